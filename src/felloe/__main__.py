@@ -1,0 +1,3 @@
+from felloe.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,109 @@
+"""Finding an installed SDK."""
+
+import glob
+import os
+import re
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from felloe.errors import Error
+from felloe.sdk.profile import Profile, load_profile
+from felloe.sdk.version import probe_version
+
+_SYSTEM_ROOTS = {Path("/"), Path("/usr"), Path("/usr/local")}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sdk:
+    """One copy of an SDK: a folder, or a wheel."""
+
+    profile: Profile
+    root: Path
+    # How it was found, for messages: "--sdk", a variable's name, or "its usual folder".
+    origin: str
+    # The user chose this copy, so it must not be mixed with another.
+    named: bool
+
+    @property
+    def name(self) -> str:
+        return self.profile.name
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.root.is_file()
+
+    @property
+    def shares_root(self) -> bool:
+        """The root is one of the system's, so being under it does not make a file the SDK's."""
+        return self.root in _SYSTEM_ROOTS
+
+    @property
+    def include_dirs(self) -> list[Path]:
+        return self._folders(self.profile.include_dirs)
+
+    def library_dirs(self, system: str = "windows" if sys.platform == "win32" else "linux") -> list[Path]:
+        return self._folders(self.profile.platform(system).library_dirs)
+
+    def version(self) -> str | None:
+        """The answer of the profile's first probe that gives one."""
+        return probe_version(self.profile.version, self.root)
+
+    def _folders(self, patterns: Iterable[str]) -> list[Path]:
+        found = (
+            self.root / match
+            for pattern in patterns
+            for match in sorted(glob.glob(pattern, root_dir=self.root))
+        )
+        return list(dict.fromkeys(path for path in found if path.is_dir()))
+
+
+def find_sdk(spec: str | os.PathLike[str] | Profile, path: str | os.PathLike[str] | None = None) -> Sdk:
+    """Find the SDK of `PROFILE` or `PROFILE=PATH`, or raise an error that says where it was looked for."""
+    profile, given = (spec, None) if isinstance(spec, Profile) else parse_sdk_spec(os.fspath(spec))
+    if sdk := locate(profile, given if path is None else path):
+        return sdk
+    looked = f" in {', '.join(profile.find.folders)}" if profile.find.folders else ""
+    raise Error(f"{profile.label} was not found{looked}", how_to_name(profile))
+
+
+def parse_sdk_spec(spec: str) -> tuple[Profile, str | None]:
+    if os.path.isfile(spec):
+        return load_profile(spec), None
+    name, _, path = spec.partition("=")
+    return load_profile(name), path or None
+
+
+def how_to_name(profile: Profile) -> str:
+    variable = f", or set {profile.find.variables[0]}" if profile.find.variables else ""
+    return f"pass --sdk {profile.name}=PATH{variable}"
+
+
+def locate(profile: Profile, path: str | os.PathLike[str] | None = None) -> Sdk | None:
+    """Look in `path`, else the profile's variables, else its usual folders, newest first."""
+    if path is not None:
+        return _named(profile, os.fspath(path), "--sdk")
+    for variable in profile.find.variables:
+        if value := os.environ.get(variable):
+            return _named(profile, value, variable)
+    for pattern in profile.find.folders:
+        for folder in sorted(glob.glob(os.path.expanduser(pattern)), key=_natural_order, reverse=True):
+            markers = profile.find.markers
+            if os.path.isdir(folder) and (not markers or any(glob.glob(m, root_dir=folder) for m in markers)):
+                return Sdk(
+                    profile=profile, root=Path(folder).resolve(), origin="its usual folder", named=False
+                )
+    return None
+
+
+def _named(profile: Profile, path: str, origin: str) -> Sdk:
+    root = Path(path).expanduser().resolve()
+    if not (root.is_dir() or (root.is_file() and root.suffix == ".whl")):
+        problem = "is neither a folder nor a wheel" if root.exists() else "does not exist"
+        raise Error(f"{path}, which {origin} gives for {profile.label}, {problem}", f"correct {origin}")
+    return Sdk(profile=profile, root=root, origin=origin, named=True)
+
+
+def _natural_order(text: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", text)]

@@ -1,0 +1,147 @@
+"""The schema of a profile, and reading one."""
+
+import os
+import re
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from felloe.errors import SettingsError
+from felloe.sdk.indexes import Install
+from felloe.sdk.toolchain import Toolchain
+from felloe.settings import Table, check_format, convert, read_toml, suggest
+
+FORMAT = 1
+_BUILT_IN = Path(__file__).with_name("profiles")
+
+Globs = tuple[str, ...]
+
+
+class Find(Table, frozen=True):
+    """Where an installed SDK is looked for. A folder counts if it holds one of `markers`."""
+
+    variables: tuple[str, ...] = ()
+    folders: Globs = ()
+    markers: Globs = ()
+
+
+class VersionProbe(Table, frozen=True):
+    """One place that may state the SDK's version: a file, a command, or a function in a library."""
+
+    file: str | None = None
+    command: tuple[str, ...] = ()
+    library: str | None = None
+    function: str | None = None
+    returns: Literal["string", "int", "int-out"] = "string"
+    # Each pattern's groups are parts of the version, joined by dots. With none, the first line is taken.
+    patterns: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if [bool(self.file), bool(self.command), bool(self.library)].count(True) != 1:
+            raise ValueError("Give exactly one of `file`, `command` and `library`")
+        if bool(self.library) != bool(self.function):
+            raise ValueError("`library` and `function` go together")
+        for pattern in self.patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"The pattern {pattern!r} is not a regular expression: {error}") from None
+
+
+class Companion(Table, frozen=True):
+    """What a library needs at run time that its header does not declare."""
+
+    library: str
+    opens: Globs = ()
+    may_open: Globs = ()
+    # Relative to the library's folder. Each glob of `data` must match a file.
+    data: Globs = ()
+    optional_data: Globs = ()
+
+
+class Platform(Table, frozen=True):
+    """The SDK's layout on one operating system."""
+
+    library_dirs: Globs = ("lib", "lib64")
+    libraries: Globs = ()
+    add_ons: Globs = ()
+    driver: Globs = ()
+    stubs: Globs = ()
+    one_per_process: Globs = ()
+    companions: tuple[Companion, ...] = ()
+    tree_exclude: Globs = ()
+    oldest_driver: dict[str, str] = field(default_factory=dict)
+
+
+class Gpu(Table, frozen=True):
+    """How the vendor names GPU targets."""
+
+    # Targets that are this vendor's.
+    targets: Globs = ()
+    # Finds a target or family in the path of a kernel data file.
+    name_pattern: str | None = None
+    # A generic target or family, and the targets that can use its code.
+    families: dict[str, Globs] = field(default_factory=dict)
+    # Files that carry device code apart from the libraries.
+    kernel_data: Globs = ()
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.name_pattern or "")
+        except re.error as error:
+            raise ValueError(f"`name-pattern` is not a regular expression: {error}") from None
+
+
+class Profile(Table, frozen=True):
+    name: Annotated[str, Meta(pattern=r"^[a-z0-9]+([._-][a-z0-9]+)*$")]
+    format: int = FORMAT
+    title: str = ""
+    find: Find = field(default_factory=Find)
+    version: tuple[VersionProbe, ...] = ()
+    include_dirs: Globs = ("include",)
+    licenses: Globs = ()
+    not_redistributable: Globs = ()
+    linux: Platform = field(default_factory=Platform)
+    windows: Platform = field(default_factory=lambda: Platform(library_dirs=("bin",)))
+    gpu: Gpu = field(default_factory=Gpu)
+    toolchain: Toolchain = field(default_factory=Toolchain)
+    install: Install = field(default_factory=Install)
+
+    @property
+    def label(self) -> str:
+        return self.title or self.name
+
+    def platform(self, system: str) -> Platform:
+        return self.windows if system == "windows" else self.linux
+
+
+def load_profile(name_or_file: str | os.PathLike[str]) -> Profile:
+    """Read the built-in profile of that name, or a user's TOML file."""
+    name = os.fspath(name_or_file)
+    if name in _built_in_names():
+        return _read_built_in(name)
+    if not Path(name).is_file():
+        raise SettingsError(
+            f"{name!r} is neither a built-in profile nor a file", suggest(name, _built_in_names())
+        )
+    table = read_toml(Path(name))
+    check_format(table, FORMAT, name)
+    return convert(table, Profile, name)
+
+
+def built_in_profiles() -> list[Profile]:
+    return [_read_built_in(name) for name in _built_in_names()]
+
+
+def _built_in_names() -> list[str]:
+    return sorted(path.stem for path in _BUILT_IN.glob("*.toml") if "." not in path.stem)
+
+
+@cache
+def _read_built_in(name: str) -> Profile:
+    table = read_toml(_BUILT_IN / f"{name}.toml")
+    for part in sorted(_BUILT_IN.glob(f"{name}.*.toml")):
+        table |= read_toml(part)
+    return convert(table, Profile, f"the built-in profile {name}")

@@ -1,0 +1,3 @@
+from felloe.wheel.name import WheelName
+
+__all__ = ["WheelName"]

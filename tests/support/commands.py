@@ -1,0 +1,39 @@
+"""Running felloe and other programs as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+
+def run(*command, status=0, env=None, **options):
+    """Run a program with `env` added to the environment. `status=None` accepts any exit status."""
+    done = subprocess.run(
+        [str(word) for word in command],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        stdin=subprocess.DEVNULL,
+        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+        **options,
+    )
+    assert status in (None, done.returncode), f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def felloe(*words, **options):
+    outcome = run(sys.executable, "-m", "felloe", *words, **options)
+    assert "internal error" not in outcome.stderr, outcome.stderr
+    return outcome
