@@ -1,0 +1,28 @@
+"""`build-backend = "felloe.backend"`: builds an out-of-tree PyTorch device backend."""
+
+from felloe.backend.hooks import (
+    build_editable,
+    build_sdist,
+    build_wheel,
+    get_requires_for_build_editable,
+    get_requires_for_build_sdist,
+    get_requires_for_build_wheel,
+    prepare_metadata_for_build_editable,
+    prepare_metadata_for_build_wheel,
+)
+from felloe.backend.metadata import dynamic_metadata, dynamic_wheel
+from felloe.backend.scaffold import new_project
+
+__all__ = [
+    "build_editable",
+    "build_sdist",
+    "build_wheel",
+    "dynamic_metadata",
+    "dynamic_wheel",
+    "get_requires_for_build_editable",
+    "get_requires_for_build_sdist",
+    "get_requires_for_build_wheel",
+    "new_project",
+    "prepare_metadata_for_build_editable",
+    "prepare_metadata_for_build_wheel",
+]

@@ -1,0 +1,126 @@
+# The targets and functions of `find_package(Felloe)`. The generated FelloeConfig.cmake sets the
+# FELLOE_* variables and then includes this file.
+
+if(TARGET felloe::torch)
+  return()
+endif()
+
+# Flags are added to each language's own, which exist only once it is enabled.
+enable_language(C CXX)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set(_felloe_compiler GCC)
+elseif(CMAKE_CXX_COMPILER_ID MATCHES "Clang|LLVM")
+  set(_felloe_compiler CLANG)
+else()
+  message(FATAL_ERROR "felloe builds with GCC or Clang, not with ${CMAKE_CXX_COMPILER_ID}; set CC and CXX")
+endif()
+
+if(NOT DEFINED CMAKE_CXX_STANDARD OR CMAKE_CXX_STANDARD LESS FELLOE_TORCH_CXX_STANDARD)
+  set(CMAKE_CXX_STANDARD ${FELLOE_TORCH_CXX_STANDARD})
+endif()
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# These come last on the command line, after the build type's own, and reach every target below here:
+# a sanitizer or an ABI flag that missed one static library would be worse than none.
+string(TOUPPER "${CMAKE_BUILD_TYPE}" _felloe_type)
+foreach(language C CXX)
+  string(APPEND CMAKE_${language}_FLAGS_${_felloe_type}
+    " ${FELLOE_DEFINES} ${FELLOE_COMPILE_FLAGS} ${FELLOE_${_felloe_compiler}_COMPILE_FLAGS}")
+endforeach()
+foreach(language CUDA HIP)
+  if(CMAKE_${language}_COMPILER_LOADED)
+    string(APPEND CMAKE_${language}_FLAGS_${_felloe_type} " ${FELLOE_DEFINES}")
+  endif()
+endforeach()
+foreach(kind SHARED MODULE EXE)
+  string(APPEND CMAKE_${kind}_LINKER_FLAGS_${_felloe_type}
+    " ${FELLOE_LINK_FLAGS} ${FELLOE_${_felloe_compiler}_LINK_FLAGS}")
+endforeach()
+
+# Torch's own package configuration is not used: for a CUDA build it demands a CUDA toolkit.
+foreach(library c10 torch_cpu torch torch_python)
+  add_library(felloe::lib${library} SHARED IMPORTED GLOBAL)
+  set_target_properties(felloe::lib${library} PROPERTIES
+    IMPORTED_LOCATION "${FELLOE_TORCH_DIR}/lib/lib${library}.so")
+endforeach()
+
+add_library(felloe::torch INTERFACE IMPORTED GLOBAL)
+target_include_directories(felloe::torch INTERFACE ${FELLOE_TORCH_INCLUDE_DIRS})
+target_link_libraries(felloe::torch INTERFACE felloe::libtorch felloe::libtorch_cpu felloe::libc10)
+
+add_library(felloe::torch_python INTERFACE IMPORTED GLOBAL)
+target_include_directories(felloe::torch_python INTERFACE ${FELLOE_PYTHON_INCLUDE_DIRS})
+target_link_libraries(felloe::torch_python INTERFACE felloe::libtorch_python felloe::torch)
+
+add_library(felloe::sdk INTERFACE IMPORTED GLOBAL)
+foreach(folder IN LISTS FELLOE_INCLUDE_DIRS)
+  # A folder in the build tree may be filled later, by a download, and CMake wants it to exist now.
+  cmake_path(IS_PREFIX FELLOE_BUILD_DIR "${folder}" NORMALIZE _felloe_inside)
+  if(_felloe_inside)
+    file(MAKE_DIRECTORY "${folder}")
+  endif()
+endforeach()
+target_include_directories(felloe::sdk INTERFACE ${FELLOE_INCLUDE_DIRS})
+target_link_directories(felloe::sdk INTERFACE ${FELLOE_LIBRARY_DIRS})
+target_link_libraries(felloe::sdk INTERFACE ${FELLOE_SDK_LIBRARIES})
+
+install(FILES "${CMAKE_CURRENT_LIST_DIR}/version.py" DESTINATION "${FELLOE_PACKAGE}" COMPONENT wheel)
+install(FILES "${CMAKE_CURRENT_LIST_DIR}/${FELLOE_AUTOLOAD_MODULE}.py" DESTINATION . COMPONENT wheel)
+
+# Tells the steps that follow the CMake build where things are.
+set(_felloe_report "${CMAKE_CURRENT_LIST_DIR}/report.txt")
+file(WRITE "${_felloe_report}" "binary-dir=${CMAKE_BINARY_DIR}\ncmake=${CMAKE_COMMAND}\n")
+file(APPEND "${_felloe_report}" "objcopy=${CMAKE_OBJCOPY}\nreadelf=${CMAKE_READELF}\n")
+file(GENERATE OUTPUT "${CMAKE_CURRENT_LIST_DIR}/binaries.txt"
+  CONTENT "$<JOIN:$<GENEX_EVAL:$<TARGET_PROPERTY:felloe::torch,FELLOE_BINARIES>>,\n>\n")
+
+function(_felloe_set_up target uses_python folder search_path)
+  set(allowed "")
+  if(uses_python)
+    target_link_libraries(${target} PUBLIC felloe::torch_python)
+    list(APPEND allowed "_?Py")
+  endif()
+  target_link_libraries(${target} PUBLIC felloe::torch felloe::sdk)
+  target_include_directories(${target} PUBLIC "${FELLOE_GENERATED_DIR}")
+
+  # A library that only registers kernels is needed although none of its symbols is.
+  target_link_options(${target} PRIVATE "LINKER:--no-as-needed" "LINKER:-z,defs")
+  if(FELLOE_SANITIZER)
+    # Clang leaves the sanitizer's runtime to the program.
+    list(APPEND allowed "__(asan|tsan|sanitizer)_")
+  endif()
+  if(allowed)
+    list(JOIN allowed "|" allowed)
+    target_link_options(${target} PRIVATE "LINKER:--warn-unresolved-symbols")
+    set(launcher "${FELLOE_PYTHON};-IS;${CMAKE_CURRENT_FUNCTION_LIST_DIR}/link_check.py;${allowed}")
+    set_target_properties(${target} PROPERTIES
+      C_LINKER_LAUNCHER "${launcher}" CXX_LINKER_LAUNCHER "${launcher}")
+  endif()
+
+  set_property(TARGET ${target} PROPERTY INSTALL_RPATH "${search_path}" ${FELLOE_EDITABLE_SEARCH_PATH})
+  set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH OFF)
+  install(TARGETS ${target} LIBRARY DESTINATION "${folder}" COMPONENT wheel NAMELINK_SKIP)
+  set_property(TARGET felloe::torch APPEND PROPERTY FELLOE_BINARIES "$<TARGET_FILE:${target}>")
+endfunction()
+
+# felloe_add_library(<name> [PYTHON] <source>...)
+# A shared library in <package>/lib. PYTHON lets it use Python's C API and torch_python.
+function(felloe_add_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 given PYTHON "" "")
+  add_library(${name} SHARED ${given_UNPARSED_ARGUMENTS})
+  _felloe_set_up(${name} ${given_PYTHON} "${FELLOE_PACKAGE}/lib" "$ORIGIN")
+endfunction()
+
+# felloe_add_extension(<name> <source>...)
+# The extension module <package>.<name>.
+function(felloe_add_extension name)
+  add_library(${name} MODULE ${ARGN})
+  set_target_properties(${name} PROPERTIES PREFIX "" SUFFIX ".${SKBUILD_SOABI}.so")
+  target_compile_definitions(${name} PRIVATE TORCH_EXTENSION_NAME=${name})
+  target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:C,CXX>:-fstack-protector-all>")
+  _felloe_set_up(${name} TRUE "${FELLOE_PACKAGE}" "$ORIGIN/lib")
+endfunction()

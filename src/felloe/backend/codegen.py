@@ -1,0 +1,163 @@
+"""Running code generators, each again only when its command, inputs or outputs have changed."""
+
+import hashlib
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
+
+import msgspec
+from wcmatch import glob
+
+from felloe.backend.config import Step
+from felloe.backend.project import Project
+from felloe.backend.report import status
+from felloe.backend.text import fill, write_if_changed
+from felloe.errors import Error, SettingsError
+
+
+class _File(msgspec.Struct, frozen=True):
+    digest: str
+    modified: int
+
+
+class _Run(msgspec.Struct, frozen=True):
+    key: str
+    outputs: dict[str, _File]
+
+
+def generate(project: Project, work: Path) -> list[Path]:
+    """Bring `work/generated` up to date, and return the declared outputs."""
+    output, log = work / "generated", work / "felloe" / "generated.json"
+    output.mkdir(exist_ok=True)
+    earlier = _read_log(log)
+    known = {name: file for run in earlier for name, file in run.outputs.items()}
+    runs: list[_Run] = []
+    for step, folder in _steps(project, output):
+        command = _command(project, step, output)
+        key = _key(project, step, output)
+        run = next((run for run in earlier if run.key == key and _intact(run, output)), None)
+        if run is None:
+            # A generator that no longer writes a file must not appear to.
+            claimed = {name for done in runs for name in done.outputs}
+            for name in set(_matches(step.outputs, output)) - claimed:
+                (output / name).unlink()
+            _execute(command, folder, project)
+            run = _Run(key, _collect(step, command, output, known))
+        runs.append(run)
+    current = {name: None for run in runs for name in run.outputs}
+    for name in known.keys() - current:
+        (output / name).unlink(missing_ok=True)
+    write_if_changed(log, msgspec.json.encode(runs).decode())
+    return [output / name for name in current]
+
+
+def _steps(project: Project, output: Path) -> list[tuple[Step, Path]]:
+    """Each step, and the folder to run it in."""
+    steps = [(step, project.request.root) for step in project.config.generate]
+    if project.config.backend_stubs:
+        ops = project.request.path(project.config.backend_stubs)
+        if not ops.is_file():
+            raise SettingsError(f"{ops} does not exist", "correct backend-stubs")
+        if find_spec("yaml") is None:
+            raise Error("torchgen needs PyYAML, which is not installed", "install felloe's `backend` extra")
+        literal = str(ops).replace("{", "{{").replace("}", "}}")
+        # torchgen pastes the output folder into an #include as it was given, so that is ".".
+        stubs = Step(
+            command=("{python}", "-m", "torchgen.gen_backend_stubs", "-s", literal, "-o", "."),
+            inputs=(glob.escape(literal),),
+            outputs=("*NativeFunctions.h", "Register*PrivateUse1.cpp"),
+        )
+        steps.insert(0, (stubs, output))
+    return steps
+
+
+def _placeholders(project: Project, output: Path) -> dict[str, object]:
+    values = {
+        "python": sys.executable,
+        "output": output,
+        "torch": project.torch_release,
+        "torch-dir": project.torch.root,
+    }
+    return values | ({"sdk-dir": project.sdk.root} if project.sdk else {})
+
+
+def _command(project: Project, step: Step, output: Path) -> list[str]:
+    return [fill(word, _placeholders(project, output), "a generate command") for word in step.command]
+
+
+def _key(project: Project, step: Step, output: Path) -> str:
+    root = project.request.root
+    literals = {name: glob.escape(str(value)) for name, value in _placeholders(project, output).items()}
+    digests: dict[str, str] = {}
+    for pattern in step.inputs:
+        if not (names := _matches([fill(pattern, literals, "a generate input")], root)):
+            raise SettingsError(f"the generate input {pattern!r} matches no file in {root}", "correct it")
+        digests |= {name: _digest(root / name) for name in names}
+    # The command as declared: an isolated build has a new path to Python each time.
+    facts = (step, digests, project.torch.version, project.torch.git_version, project.sdk_version)
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def _execute(command: list[str], folder: Path, project: Project) -> None:
+    status(f"generating: {shlex.join(command)}")
+    environment = dict(os.environ)
+    if project.request.switches.text("PYTORCH_INSTALL_DIR") and folder != project.request.root:
+        # torchgen must be the one that came with the torch being built against.
+        search = [str(project.torch.root.parent), environment.get("PYTHONPATH", "")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+    try:
+        code = subprocess.run(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL).returncode
+    except OSError as error:
+        raise Error(
+            f"cannot run the generator {command[0]}: {error.strerror}",
+            'give the command as a list of words, such as ["{python}", "generate.py", "{output}"]',
+        ) from error
+    if code:
+        raise Error(f"the generator failed with status {code}: {shlex.join(command)}", "see its output above")
+
+
+def _collect(step: Step, command: list[str], output: Path, known: dict[str, _File]) -> dict[str, _File]:
+    files = {}
+    for pattern in step.outputs:
+        if not (names := _matches([pattern], output)):
+            raise Error(
+                f"the generator wrote no {pattern} in {output}: {shlex.join(command)}",
+                "make it write to {output}, or correct `outputs`; torchgen needs at least one supported op",
+            )
+        for name in names:
+            path, before = output / name, known.get(name)
+            digest = _digest(path)
+            # A file that came out the same gets its old date back, and so is not compiled again.
+            if before and before.digest == digest:
+                os.utime(path, ns=(before.modified, before.modified))
+            files[name] = _File(digest, path.stat().st_mtime_ns)
+    return files
+
+
+def _intact(run: _Run, output: Path) -> bool:
+    return all(
+        (output / name).is_file() and _digest(output / name) == file.digest
+        for name, file in run.outputs.items()
+    )
+
+
+def _matches(patterns: Iterable[str], folder: Path) -> list[str]:
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.NODIR
+    names = glob.glob(list(patterns), root_dir=folder, flags=flags)
+    return sorted(name for name in names if "__pycache__" not in name and (folder / name).is_file())
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _read_log(log: Path) -> list[_Run]:
+    try:
+        return msgspec.json.decode(log.read_bytes(), type=list[_Run])
+    except (OSError, msgspec.DecodeError):
+        return []

@@ -1,0 +1,151 @@
+"""Runs scikit-build-core for a project, with felloe's steps before and after it."""
+
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from felloe.atomic import replacing
+from felloe.backend.build import Build
+from felloe.backend.byproducts import write_byproducts
+from felloe.backend.cmake_package import write_cmake_package
+from felloe.backend.codegen import generate
+from felloe.backend.contents import check_contents
+from felloe.backend.metadata import project_fields, providing
+from felloe.backend.preset import choose_preset
+from felloe.backend.project import Project, Request
+from felloe.backend.report import status
+from felloe.backend.shipped import write_python_files
+from felloe.backend.source import RECORD
+from felloe.backend.switches import ConfigSettings
+from felloe.backend.text import write_if_changed
+from felloe.backend.workspace import workspace
+from felloe.errors import Error, SettingsError
+
+if TYPE_CHECKING:
+    from scikit_build_core.settings.skbuild_model import ScikitBuildSettings
+
+# CMake reads these once, and then keeps what it made of them in its cache.
+_CACHED_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CMAKE_ARGS", "CMAKE_TOOLCHAIN_FILE")
+
+
+def wrapped_backend() -> Any:
+    try:
+        from scikit_build_core import build
+    except ImportError as error:
+        raise Error("scikit-build-core is not installed", "install felloe's `backend` extra") from error
+    return build
+
+
+def make_wheel(project: Project, destination: Path, metadata: str | None, *, editable: bool) -> str:
+    request, switches = project.request, project.request.switches
+    if sys.platform != "linux":
+        raise Error(f"felloe.backend builds on Linux, and this is {sys.platform}", "use a Linux machine")
+    theirs = wrapped_settings(request, "editable" if editable else "wheel")
+    if editable and theirs.editable.mode == "inplace":
+        raise SettingsError("an inplace editable install would write to the source tree", "use 'redirect'")
+    if not isinstance(default_type := theirs.cmake.build_type, str):
+        raise SettingsError("cmake.build-type is a list, and a backend is built one way", "give one type")
+    preset = choose_preset(switches, default_type or "Release")
+    fields, jobs = project_fields(project), switches.jobs()
+    chosen = switches.text("BUILD_DIR") or project.config.build_dir
+    # An unpacked sdist is built once and thrown away.
+    keep = editable or preset.coverage or not (request.root / "PKG-INFO").is_file()
+    with (
+        workspace(request.root, request.path(chosen) if chosen else None, preset.name, keep=keep) as work,
+        _environment(request.root, jobs),
+        providing(fields),
+        tempfile.TemporaryDirectory(prefix="felloe-") as staging,
+    ):
+        build = Build(project=project, preset=preset, editable=editable, work=work)
+        sdk = f", {project.sdk.profile.label} in {project.sdk.root}" if project.sdk else ""
+        status(f"building {preset.name} in {work}, against torch {project.torch.version}{sdk}")
+        if switches.flag("FETCH_DEPS"):
+            _clear_fetched(Path(build.cmake_report().get("binary-dir", work)))
+        write_cmake_package(build, generate(project, work))
+        write_python_files(build)
+        settings = _settings(build, use_own_folder=bool(chosen or not theirs.build_dir))
+        hook = wrapped_backend().build_editable if editable else wrapped_backend().build_wheel
+        wheel = Path(staging, hook(staging, settings, metadata))
+        check_contents(build, wheel)
+        write_byproducts(build)
+        return _publish(wheel, destination)
+
+
+def make_sdist(project: Project, destination: Path) -> str:
+    wrapped_settings(project.request, "sdist")
+    with providing(project_fields(project)), tempfile.TemporaryDirectory(prefix="felloe-") as staging:
+        record = Path(staging, RECORD)
+        write_if_changed(record, project.source.as_toml())
+        settings = project.request.switches.others | {f"sdist.force-include.{record}": RECORD}
+        if (project.request.root / RECORD).exists():
+            settings["sdist.exclude"] = [*wrapped_settings(project.request, "sdist").sdist.exclude, RECORD]
+        return _publish(Path(staging, wrapped_backend().build_sdist(staging, settings)), destination)
+
+
+def wrapped_settings(request: Request, state: Literal["sdist", "wheel", "editable"]) -> "ScikitBuildSettings":
+    """What `[tool.scikit-build]` and its overrides, variables and config settings come to."""
+    wrapped_backend()
+    from scikit_build_core.settings.skbuild_read_settings import SettingsReader
+
+    reader = SettingsReader(request.pyproject, request.switches.others, state=state)
+    for key in set(reader.unrecognized_options()) & set(request.switches.others):
+        request.switches.refuse_near_miss(key)
+    reader.validate_may_exit()
+    return reader.settings
+
+
+def _settings(build: Build, *, use_own_folder: bool) -> ConfigSettings:
+    given = build.project.request.switches.others
+    ours: ConfigSettings = {
+        "cmake.build-type": build.preset.build_type,
+        "cmake.define.Felloe_DIR": str(build.own_dir),
+    }
+    if use_own_folder:
+        ours["build-dir"] = str(build.work).replace("{", "{{").replace("}", "}}")
+    if build.preset.instrumented:
+        ours["install.strip"] = "false"
+    elif build.debug_symbols_dir:
+        ours["install.strip"] = "true"
+    toolchain = [os.environ.get(name) for name in _CACHED_VARIABLES], sorted(given.items())
+    key, stamp = hashlib.sha256(ascii(toolchain).encode()).hexdigest(), build.own_dir / "toolchain"
+    if stamp.is_file() and stamp.read_text() != key:
+        ours["cmake.fresh"] = "true"
+    write_if_changed(stamp, key)
+    return given | ours
+
+
+def _clear_fetched(binary_dir: Path) -> None:
+    # Newer CMakes note what they have fetched outside _deps.
+    for name in ("_deps", "CMakeFiles/fc-stamp"):
+        if (binary_dir / name).is_dir():
+            status(f"removing {binary_dir / name}")
+            shutil.rmtree(binary_dir / name)
+
+
+@contextmanager
+def _environment(root: Path, jobs: int | None) -> Iterator[None]:
+    """For generators and CMake steps: no backend loads with torch, and no __pycache__ is left behind."""
+    added = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "PYTHONDONTWRITEBYTECODE": "1"}
+    # CMake spells paths as PWD does, and a spelling through a link would escape the prefix maps.
+    added["PWD"] = str(root)
+    added |= {"CMAKE_BUILD_PARALLEL_LEVEL": str(jobs)} if jobs else {}
+    before = {name: os.environ[name] for name in added if name in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def _publish(file: Path, destination: Path) -> str:
+    with replacing(destination / file.name) as copy, file.open("rb") as source:
+        shutil.copyfileobj(source, copy)
+    return file.name
