@@ -1,0 +1,146 @@
+"""Compile C, C++ and GPU sources on demand and load them, from a cache that is never stale.
+
+Every function that builds takes the same keyword options, which docs/jit.md describes: `sources`,
+`dependencies`, `include_dirs`, `library_dirs`, `libraries`, `extra_compile_args`, `extra_device_args`,
+`extra_link_args`, `gpu`, `torch`, `name`, `pch` and `force`.
+"""
+
+# A hit should cost little more than importing ctypes, so all else is imported where it is used.
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+from felloe.jit.loading import load as _load
+from felloe.jit.request import Request as _Request
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from datetime import timedelta
+    from types import ModuleType
+    from typing import Unpack
+
+    from felloe.jit.errors import CompileError
+    from felloe.jit.request import Options, StrPath
+    from felloe.jit.upkeep import Build, Cache
+    from felloe.sdk import Sdk
+
+__all__ = [
+    "Build",
+    "Cache",
+    "CompileError",
+    "build",
+    "install_import_hook",
+    "list_cache",
+    "load_folder",
+    "load_lib",
+    "load_module",
+    "prune_cache",
+]
+
+
+def load_lib(
+    filepath: StrPath,
+    timeout: float | None = 300,
+    *,
+    sdk: StrPath | Sdk | None = None,
+    mode: int = ctypes.RTLD_LOCAL,
+    **options: Unpack[Options],
+) -> ctypes.CDLL:
+    """Compile a source if need be, and load it. Any TORCH_LIBRARY in it then shows in `torch.ops`.
+
+    `timeout` bounds, in seconds, the wait for another builder. `sdk` is a profile's name or file, or an
+    `Sdk`. `mode` is passed to dlopen.
+    """
+    return _load(_Request(filepath, timeout, sdk, options), mode)[0]
+
+
+def load_module(
+    filepath: StrPath,
+    timeout: float | None = 300,
+    *,
+    sdk: StrPath | Sdk | None = None,
+    **options: Unpack[Options],
+) -> ModuleType:
+    """Compile a pybind11 or other extension module if need be, and import it."""
+    from felloe.jit.modules import import_module
+
+    return import_module(_Request(filepath, timeout, sdk, options))
+
+
+def load_folder(
+    folder: StrPath,
+    timeout: float | None = 300,
+    *,
+    sdk: StrPath | Sdk | None = None,
+    mode: int = ctypes.RTLD_LOCAL,
+    **options: Unpack[Options],
+) -> dict[str, ctypes.CDLL]:
+    """Load every source under `folder` that has `cppimport` in its first line. Keys are relative paths."""
+    from felloe.jit.folders import marked_sources
+
+    return {
+        os.path.relpath(request.source, folder): _load(request, mode)[0]
+        for request in _requests(marked_sources(os.fspath(folder)), timeout, sdk, options)
+    }
+
+
+def install_import_hook() -> None:
+    """Let `import name` find a `name.cpp` or `name.c` that has `cppimport` in its first line."""
+    from felloe.jit.modules import MarkedSources
+
+    if MarkedSources not in sys.meta_path:
+        sys.meta_path.append(MarkedSources)
+
+
+def build(
+    path: StrPath,
+    timeout: float | None = 300,
+    *,
+    sdk: StrPath | Sdk | None = None,
+    **options: Unpack[Options],
+) -> list[Build]:
+    """Fill the cache for a source, or for every marked source under a folder, and load nothing."""
+    from felloe.jit.folders import marked_sources
+    from felloe.jit.upkeep import fill
+
+    sources = marked_sources(os.fspath(path)) if os.path.isdir(path) else [os.fspath(path)]
+    return [fill(request) for request in _requests(sources, timeout, sdk, options)]
+
+
+def list_cache() -> Cache:
+    """What the cache holds, most recently used first."""
+    from felloe.jit.upkeep import survey
+
+    return survey()
+
+
+def prune_cache(*, max_size: int | None = None, max_age: timedelta | None = None) -> int:
+    """Remove what is unused for `max_age`, then the least recently used down to `max_size` bytes.
+
+    Returns the number of bytes freed. It is safe beside running jobs.
+    """
+    from felloe.jit.upkeep import prune
+
+    return prune(max_size, max_age)
+
+
+def _requests(
+    sources: list[str], timeout: float | None, sdk: StrPath | Sdk | None, options: Options
+) -> list[_Request]:
+    # An option may be an iterator, which the first request would use up.
+    lasting = {key: list(value) if hasattr(value, "__next__") else value for key, value in options.items()}  # type: ignore[call-overload]
+    return [_Request(source, timeout, sdk, lasting) for source in sources]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'felloe.jit' has no attribute {name!r}")
+    from felloe.jit import errors, upkeep
+
+    return getattr(errors if name == "CompileError" else upkeep, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

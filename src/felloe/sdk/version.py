@@ -15,12 +15,15 @@ _LARGEST_FILE = 8 << 20
 
 # Runs in a child, so that a vendor's library can neither crash felloe nor stay loaded in it.
 _CALL = """
-import ctypes, sys
+import ctypes, os, sys
 library, name, returns = sys.argv[1:]
+# What the library itself prints is not the answer.
+sys.stdout = open(os.dup(1), "w", encoding="utf-8", buffering=1)
+os.dup2(2, 1)
 function = getattr(ctypes.CDLL(library), name)
 if returns == "string":
     function.restype = ctypes.c_char_p
-    print(function().decode())
+    print(function().decode(errors="replace"))
 elif returns == "int":
     print(function())
 else:
@@ -33,10 +36,22 @@ else:
 def probe_version(probes: Iterable[VersionProbe], root: Path) -> str | None:
     if root.is_file():
         return _version_in_wheel(probes, root)
+    answer = first_answer(probes, root)
+    return answer[1] if answer else None
+
+
+def first_answer(probes: Iterable[VersionProbe], root: Path) -> tuple[VersionProbe, str] | None:
+    """The first probe that gives a version for the SDK in the folder `root`, and that version."""
     for probe in probes:
         if version := _extract(probe, _answer(probe, root)):
-            return version
+            return probe, version
     return None
+
+
+def describe_probe(probe: VersionProbe) -> str:
+    if probe.command:
+        return f"the command `{' '.join(probe.command)}`"
+    return f"the file {probe.file}" if probe.file else f"{probe.function} in {probe.library}"
 
 
 def _answer(probe: VersionProbe, root: Path) -> bytes:

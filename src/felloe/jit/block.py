@@ -1,0 +1,191 @@
+"""Reading the main source, and running its cppimport blocks."""
+
+import ast
+import codecs
+import os
+from importlib.machinery import EXTENSION_SUFFIXES
+from typing import Any, NamedTuple
+
+from felloe.errors import Error, SettingsError
+from felloe.jit import scan
+from felloe.jit.inputs import digest_of, key_of
+from felloe.jit.request import PATH_LISTS, Request
+from felloe.jit.template import line_directive, render
+
+_LISTS = (*PATH_LISTS, "libraries", "extra_compile_args", "extra_link_args")
+_ALIASES = {"compiler_args": "extra_compile_args", "linker_args": "extra_link_args"}
+_UTF16 = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
+_CONSTANT_NODES = (
+    *(ast.Module, ast.Expr, ast.Assign, ast.AugAssign, ast.Subscript, ast.Constant, ast.List, ast.Tuple),
+    *(ast.BinOp, ast.Add, ast.Call, ast.keyword, ast.Dict, ast.Load, ast.Store, ast.Pass),
+)
+
+
+class MainFile(NamedTuple):
+    # The digest of the file as it was read.
+    content: str
+    text: str
+    # What is compiled in the file's place, if the file itself will not do.
+    rendered: bytes | None
+    lists: dict[str, list[str]]
+    is_cppimport: bool
+    wants_pybind11: bool
+    # The blocks could give another result for the same file, so each load must run them.
+    varies: bool
+    warnings: list[str]
+
+    @property
+    def digest(self) -> str:
+        return key_of(self.rendered, self.lists, self.wants_pybind11)
+
+
+class _Cfg(dict[str, Any]):
+    wants_pybind11 = False
+
+    def __getitem__(self, key: str) -> Any:
+        return super().__getitem__(_ALIASES.get(key, key))
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        super().__setitem__(_ALIASES.get(key, key), value)
+
+    def __missing__(self, key: str) -> Any:
+        return self.setdefault(key, [])
+
+
+def read_main_file(request: Request) -> MainFile:
+    if ("block", "") not in request.answers:
+        request.answers["block", ""] = _read(request.source, request.name)
+    main: MainFile = request.answers["block", ""]
+    return main
+
+
+def read_source(path: str) -> tuple[bytes, str]:
+    """A source's bytes, and its text. Bytes that are not UTF-8 survive in the text as they are."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}", "check its permissions") from error
+    text = (
+        data.decode("utf-16", "replace")
+        if data.startswith(_UTF16)
+        else data.decode("utf-8-sig", "surrogateescape")
+    )
+    return data, text.replace("\r\n", "\n")
+
+
+def stand_in(path: str, data: bytes, text: str, *, changed: bool = False) -> bytes | None:
+    """The bytes to compile in place of a file that was rendered, or that no compiler could read."""
+    if changed or data.startswith(_UTF16):
+        return (line_directive(1, path) + text).encode("utf-8", "surrogateescape")
+    return None
+
+
+def _read(source: str, name: str) -> MainFile:
+    data, text = read_source(source)
+    cfg = _Cfg({key: [] for key in _LISTS}, parallel=False)
+    pieces = scan.split(text) or []
+    marked = scan.is_marked(text)
+    blocks = [piece for piece in pieces if piece.kind == "block"]
+    trees = [_parse(block, source) for block in blocks]
+    is_template = any(piece.kind in ("expression", "control", "tag") for piece in pieces)
+    scope = _scope(cfg, source, name)
+    if is_template:
+        text = render(pieces, source, scope)
+    elif pieces:
+        for tree in trees:
+            _run(tree, source, scope)
+        text = "".join(map(_without_mako, pieces))
+    lists, warnings = _checked(cfg, source)
+    return MainFile(
+        content=digest_of(data),
+        text=text,
+        rendered=stand_in(source, data, text, changed=bool(pieces)),
+        lists=lists,
+        is_cppimport=marked or bool(pieces),
+        wants_pybind11=cfg.wants_pybind11,
+        varies=is_template or not all(map(_is_constant, trees)),
+        warnings=warnings,
+    )
+
+
+def _scope(cfg: _Cfg, source: str, name: str) -> dict[str, Any]:
+    folder, base = os.path.split(source)
+    ext_name = name.rpartition(".")[2] + EXTENSION_SUFFIXES[0]
+    values = cfg, _setup_pybind11, name, source, folder, base, ext_name, os.path.join(folder, ext_name)
+    return dict(zip(scan.GIVEN_NAMES, values, strict=True))
+
+
+def _setup_pybind11(cfg: _Cfg) -> None:
+    cfg.wants_pybind11 = True
+    cfg["extra_compile_args"] = ["-std=c++11", "-fvisibility=hidden", *cfg["extra_compile_args"]]
+
+
+def _parse(block: scan.Piece, source: str) -> ast.Module:
+    if not block.text.endswith("%>"):
+        raise SettingsError(f"{source}, line {block.line}: this block is never closed", "end it with %>")
+    try:
+        return ast.parse("\n" * (block.line - 1) + scan.python_of(block.text))
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        line, problem = getattr(error, "lineno", None) or block.line, getattr(error, "msg", error)
+        raise SettingsError(
+            f"{source}, line {line}: the block is not valid Python: {problem}",
+            "mend the code between <% and %>; quotes must be straight",
+        ) from error
+
+
+def _run(tree: ast.Module, source: str, scope: dict[str, Any]) -> None:
+    try:
+        exec(compile(tree, source, "exec"), scope)
+    except (Exception, SystemExit) as error:
+        import traceback
+
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == source] or [
+            getattr(error, "lineno", 1)
+        ]
+        raise SettingsError(
+            f"{source}, line {lines[-1]}: the block raised {type(error).__name__}: {error}",
+            "mend the code between <% and %>",
+        ) from error
+
+
+def _without_mako(piece: scan.Piece) -> str:
+    if piece.kind in ("block", "remark"):
+        return "\n" * piece.text.count("\n")
+    return piece.text[:-1] if piece.kind == "percent" else piece.text
+
+
+def _is_constant(tree: ast.Module) -> bool:
+    """Whether the block only puts literals into `cfg`."""
+
+    def allowed(node: ast.AST) -> bool:
+        if isinstance(node, ast.Name):
+            return node.id in scan.GIVEN_NAMES or isinstance(node.ctx, ast.Store)
+        if isinstance(node, ast.Attribute):
+            return node.attr in ("append", "extend", "insert", "update")
+        return isinstance(node, _CONSTANT_NODES)
+
+    return all(map(allowed, ast.walk(tree)))
+
+
+def _checked(cfg: _Cfg, source: str) -> tuple[dict[str, list[str]], list[str]]:
+    lists: dict[str, list[str]] = {key: [] for key in _LISTS}
+    warnings = []
+    for typed, value in cfg.items():
+        key = _ALIASES.get(typed, typed)
+        if key in lists:
+            is_list = isinstance(value, list | tuple)
+            if not is_list or not all(isinstance(item, str | os.PathLike) for item in value):
+                raise SettingsError(f"{source}: cfg[{typed!r}] is {value!r}", "give a list of strings")
+            lists[key] += (word for word in map(os.fspath, value) if word)
+            if "\0" in "".join(lists[key]):
+                raise SettingsError(f"{source}: cfg[{typed!r}] holds a NUL character", "remove it")
+        elif key != "parallel":
+            from felloe.settings import suggest
+
+            hint = suggest(str(key), [*_LISTS, *_ALIASES, "parallel"])
+            warnings.append(f"{source}: cfg[{key!r}] is unknown and has no effect; {hint}")
+    for key in PATH_LISTS:
+        lists[key] = [os.path.join(os.path.dirname(source), path) for path in lists[key]]
+    return lists, warnings

@@ -1,0 +1,100 @@
+"""Finding a host compiler, and learning what it is."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from felloe.errors import Error
+from felloe.jit import facts, flags
+from felloe.jit.errors import CompileError
+from felloe.jit.inputs import Inputs, key_of
+from felloe.jit.steps import Made, Steps
+
+# What GCC, Clang and their linkers take from the environment.
+VARIABLES = (
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH", "COMPILER_PATH"),
+    *("GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS", "SOURCE_DATE_EPOCH"),
+)
+_CHOICES = {"c": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "clang++")}
+
+
+class Compiler(NamedTuple):
+    words: list[str]
+    is_clang: bool
+    version: str
+    # Changes with the content of the compiler's programs and with the variables that steer it.
+    identity: str
+    include_dirs: list[str]
+    library_dirs: list[str]
+    # A wrapper script passes -march=native or the like.
+    is_native: bool
+
+
+def find_compiler(language: str, steps: Steps, inputs: Inputs) -> Compiler:
+    """The compiler for "c" or "c++". What decided the choice is added to `inputs`."""
+    variable, *usual = _CHOICES[language]
+    chosen = inputs.add_fact("variable", variable, steps.request)
+    # A path with a space in it is one word.
+    words = [chosen] if chosen and os.path.isfile(chosen) else flags.from_variable(variable)
+    for name in words[:1] or usual:
+        if program := inputs.add_fact("program", name, steps.request):
+            break
+    else:
+        raise Error(
+            f"{variable} is {chosen!r}, which is not a program"
+            if words
+            else f"no {language.upper()} compiler was found: none of {', '.join(usual)} is on PATH",
+            f"install GCC or Clang, or name one in {variable}; "
+            "to load only what `felloe jit build` has built, set FELLOE_JIT_PREBUILT=1",
+        )
+    words = [program, *words[1:]]
+    values = [inputs.add_fact("variable", name, steps.request) for name in VARIABLES]
+    key = key_of("compiler", words, language, values)
+    record = steps.result(key, program, lambda work: _examine(words, language, steps))
+    inputs.merge(record.inputs)
+    return Compiler(words=words, identity=key_of(key, record.inputs.digest()), **record.notes)
+
+
+def _examine(words: list[str], language: str, steps: Steps) -> Made:
+    def ask(*question: str) -> tuple[str, str]:
+        return steps.runner.run(f"use {words[0]} as a compiler", [*words, *question], {"LC_ALL": "C"})
+
+    span = steps.watch.begin([words[0]])
+    try:
+        macros, report = ask("-E", "-dM", "-v", "-x", language, os.devnull)
+    except CompileError as error:
+        error.hint = "felloe.jit needs a working GCC or Clang; name one in CXX, or in CC for C"
+        raise
+    if "#define __GNUC__" not in macros and "#define __clang__" not in macros:
+        raise Error(f"{words[0]} is neither GCC nor Clang", "name one of those in CXX, or in CC for C")
+    # The word that was typed may be a wrapper, or a driver that leaves the work to other programs.
+    programs = [*words, *re.findall(r"^COLLECT_GCC=(.+)", report, re.MULTILINE)]
+    for quoted, bare in re.findall(r'^ (?:"([^"]+)"|(/.+?)) -(?:E|cc1) ', report, re.MULTILINE):
+        programs.append(quoted or bare)
+    programs += (ask(f"-print-prog-name={tool}")[0].strip() for tool in ("as", "ld"))
+    inputs = Inputs()
+    for name in programs:
+        if facts.which(name) and (path := inputs.add_fact("program", name, steps.request)):
+            inputs.add_file(path)
+    span.confirm(inputs)
+    version = re.search(r"^.*(?:gcc|clang) version \S+", report, re.MULTILINE)
+    listed = report.partition("search starts here:")[2].partition("End of search list")[0]
+    libraries = re.search(r"^libraries: =?(.*)", ask("-print-search-dirs")[0], re.MULTILINE)
+    notes = {
+        "is_clang": "#define __clang__" in macros,
+        "version": f"{words[0]} ({version[0]})" if version else words[0],
+        "include_dirs": re.findall(r"^ (.+)", listed, re.MULTILINE)
+        + re.findall(r'ignoring nonexistent directory "(.+)"', report),
+        "library_dirs": sorted({*map(os.path.realpath, libraries[1].split(":"))}) if libraries else [],
+        "is_native": _passes_native(inputs.files),
+    }
+    return Made(None, inputs, notes)
+
+
+def _passes_native(programs: Iterable[str]) -> bool:
+    for program in programs:
+        with open(program, "rb") as file:
+            if file.read(2) == b"#!" and b"=native" in file.read():
+                return True
+    return False

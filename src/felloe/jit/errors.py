@@ -1,0 +1,92 @@
+"""The ways a build or a load can fail, each with the likely cure."""
+
+import errno
+import os
+import re
+import shlex
+from collections.abc import Sequence
+
+from felloe.errors import Error
+
+CACHE_HINT = "set FELLOE_CACHE_DIR to a folder that you may write to, on a disk with room"
+
+_COMPILE_HINTS = (
+    (r"No space left|Disk quota exceeded|File too large|File size limit", CACHE_HINT),
+    (
+        r"Killed signal|unable to execute command: Killed|out of memory|virtual memory exhausted",
+        "the compiler was killed, most likely for lack of memory; set MAX_JOBS=1, or give it more",
+    ),
+    (r"fatal error: '?(torch|ATen|c10)/", "pass torch=True (--torch) to compile against the installed torch"),
+    (r"fatal error: '?pybind11/", "install pybind11, which felloe[jit] brings"),
+    (r"fatal error: '?Python\.h", "install Python's headers: python3-dev or python3-devel"),
+    (
+        r"fatal error: .*(No such file|file not found)",
+        "add the header's folder to include_dirs, or name its SDK",
+    ),
+    (r"cannot find -l|unable to find library", "add the library's folder to library_dirs, or name its SDK"),
+)
+
+
+class CompileError(Error):
+    """The compiler or linker failed. `command` is what was run and `output` is what it printed."""
+
+    command: tuple[str, ...] = ()
+    output: str = ""
+
+
+class MissingFileError(Error, FileNotFoundError):
+    pass
+
+
+class LockTimeoutError(Error, TimeoutError):
+    pass
+
+
+class UnsettledError(Exception):
+    """Something changed under a running build, which must therefore start again."""
+
+
+def compile_error(action: str, command: Sequence[str], status: int, output: str) -> CompileError:
+    evidence = output + ("Killed signal" if status in (-9, 137) else "")
+    hints = (hint for pattern, hint in _COMPILE_HINTS if re.search(pattern, evidence))
+    ending = f"signal {-status}" if status < 0 else f"status {status}"
+    error = CompileError(
+        f"cannot {action}: this command ended with {ending}\n  {shlex.join(command)}\n{output}".rstrip(),
+        next(hints, "mend what the compiler reports above"),
+    )
+    error.command, error.output = tuple(command), output
+    return error
+
+
+def missing_file(path: str, role: str = "") -> MissingFileError:
+    from felloe.settings import suggest
+
+    subject = f"{path}, which is listed in {role}," if role else path
+    if os.path.isdir(path):
+        error = MissingFileError(f"{subject} is a folder", "name a file; load_folder takes a folder")
+    else:
+        folder, name = os.path.split(path)
+        hint = (
+            suggest(name, os.listdir(folder)) if os.access(folder, os.R_OK) and os.path.isdir(folder) else ""
+        )
+        problem = "is not a regular file" if os.path.exists(path) else "does not exist"
+        error = MissingFileError(f"{subject} {problem}", hint if hint.endswith("?") else "check the path")
+    error.errno, error.strerror, error.filename = errno.ENOENT, os.strerror(errno.ENOENT), path
+    return error
+
+
+def load_error(source: str, failure: str, compiler: str) -> Error:
+    if match := re.search(r"(/.*?): version `((?:GLIBCXX|CXXABI)_[\d.]+)' not found", failure):
+        hint = (
+            f"{compiler} needs {match[2]}, and this process has loaded the older {match[1]}; "
+            "update that library, or set CXX to a compiler that matches it"
+        )
+    elif "undefined symbol" in failure:
+        hint = (
+            "add the file that defines it to sources, or its library to libraries; c++filt decodes the name"
+        )
+    elif "failed to map segment" in failure:
+        hint = "the cache may be on a noexec mount; set FELLOE_CACHE_DIR to another folder"
+    else:
+        hint = "if a library is missing, add its folder to library_dirs or LD_LIBRARY_PATH"
+    return Error(f"the library built from {source} cannot be loaded: {failure}", hint)

@@ -1,0 +1,130 @@
+"""Running compilers: how many at once, and stopping them all."""
+
+import glob
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from felloe.errors import Error, SettingsError
+from felloe.jit.errors import compile_error
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Runner:
+    def __init__(self) -> None:
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._stopped = False
+
+    def run(self, action: str, command: Sequence[str], environment: Mapping[str, str]) -> tuple[str, str]:
+        """What the command wrote to its standard output and standard error."""
+        try:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={**os.environ, **environment},
+            )
+        except OSError as error:
+            raise Error(
+                f"cannot run {command[0]}: {error.strerror}", "check that it works in a shell"
+            ) from error
+        with process:
+            self._running.add(process)
+            try:
+                if self._stopped:
+                    _kill_tree(process.pid)
+                output, messages = process.communicate()
+            except BaseException:
+                _kill_tree(process.pid)
+                raise
+            finally:
+                self._running.discard(process)
+        if process.returncode:
+            # A list of headers on standard output would bury the messages.
+            raise compile_error(
+                action, command, process.returncode, (messages or output).decode(errors="replace")
+            )
+        return os.fsdecode(output), os.fsdecode(messages)
+
+    def map(self, function: Callable[[T], R], items: Sequence[T], jobs: int) -> list[R]:
+        if min(jobs, len(items)) == 1:
+            return [function(item) for item in items]
+        from concurrent.futures import ThreadPoolExecutor
+
+        failures: list[Exception] = []
+
+        def guarded(item: T) -> list[R]:
+            # After a failure nothing new starts, but what is running is worth finishing and keeping.
+            try:
+                return [] if failures or self._stopped else [function(item)]
+            except Exception as error:
+                failures.append(error)
+                return []
+
+        pool = ThreadPoolExecutor(jobs)
+        try:
+            results = [result for found in pool.map(guarded, items) for result in found]
+        except BaseException:
+            self._stopped = True
+            for process in list(self._running):
+                _kill_tree(process.pid)
+            raise
+        finally:
+            # After Ctrl-C, a thread may be waiting for another builder's lock.
+            pool.shutdown(wait=not self._stopped)
+        if failures:
+            raise failures[0]
+        return results
+
+
+def job_count(bytes_per_job: int, system_root: Path = Path("/")) -> int:
+    """MAX_JOBS or else the number of cores, but no more than the free memory can hold."""
+    wanted = os.environ.get("MAX_JOBS", "").strip() or str(len(os.sched_getaffinity(0)))
+    if not wanted.isdecimal() or int(wanted) < 1:
+        raise SettingsError(f"MAX_JOBS is {wanted!r}", "set it to a whole number of 1 or more, or unset it")
+    return max(1, min([int(wanted), *(free // bytes_per_job for free in _free_memory(system_root))]))
+
+
+def _free_memory(root: Path) -> list[int]:
+    """What the machine has to spare, and what each control group around this process still allows."""
+    free = [kilobytes * 1024 for kilobytes in _numbers(root / "proc/meminfo", r"MemAvailable:\s*(\d+)")]
+    for controller, group in re.findall(
+        r"^\d+:(memory|):/(.*)", _text(root / "proc/self/cgroup"), re.MULTILINE
+    ):
+        for level in (Path(group), *Path(group).parents):
+            folder = root / "sys/fs/cgroup" / controller / level
+            # Only anonymous memory counts as used: the page cache gives way.
+            used = _numbers(folder / "memory.stat", r"(?m)^(?:anon|total_rss) (\d+)")
+            limits = _numbers(folder / ("memory.limit_in_bytes" if controller else "memory.max"), r"\d+")
+            free += (limit - sum(used) for limit in limits)
+    return free
+
+
+def _numbers(path: Path, pattern: str) -> list[int]:
+    return [int(number) for number in re.findall(pattern, _text(path))]
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _kill_tree(pid: int) -> None:
+    """A compiler driver does not pass a signal on to the programs that it runs."""
+    children = [
+        child for path in glob.glob(f"/proc/{pid}/task/*/children") for child in _numbers(Path(path), r"\d+")
+    ]
+    with suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
+    for child in children:
+        _kill_tree(child)

@@ -1,0 +1,121 @@
+"""One call's arguments, checked and put in one spelling. Part of the warm path."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from typing import Any, TypeAlias, TypedDict
+
+    from felloe.errors import Error
+    from felloe.sdk import Sdk
+
+    StrPath: TypeAlias = str | os.PathLike[str]
+    Paths: TypeAlias = StrPath | Iterable[StrPath]
+
+    class Options(TypedDict, total=False):
+        sources: Paths
+        dependencies: Paths
+        include_dirs: Paths
+        library_dirs: Paths
+        libraries: Iterable[str]
+        extra_compile_args: Iterable[str]
+        extra_device_args: Iterable[str]
+        extra_link_args: Iterable[str]
+        gpu: Iterable[str]
+        torch: bool | None
+        name: str | None
+        pch: bool
+        force: bool
+
+
+PATH_LISTS = ("sources", "dependencies", "include_dirs", "library_dirs")
+WORD_LISTS = ("libraries", "extra_compile_args", "extra_device_args", "extra_link_args", "gpu")
+_SWITCHES = {"torch": None, "pch": True, "force": False}
+
+
+class Request:
+    def __init__(
+        self, filepath: StrPath, timeout: float | None, sdk: StrPath | Sdk | None, options: Mapping[str, Any]
+    ) -> None:
+        if sys.platform != "linux":
+            raise _refusal(
+                f"felloe.jit compiles with GCC or Clang on Linux, and this is {sys.platform}",
+                "run it on Linux, or ship the op in a wheel",
+            )
+        _check(timeout, options)
+        self.source = _absolute(_text("filepath", filepath))
+        if not os.path.isfile(self.source):
+            from felloe.jit.errors import missing_file
+
+            raise missing_file(self.source)
+        self.timeout = timeout
+        self.sdk = _text("sdk", sdk) if isinstance(sdk, str | os.PathLike) else sdk
+        self.name: str = options.get("name") or os.path.splitext(os.path.basename(self.source))[0]
+        self.torch: bool | None = options.get("torch")
+        self.pch: bool = options.get("pch", True)
+        self.force: bool = options.get("force", False)
+        self.lists = {key: _words(key, options.get(key)) for key in WORD_LISTS}
+        self.lists |= {key: [*map(_absolute, _words(key, options.get(key)))] for key in PATH_LISTS}
+        self.lists["gpu"] = sorted(set(self.lists["gpu"]))
+        # The arguments that decide what is built.
+        self.settings = {**self.lists, "name": self.name, "torch": self.torch, "sdk": _name_sdk(self.sdk)}
+        # Answers that are slow to get, so that one call asks once.
+        self.answers: dict[tuple[str, str], Any] = {}
+
+
+def _check(timeout: object, options: Mapping[str, Any]) -> None:
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+        raise _refusal(f"timeout is {timeout!r}", "give a number of seconds, or None to wait without limit")
+    known = (*PATH_LISTS, *WORD_LISTS, *_SWITCHES, "name")
+    for key, value in options.items():
+        if key not in known:
+            from felloe.settings import suggest
+
+            raise _refusal(f"there is no option {key!r}", suggest(key, known))
+        if key in _SWITCHES and value is not _SWITCHES[key] and not isinstance(value, bool):
+            raise _refusal(f"{key} is {value!r}", "give True or False")
+    name = options.get("name")
+    if name is not None and not (isinstance(name, str) and all(map(str.isidentifier, name.split(".")))):
+        raise _refusal(f"name is {name!r}", "give a module name, such as 'ops' or 'package.ops'")
+
+
+def _name_sdk(sdk: str | Sdk | None) -> str | None:
+    if sdk is None or isinstance(sdk, str):
+        return sdk
+    from felloe.jit.inputs import key_of
+    from felloe.sdk import Sdk
+
+    if not isinstance(sdk, Sdk):
+        raise _refusal(f"sdk is {sdk!r}", "give a profile's name or file, or the result of felloe.find_sdk")
+    return f"{sdk.name}={sdk.root} (profile {key_of(sdk.profile)[:12]})"
+
+
+def _absolute(path: str) -> str:
+    # Only the file system knows where ".." leads after a symbolic link.
+    return os.path.join(os.getcwd(), path) if ".." in path.split("/") else os.path.abspath(path)
+
+
+def _words(key: str, value: Any) -> list[str]:
+    if value is None:
+        return []
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    single = isinstance(value, str | bytes) or not hasattr(value, "__iter__")
+    return [_text(key, item) for item in ([value] if single else value)]
+
+
+def _text(key: str, value: object) -> str:
+    text = os.fsdecode(value) if isinstance(value, str | bytes | os.PathLike) else ""
+    if not text or "\0" in text:
+        raise _refusal(f"{key} holds {value!r}", "give text or a path, not empty")
+    return str(text)
+
+
+def _refusal(message: str, hint: str) -> Error:
+    from felloe.errors import SettingsError
+
+    return SettingsError(message, hint)

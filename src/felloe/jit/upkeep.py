@@ -1,0 +1,153 @@
+"""Filling, listing and pruning the cache."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from felloe.errors import Error, SettingsError
+from felloe.jit import locks, workspace
+from felloe.jit.request import Request
+from felloe.jit.store import Record, Store, names_in
+
+# A file is published before its record, so a new one without a record is not yet rubbish.
+_GRACE_SECONDS = 3600
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Build:
+    """One library in the cache."""
+
+    source: Path
+    library: Path
+    size: int
+    last_used: datetime
+    # Why it had to be built, when it was.
+    why: tuple[str, ...]
+    # What the call that returned this had to compile. Empty after a hit.
+    compiled: tuple[Path, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cache:
+    """What the cache holds. Its size counts objects and precompiled headers as well as libraries."""
+
+    folder: Path
+    size: int
+    builds: tuple[Build, ...]
+
+
+def fill(request: Request) -> Build:
+    store = Store()
+    compiled: list[str] = []
+    record = None if request.force else store.find_load(request)
+    if record is None:
+        from felloe.jit.builder import build
+
+        record, compiled, _ = build(request, store)
+    return _describe(record, store, time.time(), compiled)
+
+
+def survey() -> Cache:
+    store = Store()
+    builds: dict[str | None, Build] = {}
+    for path, status in sorted(_record_files(store, "loads"), key=lambda found: -found[1].st_mtime):
+        if (record := Record.read(path)) and os.path.exists(store.file(record.output)):
+            builds.setdefault(record.output, _describe(record, store, status.st_mtime, []))
+    files = [*_files_in(store.file("")), *_record_files(store, "loads", "steps")]
+    size = sum(status.st_size for _, status in files)
+    return Cache(folder=Path(store.root), size=size, builds=tuple(builds.values()))
+
+
+def prune(max_size: int | None, max_age: timedelta | None) -> int:
+    if max_size is not None and not (isinstance(max_size, int | float) and max_size >= 0):
+        raise SettingsError(f"max_size is {max_size!r}", "give a number of bytes")
+    if max_age is not None and not (isinstance(max_age, timedelta) and max_age >= timedelta()):
+        raise SettingsError(f"max_age is {max_age!r}", "give a datetime.timedelta that is not negative")
+    store = Store()
+    workspace.remove_abandoned_work(store)
+    now = time.time()
+    groups = sorted(_groups(store), key=lambda group: group[0])
+    size = before = sum(status.st_size for _, _, files in groups for _, status in files)
+    for used, is_rubbish, files in groups:
+        too_old = max_age is not None and now - used > max_age.total_seconds()
+        if (
+            too_old
+            or (max_size is not None and size > max_size)
+            or (is_rubbish and now - used > _GRACE_SECONDS)
+        ):
+            # Records go first. A process that has already read one finds the file gone, and rebuilds.
+            for path, status in files:
+                _remove(path)
+                size -= status.st_size
+    _remove_empty_folders_and_locks(store)
+    return before - size
+
+
+def _groups(store: Store) -> Iterator[tuple[float, bool, list[tuple[str, os.stat_result]]]]:
+    """Each file with the records that name it: when they were last used, and whether they are of no use."""
+    files = {os.path.basename(path): (path, status) for path, status in _files_in(store.file(""))}
+    users: dict[str, list[tuple[str, os.stat_result]]] = defaultdict(list)
+    for path, status in _record_files(store, "loads", "steps"):
+        record = Record.read(path)
+        if record and record.output in files:
+            users[record.output].append((path, status))
+        else:
+            yield status.st_mtime, record is None or record.output is not None, [(path, status)]
+    for name, file in files.items():
+        used = max(status.st_mtime for _, status in users[name] or [file])
+        yield used, not users[name], [*users[name], file]
+
+
+def _remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        raise Error(
+            f"cannot remove {path}: {error.strerror}", "prune as the user who owns the cache"
+        ) from error
+
+
+def _remove_empty_folders_and_locks(store: Store) -> None:
+    for kind in ("loads", "steps"):
+        for name in names_in(f"{store.root}/{kind}"):
+            with suppress(OSError):
+                os.rmdir(f"{store.root}/{kind}/{name}")
+    for path, status in _files_in(f"{store.root}/locks"):
+        if time.time() - status.st_mtime > _GRACE_SECONDS and not locks.is_held(path):
+            _remove(path)
+
+
+def _record_files(store: Store, *kinds: str) -> Iterator[tuple[str, os.stat_result]]:
+    for kind in kinds:
+        for name in names_in(f"{store.root}/{kind}"):
+            yield from _files_in(f"{store.root}/{kind}/{name}")
+
+
+def _files_in(folder: str) -> Iterator[tuple[str, os.stat_result]]:
+    for name in names_in(folder):
+        path = os.path.join(folder, name)
+        try:
+            status = os.stat(path)
+        except OSError:
+            continue
+        yield path, status
+
+
+def _describe(record: Record, store: Store, used: float, compiled: list[str]) -> Build:
+    return Build(
+        source=Path(record.notes["source"]),
+        library=Path(store.file(record.output)),
+        size=record.notes["size"],
+        last_used=datetime.fromtimestamp(used, UTC),
+        why=tuple(record.notes["why"]),
+        compiled=tuple(map(Path, compiled)),
+        warnings=tuple(record.notes["warnings"]),
+    )
