@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 import sys
 import sysconfig
@@ -66,13 +67,13 @@ def _variables(build: Build, generated: list[Path]) -> dict[str, Value]:
         "FELLOE_GENERATED_SOURCES": [
             path for path in generated if path.suffix in (".c", ".cc", ".cpp", ".cxx")
         ],
-        "FELLOE_DEFINES": shlex.join(defines),
-        "FELLOE_COMPILE_FLAGS": shlex.join(_compile_flags(build)),
-        "FELLOE_LINK_FLAGS": shlex.join([*build.preset.link_flags(), *config.link_flags]),
-        "FELLOE_GCC_COMPILE_FLAGS": shlex.join(config.gcc.compile_flags),
-        "FELLOE_GCC_LINK_FLAGS": shlex.join(config.gcc.link_flags),
-        "FELLOE_CLANG_COMPILE_FLAGS": shlex.join(config.clang.compile_flags),
-        "FELLOE_CLANG_LINK_FLAGS": shlex.join(config.clang.link_flags),
+        "FELLOE_DEFINES": _command_line(build, defines),
+        "FELLOE_COMPILE_FLAGS": _command_line(build, _compile_flags(build)),
+        "FELLOE_LINK_FLAGS": _command_line(build, [*build.preset.link_flags(), *config.link_flags]),
+        "FELLOE_GCC_COMPILE_FLAGS": _command_line(build, config.gcc.compile_flags),
+        "FELLOE_GCC_LINK_FLAGS": _command_line(build, config.gcc.link_flags),
+        "FELLOE_CLANG_COMPILE_FLAGS": _command_line(build, config.clang.compile_flags),
+        "FELLOE_CLANG_LINK_FLAGS": _command_line(build, config.clang.link_flags),
     }
 
 
@@ -84,6 +85,18 @@ def _compile_flags(build: Build) -> list[str]:
         nested_last = sorted(build.local_paths().items(), key=lambda item: len(item[0].parts))
         flags += [f"-ffile-prefix-map={path}={name}" for path, name in nested_last]
     return [*flags, *build.project.config.compile_flags]
+
+
+def _command_line(build: Build, flags: Sequence[str]) -> str:
+    words = []
+    for flag in flags:
+        # CMake and Ninja would each expand some of these, so such a flag goes round them in a file.
+        if re.search(r"[$;#\n]", flag):
+            path = build.own_dir / "flags" / hashlib.sha256(os.fsencode(flag)).hexdigest()[:16]
+            write_if_changed(path, re.sub(r"""[\s\\'"]""", r"\\\g<0>", flag))
+            flag = f"@{path}"
+        words.append(flag)
+    return shlex.join(words)
 
 
 def _folders(build: Build, templates: Sequence[str], key: str) -> list[Path]:

@@ -5,10 +5,10 @@ import os
 import shutil
 import sys
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
 
 from felloe.atomic import replacing
 from felloe.backend.build import Build
@@ -18,28 +18,18 @@ from felloe.backend.codegen import generate
 from felloe.backend.contents import check_contents
 from felloe.backend.metadata import project_fields, providing
 from felloe.backend.preset import choose_preset
-from felloe.backend.project import Project, Request
+from felloe.backend.project import Project
 from felloe.backend.report import status
 from felloe.backend.shipped import write_python_files
 from felloe.backend.source import RECORD
 from felloe.backend.switches import ConfigSettings
 from felloe.backend.text import write_if_changed
 from felloe.backend.workspace import workspace
+from felloe.backend.wrapped import wrapped_backend, wrapped_settings
 from felloe.errors import Error, SettingsError
-
-if TYPE_CHECKING:
-    from scikit_build_core.settings.skbuild_model import ScikitBuildSettings
 
 # CMake reads these once, and then keeps what it made of them in its cache.
 _CACHED_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CMAKE_ARGS", "CMAKE_TOOLCHAIN_FILE")
-
-
-def wrapped_backend() -> Any:
-    try:
-        from scikit_build_core import build
-    except ImportError as error:
-        raise Error("scikit-build-core is not installed", "install felloe's `backend` extra") from error
-    return build
 
 
 def make_wheel(project: Project, destination: Path, metadata: str | None, *, editable: bool) -> str:
@@ -65,8 +55,7 @@ def make_wheel(project: Project, destination: Path, metadata: str | None, *, edi
         build = Build(project=project, preset=preset, editable=editable, work=work)
         sdk = f", {project.sdk.profile.label} in {project.sdk.root}" if project.sdk else ""
         status(f"building {preset.name} in {work}, against torch {project.torch.version}{sdk}")
-        if switches.flag("FETCH_DEPS"):
-            _clear_fetched(Path(build.cmake_report().get("binary-dir", work)))
+        _drop_stale_state(build, (theirs.cmake.define, theirs.cmake.args, theirs.cmake.toolchain_file))
         write_cmake_package(build, generate(project, work))
         write_python_files(build)
         settings = _settings(build, use_own_folder=bool(chosen or not theirs.build_dir))
@@ -77,31 +66,27 @@ def make_wheel(project: Project, destination: Path, metadata: str | None, *, edi
         return _publish(wheel, destination)
 
 
+def make_metadata_by_building(project: Project, destination: Path, *, editable: bool) -> str:
+    with tempfile.TemporaryDirectory(prefix="felloe-") as folder:
+        name = make_wheel(project, Path(folder), None, editable=editable)
+        with zipfile.ZipFile(Path(folder, name)) as wheel:
+            members = [path for path in wheel.namelist() if path.split("/")[0].endswith(".dist-info")]
+            wheel.extractall(destination, members)
+    return members[0].split("/")[0]
+
+
 def make_sdist(project: Project, destination: Path) -> str:
-    wrapped_settings(project.request, "sdist")
+    theirs = wrapped_settings(project.request, "sdist")
     with providing(project_fields(project)), tempfile.TemporaryDirectory(prefix="felloe-") as staging:
         record = Path(staging, RECORD)
         write_if_changed(record, project.source.as_toml())
         settings = project.request.switches.others | {f"sdist.force-include.{record}": RECORD}
         if (project.request.root / RECORD).exists():
-            settings["sdist.exclude"] = [*wrapped_settings(project.request, "sdist").sdist.exclude, RECORD]
+            settings["sdist.exclude"] = [*theirs.sdist.exclude, RECORD]
         return _publish(Path(staging, wrapped_backend().build_sdist(staging, settings)), destination)
 
 
-def wrapped_settings(request: Request, state: Literal["sdist", "wheel", "editable"]) -> "ScikitBuildSettings":
-    """What `[tool.scikit-build]` and its overrides, variables and config settings come to."""
-    wrapped_backend()
-    from scikit_build_core.settings.skbuild_read_settings import SettingsReader
-
-    reader = SettingsReader(request.pyproject, request.switches.others, state=state)
-    for key in set(reader.unrecognized_options()) & set(request.switches.others):
-        request.switches.refuse_near_miss(key)
-    reader.validate_may_exit()
-    return reader.settings
-
-
 def _settings(build: Build, *, use_own_folder: bool) -> ConfigSettings:
-    given = build.project.request.switches.others
     ours: ConfigSettings = {
         "cmake.build-type": build.preset.build_type,
         "cmake.define.Felloe_DIR": str(build.own_dir),
@@ -112,15 +97,18 @@ def _settings(build: Build, *, use_own_folder: bool) -> ConfigSettings:
         ours["install.strip"] = "false"
     elif build.debug_symbols_dir:
         ours["install.strip"] = "true"
-    toolchain = [os.environ.get(name) for name in _CACHED_VARIABLES], sorted(given.items())
-    key, stamp = hashlib.sha256(ascii(toolchain).encode()).hexdigest(), build.own_dir / "toolchain"
+    return build.project.request.switches.others | ours
+
+
+def _drop_stale_state(build: Build, defines: object) -> None:
+    binary_dir = Path(build.cmake_report().get("binary-dir", build.work))
+    given = [os.environ.get(name) for name in _CACHED_VARIABLES], defines
+    key, stamp = hashlib.sha256(ascii(given).encode()).hexdigest(), build.own_dir / "cached"
     if stamp.is_file() and stamp.read_text() != key:
-        ours["cmake.fresh"] = "true"
+        (binary_dir / "CMakeCache.txt").unlink(missing_ok=True)
     write_if_changed(stamp, key)
-    return given | ours
-
-
-def _clear_fetched(binary_dir: Path) -> None:
+    if not build.project.request.switches.flag("FETCH_DEPS"):
+        return
     # Newer CMakes note what they have fetched outside _deps.
     for name in ("_deps", "CMakeFiles/fc-stamp"):
         if (binary_dir / name).is_dir():

@@ -1,19 +1,25 @@
-"""The PEP 517 and PEP 660 hooks. Each reads the project in the current folder."""
+"""The PEP 517 and PEP 660 hooks. Each reads the project in the current folder.
+
+A front end starts a process for each hook, so the driver is imported only by those that build.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
-from felloe.backend.driver import make_sdist, make_wheel, wrapped_backend, wrapped_settings
 from felloe.backend.metadata import check_declarations, project_fields, providing
 from felloe.backend.project import Request, read_request, resolve_project
 from felloe.backend.switches import ConfigSettings
+from felloe.backend.wrapped import wrapped_backend, wrapped_settings
 from felloe.errors import Error
 
 
 def build_wheel(
     wheel_directory: str, config_settings: ConfigSettings | None = None, metadata_directory: str | None = None
 ) -> str:
+    from felloe.backend.driver import make_wheel
+
     with _request(config_settings) as request:
         return make_wheel(resolve_project(request), Path(wheel_directory), metadata_directory, editable=False)
 
@@ -21,11 +27,15 @@ def build_wheel(
 def build_editable(
     wheel_directory: str, config_settings: ConfigSettings | None = None, metadata_directory: str | None = None
 ) -> str:
+    from felloe.backend.driver import make_wheel
+
     with _request(config_settings) as request:
         return make_wheel(resolve_project(request), Path(wheel_directory), metadata_directory, editable=True)
 
 
 def build_sdist(sdist_directory: str, config_settings: ConfigSettings | None = None) -> str:
+    from felloe.backend.driver import make_sdist
+
     with _request(config_settings) as request:
         return make_sdist(resolve_project(request), Path(sdist_directory))
 
@@ -58,23 +68,17 @@ def get_requires_for_build_sdist(config_settings: ConfigSettings | None = None) 
 
 
 def _prepare_metadata(directory: str, config_settings: ConfigSettings | None, *, editable: bool) -> str:
-    state = "editable" if editable else "wheel"
+    state: Literal["editable", "wheel"] = "editable" if editable else "wheel"
     with _request(config_settings) as request:
-        wrapped_settings(request, "editable" if editable else "wheel")
+        wrapped_settings(request, state)
         project = resolve_project(request)
         if hook := getattr(wrapped_backend(), f"prepare_metadata_for_build_{state}", None):
             with providing(project_fields(project)):
                 return str(hook(directory, request.switches.others))
         # scikit-build-core has no such hook when an override depends on how the build goes.
-        import tempfile
-        import zipfile
+        from felloe.backend.driver import make_metadata_by_building
 
-        with tempfile.TemporaryDirectory(prefix="felloe-") as folder:
-            name = make_wheel(project, Path(folder), None, editable=editable)
-            with zipfile.ZipFile(Path(folder, name)) as wheel:
-                members = [path for path in wheel.namelist() if path.split("/")[0].endswith(".dist-info")]
-                wheel.extractall(directory, members)
-        return members[0].split("/")[0]
+        return make_metadata_by_building(project, Path(directory), editable=editable)
 
 
 @contextmanager

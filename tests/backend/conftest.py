@@ -1,0 +1,24 @@
+import pytest
+
+from support.backends import PROFILE, STRAY_VARIABLES, tiny_project, widget_sdk
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _no_stray_switches():
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in STRAY_VARIABLES:
+            patch.delenv(variable, raising=False)
+        yield
+
+
+@pytest.fixture
+def project(tmp_path):
+    return tiny_project(tmp_path / "project")
+
+
+@pytest.fixture
+def sdk(tmp_path, project, monkeypatch):
+    """An SDK that the project's widget.toml finds."""
+    project.write("widget.toml", PROFILE)
+    monkeypatch.setenv("WIDGET_HOME", str(tmp_path / "widget sdk"))
+    return widget_sdk(tmp_path / "widget sdk")

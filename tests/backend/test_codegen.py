@@ -1,0 +1,103 @@
+import pytest
+
+from felloe.backend.codegen import generate
+from felloe.backend.project import read_request, resolve_project
+from felloe.errors import Error
+from support.backends import call_library
+
+STEP = """
+[[tool.felloe.backend.generate]]
+command = ["{python}", "tools/generate.py", "{output}", "{torch}"]
+inputs = ["tools/**/*.py", "value.txt"]
+outputs = ["*.cpp"]
+"""
+GENERATOR = """
+import pathlib, sys
+import words
+with open("../runs", "a") as runs:
+    runs.write("x")
+for name, value in (line.split()[:2] for line in open("value.txt")):
+    pathlib.Path(sys.argv[1], f"{name}.cpp").write_text(words.FORM % (name, int(value)))
+"""
+
+
+@pytest.fixture
+def runs(project, tmp_path):
+    project.configure(STEP)
+    project.write("tools/generate.py", GENERATOR)
+    project.write("tools/words.py", """FORM = 'extern "C" long %s() { return %d; }'\n""")
+    project.write("value.txt", "first 1\nsecond 2\n")
+    return lambda: len((tmp_path / "runs").read_text())
+
+
+@pytest.fixture
+def outputs(project, tmp_path):
+    (tmp_path / "work").mkdir()
+    return lambda: generate(resolve_project(read_request(project.root, {})), tmp_path / "work")
+
+
+def test_only_what_a_generator_changed_is_compiled_again(project, runs):
+    before = project.snapshot()
+    # Left to itself, Python would write tools/__pycache__.
+    caching = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": ""}
+    assert {"first.cpp.o", "second.cpp.o"} <= set(project.wheel(env=caching).compiled)
+    assert project.snapshot() == before
+    project.write("value.txt", "first 1\nsecond 5\n")
+    built = project.wheel()
+    assert (runs(), built.compiled) == (2, ["second.cpp.o"])
+    assert call_library(built.unpack() / "torch_tiny/lib/libtiny.so", "lib.second()").stdout == "5\n"
+
+
+def test_a_step_runs_again_only_for_a_change(project, runs, outputs):
+    first = outputs()[0]
+    (project.root / "value.txt").touch()
+    project.write("unrelated.txt", "")
+    outputs()
+    assert runs() == 1
+    changes = [
+        lambda: project.write("value.txt", "first 1 comment\nsecond 2\n"),
+        lambda: project.write("tools/deep/new.py", ""),
+        lambda: project.replace("pyproject.toml", '"{torch}"', '"{torch}", "--more"'),
+        lambda: first.write_text("edited by hand"),
+        first.unlink,
+    ]
+    for count, change in enumerate(changes, 2):
+        change()
+        outputs()
+        outputs()
+        assert runs() == count
+        assert "return 1;" in first.read_text()
+
+
+def test_files_that_are_no_longer_generated_go(project, runs, outputs):
+    first, second = outputs()
+    project.write("value.txt", "first 1\n")
+    assert outputs() == [first]
+    assert not second.exists()
+    project.configure("")
+    assert outputs() == []
+    assert not first.exists()
+
+
+def test_a_failed_run_is_not_remembered(project, runs, outputs):
+    outputs()
+    project.write("value.txt", "first 7\nsecond broken\n")
+    with pytest.raises(Error, match="failed with status 1"):
+        outputs()
+    project.write("value.txt", "first 1\nsecond 2\n")
+    assert [path.read_text()[-4] for path in outputs()] == ["1", "2"]
+
+
+def test_a_step_can_read_an_earlier_ones_output(project, runs, outputs):
+    project.configure(
+        STEP
+        + """
+[[tool.felloe.backend.generate]]
+command = ["cp", "{output}/first.cpp", "{output}/copy.h"]
+inputs = ["{output}/first.cpp"]
+outputs = ["copy.h"]
+"""
+    )
+    assert "return 1;" in outputs()[-1].read_text()
+    project.write("value.txt", "first 3\n")
+    assert "return 3;" in outputs()[-1].read_text()

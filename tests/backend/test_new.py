@@ -1,0 +1,114 @@
+import errno
+import os
+import resource
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import felloe as api
+from felloe.backend import new_project
+from support.backends import RELEASE
+from support.commands import felloe
+
+
+def tree(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_project_carries_the_device_name_everywhere(tmp_path):
+    folder = tmp_path / "dossier d'été" / "new"
+    result = felloe("new", folder, "--device", "my_npu", "--json").json
+    files = tree(folder)
+    assert result["package"] == "torch_my_npu"
+    assert sorted(result["files"]) == sorted(str(folder / name) for name in files)
+    assert {"src/torch_my_npu/device.py", ".gitignore", "CMakeLists.txt"} <= set(files)
+    assert [name for name, data in files.items() if b"acme" in data.lower() or b"@TORCH" in data] == []
+    assert f"torch=={RELEASE}" in tomllib.loads(files["pyproject.toml"].decode())["build-system"]["requires"]
+    assert len(files["pyproject.toml"].splitlines()) <= 30
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("Acme", "such as 'acme'"),
+        ("npu2", "no digits"),
+        ("my-npu", "such as 'my_npu'"),
+        ("", "no digits"),
+        ("acme\n", "no digits"),
+        ('x"; import os', "no digits"),
+        ("../up", "no digits"),
+        ("class", "keyword"),
+        *((name, "torch uses that name") for name in ("cuda", "python", "nn", "add", "view", "leaf")),
+    ],
+)
+def test_a_name_that_torch_cannot_take_is_refused(tmp_path, name, reason):
+    with pytest.raises(api.Error, match=reason):
+        new_project(tmp_path / "new", name)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["npu", "gcu", "mlu", "musa", "spyre", "openreg", "demo", "foo", "tpu"])
+def test_names_in_real_use_are_taken(tmp_path, name):
+    assert tmp_path / f"src/torch_{name}/device.py" in new_project(tmp_path, name)
+
+
+def test_the_current_folder_may_hold_a_fresh_repository(tmp_path):
+    (tmp_path / ".git").mkdir()
+    inode = tmp_path.stat().st_ino
+    felloe("new", ".", "--device", "acme", cwd=tmp_path)
+    assert (tmp_path / "pyproject.toml").is_file()
+    assert tmp_path.stat().st_ino == inode
+    assert not list(tmp_path.glob(".felloe*"))
+
+
+@pytest.mark.parametrize(
+    ("target", "reason"), [(".", "is not empty"), ("notes", "is a file"), ("notes/sub", "cannot write")]
+)
+def test_nothing_is_overwritten(tmp_path, target, reason):
+    (tmp_path / "notes").write_text("mine")
+    assert reason in felloe("new", tmp_path / target, "--device", "acme", status=2).stderr
+    assert tree(tmp_path) == {"notes": b"mine"}
+
+
+@pytest.mark.parametrize("target", [".", "new"])
+def test_a_failed_write_leaves_nothing_and_the_next_run_works(tmp_path, target):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    words = ("new", tmp_path / target, "--device", "acme")
+    failed = felloe(*words, status=2, preexec_fn=limit_file_size, env={"PYTHONDONTWRITEBYTECODE": 1})
+    assert os.strerror(errno.EFBIG) in failed.stderr
+    assert list(tmp_path.iterdir()) == []
+    felloe(*words)
+
+
+def test_an_interruption_while_moving_in_is_undone(tmp_path, monkeypatch):
+    rename = Path.rename
+
+    def interrupted(source, target):
+        if target == tmp_path / "pyproject.toml":
+            raise KeyboardInterrupt
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        new_project(tmp_path, "acme")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("target", [".", "new"])
+def test_of_two_runs_at_once_one_writes_a_whole_project(tmp_path, target):
+    folder, names = tmp_path / "race" / target, ["left", "right"]
+    (tmp_path / "race").mkdir()
+    with ThreadPoolExecutor() as pool:
+        runs = pool.map(lambda name: felloe("new", folder, "--device", name, status=None), names)
+        statuses = [outcome.status for outcome in runs]
+    assert sorted(statuses) == [0, 2]
+    new_project(tmp_path / "alone", names[statuses.index(0)])
+    assert tree(folder) == tree(tmp_path / "alone")
+
+
+def test_help_has_an_example():
+    assert "felloe new torch_acme --device acme" in felloe("new", "--help").stdout
