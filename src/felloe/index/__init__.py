@@ -1,0 +1,6 @@
+"""Publishing a folder of wheels as a static package index, and checking a published one."""
+
+from felloe.index.audit import check
+from felloe.index.site import Publication, publish
+
+__all__ = ["Publication", "check", "publish"]

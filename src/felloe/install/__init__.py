@@ -1,0 +1,21 @@
+"""Choosing a matching set of packages, handing it to pip or uv, and checking the result."""
+
+from felloe.install.checks import Report, Step, check
+from felloe.install.choice import Choice, choose
+from felloe.install.installer import install
+from felloe.install.lock import write_lock
+from felloe.install.request import Request
+from felloe.install.route import Recommendation, recommend
+
+__all__ = [
+    "Choice",
+    "Recommendation",
+    "Report",
+    "Request",
+    "Step",
+    "check",
+    "choose",
+    "install",
+    "recommend",
+    "write_lock",
+]

@@ -1,0 +1,34 @@
+"""What detection finds."""
+
+from dataclasses import dataclass
+
+from felloe.findings import Finding
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Gpu:
+    # amd, nvidia, intel, or another maker's PCI vendor ID, such as 0x1ed5.
+    vendor: str
+    # What code is compiled for: gfx1100, sm_86, bmg. None if that is not known.
+    target: str | None
+    name: str = ""
+    integrated: bool = False
+    driver: str | None = None
+    # A compute driver has it.
+    ready: bool = True
+    # No variable such as CUDA_VISIBLE_DEVICES hides it.
+    visible: bool = True
+    uuid: str = ""
+    # Where it was read from.
+    source: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.vendor} {self.target or 'GPU'}" + (f" ({self.name})" if self.name else "")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Machine:
+    # linux, wsl, windows or macos.
+    system: str
+    gpus: tuple[Gpu, ...]
+    findings: tuple[Finding, ...] = ()

@@ -1,0 +1,84 @@
+"""Display adapters on the PCI bus, and what their IDs say about them."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from felloe.hardware.gpu import Gpu
+from felloe.hardware.host import Host, number
+
+_DEVICES = "sys/bus/pci/devices"
+_DISPLAY_CLASS, _ACCELERATOR_CLASS = 0x03, 0x12
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Adapter:
+    vendor_id: int
+    device_id: int
+    source: str
+    address: str = ""
+    name: str = ""
+    driver: str | None = None
+
+    @property
+    def vendor(self) -> str:
+        known = (
+            name for name, facts in _table()["vendors"].items() if facts["id"] == f"{self.vendor_id:04x}"
+        )
+        return next(known, f"0x{self.vendor_id:04x}")
+
+    @property
+    def target(self) -> str | None:
+        for target, ranges in _table()["vendors"].get(self.vendor, {}).get("targets", {}).items():
+            if any(int(ids[:4], 16) <= self.device_id <= int(ids[-4:], 16) for ids in ranges):
+                return str(target)
+        return None
+
+    @property
+    def only_displays(self) -> bool:
+        return f"{self.vendor_id:04x}" in _table()["display-only"]
+
+    def as_gpu(self, *, ready: bool = True) -> Gpu:
+        target = self.target
+        integrated = is_integrated(self.vendor, target)
+        if self.vendor == "intel" and not target:
+            # Intel's integrated graphics sit on the root bus. Windows gives a name but no address.
+            integrated = self.address[5:7] == "00" if self.address else "Arc" not in self.name
+        return Gpu(
+            vendor=self.vendor,
+            target=target,
+            name=self.name or f"PCI {self.vendor_id:04x}:{self.device_id:04x}",
+            integrated=integrated,
+            driver=self.driver,
+            ready=ready,
+            source=self.source,
+        )
+
+
+def is_integrated(vendor: str, target: str | None) -> bool:
+    return target in _table()["vendors"].get(vendor, {}).get("integrated", ())
+
+
+def linux_adapters(host: Host) -> list[Adapter]:
+    adapters = []
+    for address in host.entries(_DEVICES):
+        kind = number(host.text(f"{_DEVICES}/{address}/class"), 16) >> 16
+        if kind not in (_DISPLAY_CLASS, _ACCELERATOR_CLASS):
+            continue
+        adapter = Adapter(
+            vendor_id=number(host.text(f"{_DEVICES}/{address}/vendor"), 16),
+            device_id=number(host.text(f"{_DEVICES}/{address}/device"), 16),
+            address=address,
+            source=f"PCI {address}",
+        )
+        # Instinct cards call themselves accelerators, but so do NPUs.
+        if adapter.vendor_id and not adapter.only_displays and (kind == _DISPLAY_CLASS or adapter.target):
+            adapters.append(adapter)
+    return adapters
+
+
+@cache
+def _table() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name("devices.toml").read_text("utf-8"))

@@ -1,0 +1,141 @@
+"""An index's files as releases, in order of preference."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from packaging.version import Version
+
+from felloe.index.environment import Environment, describe_platform, python_of, python_order
+from felloe.index.files import File
+from felloe.index.labels import Label
+from felloe.index.metadata import Dependency, Metadata
+from felloe.index.rules import Rules
+
+
+class Source(Protocol):
+    def files(self, project: str) -> Sequence[File]: ...
+
+    def metadata(self, file: File) -> Metadata: ...
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Release:
+    project: str
+    version: Version
+    label: Label | None
+    files: list[File]
+    source: Source
+
+    def __str__(self) -> str:
+        return f"{self.project} {self.version}"
+
+    @property
+    def is_nightly(self) -> bool:
+        """Built against an unreleased SDK, or from an unreleased day of the project itself."""
+        return self.version.is_devrelease or (self.label is not None and self.label.build.is_prerelease)
+
+    @property
+    def age(self) -> tuple[Version, Version, str]:
+        """By SDK, then by version. Only the upload time can order builds that differ by a commit."""
+        sdk = (self.label or Label("")).order
+        return sdk, Version(self.version.public), max(file.uploaded for file in self.files)
+
+    def file_for(self, environment: Environment, *, allow_yanked: bool = False) -> File | None:
+        fitting = [
+            file
+            for file in self.files
+            if environment.rank(file) is not None
+            and file.name.is_installable
+            and (allow_yanked or file.yanked is None)
+            and environment.runs(file.requires_python)
+        ]
+        if len(fitting) < 2:
+            return fitting[0] if fitting else None
+        return max(
+            fitting,
+            key=lambda file: (file.yanked is None, -(environment.rank(file) or 0), _build_order(file)),
+        )
+
+    def why_no_file(self, environment: Environment) -> str:
+        fitting = [file for file in self.files if environment.rank(file) is not None and file.name.wheel]
+        fitting = fitting or [file for file in self.files if file.name.is_installable and not file.name.wheel]
+        plain = [file for file in fitting if file.name.is_installable]
+        if runnable := [file for file in plain if environment.runs(file.requires_python)]:
+            return f"{self} is yanked" + (f" ({runnable[0].yanked})" if runnable[0].yanked else "")
+        if plain:
+            return f"{self} requires Python {plain[0].requires_python}"
+        if fitting:
+            return f"{self} has only variant wheels for {environment}, which pip and uv cannot install"
+        return f"{self} has no wheel for {environment}; it has {self._platforms(environment)}"
+
+    def _platforms(self, environment: Environment) -> str:
+        pythons: dict[str, set[str]] = defaultdict(set)
+        for file in self.files:
+            if wheel := file.name.wheel:
+                python, tag = python_of(file) or wheel.pythons[0], wheel.platforms[0]
+                pythons[f"{describe_platform(tag)} ({tag})"].add(python)
+        listed = (
+            f"{', '.join(sorted(pythons[each], key=python_order))} on {each}" for each in sorted(pythons)
+        )
+        return "; ".join(listed) or "none"
+
+
+class Project:
+    """The releases of one project: stable ones first, and newest first."""
+
+    def __init__(self, releases: list[Release]) -> None:
+        self.releases = sorted(
+            releases,
+            key=lambda each: (not each.is_nightly, not each.version.is_prerelease, each.age, each.version),
+            reverse=True,
+        )
+        self.is_labelled = any(release.label for release in releases)
+        self._by_number: dict[Version, list[Release]] = defaultdict(list)
+        self._by_version: dict[Version, list[Release]] = defaultdict(list)
+        self._by_label: dict[Label | None, list[Release]] = defaultdict(list)
+        for release in self.releases:
+            self._by_number[Version(release.version.public)].append(release)
+            self._by_version[release.version].append(release)
+            self._by_label[release.label].append(release)
+
+    def built_for(self, label: Label) -> list[Release]:
+        return self._by_label.get(label, [])
+
+    def allowed_by(self, dependency: Dependency, preferred: Label | None = None) -> Iterator[Release]:
+        """Those of the `preferred` build come first. Lazy, since an index of nightlies has thousands."""
+        pool = self.releases
+        if dependency.pin is not None:
+            pool = (self._by_version if dependency.pin.local else self._by_number).get(dependency.pin, [])
+        first = self.built_for(preferred) if preferred else []
+        yield from (release for release in first if dependency.allows(release.version))
+        yield from (
+            release for release in pool if release not in first and dependency.allows(release.version)
+        )
+
+
+class Catalog:
+    def __init__(self, sources: Sequence[Source], rules: Rules) -> None:
+        self.rules = rules
+        self._sources = sources
+        self._projects: dict[str, Project] = {}
+
+    def __getitem__(self, project: str) -> Project:
+        if project not in self._projects:
+            releases = []
+            for source in self._sources:
+                files: dict[Version, list[File]] = defaultdict(list)
+                for file in source.files(project):
+                    files[file.name.version].append(file)
+                releases += [
+                    Release(project, version, self.rules.label(project, version), group, source)
+                    for version, group in files.items()
+                ]
+            self._projects[project] = Project(releases)
+        return self._projects[project]
+
+
+def _build_order(file: File) -> tuple[int, str]:
+    build = file.name.wheel.build if file.name.wheel else ""
+    return len(build) - len(build.lstrip("0123456789")), build

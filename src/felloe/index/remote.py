@@ -1,0 +1,156 @@
+"""Reading a published index: a simple index or a flat page of links, on a server or in a folder."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+from urllib.parse import unquote, urlsplit
+
+from felloe.errors import Error, FormatError
+from felloe.findings import Finding
+from felloe.index.fetch import AbsentError, Fetcher, Reply, local_path
+from felloe.index.files import File, parse_file_name
+from felloe.index.metadata import LARGEST_METADATA, Metadata, metadata_in_wheel, parse_metadata, read_sdist
+from felloe.index.pages import API_VERSION, LARGEST_PAGE, Page, parse_page
+from felloe.index.ranges import open_url
+from felloe.index.urls import below, shown
+
+_SIMPLE = "application/vnd.pypi.simple.v1"
+_PAGE_HEADERS = {
+    "Accept": f"{_SIMPLE}+json, {_SIMPLE}+html;q=0.2, text/html;q=0.1",
+    "Accept-Encoding": "gzip",
+    "Cache-Control": "max-age=0",
+}
+_WORTH_MENTIONING = 16 << 20
+
+
+class RemoteIndex:
+    def __init__(self, address: str, *, timeout: float = 30, retries: int = 3) -> None:
+        self.address = address
+        self.fetcher = Fetcher(address, timeout=timeout, retries=retries)
+        self.findings: list[Finding] = []
+        # The pages that were not there, with each one's status.
+        self.absent: dict[str, int] = {}
+        self._files: dict[str, list[File]] = {}
+        self._metadata: dict[str, Metadata] = {}
+        self._flat: dict[str, list[File]] | None = None
+        self._has_project_pages = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.fetcher.__exit__()
+
+    @property
+    def is_flat(self) -> bool:
+        return self._flat is not None
+
+    @cached_property
+    def root(self) -> Page | None:
+        page = self.page(self.address)
+        if (
+            page is None
+            and self.address.startswith("file:")
+            and (folder := local_path(self.address)).is_dir()
+        ):
+            named = ((parse_file_name(path.name), path) for path in sorted(folder.iterdir()))
+            files = [File(name=name, url=path.as_uri()) for name, path in named if name]
+            return Page(self.address, files) if files else None
+        return page
+
+    def page(self, url: str) -> Page | None:
+        def parse(reply: Reply) -> Page:
+            return parse_page(reply.url, reply.body(LARGEST_PAGE), reply.headers.get("Content-Type", ""))
+
+        try:
+            page = self.fetcher.get(url, parse, _PAGE_HEADERS)
+        except AbsentError as error:
+            self.absent[shown(url)] = error.status
+            return None
+        moved = _last_part(page.url) != _last_part(url)
+        if not page.files and (page.asks_to_sign_in or (moved and not page.folders)):
+            raise Error(
+                f"{shown(url)} gave a sign-in page or the like, and no list of packages",
+                "check the address; put credentials in it as https://USER:PASSWORD@HOST/, or in ~/.netrc",
+            )
+        if page.api_version > API_VERSION:
+            self._warn("index-newer", f"{shown(self.address)} uses a newer index format than felloe knows")
+        return page
+
+    def files(self, project: str) -> Sequence[File]:
+        if project not in self._files:
+            self._files[project] = self._read_project(project)
+        return self._files[project]
+
+    def _read_project(self, project: str) -> list[File]:
+        if self._flat is None and urlsplit(self.address).path.endswith("/"):
+            page = self.page(below(self.address, project))
+            if page is not None:
+                self._has_project_pages = True
+                if page.status != "active":
+                    reason = page.meta.get("pypi:project-status-reason") or "no reason is given"
+                    self._warn("project-status", f"{project} is {page.status} on this index: {reason}")
+                own = [file for file in page.files if file.name.project == project]
+                return [] if page.status == "quarantined" else own
+        if self._flat is None and not self._has_project_pages and self.root and self.root.files:
+            self._flat = defaultdict(list)
+            for file in self.root.files:
+                self._flat[file.name.project].append(file)
+        return (self._flat or {}).get(project, [])
+
+    def metadata(self, file: File) -> Metadata:
+        if file.url not in self._metadata:
+            self._metadata[file.url] = self._read_metadata(file)
+        return self._metadata[file.url]
+
+    def _read_metadata(self, file: File) -> Metadata:
+        if file.name.wheel is None:
+            with open_url(self.fetcher, file.url, []) as stream:
+                return read_sdist(stream, file.name)
+        if file.has_sidecar:
+            try:
+                return parse_metadata(self.sidecar(file), file.name)
+            except FormatError as error:
+                self._warn("sidecar-broken", f"{error.message}; reading the wheel's own metadata instead")
+        return parse_metadata(self.inner_metadata(file), file.name)
+
+    def sidecar(self, file: File) -> bytes:
+        path, mark, query = file.url.partition("?")
+        data = self.fetcher.get(f"{path}.metadata{mark}{query}", lambda reply: reply.body(LARGEST_METADATA))
+        if (
+            file.sidecar_digest
+            and hashlib.new(file.sidecar_digest[0], data).hexdigest() != file.sidecar_digest[1]
+        ):
+            raise FormatError(f"{file.name.text}.metadata does not have the hash that its page lists")
+        return data
+
+    def inner_metadata(self, file: File) -> bytes:
+        downloads: list[str] = []
+        with open_url(self.fetcher, file.url, downloads) as stream:
+            if downloads and stream.seek(0, 2) > _WORTH_MENTIONING:
+                self._warn(
+                    "no-ranges", "the server ignores ranges, so whole wheels are fetched for their metadata"
+                )
+            return metadata_in_wheel(stream, file.name)
+
+    def measure(self, file: File, algorithm: str = "sha256") -> tuple[str, int]:
+        """Fetch the whole file, for its digest and size."""
+
+        def digest(reply: Reply) -> tuple[str, int]:
+            hasher, size = hashlib.new(algorithm), 0
+            for chunk in reply.chunks:
+                hasher.update(chunk)
+                size += len(chunk)
+            return hasher.hexdigest(), size
+
+        return self.fetcher.get(file.url, digest)
+
+    def _warn(self, code: str, message: str) -> None:
+        if (finding := Finding(code, "warning", "", message)) not in self.findings:
+            self.findings.append(finding)
+
+
+def _last_part(url: str) -> str:
+    return unquote(urlsplit(url).path).removesuffix("index.html").rstrip("/").rpartition("/")[2]

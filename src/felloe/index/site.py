@@ -1,0 +1,292 @@
+"""Publishing: decide everything, then write the files, the state and the pages, in that order."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from felloe.errors import Error, SettingsError
+from felloe.findings import Finding
+from felloe.index import edits, store
+from felloe.index.files import VARIANTS_SUFFIX
+from felloe.index.landing import root_pages
+from felloe.index.render import project_pages
+from felloe.index.rules import Rules, parse_requirement
+from felloe.index.state import (
+    STATE_FILE,
+    SiteIndex,
+    State,
+    listed_in,
+    name_of,
+    read_state,
+    write_if_changed,
+    write_state,
+)
+from felloe.index.survey import Survey
+from felloe.index.urls import index_address, shown
+from felloe.index.wheelhouse import Offer, checked_family, family_of, scan
+from felloe.sdk import Profile, load_profile
+
+_LOCK_FILE = ".felloe-index.lock"
+_PAGES = ("index.html", "index.json")
+
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Publication:
+    site: Path
+    # File names, each after its family if it has one.
+    added: tuple[str, ...]
+    pruned: tuple[str, ...]
+    # How many files the site now lists.
+    files: int
+    families: tuple[str, ...]
+    findings: tuple[Finding, ...]
+
+
+def publish(
+    wheelhouse: str | os.PathLike[str] | None,
+    site: str | os.PathLike[str],
+    *,
+    sdk: str | os.PathLike[str] | Profile | None = None,
+    per_family: bool = False,
+    family: str | None = None,
+    packages: Sequence[str] = (),
+    pairs: Sequence[str] = (),
+    yank: Sequence[str] = (),
+    reason: str = "",
+    unyank: Sequence[str] = (),
+    keep: int | None = None,
+    title: str | None = None,
+    url: str | None = None,
+    extra_index_urls: Sequence[str] = (),
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> Publication:
+    """Add the wheels and sdists under `wheelhouse` to the static index in `site`.
+
+    The keywords are the flags of `felloe index`. The site remembers its layout, `packages`, `title`, `url`
+    and `extra_index_urls`.
+    """
+    root = Path(site)
+    profile = load_profile(sdk) if isinstance(sdk, str | os.PathLike) else sdk
+    rules = Rules(profile, pairs)
+    if keep is not None and keep < 1:
+        raise SettingsError(f"--keep {keep} would leave nothing", "keep at least 1")
+    settings = {
+        "title": None if title is None else _storable(title),
+        "url": url and _public_address(url),
+        "extra_index_urls": tuple(map(_public_address, extra_index_urls)) or None,
+        "packages": tuple(
+            map(str, map(parse_requirement, packages or (profile.install.packages if profile else ())))
+        )
+        or None,
+    }
+    findings: list[Finding] = []
+    offers = scan(Path(wheelhouse), root, findings) if wheelhouse is not None else []
+    _check_site(root, wheelhouse, offers)
+    with nullcontext() if dry_run else _exclusive(root):
+        state = _state_for(root, per_family or family is not None)
+        for name, value in settings.items():
+            if value is not None:
+                setattr(state, name, value)
+        before = _listed(state)
+        placed = _placed(state, offers, rules, family)
+        sources = edits.admit(state, placed, _counter(progress, "reading", offers))
+        _check_families(state)
+        findings += edits.set_yanked(state, yank, _storable(reason), family)
+        findings += edits.set_yanked(state, unyank, None, family)
+        if keep is not None:
+            edits.prune(state, rules, keep, sources)
+        indexes = {name: listed_in(state, name) for name in state.indexes}
+        surveys = {
+            name: Survey(index, index.projects, rules, state.packages) for name, index in indexes.items()
+        }
+        findings += _warnings(state, indexes, surveys)
+        if not dry_run:
+            findings += _store_files(root, state, sources, progress)
+            write_state(root, state)
+            _write_pages(root, state, rules, indexes, surveys)
+            store.sweep(root, (entry for entry in state.files if entry.stored))
+    after = _listed(state)
+    return Publication(
+        site=root,
+        added=tuple(sorted(name for name, _ in after - before)),
+        pruned=tuple(sorted({name for name, _ in before} - {name for name, _ in after})),
+        files=len(after),
+        families=tuple(filter(None, state.indexes)),
+        findings=tuple(findings),
+    )
+
+
+def _check_site(site: Path, wheelhouse: object, offers: list[Offer]) -> None:
+    if os.path.isfile(site / STATE_FILE):
+        return
+    if wheelhouse is None:
+        raise SettingsError(f"{site} is not a published site", "name a folder of wheels to publish there")
+    if not offers:
+        raise SettingsError(f"{wheelhouse} holds no wheels or sdists", "name the folder that does")
+
+
+def _state_for(site: Path, per_family: bool) -> State:
+    state = read_state(site)
+    if state is None and (site / "index.html").exists():
+        raise SettingsError(
+            f"{site} has an index.html but no {STATE_FILE}, so felloe does not know what it published",
+            f"publish into an empty folder, or restore {STATE_FILE}",
+        )
+    if state is None or not state.files:
+        return State(per_family=per_family)
+    if per_family and not state.per_family:
+        raise SettingsError(
+            f"{site} is one index, not one per family", "publish the families into another folder"
+        )
+    return state
+
+
+@contextmanager
+def _exclusive(site: Path) -> Iterator[None]:
+    """A second run waits its turn."""
+    from filelock import FileLock
+
+    is_new = not os.path.exists(site)
+    try:
+        site.mkdir(parents=True, exist_ok=True)
+        with FileLock(site / _LOCK_FILE):
+            yield
+    except OSError as error:
+        raise Error(
+            f"cannot publish to {site}: {error.strerror}"
+            + (f" ({error.filename})" if error.filename else ""),
+            "check that it is a folder you may write to, and that its disk has room",
+        ) from error
+    finally:
+        if is_new and os.path.isdir(site) and set(os.listdir(site)) <= {_LOCK_FILE}:
+            with suppress(OSError):
+                (site / _LOCK_FILE).unlink(missing_ok=True)
+                site.rmdir()
+
+
+def _placed(
+    state: State, offers: list[Offer], rules: Rules, family: str | None
+) -> list[tuple[Offer, str | None]]:
+    if family is not None or not state.per_family:
+        return [(offer, None if family is None else checked_family(family)) for offer in offers]
+    known = {*state.indexes, *filter(None, (offer.folder for offer in offers))}
+    return [(offer, family_of(offer, rules, known)) for offer in offers]
+
+
+def _check_families(state: State) -> None:
+    if not state.indexes:
+        raise SettingsError(
+            "no file belongs to a GPU family",
+            "put each family's wheels in a folder of its name, or pass --family NAME",
+        )
+    spellings: dict[str, str] = {}
+    for name in state.indexes:
+        if (other := spellings.setdefault(name.lower(), name)) != name:
+            raise SettingsError(f"the families {other} and {name} differ only in case", "use one spelling")
+
+
+def _listed(state: State) -> set[tuple[str, str]]:
+    return {
+        (f"{each.family}/{each.name}" if each.family else each.name, each.sha256)
+        for each in state.files
+        if each.stored
+    }
+
+
+def _warnings(
+    state: State, indexes: Mapping[str, SiteIndex], surveys: Mapping[str, Survey]
+) -> Iterator[Finding]:
+    for family, survey in surveys.items():
+        found = survey.incomplete() + ([] if state.extra_index_urls else survey.missing_dependencies())
+        for finding in (*found, *_variants_unlisted(indexes[family])):
+            yield replace(
+                finding, severity="warning", path=f"{family}/{finding.path}" if family else finding.path
+            )
+
+
+def _variants_unlisted(index: SiteIndex) -> Iterator[Finding]:
+    names = [name_of(name) for name in index.entries]
+    described = {(name.project, name.version) for name in names if name.text.endswith(VARIANTS_SUFFIX)}
+    for name in names:
+        if name.wheel and name.wheel.variant and (name.project, name.version) not in described:
+            described.add((name.project, name.version))
+            wanted = f"{name.wheel.distribution}-{name.version}{VARIANTS_SUFFIX}"
+            yield Finding(
+                "variants-missing",
+                "warning",
+                name.text,
+                f"is a variant wheel, and {wanted} is absent",
+                "publish that file too",
+            )
+
+
+def _store_files(
+    site: Path, state: State, sources: Mapping[str, Offer], progress: Progress | None
+) -> list[Finding]:
+    absent = {entry.path: entry for entry in state.files if entry.stored and not store.holds(site, entry)}
+    advance = _counter(progress, "copying", [sources[path] for path in absent if path in sources])
+    findings = []
+    for path, entry in absent.items():
+        if path in sources:
+            store.put(site, entry, sources[path].path, advance)
+        else:
+            hint = "put it in the wheelhouse and publish again, unless the server has it"
+            findings.append(
+                Finding("file-missing", "warning", path, "is listed, but is not in the site", hint)
+            )
+    return findings
+
+
+def _write_pages(
+    site: Path, state: State, rules: Rules, indexes: Mapping[str, SiteIndex], surveys: Mapping[str, Survey]
+) -> None:
+    ever_listed = {name_of(entry.name).project for entry in state.files}
+    for family, index in indexes.items():
+        # A set is found through its anchor, whose page therefore comes last.
+        anchors = {release.project for release in surveys[family].anchors}
+        for project in sorted(index.projects, key=anchors.__contains__):
+            _write_folder(site / family / project, project_pages(project, index.projects[project]))
+        _write_folder(site / family, root_pages(state, rules, surveys, family))
+        for project in ever_listed - index.projects.keys():
+            for page in _PAGES:
+                (site / family / project / page).unlink(missing_ok=True)
+            with suppress(OSError):
+                (site / family / project).rmdir()
+    if state.per_family:
+        _write_folder(site, root_pages(state, rules, surveys))
+
+
+def _write_folder(folder: Path, pages: Mapping[str, bytes]) -> None:
+    store.remove_partial_files(folder)
+    for name, content in pages.items():
+        write_if_changed(folder / name, content)
+
+
+def _counter(progress: Progress | None, stage: str, offers: Iterable[Offer]) -> Callable[[int], None]:
+    total, done = sum(offer.size for offer in offers), 0
+
+    def advance(size: int) -> None:
+        nonlocal done
+        done += size
+        if progress:
+            progress(stage, done, total)
+
+    return advance
+
+
+def _public_address(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        raise SettingsError(
+            "the landing page can show only an http or https address", "begin it with https://"
+        )
+    return shown(index_address(url))
+
+
+def _storable(text: str) -> str:
+    """Bytes of a command line that are not UTF-8 arrive as surrogates, which JSON cannot hold."""
+    return text.encode("utf-8", "replace").decode()

@@ -1,0 +1,144 @@
+"""What a site has published, kept in the site so that no wheel is read twice and no name is reused."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from felloe.atomic import replacing
+from felloe.errors import Error, FormatError
+from felloe.index.files import File, FileName, parse_file_name
+from felloe.index.metadata import Metadata, parse_dependency
+from felloe.sdk.indexes import Family
+from felloe.settings import check_format
+
+FORMAT = 1
+STATE_FILE = "felloe-index.json"
+STORE = "files"
+
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+
+_RESTORE = "restore it from a backup, or publish every wheel again into an empty folder"
+
+
+class Entry(Struct, kw_only=True, omit_defaults=True, rename="kebab"):
+    name: str
+    sha256: Digest
+    size: int
+    # Of the copy in the wheelhouse, in nanoseconds. While this and the size hold, the file is not read again.
+    modified: int
+    uploaded: str
+    # None: every index of the site lists it.
+    family: Family | None = None
+    metadata: Metadata = field(default_factory=Metadata)
+    sidecar_sha256: Digest | None = None
+    yanked: str | None = None
+    # The indexes that no longer list it. Once none does, it is not stored, but its name stays taken.
+    pruned_from: tuple[str, ...] = ()
+    stored: bool = True
+
+    @property
+    def path(self) -> str:
+        """Named by content, so that equal wheels are stored once and no URL ever changes its bytes."""
+        return f"{STORE}/{self.sha256[:16]}/{self.name}"
+
+
+class State(Struct, kw_only=True, rename="kebab"):
+    format: int = FORMAT
+    per_family: bool = False
+    title: str = ""
+    url: str = ""
+    extra_index_urls: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    files: list[Entry] = field(default_factory=list)
+
+    @property
+    def indexes(self) -> list[str]:
+        """The families, or the empty string for a site that is one index."""
+        return sorted({entry.family for entry in self.files if entry.family}) if self.per_family else [""]
+
+
+class SiteIndex:
+    """One index of a site, in the form that the solver reads."""
+
+    def __init__(self, family: str, entries: Sequence[Entry]) -> None:
+        self.family = family
+        self.projects: dict[str, list[File]] = {}
+        self.entries: dict[str, Entry] = {}
+        for entry in entries:
+            if entry.family in (None, family) and entry.name not in self.entries:
+                self.entries[entry.name] = entry
+                file = self._as_file(entry)
+                self.projects.setdefault(file.name.project, []).append(file)
+
+    def files(self, project: str) -> Sequence[File]:
+        return self.projects.get(project, ())
+
+    def metadata(self, file: File) -> Metadata:
+        return self.entries[file.name.text].metadata
+
+    def _as_file(self, entry: Entry) -> File:
+        return File(
+            name=name_of(entry.name),
+            url=("../../" if self.family else "../") + quote(entry.path),
+            digest=("sha256", entry.sha256),
+            size=entry.size,
+            requires_python=entry.metadata.requires_python,
+            yanked=entry.yanked,
+            has_sidecar=entry.sidecar_sha256 is not None,
+            sidecar_digest=("sha256", entry.sidecar_sha256) if entry.sidecar_sha256 else None,
+            uploaded=entry.uploaded,
+        )
+
+
+def listed_in(state: State, family: str) -> SiteIndex:
+    return SiteIndex(family, [each for each in state.files if each.stored and family not in each.pruned_from])
+
+
+@cache
+def name_of(text: str) -> FileName:
+    if (name := parse_file_name(text)) is None:
+        raise ValueError(f"{text!r} is not the name of a wheel or an sdist")
+    return name
+
+
+def read_state(site: Path) -> State | None:
+    path = site / STATE_FILE
+    try:
+        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        check_format({"format": msgspec.json.decode(data, type=_Header).format}, FORMAT, str(path))
+        state = msgspec.json.decode(data, type=State)
+        for entry in state.files:
+            name_of(entry.name)
+            for text in (*entry.metadata.requires, *entry.metadata.build_requires, *state.packages):
+                parse_dependency(text)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}", "check that the site is a folder") from error
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        raise FormatError(f"{path} is damaged: {error}", _RESTORE) from error
+    return state
+
+
+def write_state(site: Path, state: State) -> None:
+    write_if_changed(site / STATE_FILE, msgspec.json.encode(state) + b"\n", durable=True)
+
+
+def write_if_changed(path: Path, content: bytes, *, durable: bool = False) -> None:
+    """An untouched file keeps its time, so that a sync to a bucket passes over it."""
+    try:
+        if path.read_bytes() == content:
+            return
+    except OSError:
+        pass
+    with replacing(path, durable=durable) as file:
+        file.write(content)
+
+
+class _Header(Struct):
+    format: object

@@ -1,0 +1,60 @@
+"""The folder of a site that holds its files."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from felloe.atomic import replacing
+from felloe.errors import Error
+from felloe.index.state import STORE, Entry, name_of, write_if_changed
+from felloe.index.wheelhouse import sidecar_of
+
+_CHUNK = 1 << 20
+
+
+def holds(site: Path, entry: Entry) -> bool:
+    path = f"{site}/{entry.path}"
+    try:
+        return os.stat(path).st_size == entry.size and (
+            not entry.sidecar_sha256 or os.path.isfile(f"{path}.metadata")
+        )
+    except OSError:
+        return False
+
+
+def put(site: Path, entry: Entry, source: Path, advance: Callable[[int], None]) -> None:
+    """Copy, never link: a wheel that is rebuilt in place would change under its published name."""
+    target, hasher = site / entry.path, hashlib.sha256()
+    with source.open("rb") as original, replacing(target) as copy:
+        while chunk := original.read(_CHUNK):
+            hasher.update(chunk)
+            copy.write(chunk)
+            advance(len(chunk))
+        if hasher.hexdigest() != entry.sha256:
+            raise Error(f"{source} changed while it was being published", "run again once it is complete")
+    if entry.sidecar_sha256:
+        write_if_changed(site / f"{entry.path}.metadata", sidecar_of(target, name_of(entry.name)))
+
+
+def sweep(site: Path, entries: Iterable[Entry]) -> None:
+    """Delete pruned files, and whatever an interrupted run left."""
+    wanted: dict[str, set[str]] = {}
+    for entry in entries:
+        wanted.setdefault(entry.sha256[:16], set()).update((entry.name, f"{entry.name}.metadata"))
+    store = f"{site}/{STORE}"
+    for folder in os.listdir(store) if os.path.isdir(store) else ():
+        if re.fullmatch(r"[0-9a-f]{16}", folder):
+            for name in set(os.listdir(f"{store}/{folder}")).difference(wanted.get(folder, ())):
+                os.unlink(f"{store}/{folder}/{name}")
+            if folder not in wanted:
+                os.rmdir(f"{store}/{folder}")
+
+
+def remove_partial_files(folder: Path) -> None:
+    with suppress(FileNotFoundError):
+        for name in os.listdir(folder):
+            if name.startswith(".") and name.endswith(".partial"):
+                (folder / name).unlink()

@@ -1,0 +1,46 @@
+import pytest
+
+from support.environments import Venv, command, loopback_only
+from support.index_servers import serve
+
+__all__ = ["command", "loopback_only", "serve"]
+
+
+@pytest.fixture
+def house(tmp_path):
+    (tmp_path / "house").mkdir()
+    return tmp_path / "house"
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """The root of a machine with no GPU, until a test adds one."""
+    (tmp_path / "machine").mkdir()
+    return tmp_path / "machine"
+
+
+@pytest.fixture
+def env(tmp_path):
+    return Venv(tmp_path / "my env é")
+
+
+@pytest.fixture
+def install(command, env, machine):
+    def call(*words, status=0):
+        return command("install", "--python", env.python, "--sysroot", machine, *words, status=status)
+
+    return call
+
+
+@pytest.fixture
+def plan(install, serve, house):
+    """Serves the wheelhouse, and returns the versions that a dry run chooses, or else its error."""
+
+    def call(*words, status=0, **layout):
+        outcome = install(
+            "--index-url", serve().publish(house, **layout), "--dry-run", "--json", *words, status=status
+        )
+        call.outcome = outcome
+        return outcome.stderr if status else dict(pin.split("==") for pin in outcome.json["requirements"])
+
+    return call

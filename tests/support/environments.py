@@ -1,0 +1,92 @@
+"""Throw-away environments to install into, and running felloe inside the test's process."""
+
+import os
+import sys
+import venv
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pip
+import pytest
+from packaging.utils import canonicalize_name
+
+from felloe.cli import main
+from felloe.index.fetch import Fetcher
+from support.commands import Outcome, run
+
+
+class Venv:
+    def __init__(self, path, *, with_pip=True):
+        venv.create(path, symlinks=True)
+        self.path = Path(path)
+        self.python = self.path / "bin/python"
+        self.site = self.path / "lib/python{}.{}/site-packages".format(*sys.version_info)
+        if with_pip:
+            # ensurepip would take seconds.
+            (self.site / "pip").symlink_to(Path(pip.__file__).parent)
+
+    def versions(self):
+        stems = (path.name.removesuffix(".dist-info").split("-") for path in self.site.glob("*.dist-info"))
+        return {canonicalize_name(name): version for name, version in stems}
+
+    def snapshot(self):
+        return {
+            path: path.read_bytes()
+            for path in self.path.rglob("*")
+            if path.is_file() and not path.is_symlink()
+        }
+
+    def put(self, *wheels):
+        """Install wheel files as they are, whatever they need."""
+        run(
+            "uv",
+            "pip",
+            "install",
+            "--no-config",
+            "--no-cache",
+            "--no-index",
+            "--no-deps",
+            "--python",
+            self.python,
+            *wheels,
+        )
+
+    def output(self, code):
+        return run(self.python, "-c", code).stdout.strip()
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs felloe without the cost of a new process."""
+
+    def call(*words, status=0):
+        capsys.readouterr()
+        outcome = Outcome(main([str(word) for word in words]), *capsys.readouterr())
+        assert "internal error" not in outcome.stderr, main([*map(str, words), "--debug"])
+        assert outcome.status == status, f"status {outcome.status}\n{outcome.stdout}\n{outcome.stderr}"
+        return outcome
+
+    return call
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch, tmp_path):
+    """No test may reach a vendor's index, or depend on this machine's caches and GPU variables."""
+    original = Fetcher._open
+
+    def guarded(self, url, headers):
+        if urlsplit(url).hostname not in (None, "127.0.0.1"):
+            pytest.fail(f"the test tried to reach {url}")
+        return original(self, url, headers)
+
+    monkeypatch.setattr(Fetcher, "_open", guarded)
+    for name in list(os.environ):
+        if name.endswith(("_VISIBLE_DEVICES", "_proxy", "_PROXY")) or name in (
+            "FELLOE_GPU",
+            "VIRTUAL_ENV",
+            "CONDA_PREFIX",
+        ):
+            monkeypatch.delenv(name)
+    for name in ("FELLOE_CACHE_DIR", "PIP_CACHE_DIR", "UV_CACHE_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "caches" / name))
+    monkeypatch.chdir(tmp_path)
