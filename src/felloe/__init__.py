@@ -5,27 +5,63 @@ __version__ = "0.1.0"
 # Nothing is imported here, not even typing: a warm JIT load pays for every module.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from felloe.errors import Error as Error
-    from felloe.findings import Finding as Finding
-    from felloe.sdk import Sdk as Sdk
-    from felloe.sdk import find_sdk as find_sdk
+    from felloe.bundle import (
+        BundleOptions,
+        RelocateOptions,
+        Result,
+        RetagOptions,
+        bundle_wheel,
+        relocate_wheel,
+        retag_wheel,
+    )
+    from felloe.errors import Error
+    from felloe.findings import Finding
+    from felloe.sdk import Sdk, find_sdk
+    from felloe.verify import Inspection, Verification, VerifyOptions, inspect_path, verify_wheels
 
 _HOMES = {
-    "Error": "errors",
-    "Finding": "findings",
-    "Sdk": "sdk",
-    "find_sdk": "sdk",
+    "bundle": (
+        "BundleOptions",
+        "RelocateOptions",
+        "Result",
+        "RetagOptions",
+        "bundle_wheel",
+        "relocate_wheel",
+        "retag_wheel",
+    ),
+    "errors": ("Error",),
+    "findings": ("Finding",),
+    "sdk": ("Sdk", "find_sdk"),
+    "verify": ("Inspection", "Verification", "VerifyOptions", "inspect_path", "verify_wheels"),
 }
 
-__all__ = ["Error", "Finding", "Sdk", "find_sdk"]
+__all__ = [
+    "BundleOptions",
+    "Error",
+    "Finding",
+    "Inspection",
+    "RelocateOptions",
+    "Result",
+    "RetagOptions",
+    "Sdk",
+    "Verification",
+    "VerifyOptions",
+    "bundle_wheel",
+    "find_sdk",
+    "inspect_path",
+    "relocate_wheel",
+    "retag_wheel",
+    "verify_wheels",
+]
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'felloe' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module(f"felloe.{_HOMES[name]}"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"felloe.{module}"), name)
+    raise AttributeError(f"module 'felloe' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -17,5 +17,9 @@ class FormatError(Error):
     """A file is damaged, or is not what it claims to be."""
 
 
+class DefectError(Error):
+    """The work was done as far as the result, and the result is not fit to keep."""
+
+
 class SettingsError(Error):
     """A flag, profile, recipe or configuration value cannot be used."""

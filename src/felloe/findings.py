@@ -1,7 +1,8 @@
 """A defect or remark, reported as a value."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 Severity = Literal["error", "warning", "note"]
 
@@ -15,3 +16,10 @@ class Finding:
     path: str
     message: str
     hint: str = ""
+
+
+def in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Without repeats, and the gravest first."""
+    return tuple(
+        sorted(dict.fromkeys(findings), key=lambda finding: get_args(Severity).index(finding.severity))
+    )

@@ -49,5 +49,8 @@ class Patterns:
         self._used |= hits
         return bool(hits)
 
+    def mark_used(self, patterns: Iterable[str]) -> None:
+        self._used.update(patterns)
+
     def unused(self) -> list[str]:
         return [pattern for pattern in self.patterns if pattern not in self._used]

@@ -1,6 +1,7 @@
 """Reading users' TOML into typed records, with errors that name the key."""
 
 import codecs
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +16,23 @@ T = TypeVar("T")
 
 class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True):
     """Base of every record that mirrors a TOML table."""
+
+
+class Options(Table, frozen=True):
+    """Base of a command's options, whose keys are its long flags. A list may be given as its one value."""
+
+    def __post_init__(self) -> None:
+        for name in _list_fields(type(self)):
+            value = getattr(self, name)
+            values = [value] if isinstance(value, str | os.PathLike) else value
+            msgspec.structs.force_setattr(self, name, tuple(map(os.fspath, values)))
+        if (jobs := getattr(self, "jobs", None)) is not None and jobs < 1:
+            raise SettingsError(f"-j is {jobs}", "give a number of threads from 1 up")
+
+
+def _list_fields(kind: type[Options]) -> list[str]:
+    defaults = zip(reversed(kind.__struct_fields__), reversed(kind.__struct_defaults__), strict=False)
+    return [name for name, default in defaults if default == ()]
 
 
 def decode_text(data: bytes) -> str:
@@ -42,6 +60,11 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def convert(table: object, kind: type[T], source: str) -> T:
     """Check `table` against the record type `kind`. `source` names it in errors."""
+    if isinstance(table, dict) and isinstance(kind, type) and issubclass(kind, Options):
+        lists = {name.replace("_", "-") for name in _list_fields(kind)}
+        table = {
+            key: [value] if key in lists and isinstance(value, str) else value for key, value in table.items()
+        }
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:

@@ -1,0 +1,1 @@
+"""ZIP as bytes: reading, writing, parallel deflate and the reuse of compressed ranges."""

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import felloe
 from felloe.cli.terminal import Terminal
-from felloe.errors import Error, SettingsError
+from felloe.errors import DefectError, Error, SettingsError
 
 COMMANDS = {
     "bundle": "copy the libraries that a wheel needs into it",
@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if "--debug" in words:
             raise
         terminal.failure(_as_error(error))
-        return 2
+        return 1 if isinstance(error, DefectError) else 2
 
 
 def _run(words: list[str], terminal: Terminal) -> int:

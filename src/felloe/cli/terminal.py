@@ -9,6 +9,7 @@ from typing import TextIO
 
 from felloe.errors import Error
 from felloe.findings import Finding
+from felloe.sizes import format_size as format_size
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "hint": "1;36"}
 # A file name must not be able to move the cursor or reorder the line.
@@ -24,14 +25,15 @@ class Terminal:
         if not self.json_mode:
             _write(sys.stdout, text)
 
-    def json(self, result: object) -> None:
+    def json(self, result: object, **more: object) -> None:
         """The result as one JSON object. Silent without --json."""
         if self.json_mode:
             import json
 
             import msgspec
 
-            _write(sys.stdout, json.dumps(msgspec.to_builtins(result, enc_hook=str), indent=2))
+            plain = msgspec.to_builtins(result, enc_hook=str)
+            _write(sys.stdout, json.dumps(plain | more, indent=2))
 
     def status(self, text: str) -> None:
         """Says what is going on, on stderr."""
@@ -68,13 +70,6 @@ class Terminal:
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task("", total=None)
             yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
-
-
-def format_size(count: int) -> str:
-    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if count >= scale:
-            return f"{count / scale:.1f} {unit}"
-    return f"{count} B"
 
 
 def _report(stream: TextIO, label: str, message: str, hint: str | None, code: str = "") -> None:

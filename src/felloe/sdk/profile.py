@@ -72,6 +72,8 @@ class Platform(Table, frozen=True):
     one_per_process: Globs = ()
     companions: tuple[Companion, ...] = ()
     tree_exclude: Globs = ()
+    # A module that a package imports and whose `initialize()` it calls before it loads its libraries.
+    start_up_hook: str | None = None
     oldest_driver: dict[str, str] = field(default_factory=dict)
 
 
@@ -101,6 +103,8 @@ class Profile(Table, frozen=True):
     find: Find = field(default_factory=Find)
     version: tuple[VersionProbe, ...] = ()
     include_dirs: Globs = ("include",)
+    # The projects whose wheels supply the SDK's libraries.
+    packages: Globs = ()
     licenses: Globs = ()
     not_redistributable: Globs = ()
     linux: Platform = field(default_factory=Platform)

@@ -1,3 +1,7 @@
-from felloe.wheel.name import WheelName
+"""A wheel as a read-only view, a plan of the next one, and the writer that joins them."""
 
-__all__ = ["WheelName"]
+from felloe.wheel.name import WheelName
+from felloe.wheel.plan import Entry, Plan
+from felloe.wheel.view import Wheel
+
+__all__ = ["Entry", "Plan", "Wheel", "WheelName"]

@@ -79,6 +79,11 @@ class WheelName:
             return "linux"
         return "windows" if platform.startswith("win") else "any" if platform == "any" else "other"
 
+    @property
+    def architecture(self) -> str:
+        platform = self.platforms[0]
+        return re.sub(r"^(?:(?:many|musl)linux_\d+_\d+|manylinux\d+|linux|win)_", "", platform)
+
     def with_local(self, label: str) -> Self:
         """Put `label` in front of the local version, unless that holds it already."""
         try:

@@ -1,0 +1,3 @@
+#include <toy.h>
+
+int answer(void) { return toy_scale(7); }

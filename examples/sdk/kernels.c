@@ -1,0 +1,1 @@
+int toy_multiply(int left, int right) { return left * right; }

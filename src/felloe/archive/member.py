@@ -1,0 +1,192 @@
+"""One file inside a ZIP archive."""
+
+import hashlib
+import stat
+from collections.abc import Callable, Iterator
+
+from isal import isal_zlib
+from zlib_ng import zlib_ng
+
+from felloe.archive.digest import Digest, digest_stream
+from felloe.archive.inflate import (
+    INFLATE_ERRORS,
+    Checkpoint,
+    Inflater,
+    InflatingReader,
+    ReadPacked,
+    start_of_stream,
+)
+from felloe.archive.records import DEFLATED, FLAG_ENCRYPTED, LOCAL, LOCAL_MAGIC, STORED
+from felloe.blob import CHUNK, Blob, BytesBlob, Reader
+from felloe.errors import FormatError
+
+# Up to this size a member is inflated in one call.
+SMALL = 4 << 20
+# A checkpoint costs about 40 kB; their number is capped so that memory does not follow a member's size.
+_CHECKPOINT_SPACING = 4 << 20
+_MOST_CHECKPOINTS = 256
+
+
+class Member(Blob):
+    __slots__ = (
+        "_data_offset",
+        "_read_archive",
+        "_sha256",
+        "attributes",
+        "checkpoints",
+        "comment",
+        "crc",
+        "extra",
+        "flags",
+        "limit",
+        "method",
+        "name",
+        "offset",
+        "packed_size",
+        "raw_name",
+        "timestamp",
+    )
+
+    name: str
+    raw_name: bytes
+    flags: int
+    method: int
+    # MS-DOS date in the high half, time in the low half.
+    timestamp: int
+    crc: int
+    packed_size: int
+    attributes: int
+    extra: bytes
+    comment: bytes
+    # Where its local header starts, and where whatever follows it starts.
+    offset: int
+    limit: int
+
+    def __init__(self, read_archive: ReadPacked) -> None:
+        self._read_archive = read_archive
+        self._data_offset = 0
+        self._sha256: bytes | None = None
+        self.checkpoints: tuple[Checkpoint, ...] = ()
+
+    @property
+    def mode(self) -> int:
+        return self.attributes >> 16
+
+    @property
+    def is_folder(self) -> bool:
+        return self.name.endswith("/")
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+    @property
+    def data_offset(self) -> int:
+        if not self._data_offset:
+            self._find_data(self._read_archive(self.offset, LOCAL.size))
+        return self._data_offset
+
+    def read_packed(self, offset: int, size: int) -> bytes:
+        return self._read_archive(self.data_offset + offset, max(0, min(size, self.packed_size - offset)))
+
+    def packed_chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        stop = self.packed_size if stop is None else stop
+        for offset in range(start, stop, CHUNK):
+            yield self.read_packed(offset, min(CHUNK, stop - offset))
+
+    def reader(self) -> Reader:
+        if self.size <= SMALL:
+            return BytesBlob(self._whole())
+        # Checking first means that no later read can meet damage.
+        self.sha256()
+        if self.method == STORED:
+            return _StoredReader(self.read_packed, self.size)
+        return InflatingReader(self.read_packed, self.size, self.checkpoints)
+
+    def sha256(self) -> bytes:
+        if self._sha256 is None:
+            self.check()
+        assert self._sha256 is not None
+        return self._sha256
+
+    def check(self, advance: Callable[[int], None] = lambda count: None) -> Reader:
+        """Read every byte once, compare size and CRC, and keep the hash. Returns a reader."""
+        if self.size <= SMALL:
+            data = self._whole()
+            self._sha256 = hashlib.sha256(data).digest()
+            advance(self.size)
+            return BytesBlob(data)
+        try:
+            found = digest_stream(self._stream(advance))
+        except INFLATE_ERRORS as error:
+            raise self._damaged(f"its compressed data is invalid ({error})") from error
+        self._compare(found)
+        self._sha256 = found.sha256
+        return self.reader()
+
+    def _stream(self, advance: Callable[[int], None]) -> Iterator[bytes]:
+        if self.method == STORED:
+            for piece in self.packed_chunks():
+                advance(len(piece))
+                yield piece
+            return
+        spacing = max(_CHECKPOINT_SPACING, self.size // _MOST_CHECKPOINTS)
+        checkpoints = [start_of_stream()]
+        inflater = Inflater(self.read_packed, checkpoints[0])
+        while piece := inflater.next():
+            if inflater.offset > self.size:
+                raise self._damaged(f"it inflates past its declared size of {self.size} bytes")
+            if inflater.offset - checkpoints[-1].offset >= spacing and (mark := inflater.checkpoint()):
+                checkpoints.append(mark)
+            advance(len(piece))
+            yield piece
+        if not inflater.decoder.eof or inflater.packed_offset != self.packed_size:
+            raise self._damaged("its compressed data does not end where its header says")
+        self.checkpoints = tuple(checkpoints[1:])
+
+    def _whole(self) -> bytes:
+        if self.packed_size > 2 * SMALL:
+            raise self._damaged(f"{self.packed_size} compressed bytes cannot hold just {self.size}")
+        data = self.read_packed(0, self.packed_size)
+        if self.method == DEFLATED and (data or self.size):
+            decoder = isal_zlib.decompressobj(-15)
+            try:
+                data = decoder.decompress(data, self.size + 1)
+            except INFLATE_ERRORS as error:
+                raise self._damaged(f"its compressed data is invalid ({error})") from error
+            if len(data) > self.size:
+                raise self._damaged(f"it inflates past its declared size of {self.size} bytes")
+            if not decoder.eof or decoder.unused_data:
+                raise self._damaged("its compressed data does not end where its header says")
+        self._compare(Digest(len(data), zlib_ng.crc32(data), b""))
+        return data
+
+    def _compare(self, found: Digest) -> None:
+        if found.size != self.size:
+            raise self._damaged(f"it holds {found.size} bytes, and its header says {self.size}")
+        if found.crc != self.crc:
+            raise self._damaged(f"its CRC is {found.crc:08x}, and its header says {self.crc:08x}")
+
+    def _find_data(self, header: bytes) -> None:
+        if self.flags & FLAG_ENCRYPTED or self.method not in (STORED, DEFLATED):
+            how = "encrypted" if self.flags & FLAG_ENCRYPTED else f"compressed by method {self.method}"
+            raise FormatError(f"{self.name} is {how}", "pack the wheel again with plain deflate")
+        if len(header) < LOCAL.size or not header.startswith(LOCAL_MAGIC):
+            raise self._damaged("its local header is missing")
+        *_, name_length, extra_length = LOCAL.unpack(header)
+        start = self.offset + LOCAL.size + name_length + extra_length
+        if start + self.packed_size > self.limit:
+            raise self._damaged("it overlaps what follows it")
+        self._data_offset = start
+
+    def _damaged(self, how: str) -> FormatError:
+        return FormatError(f"{self.name} is damaged: {how}", "download or build the wheel again")
+
+
+class _StoredReader:
+    def __init__(self, read_packed: ReadPacked, size: int) -> None:
+        self._read_packed = read_packed
+        self.size = size
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._read_packed(offset, size) if offset < self.size else b""

@@ -1,0 +1,125 @@
+"""Writing members in order while other threads compress what comes next."""
+
+import hashlib
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future
+from functools import partial
+from typing import BinaryIO, NamedTuple
+
+from zlib_ng import zlib_ng
+
+from felloe.archive.container import Container, Header
+from felloe.archive.deflate import deflate_chunk
+from felloe.archive.inflate import WINDOW
+from felloe.archive.member import Member
+from felloe.archive.records import DEFLATED, STORED
+from felloe.archive.splice import Splice, can_splice, splice
+from felloe.blob import CHUNK, Blob, PatchedBlob
+
+Step = Callable[[], None]
+Spliced = tuple[Splice, Future[bytes]] | None
+
+
+class Item(NamedTuple):
+    name: str
+    blob: Blob
+    mode: int
+    timestamp: int
+
+
+class Writer:
+    """With `level` None, compressed bytes are reused where possible. A level compresses everything anew."""
+
+    def __init__(
+        self, file: BinaryIO, pool: Executor, jobs: int, level: int | None, advance: Callable[[int], None]
+    ) -> None:
+        self._container = Container(file)
+        self._pool = pool
+        self._jobs = jobs
+        self._level = level
+        self._advance = advance
+        self._hashes: dict[str, bytes | Future[bytes]] = {}
+
+    def write(self, items: Sequence[Item]) -> dict[str, bytes]:
+        """Append `items`, and return the SHA-256 of each."""
+        ahead: deque[Step] = deque()
+        for step in self._steps(items):
+            ahead.append(step)
+            if len(ahead) > 4 * self._jobs:
+                ahead.popleft()()
+        for step in ahead:
+            step()
+        hashes, self._hashes = self._hashes, {}
+        return {name: found if isinstance(found, bytes) else found.result() for name, found in hashes.items()}
+
+    def finish(self) -> None:
+        self._container.finish()
+
+    def _steps(self, items: Sequence[Item]) -> Iterator[Step]:
+        """Making a step starts its work in the pool; calling it writes the result."""
+        reuse = self._level is None
+        waiting = deque(item.blob for item in items if reuse and can_splice(item.blob))
+        started: deque[Future[Spliced]] = deque()
+        for name, blob, mode, timestamp in items:
+            # Splices are the longest jobs, so they start however far ahead their members lie.
+            while waiting and len(started) < 2 * self._jobs:
+                started.append(self._pool.submit(self._splice, waiting.popleft()))
+            stored = self._level == 0 or not blob.size
+            header = Header(name, mode, timestamp, STORED if stored else DEFLATED, blob.size)
+            if reuse and isinstance(blob, Member) and blob.method == DEFLATED and blob.size:
+                yield partial(self._copy, header, blob)
+            elif reuse and can_splice(blob) and (spliced := started.popleft().result()):
+                yield partial(self._write_splice, header, *spliced)
+            elif blob.size <= CHUNK:
+                yield partial(self._write_small, header, self._pool.submit(self._pack_small, header, blob))
+            else:
+                yield from self._stream(header, blob)
+
+    def _copy(self, header: Header, member: Member) -> None:
+        header.crc, header.packed_size = member.crc, member.packed_size
+        self._hashes[header.name] = member.sha256()
+        self._container.add(header, member.packed_chunks())
+        self._advance(header.size)
+
+    def _splice(self, blob: Blob) -> Spliced:
+        assert isinstance(blob, PatchedBlob)
+        result = splice(blob)
+        return (result, self._pool.submit(result.read_back)) if result else None
+
+    def _write_splice(self, header: Header, result: Splice, sha256: Future[bytes]) -> None:
+        header.crc, header.packed_size = result.crc, sum(map(len, result.pieces))
+        self._hashes[header.name] = sha256
+        self._container.add(header, result.packed_chunks())
+        self._advance(header.size)
+
+    def _pack_small(self, header: Header, blob: Blob) -> tuple[bytes, bytes]:
+        data = blob.reader().read(0, blob.size)
+        packed = data if header.method == STORED else deflate_chunk(data, b"", self._level, last=True)
+        header.crc, header.packed_size = zlib_ng.crc32(data), len(packed)
+        return packed, hashlib.sha256(data).digest()
+
+    def _write_small(self, header: Header, job: Future[tuple[bytes, bytes]]) -> None:
+        packed, self._hashes[header.name] = job.result()
+        self._container.add(header, [packed])
+        self._advance(header.size)
+
+    def _stream(self, header: Header, blob: Blob) -> Iterator[Step]:
+        yield partial(self._container.begin, header)
+        sha256, before, remaining = hashlib.sha256(), b"", blob.size
+        for chunk in blob.chunks():
+            remaining -= len(chunk)
+            job = None
+            if header.method == DEFLATED:
+                job = self._pool.submit(deflate_chunk, chunk, before, self._level, last=not remaining)
+            sha256.update(chunk)
+            header.crc = zlib_ng.crc32(chunk, header.crc)
+            before = chunk[-WINDOW:]
+            yield partial(self._write_chunk, job or chunk, len(chunk))
+        self._hashes[header.name] = sha256.digest()
+        blob.remember_sha256(sha256.digest())
+        yield partial(self._container.end, header)
+
+    def _write_chunk(self, packed: bytes | Future[bytes], size: int) -> None:
+        self._container.write(packed if isinstance(packed, bytes) else packed.result())
+        self._advance(size)

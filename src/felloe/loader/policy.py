@@ -1,0 +1,130 @@
+"""What a manylinux or musllinux tag lets a wheel take from the system. The rules are auditwheel's data."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from felloe.binary import Elf
+from felloe.errors import Error
+
+_DYNAMIC_LOADER = re.compile(r"ld-linux[\w-]*\.so\.\d|ld64\.so\.\d|ld\.so\.1")
+# musl answers for all of these itself.
+_MUSL = re.compile(r"ld-musl-\w+\.so\.1|libc\.musl-\w+\.so\.1|lib(?:c|m|dl|rt|util|xnet|pthread)\.so")
+
+
+class Obstacle(NamedTuple):
+    """Why one file keeps a wheel from a tag. `code` is the finding's."""
+
+    code: str
+    path: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    family: str
+    version: tuple[int, int]
+    architecture: str
+    aliases: tuple[str, ...]
+    libraries: frozenset[str]
+    symbol_versions: Mapping[str, frozenset[str]]
+    forbidden_symbols: Mapping[str, frozenset[str]]
+
+    @property
+    def tag(self) -> str:
+        return f"{self.family}_{self.version[0]}_{self.version[1]}_{self.architecture}"
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self.tag, *(f"{alias}_{self.architecture}" for alias in self.aliases)
+
+    def provides(self, name: str) -> bool:
+        loader = _MUSL if self.family == "musllinux" else _DYNAMIC_LOADER
+        return name in self.libraries or loader.fullmatch(name) is not None
+
+    def obstacles(self, binaries: Mapping[str, Elf], own: Collection[str]) -> Iterator[Obstacle]:
+        """`own` are the names of the libraries that the wheel brings itself."""
+        newest = policies(self.family, self.architecture)[-1]
+        for path, binary in binaries.items():
+            if (family := family_of(binary)) not in (None, self.family):
+                library = "musl" if family == "musllinux" else "glibc"
+                yield Obstacle("tag-not-earned", path, f"it is linked against {library}")
+                continue
+            if binary.isa_level > 1:
+                yield Obstacle("isa-level", path, f"it needs an x86-64-v{binary.isa_level} processor")
+            outside = [name for name in binary.needed if name not in own and newest.provides(name)]
+            problems = [problem for name in outside for problem in self._problems(binary, name)]
+            if problems:
+                yield Obstacle("tag-not-earned", path, f"it needs {', '.join(problems)}")
+
+    def _problems(self, binary: Elf, library: str) -> Iterator[str]:
+        if not self.provides(library):
+            yield f"{library}, which older systems lack"
+        too_new = [version for version in binary.version_needs.get(library, ()) if not self._allows(version)]
+        if too_new:
+            version = max(too_new, key=_numbers)
+            symbol = next((name for name, wanted in binary.imports.items() if wanted == version), None)
+            yield f"{symbol}@{version} from {library}" if symbol else f"{version} from {library}"
+        forbidden = self.forbidden_symbols.get(library, frozenset()) & binary.imports.keys()
+        for symbol in sorted(forbidden - binary.weak_imports):
+            yield f"{symbol} from {library}, which not every system exports"
+
+    def _allows(self, version: str) -> bool:
+        prefix, _, rest = version.partition("_")
+        if prefix not in self.symbol_versions or rest in self.symbol_versions[prefix]:
+            return True
+        # A tag that the data does not list still promises its own glibc.
+        return prefix == "GLIBC" and rest[:1].isdigit() and _numbers(rest)[:2] <= self.version
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(int(digits[:9]) for digits in re.findall(r"[0-9]+", version))
+
+
+@cache
+def policies(family: str, architecture: str) -> tuple[Policy, ...]:
+    """The widest first. Empty for an architecture that the family does not cover."""
+    # Found without importing auditwheel, which is slow and made for Linux only.
+    spec = find_spec("auditwheel")
+    if spec is None or spec.origin is None:
+        raise Error("auditwheel, whose policy files felloe reads, is not installed", "install felloe again")
+    entries = json.loads(Path(spec.origin).with_name("policy").joinpath(f"{family}-policy.json").read_bytes())
+    found = [
+        Policy(
+            family=family,
+            version=(int(entry["name"].split("_")[1]), int(entry["name"].split("_")[2])),
+            architecture=architecture,
+            aliases=tuple(entry["aliases"]),
+            libraries=frozenset(entry["lib_whitelist"]),
+            symbol_versions={k: frozenset(v) for k, v in entry["symbol_versions"][architecture].items()},
+            forbidden_symbols={k: frozenset(v) for k, v in entry["blacklist"].items()},
+        )
+        for entry in entries
+        if architecture in entry["symbol_versions"]
+    ]
+    return tuple(sorted(found, key=lambda policy: policy.version))
+
+
+def policy_for(tag: str, architecture: str) -> Policy | None:
+    """None for a tag that promises nothing, or that does not exist for the architecture."""
+    family = "musllinux" if tag.startswith("musllinux") else "manylinux"
+    known = policies(family, architecture)
+    if exact := next((policy for policy in known if tag in policy.tags), None):
+        return exact
+    match = re.fullmatch(rf"{family}_(\d{{1,3}})_(\d{{1,3}})_{re.escape(architecture)}", tag)
+    version = (int(match[1]), int(match[2])) if match else (0, 0)
+    older = [policy for policy in known if policy.version <= version]
+    return replace(older[-1], version=version, aliases=()) if older else None
+
+
+def family_of(binary: Elf) -> str | None:
+    if "libc.so.6" in binary.needed or _DYNAMIC_LOADER.search(binary.interpreter):
+        return "manylinux"
+    if any(_MUSL.fullmatch(name.rpartition("/")[2]) for name in (*binary.needed, binary.interpreter)):
+        return "musllinux"
+    return None

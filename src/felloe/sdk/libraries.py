@@ -1,0 +1,114 @@
+"""What the profiles, taken together, say about a library of a given name."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from felloe.binary.strings import strings_containing
+from felloe.blob import Blob
+from felloe.globs import matches, matches_any
+from felloe.sdk.profile import Companion, Globs, Profile, built_in_profiles
+from felloe.settings import Table, convert, read_toml
+
+
+class _Runtimes(Table, frozen=True):
+    interpreter: Globs
+    one_per_process: Globs
+    frameworks: dict[str, Globs]
+    compiler_runtime: Globs = ()
+
+
+@cache
+def _runtimes(system: str) -> _Runtimes:
+    table = read_toml(Path(__file__).with_name("runtimes.toml"))
+    return convert(table["windows" if system == "windows" else "linux"], _Runtimes, "runtimes.toml")
+
+
+def unhashed(name: str) -> str:
+    """The name that a library had before felloe, auditwheel or delvewheel put a hash in it."""
+    return re.sub(r"(?:-(?:[0-9a-f]{32}|[0-9a-f]{8}))+(?=\.)", "", name.rpartition("/")[2], count=1)
+
+
+class Catalog:
+    """The built-in profiles, with a user's own in front. Names may carry a hash."""
+
+    def __init__(self, system: str, own: Iterable[Profile] = ()) -> None:
+        self.system = system
+        by_name = {profile.name: profile for profile in own}
+        self.profiles = [*by_name.values(), *(p for p in built_in_profiles() if p.name not in by_name)]
+        self._runtimes = _runtimes(system)
+        self.owner = cache(self._owner)
+
+    def matches(self, name: str, patterns: Iterable[str]) -> bool:
+        return matches_any(name, patterns, ignore_case=self.system == "windows")
+
+    def _owner(self, name: str) -> Profile | None:
+        for profile in self.profiles:
+            platform = profile.platform(self.system)
+            opened = (
+                glob for companion in platform.companions for glob in (companion.library, *companion.opens)
+            )
+            if self.matches(unhashed(name), (*platform.libraries, *platform.add_ons, *opened)):
+                return profile
+        return None
+
+    def is_add_on(self, name: str) -> bool:
+        """It is the vendor's, and is installed apart from the SDK."""
+        return any(self.matches(unhashed(name), p.platform(self.system).add_ons) for p in self.profiles)
+
+    def is_driver(self, name: str) -> bool:
+        return any(self.matches(unhashed(name), p.platform(self.system).driver) for p in self.profiles)
+
+    def is_stub(self, path: str) -> bool:
+        return any(self.matches(path.lstrip("/"), p.platform(self.system).stubs) for p in self.profiles)
+
+    def is_interpreter(self, name: str) -> bool:
+        return self.matches(name, self._runtimes.interpreter)
+
+    def is_compiler_runtime(self, name: str) -> bool:
+        return self.matches(name, self._runtimes.compiler_runtime)
+
+    def framework(self, name: str) -> str | None:
+        """The project, such as torch, whose own library this is."""
+        frameworks = self._runtimes.frameworks.items()
+        return next((project for project, names in frameworks if self.matches(unhashed(name), names)), None)
+
+    def is_framework(self, project: str) -> bool:
+        return project in self._runtimes.frameworks
+
+    def one_per_process(self, name: str) -> str | None:
+        """The pattern that all versions of this runtime match, if a process may load only one."""
+        patterns = [glob for p in self.profiles for glob in p.platform(self.system).one_per_process]
+        patterns += self._runtimes.one_per_process
+        return next((pattern for pattern in patterns if self.matches(unhashed(name), [pattern])), None)
+
+    def companions(self, *names: str) -> list[Companion]:
+        """What a library needs at run time. `names` are its file name and its SONAME."""
+        plain = {unhashed(name) for name in names if name}
+        return [
+            companion
+            for profile in self.profiles
+            for companion in profile.platform(self.system).companions
+            if any(self.matches(name, [companion.library]) for name in plain)
+        ]
+
+    def oldest_driver(self, name: str) -> tuple[Profile, str] | None:
+        for profile in self.profiles:
+            for pattern, version in profile.platform(self.system).oldest_driver.items():
+                if self.matches(unhashed(name), [pattern]):
+                    return profile, version
+        return None
+
+    def opened_names(self, opener: Blob, patterns: Iterable[str]) -> dict[str, list[str]]:
+        """For each pattern, the names that the opener spells out, which tell one version from another."""
+        prefixes = {pattern: re.split(r"[*?\[]", pattern, maxsplit=1)[0] for pattern in patterns}
+        needles = tuple(filter(None, prefixes.values()))
+        strings = strings_containing(opener, needles) if needles else set()
+        names = sorted(
+            {name for text in strings if re.fullmatch(r"[\w+.-]*\w", name := text.rpartition("/")[2])}
+        )
+        return {
+            pattern: [name for name in names if matches(name, pattern, ignore_case=self.system == "windows")]
+            for pattern in prefixes
+        }

@@ -1,0 +1,208 @@
+"""Where every library that a set of wheels asks for comes from. The host is never consulted."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from felloe.binary import Elf, Pe
+from felloe.globs import Patterns, matches_any
+from felloe.loader.platform_tag import system_policy
+from felloe.loader.search import Loaded, Loader, own_folders
+from felloe.loader.site import Site
+from felloe.loader.windows import WindowsSearch, is_system_dll
+from felloe.sdk.libraries import Catalog, unhashed
+from felloe.wheel import Plan
+from felloe.wheel.metadata import requirements_of
+
+# Parts of a project's name that say nothing about what it holds.
+_VAGUE = {"lib", "libs", "python", "py", "bin", "core", "runtime", "sdk"}
+
+
+class Source(StrEnum):
+    WHEEL = "wheel"
+    # In the set, and found only because of what loads the needer.
+    INHERITED = "inherited"
+    SYSTEM = "system"
+    INTERPRETER = "interpreter"
+    DRIVER = "driver"
+    EXCLUDED = "excluded"
+    REQUIREMENT = "requirement"
+    UNDECLARED = "undeclared"
+    COMPILER_RUNTIME = "compiler-runtime"
+    OFF_PATH = "off-path"
+    MISSING = "missing"
+
+
+class Link(NamedTuple):
+    needer: str
+    name: str
+    source: Source
+    # The file's location if it is in the set, or the project that supplies it.
+    supplier: str = ""
+
+
+class Linkage:
+    def __init__(self, plans: Sequence[Plan], catalog: Catalog, excluded: Patterns) -> None:
+        self.site = Site(plans)
+        self.catalog = catalog
+        self.excluded = excluded
+        native = next((plan for plan in plans if plan.host_binaries()), plans[0])
+        self.policy = system_policy(native)
+        self.loader = Loader(lookup=self.site.lookup, musl=self.policy.family == "musllinux")
+        self.windows = WindowsSearch(self.site)
+        self._requirements: dict[str, list[str]] = {}
+        self.links = {location: list(self._links_of(location)) for location in self.site.binaries}
+
+    def label(self, location: str) -> str:
+        """A file's path in its wheel; with the project's name in front if there are several wheels."""
+        installed = (
+            self.site.binaries[location][0] if location in self.site.binaries else self.site.files[location]
+        )
+        return self.label_in(installed.plan, installed.path)
+
+    def label_in(self, plan: Plan, path: str) -> str:
+        return path if len(self.site.plans) == 1 else f"{plan.name.project}:{path}"
+
+    def alone(self, location: str) -> Loaded:
+        return Loaded(location, location, self.site.binaries[location][1])
+
+    @cached_property
+    def by_name(self) -> dict[str, list[str]]:
+        """The set's binaries by file name and by SONAME."""
+        found: dict[str, list[str]] = {}
+        for location, (_, binary) in self.site.binaries.items():
+            for name in {posixpath.basename(location), binary.soname} - {""}:
+                found.setdefault(name, []).append(location)
+        return found
+
+    @cached_property
+    def processes(self) -> list[dict[str, Loaded]]:
+        """What is loaded, and through whom, from each file that nothing else in the set needs."""
+        binaries = {
+            location: binary
+            for location, (_, binary) in self.site.binaries.items()
+            if isinstance(binary, Elf)
+        }
+        needed = {name for binary in binaries.values() for name in binary.needed}
+        order = sorted(binaries, key=lambda location: posixpath.basename(location) in needed)
+        processes, reached = [], set[str]()
+        for location in order:
+            if location not in reached or posixpath.basename(location) not in needed:
+                root = self.alone(location)
+                loaded = {location: root} | {e.found.key: e.found for e in self.loader.load(root) if e.found}
+                reached.update(loaded)
+                processes.append(loaded)
+        return processes
+
+    @cached_property
+    def loading_code(self) -> list[bytes]:
+        """The set's Python sources that load libraries by hand."""
+        sources = (
+            file.entry.read() for location, file in self.site.files.items() if location.endswith(".py")
+        )
+        return [
+            source
+            for source in sources
+            if b"CDLL" in source or b"LoadLibrary" in source or b"load_library" in source
+        ]
+
+    def declared_supplier(self, location: str, name: str) -> str | None:
+        """A requirement outside the set that, by the signs there are, holds the library `name`."""
+        installed, binary = self.site.binaries[location]
+        requirements = self._outside_requirements(installed.plan)
+        owner = self.catalog.owner(name)
+        stem = re.sub(r"^lib|[\d_.-]*\.(so.*|dll)$", "", unhashed(name).lower())
+        folders = map(posixpath.normpath, own_folders(self.alone(location)))
+        elsewhere = [f for f in folders if self.site.in_packages(f) and f.removeprefix(self.site.packages)]
+        tops = (folder.removeprefix(f"{self.site.packages}/").partition("/")[0] for folder in elsewhere)
+        signs = {
+            canonicalize_name(top.removesuffix(".libs")).strip("-")
+            for top in tops
+            if f"{self.site.packages}/{top}" not in self.site.folders
+        }
+
+        def words(project: str) -> set[str]:
+            return {word.removeprefix("lib") for word in project.split("-")} - _VAGUE
+
+        by_name = [p for p in requirements if words(p) & {stem, stem.partition("_")[0]}]
+        by_path = [p for p in requirements if any(sign == p or words(sign) & words(p) for sign in signs)]
+        by_profile = [p for p in requirements if owner and matches_any(p, owner.packages)]
+        # torch brings its SDK and its OpenMP, and loads them before any extension.
+        shared = owner or self.catalog.one_per_process(name)
+        extends = {self.catalog.framework(other) for other in binary.needed} if shared else set()
+        return next(iter(by_name + by_profile + by_path + [p for p in requirements if p in extends]), None)
+
+    def _outside_requirements(self, plan: Plan) -> list[str]:
+        if plan.dist_info not in self._requirements:
+            inside = {other.name.project for other in self.site.plans}
+            declared = dict.fromkeys(
+                canonicalize_name(requirement.name) for requirement in requirements_of(plan)
+            )
+            self._requirements[plan.dist_info] = [project for project in declared if project not in inside]
+        return self._requirements[plan.dist_info]
+
+    def _links_of(self, location: str) -> Iterator[Link]:
+        binary = self.site.binaries[location][1]
+        if isinstance(binary, Pe):
+            for name in binary.needed:
+                yield self._windows_link(location, name)
+            return
+        alone = self.alone(location)
+        for name in binary.needed:
+            if found := self.loader.find(name, alone):
+                yield Link(location, name, Source.WHEEL, found.key)
+            elif self.policy.provides(name):
+                yield Link(location, name, Source.SYSTEM)
+            elif name in self.by_name and (inherited := self._inherited(location, name)):
+                yield Link(location, name, Source.INHERITED, inherited)
+            else:
+                yield self._from_outside(location, name, self.by_name.get(name, []))
+
+    def _inherited(self, location: str, name: str) -> str | None:
+        """The file that answers `name` in every process that loads `location`, if one does."""
+        answers = []
+        for process in self.processes:
+            if needer := process.get(location):
+                found = self.loader.find(name, needer)
+                loaded = (key for key in self.by_name[name] if key in process)
+                answers.append(found.key if found else next(loaded, None))
+        return answers[0] if answers and all(answers) else None
+
+    def _windows_link(self, location: str, name: str) -> Link:
+        if beside := self.windows.beside(name, location):
+            return Link(location, name, Source.WHEEL, beside)
+        if is_system_dll(name):
+            return Link(location, name, Source.SYSTEM)
+        copies = self.windows.copies(name)
+        if copies and self.windows.adds_folders:
+            return Link(location, name, Source.WHEEL, copies[0])
+        return self._from_outside(location, name, copies)
+
+    def _from_outside(self, location: str, name: str, copies: list[str]) -> Link:
+        catalog, plan = self.catalog, self.site.binaries[location][0].plan
+        if self.excluded.match(name):
+            return Link(location, name, Source.EXCLUDED)
+        if catalog.is_interpreter(name):
+            return Link(location, name, Source.INTERPRETER)
+        if catalog.is_driver(name):
+            return Link(location, name, Source.DRIVER)
+        framework = catalog.framework(name)
+        if framework and framework != plan.name.project:
+            declared = any(canonicalize_name(r.name) == framework for r in requirements_of(plan))
+            in_set = any(other.name.project == framework for other in self.site.plans)
+            if not declared:
+                return Link(location, name, Source.UNDECLARED, framework)
+            if copies or not in_set:
+                return Link(location, name, Source.REQUIREMENT, framework)
+        if catalog.is_compiler_runtime(name):
+            return Link(location, name, Source.COMPILER_RUNTIME)
+        if copies:
+            return Link(location, name, Source.OFF_PATH, copies[0])
+        if supplier := self.declared_supplier(location, name):
+            return Link(location, name, Source.REQUIREMENT, supplier)
+        return Link(location, name, Source.MISSING)

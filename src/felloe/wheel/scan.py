@@ -1,0 +1,64 @@
+"""From a wheel to the plan of that same wheel, in one pass over its bytes."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from felloe.archive.member import SMALL, Member
+from felloe.binary import architecture_of, read_binary
+from felloe.errors import FormatError
+from felloe.findings import Finding
+from felloe.wheel.plan import Entry, Plan
+from felloe.wheel.record import UNLISTED, check_record
+from felloe.wheel.view import Wheel
+from felloe.wheel.workers import Progress, Workers, working
+
+DAMAGE_CODES = ("member-damaged", "binary-malformed")
+
+
+def scan(wheel: Wheel, *, jobs: int | None = None, progress: Progress | None = None) -> Plan:
+    """Check every member and read every binary. What is wrong becomes the plan's findings."""
+    scanned: dict[str, Entry] = {}
+    findings: list[Finding] = []
+    total = sum(member.size for member in wheel.members.values())
+    with working("reading", total, jobs, progress) as workers:
+        for entries, faults in workers.pool.map(partial(_scan_batch, wheel, workers), _batches(wheel)):
+            scanned |= entries
+            findings += faults
+    findings.sort(key=lambda finding: finding.path)
+    findings += check_record(wheel, frozenset(f.path for f in findings if f.code == "member-damaged"))
+    unlisted = {f"{wheel.dist_info}/{name}" for name in UNLISTED}
+    entries = {path: scanned[path] for path in sorted(scanned) if path not in unlisted}
+    return Plan(name=wheel.name, dist_info=wheel.dist_info, entries=entries, findings=tuple(findings))
+
+
+def _batches(wheel: Wheel) -> Iterator[list[tuple[str, Member]]]:
+    """Large members first, since the longest job sets the pace. Small ones go out in groups."""
+    members = wheel.members.items()
+    for pair in sorted((pair for pair in members if pair[1].size > SMALL), key=lambda pair: -pair[1].size):
+        yield [pair]
+    small = [pair for pair in members if pair[1].size <= SMALL]
+    for start in range(0, len(small), 128):
+        yield small[start : start + 128]
+
+
+def _scan_batch(
+    wheel: Wheel, workers: Workers, batch: list[tuple[str, Member]]
+) -> tuple[dict[str, Entry], list[Finding]]:
+    entries, findings = {}, []
+    for path, member in batch:
+        binary = reader = None
+        try:
+            reader = member.check(workers.advance)
+            binary = read_binary(reader)
+        except FormatError as error:
+            if reader is None:
+                message = error.message.removeprefix(f"{member.name} ")
+                findings.append(Finding("member-damaged", "error", path, f"it {message}", error.hint or ""))
+            elif architecture_of(reader) in (
+                (wheel.name.system, wheel.name.architecture),
+                (wheel.name.system, ""),
+            ):
+                message = f"it is not a valid binary: {error.message}"
+                findings.append(Finding("binary-malformed", "error", path, message, "build or copy it again"))
+        entries[path] = Entry(member, member.mode, binary, path, "", member.timestamp)
+    return entries, findings

@@ -1,0 +1,42 @@
+"""The threads and the progress count that reading and writing a wheel share."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+
+# Called with a stage's name, the bytes done and the bytes in all.
+Progress = Callable[[str, int, int], None]
+# Memory follows the number of threads, and the disk is the limit well before this.
+_MOST_JOBS = 16
+
+
+class Workers:
+    def __init__(self, stage: str, total: int, jobs: int | None, progress: Progress | None) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self.jobs = jobs or min(cores or 1, _MOST_JOBS)
+        self.pool = ThreadPoolExecutor(self.jobs)
+        self.stopped = False
+        self._stage, self._total, self._done = stage, total, 0
+        self._progress = progress
+        self._lock = threading.Lock()
+
+    def advance(self, count: int) -> None:
+        """Also ends a long job promptly once the run has failed or been interrupted."""
+        if self.stopped:
+            raise CancelledError
+        if self._progress:
+            with self._lock:
+                self._done += count
+                self._progress(self._stage, self._done, self._total)
+
+
+@contextmanager
+def working(stage: str, total: int, jobs: int | None, progress: Progress | None) -> Iterator[Workers]:
+    workers = Workers(stage, total, jobs, progress)
+    try:
+        yield workers
+    finally:
+        workers.stopped = True
+        workers.pool.shutdown(cancel_futures=True)

@@ -1,0 +1,78 @@
+"""Turning a plan into a file."""
+
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+from felloe.archive.container import dos_timestamp
+from felloe.archive.writer import Item, Writer
+from felloe.atomic import replacing
+from felloe.blob import BytesBlob
+from felloe.errors import Error, SettingsError
+from felloe.wheel.plan import FILE, Plan
+from felloe.wheel.record import format_record
+from felloe.wheel.workers import Progress, working
+
+
+def write_wheel(
+    plan: Plan,
+    path: Path,
+    *,
+    level: int | None = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+    durable: bool = False,
+    before_rename: Callable[[int], None] = lambda size: None,
+) -> None:
+    """`before_rename` gets the finished size, and may raise to keep the file from appearing."""
+    _check_paths(plan)
+    fixed = _source_date()
+    # New files take a date from the input, so that the same input always gives the same bytes.
+    default = fixed or plan.entries[f"{plan.dist_info}/WHEEL"].timestamp or dos_timestamp(0)
+    metadata = f"{plan.dist_info}/"
+    items = [
+        Item(name, entry.blob, _regular(entry.mode), fixed or entry.timestamp or default)
+        for name, entry in sorted(plan.entries.items())
+    ]
+    # Metadata goes last and apart: it may describe the content, whose hashes are known by then.
+    content = [item for item in items if not item.name.startswith(metadata)]
+    closing = [item for item in items if item.name.startswith(metadata)]
+    with replacing(path, durable=durable) as file:
+        with working("writing", sum(item.blob.size for item in content), jobs, progress) as workers:
+            writer = Writer(file, workers.pool, workers.jobs, level, workers.advance)
+            hashes = writer.write(content) | writer.write(closing)
+            files = ((item.name, hashes[item.name], item.blob.size) for item in content + closing)
+            record = format_record(files, f"{metadata}RECORD")
+            writer.write([Item(f"{metadata}RECORD", BytesBlob(record), FILE, default)])
+            writer.finish()
+        before_rename(file.tell())
+
+
+def _regular(mode: int) -> int:
+    """pip keeps a run bit only if the mode also says that this is a regular file."""
+    return stat.S_IFREG | (mode & 0o777 or 0o644)
+
+
+def _source_date() -> int | None:
+    value = os.environ.get("SOURCE_DATE_EPOCH")
+    try:
+        return dos_timestamp(int(value)) if value else None
+    except ValueError:
+        raise SettingsError(f"SOURCE_DATE_EPOCH is {value!r}", "set it to whole seconds since 1970") from None
+
+
+def _check_paths(plan: Plan) -> None:
+    for path in plan.entries:
+        if not path.isprintable() and any(
+            ord(c) < 32 or c == "\x7f" or "\ud800" <= c <= "\udfff" for c in path
+        ):
+            raise Error(f"the name {path!r} cannot go into a wheel", "rename the file to plain UTF-8 text")
+    folders = {path.rpartition("/")[0] for path in plan.entries}
+    for folder in folders:
+        while folder:
+            if folder in plan.entries:
+                raise Error(
+                    f"{folder} would be both a file and a folder in {plan.name}", "rename one of them"
+                )
+            folder = folder.rpartition("/")[0]
