@@ -1,6 +1,6 @@
 import pytest
 
-from support.backends import PROFILE, STRAY_VARIABLES, tiny_project, widget_sdk
+from support.backends import PROFILE, STRAY_VARIABLES, stand_in_sdk, tiny_project
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -21,4 +21,4 @@ def sdk(tmp_path, project, monkeypatch):
     """An SDK that the project's widget.toml finds."""
     project.write("widget.toml", PROFILE)
     monkeypatch.setenv("WIDGET_HOME", str(tmp_path / "widget sdk"))
-    return widget_sdk(tmp_path / "widget sdk")
+    return stand_in_sdk(tmp_path / "widget sdk")

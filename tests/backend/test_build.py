@@ -18,8 +18,8 @@ from support.backends import (
     Project,
     call_library,
     readelf,
+    stand_in_sdk,
     tiny_project,
-    widget_sdk,
 )
 from support.commands import run
 from support.rigs import require
@@ -98,7 +98,9 @@ def test_undefined_symbols_fail_the_link_but_pythons_do_not(project, env):
     assert re.search(r"undefined .*missing\(\)", project.refusal(env=env))
 
 
-def test_a_library_may_use_torch_python(project):
+def test_a_package_named_apart_from_its_project_with_a_library_that_uses_torch_python(project):
+    project.configure('package = "torch_tiny"')
+    project.replace("pyproject.toml", "torch-tiny", "tiny-backend")
     project.replace("CMakeLists.txt", "(tiny core.cpp", "(tiny PYTHON core.cpp")
     project.write(
         "core.cpp",
@@ -165,14 +167,15 @@ def test_scikit_build_settings_keep_working(project, tmp_path):
         wheel.exclude = ["*.md"]
         [[tool.scikit-build.overrides]]
         if.env.SMALL = true
-        cmake.build-type = "MinSizeRel"
+        cmake.build-type = "RelWithDebInfo"
     """)
     project.write("src/torch_tiny/notes.md", "")
     project.write("CMakeLists.txt", CMAKE + 'message(STATUS "given ${FIRST} ${SECOND}")\n')
     built = project.wheel(settings={"cmake.define.SECOND": "setting"}, env={"SMALL": "1"})
     assert "given table setting" in built.log
     assert "torch_tiny/notes.md" not in built.members
-    assert "-Os" in compile_command(tmp_path / "theirs/MinSizeRel")
+    assert "-O2" in compile_command(tmp_path / "theirs/RelWithDebInfo")
+    assert str(tmp_path).encode() not in built.members[LIBRARY]
 
 
 def test_a_variable_switches_the_build_and_sdk_folders(project, sdk, tmp_path):
@@ -188,7 +191,7 @@ install-prefix = "{build}/../{arch}-{preset}"
     )
     project.write("core.cpp", USES_SDK)
     project.write("CMakeLists.txt", CMAKE + "install(FILES core.cpp DESTINATION share COMPONENT native)\n")
-    widget_sdk(tmp_path / "ci sdk", "4.0")
+    stand_in_sdk(tmp_path / "ci sdk", "4.0")
     built = project.wheel()
     assert built.metadata["Version"] == f"{RELEASE}+3.1.0"
     assert not (tmp_path / "ci").exists()
@@ -276,8 +279,10 @@ def test_a_path_of_this_machine_is_refused_unless_allowed(project):
 def test_a_wheel_that_could_not_autoload_is_refused(project):
     project.configure('device-module = "torch_tiny.tiny"')
     assert "has no module torch_tiny.tiny" in project.refusal()
+    project.configure('[tool.scikit-build]\nwheel.install-dir = "torch_tiny"')
+    assert "lacks _torch_tiny_autoload.py" in project.refusal()
     project.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.26)\nproject(x NONE)\n")
-    assert "call find_package(Felloe" in project.refusal()
+    assert "call find_package(Felloe" in project.refusal(env={"DEBUG": "1"})
 
 
 def test_two_builds_at_once_take_turns(project):

@@ -173,6 +173,10 @@ def test_bad_requirements(project, refusal, text, expected):
         ('version = "{torch}.{date}"', "which is not a version"),
         ('summary = "x"', "add 'description' to the `dynamic` list"),
         ('backend-stubs = "absent.yaml"', "correct backend-stubs"),
+        ("[tool.felloe.bundle]\nexlude = []", "did you mean 'exclude'?"),
+        ('[tool.felloe.bundle]\nlocal = "x"', "cannot have local in a build"),
+        ('[tool.felloe.bundle]\nplat = "${PLAT:-auto}"', "which a build does not expand"),
+        ("verify = true\n[tool.felloe.verify]\nstrikt = true", "did you mean 'strict'?"),
         ("format = 2", "reads up to format 1"),
         (
             'generate = [{ command = ["x"], inputs = [], outputs = ["../core.cpp"] }]',

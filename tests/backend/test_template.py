@@ -1,11 +1,21 @@
 """The project that `felloe new` writes, built with pip and run on real torch."""
 
+import re
 import shutil
 import sys
 
 import pytest
 
-from support.backends import PROFILE, RELEASE, TORCH, Built, Project, overlay_environment, python, widget_sdk
+from support.backends import (
+    RELEASE,
+    TORCH,
+    Built,
+    Project,
+    manual_blocks,
+    overlay_environment,
+    python,
+    stand_in_sdk,
+)
 from support.commands import felloe, run
 from support.rigs import require
 
@@ -113,6 +123,16 @@ def test_any_import_order(site, imports, autoload):
     assert (outcome.stdout, outcome.stderr) == ("[2.0, 2.0]\n", "")
 
 
+@pytest.mark.parametrize("imports", ["torch", "torch_acme, torch"])
+def test_a_package_that_imports_torch_first_and_shares_names_with_its_device_module(editable_site, imports):
+    package = Project(editable_site / "torch_acme")
+    package.replace(
+        "__init__.py", "from _torch_acme_autoload", "import torch\nLATE = 1\nfrom _torch_acme_autoload"
+    )
+    package.replace("device.py", "from . import _C", "from . import LATE, _C")
+    assert python(f"import {imports}\n{USE}", editable_site).stdout == "[2.0, 2.0]\n"
+
+
 def test_the_generated_op_is_the_backends_own_and_every_view_has_a_kernel(site):
     code = """
         import torch
@@ -175,10 +195,24 @@ def test_an_editable_install(acme, tmp_path):
     pip(acme, "install", "--no-build-isolation", "-e", acme.root, executable=executable)
 
 
-def link_sdk(project, folder):
-    project.write("acme.toml", PROFILE)
-    project.replace("pyproject.toml", "# sdk", "sdk")
-    project.replace("pyproject.toml", "acme_runtime", "widget")
-    project.replace("csrc/runtime.cpp", "#include <new>", "#include <new>\n#include <widget.h>")
-    project.replace("csrc/runtime.cpp", "? 0 : 1", "? 0 : widget_count()")
-    return {"WIDGET_HOME": widget_sdk(folder)}
+def test_the_manuals_sdk_is_linked_bundled_and_then_not_needed(acme, tmp_path):
+    profile, settings = manual_blocks("backend.md", "toml")
+    acme.write("acme.toml", profile)
+    acme.replace(
+        "pyproject.toml", '[tool.felloe.backend]\nformat = 1\ndevice = "acme"\n', "[tool.felloe.backend]\n"
+    )
+    acme.replace("pyproject.toml", "# sdk =", settings.partition("\n")[2] + "# sdk =")
+    acme.replace("csrc/runtime.cpp", "#include <new>", "#include <new>\n#include <acme_runtime.h>")
+    acme.replace("csrc/runtime.cpp", "? 0 : 1", "? 0 : acme_runtime_count()")
+    env = {"ACME_HOME": stand_in_sdk(tmp_path / "the sdk", name="acme_runtime")}
+    bundled, bundled_site = build_and_install(acme, tmp_path / "bundled", env)
+    _, bare_site = build_and_install(acme, tmp_path / "bare", env | {"BUNDLE_SDK": "off"})
+    assert python(f"import torch\n{USE}", bare_site, env={"LD_LIBRARY_PATH": tmp_path / "the sdk/lib"}).stdout
+
+    shutil.rmtree(tmp_path / "the sdk")
+    assert bundled.path.name.startswith(f"torch_acme-{RELEASE}+3.1.0-")
+    assert "felloe: verified" in bundled.log
+    assert not [name for name in bundled.members if re.search("lib(c10|torch|torch_cpu|gomp)[.-]", name)]
+    assert [name for name, data in bundled.members.items() if str(tmp_path).encode() in data] == []
+    assert python(f"import torch\n{USE}", bundled_site).stdout == "[2.0, 2.0]\n"
+    assert_refused_at_first_use(bare_site, "libacme_runtime.so.3: cannot open shared object file")

@@ -2,8 +2,8 @@
 
 import json
 import os
+import re
 import site
-import subprocess
 import sys
 import textwrap
 import venv
@@ -15,7 +15,7 @@ from pathlib import Path
 from felloe.backend.switches import BUILT_IN
 from felloe.sdk.torch_build import find_torch
 from support.commands import run
-from support.rigs import require
+from support.rigs import ROOT, require
 
 TORCH = find_torch()
 RELEASE = TORCH.version.partition("+")[0]
@@ -167,29 +167,25 @@ def tiny_project(root, settings=""):
     return project
 
 
-def widget_sdk(root, version="3.1.0", compiler="gcc"):
-    """A stand-in SDK that PROFILE describes."""
+def stand_in_sdk(root, version="3.1.0", name="widget"):
+    """An SDK with one library, of one function. PROFILE describes the default one."""
     sdk = Project(root)
     sdk.write("VERSION", f"{version}\n")
-    sdk.write("include/widget.h", 'extern "C" int widget_count();\n')
-    (root / "lib").mkdir(exist_ok=True)
-    subprocess.run(
-        [
-            require(compiler),
-            "-shared",
-            "-fPIC",
-            "-xc",
-            "-",
-            "-Wl,-soname,libwidget.so.3",
-            "-o",
-            "libwidget.so.3",
-        ],
-        input=b"int widget_count(void) { return 1; }",
-        cwd=root / "lib",
-        check=True,
+    sdk.write(f"include/{name}.h", f'extern "C" int {name}_count();\n')
+    source = sdk.write("lib/source.c", f"int {name}_count(void) {{ return 1; }}\n")
+    library = f"lib{name}.so.3"
+    run(
+        require("gcc"),
+        "-shared",
+        "-fPIC",
+        source.name,
+        f"-Wl,-soname,{library}",
+        "-o",
+        library,
+        cwd=source.parent,
     )
-    if not (root / "lib/libwidget.so").exists():
-        (root / "lib/libwidget.so").symlink_to("libwidget.so.3")
+    source.unlink()
+    (root / f"lib/lib{name}.so").symlink_to(library)
     return root
 
 
@@ -221,3 +217,8 @@ def overlay_environment(folder):
 
 def readelf(path, *flags):
     return run(require("readelf"), "--wide", *flags, path, env={"LC_ALL": "C"}).stdout
+
+
+def manual_blocks(page, language):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)

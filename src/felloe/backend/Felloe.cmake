@@ -31,6 +31,9 @@ foreach(language C CXX)
   string(APPEND CMAKE_${language}_FLAGS_${_felloe_type}
     " ${FELLOE_DEFINES} ${FELLOE_COMPILE_FLAGS} ${FELLOE_${_felloe_compiler}_COMPILE_FLAGS}")
 endforeach()
+if(FELLOE_MAP_PATHS AND NOT CMAKE_BINARY_DIR STREQUAL FELLOE_BUILD_DIR)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-ffile-prefix-map=${CMAKE_BINARY_DIR}=.>")
+endif()
 foreach(language CUDA HIP)
   if(CMAKE_${language}_COMPILER_LOADED)
     string(APPEND CMAKE_${language}_FLAGS_${_felloe_type} " ${FELLOE_DEFINES}")
@@ -69,7 +72,9 @@ target_link_directories(felloe::sdk INTERFACE ${FELLOE_LIBRARY_DIRS})
 target_link_libraries(felloe::sdk INTERFACE ${FELLOE_SDK_LIBRARIES})
 
 install(FILES "${CMAKE_CURRENT_LIST_DIR}/version.py" DESTINATION "${FELLOE_PACKAGE}" COMPONENT wheel)
-install(FILES "${CMAKE_CURRENT_LIST_DIR}/${FELLOE_AUTOLOAD_MODULE}.py" DESTINATION . COMPONENT wheel)
+if(NOT SKBUILD_STATE STREQUAL "editable")
+  install(FILES "${CMAKE_CURRENT_LIST_DIR}/${FELLOE_AUTOLOAD_MODULE}.py" DESTINATION . COMPONENT wheel)
+endif()
 
 # Tells the steps that follow the CMake build where things are.
 set(_felloe_report "${CMAKE_CURRENT_LIST_DIR}/report.txt")

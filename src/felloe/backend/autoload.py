@@ -4,6 +4,7 @@ felloe copies this file into the wheel, with the facts of the build filled in. I
 """
 
 import atexit
+import sys
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -36,6 +37,7 @@ def autoload() -> None:
 
 
 def _register(torch: Any) -> None:
+    global _started
     device = BUILD["device"]
     holder = torch._C._get_privateuse1_backend_name()
     if holder not in ("privateuseone", device):
@@ -47,11 +49,18 @@ def _register(torch: Any) -> None:
         module = import_module(BUILD["device_module"])
     except Exception as error:
         module = _Unavailable(error)
+        # The package's own `import torch` brought us here too early. Its call of autoload() is to come.
+        if "partially initialized" in str(error):
+            _started = False
+    if isinstance(getattr(torch, device, None), _Unavailable):
+        delattr(torch, device)
+        del sys.modules[f"torch.{device}"]
     if not hasattr(torch, device):
         torch._register_device_module(device, module)
     if not hasattr(torch.Tensor, device):
         torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
-    atexit.register(_wait_for_autograd, torch)
+    if not isinstance(module, _Unavailable):
+        atexit.register(_wait_for_autograd, torch)
 
 
 def _wait_for_autograd(torch: Any) -> None:

@@ -40,7 +40,7 @@ class Build:
         project = self.project
         names = {
             project.request.root: ".",
-            self.work: "build",
+            self.work: ".",
             project.torch.root: "torch",
             Path(sysconfig.get_path("include")): "python",
         }

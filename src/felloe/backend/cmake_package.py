@@ -48,6 +48,7 @@ def _variables(build: Build, generated: list[Path]) -> dict[str, Value]:
         "FELLOE_BUILD_DIR": build.work,
         "FELLOE_SANITIZER": build.preset.sanitizer or "",
         "FELLOE_COVERAGE": build.preset.coverage,
+        "FELLOE_MAP_PATHS": not build.preset.instrumented,
         "FELLOE_PYTHON": Path(os.path.realpath(sys.executable)),
         "FELLOE_PYTHON_INCLUDE_DIRS": _python_include_dirs(),
         "FELLOE_TORCH_DIR": project.torch.root,
@@ -79,8 +80,8 @@ def _variables(build: Build, generated: list[Path]) -> dict[str, Value]:
 
 def _compile_flags(build: Build) -> list[str]:
     flags = build.preset.compile_flags() + (["-g"] if build.debug_symbols_dir else [])
-    # gcov finds its notes and sources by their real paths.
-    if not build.preset.coverage:
+    # gcov and the sanitizers' reports need the real paths.
+    if not build.preset.instrumented:
         # Where folders nest, GCC applies the last map that fits.
         nested_last = sorted(build.local_paths().items(), key=lambda item: len(item[0].parts))
         flags += [f"-ffile-prefix-map={path}={name}" for path, name in nested_last]

@@ -15,19 +15,21 @@ _CHUNK = 4 << 20
 
 def check_contents(build: Build, path: Path) -> None:
     request = build.project.request
+    if not build.cmake_report():
+        raise Error(
+            "CMakeLists.txt does not use felloe's module", "call find_package(Felloe CONFIG REQUIRED) in it"
+        )
+    # An editable wheel holds little, and is meant to point at this machine.
+    if build.editable:
+        return
     with zipfile.ZipFile(path) as wheel:
         names = wheel.namelist()
         if f"{autoload_module(request)}.py" not in names:
             raise Error(
                 f"{path.name} lacks {autoload_module(request)}.py, so it would break `import torch`",
-                "call find_package(Felloe CONFIG REQUIRED) in CMakeLists.txt; leave wheel.install-dir unset, "
-                "and keep 'wheel' in any install.components",
+                "leave wheel.install-dir unset, and keep 'wheel' in any install.components",
             )
-        # An editable wheel holds only what was built, and is meant to point at this machine.
-        if build.editable:
-            return
         _check_device_module(request.device_module, names)
-        # Sanitizers and gcov report by real paths, which the compiler will not map.
         if not (build.preset.instrumented or request.config.allow_build_paths):
             _check_paths(build, wheel)
 

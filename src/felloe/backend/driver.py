@@ -16,11 +16,12 @@ from felloe.backend.byproducts import write_byproducts
 from felloe.backend.cmake_package import write_cmake_package
 from felloe.backend.codegen import generate
 from felloe.backend.contents import check_contents
+from felloe.backend.finishing import Finishing, finish, plan_finishing
 from felloe.backend.metadata import project_fields, providing
 from felloe.backend.preset import choose_preset
-from felloe.backend.project import Project
+from felloe.backend.project import Project, Request
 from felloe.backend.report import status
-from felloe.backend.shipped import write_python_files
+from felloe.backend.shipped import with_autoload, write_python_files
 from felloe.backend.source import RECORD
 from felloe.backend.switches import ConfigSettings
 from felloe.backend.text import write_if_changed
@@ -43,6 +44,7 @@ def make_wheel(project: Project, destination: Path, metadata: str | None, *, edi
         raise SettingsError("cmake.build-type is a list, and a backend is built one way", "give one type")
     preset = choose_preset(switches, default_type or "Release")
     fields, jobs = project_fields(project), switches.jobs()
+    finishing = Finishing() if editable else plan_finishing(request)
     chosen = switches.text("BUILD_DIR") or project.config.build_dir
     # An unpacked sdist is built once and thrown away.
     keep = editable or preset.coverage or not (request.root / "PKG-INFO").is_file()
@@ -59,9 +61,12 @@ def make_wheel(project: Project, destination: Path, metadata: str | None, *, edi
         write_cmake_package(build, generate(project, work))
         write_python_files(build)
         settings = _settings(build, use_own_folder=bool(chosen or not theirs.build_dir))
+        if theirs.wheel.packages is None:
+            settings |= _package_setting(request)
         hook = wrapped_backend().build_editable if editable else wrapped_backend().build_wheel
         wheel = Path(staging, hook(staging, settings, metadata))
         check_contents(build, wheel)
+        wheel = with_autoload(build, wheel) if editable else finish(build, finishing, wheel)
         write_byproducts(build)
         return _publish(wheel, destination)
 
@@ -98,6 +103,14 @@ def _settings(build: Build, *, use_own_folder: bool) -> ConfigSettings:
     elif build.debug_symbols_dir:
         ours["install.strip"] = "true"
     return build.project.request.switches.others | ours
+
+
+def _package_setting(request: Request) -> ConfigSettings:
+    """scikit-build-core looks in the same places, but only for a package with the project's name."""
+    for parent in ("src", "python", "."):
+        if (request.root / parent / request.package / "__init__.py").is_file():
+            return {"wheel.packages": [str(Path(parent, request.package))]}
+    return {}
 
 
 def _drop_stale_state(build: Build, defines: object) -> None:

@@ -14,6 +14,18 @@ def write_python_files(build: Build) -> None:
     write_if_changed(build.own_dir / f"{autoload_module(build.project.request)}.py", _autoload_file(build))
 
 
+def with_autoload(build: Build, path: Path) -> Path:
+    """Put the module in an editable wheel itself, so that `import torch` never needs the build folder."""
+    from felloe.wheel import Wheel
+    from felloe.wheel.scan import scan
+    from felloe.wheel.write import write_wheel
+
+    name, result = f"{autoload_module(build.project.request)}.py", path.parent / "complete" / path.name
+    with Wheel(path) as wheel:
+        write_wheel(scan(wheel).rewriting(name, _autoload_file(build).encode(), "autoload"), result)
+    return result
+
+
 def _version_file(build: Build) -> str:
     project = build.project
     values = {
