@@ -1,6 +1,7 @@
 """The cold path: plan, compile what has changed, link, and record the whole for the warm path."""
 
 import logging
+import os
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -31,6 +32,8 @@ class Outcome(NamedTuple):
 
 def build(request: Request, store: Store, *, unloadable: str | None = None) -> Outcome:
     """`unloadable` names a cached library that must not be offered again."""
+    if store.prebuilt and os.path.isdir(store.root) and not os.access(store.root, os.R_OK | os.X_OK):
+        raise Error(f"the cache {store.root} is private to its owner", "open it to others with chmod -R a+rX")
     if store.prebuilt:
         raise Error(
             f"{store.root} has no build of {request.source} to use: {'; '.join(_reasons(request, store))}",

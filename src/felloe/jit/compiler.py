@@ -77,6 +77,9 @@ def _examine(words: list[str], language: str, steps: Steps) -> Made:
     for name in programs:
         if facts.which(name) and (path := inputs.add_fact("program", name, steps.request)):
             inputs.add_file(path)
+    # Clang takes its C++ library from the newest GCC that it finds.
+    if selected := re.search(r"^Selected GCC installation: (.+)", report, re.MULTILINE):
+        inputs.add_search([os.path.dirname(selected[1])], None)
     span.confirm(inputs)
     version = re.search(r"^.*(?:gcc|clang) version \S+", report, re.MULTILINE)
     listed = report.partition("search starts here:")[2].partition("End of search list")[0]

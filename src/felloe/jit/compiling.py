@@ -15,7 +15,9 @@ from felloe.jit.plan import Plan, Unit
 from felloe.jit.steps import Made, Steps
 from felloe.jit.store import Record
 from felloe.jit.torch_ops import registrations_in
+from felloe.jit.umbrella import UMBRELLA
 from felloe.jit.watch import add_headers
+from felloe.jit.workspace import publish
 
 log = logging.getLogger("felloe.jit")
 
@@ -24,15 +26,25 @@ _REJECTED_PCH = re.compile(r"-Winvalid-pch|PCH file|precompiled header|AST file|
 
 def compile_unit(unit: Unit, data_files: Sequence[str], steps: Steps) -> Record:
     def make(work: str) -> Made:
-        header = _precompile(unit, steps) if unit.precompiled and steps.request.pch else None
+        if not (unit.precompiled and steps.request.pch):
+            return _compile(unit, None, data_files, steps, work)
+        needs_all = f"{steps.store.root}/steps/{key_of('untrimmed', unit.source)}"
+        trimming = bool(unit.trimmed) and not steps.store.find(needs_all, steps.request)
+        header = _precompile(unit.trimmed if trimming else unit.precompiled, unit, steps)
         try:
             return _compile(unit, header, data_files, steps, work)
         except CompileError as error:
-            if header is None or not _REJECTED_PCH.search(error.output):
+            rejected = _REJECTED_PCH.search(error.output)
+            if not (rejected or trimming):
                 raise
-            if steps.store.is_whole(header):
+            if not rejected:
+                log.info("%s did not compile with part of %s; trying all of it", unit.source, UMBRELLA)
+            elif steps.store.is_whole(header):
                 _warn_of_rejection(unit, error.output)
-            return _compile(unit, None, data_files, steps, work)
+        made = _compile(unit, None, data_files, steps, work)
+        if not rejected:
+            publish(steps.store, needs_all, Inputs(), None, {})
+        return made
 
     # The precompiled header is not in the key: the headers inside it are among the object's inputs.
     key = key_of("object", unit.source, unit.content, unit.command, unit.own_flags, unit.identity, data_files)
@@ -62,6 +74,9 @@ def link(plan: Plan, objects: Sequence[Record], why: list[str], steps: Steps) ->
         used = [
             path for path in flags.linked_files(trace) + flags.files_named(words) if not _is_ours(path, steps)
         ]
+        for name in flags.values_of(["-fuse-ld="], words):
+            if linker := inputs.add_fact("program", f"ld.{name}", steps.request):
+                inputs.add_file(linker)
         for path in used:
             if flags.is_shared_library(path):
                 # Its code is not copied in, so only which file it is matters.
@@ -89,7 +104,7 @@ def _link_time_flags(plan: Plan) -> list[str]:
     return list(dict.fromkeys(word for word in words if re.fullmatch(needed, word)))
 
 
-def _precompile(unit: Unit, steps: Steps) -> Record:
+def _precompile(names: list[str], unit: Unit, steps: Steps) -> Record:
     subject = f"a precompiled {unit.precompiled[0]}"
 
     def make(work: str) -> Made:
@@ -97,7 +112,7 @@ def _precompile(unit: Unit, steps: Steps) -> Record:
         output = f"{work}/precompiled.gch"
         # Clang would otherwise refuse it once a header had been touched.
         words = [*unit.command, *(["-Xclang", "-fno-pch-timestamp"] if unit.host.is_clang else [])]
-        header = _header_file(unit, steps)
+        header = _header_file(names, steps)
         try:
             inputs, _ = _run(
                 f"build {subject}", unit, words, ["-x", "c++-header", header, "-o", output], [], steps, work
@@ -106,17 +121,15 @@ def _precompile(unit: Unit, steps: Steps) -> Record:
             if not os.path.exists(header):
                 raise UnsettledError(f"{header} was pruned") from None
             raise
-        return Made(output, inputs, {"header": os.path.basename(header)})
+        return Made(output, inputs, {"headers": names})
 
     # Clang keeps the header's path in the result, so it cannot follow a cache that has moved.
-    key = key_of(
-        "precompiled", unit.precompiled, unit.command, unit.identity, unit.host.is_clang and steps.store.root
-    )
+    key = key_of("precompiled", names, unit.command, unit.identity, unit.host.is_clang and steps.store.root)
     return steps.result(key, subject, make)
 
 
-def _header_file(unit: Unit, steps: Steps) -> str:
-    text = "".join(f"#include <{name}>\n" for name in unit.precompiled).encode()
+def _header_file(names: list[str], steps: Steps) -> str:
+    text = "".join(f"#include <{name}>\n" for name in names).encode()
     path = Path(steps.store.file(f"precompiled-{key_of(text)}.h"))
     if not path.is_file() or path.read_bytes() != text:
         with replacing(path) as file:
@@ -152,13 +165,20 @@ def _compile(unit: Unit, header: Record | None, data_files: Sequence[str], steps
 
 
 def _use_precompiled(unit: Unit, header: Record, steps: Steps, work: str) -> list[str]:
-    text, precompiled = _header_file(unit, steps), steps.store.file(header.output)
+    text, precompiled = _header_file(header.notes["headers"], steps), steps.store.file(header.output)
+    words = []
+    if header.notes["headers"] != unit.precompiled:
+        # The source's own #include of the umbrella must add nothing to the parts chosen.
+        empty = Path(work, "trimmed", UMBRELLA)
+        empty.parent.mkdir(parents=True)
+        empty.touch()
+        words = [f"-I{work}/trimmed"]
     if unit.host.is_clang:
-        return ["-include-pch", precompiled]
+        return [*words, "-include-pch", precompiled]
     # GCC takes the one that lies beside the header, and reads the header itself if that will not do.
     Path(work, "precompiled.h").write_bytes(Path(text).read_bytes())
     os.symlink(precompiled, f"{work}/precompiled.h.gch")
-    return ["-Winvalid-pch", "-include", f"{work}/precompiled.h"]
+    return [*words, "-Winvalid-pch", "-include", f"{work}/precompiled.h"]
 
 
 def _run(

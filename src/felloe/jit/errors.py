@@ -35,7 +35,9 @@ class CompileError(Error):
 
 
 class MissingFileError(Error, FileNotFoundError):
-    pass
+    def __reduce__(self) -> tuple[type, tuple[str, str | None]]:
+        # OSError would add the file name to the arguments.
+        return type(self), (self.message, self.hint)
 
 
 class LockTimeoutError(Error, TimeoutError):

@@ -72,7 +72,8 @@ def which(program: str) -> str | None:
     for folder in folders:
         path = os.path.join(folder, program)
         if os.access(path, os.X_OK) and os.path.isfile(path):
-            return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+            # /bin is often /usr/bin. The name stays, since a compiler acts on the one it is called by.
+            return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
     return None
 
 

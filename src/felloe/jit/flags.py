@@ -66,6 +66,16 @@ def for_language(flags: Iterable[str], language: str) -> list[str]:
     return [flag for flag in flags if not flag.startswith("-std=") or ("++" in flag) == (language != "c")]
 
 
+def without_dependency_options(flags: Sequence[str]) -> list[str]:
+    """Flags copied from a Makefile would redirect our list of headers, or drop the system's from it."""
+    valued = ("-MF", "-MT", "-MQ")
+    return [
+        flag
+        for previous, flag in zip(["", *flags], flags, strict=False)
+        if previous not in valued and not re.fullmatch(r"-M(?:M?D|P|[FTQ].*)|-Wp,-M.*", flag)
+    ]
+
+
 def for_device(flags: Sequence[str], host_flag: str) -> Iterator[str]:
     """Pass on what every compiler understands, and wrap the rest for the host compiler."""
     for previous, flag in zip(["", *flags], flags, strict=False):

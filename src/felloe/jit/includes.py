@@ -12,6 +12,7 @@ _COMMENT = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.DOTALL)
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"\n]+)[>"][ \t]*$', re.MULTILINE)
 _OPENING = re.compile(r"\s*#\s*(?:pragma\s+once|ifndef\s+(\w+)\s+#\s*define\s+\1)[ \t]*\n")
 _PYTHON = re.compile(r"Python\.h|(?:pybind11|nanobind|torch)/.*")
+_MODULE = re.compile(r"\b(?:PYBIND11_MODULE|PyInit_\w+)\s*\(")
 _TORCH = ("torch/", "ATen/", "c10/")
 _STANDARD = re.compile(r"[a-z_]+|(?:std[a-z]+|math|string|assert|limits|float|Python)\.h")
 _UMBRELLAS = ("torch/extension.h", "torch/torch.h", "torch/all.h", "torch/script.h")
@@ -22,16 +23,18 @@ class Needs(NamedTuple):
     python: bool
     pybind11: bool
     torch: bool
+    # Of the sources and the project's headers, without comments.
+    texts: list[str]
 
 
 def needs_of(texts: dict[str, str], include_dirs: Sequence[str]) -> Needs:
     """What the sources, and the project's headers that they lead to, include from elsewhere."""
     queue = list(texts)
     outside: set[str] = set()
-    is_module = False
+    seen: list[str] = []
     for path in queue:
         text = _without_comments(texts[path] if path in texts else _read(path))
-        is_module |= re.search(r"\b(?:PYBIND11_MODULE|PyInit_\w+)\s*\(", text) is not None
+        seen.append(text)
         for _, name in _INCLUDE.findall(text):
             found = _find(name, [os.path.dirname(path), *include_dirs])
             if found is None:
@@ -39,7 +42,8 @@ def needs_of(texts: dict[str, str], include_dirs: Sequence[str]) -> Needs:
             elif found not in queue and len(queue) < len(texts) + _MOST_HEADERS:
                 queue.append(found)
     return Needs(
-        python=is_module or any(map(_PYTHON.fullmatch, outside)),
+        python=any(map(_MODULE.search, seen)) or any(map(_PYTHON.fullmatch, outside)),
+        texts=seen,
         pybind11=any(name.startswith("pybind11/") for name in outside),
         torch=any(name.startswith(_TORCH) for name in outside),
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from felloe.errors import Error, SettingsError
-from felloe.jit import flags, includes
+from felloe.jit import flags, includes, umbrella
 from felloe.jit.block import MainFile, read_main_file, read_source, stand_in
 from felloe.jit.compiler import Compiler, find_compiler
 from felloe.jit.errors import missing_file
@@ -36,6 +36,8 @@ class Unit(NamedTuple):
     dependency_flags: tuple[str, ...]
     environment: dict[str, str]
     precompiled: list[str]
+    # Fewer headers that will probably do in place of those.
+    trimmed: list[str]
     identity: list[object]
     is_heavy: bool
 
@@ -119,9 +121,23 @@ class Plan:
             raise _unknown_suffix(source, suffix)
         language = "c++" if on_device else LANGUAGES[suffix]
         host = self._compiler(language)
-        shared = self._compile_flags(host, language)
+        # torch's own `load` does not optimise at all, and -O2 would double the time of each rebuild.
+        shared = [
+            "-O3" if on_device else "-Og" if self.torch else "-O2",
+            *self._compile_flags(host, language),
+        ]
+        # A device compiler that is itself Clang takes no flag of GCC's.
+        if not host.is_clang and not (device and on_device and device.host_flag == "{flag}"):
+            # GCC would let a new build share the statics of its inline functions with the one before.
+            shared.append("-fno-gnu-unique")
+        forced = flags.values_of(["-include", "-imacros"], flags.expanded(shared))
+        may_precompile = self.torch and language == "c++" and not on_device and not forced
+        precompiled = includes.worth_precompiling(source, text) if may_precompile else []
+        trimmed = []
+        if self.torch and precompiled == [umbrella.UMBRELLA]:
+            trimmed = umbrella.parts_needed(self._needs.texts, self.torch.include_dirs, self._inputs)
         own = [f"-DTORCH_EXTENSION_NAME={self.extension_name}"] if self.torch else []
-        # The main file's folder is searched last. Kept apart, it lets other folders share a precompiled header.
+        # The main file's folder is searched last, and kept out of the shared precompiled header.
         folder = os.path.dirname(self._request.source)
         own += ["-I" if on_device or (self.main.is_cppimport and not self.torch) else "-idirafter", folder]
         unit = Unit(
@@ -129,11 +145,12 @@ class Plan:
             stand_in=replacement,
             content=content if replacement is None else digest_of(replacement),
             host=host,
-            command=[*host.words, *shared, *([] if host.is_clang else ["-fno-gnu-unique"])],
+            command=[*host.words, *shared],
             own_flags=[*own, "-iquote", os.path.dirname(source)] if replacement and not on_device else own,
             dependency_flags=("-MD", "-MF", "{file}"),
             environment={},
-            precompiled=includes.worth_precompiling(source, text) if self.torch and language == "c++" else [],
+            precompiled=precompiled,
+            trimmed=trimmed,
             identity=self._identity(host, shared),
             is_heavy=on_device or self.torch is not None or self._needs.pybind11,
         )
@@ -147,25 +164,20 @@ class Plan:
         # Of "ccache g++", a device compiler can be given only the compiler.
         program = [word for word in unit.host.words if not word.startswith("-") and "=" not in word][-1]
         setup = set_up_device(self._sdk.sdk, program, self._request, self._inputs)
-        wrapped = device.host_flag != "{flag}"
-        host_flags = (
-            unit.command[len(unit.host.words) :] if wrapped else self._compile_flags(unit.host, "c++")
-        )
         words = [
             *setup.flags,
-            *flags.for_device(host_flags, device.host_flag),
+            *flags.for_device(unit.command[len(unit.host.words) :], device.host_flag),
             *self._lists["extra_device_args"],
         ]
         return unit._replace(
             command=[setup.program, *flags.without_overridden(words)],
             dependency_flags=device.dependency_flags,
             environment=setup.environment,
-            precompiled=[],
             identity=[*unit.identity, setup.identity],
         )
 
     def _compile_flags(self, host: Compiler, language: str) -> list[str]:
-        words = ["-O2", "-fPIC"]
+        words = ["-fPIC"]
         if self.main.is_cppimport:
             # Those of Python's own flags, which cppimport uses, that change what code does.
             words += ["-DNDEBUG", "-fwrapv"]
@@ -187,7 +199,9 @@ class Plan:
         system = [
             folder for folder in self._system_include_dirs() if os.path.realpath(folder) not in built_in
         ]
-        return flags.for_language([*words, *_each("-isystem", system)], language)
+        return flags.for_language(
+            [*flags.without_dependency_options(words), *_each("-isystem", system)], language
+        )
 
     def _system_include_dirs(self) -> list[str]:
         folders = list(self._sdk.include_dirs) if self._sdk else []
@@ -201,7 +215,7 @@ class Plan:
                 raise Error(
                     f"{self._request.source} needs pybind11, which is not installed", "install felloe[jit]"
                 )
-        if self.torch or pybind11 or self._needs.python:
+        if self.torch or pybind11 or self._needs.python or self.main.is_cppimport:
             self._inputs.add_fact("python", "", self._request)
             folders += (sysconfig.get_path("include"), sysconfig.get_path("platinclude"))
         return list(dict.fromkeys(folders))

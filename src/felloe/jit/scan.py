@@ -101,7 +101,7 @@ def _pieces(text: str) -> Iterator[Piece]:
         kind, start, end = construct
         enclosed = ending is not None
         if start == position:
-            if enclosed and kind in ("remark", "percent") and not text.startswith("<%doc", start):
+            if ending and _is_mere_text(kind, text[start:end], in_string='"' in ending.pattern):
                 construct = _next_construct(text, start + 1)
                 continue
             piece = Piece(kind, text[start:end], line, enclosed)
@@ -117,6 +117,13 @@ def _pieces(text: str) -> Iterator[Piece]:
         yield piece
         position += len(piece.text)
         line += piece.text.count("\n")
+
+
+def _is_mere_text(kind: Kind, construct: str, *, in_string: bool) -> bool:
+    """For a construct inside a C++ comment or string."""
+    if kind == "block":
+        return in_string and not re.search(r"\bcfg\[|\bsetup_pybind11\(", construct)
+    return kind in ("remark", "percent") and not construct.startswith("<%doc")
 
 
 def _ending_of(token: re.Match[str]) -> re.Pattern[str] | None:

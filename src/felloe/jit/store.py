@@ -17,7 +17,7 @@ from felloe.jit.inputs import Inputs, digest_of, key_of, observe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
     from felloe.jit.inputs import FileState
@@ -109,7 +109,11 @@ class Store:
 
     def find(self, folder: str, request: Request, prefix: str = "") -> Record | None:
         """The record in `folder` whose inputs hold and whose file is whole."""
-        for record in self.records(folder, prefix):
+        records: Iterable[Record] = self.records(folder, prefix)
+        if self.prebuilt:
+            # Several may hold once what is absent is forgiven. Take the one with the least to forgive.
+            records = sorted(records, key=lambda record: len(list(record.inputs.changes(request))))
+        for record in records:
             if record.inputs.hold(request, forgiving=self.prebuilt) and self.is_whole(record):
                 try:
                     if record.inputs.renewed:

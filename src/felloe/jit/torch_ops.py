@@ -10,7 +10,7 @@ from felloe.errors import Error
 from felloe.jit.store import Record
 
 # The static object that TORCH_LIBRARY and its relatives define, as a mangled name: a length, then the name.
-_REGISTRATION = re.compile(rb"(\d+)((?:STABLE_)?TORCH_LIBRARY_(FRAGMENT_)?static_init_)(\w+)")
+_REGISTRATION = re.compile(rb"(\d{2,3})((?:STABLE_)?TORCH_LIBRARY_(FRAGMENT_)?static_init_)(\w+)")
 _HINT = "torch cannot unload an op: start a new process, or give this build a namespace of its own"
 
 
@@ -22,8 +22,10 @@ def registrations_in(binaries: Iterable[str], extension_name: str) -> tuple[list
         data = Path(path).read_bytes()
         if b"TORCH_LIBRARY_" not in data:
             continue
-        for length, prefix, is_fragment, rest in _REGISTRATION.findall(data):
-            name = rest[: int(length) - len(prefix)].decode()
+        for digits, prefix, is_fragment, rest in _REGISTRATION.findall(data):
+            # The name of an enclosing namespace may end in a digit.
+            length = int(digits) if int(digits) <= len(prefix + rest) else int(digits[-2:])
+            name = rest[: length - len(prefix)].decode()
             name = name.rpartition("_")[0] if is_fragment else name
             # The symbol is pasted together from the macro's name; torch registers its value.
             (fragments if is_fragment else namespaces).add(

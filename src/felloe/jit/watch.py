@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from felloe.jit.errors import UnsettledError
 from felloe.jit.inputs import TICK_NS, Inputs, changed_after, observe, signature_of
+from felloe.jit.store import names_in
 
 _HAS_INCLUDE = re.compile(rb'__has_include(?:_next)?\s*\(\s*[<"]([^>"\n]+)')
 
@@ -76,11 +77,13 @@ def add_headers(
         asked.update(_tested_for(header))
     # Compilers write "./a.h" as "a.h", and #include "..." looks beside the including file first.
     asked.update(header for header in headers if not os.path.isabs(header))
-    subfolders = list(_ancestors(asked))
-    folders = {os.path.dirname(header) or "." for header in headers}
-    for root in roots:
+    subfolders = [(sub.partition("/")[0], sub) for sub in _ancestors(asked)]
+    folders = {os.path.dirname(header) or "." for header in headers} | {root[:-1] or "/" for root in roots}
+    for folder in folders.copy():
         # A subfolder that is absent now will show among its parent's entries when it comes.
-        folders.update([root.rstrip("/") or "/", *filter(os.path.isdir, (root + sub for sub in subfolders))])
+        entries = set(names_in(folder))
+        inside = (f"{folder}/{sub}" for first, sub in subfolders if first in entries)
+        folders.update(filter(os.path.isdir, inside))
     inputs.add_search(folders, {part for name in asked for part in name.split("/")})
 
 

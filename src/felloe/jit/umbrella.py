@@ -1,0 +1,44 @@
+"""Leaving the parts of torch/extension.h that a project does not use out of its precompiled header.
+
+GCC instantiates a header's templates in every compile, precompiled or not, and most of that time goes
+to the module library and the Python bindings. A source that does need a part that was left out fails to
+compile, and is then compiled with the whole header.
+"""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from felloe.jit.inputs import Inputs
+
+UMBRELLA = "torch/extension.h"
+
+_FRONT_END = ("torch/data.h", "torch/jit.h", "torch/nn.h", "torch/optim.h", "torch/serialize.h")
+_USES_FRONT_END = re.compile(
+    r"\b(?:nn|optim|jit|serialize|OrderedDict|TORCH_MODULE)\b|torch::(?:data|save|load)\b"
+)
+_USES_BINDINGS = re.compile(r"\b(?:py\s*::|pybind11|PYBIND11_|THP)")
+# These come with the parts left out. Python.h brings math.h, whose overloads decide what abs(x) means.
+_STANDARD = ("Python.h", "fstream", "iostream", "random", "thread")
+
+
+def parts_needed(texts: Iterable[str], include_dirs: list[Path], inputs: Inputs) -> list[str]:
+    """The headers that can stand for the umbrella in these sources. Empty if all of it is needed."""
+    text = "\n".join(texts)
+    if _USES_FRONT_END.search(text):
+        return []
+    # A torch that is laid out otherwise is taken whole.
+    if _included_by(UMBRELLA, include_dirs, inputs) != ["torch/all.h", "torch/python.h"]:
+        return []
+    kept = [name for name in _included_by("torch/all.h", include_dirs, inputs) if name not in _FRONT_END]
+    bindings = ["torch/python.h"] if _USES_BINDINGS.search(text) else []
+    return [*kept, *bindings, *_STANDARD] if kept else []
+
+
+def _included_by(name: str, include_dirs: list[Path], inputs: Inputs) -> list[str]:
+    for folder in include_dirs:
+        if inputs.add_file(str(folder / name)):
+            text = (folder / name).read_text(errors="replace")
+            only_includes = not re.search(r"^\s*#\s*define|;\s*$", text, re.MULTILINE)
+            return re.findall(r"^#include <(.+)>", text, re.MULTILINE) if only_includes else []
+    return []
