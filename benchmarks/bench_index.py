@@ -26,7 +26,10 @@ ORDINARY = ["filelock", "fsspec", "jinja2", "networkx", "sympy", "typing-extensi
 COUNTING_FELLOE = """
 import sys
 house, opened = sys.argv.pop(1), set()
-sys.addaudithook(lambda event, args: event == "open" and str(args[0]).startswith(house) and opened.add(str(args[0])))
+def note(event, args):
+    if event == "open" and str(args[0]).startswith(house):
+        opened.add(str(args[0]))
+sys.addaudithook(note)
 from felloe.cli import main
 status = main()
 print(len(opened))

@@ -14,7 +14,6 @@ from urllib.request import getproxies, proxy_bypass, url2pathname
 import urllib3
 from urllib3.exceptions import HTTPError, MaxRetryError
 
-import felloe
 from felloe.errors import Error, FormatError
 from felloe.index.urls import basic_authorization, login_of, shown, with_login, without_login
 
@@ -92,7 +91,7 @@ class Fetcher:
         response = self._pool(bare).request(
             "GET",
             bare,
-            headers={"User-Agent": f"felloe/{felloe.__version__}", **self._authorization(url), **headers},
+            headers={"User-Agent": "felloe", **self._authorization(url), **headers},
             preload_content=False,
             timeout=self._timeout,
             retries=self._retry_policy(),

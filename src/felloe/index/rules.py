@@ -47,6 +47,7 @@ class Rules:
             *(_rows(each.install.pairs) for each in self.profiles.values()),
             _rows(PYTORCH.pairs),
         ]
+        self.paired = {each.project for table in self._tables for row in table for each in row}
         self._device_prefixes = dict.fromkeys(
             each.install.device_extra.removesuffix("{target}") for each in self.profiles.values()
         )

@@ -187,7 +187,7 @@ class Solver:
 
     def _against_table(self, members: Members, member: Member) -> Misfit | None:
         rules, new = self.catalog.rules, (member.release, member.metadata)
-        for other in members.values():
+        for other in members.values() if member.release.project in rules.paired else ():
             old = other.release, other.metadata
             if misfit := table_objection(rules, old, new) or table_objection(rules, new, old):
                 return misfit

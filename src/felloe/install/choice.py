@@ -182,7 +182,8 @@ def _rejected(search: Search, verb: str) -> Iterator[str]:
     )
     for release in telling[:_MOST_LISTED]:
         reason = search.rejected[release].reason
-        yield reason if reason.startswith(f"{release} ") else f"{release} {verb}: {reason}"
+        own = reason.removeprefix(f"{release} ")
+        yield f"{release} {verb}: {reason if own == reason else f'it {own}'}"
     if len(telling) > _MOST_LISTED:
         yield f"and so on, for {len(telling) - _MOST_LISTED} more"
 

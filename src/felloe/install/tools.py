@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Protocol
 
 from felloe.errors import Error
+from felloe.index.metadata import parse_dependency
 from felloe.index.urls import redact
 from felloe.install.interpreter import Interpreter
 from felloe.install.lock import toml_value
@@ -106,11 +108,13 @@ class _Pip:
     program: list[str]
 
     def install(self, pins: Sequence[str], urls: Mapping[str, str], again: Sequence[str]) -> None:
-        options = ["install", "--constraint", _write_constraints(self.setup, urls)]
-        self._run([*options, *pins], _INSTALL_HINT)
+        self._run(["install", "--requirement", _write_requirements(self.setup, pins, urls)], _INSTALL_HINT)
         # pip can force all packages or none, and forcing all would upgrade every ordinary dependency.
         if again:
-            self._run([*options, "--force-reinstall", "--no-deps", *again], "run this command again")
+            file = _write_requirements(self.setup, again, urls)
+            self._run(
+                ["install", "--force-reinstall", "--no-deps", "--requirement", file], "run this command again"
+            )
 
     def uninstall(self, projects: Sequence[str]) -> None:
         self._run(["uninstall", "--yes", *projects], _UNINSTALL_HINT)
@@ -144,10 +148,9 @@ class _Uv:
     program: str
 
     def install(self, pins: Sequence[str], urls: Mapping[str, str], again: Sequence[str]) -> None:
-        options = ["--constraints", _write_constraints(self.setup, urls)]
-        self._run(
-            "install", [*options, *(f"--reinstall-package={name}" for name in again), *pins], _INSTALL_HINT
-        )
+        file = _write_requirements(self.setup, pins, urls)
+        forced = (f"--reinstall-package={name}" for name in again)
+        self._run("install", ["--requirements", file, *forced], _INSTALL_HINT)
 
     def uninstall(self, projects: Sequence[str]) -> None:
         self._run("uninstall", projects, _UNINSTALL_HINT)
@@ -186,12 +189,21 @@ class _Uv:
         setup.run([*command, *arguments], variables, "uv", hint)
 
 
-def _write_constraints(setup: Setup, urls: Mapping[str, str]) -> str:
-    """The name is relative, since uv splits a path at its spaces."""
-    # Both tools expand ${NAME} in these files.
-    lines = (f"{name} @ {url.replace('${', '%24%7B')}\n" for name, url in urls.items())
-    (setup.folder / "constraints.txt").write_text("".join(lines), "utf-8")
-    return "constraints.txt"
+def _write_requirements(setup: Setup, pins: Sequence[str], urls: Mapping[str, str]) -> str:
+    """A URL leaves the installer no choice. As a constraint, beside extras, it crashes an older pip."""
+    lines = []
+    for pin in pins:
+        project = parse_dependency(pin).project
+        if project in urls:
+            # Both tools expand ${NAME} in these files.
+            url = urls[project].replace("${", "%24%7B")
+            # An older pip looks in the index for other extras, unless the bare name has a URL too.
+            lines += [f"{name} @ {url}\n" for name in dict.fromkeys((project, pin.partition("==")[0]))]
+        else:
+            lines.append(f"{pin}\n")
+    (setup.folder / "requirements.txt").write_text("".join(lines), "utf-8")
+    # Relative, since uv splits a path at its spaces.
+    return "requirements.txt"
 
 
 def _plain(addresses: Sequence[str]) -> list[str]:
@@ -216,7 +228,5 @@ def _let_finish(process: "subprocess.Popen[str]") -> None:
         if sys.platform == "win32":
             process.terminate()
         else:
-            import signal
-
             process.send_signal(signal.SIGINT)
         process.communicate()

@@ -1,0 +1,96 @@
+"""Damaged pages and archives give a result or a felloe.Error."""
+
+import io
+import tarfile
+import zipfile
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from felloe import Error
+from felloe.index import publish
+from felloe.index.files import parse_file_name
+from felloe.index.metadata import Metadata, metadata_in_wheel, parse_metadata, read_sdist
+from felloe.index.pages import MOST_LINKS, parse_page
+from support.torch_builds import metadata, sdist, wheel
+
+seeded = settings(max_examples=250, derandomize=True, deadline=None)
+edits = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 8), st.binary(max_size=4)), min_size=1, max_size=4)
+
+
+def mutate(data, changes):
+    for place, length, new in changes:
+        at = int(place * len(data))
+        data = data[:at] + new + data[at + length :]
+    return data
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("samples")
+    fields = {"requires": ['triton==3.5.1; platform_system == "Linux"'], "python": ">=3.10"}
+    found = {
+        "wheel": wheel(folder, "demo", "1.0+cu128", **fields),
+        "sdist": sdist(folder, "demo", "1.0", **fields),
+    }
+    publish(folder, folder / "site")
+    return found | {"html": folder / "site/demo/index.html", "json": folder / "site/demo/index.json"}
+
+
+@seeded
+@given(form=st.sampled_from(["html", "json"]), changes=edits)
+def test_pages(samples, form, changes):
+    with suppress(Error):
+        page = parse_page("http://127.0.0.1/demo/", mutate(samples[form].read_bytes(), changes))
+        assert all(file.url.isascii() and len(file.url.split()) == 1 for file in page.files)
+
+
+@seeded
+@given(kind=st.sampled_from(["wheel", "sdist", "metadata"]), changes=edits)
+def test_archives_and_metadata(samples, kind, changes):
+    path = samples.get(kind, samples["wheel"])
+    name, stream = parse_file_name(path.name), io.BytesIO(mutate(path.read_bytes(), changes))
+    with suppress(Error):
+        if kind == "sdist":
+            result = read_sdist(stream, name)
+        elif kind == "wheel":
+            result = parse_metadata(metadata_in_wheel(stream, name), name)
+        else:
+            text = metadata("demo", "1.0+cu128", ['a[b]>=1; extra == "c"'], ["c"])
+            result = parse_metadata(mutate(text.encode(), changes), name)
+        assert isinstance(result, Metadata)
+
+
+def test_both_forms_of_a_page_read_alike(samples):
+    def facts(form):
+        files = parse_page("http://127.0.0.1/demo/", samples[form].read_bytes()).files
+        return [
+            (each.url, each.digest, each.size, each.requires_python, each.sidecar_digest) for each in files
+        ]
+
+    assert facts("html") == facts("json")
+    assert len(facts("html")) == 2
+
+
+def test_limits():
+    with pytest.raises(Error, match="more than 250000 links"):
+        parse_page("http://127.0.0.1/", b'{"meta": {}, "files": [%s0]}' % (b"0," * MOST_LINKS))
+    with pytest.raises(Error, match="is not a page"):
+        parse_page("http://127.0.0.1/", b'{"meta":' + b"[" * 200_000)
+    assert parse_page("http://127.0.0.1/", b"<a " * 200_000).files == []
+
+    name, stream = parse_file_name("demo-1.0-py3-none-any.whl"), io.BytesIO()
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("demo-1.0.dist-info/METADATA", bytes(17 << 20))
+    with pytest.raises(Error, match="limit of 16 MiB"):
+        metadata_in_wheel(stream, name)
+    with pytest.raises(Error, match="not valid"):
+        parse_metadata(metadata("demo", "1.0", ["a; " + "(" * 5000]).encode(), name)
+
+    stream = io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w:gz", compresslevel=1) as archive:
+        archive.addfile(tarfile.TarInfo("x" * (17 << 20)))
+    with pytest.raises(Error, match="out of range"):
+        read_sdist(io.BytesIO(stream.getvalue()), parse_file_name("demo-1.0.tar.gz"))
