@@ -13,6 +13,7 @@ import pytest
 from support.backends import (
     CMAKE,
     MODULE,
+    PROFILE,
     RELEASE,
     TORCH,
     Project,
@@ -83,14 +84,17 @@ def test_a_release_build_in_an_awkward_folder(tmp_path):
 
 @pytest.mark.parametrize(
     "env",
-    [{}, CLANG, {"LDFLAGS": "-fuse-ld=gold"}, CLANG | {"LDFLAGS": "-fuse-ld=lld"}],
-    ids=["gcc", "clang", "gold", "lld"],
+    [
+        pytest.param({}, id="gcc"),
+        pytest.param(CLANG | {"LDFLAGS": "-fuse-ld=lld"}, id="clang-lld"),
+        pytest.param({"LDFLAGS": "-fuse-ld=gold"}, id="gold", marks=pytest.mark.full),
+    ],
 )
 def test_undefined_symbols_fail_the_link_but_pythons_do_not(project, env):
     require("clang++", "ld.lld", "ld.gold")
-    project.write("module.cpp", MODULE + "long absent(int);\nlong use() { return absent(1); }\n")
+    project.write("module.cpp", MODULE + "long PyLike(int);\nlong use() { return PyLike(1); }\n")
     log = project.refusal(env=env)
-    assert "undefined reference to `absent(int)'" in log
+    assert "undefined reference to `PyLike(int)'" in log
     assert "PyLong_FromLong" not in log
     project.write("module.cpp", MODULE)
     assert "undefined " not in project.wheel(env=env).log
@@ -213,6 +217,16 @@ def test_a_new_sdk_version_recompiles_although_no_header_has_a_later_date(projec
     project.wheel()
     (sdk / "VERSION").write_text("3.2.0")
     assert "core.cpp.o" in project.wheel().compiled
+
+
+def test_the_profiles_toolchain_table_is_enough_to_link(project, sdk):
+    toolchain = 'libraries = ["absent", "widget"], defines = ["A=2"], compile-flags = ["-DB=3"]'
+    project.write("widget.toml", f'{PROFILE}toolchain = {{ {toolchain}, link-flags = ["-Wl,-z,nodelete"] }}')
+    project.configure('sdk = "widget.toml"')
+    project.write("core.cpp", USES_SDK.replace("count()", "count() * A * B"))
+    library = project.wheel().unpack() / LIBRARY
+    assert call_library(library, env={"LD_LIBRARY_PATH": sdk / "lib"}).stdout == "6\n"
+    assert "NODELETE" in readelf(library, "--dynamic")
 
 
 def test_jobs_and_fetched_dependencies(project, tmp_path):

@@ -53,6 +53,19 @@ def test_the_sdk_that_was_built_against_is_the_one_bundled(project, sdk, tmp_pat
     assert call_library(built.unpack() / LIBRARY).stdout == "1\n"
 
 
+def test_with_the_sdk_gone_a_bundled_wheel_works_and_a_bare_one_says_why_not(project, sdk):
+    project.configure(LINKED + "[tool.felloe.bundle]")
+    bundled, bare = project.wheel().unpack(), project.wheel(env={"BUNDLE_SDK": "off"}).unpack()
+    shutil.rmtree(sdk)
+    assert python("import torch; print(torch.tiny.answer())", bundled).stdout == "1\n"
+    outcome = python("import torch; print('imported'); torch.ones(1, device='tiny')", bare, status=1)
+    assert outcome.stdout == "imported\n"
+    assert outcome.stderr.endswith(
+        "ImportError: libwidget.so.3: cannot open shared object file: No such file or directory\n"
+        "hint: it needs Widget SDK 3.1.0; put its libraries on LD_LIBRARY_PATH\n"
+    )
+
+
 def test_library_dirs_are_bundled_from_without_a_profile(project, sdk):
     project.configure(without_a_profile(sdk) + "[tool.felloe.bundle]")
     built = project.wheel()

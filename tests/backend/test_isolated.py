@@ -1,6 +1,8 @@
 """Builds in the front end's own environment, with felloe installed there from a wheel."""
 
 import sys
+from pathlib import Path
+from urllib.request import url2pathname
 
 import pytest
 
@@ -22,6 +24,12 @@ def build_isolated(project, requirement, folder, env=None):
     command = (sys.executable, "-m", "pip", "wheel", "-v", "--no-deps", "-w", folder, project.root)
     outcome = run(*command, env=project.environment | (env or {}))
     return Built(next(folder.glob("*.whl")), outcome.stdout + outcome.stderr)
+
+
+def test_felloes_own_wheel_holds_the_template_and_the_cmake_module(requirement):
+    shipped = Built(Path(url2pathname(requirement.partition("file://")[2]))).members
+    files = (path for path in (ROOT / "src/felloe/backend").rglob("*") if "__pycache__" not in path.parts)
+    assert {str(path.relative_to(ROOT / "src")) for path in files if path.is_file()} <= set(shipped)
 
 
 def test_an_isolated_build_against_a_torch_outside_it(project, requirement, tmp_path):

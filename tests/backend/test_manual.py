@@ -1,20 +1,37 @@
 """The manual's commands and configurations, as they are printed."""
 
+import os
 import re
 import runpy
 
 import msgspec
+import pytest
 
 from felloe.backend.config import Config, Override
 from felloe.backend.switches import BUILT_IN
-from support.backends import CMAKE, RELEASE, manual_blocks, tiny_project
-from support.rigs import ROOT
+from support.backends import CMAKE, RELEASE, manual_blocks, overlay_environment, tiny_project
+from support.commands import run
+from support.rigs import ROOT, require
 
 
 def test_every_setting_and_switch_is_in_the_reference():
     text = (ROOT / "docs/backend-settings.md").read_text(encoding="utf-8")
     keys = [field.encode_name for table in (Config, Override) for field in msgspec.structs.fields(table)]
     assert [name for name in (*keys, *BUILT_IN) if not re.search(f"`{name}[`=]", text)] == []
+
+
+@pytest.mark.full
+def test_the_first_three_commands(tmp_path):
+    (commands,) = manual_blocks("backend.md", "sh")
+    executable = overlay_environment(tmp_path / "venv")
+    env = {
+        "PATH": f"{executable.parent}:{os.environ['PATH']}",
+        "FELLOE_CACHE_DIR": tmp_path,
+        "PIP_NO_INDEX": 1,
+    }
+    script = f'pip() {{ python -m pip "$@"; }}\n{commands}'
+    outcome = run(require("bash", "g++"), "-ec", script, cwd=tmp_path, env=env)
+    assert outcome.stdout.endswith("tensor([2., 2.], device='acme:0')\n")
 
 
 def test_thirty_lines_replace_a_vendors_script(tmp_path):

@@ -148,7 +148,7 @@ def test_the_generated_op_is_the_backends_own_and_every_view_has_a_kernel(site):
     assert python(code, site).stdout == "True\n"
 
 
-@pytest.mark.parametrize("count", [6, pytest.param(50, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [4, pytest.param(50, marks=pytest.mark.full)])
 def test_runs_that_end_with_backward_exit_cleanly(site, count):
     outcomes = [python(EXITS, site, status=None) for _ in range(count)]
     assert [(outcome.status, outcome.stderr) for outcome in outcomes] == [(0, "")] * count
@@ -195,6 +195,7 @@ def test_an_editable_install(acme, tmp_path):
     pip(acme, "install", "--no-build-isolation", "-e", acme.root, executable=executable)
 
 
+@pytest.mark.full
 def test_the_manuals_sdk_is_linked_bundled_and_then_not_needed(acme, tmp_path):
     profile, settings = manual_blocks("backend.md", "toml")
     acme.write("acme.toml", profile)
@@ -216,3 +217,9 @@ def test_the_manuals_sdk_is_linked_bundled_and_then_not_needed(acme, tmp_path):
     assert [name for name, data in bundled.members.items() if str(tmp_path).encode() in data] == []
     assert python(f"import torch\n{USE}", bundled_site).stdout == "[2.0, 2.0]\n"
     assert_refused_at_first_use(bare_site, "libacme_runtime.so.3: cannot open shared object file")
+
+
+@pytest.mark.full
+def test_an_op_that_is_listed_but_not_written_fails_the_link(acme):
+    acme.replace("ops.yaml", "- neg", "- neg\n  - abs")
+    assert re.search(r"undefined reference to .*NativeFunctions::abs", acme.refusal())

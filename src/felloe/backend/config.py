@@ -66,7 +66,8 @@ class Config(Table, frozen=True):
     sdk: str | None = None
     sdk_path: str | None = None
     sdk_version_file: str | None = None
-    sdk_libraries: Words = ()
+    # None: those in the `[toolchain]` table of the SDK's profile.
+    sdk_libraries: Words | None = None
     requires_sdk: str = ""
 
     version: str = "{torch}+{sdk}.{date}"

@@ -1,6 +1,6 @@
 """Runs a link command, and fails if it leaves a symbol undefined that nothing will supply at run time.
 
-Usage: python link_check.py ALLOWED_PATTERN LINKER ARGUMENT...
+Usage: python link_check.py ALLOWED_PREFIXES LINKER ARGUMENT...
 
 An extension module gets Python's symbols from the interpreter, so the linker's own `-z defs` cannot be
 used alone. The command turns its errors into warnings, and this script judges them.
@@ -23,7 +23,7 @@ def main(allowed: str, command: list[str]) -> int:
     undefined = set()
     for line in done.stderr.splitlines():
         if match := _UNDEFINED.search(line):
-            if not re.match(allowed, symbol := match[1] or match[2]):
+            if not re.fullmatch(rf"({allowed})\w*", symbol := match[1] or match[2]):
                 undefined.add(symbol)
         elif line and (done.returncode or not _CONTEXT.search(line)):
             sys.stderr.write(f"{line}\n")

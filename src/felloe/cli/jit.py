@@ -42,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "paths",
         nargs="*",
+        default=[],
         metavar="PATH",
         help="sources, or folders of sources marked `// cppimport`: what to build, or to list",
     )
@@ -89,7 +90,8 @@ def _build(args: argparse.Namespace, terminal: Terminal) -> None:
                 builds.append(build)
                 for warning in build.warnings:
                     terminal.warn(warning)
-                terminal.line(f"{'built' if build.compiled else 'cached'} {build.source} -> {build.library}")
+                state = "built" if build.compiled or build.linked else "cached"
+                terminal.line(f"{state} {build.source} -> {build.library}")
     terminal.json({"builds": builds})
 
 

@@ -51,7 +51,7 @@ def find_compiler(language: str, steps: Steps, inputs: Inputs) -> Compiler:
     words = [program, *words[1:]]
     values = [inputs.add_fact("variable", name, steps.request) for name in VARIABLES]
     key = key_of("compiler", words, language, values)
-    record = steps.result(key, program, lambda work: _examine(words, language, steps))
+    record = steps.result(key, steps.request.source, lambda work: _examine(words, language, steps))
     inputs.merge(record.inputs)
     return Compiler(words=words, identity=key_of(key, record.inputs.digest()), **record.notes)
 

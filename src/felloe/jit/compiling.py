@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from felloe.atomic import replacing
@@ -134,6 +135,9 @@ def _header_file(names: list[str], steps: Steps) -> str:
     if not path.is_file() or path.read_bytes() != text:
         with replacing(path) as file:
             file.write(text)
+    # No record names this file, so its own date tells `prune` when it was used.
+    with suppress(OSError):
+        os.utime(path)
     return str(path)
 
 

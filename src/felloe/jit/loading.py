@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 # What this process has loaded, by source and content. A rebuild may give the same bytes a new name.
 _loaded: dict[tuple[str, str | None], tuple[str, Record]] = {}
 _loading = _thread.RLock()
-os.register_at_fork(after_in_child=lambda: globals().update(_loading=_thread.RLock()))
+if hasattr(os, "register_at_fork"):
+    # The thread that holds it does not exist in a forked child.
+    os.register_at_fork(after_in_child=lambda: globals().update(_loading=_thread.RLock()))
 
 
 def load(request: Request, mode: int) -> tuple[ctypes.CDLL, str]:

@@ -3,14 +3,18 @@
 filelock is not used: where flock is missing it falls back on a lock that outlives a killed holder.
 """
 
-import fcntl
 import logging
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from felloe.jit.errors import LockTimeoutError
+
+# Windows must get as far as the refusal.
+if sys.platform != "win32":
+    import fcntl
 
 log = logging.getLogger("felloe.jit")
 

@@ -41,11 +41,7 @@ class Request:
     def __init__(
         self, filepath: StrPath, timeout: float | None, sdk: StrPath | Sdk | None, options: Mapping[str, Any]
     ) -> None:
-        if sys.platform != "linux":
-            raise _refusal(
-                f"felloe.jit compiles with GCC or Clang on Linux, and this is {sys.platform}",
-                "run it on Linux, or ship the op in a wheel",
-            )
+        require_linux()
         _check(timeout, options)
         self.source = _absolute(_text("filepath", filepath))
         if not os.path.isfile(self.source):
@@ -65,6 +61,14 @@ class Request:
         self.settings = {**self.lists, "name": self.name, "torch": self.torch, "sdk": _name_sdk(self.sdk)}
         # Answers that are slow to get, so that one call asks once.
         self.answers: dict[tuple[str, str], Any] = {}
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise _refusal(
+            f"felloe.jit compiles with GCC or Clang on Linux, and this is {sys.platform}",
+            "run it on Linux, or ship the op in a wheel",
+        )
 
 
 def _check(timeout: object, options: Mapping[str, Any]) -> None:

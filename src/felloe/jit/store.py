@@ -14,6 +14,7 @@ import marshal
 import os
 
 from felloe.jit.inputs import Inputs, digest_of, key_of, observe
+from felloe.jit.request import require_linux
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -68,6 +69,7 @@ class Record:
 
 class Store:
     def __init__(self) -> None:
+        require_linux()
         chosen = os.environ.get("FELLOE_CACHE_DIR")
         base = os.environ.get("XDG_CACHE_HOME", "")
         folder = chosen or os.path.join(base if os.path.isabs(base) else "~/.cache", "felloe")

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -28,8 +28,9 @@ class Build:
     last_used: datetime
     # Why it had to be built, when it was.
     why: tuple[str, ...]
-    # What the call that returned this had to compile. Empty after a hit.
+    # What the call that returned this had to do: nothing, after a hit.
     compiled: tuple[Path, ...] = ()
+    linked: bool = False
     warnings: tuple[str, ...] = ()
 
 
@@ -44,13 +45,12 @@ class Cache:
 
 def fill(request: Request) -> Build:
     store = Store()
-    compiled: list[str] = []
-    record = None if request.force else store.find_load(request)
-    if record is None:
-        from felloe.jit.builder import build
+    if not request.force and (record := store.find_load(request)):
+        return _describe(record, store, time.time())
+    from felloe.jit.builder import build
 
-        record, compiled, _ = build(request, store)
-    return _describe(record, store, time.time(), compiled)
+    record, compiled, linked = build(request, store)
+    return replace(_describe(record, store, time.time()), compiled=tuple(map(Path, compiled)), linked=linked)
 
 
 def survey() -> Cache:
@@ -58,7 +58,7 @@ def survey() -> Cache:
     builds: dict[str | None, Build] = {}
     for path, status in sorted(_record_files(store, "loads"), key=lambda found: -found[1].st_mtime):
         if (record := Record.read(path)) and os.path.exists(store.file(record.output)):
-            builds.setdefault(record.output, _describe(record, store, status.st_mtime, []))
+            builds.setdefault(record.output, _describe(record, store, status.st_mtime))
     files = [*_files_in(store.file("")), *_record_files(store, "loads", "steps")]
     size = sum(status.st_size for _, status in files)
     return Cache(folder=Path(store.root), size=size, builds=tuple(builds.values()))
@@ -72,9 +72,14 @@ def prune(max_size: int | None, max_age: timedelta | None) -> int:
     store = Store()
     workspace.remove_abandoned_work(store)
     now = time.time()
+    builders = [status.st_mtime for path, status in _files_in(f"{store.root}/locks") if locks.is_held(path)]
+    # Whatever has been used since a running build began may be part of it.
+    in_use_since = min([now, *builders])
     groups = sorted(_groups(store), key=lambda group: group[0])
     size = before = sum(status.st_size for _, _, files in groups for _, status in files)
     for used, is_rubbish, files in groups:
+        if used >= in_use_since:
+            break
         too_old = max_age is not None and now - used > max_age.total_seconds()
         if (
             too_old
@@ -85,7 +90,8 @@ def prune(max_size: int | None, max_age: timedelta | None) -> int:
             for path, status in files:
                 _remove(path)
                 size -= status.st_size
-    _remove_empty_folders_and_locks(store)
+    if not builders:
+        _remove_empty_folders_and_locks(store)
     return before - size
 
 
@@ -141,13 +147,12 @@ def _files_in(folder: str) -> Iterator[tuple[str, os.stat_result]]:
         yield path, status
 
 
-def _describe(record: Record, store: Store, used: float, compiled: list[str]) -> Build:
+def _describe(record: Record, store: Store, used: float) -> Build:
     return Build(
         source=Path(record.notes["source"]),
         library=Path(store.file(record.output)),
         size=record.notes["size"],
         last_used=datetime.fromtimestamp(used, UTC),
         why=tuple(record.notes["why"]),
-        compiled=tuple(map(Path, compiled)),
         warnings=tuple(record.notes["warnings"]),
     )
