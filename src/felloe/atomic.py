@@ -19,7 +19,7 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("x+b") as file:
+            with partial.open("x+b", buffering=1 << 18) as file:
                 yield file
                 if durable:
                     file.flush()

@@ -1,12 +1,22 @@
 """The one glob dialect of flags, recipes and profiles."""
 
+import fnmatch
 import re
 from collections.abc import Iterable
 from functools import lru_cache
 
 
 @lru_cache(maxsize=4096)
+def _literals(pattern: str) -> tuple[str, ...]:
+    """Text that every match contains, which rules out most names before anything is compiled."""
+    return tuple(filter(None, re.split(r"[*?/]", re.split(r"[\[\\]", pattern.lower(), maxsplit=1)[0])))
+
+
+@lru_cache(maxsize=4096)
 def _compile(pattern: str, ignore_case: bool) -> re.Pattern[str]:
+    if not re.search(r"[/\\^]|\[:", pattern):
+        # The two agree on such a pattern, and wcmatch is slow to import.
+        return re.compile(fnmatch.translate(pattern), re.IGNORECASE if ignore_case else 0)
     from wcmatch import glob
 
     case = glob.IGNORECASE if ignore_case else glob.CASE
@@ -17,10 +27,10 @@ def _compile(pattern: str, ignore_case: bool) -> re.Pattern[str]:
 def matches(path: str, pattern: str, *, ignore_case: bool = False) -> bool:
     """A pattern with no slash is compared with the file name, any other with the whole path."""
     subject = path if "/" in pattern else path.rpartition("/")[2]
-    # Compiling is the costly part, and most patterns are ruled out by their first letters.
-    literal = re.split(r"[*?\[\\/]", pattern, maxsplit=1)[0]
-    if subject[: len(literal)].lower() != literal.lower():
-        return False
+    lowered = subject.lower()
+    for literal in _literals(pattern):
+        if literal not in lowered:
+            return False
     return _compile(pattern, ignore_case).match(subject) is not None
 
 

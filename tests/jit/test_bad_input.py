@@ -9,7 +9,7 @@ import pytest
 import felloe
 from felloe import jit
 from felloe.jit import flags
-from support.jit_project import ANSWER
+from support.jit_project import ANSWER, python
 
 BLOCK = "// cppimport\n/*\n<%\ncfg['compiler_args'] = [\n  '-DMORE=5']\n%>\n*/\n"
 
@@ -106,6 +106,21 @@ def test_other_systems_are_refused(project, platform):
     ):
         patch.setattr(sys, "platform", platform)
         project.answer()
+
+
+def test_the_refusal_is_reached_without_posix(project):
+    program = """
+import ctypes, dataclasses, logging, os, shutil, sys, felloe.errors
+del os.register_at_fork, os.geteuid, os.uname
+sys.modules["fcntl"], sys.platform = None, "win32"
+from felloe import jit
+for call in (jit.list_cache, jit.prune_cache, lambda: jit.build("src/op.cpp")):
+    try:
+        call()
+    except felloe.Error as error:
+        print(error.message)
+"""
+    assert python(program).stdout.count("on Linux, and this is win32") == 3
 
 
 @pytest.mark.parametrize("block", ["", BLOCK])

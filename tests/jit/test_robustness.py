@@ -148,6 +148,14 @@ def test_the_cache_may_be_emptied_under_a_builder(project, removal):
     assert answers([builder]) == [2]
 
 
+def test_pruning_again_and_again_does_not_starve_a_builder(project):
+    project.env.setenv("MAX_JOBS", "1")
+    project.compiler(before=f"{sys.executable} -m felloe jit prune --max-size 0 >> pruned")
+    assert project.answer(sources=[project.write("src/other.cpp", "int other;\n")]) == 1
+    assert Path("pruned").read_text().count("freed") == 2
+    assert project.compiled() == ["op.cpp", "other.cpp"]
+
+
 def test_an_unloadable_entry_is_linked_once_more_and_then_reported(project):
     project.header.write_text("int nowhere();\n#define VALUE nowhere()\n")
     for _ in range(2):

@@ -21,10 +21,11 @@ static PyObject *compile(PyObject *self, PyObject *unused) {
     void *program;
     size_t size = 0;
     const char *options[] = {"--gpu-architecture=TARGET"};
-    int status = RTCCreateProgram(&program, "extern \"C\" __global__ void k(float *x) { x[0] += 1; }", "k.cu", 0, 0, 0);
+    const char *kernel = "extern \"C\" __global__ void k(float *x) { x[0] += 1; }";
+    int status = RTCCreateProgram(&program, kernel, "k.cu", 0, 0, 0);
     if (!status) status = RTCCompileProgram(program, 1, options);
     if (!status) status = RTCGetOUTPUTSize(program, &size);
-    return status ? PyErr_Format(PyExc_RuntimeError, "compiling failed with %d", status) : PyLong_FromSize_t(size);
+    return status ? PyErr_Format(PyExc_RuntimeError, "status %d", status) : PyLong_FromSize_t(size);
 }
 static PyMethodDef methods[] = {{"compile", compile, METH_NOARGS}, {0}};
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "_C", 0, -1, methods};

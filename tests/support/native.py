@@ -54,7 +54,8 @@ def program(path, *, needs=(), flags=(), cc="gcc"):
     """A program that prints the sum of what the functions of `needs` return."""
     declarations = "".join(f"int {symbol(need)}(void);\n" for need in needs)
     total = " + ".join(["0", *(f"{symbol(need)}()" for need in needs)])
-    source = f'#include <stdio.h>\n{declarations}char bss[70000];\nint main(void) {{ printf("%d\\n", {total} + bss[9]); }}'
+    main = f'int main(void) {{ printf("%d\\n", {total} + bss[9]); }}'
+    source = f"#include <stdio.h>\n{declarations}char bss[70000];\n{main}"
     return compile_c(path, source, *needs, "-Wl,--allow-shlib-undefined", *flags, cc=cc)
 
 

@@ -109,6 +109,8 @@ class Rearrangement:
         self._choose_place(max(alignment, _LARGEST_PAGE), holds_table=table_moves)
         if table_moves:
             self._header = self._header._replace(phoff=self._append(bytes((len(self._segments) + 1) * 56), 8))
+        # llvm-strip misaligns a segment that starts exactly where PT_INTERP does.
+        self._append(bytes(8 if displaced else 0), 1)
         for first, last in displaced or ():
             self._move(first, last)
         self._drop_emptied_segments(leaving)

@@ -47,17 +47,14 @@ def advise(plan: Plan, closure: Closure, placement: Placement) -> Iterator[Findi
             name
             for name in strings - declared
             if _LIBRARY.fullmatch(name)
+            and name.partition(".so")[0] != binary.soname.partition(".so")[0]
             and not closure.is_left_out(name)
             and not catalog.matches(name, optional)
         )
         if names:
             # A library that is bundled under another name is almost surely meant.
-            near = [
-                name
-                for name in names
-                if name.partition(".so")[0] in stems - {binary.soname.partition(".so")[0]}
-            ]
-            message = f"it may open {', '.join(near or names)} at run time, which the wheel does not have by that name"
+            near = [name for name in names if name.partition(".so")[0] in stems]
+            message = f"it may open {', '.join(near or names)} at run time, and the wheel has no such name"
             hint = f"if it does, pass --include {(near or names)[0]}"
             yield Finding("opens-unbundled", "warning" if near else "note", path, message, hint)
 

@@ -16,7 +16,7 @@ from felloe.verify.companions import is_exact
 
 
 class Closure:
-    """Files are known by key: a location in `site` (the wheel, then its providers), or a path in the sources."""
+    """A file's key is its location in `site` (the wheel, then its providers), or its path in the sources."""
 
     def __init__(
         self, site: Site, finder: Finder, is_system: Callable[[str], bool], excluded: Patterns

@@ -15,7 +15,7 @@ from felloe.wheel import Plan
 def connect_dlls(
     closure: Closure, placement: Placement, tree_folders: list[str], namespaces: set[str], hooks: list[str]
 ) -> Plan:
-    """`tree_folders` are the DLL folders of embedded trees, which are searched whether or not a header asks."""
+    """`tree_folders` are the DLL folders of embedded trees, which are always searched."""
     plan, paths = placement.plan, placement.paths
     site = Site([plan])
     own = [key for key, path in paths.items() if plan.entries[path].origin]
@@ -65,7 +65,7 @@ def connect_dlls(
             plan = add_start_up(plan, package, start_up, hooks)
         elif preloaded:
             raise Error(
-                f"{paths[preloaded[0]]} must be loaded at start-up, and {paths[roots[0]] if roots else plan.name} is in no package that could do so",
+                f"{paths[preloaded[0]]} must be loaded at start-up, and no package is there to do so",
                 "put the module in a package with an __init__.py",
             )
     return _copy_beside_loose_modules(

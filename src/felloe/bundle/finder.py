@@ -114,7 +114,7 @@ class Finder:
         )
         if named := [sdk for sdk in self.sdks(owner) if sdk.named]:
             where = f"{named[0].root}, which {named[0].origin} names"
-            return f"{subject} to {owner.label}, and felloe takes no other copy than {where}; name a complete one"
+            return f"{subject} to {owner.label}, and only {where}, is used; name a complete copy"
         return f"{subject} to {owner.label}; {how_to_name(owner)}"
 
     def _folders(self, name: str, needer: Loaded, *, beside: bool) -> Iterator[str]:

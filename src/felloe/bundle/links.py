@@ -29,7 +29,7 @@ def alias_of(real: Entry, real_path: str, alias_path: str) -> Entry:
 
 
 def under_all_names(entry: Entry, paths: list[str]) -> dict[str, Entry]:
-    """`paths` all lead to `entry`, the first directly. A library's bytes go under its SONAME if that is one."""
+    """`paths` all lead to `entry`, the first directly. A library lives under its SONAME if that is one."""
     soname = entry.binary.soname if isinstance(entry.binary, Elf) else ""
     by_soname = posixpath.join(posixpath.dirname(paths[0]), soname)
     home = by_soname if soname and by_soname in paths else paths[0]

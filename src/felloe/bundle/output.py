@@ -46,7 +46,7 @@ def deliver(
             largest = sorted(plan.entries.items(), key=lambda pair: -pair[1].blob.size)[:5]
             listed = "".join(f"\n  {entry.blob.size:>13,}  {name}" for name, entry in largest)
             raise DefectError(
-                f"{plan.name} takes {size:,} bytes, and --max-size allows {budget:,}; its largest files, unpacked:{listed}",
+                f"{plan.name} takes {size:,} bytes, over --max-size {budget:,}; the largest files:{listed}",
                 "leave something out with --exclude, --gpu or --provided-by, or raise the budget",
             )
 

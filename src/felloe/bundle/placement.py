@@ -72,7 +72,7 @@ def _data_files(closure: Closure, excluded: Patterns, need_data: bool) -> Iterat
         if closure.is_provided(key) or loaded.binary.is_alias:
             continue
         for companion in closure.catalog.companions(loaded.path, loaded.binary.soname):
-            # A library that came with the wheel gets only what it cannot do without, from the SDK's copy of it.
+            # A library that came with the wheel gets only required data, from the SDK's copy of it.
             is_own = closure.is_own(key)
             for pattern in companion.data + (() if is_own else companion.optional_data):
                 if (is_own and data_beside(closure.site, key, pattern)) or excluded.match(pattern):
@@ -88,7 +88,7 @@ def _data_files(closure: Closure, excluded: Patterns, need_data: bool) -> Iterat
                 found = next(filter(None, (_matching(closure, folder, pattern) for folder in folders)), [])
                 if not found and pattern in companion.data and need_data and not is_own:
                     raise Error(
-                        f"{closure.label(key)} reads {pattern} at run time, and {posixpath.dirname(key)} has no such file",
+                        f"{closure.label(key)} reads {pattern} at run time, and none is beside {key}",
                         "install the SDK's data package, or pass --ignore data-missing",
                     )
                 yield from (DataFile(key, path, source) for path, source in found if not excluded.match(path))

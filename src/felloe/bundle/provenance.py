@@ -133,7 +133,7 @@ def _licences(plan: Plan, finder: Finder, sdks: list[Sdk], packages: set[SystemP
     for package in packages:
         if package.licence.is_file():
             found[f"{folder}/{package.name}/copyright"] = Entry(
-                FileBlob(package.licence), reason=f"licence of {package.name}"
+                FileBlob(package.licence), reason="licence of a system package"
             )
     return found
 

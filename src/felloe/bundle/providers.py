@@ -56,9 +56,7 @@ def rely_on(plan: Plan, closure: Closure, providers: list[Provider], namespaces:
             key for key in closure.reachable([*roots, *closure.included.values()]) if closure.is_provided(key)
         ]
         if package:
-            plan = add_start_up(
-                plan, package, StartUp(provided=[relative_path(key, site.packages) for key in provided])
-            )
+            plan = add_start_up(plan, package, _start_up(closure, provided))
         elif provided:
             path, hint = closure.label(roots[0]), "put it in a package with an __init__.py"
             if plan.target[0] == "windows":
@@ -68,6 +66,13 @@ def rely_on(plan: Plan, closure: Closure, providers: list[Provider], namespaces:
             )
             plan = plan.noting([Finding("no-preloader", "warning", path, message, hint)])
     return plan
+
+
+def _start_up(closure: Closure, provided: list[str]) -> StartUp:
+    """The provider's files cannot be edited, so what they open by name is always loaded first."""
+    opened = {key for opener in provided for key in closure.opens[opener].values()}
+    paths = {key: relative_path(key, closure.site.packages) for key in provided}
+    return StartUp(provided=list(paths.values()), preload=[paths[key] for key in provided if key in opened])
 
 
 def _requiring(plan: Plan, provider: Provider) -> Plan:

@@ -94,7 +94,7 @@ def _with_search_path(
     forced: Patterns,
     routes: list[str],
 ) -> ElfEdit:
-    """The last rule that matches the file's new or old path counts. `routes` must be on the path in any case."""
+    """The last rule that matches the file's new or old path counts. `routes` are added in any case."""
     matching = [rule for rule in rules if rule.files.match(*spellings)]
     entries, runpath = matching[-1][1:] if matching else (binary.search_path, binary.runpath is not None)
     is_forced = forced.match(*spellings)

@@ -97,7 +97,7 @@ def _search_path(site: Site, location: str, entry: Entry, folders: list[str]) ->
         item for folder in folders if folder not in reached for item in site.entries_to(folder, location)
     ]
     is_foreign = [item not in leads_to for item in binary.search_path]
-    # A relative entry of the wheel's own file may lead into a sibling wheel; one from the SDK leads nowhere now.
+    # An entry of the wheel's own file may lead into a sibling wheel; one from the SDK may lead nowhere now.
     kept = [
         item
         for item, resolved in leads_to.items()
@@ -124,7 +124,7 @@ def _aliases(plan: Plan, closure: Closure, paths: dict[str, str]) -> dict[str, E
 
 
 def _move_scripts(plan: Plan, closure: Closure, paths: dict[str, str]) -> Plan:
-    """No fixed route leads from an environment's scripts to its packages, so a launcher takes the program's place."""
+    """No fixed route leads from the scripts folder to the packages, so a launcher takes a program's place."""
     site, scripts = closure.site, f"{plan.data_folder}/scripts/"
     for key, path in paths.items():
         if not path.startswith(scripts) or closure.files[key].binary.role != "program":

@@ -34,7 +34,7 @@ class StartUp:
 
 
 def package_of(plan: Plan, path: str, namespaces: Collection[str]) -> str | None:
-    """The outermost regular package around a member. A namespace package's `__init__.py` is shared with others."""
+    """The outermost regular package around a member. A namespace's `__init__.py` is shared with others."""
     parts = path.split("/")[:-1]
     for folder in ("/".join(parts[:end]) for end in range(1, len(parts) + 1)):
         dotted = importable_path(plan, folder).replace("/", ".")

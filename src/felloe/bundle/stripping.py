@@ -27,7 +27,7 @@ def stripped(plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
         blob = FileBlob(Path(file.name))
         binary = read_binary(blob)
         if not isinstance(binary, Elf) or set(binary.layout_faults) - set(entry.binary.layout_faults):
-            message = "strip would break it, as it does some files that another tool has edited, so it is left whole"
+            message = "strip would break it, as it does some files that were edited before, so it stays whole"
             findings.append(Finding("not-stripped", "warning", path, message, "strip it before it is edited"))
         elif blob.size < entry.blob.size:
             changed[path] = entry._replace(blob=blob, binary=binary, reason=entry.reason or "stripped")

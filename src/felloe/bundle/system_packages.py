@@ -33,7 +33,7 @@ def package_of_file(path: str) -> SystemPackage | None:
 
 
 def _from_dpkg(path: str) -> SystemPackage | None:
-    """Reads the database itself, likely packages first: `dpkg -S` would take longer than the rest of the run."""
+    """Reads the database itself, likely packages first: `dpkg -S` can take longer than the whole run."""
     stem = re.split(r"[-_.\d]", os.path.basename(path).lower())[0]
     # With a merged /usr, a package may list its files without that prefix.
     lines = [os.fsencode(f"\n{spelling}\n") for spelling in (path, path.removeprefix("/usr"))]

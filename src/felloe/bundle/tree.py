@@ -40,7 +40,7 @@ def embed_trees(
     for sdk in sdks:
         if sdk.shares_root:
             raise Error(
-                f"{sdk.profile.label} is installed in {sdk.root}, among the system's own files, so it has no tree",
+                f"{sdk.profile.label} lies in {sdk.root}, among the system's own files, so it has no tree",
                 "leave out --tree to bundle just what the wheel needs",
             )
         folder = _destination(plan, sdk, options, namespaces)

@@ -28,8 +28,7 @@ def change_each(wheels: list[Path], change: Callable[..., Result], options: T, t
         ):
             terminal.warn(f"{result.path} from {earlier.source} was replaced by the one from {wheel}")
         results.append(result)
-        for finding in result.findings:
-            terminal.finding(finding)
+        terminal.findings(result.findings)
         _summarise(result, terminal)
     terminal.json({"wheels": results})
     return 0

@@ -3,8 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TextIO
 
 from felloe.errors import Error
@@ -52,6 +53,17 @@ class Terminal:
         message = f"{finding.path}: {finding.message}" if finding.path else finding.message
         stream = sys.stdout if is_result else sys.stderr
         _report(stream, finding.severity, message, finding.hint, f"[{finding.code}]")
+
+    def findings(self, findings: Iterable[Finding], *, is_result: bool = False) -> None:
+        """Warnings and notes that differ only in their file are printed once."""
+        groups: dict[Finding, list[str]] = {}
+        for finding in findings:
+            groups.setdefault(
+                finding if finding.severity == "error" else replace(finding, path=""), []
+            ).append(finding.path)
+        for finding, paths in groups.items():
+            path = ", ".join(paths) if len(paths) <= 3 else f"{paths[0]} and {len(paths) - 1} more"
+            self.finding(replace(finding, path=path), is_result=is_result)
 
     def failure(self, error: Error) -> None:
         _report(sys.stderr, "error", error.message, error.hint)

@@ -38,8 +38,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         verification = verify_wheels(wheels, options_from(args, VerifyOptions), progress=progress)
     if verification.trial:
         _report_trial(verification.trial, terminal)
-    for finding in verification.findings:
-        terminal.finding(finding, is_result=True)
+    terminal.findings(verification.findings, is_result=True)
     counts = Counter(finding.severity for finding in verification.findings)
     tally = ", ".join(f"{count} {severity}{'s' * (count > 1)}" for severity, count in counts.items())
     subject = wheels[0].name if len(wheels) == 1 else f"{len(wheels)} wheels"

@@ -1,6 +1,6 @@
 """Which Linux platform tags a plan has earned."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from felloe.loader.policy import Obstacle, Policy, family_of, policies, policy_for
 from felloe.wheel import Plan
@@ -23,10 +23,10 @@ def system_policy(plan: Plan) -> Policy:
     return (policies(kind, plan.target[1]) or policies(kind, "x86_64"))[-1]
 
 
-def obstacles(plan: Plan, policy: Policy, ignore: Collection[str] = ()) -> list[Obstacle]:
+def obstacles(plan: Plan, policy: Policy, ignore: Collection[str] = ()) -> Iterator[Obstacle]:
     binaries = plan.host_elf_files()
     own = {path.rpartition("/")[2] for path in binaries}
-    return [obstacle for obstacle in policy.obstacles(binaries, own) if obstacle.code not in ignore]
+    return (obstacle for obstacle in policy.obstacles(binaries, own) if obstacle.code not in ignore)
 
 
 def widest_earned(plan: Plan, ignore: Collection[str] = ()) -> tuple[Policy | None, list[Obstacle]]:
@@ -36,12 +36,6 @@ def widest_earned(plan: Plan, ignore: Collection[str] = ()) -> tuple[Policy | No
         present = policy_for(plan.name.platforms[0], plan.target[1])
         oldest = present.version if present and present.family == "musllinux" else _DEFAULT_MUSL
         candidates = tuple(policy for policy in candidates if policy.version >= oldest)
-    binaries = plan.host_elf_files()
-    own = {path.rpartition("/")[2] for path in binaries}
-    held_back: list[Obstacle] = []
-    for policy in candidates:
-        found = [obstacle for obstacle in policy.obstacles(binaries, own) if obstacle.code not in ignore]
-        if not found:
-            return policy, held_back
-        held_back = found
-    return None, held_back
+    earned = next((policy for policy in candidates if not any(obstacles(plan, policy, ignore))), None)
+    wider = [policy for policy in candidates if earned is None or policy.version < earned.version]
+    return earned, list(obstacles(plan, wider[-1], ignore)) if wider else []

@@ -26,8 +26,8 @@ def _runtimes(system: str) -> _Runtimes:
 
 
 def unhashed(name: str) -> str:
-    """The name that a library had before felloe, auditwheel or delvewheel put a hash in it."""
-    return re.sub(r"(?:-(?:[0-9a-f]{32}|[0-9a-f]{8}))+(?=\.)", "", name.rpartition("/")[2], count=1)
+    """The name that a library had before a bundling tool put a hash in it."""
+    return re.sub(r"(?:[-.](?:[0-9a-f]{32}|[0-9a-f]{8}))+(?=\.)", "", name.rpartition("/")[2], count=1)
 
 
 class Catalog:

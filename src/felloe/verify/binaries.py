@@ -27,7 +27,7 @@ def check_binaries(linkage: Linkage) -> Iterator[Finding]:
 def _check_elf(path: str, binary: Elf) -> Iterator[Finding]:
     if leaked := [entry or '""' for entry in binary.search_path if not is_portable(entry)]:
         message = f"its search path holds {', '.join(leaked)}, which is outside the wheel"
-        hint = "whatever lies there on a user's machine is loaded; set the path with `felloe relocate --set-rpath`"
+        hint = "whatever a user has there is loaded; set the path with `felloe relocate --set-rpath`"
         yield Finding("search-path-leak", "warning", path, message, hint)
     for fault in binary.layout_faults:
         hint = "an editor such as patchelf before 0.19 leaves this; start from the original file"
@@ -46,7 +46,7 @@ def _check_elf(path: str, binary: Elf) -> Iterator[Finding]:
 def _check_pe(linkage: Linkage, location: str, binary: Pe) -> Iterator[Finding]:
     inside = [link for link in linkage.links[location] if link.source is Source.WHEEL]
     if binary.load_flags and not binary.load_flags & _SEARCH_USER_FOLDERS and inside:
-        message = f"its DependentLoadFlags are {binary.load_flags:#x}, so Windows may not search the wheel for {inside[0].name}"
+        message = f"its DependentLoadFlags, {binary.load_flags:#x}, may hide the wheel's {inside[0].name}"
         hint = "load that DLL first, which `felloe bundle` arranges, or link without /DEPENDENTLOADFLAG"
         yield Finding("load-flags", "warning", linkage.label(location), message, hint)
     for link in inside:

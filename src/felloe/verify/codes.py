@@ -8,8 +8,8 @@ from felloe.settings import suggest
 CODES = frozenset(
     """
     member-damaged binary-malformed zip-strict zip-descriptor link not-executable name-collision name-invalid
-    path-too-long record-malformed record-mismatch record-missing-file record-unlisted-file record-lists-folder
-    name-mismatch version-mismatch tag-mismatch
+    path-too-long record-malformed record-mismatch record-missing-file record-unlisted-file
+    record-lists-folder name-mismatch version-mismatch tag-mismatch
 
     library-missing library-off-path library-from-requirement library-from-driver library-excluded
     requirement-missing needs-libpython symbol-version-missing version-need-orphaned search-path-leak
@@ -20,8 +20,8 @@ CODES = frozenset(
 
     run-failed run-crashed run-timed-out loaded-from-host dlopen-failed
 
-    record-mended pattern-unused sdk-version-unknown companion-optional opens-unbundled embedded-path link-broken
-    not-redistributable local-version gpu-data-dropped not-stripped no-preloader
+    record-mended pattern-unused sdk-version-unknown companion-optional opens-unbundled embedded-path
+    link-broken not-redistributable local-version gpu-data-dropped not-stripped no-preloader
     """.split()  # noqa: SIM905
 )
 

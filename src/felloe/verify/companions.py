@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from felloe.binary import Pe
-from felloe.findings import Finding
+from felloe.findings import Finding, Severity
 from felloe.globs import matches
 from felloe.loader.site import Site
 from felloe.sdk.libraries import unhashed
@@ -71,8 +71,13 @@ def _check_opened(linkage: Linkage, location: str, pattern: str, spelled: list[s
     opens = f"it opens {wanted} at run time"
     present = [name for name in acceptable if name in linkage.by_name]
     if present:
-        message = f"{opens}, which is at {linkage.label(linkage.by_name[present[0]][0])} but cannot be found by that name"
-        yield Finding("companion-missing", "error", path, message, "run `felloe bundle`")
+        place = linkage.label(linkage.by_name[present[0]][0])
+        message = f"{opens}, which is at {place} but cannot be found by that name"
+        # In a wheel of libraries, whoever loads this one may well pass down a search path that leads there.
+        is_loaded_here = any(link.supplier == location for links in linkage.links.values() for link in links)
+        severity: Severity = "error" if is_loaded_here else "warning"
+        hint = "load that library first, or give the caller an RPATH to it; `felloe bundle` does so"
+        yield Finding("companion-missing", severity, path, message, hint)
     elif similar:
         message = f"{opens}, and the wheel has it only as {linkage.label(linkage.by_name[similar[0]][0])}"
         yield Finding(

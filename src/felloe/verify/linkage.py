@@ -202,7 +202,9 @@ class Linkage:
         if catalog.is_compiler_runtime(name):
             return Link(location, name, Source.COMPILER_RUNTIME)
         if copies:
-            return Link(location, name, Source.OFF_PATH, copies[0])
+            return Link(
+                location, name, Source.OFF_PATH, max(copies, key=lambda copy: copy.endswith(f"/{name}"))
+            )
         if supplier := self.declared_supplier(location, name):
             return Link(location, name, Source.REQUIREMENT, supplier)
         return Link(location, name, Source.MISSING)

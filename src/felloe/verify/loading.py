@@ -39,8 +39,9 @@ def _missing(linkage: Linkage, link: Link) -> Finding:
         "library-missing",
         "warning" if delayed else "error",
         linkage.label(link.needer),
-        f"it needs {link.name}{' at its first use' * delayed}, which is not in the wheel and not part of the platform",
-        f"{f'it belongs to {owner.label}; ' if owner else ''}run `felloe bundle`, or declare it the host's with --exclude",
+        f"it needs {link.name}{' at its first use' * delayed}, which neither the wheel nor the platform has",
+        (f"it belongs to {owner.label}; " if owner else "")
+        + "run `felloe bundle`, or declare it the host's with --exclude",
     )
 
 
@@ -128,7 +129,7 @@ def _check_versions(linkage: Linkage, link: Link) -> Iterator[Finding]:
             # glibc only complains about a library that has no versions at all.
             "error" if library.version_definitions else "warning",
             linkage.label(link.needer),
-            f"it needs {', '.join(absent)} from {link.name}, and {linkage.label(link.supplier)} does not define that",
+            f"it needs {', '.join(absent)} from {link.name}, and {linkage.label(link.supplier)} lacks that",
             "bundle the release of that library that it was linked against",
         )
 
@@ -145,6 +146,6 @@ def _orphaned_versions(linkage: Linkage, location: str, binary: Elf) -> Iterator
                 "version-need-orphaned",
                 "error",
                 linkage.label(location),
-                f"it needs symbol versions from {file}, which is not among its libraries, so the loader aborts",
-                "a tool renamed or removed the library but not its version needs; start from the original file",
+                f"it needs symbol versions from {file}, which it does not load, so the loader aborts",
+                "a tool changed its libraries but not its version needs; start from the original file",
             )

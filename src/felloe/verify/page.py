@@ -10,8 +10,8 @@ from felloe.verify.page_figures import dependency_graph, size_treemap
 
 _STYLE = """
 :root { color-scheme: light; }
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff; margin: 2rem auto; max-width: 1100px;
-  padding: 0 1rem; }
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff; margin: 2rem auto;
+  max-width: 1100px; padding: 0 1rem; }
 h1 { font-size: 1.3rem; overflow-wrap: anywhere; }
 h2 { font-size: 1.1rem; margin-top: 2rem; }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: .2rem 1rem; }

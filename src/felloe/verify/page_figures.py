@@ -38,11 +38,12 @@ def size_treemap(inspection: Inspection) -> str:
         lines = [path if path.endswith("/") else posixpath.basename(path), format_size(size)]
         for number, line in enumerate(lines[: int(height // 17)] if width > 50 else ()):
             shapes.append(_text(x + 4, y + 14 + 15 * number, line, width - 8))
-    return f'<svg id="treemap" viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img">\n{"".join(shapes)}</svg>\n{_key(_KINDS)}'
+    figure = f'<svg id="treemap" viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img">\n{"".join(shapes)}</svg>'
+    return figure + _key(_KINDS)
 
 
 def _squarify(sizes: list[int]) -> Iterator[Box]:
-    """Lay out rows along the shorter side, closing each when another tile would make its tiles less square."""
+    """Lay out rows along the shorter side, closing each when one more tile would make it less square."""
     areas = deque(size * _WIDTH * _HEIGHT / total for total in [sum(sizes)] for size in sizes)
     x, y, width, height = 0.0, 0.0, float(_WIDTH), float(_HEIGHT)
     while areas:
@@ -111,7 +112,8 @@ def dependency_graph(inspection: Inspection) -> str:
         shapes.append(_text(x + 5, y + 15, posixpath.basename(node), _NODE_WIDTH - 10))
     size = f'width="{len(columns) * _COLUMN - 30}" height="{max(filled.values()) * _ROW + 30}"'
     note = "A dashed line is a library opened at run time. The system's libraries are left out."
-    return f'<div class="scroll"><svg id="graph" {size} role="img">\n{"".join(shapes)}</svg></div>\n{_key(_SOURCES, note)}'
+    figure = f'<div class="scroll"><svg id="graph" {size} role="img">\n{"".join(shapes)}</svg></div>'
+    return figure + _key(_SOURCES, note)
 
 
 def _rectangle(box: Box, colour: str, title: str) -> str:

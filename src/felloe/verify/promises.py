@@ -19,13 +19,17 @@ def check_platform_tag(plan: Plan) -> Iterator[Finding]:
         policy.family: policy for policy in sorted(promised, key=lambda policy: policy.version, reverse=True)
     }
     for policy in widest.values():
-        found = obstacles(plan, policy)
+        found = list(obstacles(plan, policy))
         earned = widest_earned(plan, ["isa-level"])[0] if found else None
         for code, path, message in found:
             hint = "build on an older system" + (f", or retag it {earned.tag}" if earned else "")
+            severity: Severity = "error"
             if code == "isa-level":
+                # The distributions that manylinux_2_34 stands for are themselves built for x86-64-v2.
+                is_usual = policy.version >= (2, 34) and plan.host_elf_files()[path].isa_level == 2
+                severity = "warning" if is_usual else "error"
                 hint = "build for the x86-64 baseline, and choose faster code at run time"
-            yield Finding(code, "error", path, f"{message}, which {policy.tag} does not promise", hint)
+            yield Finding(code, severity, path, f"{message}, which {policy.tag} does not promise", hint)
 
 
 def _check_architecture(plan: Plan) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 import stat
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from felloe.binary import Binary, Elf, HostBinary, Pe
@@ -28,7 +29,7 @@ class Entry(NamedTuple):
         return self.blob.reader().read(0, self.blob.size)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     name: WheelName
     dist_info: str
@@ -40,24 +41,25 @@ class Plan:
     def data_folder(self) -> str:
         return self.dist_info.removesuffix(".dist-info") + ".data"
 
-    @property
+    @cached_property
+    def _dynamic_files(self) -> dict[str, HostBinary]:
+        binaries = ((path, entry.binary) for path, entry in self.entries.items() if entry.binary)
+        return {
+            path: binary for path, binary in binaries if isinstance(binary, Elf | Pe) and binary.is_dynamic
+        }
+
+    @cached_property
     def target(self) -> tuple[str, str]:
         """The system and architecture that it is for; a wheel tagged `any` is judged by its binaries."""
         if self.name.system != "any":
             return self.name.system, self.name.architecture
-        binaries = (entry.binary for entry in self.entries.values())
-        targets = {(b.system, b.architecture) for b in binaries if isinstance(b, Elf | Pe) and b.is_dynamic}
+        targets = {(binary.system, binary.architecture) for binary in self._dynamic_files.values()}
         return targets.pop() if len(targets) == 1 else ("any", "")
 
     def host_binaries(self) -> dict[str, HostBinary]:
         """The files that the target's loader will handle."""
-        target = self.target
         return {
-            path: binary
-            for path, entry in self.entries.items()
-            if isinstance(binary := entry.binary, Elf | Pe)
-            and binary.is_dynamic
-            and (binary.system, binary.architecture) == target
+            path: b for path, b in self._dynamic_files.items() if (b.system, b.architecture) == self.target
         }
 
     def host_elf_files(self) -> dict[str, Elf]:

@@ -1,6 +1,6 @@
 """RECORD: the list of a wheel's files with their hashes and sizes."""
 
-import base64
+import binascii
 import csv
 import hashlib
 import io
@@ -13,6 +13,7 @@ from felloe.wheel.view import Wheel
 # RECORD cannot list its own hash, and a signature of the old RECORD is void for a new one.
 UNLISTED = ("RECORD", "RECORD.jws", "RECORD.p7s")
 _OTHER_ALGORITHMS = {"sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s"}
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _HINT = "`felloe retag` writes a true RECORD"
 
 
@@ -84,4 +85,4 @@ def _mismatch(blob: Blob, recorded: str, size: str) -> str | None:
 
 
 def _encode(digest: bytes) -> str:
-    return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
+    return binascii.b2a_base64(digest).translate(_URL_SAFE, b"=\n").decode()

@@ -1,0 +1,166 @@
+"""Reusing compressed ranges, held against the standard zlib."""
+
+import hashlib
+import random
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import pytest
+from isal import isal_zlib
+from zlib_ng import zlib_ng
+
+from felloe import Error
+from felloe.archive.container import Container, Header
+from felloe.archive.deflate import deflate_chunk
+from felloe.archive.reader import Archive
+from felloe.archive.seams import seam_after
+from felloe.archive.splice import Splice, splice
+from felloe.blob import CHUNK, Patch, PatchedBlob
+
+MACHINE_CODE = Path(zlib_ng.__file__).read_bytes() + Path(sys.executable).resolve().read_bytes()[: 2 << 20]
+
+
+def content(rng, size):
+    """Stretches of machine code, noise, zeros, and deflate data that could be taken for blocks."""
+    parts = []
+    while sum(map(len, parts)) < size:
+        length = rng.randrange(10_000, 400_000)
+        start = rng.randrange(max(1, len(MACHINE_CODE) - length))
+        code = MACHINE_CODE[start : start + length]
+        parts.append(
+            rng.choice([code, code, code, rng.randbytes(length), bytes(length), zlib.compress(code)])
+        )
+    return b"".join(parts)[:size]
+
+
+def with_zlib(module, level, memory=8, strategy=0):
+    def compress(data):
+        encoder = module.compressobj(level, 8, -15, memory, strategy)
+        return encoder.compress(data) + encoder.flush()
+
+    return compress
+
+
+def with_felloe(data):
+    return b"".join(
+        deflate_chunk(
+            data[at : at + CHUNK], data[max(0, at - 32768) : at], None, last=at + CHUNK >= len(data)
+        )
+        for at in range(0, len(data), CHUNK)
+    )
+
+
+def with_gzip(data):
+    return subprocess.run(["gzip", "-n", "-6"], input=data, capture_output=True, check=True).stdout[10:-8]
+
+
+COMPRESSORS = {
+    "zlib-0": with_zlib(zlib, 0),
+    "zlib-1": with_zlib(zlib, 1),
+    "zlib-6": with_zlib(zlib, 6),
+    "zlib-6-small-blocks": with_zlib(zlib, 6, memory=1),
+    "zlib-fixed": with_zlib(zlib, 6, strategy=zlib.Z_FIXED),
+    "zlib-ng-1": with_zlib(zlib_ng, 1),
+    "zlib-ng-9": with_zlib(zlib_ng, 9, memory=9),
+    "isal-0": with_zlib(isal_zlib, 0),
+    "isal-2": with_zlib(isal_zlib, 2),
+    "gzip": with_gzip,
+    "felloe": with_felloe,
+}
+
+
+@pytest.fixture
+def member_of(tmp_path):
+    archives = []
+
+    def make(data, packed):
+        path = tmp_path / f"{len(archives)}.zip"
+        with path.open("wb") as file:
+            container = Container(file)
+            container.add(
+                Header("m", 0o100644, 0x210000, 8, len(data), zlib.crc32(data), len(packed)), [packed]
+            )
+            container.finish()
+        archives.append(Archive(path))
+        archives[-1].members[0].check()
+        return archives[-1].members[0]
+
+    yield make
+    for archive in archives:
+        archive.close()
+
+
+def random_patch(rng, size):
+    places = sorted(
+        {rng.choice([0, size - 300, rng.randrange(size - 300)]) // 300 * 300 for _ in range(rng.randrange(4))}
+    )
+    overwrites = tuple((at, rng.randbytes(rng.randrange(1, 300))) for at in places)
+    tail = rng.choice([b"", rng.randbytes(rng.randrange(1, 5000))])
+    return Patch(overwrites, tail, rng.choice([0, 7]) if tail else 0)
+
+
+def applied(data, patch):
+    result = bytearray(data)
+    for at, new in patch.overwrites:
+        result[at : at + len(new)] = new
+    return bytes(result) + bytes(patch.padding) + patch.tail
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 8))])
+@pytest.mark.parametrize("compressor", COMPRESSORS)
+def test_a_spliced_stream_inflates_to_the_edited_bytes(member_of, compressor, seed):
+    rng = random.Random(f"{compressor}{seed}")
+    data = content(rng, 6_000_000)
+    member = member_of(data, COMPRESSORS[compressor](data))
+    reused = 0
+    for _ in range(8):
+        patch = random_patch(rng, len(data))
+        expected = applied(data, patch)
+        blob = PatchedBlob(member, patch)
+        at = rng.randrange(len(expected))
+        assert blob.reader().read(at, 3_000_000) == expected[at : at + 3_000_000]
+        if result := splice(blob):
+            decoder = zlib.decompressobj(-15)
+            assert decoder.decompress(b"".join(result.packed_chunks())) == expected
+            assert decoder.eof
+            assert decoder.unused_data == b""
+            assert result.crc == zlib.crc32(expected)
+            assert result.read_back() == hashlib.sha256(expected).digest()
+            reused += sum(len(piece) for piece in result.pieces if isinstance(piece, range))
+    if compressor in ("zlib-0", "zlib-1", "zlib-6", "gzip", "felloe"):
+        assert reused > 2 * member.packed_size
+
+
+def test_a_match_that_reaches_back_into_an_edit_is_not_reused(member_of):
+    # Every stretch repeats the one 30 kB before it, and a seam follows each.
+    stretch = random.Random(1).randbytes(30_000)
+    encoder = zlib.compressobj(9, 8, -15)
+    packed = (
+        b"".join(encoder.compress(stretch) + encoder.flush(zlib.Z_SYNC_FLUSH) for _ in range(200))
+        + encoder.flush()
+    )
+    data, patch = stretch * 200, Patch(((29_990, b"edited"), (3_000_000 - 2, b"too")))
+    result = splice(PatchedBlob(member_of(data, packed), patch))
+    assert zlib.decompress(b"".join(result.packed_chunks()), -15) == applied(data, patch)
+
+
+def test_deflate_data_inside_a_stored_block_is_no_seam(member_of):
+    encoder = zlib.compressobj(6, 8, -15)
+    inner = b"".join(
+        encoder.compress(MACHINE_CODE[at : at + 9000]) + encoder.flush(zlib.Z_FULL_FLUSH)
+        for at in range(0, 90000, 9000)
+    )
+    block = inner[:60000].ljust(60000, b"\1")
+    header = b"\0" + (60000).to_bytes(2, "little") + (60000 ^ 0xFFFF).to_bytes(2, "little")
+    member = member_of(block * 80, (header + block) * 80 + b"\3\0")
+    assert seam_after(member, 10, member.size) == (60000, 60005)
+
+
+def test_a_wrong_splice_is_caught_when_it_is_read_back(member_of):
+    data = content(random.Random(2), 5_000_000)
+    member = member_of(data, COMPRESSORS["zlib-1"](data))
+    good = splice(PatchedBlob(member, Patch(((10, b"new"),))))
+    with pytest.raises(Error, match="did not read back"):
+        Splice(member, (range(member.packed_size),), good.size, good.crc).read_back()
