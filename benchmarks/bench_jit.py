@@ -1,7 +1,7 @@
 """felloe.jit beside cppimport and torch's `load`. Prints a Markdown table.
 
 Every figure comes from new processes, and the tools take turns. With --quick, the torch rows, which take
-about seven minutes and 1.5 GB of disk, are left out.
+several minutes and 1.5 GB of disk, are left out.
 """
 
 import argparse
@@ -78,7 +78,7 @@ class Tool:
         return float(wall), float(cpu)
 
 
-def row(title, peer, tools, rounds):
+def row(title, peer, tools, rounds, target=None):
     """Each round is the answer to expect and the files to write first."""
     samples = [[tool.seconds(*round_) for tool in tools] for round_ in rounds]
     (wall, cpu), (peer_wall, peer_cpu) = (
@@ -90,6 +90,7 @@ def row(title, peer, tools, rounds):
         f"{peer} {show(peer_wall)}",
         f"{peer_wall / wall:.1f}x",
         f"{peer_cpu / cpu:.1f}x",
+        f"{target}x, {'met' if peer_wall / wall >= target else 'missed'}" if target else "",
     )
     print("|", " | ".join(cells), "|", flush=True)
 
@@ -102,7 +103,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="leave out the torch rows")
     quick = parser.parse_args().quick
-    print("| JIT workload | felloe | Peer | Speed-up | In CPU time |\n|---|---|---|---|---|")
+    print("| JIT workload | felloe | Peer | Speed-up | In CPU time | Target |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         tools = Tool(root / "felloe", FELLOE_FUNCTION), Tool(root / "cppimport", CPPIMPORT_FUNCTION)
@@ -110,7 +111,7 @@ def main():
         row("Small function: import and first build", "cppimport", tools, [(0, first)])
         edits = [(n, {"op.cpp": FUNCTION.replace("VALUE;", f"VALUE + {n};")}) for n in range(1, 6)]
         row("Small function: import and rebuild after an edit", "cppimport", tools, edits)
-        row("Small function: import and warm hit", "cppimport", tools, [(5, {})] * 21)
+        row("Small function: import and warm hit", "cppimport", tools, [(5, {})] * 21, target=10)
         if quick:
             return
         # A program that uses an op has imported torch anyway, so neither tool is charged for that.
@@ -120,7 +121,7 @@ def main():
         )
         row("`torch/extension.h` op: first build", "torch `load`", tools, [(0, {"op.cpp": OP % 0})])
         edits = [(n, {"op.cpp": OP % n}) for n in range(1, 4)]
-        row("`torch/extension.h` op: rebuild after a one-line edit", "torch `load`", tools, edits)
+        row("`torch/extension.h` op: rebuild after a one-line edit", "torch `load`", tools, edits, target=3)
         row("`torch/extension.h` op: import and warm hit", "torch `load`", tools, [(3, {})] * 5)
         bound = [(n, {"op.cpp": OP % n + BINDINGS}) for n in range(3)]
         tools[0].seconds(*bound[0])

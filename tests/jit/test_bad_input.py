@@ -56,6 +56,9 @@ def test_what_compiled_is_kept_when_another_file_fails(project):
     ("options", "message"),
     [
         ({"include_dir": ["x"]}, "did you mean 'include_dirs'"),
+        ({"extra_cflags": ["-O3"]}, "did you mean 'extra_compile_args'"),
+        ({"extra_compile_args": "-DA -DB"}, "give a list, one word an item"),
+        ({"libraries": ["libm.so"]}, "name libNAME.so as NAME"),
         ({"libraries": [3]}, "libraries holds 3"),
         ({"extra_compile_args": ["a\0"]}, "extra_compile_args holds"),
         ({"timeout": -1}, "timeout is -1"),
@@ -82,6 +85,7 @@ def test_a_bad_option_is_named(project, options, message):
         ("CXX", "false", "needs a working GCC or Clang"),
         ("CXXFLAGS", "-DA='b", "CXXFLAGS cannot be split"),
         ("MAX_JOBS", "many", "MAX_JOBS is 'many'"),
+        ("FELLOE_JIT_PREBUILT", "never", "FELLOE_JIT_PREBUILT is 'never', which is neither on nor off"),
     ],
 )
 def test_a_bad_variable_is_named(project, name, value, message):
@@ -140,6 +144,14 @@ def test_sources_as_editors_save_them(project, block, save):
     )
     project.source.write_bytes(save(text))
     assert project.answer() == block.count("\n") + 3
+
+
+@pytest.mark.parametrize("real", ["g++", "clang++"])
+def test_a_header_that_no_compiler_can_read_is_explained(project, real):
+    project.compiler(real=real)
+    project.header.write_bytes("#define VALUE 1\r\n".encode("utf-16"))
+    with pytest.raises(jit.CompileError, match=r"(?s)value\.h.*hint: a header is in UTF-16"):
+        project.answer()
 
 
 @pytest.mark.parametrize("real", ["g++", "clang++"])

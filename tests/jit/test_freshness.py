@@ -107,6 +107,14 @@ def test_a_new_header_beside_the_one_that_includes_it_is_seen(project):
         assert project.answer(include_dirs=["late"]) == value
 
 
+@pytest.mark.parametrize("flags", [[], ["-include", "src/value.h"]])
+def test_a_precompiled_header_of_someone_elses_hides_no_edit(project, flags):
+    run(require("g++"), "-O2", "-fPIC", "-x", "c++-header", project.header)
+    assert project.answer(extra_compile_args=flags) == 1
+    project.header.write_text("#define VALUE 2\n")
+    assert project.answer(extra_compile_args=flags) == 2
+
+
 def test_a_header_that_was_only_tested_for_is_seen(project):
     project.header.write_text(
         '#if __has_include("tuning.h")\n#define VALUE 2\n#else\n#define VALUE 1\n#endif\n'

@@ -148,6 +148,17 @@ def test_the_library_that_was_linked_is_the_one_that_loads(project, make_sdk):
     assert re.search(r"linked to .*sdk 2/lib/libacme.so.1, but .* already loaded .*sdk 1", both.stderr)
 
 
+def test_a_stub_is_linked_and_the_real_library_is_loaded(project, make_sdk):
+    root = make_sdk("sdk", 1)
+    project.source.write_text('#include <acme.h>\nextern "C" int answer() { return acme(); }\n')
+    with open("acme.toml", "a") as profile:
+        profile.write('[linux]\nlibrary-dirs = ["lib/stub"]\nstubs = ["**/stub/**"]\n')
+    for folder, value in ((root / "lib/stub", 0), ("driver", 7)):
+        project.shared_library(f"{folder}/libacme.so", f"int acme(void) {{ return {value}; }}")
+    project.env.setenv("LD_LIBRARY_PATH", str(project.folder / "driver"))
+    assert project.answer_elsewhere(sdk="acme.toml=sdk") == 7
+
+
 def test_rocm_is_identified_by_its_info_file_or_else_its_header(project):
     header = "#define HIP_VERSION_MAJOR 6\n#define HIP_VERSION_MINOR 1\n#define HIP_VERSION_PATCH {}\n"
     project.env.setenv("ROCM_PATH", "rocm")
@@ -210,6 +221,15 @@ targets = ["ac_*"]
     options = {"sdk": "acme.toml=sdk", "extra_device_args": ["-DMORE=300"]}
     assert project.answer(gpu=["ac_7"], **options) == 321
 
+    project.runs()
+    assert project.answer(gpu="AC_7; ac_8,ac_7", **options) == 321
+    assert [re.findall(r"-DFOR_(\w+)", line) for line in project.runs() if " -c " in line] == [["7", "8"]]
+    for name in ("k.acme", "k.acme.orig"):
+        project.write(f"ops/{name}", f"// cppimport\n{project.source.read_text()}")
+    assert {name: op.answer() for name, op in jit.load_folder("ops", gpu="ac_7", **options).items()} == {
+        "k.acme": 321
+    }
+
     def machine_with(*targets):
         gpus = tuple(hardware.Gpu(vendor="acme", target=target) for target in targets)
         project.env.setattr(hardware, "detect", lambda: hardware.Machine(system="linux", gpus=gpus))
@@ -218,7 +238,7 @@ targets = ["ac_*"]
     with pytest.raises(felloe.Error, match=r"(?s)no GPU target was asked for.*look like ac_\*"):
         project.answer(**options)
     project.runs()
-    for targets, compiles in ((["ac_7", "gfx90a"], 0), (["ac_7", "ac_8"], 1)):
+    for targets, compiles in ((["ac_7", "gfx90a"], 0), (["ac_7", "ac_9"], 1)):
         machine_with(*targets)
         assert project.answer(**options) == 321
         assert len(project.compiled()) == compiles
@@ -232,6 +252,8 @@ targets = ["ac_*"]
 def test_a_device_source_needs_an_sdk(project):
     with pytest.raises(felloe.Error, match="pass sdk='rocm'"):
         jit.load_lib(project.write("k.hip", ANSWER))
+    with pytest.raises(felloe.Error, match="pass sdk='rocm'"):
+        jit.load_folder(project.write("ops/k.hip", "// cppimport\n").parent)
 
 
 def check_device_source(project, source, sdk, targets):
@@ -277,5 +299,5 @@ def test_nvcc(project):
     if not (shutil.which("nvcc") or os.path.exists("/usr/local/cuda/bin/nvcc")):
         pytest.skip("nvcc is not installed")
     source = project.write("my opé/k.cu", "#define API(name) cuda##name\n" + KERNEL)
-    library = check_device_source(project, source, "cuda", ["sm_80", "sm_90"])
+    library = check_device_source(project, source, "cuda", ["8.0;sm_90"])
     assert set(re.findall(rb"-arch (sm_\d+)", library)) == {b"sm_80", b"sm_90"}

@@ -12,6 +12,7 @@ import felloe
 from felloe import jit
 from felloe.jit.includes import worth_precompiling
 from felloe.jit.torch_ops import registrations_in
+from support.commands import run
 from support.jit_project import edit_unseen, python
 from support.rigs import require
 
@@ -161,7 +162,7 @@ def small_torch(project):
 def counts(project):
     """How many headers were precompiled, how many files were compiled, and how many of those used one."""
     runs = project.runs()
-    marks = "c++-header", " -c ", r"-include-pch|-include \S*precompiled"
+    marks = "c++-header", " -c ", r"-include-pch|-include \S*/precompiled\.h"
     return tuple(len([line for line in runs if re.search(mark.replace("+", r"\+"), line)]) for mark in marks)
 
 
@@ -217,6 +218,15 @@ def test_unused_parts_of_the_umbrella_are_left_out_until_they_are_needed(project
     project.runs()
     assert build("unforeseen") == (3, (0, 2, 1))
     assert build("unforeseen + 1") == (4, (0, 1, 1))
+
+
+@pytest.mark.parametrize("pch", [True, False])
+def test_the_precompiled_header_that_torch_leaves_in_its_own_folder_is_not_used(project, small_torch, pch):
+    include = small_torch() / "include"
+    flags = "-Og", "-fPIC", "-std=c++17", "-D_GLIBCXX_USE_CXX11_ABI=1", "-DTORCH_API_INCLUDE_EXTENSION_H"
+    run(require("g++"), *flags, "-isystem", include, "-x", "c++-header", include / "torch/extension.h")
+    small_torch(value=2)
+    assert project.answer(pch=pch) == 2
 
 
 def test_a_forced_include_rules_out_precompiling(project, small_torch):

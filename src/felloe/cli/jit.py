@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
-from felloe.cli.terminal import Terminal, format_size
+from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
 from felloe.settings import suggest
+from felloe.sizes import format_size, parse_size
 
 EXAMPLE = """\
 felloe jit build ops/scale.cpp
@@ -31,8 +32,6 @@ _LISTS = {
     "--link-arg": ("extra_link_args", "ARG", "a flag for the link"),
     "--gpu": ("gpu", "TARGET", "a GPU target to compile for (default: this machine's)"),
 }
-_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
-_BYTES |= {"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -127,26 +126,25 @@ def _prune(args: argparse.Namespace, terminal: Terminal) -> None:
         raise SettingsError(
             "prune needs a limit", "pass --max-size 5GB or --max-age 30d; --max-size 0 empties it"
         )
-    size = age = None
-    if args.max_size is not None:
-        size = _amount("--max-size", args.max_size, _BYTES, "b", "write a size such as 500MB or 5GiB")
-    if args.max_age is not None:
-        age = timedelta(
-            seconds=_amount("--max-age", args.max_age, _SECONDS, "", "write an age such as 12h or 30d")
-        )
+    size = None if args.max_size is None else _size(args.max_size)
+    age = None if args.max_age is None else _age(args.max_age)
     freed = jit.prune_cache(max_size=size, max_age=age)
     cache = jit.list_cache()
     terminal.line(f"freed {format_size(freed)}; {cache.folder} holds {format_size(cache.size)}")
     terminal.json({"folder": cache.folder, "freed": freed, "size": cache.size})
 
 
-def _amount(flag: str, text: str, units: dict[str, int], ending: str, hint: str) -> int:
-    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([a-z]*)", text.strip().lower())
-    scale = units.get(match[2].removesuffix(ending), 1 if match[0] == "0" else None) if match else None
-    if not match or scale is None:
-        raise SettingsError(f"{flag} is {text!r}", hint)
-    # Beyond any real cache, and within what a timedelta can hold.
-    return min(int(float(match[1]) * scale), 8 * 10**13)
+def _size(text: str) -> int:
+    if (size := parse_size(text)) is None:
+        raise SettingsError(f"--max-size is {text!r}", "write a size such as 500MB or 5GiB")
+    return size
+
+
+def _age(text: str) -> timedelta:
+    match = re.fullmatch(r"(\d{1,8}(?:\.\d+)?) ?([smhdw])|0", text.strip().lower())
+    if not match:
+        raise SettingsError(f"--max-age is {text!r}", "write an age such as 12h or 30d")
+    return timedelta(seconds=float(match[1]) * _SECONDS[match[2]] if match[1] else 0)
 
 
 @contextmanager

@@ -82,7 +82,7 @@ def load_folder(
 
     return {
         os.path.relpath(request.source, folder): _load(request, mode)[0]
-        for request in _requests(marked_sources(os.fspath(folder)), timeout, sdk, options)
+        for request in _requests(marked_sources(os.fspath(folder), sdk), timeout, sdk, options)
     }
 
 
@@ -105,7 +105,7 @@ def build(
     from felloe.jit.folders import marked_sources
     from felloe.jit.upkeep import fill
 
-    sources = marked_sources(os.fspath(path)) if os.path.isdir(path) else [os.fspath(path)]
+    sources = marked_sources(os.fspath(path), sdk) if os.path.isdir(path) else [os.fspath(path)]
     return [fill(request) for request in _requests(sources, timeout, sdk, options)]
 
 

@@ -112,7 +112,7 @@ def _precompile(names: list[str], unit: Unit, steps: Steps) -> Record:
         log.info("precompiling %s, which later builds will share", ", ".join(unit.precompiled))
         output = f"{work}/precompiled.gch"
         # Clang would otherwise refuse it once a header had been touched.
-        words = [*unit.command, *(["-Xclang", "-fno-pch-timestamp"] if unit.host.is_clang else [])]
+        words = [*_command(unit, work), *(["-Xclang", "-fno-pch-timestamp"] if unit.host.is_clang else [])]
         header = _header_file(names, steps)
         try:
             inputs, _ = _run(
@@ -150,7 +150,7 @@ def _compile(unit: Unit, header: Record | None, data_files: Sequence[str], steps
         source = f"{work}/source/{os.path.basename(unit.source)}"
         os.makedirs(os.path.dirname(source), exist_ok=True)
         Path(source).write_bytes(unit.stand_in)
-    words = [*unit.command, *unit.own_flags]
+    words = [*(unit.command if header else _command(unit, work)), *unit.own_flags]
     use = _use_precompiled(unit, header, steps, work) if header else []
     known = [*data_files, *([unit.source] if unit.stand_in is None else [])]
     inputs, messages = _run(
@@ -166,6 +166,17 @@ def _compile(unit: Unit, header: Record | None, data_files: Sequence[str], steps
         raise UnsettledError(f"{unit.source} changed")
     steps.compiled.append(unit.source)
     return Made(output, inputs, {})
+
+
+def _command(unit: Unit, work: str) -> list[str]:
+    """For a compile that takes no precompiled header of ours, and must take no other.
+
+    GCC would read a `.gch` that lies beside the first header, however old, and then list neither file.
+    """
+    if unit.host.is_clang or unit.on_device:
+        return unit.command
+    Path(work, "first.h").touch()
+    return [*unit.host.words, "-include", f"{work}/first.h", *unit.command[len(unit.host.words) :]]
 
 
 def _use_precompiled(unit: Unit, header: Record, steps: Steps, work: str) -> list[str]:
@@ -192,7 +203,7 @@ def _run(
     rules = Path(work, "headers.d")
     listing = [flag.replace("{file}", str(rules)) for flag in unit.dependency_flags]
     everything = flags.expanded(words[1:])
-    known = [*known, *flags.files_named(everything)]
+    known = [*known, *(path for path in flags.files_named(everything) if not _is_ours(path, steps))]
     span = steps.watch.begin(known)
     output, messages = steps.runner.run(
         action, [*words, *listing, *operands], {**unit.environment, "TMPDIR": work}

@@ -16,12 +16,17 @@ _COMPILE_HINTS = (
         r"Killed signal|unable to execute command: Killed|out of memory|virtual memory exhausted",
         "the compiler was killed, most likely for lack of memory; set MAX_JOBS=1, or give it more",
     ),
+    (r"stray .\\37[67]|UTF-16 \(.E\) byte order mark", "a header is in UTF-16; save it as UTF-8"),
     (r"fatal error: '?(torch|ATen|c10)/", "pass torch=True (--torch) to compile against the installed torch"),
     (r"fatal error: '?pybind11/", "install pybind11, which felloe[jit] brings"),
     (r"fatal error: '?Python\.h", "install Python's headers: python3-dev or python3-devel"),
     (
         r"fatal error: .*(No such file|file not found)",
         "add the header's folder to include_dirs, or name its SDK",
+    ),
+    (
+        r"(cannot find|unable to find library) -l(-l|lib|\S*\.(so|a)\b)",
+        "name libNAME.so as NAME in libraries",
     ),
     (r"cannot find -l|unable to find library", "add the library's folder to library_dirs, or name its SDK"),
 )

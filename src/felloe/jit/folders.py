@@ -1,8 +1,15 @@
 """Finding the sources that are marked for cppimport."""
 
+from __future__ import annotations
+
 import os
 
-_SUFFIXES = (".c", ".cpp", ".cc", ".cxx", ".cu", ".hip")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from felloe.jit.request import StrPath
+    from felloe.sdk import Sdk
+
+LANGUAGES = {".c": "c", ".cpp": "c++", ".cc": "c++", ".cxx": "c++", ".c++": "c++", ".C": "c++"}
 
 
 def is_marked(path: str) -> bool:
@@ -16,13 +23,14 @@ def is_marked(path: str) -> bool:
         return True  # Building it will say why it cannot be read.
 
 
-def marked_sources(folder: str) -> list[str]:
+def marked_sources(folder: str, sdk: StrPath | Sdk | None) -> list[str]:
     """In a fixed order, leaving out hidden files and folders."""
     found: list[str] = []
     for parent, folders, names in os.walk(os.path.abspath(folder)):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        paths = (os.path.join(parent, name) for name in names if name.endswith(_SUFFIXES) and name[0] != ".")
-        found += filter(is_marked, paths)
+        # `import cppimport` is a likely first line, and would cost a look at the profiles.
+        paths = (os.path.join(parent, name) for name in names if name[0] != "." and not name.endswith(".py"))
+        found += (path for path in paths if is_marked(path) and _is_source(path, sdk))
     if found:
         return sorted(found)
     from felloe.errors import Error
@@ -33,3 +41,19 @@ def marked_sources(folder: str) -> list[str]:
     raise Error(
         f"no source under {folder} is marked", "put `// cppimport` on the first line of each one to build"
     )
+
+
+def _is_source(path: str, sdk: StrPath | Sdk | None) -> bool:
+    suffix = os.path.splitext(path)[1]
+    if suffix in LANGUAGES:
+        return True
+    from felloe.sdk import Sdk, built_in_profiles
+    from felloe.sdk.locate import parse_sdk_spec
+
+    # Another SDK's source counts too, so that it is refused with a reason and not passed over.
+    profiles = built_in_profiles()
+    if isinstance(sdk, Sdk):
+        profiles.append(sdk.profile)
+    elif isinstance(sdk, str | os.PathLike):
+        profiles.append(parse_sdk_spec(os.fspath(sdk))[0])
+    return any(suffix in profile.toolchain.device.suffixes for profile in profiles)

@@ -11,6 +11,7 @@ from felloe.jit import flags, includes, umbrella
 from felloe.jit.block import MainFile, read_main_file, read_source, stand_in
 from felloe.jit.compiler import Compiler, find_compiler
 from felloe.jit.errors import missing_file
+from felloe.jit.folders import LANGUAGES
 from felloe.jit.inputs import Inputs, digest_of
 from felloe.jit.steps import Steps
 
@@ -18,8 +19,7 @@ if TYPE_CHECKING:
     from felloe.jit.sdk_setup import SdkSetup
     from felloe.sdk.torch_build import TorchBuild
 
-LANGUAGES = {".c": "c", ".cpp": "c++", ".cc": "c++", ".cxx": "c++", ".c++": "c++", ".C": "c++"}
-_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh")
+_HEADERS = (".h", ".hh", ".hpp", ".hxx")
 
 
 class Unit(NamedTuple):
@@ -39,6 +39,7 @@ class Unit(NamedTuple):
     # Fewer headers that will probably do in place of those.
     trimmed: list[str]
     identity: list[object]
+    on_device: bool
     is_heavy: bool
 
 
@@ -152,6 +153,7 @@ class Plan:
             precompiled=precompiled,
             trimmed=trimmed,
             identity=self._identity(host, shared),
+            on_device=on_device,
             is_heavy=on_device or self.torch is not None or self._needs.pybind11,
         )
         return self._for_device(unit) if on_device else unit
@@ -221,19 +223,17 @@ class Plan:
         return list(dict.fromkeys(folders))
 
     def _link_flags(self) -> list[str]:
-        folders = list(self._lists["library_dirs"])
+        folders, searched = list(self._lists["library_dirs"]), list(self._lists["library_dirs"])
         optional: list[str] = []
         words: list[str] = []
         if self._sdk:
-            from felloe.jit.sdk_setup import link_flags
-
-            # A system folder in RPATH would outrank the environment's own copies of every library.
-            system = ("/usr/lib", "/lib") if self._sdk.sdk.shares_root else ()
-            folders += (folder for folder in self._sdk.library_dirs if not folder.startswith(system))
+            folders += self._sdk.library_dirs
+            searched += self._sdk.run_time_dirs
             optional += (f"-l:{name}" for name in self._sdk.libraries)
-            words += link_flags(self._sdk.sdk)
+            words += self._sdk.link_flags
         if self.torch:
             folders.append(str(self.torch.library_dir))
+            searched.append(str(self.torch.library_dir))
             devices = [
                 path.stem.removeprefix("libc10_") for path in self.torch.library_dir.glob("libc10_*.so")
             ]
@@ -245,7 +245,8 @@ class Plan:
             "-Wl,-Bsymbolic-functions",
             # RPATH, unlike RUNPATH, outranks LD_LIBRARY_PATH and serves the SDK's own dependencies.
             "-Wl,--disable-new-dtags",
-            *(word for folder in folders for word in (f"-L{folder}", "-Xlinker", f"-rpath={folder}")),
+            *(f"-L{folder}" for folder in folders),
+            *_each("-Xlinker", (f"-rpath={folder}" for folder in searched)),
             *self._variable("LDFLAGS"),
             *(f"-l{name}" for name in self._lists["libraries"]),
             *self._lists["extra_link_args"],

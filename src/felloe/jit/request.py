@@ -35,6 +35,15 @@ if TYPE_CHECKING:
 PATH_LISTS = ("sources", "dependencies", "include_dirs", "library_dirs")
 WORD_LISTS = ("libraries", "extra_compile_args", "extra_device_args", "extra_link_args", "gpu")
 _SWITCHES = {"torch": None, "pch": True, "force": False}
+# What torch's `load` and cppimport call them.
+_OTHER_NAMES = {
+    "extra_cflags": "extra_compile_args",
+    "extra_cuda_cflags": "extra_device_args",
+    "extra_ldflags": "extra_link_args",
+    "extra_include_paths": "include_dirs",
+    "compiler_args": "extra_compile_args",
+    "linker_args": "extra_link_args",
+}
 
 
 class Request:
@@ -79,7 +88,9 @@ def _check(timeout: object, options: Mapping[str, Any]) -> None:
         if key not in known:
             from felloe.settings import suggest
 
-            raise _refusal(f"there is no option {key!r}", suggest(key, known))
+            raise _refusal(f"there is no option {key!r}", suggest(_OTHER_NAMES.get(key, key), known))
+        if key.endswith("_args") and isinstance(value, str) and " -" in value:
+            raise _refusal(f"{key} is {value!r}, which would be one word", "give a list, one word an item")
         if key in _SWITCHES and value is not _SWITCHES[key] and not isinstance(value, bool):
             raise _refusal(f"{key} is {value!r}", "give True or False")
     name = options.get("name")

@@ -10,10 +10,10 @@ from felloe.errors import Error, SettingsError
 from felloe.globs import matches_any
 from felloe.jit.inputs import Inputs, key_of
 from felloe.jit.request import Request
-from felloe.sdk import Sdk, find_sdk
+from felloe.sdk import Sdk, building, find_sdk
 from felloe.sdk.profile import VersionProbe
+from felloe.sdk.targets import Target
 from felloe.sdk.version import describe_probe, first_answer
-from felloe.settings import suggest
 
 
 class SdkSetup(NamedTuple):
@@ -22,8 +22,10 @@ class SdkSetup(NamedTuple):
     compile_flags: list[str]
     include_dirs: list[str]
     library_dirs: list[str]
+    run_time_dirs: list[str]
     # File names, for -l:NAME.
     libraries: list[str]
+    link_flags: list[str]
 
 
 class DeviceSetup(NamedTuple):
@@ -41,26 +43,19 @@ def set_up(request: Request, inputs: Inputs) -> SdkSetup:
         _watch_search(sdk, request, inputs)
     _watch(root, [*sdk.profile.include_dirs, *sdk.profile.linux.library_dirs], request, inputs)
     variables = [inputs.add_fact("variable", name, request) for name in toolchain.variables]
-    library_dirs = [str(folder) for folder in sdk.library_dirs()]
-    libraries = [_library_file(name, library_dirs) for name in toolchain.libraries]
-    inputs.add_search(
-        library_dirs, [*(f"lib{name}.so" for name in toolchain.libraries), *filter(None, libraries)]
-    )
+    folders, own = sdk.library_dirs(), building.own_library_dirs(sdk)
+    libraries = [file for name in toolchain.libraries if (file := building.library_file(name, folders))]
+    inputs.add_search(map(str, folders), [*(f"lib{name}.so" for name in toolchain.libraries), *libraries])
     return SdkSetup(
         sdk=sdk,
         identity=key_of(root, _identify(sdk, request, inputs), variables),
-        compile_flags=[
-            *(f"-D{define}" for define in toolchain.defines),
-            *_fill(toolchain.compile_flags, root=root),
-        ],
+        compile_flags=[*building.defines(sdk), *building.compile_flags(sdk)],
         include_dirs=[str(folder) for folder in sdk.include_dirs],
-        library_dirs=library_dirs,
-        libraries=[name for name in libraries if name],
+        library_dirs=[str(folder) for folder in own],
+        run_time_dirs=[str(folder) for folder in own if not building.holds_stubs(sdk, folder)],
+        libraries=libraries,
+        link_flags=building.link_flags(sdk),
     )
-
-
-def link_flags(sdk: Sdk) -> list[str]:
-    return _fill(sdk.profile.toolchain.link_flags, root=str(sdk.root))
 
 
 def set_up_device(sdk: Sdk, host_compiler: str, request: Request, inputs: Inputs) -> DeviceSetup:
@@ -72,10 +67,12 @@ def set_up_device(sdk: Sdk, host_compiler: str, request: Request, inputs: Inputs
             f"install it, or name a complete SDK with sdk='{sdk.name}=PATH'",
         )
     tools = [inputs.add_file(path) for path in (programs[0], *_watch(root, device.tools, request, inputs))]
-    flags = _fill([*device.flags, *device.host_compiler_flags], root=root, compiler=host_compiler)
+    flags = building.filled(sdk, [*device.flags, *device.host_compiler_flags], compiler=host_compiler)
     for target in _targets(sdk, request, inputs) if device.target_flags else ():
-        flags += _fill(device.target_flags, target=target, number=target.rpartition("_")[2])
-    environment = dict(zip(device.environment, _fill(device.environment.values(), root=root), strict=True))
+        flags += building.filled(sdk, device.target_flags, target=target, number=target.rpartition("_")[2])
+    environment = dict(
+        zip(device.environment, building.filled(sdk, device.environment.values()), strict=True)
+    )
     return DeviceSetup(programs[0], key_of(tools, environment), flags, environment)
 
 
@@ -133,7 +130,12 @@ def _identify(sdk: Sdk, request: Request, inputs: Inputs) -> object:
 
 def _targets(sdk: Sdk, request: Request, inputs: Inputs) -> list[str]:
     known = sdk.profile.gpu.targets
-    targets = request.lists["gpu"] or (inputs.add_fact("gpus", "", request) or "").split()
+    asked = ",".join(request.lists["gpu"]) or inputs.add_fact("gpus", "", request) or ""
+    # Lists and spellings such as "8.0;9.0" are taken as the other commands take them.
+    words = re.findall(r"[^\s;,]+", asked)
+    targets = sorted(
+        {word if not known or matches_any(word, known) else str(Target.parse(word)) for word in words}
+    )
     forms = f"; they look like {' or '.join(known)}" if known else ""
     if not targets:
         raise SettingsError(
@@ -188,23 +190,3 @@ def _watch(root: str, patterns: Iterable[str], request: Request, inputs: Inputs)
             inputs.add_fact("path", path, request)
         found += paths
     return found
-
-
-def _library_file(name: str, folders: Iterable[str]) -> str | None:
-    # An SDK installed from wheels has no unversioned links.
-    for folder in folders:
-        for ending in (".so", ".so.*", ".a"):
-            if found := glob.glob(f"lib{glob.escape(name)}{ending}", root_dir=folder):
-                return min(found, key=len)
-    return None
-
-
-def _fill(templates: Iterable[str], **values: str) -> list[str]:
-    def value(match: re.Match[str]) -> str:
-        if match[1] not in values:
-            raise SettingsError(
-                f"the profile's [toolchain] has {match[0]} in {match.string!r}", suggest(match[1], values)
-            )
-        return values[match[1]]
-
-    return [re.sub(r"(?<!\$)\{(\w+)\}", value, template) for template in templates]

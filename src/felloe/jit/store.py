@@ -74,13 +74,7 @@ class Store:
         base = os.environ.get("XDG_CACHE_HOME", "")
         folder = chosen or os.path.join(base if os.path.isabs(base) else "~/.cache", "felloe")
         self.root = os.path.join(os.path.abspath(os.path.expanduser(folder)), f"jit-v{FORMAT}")
-        self.prebuilt = os.environ.get("FELLOE_JIT_PREBUILT", "").lower() not in (
-            "",
-            "0",
-            "false",
-            "no",
-            "off",
-        )
+        self.prebuilt = _is_prebuilt()
         if not (chosen and self.prebuilt):
             self.check_owner()
 
@@ -155,3 +149,14 @@ def names_in(folder: str) -> list[str]:
         return os.listdir(folder)
     except OSError:
         return []
+
+
+def _is_prebuilt() -> bool:
+    value = os.environ.get("FELLOE_JIT_PREBUILT", "")
+    if value.strip().upper() in ("ON", "1", "YES", "TRUE", "Y"):
+        return True
+    if value.strip().upper() in ("OFF", "0", "NO", "FALSE", "N", ""):
+        return False
+    from felloe.errors import SettingsError
+
+    raise SettingsError(f"FELLOE_JIT_PREBUILT is {value!r}, which is neither on nor off", "set it to 1 or 0")

@@ -26,7 +26,6 @@ def render(pieces: list[Piece], source: str, scope: dict[str, Any]) -> str:
     for piece in pieces:
         if piece.kind in ("code", "quoted", "percent"):
             verbatim.append(_marked(piece, at_line_start))
-
             parts.append(f"${{_verbatim({len(verbatim) - 1})}}")
         elif piece.kind == "control":
             parts.append(f"\\\n{piece.text}\n")

@@ -57,7 +57,7 @@ def survey() -> Cache:
     store = Store()
     builds: dict[str | None, Build] = {}
     for path, status in sorted(_record_files(store, "loads"), key=lambda found: -found[1].st_mtime):
-        if (record := Record.read(path)) and os.path.exists(store.file(record.output)):
+        if (record := _published(path)) and os.path.exists(store.file(record.output)):
             builds.setdefault(record.output, _describe(record, store, status.st_mtime))
     files = [*_files_in(store.file("")), *_record_files(store, "loads", "steps")]
     size = sum(status.st_size for _, status in files)
@@ -76,7 +76,8 @@ def prune(max_size: int | None, max_age: timedelta | None) -> int:
     # Whatever has been used since a running build began may be part of it.
     in_use_since = min([now, *builders])
     groups = sorted(_groups(store), key=lambda group: group[0])
-    size = before = sum(status.st_size for _, _, files in groups for _, status in files)
+    freed = 0
+    size = sum(status.st_size for _, _, files in groups for _, status in files)
     for used, is_rubbish, files in groups:
         if used >= in_use_since:
             break
@@ -88,11 +89,11 @@ def prune(max_size: int | None, max_age: timedelta | None) -> int:
         ):
             # Records go first. A process that has already read one finds the file gone, and rebuilds.
             for path, status in files:
-                _remove(path)
+                freed += status.st_size if _remove(path) else 0
                 size -= status.st_size
     if not builders:
         _remove_empty_folders_and_locks(store)
-    return before - size
+    return freed
 
 
 def _groups(store: Store) -> Iterator[tuple[float, bool, list[tuple[str, os.stat_result]]]]:
@@ -100,7 +101,7 @@ def _groups(store: Store) -> Iterator[tuple[float, bool, list[tuple[str, os.stat
     files = {os.path.basename(path): (path, status) for path, status in _files_in(store.file(""))}
     users: dict[str, list[tuple[str, os.stat_result]]] = defaultdict(list)
     for path, status in _record_files(store, "loads", "steps"):
-        record = Record.read(path)
+        record = _published(path)
         if record and record.output in files:
             users[record.output].append((path, status))
         else:
@@ -110,15 +111,22 @@ def _groups(store: Store) -> Iterator[tuple[float, bool, list[tuple[str, os.stat
         yield used, not users[name], [*users[name], file]
 
 
-def _remove(path: str) -> None:
+def _published(path: str) -> Record | None:
+    """A writer that was killed before its rename leaves a whole record under a hidden name."""
+    return None if os.path.basename(path).startswith(".") else Record.read(path)
+
+
+def _remove(path: str) -> bool:
+    """False if another process got there first."""
     try:
         os.unlink(path)
     except FileNotFoundError:
-        pass
+        return False
     except OSError as error:
         raise Error(
             f"cannot remove {path}: {error.strerror}", "prune as the user who owns the cache"
         ) from error
+    return True
 
 
 def _remove_empty_folders_and_locks(store: Store) -> None:

@@ -84,9 +84,11 @@ def _output(command: list[str]) -> bytes:
 
 def _extract(probe: VersionProbe, answer: bytes) -> str | None:
     try:
-        text = decode_text(answer).strip()
+        text = decode_text(answer)
     except UnicodeDecodeError:
-        text = answer.decode("latin-1").strip()
+        text = answer.decode("latin-1")
+    # To a pattern's `$` and `.`, a carriage return is part of the line.
+    text = "\n".join(text.strip().splitlines())
     if not probe.patterns:
         return text.splitlines()[0].strip() if text else None
     parts: list[str] = []
