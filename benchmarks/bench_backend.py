@@ -14,20 +14,26 @@ TARGET_SECONDS = 2
 REPEATS = 5
 
 
-def main() -> None:
+def clocks():
+    spent = os.times()
+    return time.perf_counter(), spent.children_user + spent.children_system
+
+
+def main():
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         project = folder / "project"
         new_project(project, "acme")
         environment = os.environ | {"BUILD_DIR": str(folder / "build"), "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 
-        def seconds(*words: str, repeats: int = REPEATS, edit: str | None = None, **variables: str) -> float:
+        def seconds(*words, repeats=REPEATS, edit=None, **variables):
+            """Median wall and CPU time."""
             times = []
             for _ in range(repeats):
                 if edit:
                     with (project / edit).open("a") as file:
                         file.write("\n")
-                start = time.perf_counter()
+                start = clocks()
                 done = subprocess.run(
                     [sys.executable, *words],
                     cwd=project,
@@ -35,10 +41,10 @@ def main() -> None:
                     capture_output=True,
                     text=True,
                 )
-                times.append(time.perf_counter() - start)
+                times.append([after - before for before, after in zip(start, clocks(), strict=True)])
                 if done.returncode:
                     sys.exit(done.stdout + done.stderr)
-            return statistics.median(times)
+            return [statistics.median(column) for column in zip(*times, strict=True)]
 
         dist, site = str(folder / "dist"), str(folder / "site")
         pip = ("-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", "-w", dist, ".")
@@ -58,10 +64,10 @@ def main() -> None:
         rows["`import torch` without the backend"] = seconds("-c", "import torch")
         rows["`import torch` with it"] = seconds("-c", "import torch; torch.acme", PYTHONPATH=site)
 
-    print(f"## Backend build ({os.cpu_count()} cores)\n\n| Job | Seconds |\n|---|---:|")
-    for job, taken in rows.items():
-        print(f"| {job} | {taken:.2f} |")
-    verdict = "met" if unchanged < TARGET_SECONDS else "missed"
+    print(f"## Backend build ({os.cpu_count()} cores)\n\n| Job | Seconds | CPU seconds |\n|---|---:|---:|")
+    for job, (wall, cpu) in rows.items():
+        print(f"| {job} | {wall:.2f} | {cpu:.2f} |")
+    verdict = "met" if unchanged[0] < TARGET_SECONDS else "missed"
     print(f"\nThe target for a rebuild with no changes, under {TARGET_SECONDS} s, is {verdict}.\n")
 
 

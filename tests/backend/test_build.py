@@ -229,6 +229,46 @@ def test_the_profiles_toolchain_table_is_enough_to_link(project, sdk):
     assert "NODELETE" in readelf(library, "--dynamic")
 
 
+def test_a_toolchain_names_its_own_root_and_needs_no_unversioned_link(project, sdk):
+    (sdk / "lib/libwidget.so").unlink()
+    Project(sdk).write("extra/more.h", "#define MORE 4\n")
+    Project(sdk).write("extra/exports.map", "{ global: answer; PyInit_*; local: *; };\n")
+    toolchain = """
+[toolchain]
+libraries = ["widget"]
+compile-flags = ["-I{root}/extra"]
+link-flags = ["-Wl,--version-script={root}/extra/exports.map"]
+"""
+    project.write("widget.toml", PROFILE + toolchain)
+    project.configure('sdk = "widget.toml"')
+    code = USES_SDK.replace("count()", "count() * MORE")
+    project.write("core.cpp", f'#include <more.h>\n{code}extern "C" void hidden() {{}}\n')
+    library = project.wheel().unpack() / LIBRARY
+    seen = call_library(library, "lib.answer(), hasattr(lib, 'hidden')", env={"LD_LIBRARY_PATH": sdk / "lib"})
+    assert seen.stdout == "4 False\n"
+
+
+def test_an_editable_install_links_to_stubs_but_does_not_search_them(project, sdk):
+    (sdk / "lib").rename(sdk / "link only")
+    (sdk / "lib").mkdir()
+    layout = 'library-dirs = ["link only", "lib"], stubs = ["**/link only/**"], libraries'
+    project.write("widget.toml", PROFILE.replace("libraries", layout))
+    project.configure(LINKED)
+    project.write("core.cpp", USES_SDK)
+    facts = readelf(project.hook("build_editable").unpack() / LIBRARY, "--dynamic")
+    assert "[libwidget.so.3]" in facts
+    assert re.findall(r"Library r\w+: \[(.*)\]", facts) == [f"$ORIGIN:{sdk}/lib"]
+
+
+def test_a_killed_build_delivers_nothing_and_blocks_nobody(project, tmp_path):
+    project.write("kill.sh", '[ -e ../killed ] || { touch ../killed; kill -9 $PPID; }\n: >"$1/made.h"\n')
+    project.configure(
+        'generate = [{ command = ["sh", "kill.sh", "{output}"], inputs = [], outputs = ["*.h"] }]'
+    )
+    project.wheel(status=-9, env={"TMPDIR": tmp_path})
+    assert call_library(project.wheel().unpack() / LIBRARY).stdout == "42\n"
+
+
 def test_jobs_and_fetched_dependencies(project, tmp_path):
     project.write("../upstream/data.txt", "first")
     project.write(

@@ -1,9 +1,10 @@
 import pytest
 
 from felloe.backend.codegen import generate
+from felloe.backend.op_list import find_mistake
 from felloe.backend.project import read_request, resolve_project
 from felloe.errors import Error
-from support.backends import call_library
+from support.backends import TORCH, call_library
 
 STEP = """
 [[tool.felloe.backend.generate]]
@@ -101,3 +102,37 @@ outputs = ["copy.h"]
     assert "return 1;" in outputs()[-1].read_text()
     project.write("value.txt", "first 3\n")
     assert "return 3;" in outputs()[-1].read_text()
+
+
+OPS = "backend: PrivateUse1\ncpp_namespace: tiny\nsupported:\n  - neg  # café\n"
+
+
+def test_a_list_of_ops_as_windows_saves_it(project, outputs):
+    project.configure('backend-stubs = "ops.yaml"')
+    project.write("ops.yaml", OPS.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert "at::Tensor neg(" in outputs()[0].read_text()
+
+
+def test_torchgens_refusal_is_explained(project, outputs):
+    project.configure('backend-stubs = "ops.yaml"')
+    project.write("ops.yaml", OPS.replace("neg", "sigmod"))
+    with pytest.raises(Error, match=r"lists 'sigmod', .*\nhint: did you mean 'sigmoid'"):
+        outputs()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (OPS.replace("neg", "add").encode(), "add.Scalar_out, add.Tensor"),
+        (OPS.replace("neg", "aten::neg").encode(), "write one of: neg, neg.out"),
+        (OPS.replace("neg", "qqqqqqq").encode(), "native_functions.yaml"),
+        (OPS.replace("supported", "suported").encode(), "did you mean 'supported'?"),
+        (OPS.replace("PrivateUse1", "tiny").encode(), "write `backend: PrivateUse1`"),
+        (OPS.replace("  -", "\t-").encode(), "is not valid YAML"),
+        (OPS.encode("utf-16"), "save the file as UTF-8"),
+    ],
+    ids=["overload", "namespace", "unlike", "key", "backend", "tab", "utf-16"],
+)
+def test_mistakes_in_a_list_of_ops(project, text, expected):
+    assert find_mistake(project.write("ops.yaml", OPS), TORCH.root) is None
+    assert expected in str(find_mistake(project.write("ops.yaml", text), TORCH.root))

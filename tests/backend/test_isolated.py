@@ -32,6 +32,7 @@ def test_felloes_own_wheel_holds_the_template_and_the_cmake_module(requirement):
     assert {str(path.relative_to(ROOT / "src")) for path in files if path.is_file()} <= set(shipped)
 
 
+@pytest.mark.full
 def test_an_isolated_build_against_a_torch_outside_it(project, requirement, tmp_path):
     built = build_isolated(project, requirement, tmp_path / "dist", {"PYTORCH_INSTALL_DIR": TORCH.root})
     assert "Installing build dependencies" in built.log

@@ -9,6 +9,7 @@ import pytest
 import felloe
 from felloe import backend
 from felloe.backend.switches import Switches
+from felloe.cli.dispatch import COMMANDS
 from felloe.sdk.torch_build import find_torch
 from support.backends import PYPROJECT, RELEASE, TORCH, Project, python, tiny_project
 
@@ -127,6 +128,21 @@ def test_files_as_editors_save_them(project, metadata, encoding):
     ]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize("pattern", ["^RELEASE=(.*)$", r"^RELEASE=([\d.]+)$"])
+def test_an_sdks_version_file_as_editors_save_it(project, sdk, encoding, pattern):
+    profile = project.write(
+        "probe.toml", f"name = 'x'\n[[version]]\nfile = 'VERSION'\npatterns = ['{pattern}']"
+    )
+    (sdk / "VERSION").write_bytes("RELEASE=3.4.1\r\nNAME=café\r\n".encode(encoding))
+    assert felloe.find_sdk(profile, sdk).version() == "3.4.1"
+
+
+def test_other_commands_may_keep_their_tables_in_the_project(project, metadata):
+    project.configure("".join(f"[tool.felloe.{name}]\n" for name in COMMANDS))
+    assert metadata()["Version"] == RELEASE
+
+
 def test_a_byte_order_mark_in_pyproject_is_named(project, refusal):
     project.write("pyproject.toml", codecs.BOM_UTF8 + PYPROJECT.encode())
     assert "starts with a byte order mark" in refusal()
@@ -174,6 +190,8 @@ def test_bad_requirements(project, refusal, text, expected):
         ('summary = "x"', "add 'description' to the `dynamic` list"),
         ('backend-stubs = "absent.yaml"', "correct backend-stubs"),
         ("[tool.felloe.bundle]\nexlude = []", "did you mean 'exclude'?"),
+        ("[tool.felloe.bundel]", "did you mean [tool.felloe.bundle]?"),
+        ("[tool.felloe.Verify]", "did you mean [tool.felloe.verify]?"),
         ('[tool.felloe.bundle]\nlocal = "x"', "cannot have local in a build"),
         ('[tool.felloe.bundle]\nplat = "${PLAT:-auto}"', "which a build does not expand"),
         ("verify = true\n[tool.felloe.verify]\nstrikt = true", "did you mean 'strict'?"),
@@ -196,7 +214,8 @@ def test_bad_settings(project, sdk, refusal, settings, expected):
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
-        ("felloe.backend]", "felloe.bakend]", "has no [tool.felloe.backend] table"),
+        ("felloe.backend]", "felloe.bakend]", "did you mean [tool.felloe.backend]?"),
+        ("felloe.backend]", "other]", "has no [tool.felloe.backend] table"),
         ('device = "tiny"', "", "missing key `device`"),
         ('"tiny"', '"tiny2"', "cannot name a device"),
         ('"tiny"', "“tiny”", "is not valid TOML"),

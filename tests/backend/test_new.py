@@ -1,6 +1,8 @@
 import errno
 import os
 import resource
+import signal
+import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +12,8 @@ import pytest
 import felloe as api
 from felloe.backend import new_project
 from support.backends import RELEASE
-from support.commands import felloe
+from support.commands import felloe, run
+from support.jit_project import signalled_at, without_privilege
 
 
 def tree(folder):
@@ -98,6 +101,52 @@ def test_an_interruption_while_moving_in_is_undone(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize(
+    ("target", "event", "count"),
+    [
+        ("new", "os.mkdir", 6),
+        ("new", "os.rename", 1),
+        (".", "os.mkdir", 6),
+        *((".", "os.rename", n) for n in (2, 6, 8)),
+    ],
+)
+def test_a_run_that_is_stopped_leaves_no_project_and_the_next_works(tmp_path, sent, target, event, count):
+    (tmp_path / "here").mkdir()
+    words = ("new", tmp_path / "here" / target, "--device", "acme")
+    run(*signalled_at(event, count, sent, *words), status=130 if sent == signal.SIGINT else -sent)
+    assert not (tmp_path / "here" / target / "pyproject.toml").exists()
+    if sent == signal.SIGINT:
+        assert list((tmp_path / "here").iterdir()) == []
+    felloe(*words)
+    new_project(tmp_path / "alone" / target, "acme")
+    assert tree(tmp_path / "here") == tree(tmp_path / "alone")
+
+
+def test_what_a_killed_run_left_is_not_overwritten_once_it_is_edited(tmp_path):
+    words = ("new", tmp_path, "--device", "acme")
+    run(*signalled_at("os.rename", 6, signal.SIGKILL, *words), status=-signal.SIGKILL)
+    (tmp_path / "csrc/runtime.h").write_text("mine")
+    assert "is not empty: it holds csrc" in felloe(*words, status=2).stderr
+    assert (tmp_path / "csrc/runtime.h").read_text() == "mine"
+
+
+def test_a_finished_project_is_not_written_again(tmp_path):
+    new_project(tmp_path, "acme")
+    with pytest.raises(api.Error, match="is not empty"):
+        new_project(tmp_path, "acme")
+
+
+@pytest.mark.parametrize("target", [".", "new"])
+def test_an_unwritable_folder_is_named(tmp_path, target):
+    tmp_path.chmod(0o555)
+    command = without_privilege(sys.executable, "-m", "felloe", "new", tmp_path / target, "--device", "acme")
+    errors = run(*command, status=2).stderr
+    tmp_path.chmod(0o755)
+    assert f"cannot write {tmp_path / target}: Permission denied\nhint: " in errors
+    assert list(tmp_path.iterdir()) == []
+
+
 @pytest.mark.parametrize("target", [".", "new"])
 def test_of_two_runs_at_once_one_writes_a_whole_project(tmp_path, target):
     folder, names = tmp_path / "race" / target, ["left", "right"]
@@ -108,6 +157,13 @@ def test_of_two_runs_at_once_one_writes_a_whole_project(tmp_path, target):
     assert sorted(statuses) == [0, 2]
     new_project(tmp_path / "alone", names[statuses.index(0)])
     assert tree(folder) == tree(tmp_path / "alone")
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"), [([], "--device acme"), (["--devise=a"], "did you mean '--device'")]
+)
+def test_a_missing_or_mistyped_flag(tmp_path, words, hint):
+    assert hint in felloe("new", tmp_path, *words, status=2).stderr
 
 
 def test_help_has_an_example():

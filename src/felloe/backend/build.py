@@ -7,7 +7,10 @@ from pathlib import Path
 
 from felloe.backend.preset import Preset
 from felloe.backend.project import Project
-from felloe.backend.text import fill
+from felloe.sdk.placeholders import fill
+
+# Where felloe and its CMake module leave files for each other. The number is the version of their formats.
+OWN_FOLDER = "felloe-v1"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,8 +22,7 @@ class Build:
 
     @property
     def own_dir(self) -> Path:
-        """Where felloe and its CMake module leave files for each other."""
-        return self.work / "felloe"
+        return self.work / OWN_FOLDER
 
     @property
     def install_prefix(self) -> Path | None:

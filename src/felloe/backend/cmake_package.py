@@ -14,7 +14,7 @@ from felloe.backend.metadata import autoload_module
 from felloe.backend.preset import feature_defines, feature_states
 from felloe.backend.text import write_if_changed
 from felloe.errors import Error, SettingsError
-from felloe.sdk.toolchain import Toolchain
+from felloe.sdk import building
 from felloe.settings import suggest
 
 Value = bool | str | Path | Sequence[str | Path]
@@ -32,14 +32,15 @@ def write_cmake_package(build: Build, generated: list[Path]) -> None:
 def _variables(build: Build, generated: list[Path]) -> dict[str, Value]:
     project, config, sdk = build.project, build.project.config, build.project.sdk
     features = feature_states(config, project.request.switches)
-    library_dirs = _folders(build, config.library_dirs, "library-dirs") + (sdk.library_dirs() if sdk else [])
-    toolchain = sdk.profile.toolchain if sdk else Toolchain()
+    listed_dirs = _folders(build, config.library_dirs, "library-dirs")
+    library_dirs = listed_dirs + (sdk.library_dirs() if sdk else [])
+    search_path = listed_dirs + (building.own_library_dirs(sdk) if sdk else [])
     # Ninja goes by dates, and an upgraded torch or SDK can have older files than the one it replaces.
     versions = ascii((project.torch.version, project.torch.git_version, project.sdk_version))
     defines = [
         f"-D{project.torch.abi_define}",
         f"-DFELLOE_DEPENDENCIES_{hashlib.sha256(versions.encode()).hexdigest()[:12]}",
-        *(f"-D{define}" for define in toolchain.defines),
+        *(building.defines(sdk) if sdk else ()),
         *feature_defines(config, features),
     ]
     return {
@@ -60,23 +61,21 @@ def _variables(build: Build, generated: list[Path]) -> dict[str, Value]:
         "FELLOE_SDK_DIR": sdk.root if sdk else "",
         "FELLOE_SDK_VERSION": project.sdk_version or "",
         # As flags, since CMake would take a bare name for a target of the project's.
-        "FELLOE_SDK_LIBRARIES": [f"-l{name}" for name in _libraries(build, library_dirs)],
+        "FELLOE_SDK_LIBRARIES": _library_flags(build, library_dirs),
         "FELLOE_INCLUDE_DIRS": _folders(build, config.include_dirs, "include-dirs")
         + (sdk.include_dirs if sdk else []),
         "FELLOE_LIBRARY_DIRS": library_dirs,
-        # An editable install never leaves this machine, so it may name the SDK's folders. Stubs only link.
+        # An editable install never leaves this machine, so it may name the SDK's folders.
         "FELLOE_EDITABLE_SEARCH_PATH": [
-            path for path in library_dirs if build.editable and path.name != "stubs"
+            path for path in search_path if build.editable and not building.holds_stubs(sdk, path)
         ],
         "FELLOE_GENERATED_DIR": build.work / "generated",
         "FELLOE_GENERATED_SOURCES": [
             path for path in generated if path.suffix in (".c", ".cc", ".cpp", ".cxx")
         ],
         "FELLOE_DEFINES": _command_line(build, defines),
-        "FELLOE_COMPILE_FLAGS": _command_line(build, _compile_flags(build, toolchain)),
-        "FELLOE_LINK_FLAGS": _command_line(
-            build, [*build.preset.link_flags(), *toolchain.link_flags, *config.link_flags]
-        ),
+        "FELLOE_COMPILE_FLAGS": _command_line(build, _compile_flags(build)),
+        "FELLOE_LINK_FLAGS": _command_line(build, _link_flags(build)),
         "FELLOE_GCC_COMPILE_FLAGS": _command_line(build, config.gcc.compile_flags),
         "FELLOE_GCC_LINK_FLAGS": _command_line(build, config.gcc.link_flags),
         "FELLOE_CLANG_COMPILE_FLAGS": _command_line(build, config.clang.compile_flags),
@@ -84,14 +83,20 @@ def _variables(build: Build, generated: list[Path]) -> dict[str, Value]:
     }
 
 
-def _compile_flags(build: Build, toolchain: Toolchain) -> list[str]:
+def _compile_flags(build: Build) -> list[str]:
     flags = build.preset.compile_flags() + (["-g"] if build.debug_symbols_dir else [])
     # gcov and the sanitizers' reports need the real paths.
     if not build.preset.instrumented:
         # Where folders nest, GCC applies the last map that fits.
         nested_last = sorted(build.local_paths().items(), key=lambda item: len(item[0].parts))
         flags += [f"-ffile-prefix-map={path}={name}" for path, name in nested_last]
-    return [*flags, *toolchain.compile_flags, *build.project.config.compile_flags]
+    sdk = build.project.sdk
+    return [*flags, *(building.compile_flags(sdk) if sdk else ()), *build.project.config.compile_flags]
+
+
+def _link_flags(build: Build) -> list[str]:
+    sdk, config = build.project.sdk, build.project.config
+    return [*build.preset.link_flags(), *(building.link_flags(sdk) if sdk else ()), *config.link_flags]
 
 
 def _command_line(build: Build, flags: Sequence[str]) -> str:
@@ -114,23 +119,25 @@ def _folders(build: Build, templates: Sequence[str], key: str) -> list[Path]:
     return folders
 
 
-def _libraries(build: Build, folders: list[Path]) -> Sequence[str]:
+def _library_flags(build: Build, folders: list[Path]) -> list[str]:
     sdk, listed = build.project.sdk, build.project.config.sdk_libraries
-    if sdk is None:
-        return listed or ()
-    files = (path for folder in folders for path in folder.glob("lib*") if path.suffix in (".so", ".a"))
-    present = {path.stem.removeprefix("lib") for path in files}
     if listed is None:
-        return [name for name in sdk.profile.toolchain.libraries if name in present]
-    # A mistyped name would otherwise be reported by the linker, after everything has been compiled.
+        usual = sdk.profile.toolchain.libraries if sdk else ()
+        return [f"-l:{file}" for name in usual if (file := building.library_file(name, folders))]
     may_arrive = any(folder.is_relative_to(build.work) for folder in folders)
+    flags = []
     for name in listed:
-        if name not in present and not may_arrive:
+        file = building.library_file(name, folders)
+        # A mistyped name would otherwise be reported by the linker, after everything has been compiled.
+        if sdk and not file and not may_arrive:
+            found = (re.match(r"lib(.+?)\.(so\b|a$)", path.name) for top in folders for path in top.glob("*"))
+            present = {match[1] for match in found if match}
             raise SettingsError(
                 f"sdk-libraries lists {name!r}, but {sdk.root} has no lib{name}.so or lib{name}.a",
                 suggest(name, present) if present else "check library-dirs in the SDK's profile",
             )
-    return listed
+        flags.append(f"-l:{file}" if file else f"-l{name}")
+    return flags
 
 
 def _python_include_dirs() -> list[Path]:

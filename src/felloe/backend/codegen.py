@@ -12,11 +12,14 @@ from pathlib import Path
 import msgspec
 from wcmatch import glob
 
+from felloe.backend.build import OWN_FOLDER
 from felloe.backend.config import Step
+from felloe.backend.op_list import find_mistake
 from felloe.backend.project import Project
 from felloe.backend.report import status
-from felloe.backend.text import fill, write_if_changed
+from felloe.backend.text import write_if_changed
 from felloe.errors import Error, SettingsError
+from felloe.sdk.placeholders import fill
 
 
 class _File(msgspec.Struct, frozen=True):
@@ -31,7 +34,7 @@ class _Run(msgspec.Struct, frozen=True):
 
 def generate(project: Project, work: Path) -> list[Path]:
     """Bring `work/generated` up to date, and return the declared outputs."""
-    output, log = work / "generated", work / "felloe" / "generated.json"
+    output, log = work / "generated", work / OWN_FOLDER / "generated.json"
     output.mkdir(exist_ok=True)
     earlier = _read_log(log)
     known = {name: file for run in earlier for name, file in run.outputs.items()}
@@ -59,7 +62,7 @@ def _steps(project: Project, output: Path) -> list[tuple[Step, Path]]:
     """Each step, and the folder to run it in."""
     steps = [(step, project.request.root) for step in project.config.generate]
     if project.config.backend_stubs:
-        ops = project.request.path(project.config.backend_stubs)
+        ops = _ops_file(project)
         if not ops.is_file():
             raise SettingsError(f"{ops} does not exist", "correct backend-stubs")
         if find_spec("yaml") is None:
@@ -73,6 +76,10 @@ def _steps(project: Project, output: Path) -> list[tuple[Step, Path]]:
         )
         steps.insert(0, (stubs, output))
     return steps
+
+
+def _ops_file(project: Project) -> Path:
+    return project.request.path(project.config.backend_stubs or "")
 
 
 def _placeholders(project: Project, output: Path) -> dict[str, object]:
@@ -98,14 +105,16 @@ def _key(project: Project, step: Step, output: Path) -> str:
             raise SettingsError(f"the generate input {pattern!r} matches no file in {root}", "correct it")
         digests |= {name: _digest(root / name) for name in names}
     # The command as declared: an isolated build has a new path to Python each time.
-    facts = (step, digests, project.torch.version, project.torch.git_version, project.sdk_version)
+    sdk = project.sdk and project.sdk.root, project.sdk_version
+    facts = (step, digests, project.torch.version, project.torch.git_version, sdk)
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def _execute(command: list[str], folder: Path, project: Project) -> None:
     status(f"generating: {shlex.join(command)}")
     environment = dict(os.environ)
-    if project.request.switches.text("PYTORCH_INSTALL_DIR") and folder != project.request.root:
+    is_torchgen = folder != project.request.root
+    if is_torchgen and project.request.switches.text("PYTORCH_INSTALL_DIR"):
         # torchgen must be the one that came with the torch being built against.
         search = [str(project.torch.root.parent), environment.get("PYTHONPATH", "")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, search))
@@ -116,8 +125,11 @@ def _execute(command: list[str], folder: Path, project: Project) -> None:
             f"cannot run the generator {command[0]}: {error.strerror}",
             'give the command as a list of words, such as ["{python}", "generate.py", "{output}"]',
         ) from error
-    if code:
-        raise Error(f"the generator failed with status {code}: {shlex.join(command)}", "see its output above")
+    if not code:
+        return
+    if is_torchgen and (mistake := find_mistake(_ops_file(project), project.torch.root)):
+        raise mistake
+    raise Error(f"the generator failed with status {code}: {shlex.join(command)}", "see its output above")
 
 
 def _collect(step: Step, command: list[str], output: Path, known: dict[str, _File]) -> dict[str, _File]:

@@ -13,8 +13,8 @@ from packaging.version import InvalidVersion, Version
 from felloe.backend.config import TABLE
 from felloe.backend.project import Project, Request
 from felloe.backend.requirements import read_requirements
-from felloe.backend.text import fill
 from felloe.errors import Error, SettingsError
+from felloe.sdk.placeholders import fill
 
 _PROVIDER = '[[tool.dynamic-metadata]]\nprovider = { path = ".", module = "felloe.backend" }'
 _FIELDS: ContextVar[dict[str, Any]] = ContextVar("fields")

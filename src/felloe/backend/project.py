@@ -1,6 +1,7 @@
 """A project as one build sees it: its settings, and the torch, SDK and commit that they lead to."""
 
 import codecs
+import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -71,6 +72,7 @@ def read_request(root: Path, settings: Mapping[str, str | list[str]]) -> Request
             f"{path} starts with a byte order mark, which pip and scikit-build-core cannot read",
             "save the file as UTF-8 without one",
         )
+    _refuse_mistyped_tables(pyproject)
     table = _table(pyproject, "tool", "felloe", "backend")
     if table is None:
         raise SettingsError(f"{path} has no {TABLE} table", 'add one, with at least device = "NAME"')
@@ -128,6 +130,17 @@ def _table(pyproject: dict[str, Any], *keys: str) -> dict[str, Any] | None:
         if not isinstance(table, dict):
             raise SettingsError(f"{key} in pyproject.toml is not a table", f"write [{'.'.join(keys)}]")
     return table
+
+
+def _refuse_mistyped_tables(pyproject: dict[str, Any]) -> None:
+    """A misspelt `bundle` would silently give a bare wheel. Other commands' tables may be there too."""
+    for name in _table(pyproject, "tool", "felloe") or ():
+        close = difflib.get_close_matches(name.lower(), ("backend", "bundle", "verify"), n=1)
+        if close and close != [name]:
+            raise SettingsError(
+                f"pyproject.toml has the unknown table [tool.felloe.{name}]",
+                f"did you mean [tool.felloe.{close[0]}]?",
+            )
 
 
 def _find_sdk(request: Request) -> Sdk | None:

@@ -6,6 +6,7 @@ import shlex
 from importlib.util import find_spec
 
 from felloe.cli.terminal import Terminal
+from felloe.errors import SettingsError
 
 EXAMPLE = """\
 felloe new torch_acme --device acme
@@ -18,14 +19,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device",
         metavar="NAME",
-        required=True,
-        help="the device's name in torch; the package is torch_NAME",
+        help="required: the device's name in torch; the package is torch_NAME",
     )
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
     from felloe.backend.scaffold import TESTED_TORCH, installed_torch, new_project
 
+    # Checked here, since argparse would report its absence before a mistyped flag could get its hint.
+    if args.device is None:
+        raise SettingsError("the device has no name", "give one, as in --device acme")
     files = new_project(args.folder, args.device)
     package = f"torch_{args.device}"
     terminal.line(f"wrote {package} to {args.folder} ({len(files)} files)")
