@@ -160,7 +160,8 @@ def test_windows_adapters(tmp_path, tool):
 
 def test_clinfo_names_a_card_that_the_table_lacks(tmp_path, tool):
     tool("powershell.exe", json.dumps(adapter("AMD Radeon Next", r"PCI\VEN_1002&DEV_7FFF&SUBSYS_0\6")))
-    device = "  Device Type:\t\t CL_DEVICE_TYPE_GPU\r\n  Board name:\t\t AMD Radeon Next\r\n  Name:\t\t\t gfx1300\r\n"
+    device = "  Device Type:\t\t CL_DEVICE_TYPE_GPU\r\n  Board name:\t\t AMD Radeon Next\r\n"
+    device += "  Name:\t\t\t gfx1300\r\n"
     tool("clinfo", device * 2)
     [gpu] = examine(Host(root=tmp_path, system="windows", runs_tools=True)).gpus
     assert (gpu.target, gpu.name) == ("gfx1300", "AMD Radeon Next")

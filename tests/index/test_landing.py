@@ -17,7 +17,7 @@ from support.torch_builds import NATIVE, rocm_set, torch
 
 MARKUP = "</title><script>document.title='run'</script><img src=x> & $title"
 
-# Loads the page in a frame of the same origin, acts as a user, and writes down what is visible after each step.
+# Loads the page in a frame of the same origin, acts as a user, and notes what is visible after each step.
 DRIVER = """<!DOCTYPE html><iframe src="PAGE" width="1200" height="900"></iframe><pre></pre><script>
 onload = () => {
   const page = frames[0].document, seen = [];
@@ -86,10 +86,8 @@ def test_sets_can_be_filtered_and_their_commands_work(house, site, serve, browse
     assert rest == ["3.99", "Windows amd64", "gfx1100 gfx942"]
 
     [shown] = by_gpu["commands"]
-    assert (
-        shown
-        == f'felloe install "torch==2.9.1+rocm7.14.0" torchvision torchaudio --index-url {server.url}/whl/ --gpu gfx906'
-    )
+    packages = '"torch==2.9.1+rocm7.14.0" torchvision torchaudio'
+    assert shown == f"felloe install {packages} --index-url {server.url}/whl/ --gpu gfx906"
     assert clicked["commands"][0].endswith("--gpu gfx1100")
     env = Venv(tmp_path / "env")
     command(*shlex.split(shown)[1:], "--python", env.path, "--installer", "uv")

@@ -1,6 +1,7 @@
 """Damaged pages and archives give a result or a felloe.Error."""
 
 import io
+import json
 import tarfile
 import zipfile
 from contextlib import suppress
@@ -11,11 +12,16 @@ from hypothesis import strategies as st
 
 from felloe import Error
 from felloe.index import publish
-from felloe.index.files import parse_file_name
+from felloe.index.files import parse_file_name, restored_name
 from felloe.index.metadata import Metadata, metadata_in_wheel, parse_metadata, read_sdist
+from felloe.index.notes import Notes
 from felloe.index.pages import MOST_LINKS, parse_page
+from felloe.index.rules import Rules
+from felloe.index.state import STATE_FILE
+from support.sysroots import put
 from support.torch_builds import metadata, sdist, wheel
 
+RULES = Rules()
 seeded = settings(max_examples=250, derandomize=True, deadline=None)
 edits = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 8), st.binary(max_size=4)), min_size=1, max_size=4)
 
@@ -61,6 +67,49 @@ def test_archives_and_metadata(samples, kind, changes):
             text = metadata("demo", "1.0+cu128", ['a[b]>=1; extra == "c"'], ["c"])
             result = parse_metadata(mutate(text.encode(), changes), name)
         assert isinstance(result, Metadata)
+
+
+scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=6)
+values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=6), inner))
+PLACES = [
+    *((key,) for key in ("meta", "files", "projects", "project-status", "_felloe")),
+    ("meta", "api-version"),
+    *(("files", 0, key) for key in ("filename", "url", "hashes", "size", "yanked", "core-metadata")),
+    *(("files", 0, key) for key in ("requires-python", "upload-time")),
+]
+
+
+@seeded
+@given(place=st.sampled_from(PLACES), value=values)
+def test_any_value_anywhere_in_a_json_page(samples, place, value):
+    document = inner = json.loads(samples["json"].read_bytes())
+    for key in place[:-1]:
+        inner = inner[key]
+    inner[place[-1]] = value
+    with suppress(Error):
+        page = parse_page("http://127.0.0.1/demo/", json.dumps(document).encode())
+        assert all(isinstance(file.requires_python + file.uploaded + file.url, str) for file in page.files)
+        assert isinstance(Notes.read(page), Notes)
+
+
+@seeded
+@given(changes=edits)
+def test_file_names_and_the_labels_in_them(changes):
+    original = b"torch-2.9.1+rocm7.13.0a20260425.lw.gitff65f5bc-1-cp312-cp312-linux_x86_64-gfx942.whl"
+    if name := restored_name(mutate(original, changes).decode(errors="surrogateescape")):
+        assert name.text.isascii()
+        assert "/" not in name.text
+        assert RULES.describe(RULES.label(name.project, name.version))
+
+
+@seeded
+@given(changes=edits)
+def test_the_state_of_a_site(samples, changes):
+    site = samples["html"].parents[1]
+    copy = site.with_name("copy")
+    put(copy, STATE_FILE, "").write_bytes(mutate((site / STATE_FILE).read_bytes(), changes))
+    with suppress(Error):
+        assert publish(None, copy, dry_run=True).files <= 2
 
 
 def test_both_forms_of_a_page_read_alike(samples):

@@ -1,11 +1,7 @@
 import hashlib
 import json
 import os
-import resource
-import signal
-import sys
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -13,26 +9,13 @@ import pytest
 
 from felloe import Error
 from felloe.index import check, publish
-from support.commands import felloe, run
+from support.commands import run
 from support.environments import Venv
+from support.index_servers import listed, snapshot, stored
 from support.sysroots import put
 from support.torch_builds import NATIVE, remove, rocm_set, sdist, torch, trio, wheel
 
 TORCH = f"torch-2.9.1+rocm7.12.0-{NATIVE}.whl"
-
-
-def listed(site, project):
-    path = site / project / "index.json"
-    return {each["filename"]: each for each in json.loads(path.read_text())["files"]} if path.exists() else {}
-
-
-def stored(site):
-    return sorted(path.name for path in site.glob("files/*/*") if not path.name.endswith(".metadata"))
-
-
-def snapshot(site):
-    files = (path for path in site.rglob("*") if path.is_file() and path.suffix != ".lock")
-    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
 
 
 def installer_command(installer, env):
@@ -145,6 +128,7 @@ def test_names_as_browsers_save_them(house, site):
         (lambda path: put(path.parent, "demo-1.0.tar.gz", "<html>"), "is not a sound tar archive"),
         (lambda path: torch(path.parent / "sub", "2.9.1+rocm7.12.0", code="#"), "--per-family"),
         (lambda path: (path.parent / "gone-1.0-py3-none-any.whl").symlink_to("nowhere"), "cannot read"),
+        (lambda path: path.parent.joinpath(*"d" * 33).mkdir(parents=True), "more than 32 folders deep"),
         (lambda path: path.unlink(), "holds no wheels"),
     ],
 )
@@ -189,6 +173,9 @@ def test_a_site_that_is_not_understood_is_left_alone(house, site, command, name,
         (["HOUSE", "--check", "site"], "takes no WHEELHOUSE"),
         (["--check", "site", "--keep", "0"], "--keep has no effect"),
         (["HOUSE", "-o", "site", "--keep", "0"], "would leave nothing"),
+        (["--check", "site", "--title", "x"], "--title has no effect"),
+        (["HOUSE", "-o", "site", "--retries", "9"], "--retries has no effect"),
+        (["HOUSE", "-o", "site", "--pair", "torch"], "has no colon"),
         (["HOUSE", "-o", "site", "--deep"], "--deep has no effect"),
         (["HOUSE", "-o", "site", "--reason", "x"], "--reason has no effect"),
         (["HOUSE", "-o", "site", "--per-family"], "no file belongs to a GPU family"),
@@ -285,63 +272,17 @@ def test_a_flat_wheelhouse_is_split_by_the_families_in_its_names(house, site, tm
         publish(house, tmp_path / "single", per_family=True)
 
 
-DYING_FELLOE = """
-import os, signal, sys
-left, ending = int(sys.argv.pop(1)), int(sys.argv.pop(1))
-signal.signal(signal.SIGINT, signal.default_int_handler)
-def count(event, args):
-    global left
-    if event == "os.rename":
-        left -= 1
-        if left == 0:
-            os.kill(os.getpid(), ending)
-sys.addaudithook(count)
-from felloe.cli import main
-sys.exit(main())
-"""
+def test_a_mistyped_yank_or_family_suggests_the_right_one(house, site, command):
+    rocm_set(house, "7.12.0", family="gfx110X-all")
+    publish(house, site, family="gfx110X-all")
+    assert "did you mean 'torch'" in command("index", "-o", site, "--yank", "torhc==2.9.1").stderr
+    error = command("index", "-o", site, "--family", "gfx110-all", "--yank", "torch", status=2).stderr
+    assert "did you mean 'gfx110X-all'" in error
 
 
-# The run renames 16 files into place, then the state, and then the pages.
-@pytest.mark.parametrize(
-    ("renames", "ending"),
-    [(4, signal.SIGKILL), (17, signal.SIGKILL), (25, signal.SIGKILL), (5, signal.SIGINT)],
-)
-def test_an_interrupted_run_leaves_a_working_site(house, site, renames, ending):
-    rocm_set(house, "7.12.0")
-    publish(house, site)
-    rocm_set(house, "7.13.0")
-    outcome = run(
-        sys.executable, "-c", DYING_FELLOE, renames, int(ending), "index", house, "-o", site, status=None
-    )
-    assert outcome.status == (130 if ending == signal.SIGINT else -signal.SIGKILL)
-    assert {each.code for each in check(site) if "torch 2" in each.path or ".whl" in each.path} == set()
-    assert list(listed(site, "torch")) == [TORCH]
-    publish(house, site)
-    assert (check(site), len(listed(site, "torch")), list(site.rglob("*.partial"))) == ([], 2, [])
-
-
-def test_a_first_run_that_was_killed_can_be_repeated(house, site):
-    rocm_set(house, "7.12.0")
-    run(sys.executable, "-c", DYING_FELLOE, 6, int(signal.SIGKILL), "index", house, "-o", site, status=-9)
-    assert publish(house, site).files == 8
-    assert (check(site), list(site.rglob("*.partial"))) == ([], [])
-
-
-def test_a_disk_that_fills_leaves_the_site_as_it_was(house, site):
+def test_saved_flags_do_not_stand_in_the_way_of_a_check(house, command, tmp_path):
     trio(house, "cpu")
-    publish(house, site)
-    before = snapshot(site)
-    wheel(house, "large", "1.0", files={"large.bin": bytes(1 << 20)})
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 19, 1 << 19))  # noqa: E731
-    assert "its disk has room" in felloe("index", house, "-o", site, status=2, preexec_fn=limit).stderr
-    assert snapshot(site) == before
-    assert publish(house, site).files == 4
-
-
-def test_runs_at_once_lose_nothing(site, tmp_path):
-    folders = [tmp_path / sdk for sdk in ("7.11.0", "7.12.0", "7.13.0")]
-    for folder in folders:
-        rocm_set(folder, folder.name)
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda folder: felloe("index", folder, "-o", site), folders))
-    assert (len(listed(site, "torch")), check(site)) == (3, [])
+    put(tmp_path, "pyproject.toml", '[tool.felloe.index]\noutput = "site"\nkeep = 3\nstrict = true\n')
+    command("index", house)
+    assert command("index", "--check", "site").stdout == "the index is sound\n"
+    assert "--keep has no effect" in command("index", "--check", "site", "--keep", "1", status=2).stderr

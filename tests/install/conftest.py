@@ -1,5 +1,8 @@
 import pytest
+from msgspec.structs import replace
 
+import felloe.index.rules
+from felloe.sdk import built_in_profiles, load_profile
 from support.environments import Venv, command, loopback_only
 from support.index_servers import serve
 
@@ -44,3 +47,20 @@ def plan(install, serve, house):
         return outcome.stderr if status else dict(pin.split("==") for pin in outcome.json["requirements"])
 
     return call
+
+
+@pytest.fixture
+def vendors(serve, monkeypatch):
+    """One server that stands in for every vendor: https://HOST/PATH is at /HOST/PATH."""
+    server = serve()
+
+    def moved(profile):
+        indexes = tuple(
+            replace(each, url=each.url.replace("https:/", server.url)) for each in profile.install.indexes
+        )
+        return replace(profile, install=replace(profile.install, indexes=indexes))
+
+    profiles = {profile.name: moved(profile) for profile in built_in_profiles()}
+    monkeypatch.setattr(felloe.index.rules, "built_in_profiles", profiles.values)
+    monkeypatch.setattr("felloe.sdk.load_profile", lambda name: profiles.get(name) or load_profile(name))
+    return server

@@ -156,6 +156,16 @@ def test_what_an_earlier_set_left_behind_is_a_warning(serve, install, house, env
     assert "warning[package-left-over]: torchvision 0.24.1+rocm7.11.0 is built for ROCm 7.11.0" in error
 
 
+def test_parts_of_an_earlier_sdk_fail_a_check_only_if_the_set_needs_them(steps, house, env, tmp_path):
+    rocm_set(house, "10.0.0", gpus=["gfx942"])
+    env.put(wheel(tmp_path / "old", "rocm-sdk-libraries-gfx94x-dcgpu", "7.12.0"))
+    assert steps()["versions"].startswith("passed")
+    assert "uninstall rocm-sdk-libraries-gfx94x-dcgpu" in steps.outcome.stderr
+    remove(house, "rocm_sdk_core*")
+    wheel(house, "rocm-sdk-core", "7.12.0")
+    assert "rocm-sdk-core 7.12.0 is built for ROCm 7.12.0" in steps(status=1)["versions"]
+
+
 def test_real_torch(command, machine):
     outcome = command("install", "--check", "--python", sys.executable, "--sysroot", machine, "--json")
     report = outcome.json["check"]
@@ -171,9 +181,10 @@ def test_the_kernel_step_is_right_for_real_torch():
 
 
 @pytest.mark.full
-def test_real_torchvision_of_another_build_fails_as_users_report(command, machine, tmp_path):
+def test_real_torchvision_of_another_build_fails_as_users_report(command, machine, tmp_path, monkeypatch):
     if "+cpu" not in importlib.metadata.version("torch"):
         pytest.skip("the published torchvision matches this torch")
+    monkeypatch.undo()
     env = Venv(tmp_path / "env")
     put(env.site, "parent.pth", str(importlib.metadata.distribution("torch").locate_file("")))
     env.put(published_wheel("torchvision==0.28.0"), published_wheel("pillow==12.0.0"))

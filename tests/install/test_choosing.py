@@ -313,43 +313,6 @@ def test_the_triton_flag_adds_one_that_torch_does_not_ask_for(plan, house):
     assert plan("--triton-version", "3.5.1")["triton-windows"] == "3.5.1"
 
 
-def test_device_extras_are_added_wherever_they_are_declared(plan, house):
-    rocm_set(house, "10.0.0", gpus=["gfx942", "gfx1100", "gfx1201"], as_sdist=True)
-    chosen = plan("--gpu", "gfx1100")
-    assert {
-        "torch[device-gfx1100]",
-        "torchvision[device-gfx1100]",
-        "torchaudio",
-        "rocm[device-gfx1100,libraries]",
-        "amd-torchvision-device-gfx1100",
-    } <= chosen.keys()
-    assert "gfx942" not in str(chosen)
-    assert "torchvision[device-gfx1100,device-gfx942]" in plan("--gpu", "gfx1100,gfx942")
-    assert "torchvision[device-gfx942]" in plan("torch[device-gfx942]", "torchvision")
-    assert {"torch[device-all]", "rocm-sdk-device-gfx1201"} <= plan("--gpu", "all").keys()
-
-
-@pytest.mark.parametrize("words", [[], ["--gpu", "gfx9999"], ["torch[device-gfx9999]"]])
-def test_a_gpu_that_is_unknown_or_unserved_is_refused_with_the_list(plan, house, words):
-    rocm_set(house, "7.13.0")
-    rocm_set(house, "10.0.0", gpus=["gfx942", "gfx1100"])
-    assert "it has device-gfx942, device-gfx1100" in plan(*words, status=2)
-
-
-def test_an_older_build_that_serves_the_gpu_is_taken(plan, house):
-    rocm_set(house, "10.0.0", gpus=["gfx906", "gfx942"])
-    rocm_set(house, "10.1.0", gpus=["gfx942"])
-    assert plan("--gpu", "gfx906")["torch[device-gfx906]"] == "2.9.1+rocm10.0.0"
-    remove(house, "amd_torch_device_gfx942*10.1.0*")
-    assert plan("--gpu", "gfx942")["torch[device-gfx942]"] == "2.9.1+rocm10.0.0"
-
-
-def test_an_extra_for_another_system_does_not_fit(plan, house):
-    requires = ['amd-torch-device-gfx942; sys_platform == "win32" and extra == "device-gfx942"']
-    torch(house, "2.9.1+rocm10.0.0", extras=["device-gfx942"], requires=requires)
-    assert "it has none for this system" in plan("torch", "--gpu", "gfx942", status=2)
-
-
 def test_devel_is_asked_for_or_not(plan, house):
     rocm_set(house, "7.12.0")
     assert "rocm-sdk-devel" not in plan()
@@ -375,37 +338,12 @@ def test_a_hopeless_search_ends_quickly(plan, house):
     assert "needs triton==3.5.1, which is not on the index" in plan("torch", status=2)
 
 
-@pytest.mark.parametrize(
-    ("words", "message"),
-    [
-        (["--channel", "nightly"], "no effect with --index-url"),
-        (["--require-gpu"], "--require-gpu has no effect with --dry-run"),
-        (["--check"], "--index-url has no effect with --check"),
-        (["--devel", "--sdk", "cuda"], "--devel has no effect"),
-        (["--sdk", "cuda", "--rocm-version", "7"], "does not go with --sdk cuda"),
-        (["--sdk-version", "7", "--rocm-version", "7"], "--sdk-version has no effect beside"),
-        (["--sdk", "cuda", "--gpu", "gfx942"], "cannot serve the GPU gfx942"),
-        (["--gpu", "gfx942", "--gpu", "sm_90"], "cannot serve the GPU sm_90"),
-        (["--gpu", "gfx942", "--amdgpu-family", "gfx110X-all"], "is not of the family"),
-        (["--gpu", "gfx 942"], "is not a GPU target"),
-        (["--amdgpu-family", "../x"], "is not the name of a GPU family"),
-        (["--rocm-version", "latest"], "is not a version of an SDK"),
-        (["--rocm-version", ""], "is not a version of an SDK"),
-        (["--torch-version", "2.9 --no-deps"], "cannot be the version of torch"),
-        (["--torch-version", "2.9; os_name == 'x'"], "cannot be the version of torch"),
-        (["--torch-version", "2.8", "--torch-version-prefix", "2.9"], "the index has no torch==2.8,==2.9.*"),
-        (["--pair", "torch==2.9"], "has no colon"),
-        (["--timeout", "nan"], "is not a number of seconds"),
-        (["torch @ http://127.0.0.1/torch.whl"], "is not a project's name"),
-        (["torch[optre]"], "has no extra optre"),
-        (["toch"], "did you mean 'torch'"),
-        (["--python", "no-such-python"], "is neither a Python nor an environment"),
-        (["--python", "true"], "cannot examine"),
-    ],
-)
-def test_what_cannot_take_effect_is_refused(plan, house, words, message):
-    trio(house, "cu128")
-    assert message in plan(*words, status=2)
+def test_a_dated_nightly_takes_the_companions_of_its_own_day(plan, house):
+    trio(house, "cu130", ("2.11.0", "0.26.0", "2.11.0"))
+    for day in ("20260101", "20260102"):
+        trio(house, "cu130", [f"{each}.dev{day}" for each in ("2.12.0", "0.27.0", "2.11.1")])
+    chosen = plan("--torch-version", "2.12.0.dev20260101")
+    assert {version.partition(".dev")[2] for version in chosen.values()} == {"20260101+cu130"}
 
 
 def test_the_library_chooses_in_a_line(house, env, machine):

@@ -1,18 +1,15 @@
 """Real pip and uv, against each layout."""
 
-import hashlib
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import threading
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from packaging.pylock import Pylock
 
 from support.commands import felloe, run
 from support.environments import Venv
@@ -38,14 +35,17 @@ def test_the_scripts_command_line_on_a_per_family_index(serve, install, house, e
         wheel(house, name, "3.0")
     server = serve()
     server.publish(house, "/v2/gfx110X-all", layout="legacy")
-    words = "--amdgpu-family gfx110X-all --rocm-version 7.12.0 --torch-version-prefix 2.9 --no-break-system-packages"
+    words = "--amdgpu-family gfx110X-all --rocm-version 7.12.0 --torch-version-prefix 2.9"
+    words += " --no-break-system-packages"
     text = install("--index-url", f"{server.url}/v2", *words.split(), "--installer", installer).stdout
     assert env.versions() == {
         **dict.fromkeys(
             ("rocm", "rocm-sdk-core", "rocm-sdk-devel", "rocm-sdk-libraries-gfx110x-all"), "7.12.0"
         ),
         **dict.fromkeys(("torch", "torchaudio"), "2.9.1+rocm7.12.0"),
-        "torchvision": "0.24.1+rocm7.12.0", "triton": "3.5.1+rocm7.12.0", "filelock": "3.0",
+        "torchvision": "0.24.1+rocm7.12.0",
+        "triton": "3.5.1+rocm7.12.0",
+        "filelock": "3.0",
     }
     assert (env.site / "rocm_sdk/ran").read_text() == "init"
     for line in ("rocm[devel,libraries]==7.12.0", "torch 2.9.1+rocm7.12.0, HIP 7.2.26015", "  rocm==7.12.0"):
@@ -101,7 +101,9 @@ def test_ambient_settings_redirect_nothing(serve, install, house, env, tmp_path,
         **dict.fromkeys(("PIP_EXTRA_INDEX_URL", "PIP_INDEX_URL", "UV_INDEX", "UV_DEFAULT_INDEX"), url),
         **dict.fromkeys(("PIP_CONSTRAINT", "PIP_REQUIREMENT", "UV_OVERRIDE", "UV_EXCLUDE"), override),
         **dict.fromkeys(("PIP_FIND_LINKS", "UV_FIND_LINKS"), tmp_path / "other"),
-        "PIP_NO_DEPS": "1", "UV_TORCH_BACKEND": "not-a-backend", "XDG_CONFIG_HOME": tmp_path / "config",
+        "PIP_NO_DEPS": "1",
+        "UV_TORCH_BACKEND": "not-a-backend",
+        "XDG_CONFIG_HOME": tmp_path / "config",
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
@@ -166,39 +168,6 @@ def test_another_familys_file_of_the_same_name_is_replaced(serve, install, tmp_p
         assert env.output("import torch; print(torch.family)") == family
     assert "rocm-sdk-libraries-gfx110x-all" in env.versions()
     assert "rocm-sdk-devel" not in env.versions()
-
-
-@both
-def test_a_lock_has_every_hash_and_installs(serve, install, house, env, tmp_path, installer):
-    rocm_set(house, "10.0.0", gpus=["gfx942"], as_sdist=True, requires=["sympy"])
-    wheel(tmp_path / "other", "sympy", "1.14", requires=["mpmath<1.4"])
-    for version in ("1.3", "1.4"):
-        wheel(tmp_path / "other", "mpmath", version)
-    words = ["--index-url", serve().publish(house), "--gpu", "gfx942", "--dry-run", "--lock", "pylock.toml"]
-    assert "cannot lock the set" in install(*words, status=2).stderr
-    assert not (tmp_path / "pylock.toml").exists()
-    install(*words, "--extra-index-url", serve().publish(tmp_path / "other", hashes=True))
-    assert env.versions() == {}
-
-    lock = Pylock.from_dict(tomllib.loads((tmp_path / "pylock.toml").read_text()))
-    files = {path.name: path for path in (*house.iterdir(), *(tmp_path / "other").iterdir())}
-    for _, file in lock.select():
-        assert file.hashes == {"sha256": hashlib.sha256(files[file.filename].read_bytes()).hexdigest()}
-    program = (
-        [env.python, "-m", "pip", "install"]
-        if installer == "pip"
-        else ["uv", "pip", "install", "--python", env.python]
-    )
-    run(*program, "--no-index", "-r", "pylock.toml", env={"PIP_CONFIG_FILE": os.devnull})
-    assert env.versions()["mpmath"] == "1.3"
-    assert "passed" in install("--check").stdout
-
-
-def test_a_lock_that_cannot_be_written_stops_the_install(install, house, env, tmp_path):
-    trio(house, "cpu")
-    put(tmp_path, "file", "")
-    assert "cannot write" in install("--index-url", house, "--lock", "file/pylock.toml", status=2).stderr
-    assert env.versions() == {}
 
 
 def test_a_system_python_is_guarded(serve, command, house, machine, tmp_path):

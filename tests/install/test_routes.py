@@ -1,11 +1,9 @@
-"""Which index a machine is sent to. Profiles' addresses are looked at, or moved to loopback; never contacted."""
+"""Which index a machine is sent to. Profiles' addresses are moved to loopback, or only looked at."""
 
 import re
 
 import pytest
-from msgspec.structs import replace
 
-import felloe.index.rules
 from felloe import Error
 from felloe.hardware import detect
 from felloe.install import Request, recommend
@@ -14,23 +12,6 @@ from felloe.install.route import routes
 from felloe.sdk import built_in_profiles
 from support.sysroots import amd_machine, nvidia, pci_device, put
 from support.torch_builds import NATIVE, rocm_set, trio, wheel
-
-
-@pytest.fixture
-def vendors(serve, monkeypatch):
-    """One server that stands in for every vendor: https://HOST/PATH is at /HOST/PATH."""
-    server = serve()
-
-    def moved(profile):
-        indexes = tuple(
-            replace(each, url=each.url.replace("https:/", server.url)) for each in profile.install.indexes
-        )
-        return replace(profile, install=replace(profile.install, indexes=indexes))
-
-    profiles = {profile.name: moved(profile) for profile in built_in_profiles()}
-    monkeypatch.setattr(felloe.index.rules, "built_in_profiles", profiles.values)
-    monkeypatch.setattr("felloe.sdk.load_profile", profiles.__getitem__)
-    return server
 
 
 def addresses(machine, system="linux", **fields):

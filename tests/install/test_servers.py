@@ -2,11 +2,16 @@
 
 import gzip
 import json
+import resource
 import socket
 import threading
 
 import pytest
 
+from felloe.index.pages import MOST_LINKS
+from support.commands import felloe, run
+from support.environments import limited
+from support.rigs import require
 from support.sysroots import put
 from support.torch_builds import NATIVE, rocm_set, torch, trio, wheel
 
@@ -72,7 +77,8 @@ def test_pages_are_parsed_as_html(server, attempt):
     server.routes[f"/torch-nightly/{TORCH}"] = server.routes.pop(f"/whl/torch/{TORCH}")
     server.routes["/whl/torch/"] = f"""
         <!-- <a href="torch-9.0%2Bcu128-{NATIVE}.whl">old</a> -->
-        <a href="functorch-9.0%2Bcu128-{NATIVE}.whl">functorch</a> <a href="javascript:void(0)">up</a> <a name=x>
+        <a href="functorch-9.0%2Bcu128-{NATIVE}.whl">functorch</a>
+        <a href="javascript:void(0)">up</a> <a name=x>
         <A HREF='/torch-nightly/torch-2.9.1&#37;2Bcu128-{NATIVE}.whl'>torch-2.9.1&#43;cu128</A>
     """.encode()
     assert "torch==2.9.1+cu128" in attempt().stdout
@@ -154,10 +160,72 @@ def test_a_silent_server_a_loop_and_a_closed_port(server, attempt):
         assert "Connection refused" in attempt("--retries", "0", url=url, status=2).stderr
 
 
-def test_a_page_that_inflates_past_the_limit_is_refused(server, attempt):
-    body = gzip.compress(bytes(65 << 20), 1)
+def test_a_page_that_inflates_past_the_limit_is_refused_in_bounded_memory(server, env, machine):
+    # Two gibibytes, as one gzip member after another.
+    body = gzip.compress(bytes(16 << 20)) * 128
     server.routes["/whl/torch/"] = lambda handler: handler.reply(200, body, {"Content-Encoding": "gzip"})
-    assert "larger than the limit of 64 MiB" in attempt(status=2).stderr
+    words = ["install", "--python", env.python, "--sysroot", machine, "--index-url", f"{server.url}/whl"]
+    error = felloe(*words, status=2, preexec_fn=limited(resource.RLIMIT_AS, 500 << 20), timeout=60).stderr
+    assert "larger than the limit of 64 MiB" in error
+
+
+def test_a_general_index_need_not_list_its_projects_to_lack_one(server, attempt, serve, house):
+    torch(house, "2.9.1+cu128", requires=["helper"])
+    wheel(house, "helper", "1.0")
+    server.publish(house)
+    general = serve(absent=404)
+    general.routes["/"] = b"".join(b'<a href="p%d/">p</a>' % number for number in range(MOST_LINKS + 1))
+    assert attempt("--extra-index-url", general.url).stderr == ""
+    assert "/torch/ answered 404" in attempt(url=general.url, status=2).stderr
+
+
+def test_a_long_flat_page_is_read_to_its_end(server, attempt, house):
+    server.publish(house, "/flat", layout="flat")
+    filler = b'<a href="other-1.0-py3-none-any.whl">other</a><!-- %s -->' % (b"x" * (3 << 20))
+    server.routes["/flat/"] = filler + server.routes["/flat/"]
+    assert "torch==2.9.1+cu128" in attempt(url=f"{server.url}/flat").stdout
+
+
+def test_a_search_box_is_no_sign_in_page(server, install):
+    server.routes["/whl/"] += b'<form><input name="query"></form>'
+    error = install("toch", "--index-url", f"{server.url}/whl", "--dry-run", status=2).stderr
+    assert "did you mean 'torch'" in error
+
+
+@pytest.mark.parametrize(("installer", "variable"), [("pip", "SSL_CERT_FILE"), ("uv", "PIP_CERT")])
+def test_one_variable_makes_every_tool_trust_a_private_authority(
+    serve, install, house, env, tmp_path, monkeypatch, installer, variable
+):
+    request = [require("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
+    run(
+        *request,
+        "-subj",
+        "/CN=authority",
+        "-keyout",
+        "ca.key",
+        "-out",
+        "ca.pem",
+        "-addext",
+        "keyUsage=keyCertSign",
+    )
+    leaf = "-subj /CN=index -CA ca.pem -CAkey ca.key -keyout index.key -out index.pem"
+    run(
+        *request,
+        *leaf.split(),
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-addext",
+        "basicConstraints=CA:FALSE",
+    )
+    for name in ("PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    trio(house, "cpu")
+    url = serve(certificate=(tmp_path / "index.pem", tmp_path / "index.key")).publish(house)
+    words = ["--index-url", url, "--installer", installer, "--skip-verify"]
+    assert "certificate authority in SSL_CERT_FILE" in install(*words, status=2).stderr
+    monkeypatch.setenv(variable, "ca.pem")
+    install(*words)
+    assert env.versions()["torch"] == "2.9.1+cpu"
 
 
 def test_a_server_cannot_point_at_local_files(server, attempt, house):

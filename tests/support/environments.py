@@ -1,6 +1,8 @@
 """Throw-away environments to install into, and running felloe inside the test's process."""
 
 import os
+import resource
+import signal
 import sys
 import venv
 from pathlib import Path
@@ -89,4 +91,34 @@ def loopback_only(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     for name in ("FELLOE_CACHE_DIR", "PIP_CACHE_DIR", "UV_CACHE_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "caches" / name))
+    # Beside a flat page, pip and uv turn to their default index.
+    for name in ("PIP_INDEX_URL", "UV_INDEX_URL"):
+        monkeypatch.setenv(name, (tmp_path / "no-index").as_uri())
     monkeypatch.chdir(tmp_path)
+
+
+_DYING_FELLOE = """
+import os, signal, sys
+left, ending = int(sys.argv.pop(1)), int(sys.argv.pop(1))
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def count(event, args):
+    global left
+    if event == "os.rename" and str(args[0]).endswith(".partial"):
+        left -= 1
+        if left == 0:
+            os.kill(os.getpid(), ending)
+sys.addaudithook(count)
+from felloe.cli import main
+sys.exit(main())
+"""
+
+
+def interrupt(ending, renames, *words):
+    """Run felloe, which gets the signal `ending` just before it renames its nth file into place."""
+    status = 130 if ending == signal.SIGINT else -ending
+    return run(sys.executable, "-c", _DYING_FELLOE, renames, int(ending), *words, status=status)
+
+
+def limited(kind, most):
+    """A `preexec_fn` that sets one resource limit. A limit on file size stands in for a full disk."""
+    return lambda: resource.setrlimit(kind, (most, most))

@@ -3,7 +3,9 @@
 import base64
 import hashlib
 import html
+import json
 import re
+import ssl
 import threading
 import zipfile
 from collections import defaultdict
@@ -28,12 +30,16 @@ class Server(ThreadingHTTPServer):
 
     daemon_threads = True
 
-    def __init__(self, folder=None, *, absent=403, ranges=True, login=None):
+    def __init__(self, folder=None, *, absent=403, ranges=True, login=None, certificate=None):
         super().__init__(("127.0.0.1", 0), _Handler)
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         self.folder, self.absent, self.ranges, self.login = folder, absent, ranges, login
         self.routes = {}
         self.hits = []
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def handle_error(self, request, client_address):
@@ -155,3 +161,18 @@ def serve():
     for server in started:
         server.shutdown()
         server.server_close()
+
+
+def listed(site, project):
+    """The files on a project's page of a site that felloe published."""
+    path = site / project / "index.json"
+    return {each["filename"]: each for each in json.loads(path.read_text())["files"]} if path.exists() else {}
+
+
+def stored(site):
+    return sorted(path.name for path in site.glob("files/*/*") if not path.name.endswith(".metadata"))
+
+
+def snapshot(site):
+    files = (path for path in site.rglob("*") if path.is_file() and path.suffix != ".lock")
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}

@@ -9,15 +9,19 @@ from felloe.errors import SettingsError
 
 EXAMPLE = """\
 felloe index wheelhouse -o site
-felloe index wheelhouse -o site --per-family --keep 5
+felloe index families -o by-family --per-family --keep 5
 felloe index --check https://wheels.example.com/"""
 
 _MOST_LINES = 20
-_TO_PUBLISH = ("--per-family", "--family", "--yank", "--reason", "--unyank", "--keep", "--dry-run")
-_TO_CHECK = ("--deep", "--strict")
+_TO_PUBLISH = (
+    *("--output", "--dry-run", "--per-family", "--family", "--title", "--url"),
+    *("--yank", "--reason", "--unyank", "--keep"),
+)
+_TO_CHECK = ("--deep", "--strict", "--timeout", "--retries")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(parser=parser)
     parser.add_argument("wheelhouse", nargs="?", metavar="WHEELHOUSE", help="a folder of wheels and sdists")
     parser.add_argument("-o", "--output", metavar="SITE", help="the folder to publish into")
     parser.add_argument("--dry-run", action="store_true", help="say what would change, and write nothing")
@@ -41,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="where ordinary dependencies come from",
     )
 
-    sets = parser.add_argument_group("sets")
+    sets = parser.add_argument_group("sets, which the site remembers too")
     sets.add_argument("--sdk", metavar="PROFILE", help="a profile that describes the vendor's packages")
     sets.add_argument(
         "--package",

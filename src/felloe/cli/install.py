@@ -25,11 +25,12 @@ _SCRIPT_SDK = "rocm"
 _VERSIONED = ("torch", "torchvision", "torchaudio", "triton")
 _NOT_FOR_CHECK = (
     *("--index-url", "--extra-index-url", "--channel", "--pre", "--devel", "--installer"),
-    *("--break-system-packages", "--dry-run", "--lock", "--skip-verify"),
+    *("--break-system-packages", "--dry-run", "--lock", "--skip-verify", "--timeout", "--retries"),
 )
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(parser=parser)
     parser.add_argument(
         "requirements",
         nargs="*",
@@ -104,8 +105,10 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     if args.check:
         refuse_flags(args, _NOT_FOR_CHECK, "with --check")
         return _finish(terminal, {}, check(_request(args), require_gpu=args.require_gpu))
-    if args.dry_run or args.skip_verify:
-        refuse_flags(args, ["--require-gpu"], "with --dry-run" if args.dry_run else "with --skip-verify")
+    if args.dry_run:
+        refuse_flags(args, ["--require-gpu"], "with --dry-run")
+    elif args.skip_verify:
+        refuse_flags(args, ["--require-gpu"], "with --skip-verify", saved_too=True)
     choice = choose(_request(args))
     result = _show_choice(terminal, choice, with_reasons=args.dry_run)
     if args.lock is not None:
@@ -161,7 +164,7 @@ def _sdk(args: argparse.Namespace) -> "Profile | None":
     profile = None if args.sdk is None else load_profile(args.sdk)
     for flag, general in _SCRIPT_FLAGS.items():
         if getattr(args, flag[2:].replace("-", "_")) is not None:
-            refuse_flags(args, [general], f"beside {flag}")
+            refuse_flags(args, [general], f"beside {flag}", saved_too=True)
             profile = profile or load_profile(_SCRIPT_SDK)
             if _SCRIPT_SDK not in (profile.name, *profile.install.labels):
                 raise SettingsError(f"{flag} does not go with --sdk {args.sdk}", f"use {general} instead")

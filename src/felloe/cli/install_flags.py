@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterable
 
+from felloe.cli.recipe import parse_with_saved_flags
 from felloe.errors import SettingsError
 
 
@@ -29,12 +30,21 @@ def add_pair_flag(group: argparse._ArgumentGroup) -> None:
     )
 
 
-def refuse_flags(args: argparse.Namespace, flags: Iterable[str], when: str) -> None:
-    """A flag that would have no effect is an error."""
+def refuse_flags(
+    args: argparse.Namespace, flags: Iterable[str], when: str, *, saved_too: bool = False
+) -> None:
+    """A flag that would have no effect is an error. A saved one is not: it is for other runs."""
+    parser: argparse.ArgumentParser = args.parser
+    if saved_too:
+        untyped = parser.parse_args([])
+    else:
+        recipe = [f"--recipe={args.recipe}"] if args.recipe else []
+        untyped = parse_with_saved_flags(parser.prog.rpartition(" ")[2], parser, recipe)
     for flag in flags:
-        value = getattr(args, flag.removeprefix("--").replace("-", "_"))
-        if value is not None and value is not False and value != []:
-            raise SettingsError(f"{flag} has no effect {when}", f"leave out {flag}")
+        name = flag.removeprefix("--").replace("-", "_")
+        if (value := getattr(args, name)) != getattr(untyped, name):
+            typed = f"--no-{flag[2:]}" if value is False else flag
+            raise SettingsError(f"{typed} has no effect {when}", f"leave out {typed}")
 
 
 def _seconds(text: str) -> float:

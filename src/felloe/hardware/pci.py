@@ -1,16 +1,31 @@
 """Display adapters on the PCI bus, and what their IDs say about them."""
 
-import tomllib
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+
+from msgspec import field
 
 from felloe.hardware.gpu import Gpu
 from felloe.hardware.host import Host, number
+from felloe.settings import Table, convert, read_toml
 
 _DEVICES = "sys/bus/pci/devices"
 _DISPLAY_CLASS, _ACCELERATOR_CLASS = 0x03, 0x12
+
+
+class _Vendor(Table, frozen=True):
+    id: str
+    integrated: tuple[str, ...] = ()
+    targets: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+class _Devices(Table, frozen=True):
+    display_only: tuple[str, ...]
+    vendors: dict[str, _Vendor]
+
+
+_UNKNOWN = _Vendor(id="")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,21 +39,19 @@ class Adapter:
 
     @property
     def vendor(self) -> str:
-        known = (
-            name for name, facts in _table()["vendors"].items() if facts["id"] == f"{self.vendor_id:04x}"
-        )
+        known = (name for name, facts in _table().vendors.items() if facts.id == f"{self.vendor_id:04x}")
         return next(known, f"0x{self.vendor_id:04x}")
 
     @property
     def target(self) -> str | None:
-        for target, ranges in _table()["vendors"].get(self.vendor, {}).get("targets", {}).items():
+        for target, ranges in _table().vendors.get(self.vendor, _UNKNOWN).targets.items():
             if any(int(ids[:4], 16) <= self.device_id <= int(ids[-4:], 16) for ids in ranges):
-                return str(target)
+                return target
         return None
 
     @property
     def only_displays(self) -> bool:
-        return f"{self.vendor_id:04x}" in _table()["display-only"]
+        return f"{self.vendor_id:04x}" in _table().display_only
 
     def as_gpu(self, *, ready: bool = True) -> Gpu:
         target = self.target
@@ -58,7 +71,11 @@ class Adapter:
 
 
 def is_integrated(vendor: str, target: str | None) -> bool:
-    return target in _table()["vendors"].get(vendor, {}).get("integrated", ())
+    return target in _table().vendors.get(vendor, _UNKNOWN).integrated
+
+
+def known_targets() -> list[str]:
+    return [target for vendor in _table().vendors.values() for target in vendor.targets]
 
 
 def linux_adapters(host: Host) -> list[Adapter]:
@@ -80,5 +97,5 @@ def linux_adapters(host: Host) -> list[Adapter]:
 
 
 @cache
-def _table() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name("devices.toml").read_text("utf-8"))
+def _table() -> _Devices:
+    return convert(read_toml(Path(__file__).with_name("devices.toml")), _Devices, "felloe's table of devices")

@@ -71,12 +71,16 @@ def table_objection(
         return None
     if limits_on(one.project, follower[1]) or limits_on(two.project, leader[1]):
         return None
-    pair = f"{one.project}=={one.version.base_version}:{two.project}=={two.version.public}"
     return Misfit(
         f"{one.project} {one.version} goes with {partners[0]}, not with {two.version}",
-        f"if the two do work together, pass --pair '{pair}'",
+        f"if the two do work together, pass --pair '{pair_of(one, two)}'",
         frozenset((one.project, two.project)),
     )
+
+
+def pair_of(leader: Build, follower: Build) -> str:
+    """The value of `--pair` that lets the two go together."""
+    return f"{leader.project}=={leader.version.base_version}:{follower.project}=={follower.version.public}"
 
 
 def limits_on(project: str, metadata: Metadata) -> list[Dependency]:

@@ -1,6 +1,5 @@
 """Checking a published index as its users see it."""
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from felloe.errors import Error, FormatError
 from felloe.findings import Finding, Severity
 from felloe.index.fetch import CONNECTIONS, AbsentError
 from felloe.index.files import File
-from felloe.index.metadata import parse_dependency
+from felloe.index.notes import Notes
 from felloe.index.pages import Page
 from felloe.index.ranges import size_of
 from felloe.index.remote import RemoteIndex
@@ -55,22 +54,26 @@ def check(
             stack.enter_context(RemoteIndex(index_address(each), timeout=timeout, retries=retries))
             for each in (location, *extra_index_urls)
         )
-        if top.root is None or not (top.root.files or top.root.folders):
-            answer = "lists no packages" if top.root else f"answered {top.absent[shown(top.address)]}"
+        root = top.read_root()
+        if root is None or not (root.files or root.folders):
+            answer = "lists no packages" if root else f"answered {top.absent[shown(top.address)]}"
             raise Error(f"{shown(top.address)} {answer}", "name the site's root, as given to --index-url")
-        audit = _Audit(Rules(profile, pairs), declared, others, deep)
-        findings, families = audit.index(top, top.root)
+        notes = Notes.read(root)
+        rules = Rules(profile or notes.profile, pairs or notes.pairs)
+        audit = _Audit(rules, declared or notes.packages, others, deep)
+        findings, families = audit.index(top, root)
         for family in families:
             index = stack.enter_context(
                 RemoteIndex(below(top.address, family), timeout=timeout, retries=retries)
             )
-            inner = audit.index(index, index.root)[0] if index.root else []
+            page = index.read_root()
+            inner = audit.index(index, page)[0] if page else []
             findings += [replace(each, path=f"{family}/{each.path}") for each in inner]
         return findings
 
 
 class _Audit:
-    def __init__(self, rules: Rules, packages: list[str], others: list[RemoteIndex], deep: bool) -> None:
+    def __init__(self, rules: Rules, packages: Sequence[str], others: list[RemoteIndex], deep: bool) -> None:
         self._rules = rules
         self._packages = packages
         self._others = others
@@ -87,7 +90,7 @@ class _Audit:
         try:
             names = [] if projects else list(root.folders)
             for name, (kind, found) in zip(
-                names, pool.map(lambda name: _folder(index, name), names), strict=True
+                names, pool.map(lambda name: _folder(index, root, name), names), strict=True
             ):
                 findings += found
                 if kind == "family":
@@ -105,10 +108,10 @@ class _Audit:
         if hashless := sum(file.digest is None for file in files):
             message = f"{hashless} files are listed without a hash"
             findings.append(Finding("hash-missing", "warning", "", message, "installers cannot verify those"))
-        survey = Survey(index, projects, self._rules, self._packages or _noted(root, "packages"))
+        survey = Survey(index, projects, self._rules, self._packages)
         findings += survey.incomplete()
         # A flat page is used beside another index, and so is a site that names one.
-        if self._others or not (index.is_flat or _noted(root, "extra-index-urls")):
+        if self._others or not (index.is_flat or Notes.read(root).extra_index_urls):
             findings += survey.missing_dependencies(self._others)
         return findings + [each for each in index.findings if each.code != "sidecar-broken"], families
 
@@ -158,12 +161,14 @@ class _Audit:
         return _Verdict(findings, file.digest is not None and not (self._deep or is_cheap))
 
 
-def _folder(index: RemoteIndex, name: str) -> tuple[str, list[Finding]]:
+def _folder(index: RemoteIndex, root: Page, name: str) -> tuple[str, list[Finding]]:
     """Whether a link of the root page leads to a project or to a family, and what is wrong with it."""
     project = canonicalize_name(name)
     try:
         if files := index.files(project):
-            return "project", list(_forms_differ(index, project, files))
+            # Other generators write no index.json, and their servers may answer anything for it.
+            has_both_forms = "felloe:format" in root.meta
+            return "project", list(_forms_differ(index, project, files)) if has_both_forms else []
         page = index.page(below(index.address, name))
     except FormatError as error:
         return "", [Finding("link-broken", "error", f"{name}/", error.message, _REPUBLISH)]
@@ -180,12 +185,10 @@ def _forms_differ(index: RemoteIndex, project: str, files: Sequence[File]) -> It
         return {(file.name.text, file.url, file.digest, file.sidecar_digest, file.yanked) for file in listed}
 
     path, mark, query = below(index.address, project).partition("?")
-    # Other generators write no such file, and their servers may answer anything for it.
-    if index.root and "felloe:format" in index.root.meta:
-        page = index.page(f"{path}index.json{mark}{query}")
-        if page is None or facts(page.files) != facts(files):
-            message = "does not list the same files as the HTML page"
-            yield Finding("forms-differ", "error", f"{project}/index.json", message, _REPUBLISH)
+    page = index.page(f"{path}index.json{mark}{query}")
+    if page is None or facts(page.files) != facts(files):
+        message = "does not list the same files as the HTML page"
+        yield Finding("forms-differ", "error", f"{project}/index.json", message, _REPUBLISH)
 
 
 def _sidecar_problem(index: RemoteIndex, file: File) -> str | None:
@@ -200,15 +203,6 @@ def _sidecar_problem(index: RemoteIndex, file: File) -> str | None:
         if sidecar == index.inner_metadata(file)
         else "its metadata file differs from the wheel's METADATA"
     )
-
-
-def _noted(root: Page, key: str) -> list[str]:
-    """A list that `publish` left on the root page."""
-    try:
-        values = [str(value) for value in json.loads(root.meta.get(f"felloe:{key}", "[]"))]
-        return [str(parse_dependency(value)) for value in values] if key == "packages" else values
-    except (ValueError, TypeError, RecursionError):
-        return []
 
 
 def _clauses(specifiers: str) -> set[str]:

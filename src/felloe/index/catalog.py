@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Protocol
 
 from packaging.version import Version
@@ -95,24 +96,35 @@ class Project:
         self._by_number: dict[Version, list[Release]] = defaultdict(list)
         self._by_version: dict[Version, list[Release]] = defaultdict(list)
         self._by_label: dict[Label | None, list[Release]] = defaultdict(list)
+        self._by_day: dict[tuple[Label | None, int | None], list[Release]] = defaultdict(list)
         for release in self.releases:
             self._by_number[Version(release.version.public)].append(release)
             self._by_version[release.version].append(release)
             self._by_label[release.label].append(release)
+            self._by_day[release.label, release.version.dev].append(release)
 
     def built_for(self, label: Label) -> list[Release]:
         return self._by_label.get(label, [])
 
-    def allowed_by(self, dependency: Dependency, preferred: Label | None = None) -> Iterator[Release]:
-        """Those of the `preferred` build come first. Lazy, since an index of nightlies has thousands."""
+    def allowed_by(self, dependency: Dependency, beside: Release | None = None) -> Iterator[Release]:
+        """Those built with `beside` come first. Lazy, since an index of nightlies has thousands."""
         pool = self.releases
         if dependency.pin is not None:
             pool = (self._by_version if dependency.pin.local else self._by_number).get(dependency.pin, [])
-        first = self.built_for(preferred) if preferred else []
-        yield from (release for release in first if dependency.allows(release.version))
-        yield from (
-            release for release in pool if release not in first and dependency.allows(release.version)
-        )
+        same_day: Sequence[Release] = ()
+        same_label: Sequence[Release] = ()
+        if beside and beside.version.is_devrelease:
+            # PyTorch's own nightlies all have one label, and differ in the date after `.dev`.
+            same_day = self._by_day.get((beside.label, beside.version.dev), ())
+        if beside and beside.label and dependency.pin is None:
+            same_label = self.built_for(beside.label)
+        elif beside and beside.label:
+            same_label = [release for release in pool if release.label == beside.label]
+        seen = set()
+        for release in chain(same_day, same_label, pool):
+            if release not in seen and dependency.allows(release.version):
+                seen.add(release)
+                yield release
 
 
 class Catalog:

@@ -1,5 +1,6 @@
 """Changes to a site's state: new files, yanks and pruning. Nothing here writes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from felloe.globs import matches
 from felloe.index.files import VARIANTS_SUFFIX
 from felloe.index.prune import releases_to_prune
 from felloe.index.rules import Rules, parse_requirement
+from felloe.index.spelling import meant
 from felloe.index.state import Entry, SiteIndex, State, name_of
 from felloe.index.survey import Survey
 from felloe.index.wheelhouse import Offer, describe, digest_of
@@ -73,7 +75,10 @@ def set_yanked(
         for entry in matched:
             entry.yanked = reason
         if not matched:
+            names = {name_of(each.name).project for each in state.files}
+            typed = re.split(r"[^\w.-]", pattern, maxsplit=1)[0]
             hint = "give a file name, a glob, or a requirement such as torch==2.9.1+rocm7.12.0"
+            hint = hint if typed in names else meant(typed, names, hint)
             findings.append(
                 Finding("pattern-unused", "warning", "", f"{pattern} matches no published file", hint)
             )

@@ -149,8 +149,15 @@ def local_path(url: str) -> Path:
     return Path(url2pathname(server + parts.path))
 
 
+def certificate_file() -> str | None:
+    """The user's own certificate authorities. Each tool reads another of these variables."""
+    names = ("PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
+    # Absolute, since installers run in another folder.
+    return next(map(os.path.abspath, filter(None, map(os.environ.get, names))), None)
+
+
 def _new_pool(proxy: str | None) -> urllib3.PoolManager:
-    certificates = os.environ.get("PIP_CERT") or os.environ.get("REQUESTS_CA_BUNDLE") or None
+    certificates = certificate_file()
     if not proxy:
         return urllib3.PoolManager(maxsize=CONNECTIONS, ca_certs=certificates)
     proxy = proxy if "://" in proxy else f"http://{proxy}"

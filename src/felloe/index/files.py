@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -11,6 +13,8 @@ from felloe.wheel import WheelName
 
 VARIANTS_SUFFIX = "-variants.json"
 _LONGEST_NAME = 240
+# What a browser adds to a second download.
+_COPY_NUMBER = re.compile(r" ?\(\d+\)(?=(\.tar)?\.(whl|gz|zip|json)$)")
 _OTHER_NAME = re.compile(r"([A-Za-z0-9][\w.-]*)-(\d[\w.!+]*?)(\.tar\.gz|\.zip|-variants\.json)", re.ASCII)
 
 
@@ -43,6 +47,7 @@ class File:
     uploaded: str = ""
 
 
+@lru_cache(maxsize=1 << 16)
 def parse_file_name(text: str) -> FileName | None:
     """Read the name of a wheel, an sdist or a variants file. None for any other."""
     if len(text) > _LONGEST_NAME or not re.fullmatch(r"[A-Za-z0-9][\w.!+-]*", text, re.ASCII):
@@ -56,3 +61,8 @@ def parse_file_name(text: str) -> FileName | None:
     except (FormatError, ValueError):
         pass
     return None
+
+
+def restored_name(text: str) -> FileName | None:
+    """Also takes a name as a browser saves it: with `%2B`, or with ` (1)` before the suffix."""
+    return parse_file_name(_COPY_NUMBER.sub("", unquote(text)))

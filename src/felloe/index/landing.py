@@ -7,16 +7,24 @@ import hashlib
 import json
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from html import escape
+from itertools import permutations
 from pathlib import Path
 from string import Template
 
+from packaging.version import Version
+
+from felloe.index.agreement import pair_of, table_objection
 from felloe.index.environment import python_order
+from felloe.index.metadata import dependencies_by_extra
+from felloe.index.notes import notes_of
 from felloe.index.render import API_VERSION, root_json
 from felloe.index.rules import Rules
-from felloe.index.state import FORMAT, State
+from felloe.index.solver import Members
+from felloe.index.state import State
 from felloe.index.survey import CompleteSet, Survey
 
 MOST_ROWS = 1000
@@ -39,11 +47,7 @@ def root_pages(
     """The pages of one index, or, with no `family` on a site that has several, of the whole site."""
     is_overview = state.per_family and not family
     names = sorted(surveys) if is_overview else surveys[family].projects
-    notes = {
-        "format": str(FORMAT),
-        "packages": json.dumps(state.packages),
-        "extra-index-urls": json.dumps(state.extra_index_urls),
-    }
+    notes = notes_of(state)
     rows = _rows(surveys if is_overview else {family: surveys[family]})
     shown = rows[:MOST_ROWS]
     style, script = ((_ASSETS / name).read_text("utf-8") for name in ("page.css", "page.js"))
@@ -132,19 +136,44 @@ def _commands(row: _Row, state: State, rules: Rules, folder: str) -> Iterable[st
             if gpu and (extra := rules.devices(member.metadata).get(gpu)):
                 extras.append(escape(extra.removesuffix(gpu)) + _GPU.format(escape(gpu)))
             pinned.append(_requirement(name, extras, f"=={version}"))
+    pinned += (_requirement(name, [], f"=={version}") for name, version in _left_open(found))
+    # The reader has the built-in profiles, but not this site's own profile or pairs.
+    if state.profile:
+        asked = pinned
+    pairs = _pairs_to_allow(found.members) if state.profile or state.pairs else ()
+    options = [f'--pair "{pair}"' for pair in pairs]
+    options += [f"--gpu {_GPU.format(escape(gpu))}"] if gpu and not state.profile else []
     commands = {
-        "felloe": [
-            "felloe install",
-            *asked,
-            *indexes,
-            *([f"--gpu {_GPU.format(escape(gpu))}"] if gpu else []),
-        ],
+        "felloe": ["felloe install", *asked, *indexes, *options],
         "pip": ["pip install", *pinned, *indexes],
     }
     return (
         f'<div class="command" data-tool="{tool}"><code>{" ".join(words)}</code></div>'
         for tool, words in commands.items()
     )
+
+
+def _left_open(found: CompleteSet) -> Iterator[tuple[str, Version]]:
+    """The members that no requirement pins to their build, of which pip would take the newest."""
+    named = {each.project for each in found.wanted}
+    for name, member in found.members.items():
+        if member.needed_by and name not in named:
+            by = found.members[member.needed_by.project].metadata
+            needs = (each for group in dependencies_by_extra(by).values() for each in group)
+            if not any(each.project == name and each.pin == member.release.version for each in needs):
+                yield name, member.release.version
+
+
+def _pairs_to_allow(members: Members) -> Iterator[str]:
+    for one, two in permutations(members.values(), 2):
+        leader, follower = one.release, two.release
+        if table_objection(_built_in_rules(), (leader, one.metadata), (follower, two.metadata)):
+            yield pair_of(leader, follower)
+
+
+@cache
+def _built_in_rules() -> Rules:
+    return Rules()
 
 
 def _requirement(name: str, extras: Sequence[str], pin: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from felloe.errors import FormatError
-from felloe.index.files import File, parse_file_name
+from felloe.index.files import File, parse_file_name, restored_name
 from felloe.index.urls import shown
 
 LARGEST_PAGE = 64 << 20
@@ -25,7 +25,14 @@ class Page:
     # Links to the pages one level down, by name.
     folders: dict[str, str] = field(default_factory=dict)
     meta: dict[str, str] = field(default_factory=dict)
-    asks_to_sign_in: bool = False
+    # Files that a browser has renamed, which installers refuse, and the name that each should have.
+    misnamed: dict[str, str] = field(default_factory=dict)
+    has_form: bool = False
+    asks_for_password: bool = False
+
+    def note_if_misnamed(self, text: str) -> None:
+        if (name := restored_name(text)) and name.text != text:
+            self.misnamed[text] = name.text
 
     @property
     def api_version(self) -> tuple[int, int]:
@@ -69,8 +76,10 @@ class _LinkReader(HTMLParser):
             self._page.meta[values["name"]] = values.get("content", "")
         elif tag == "base" and "href" in values:
             self._base = _resolve(self._page.url, values["href"]) or self._base
-        elif tag == "form" or (tag == "input" and values.get("type") == "password"):
-            self._page.asks_to_sign_in = True
+        elif tag == "form":
+            self._page.has_form = True
+        elif tag == "input" and values.get("type") == "password":
+            self._page.asks_for_password = True
         elif tag == "a":
             self._links += 1
             _check_count(self._page, self._links)
@@ -82,6 +91,7 @@ class _LinkReader(HTMLParser):
         parent, _, last = urlsplit(url).path.rstrip("/").rpartition("/")
         name = parse_file_name(unquote(last))
         if name is None:
+            self._page.note_if_misnamed(unquote(last))
             here = urlsplit(self._page.url).path.rpartition("/")[0]
             if (
                 parent == here

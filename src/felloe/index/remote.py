@@ -1,9 +1,13 @@
 """Reading a published index: a simple index or a flat page of links, on a server or in a folder."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
+from pathlib import Path
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
@@ -23,6 +27,7 @@ _PAGE_HEADERS = {
     "Cache-Control": "max-age=0",
 }
 _WORTH_MENTIONING = 16 << 20
+_GLANCE = 1 << 20
 
 
 class RemoteIndex:
@@ -34,7 +39,6 @@ class RemoteIndex:
         self.absent: dict[str, int] = {}
         self._files: dict[str, list[File]] = {}
         self._metadata: dict[str, Metadata] = {}
-        self._flat: dict[str, list[File]] | None = None
         self._has_project_pages = False
 
     def __enter__(self) -> Self:
@@ -45,23 +49,43 @@ class RemoteIndex:
 
     @property
     def is_flat(self) -> bool:
-        return self._flat is not None
+        return not self._has_project_pages and bool(self._flat)
 
     @cached_property
     def root(self) -> Page | None:
-        page = self.page(self.address)
+        """A long list of projects reads as empty: a general index names a million, and none is needed."""
+        return self.read_root(skims=True)
+
+    @cached_property
+    def _flat(self) -> dict[str, list[File]]:
+        by_project = defaultdict(list)
+        for file in self.root.files if self.root else ():
+            by_project[file.name.project].append(file)
+        return by_project
+
+    def read_root(self, *, skims: bool = False) -> Page | None:
+        page = self.page(self.address, skims=skims)
         if (
             page is None
             and self.address.startswith("file:")
             and (folder := local_path(self.address)).is_dir()
         ):
-            named = ((parse_file_name(path.name), path) for path in sorted(folder.iterdir()))
-            files = [File(name=name, url=path.as_uri()) for name, path in named if name]
-            return Page(self.address, files) if files else None
+            page = _listing(self.address, folder)
+        for text, proper in page.misnamed.items() if page else ():
+            self._warn(
+                "file-misnamed", f"{text} is skipped, as installers refuse that name; rename it {proper}"
+            )
         return page
 
-    def page(self, url: str) -> Page | None:
+    def page(self, url: str, *, skims: bool = False) -> Page | None:
         def parse(reply: Reply) -> Page:
+            if skims:
+                head = b""
+                while len(head) < _GLANCE and (chunk := next(reply.chunks, b"")):
+                    head += chunk
+                if len(head) >= _GLANCE and not re.search(rb"""-\w+\.whl["'#?]""", head):
+                    return Page(url)
+                reply = replace(reply, chunks=chain([head], reply.chunks))
             return parse_page(reply.url, reply.body(LARGEST_PAGE), reply.headers.get("Content-Type", ""))
 
         try:
@@ -70,7 +94,7 @@ class RemoteIndex:
             self.absent[shown(url)] = error.status
             return None
         moved = _last_part(page.url) != _last_part(url)
-        if not page.files and (page.asks_to_sign_in or (moved and not page.folders)):
+        if not page.files and (page.asks_for_password or ((moved or page.has_form) and not page.folders)):
             raise Error(
                 f"{shown(url)} gave a sign-in page or the like, and no list of packages",
                 "check the address; put credentials in it as https://USER:PASSWORD@HOST/, or in ~/.netrc",
@@ -85,7 +109,8 @@ class RemoteIndex:
         return self._files[project]
 
     def _read_project(self, project: str) -> list[File]:
-        if self._flat is None and urlsplit(self.address).path.endswith("/"):
+        # The root is looked at only once a project's own page has proved absent.
+        if not (self._files and self.is_flat) and urlsplit(self.address).path.endswith("/"):
             page = self.page(below(self.address, project))
             if page is not None:
                 self._has_project_pages = True
@@ -94,11 +119,7 @@ class RemoteIndex:
                     self._warn("project-status", f"{project} is {page.status} on this index: {reason}")
                 own = [file for file in page.files if file.name.project == project]
                 return [] if page.status == "quarantined" else own
-        if self._flat is None and not self._has_project_pages and self.root and self.root.files:
-            self._flat = defaultdict(list)
-            for file in self.root.files:
-                self._flat[file.name.project].append(file)
-        return (self._flat or {}).get(project, [])
+        return self._flat.get(project, []) if self.is_flat else []
 
     def metadata(self, file: File) -> Metadata:
         if file.url not in self._metadata:
@@ -150,6 +171,17 @@ class RemoteIndex:
     def _warn(self, code: str, message: str) -> None:
         if (finding := Finding(code, "warning", "", message)) not in self.findings:
             self.findings.append(finding)
+
+
+def _listing(address: str, folder: Path) -> Page | None:
+    """A folder of wheels, as a flat page."""
+    page = Page(address)
+    for path in sorted(folder.iterdir()):
+        if name := parse_file_name(path.name):
+            page.files.append(File(name=name, url=path.as_uri()))
+        else:
+            page.note_if_misnamed(path.name)
+    return page if page.files or page.misnamed else None
 
 
 def _last_part(url: str) -> str:

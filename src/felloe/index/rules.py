@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from felloe.errors import SettingsError
+from felloe.globs import matches
 from felloe.index.labels import Label, parse_label
 from felloe.index.metadata import Dependency, Metadata, parse_dependency
 from felloe.sdk import Profile, built_in_profiles
@@ -43,7 +43,7 @@ class Rules:
             for word in each.install.labels or ["".join(filter(str.isalpha, each.name))]
         }
         self._tables = [
-            [_parse_pair(text) for text in pairs],
+            [parse_pair(text) for text in pairs],
             *(_rows(each.install.pairs) for each in self.profiles.values()),
             _rows(PYTORCH.pairs),
         ]
@@ -72,7 +72,7 @@ class Rules:
                 profile
                 for profile in self.profiles.values()
                 for pattern in (*profile.install.members, profile.install.sdk_package)
-                if fnmatchcase(project, canonicalize_name(pattern))
+                if pattern and matches(project, canonicalize_name(pattern))
             )
             self._owners[project] = next(owners, None)
         return self._owners[project]
@@ -136,7 +136,7 @@ def _rows(table: Mapping[str, Sequence[str]]) -> _Pairs:
     return [(parse_dependency(one), parse_dependency(two)) for one in table for two in table[one]]
 
 
-def _parse_pair(text: str) -> tuple[Dependency, Dependency]:
+def parse_pair(text: str) -> tuple[Dependency, Dependency]:
     leader, colon, follower = text.partition(":")
     if not colon:
         raise SettingsError(

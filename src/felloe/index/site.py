@@ -12,10 +12,12 @@ from felloe.index import edits, store
 from felloe.index.files import VARIANTS_SUFFIX
 from felloe.index.landing import root_pages
 from felloe.index.render import project_pages
-from felloe.index.rules import Rules, parse_requirement
+from felloe.index.rules import Rules, parse_pair, parse_requirement
+from felloe.index.spelling import meant
 from felloe.index.state import (
     STATE_FILE,
     SiteIndex,
+    SiteProfile,
     State,
     listed_in,
     name_of,
@@ -67,35 +69,26 @@ def publish(
 ) -> Publication:
     """Add the wheels and sdists under `wheelhouse` to the static index in `site`.
 
-    The keywords are the flags of `felloe index`. The site remembers its layout, `packages`, `title`, `url`
-    and `extra_index_urls`.
+    The keywords are the flags of `felloe index`. The site remembers its layout, `sdk`, `packages`, `pairs`,
+    `title`, `url` and `extra_index_urls`. An empty string, alone or in a list, makes it forget one.
     """
     root = Path(site)
     profile = load_profile(sdk) if isinstance(sdk, str | os.PathLike) else sdk
-    rules = Rules(profile, pairs)
     if keep is not None and keep < 1:
         raise SettingsError(f"--keep {keep} would leave nothing", "keep at least 1")
-    settings = {
-        "title": None if title is None else _storable(title),
-        "url": url and _public_address(url),
-        "extra_index_urls": tuple(map(_public_address, extra_index_urls)) or None,
-        "packages": tuple(
-            map(str, map(parse_requirement, packages or (profile.install.packages if profile else ())))
-        )
-        or None,
-    }
+    settings = _settings(profile, packages, pairs, title, url, extra_index_urls)
     findings: list[Finding] = []
     offers = scan(Path(wheelhouse), root, findings) if wheelhouse is not None else []
     _check_site(root, wheelhouse, offers)
     with nullcontext() if dry_run else _exclusive(root):
         state = _state_for(root, per_family or family is not None)
         for name, value in settings.items():
-            if value is not None:
-                setattr(state, name, value)
+            setattr(state, name, value)
+        rules = Rules(state.profile.whole() if state.profile else None, state.pairs)
         before = _listed(state)
         placed = _placed(state, offers, rules, family)
         sources = edits.admit(state, placed, _counter(progress, "reading", offers))
-        _check_families(state)
+        _check_families(state, family)
         findings += edits.set_yanked(state, yank, _storable(reason), family)
         findings += edits.set_yanked(state, unyank, None, family)
         if keep is not None:
@@ -119,6 +112,31 @@ def publish(
         families=tuple(filter(None, state.indexes)),
         findings=tuple(findings),
     )
+
+
+def _settings(
+    profile: Profile | None,
+    packages: Sequence[str],
+    pairs: Sequence[str],
+    title: str | None,
+    url: str | None,
+    extra_index_urls: Sequence[str],
+) -> dict[str, object]:
+    """The fields of the state that this run sets."""
+    settings: dict[str, object] = {}
+    if profile:
+        settings["profile"] = SiteProfile.of(profile)
+    if packages := packages or (profile.install.packages if profile else ()):
+        settings["packages"] = tuple(str(parse_requirement(text)) for text in packages if text)
+    if pairs:
+        settings["pairs"] = tuple(":".join(map(str, parse_pair(text))) for text in pairs if text)
+    if title is not None:
+        settings["title"] = _storable(title)
+    if url is not None:
+        settings["url"] = url and _public_address(url)
+    if extra_index_urls:
+        settings["extra_index_urls"] = tuple(_public_address(each) for each in extra_index_urls if each)
+    return settings
 
 
 def _check_site(site: Path, wheelhouse: object, offers: list[Offer]) -> None:
@@ -178,7 +196,10 @@ def _placed(
     return [(offer, family_of(offer, rules, known)) for offer in offers]
 
 
-def _check_families(state: State) -> None:
+def _check_families(state: State, family: str | None) -> None:
+    if family is not None and state.indexes and family not in state.indexes:
+        hint = meant(family, state.indexes, f"choose from: {', '.join(state.indexes)}")
+        raise SettingsError(f"the site has no family {family!r}", hint)
     if not state.indexes:
         raise SettingsError(
             "no file belongs to a GPU family",

@@ -13,6 +13,8 @@ from felloe.index.environment import Environment
 from felloe.index.files import File
 from felloe.index.metadata import Dependency, Metadata, dependencies_by_extra
 from felloe.index.rules import FAMILY, PYTORCH, TORCH
+from felloe.index.spelling import closest
+from felloe.settings import suggest
 
 _MOST_MEMBERS = 300
 _MOST_TRIES = 20_000
@@ -127,8 +129,8 @@ class Solver:
             return [self._only] if dependency.allows(self._only.version) else []
         if dependency.url:
             return []
-        build = next(filter(None, (member.release.label for member in members.values())), None)
-        return self._home(need)[dependency.project].allowed_by(dependency, build)
+        lead = next((member.release for member in members.values() if member.release.label), self._only)
+        return self._home(need)[dependency.project].allowed_by(dependency, lead)
 
     def _home(self, need: _Need) -> Catalog:
         is_ordinary = self._takes_ordinary and not self._belongs(need.dependency)
@@ -202,7 +204,7 @@ class Solver:
         declared = ", ".join(member.metadata.extras) or "none"
         return Misfit(
             f"{member.release} has no extra {min(unknown)}; it has {declared}",
-            "check the extra's spelling",
+            suggest(min(unknown), member.metadata.extras) if member.metadata.extras else "leave it out",
             frozenset([member.release.project]),
             device=bool(self.catalog.rules.device_of(min(unknown))),
         )
@@ -221,9 +223,10 @@ class Solver:
                 if gpus
                 else "needs a device extra, and no GPU is known"
             )
+            example = (lacking and closest(lacking[0], usable)) or next(iter(usable), "TARGET")
             return Misfit(
                 f"{member.release} {problem}; it has {', '.join(usable.values()) or 'none for this system'}",
-                f"name the GPU to install for, as in --gpu {next(iter(usable), 'TARGET')}",
+                f"name the GPU to install for, as in --gpu {example}",
                 device=True,
             )
         return replace(member, extras=member.extras.union(filter(None, fitting.values())))

@@ -1,9 +1,8 @@
 """What a site has published, kept in the site so that no wheel is read twice and no name is reused."""
 
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 from urllib.parse import quote
 
 import msgspec
@@ -13,8 +12,9 @@ from felloe.atomic import replacing
 from felloe.errors import Error, FormatError
 from felloe.index.files import File, FileName, parse_file_name
 from felloe.index.metadata import Metadata, parse_dependency
-from felloe.sdk.indexes import Family
-from felloe.settings import check_format
+from felloe.sdk import Profile, built_in_profiles
+from felloe.sdk.indexes import Family, Install
+from felloe.settings import check_format, decode_text
 
 FORMAT = 1
 STATE_FILE = "felloe-index.json"
@@ -47,6 +47,24 @@ class Entry(Struct, kw_only=True, omit_defaults=True, rename="kebab"):
         return f"{STORE}/{self.sha256[:16]}/{self.name}"
 
 
+class SiteProfile(Struct, frozen=True):
+    """The part of a vendor's own profile that defines its sets."""
+
+    name: str
+    title: str
+    install: Install
+
+    @classmethod
+    def of(cls, profile: Profile) -> Self | None:
+        """None for a built-in one. Its addresses are left out, since they may be private."""
+        if profile in built_in_profiles():
+            return None
+        return cls(profile.name, profile.title, msgspec.structs.replace(profile.install, indexes=()))
+
+    def whole(self) -> Profile:
+        return Profile(name=self.name, title=self.title, install=self.install)
+
+
 class State(Struct, kw_only=True, rename="kebab"):
     format: int = FORMAT
     per_family: bool = False
@@ -54,6 +72,8 @@ class State(Struct, kw_only=True, rename="kebab"):
     url: str = ""
     extra_index_urls: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
+    pairs: tuple[str, ...] = ()
+    profile: SiteProfile | None = None
     files: list[Entry] = field(default_factory=list)
 
     @property
@@ -99,7 +119,6 @@ def listed_in(state: State, family: str) -> SiteIndex:
     return SiteIndex(family, [each for each in state.files if each.stored and family not in each.pruned_from])
 
 
-@cache
 def name_of(text: str) -> FileName:
     if (name := parse_file_name(text)) is None:
         raise ValueError(f"{text!r} is not the name of a wheel or an sdist")
@@ -109,7 +128,7 @@ def name_of(text: str) -> FileName:
 def read_state(site: Path) -> State | None:
     path = site / STATE_FILE
     try:
-        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        data = decode_text(path.read_bytes())
         check_format({"format": msgspec.json.decode(data, type=_Header).format}, FORMAT, str(path))
         state = msgspec.json.decode(data, type=State)
         for entry in state.files:

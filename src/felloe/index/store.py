@@ -8,11 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from felloe.atomic import replacing
+from felloe.blob import CHUNK
 from felloe.errors import Error
 from felloe.index.state import STORE, Entry, name_of, write_if_changed
 from felloe.index.wheelhouse import sidecar_of
-
-_CHUNK = 1 << 20
 
 
 def holds(site: Path, entry: Entry) -> bool:
@@ -29,7 +28,7 @@ def put(site: Path, entry: Entry, source: Path, advance: Callable[[int], None]) 
     """Copy, never link: a wheel that is rebuilt in place would change under its published name."""
     target, hasher = site / entry.path, hashlib.sha256()
     with source.open("rb") as original, replacing(target) as copy:
-        while chunk := original.read(_CHUNK):
+        while chunk := original.read(CHUNK):
             hasher.update(chunk)
             copy.write(chunk)
             advance(len(chunk))

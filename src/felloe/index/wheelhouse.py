@@ -6,22 +6,21 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
+from felloe.blob import FileBlob
 from felloe.errors import Error, FormatError, SettingsError
 from felloe.findings import Finding
-from felloe.index.files import VARIANTS_SUFFIX, FileName
+from felloe.index.files import VARIANTS_SUFFIX, FileName, restored_name
 from felloe.index.metadata import check_metadata_size, parse_metadata, read_sdist
 from felloe.index.rules import Rules
-from felloe.index.state import STORE, Entry, name_of
+from felloe.index.state import STORE, Entry
 from felloe.sdk.indexes import FAMILY_PATTERN
 from felloe.wheel import Wheel
 
+DEEPEST_FOLDER = 32
 _SUFFIXES = (".whl", ".tar.gz", ".zip", VARIANTS_SUFFIX)
-# What a browser adds to a second download.
-_COPY_NUMBER = re.compile(r" ?\(\d+\)(?=(\.tar)?\.(whl|gz|zip|json)$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,15 +38,13 @@ class Offer:
 def scan(wheelhouse: Path, site: Path, findings: list[Finding]) -> list[Offer]:
     offers = []
     try:
-        for folder, item in _walk(wheelhouse, {site.resolve(), site.resolve() / STORE}, None):
-            try:
-                name = name_of(_COPY_NUMBER.sub("", unquote(item.name)))
-            except ValueError:
+        for folder, item in _walk(wheelhouse, {site.resolve(), site.resolve() / STORE}, ()):
+            if (name := restored_name(item.name)) is None:
                 if item.name.endswith(".whl"):
                     raise FormatError(
                         f"{item.path} does not have the file name of a wheel",
                         "restore its name, which has the form NAME-VERSION-PYTHON-ABI-PLATFORM.whl",
-                    ) from None
+                    )
                 findings.append(Finding("file-skipped", "warning", item.name, "is not named NAME-VERSION"))
                 continue
             status = item.stat()
@@ -59,7 +56,14 @@ def scan(wheelhouse: Path, site: Path, findings: list[Finding]) -> list[Offer]:
     return offers
 
 
-def _walk(folder: Path, skipped: set[Path], top: str | None) -> Iterator[tuple[str | None, os.DirEntry[str]]]:
+def _walk(
+    folder: Path, skipped: set[Path], way: tuple[str, ...]
+) -> Iterator[tuple[str | None, os.DirEntry[str]]]:
+    if len(way) > DEEPEST_FOLDER:
+        raise SettingsError(
+            f"{folder} is nested more than {DEEPEST_FOLDER} folders deep",
+            "name the folder of the wheels itself",
+        )
     with os.scandir(folder) as listing:
         items = sorted(
             (item for item in listing if not item.name.startswith(".")), key=lambda item: item.name
@@ -68,9 +72,9 @@ def _walk(folder: Path, skipped: set[Path], top: str | None) -> Iterator[tuple[s
         if item.is_dir():
             # Remembering the way down ends a loop of links.
             if (real := Path(item.path).resolve()) not in skipped:
-                yield from _walk(Path(item.path), skipped | {real}, top or item.name)
+                yield from _walk(Path(item.path), skipped | {real}, (*way, item.name))
         elif item.name.endswith(_SUFFIXES) and (item.is_file() or item.is_symlink()):
-            yield top, item
+            yield way[0] if way else None, item
 
 
 def family_of(offer: Offer, rules: Rules, known: set[str]) -> str | None:
@@ -95,11 +99,7 @@ def checked_family(name: str) -> str:
 
 
 def digest_of(offer: Offer) -> str:
-    try:
-        with offer.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise Error(f"cannot read {offer.path}: {error.strerror}", "check its permissions") from error
+    return FileBlob(offer.path).sha256().hex()
 
 
 def describe(offer: Offer, sha256: str, family: str | None, uploaded: str) -> Entry:

@@ -3,13 +3,15 @@
 import os
 import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from functools import cached_property
 
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding
+from felloe.globs import matches_any
 from felloe.hardware import Gpu, Machine, detect
+from felloe.hardware.pci import known_targets
 from felloe.index.rules import Rules, parse_requirement
+from felloe.index.spelling import meant
 from felloe.install.request import Request
 from felloe.sdk import Profile, load_profile
 
@@ -91,10 +93,9 @@ class Aim:
         if self.profile:
             return self.profile
         if self.given_gpus:
-            raise SettingsError(
-                f"no profile knows the GPU {self.given_gpus[0]!r}",
-                "write a target such as gfx1100 or sm_86, or pass --sdk PROFILE or --index-url URL",
-            )
+            typed = self.given_gpus[0]
+            hint = "write a target such as gfx1100 or sm_86, or pass --sdk PROFILE or --index-url URL"
+            raise SettingsError(f"no profile knows the GPU {typed!r}", _respelt(typed, hint))
         seen = ", ".join(map(str, self.machine.gpus))
         raise Error(
             f"no GPU that PyTorch has a build for was found, only: {seen}" if seen else "no GPU was found",
@@ -139,19 +140,11 @@ class Aim:
         profiles = self.rules.profiles
         # `--gpu cpu` and `--gpu xpu` are what people type.
         owner = profiles.get(target) or next(
-            (
-                each
-                for each in profiles.values()
-                if any(fnmatchcase(target, glob) for glob in each.gpu.targets)
-            ),
-            None,
+            (each for each in profiles.values() if matches_any(target, each.gpu.targets)), None
         )
         self.given_profile = profile = self.given_profile or owner
-        if profile and target != profile.name and not _serves(profile, target):
-            raise SettingsError(
-                f"the {profile.label} build cannot serve the GPU {target}",
-                "install for one vendor's GPUs at a time",
-            )
+        if profile and target != profile.name:
+            require_served(profile, target)
         if target not in profiles:
             self.given_gpus.append(target)
 
@@ -178,9 +171,21 @@ def family_targets(profile: Profile, family: str) -> tuple[str, ...]:
 
 def _serves(profile: Profile, target: str) -> bool:
     globs = profile.gpu.targets
-    return not profile.install.host_only and (
-        target == "all" or not globs or any(fnmatchcase(target, glob) for glob in globs)
-    )
+    return not profile.install.host_only and (target == "all" or not globs or matches_any(target, globs))
+
+
+def require_served(profile: Profile, target: str) -> None:
+    if not _serves(profile, target):
+        hint = "install for one vendor's GPUs at a time"
+        raise SettingsError(
+            f"the {profile.label} build cannot serve the GPU {target}", _respelt(target, hint)
+        )
+
+
+def _respelt(typed: str, otherwise: str) -> str:
+    """A guess at the number would be a guess at the hardware, so only the letters are corrected."""
+    number = re.sub(r"\D", "", typed)
+    return meant(typed, (each for each in known_targets() if re.sub(r"\D", "", each) == number), otherwise)
 
 
 def _best(gpus: Iterable[Gpu]) -> list[Gpu]:

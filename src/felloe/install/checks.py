@@ -11,7 +11,12 @@ from felloe.index.labels import Label
 from felloe.index.rules import FAMILY, TORCH, parse_requirement
 from felloe.install.aim import Aim
 from felloe.install.choice import Choice
-from felloe.install.consistency import disagreements, missing_device_packages, related_packages
+from felloe.install.consistency import (
+    disagreements,
+    missing_device_packages,
+    related_packages,
+    without_strays,
+)
 from felloe.install.exercise import Outcomes, exercise, modules_of
 from felloe.install.interpreter import Installed, inspect_interpreter
 from felloe.install.request import Request, asked_sdk_version, version_requirements
@@ -64,11 +69,11 @@ class _Check:
             self._wanted.append(parse_requirement(f"{next(tritons, limit.project)}{limit.specifier}"))
         names = [each.project for each in self._wanted]
         self._named = choice._attempt.search.wanted if choice else names
-        self._packages = {
-            name: installed[name]
-            for name in (*names, *(() if choice else self._related))
-            if name in installed
-        }
+        present = (name for name in (*names, *(() if choice else self._related)) if name in installed)
+        # What an earlier set left behind draws a warning, just as it did when this one was installed.
+        self._packages = without_strays(
+            self._interpreter, rules, {name: installed[name] for name in present}, self._wanted
+        )
         self._anchor = next(iter(self._packages.values()), None)
         self._profile = choice._attempt.search.profile if choice else self._expected_profile()
         self._gpus = aim.targets_for(self._profile)

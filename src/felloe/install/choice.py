@@ -11,8 +11,9 @@ from felloe.index.catalog import Catalog
 from felloe.index.remote import RemoteIndex
 from felloe.index.rules import TORCH
 from felloe.index.solver import Member
+from felloe.index.spelling import meant
 from felloe.index.urls import index_address, shown
-from felloe.install.aim import Aim
+from felloe.install.aim import Aim, family_targets
 from felloe.install.interpreter import Interpreter, inspect_interpreter
 from felloe.install.request import Request
 from felloe.install.route import Route, routes
@@ -20,6 +21,7 @@ from felloe.install.search import Found, Search
 from felloe.settings import suggest
 
 _MOST_LISTED = 5
+_MOST_NAMED = 12
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -207,6 +209,7 @@ def _refusal(failed: list[Attempt]) -> Error:
         lines.append(f"on {shown(attempt.route.address)}")
         lines += [f"  {each.reason}" for each in obstacles]
         lines += [f"  {line}" for line in _rejected(attempt.search, "does not fit")]
+        lines += [f"  {each.message}" for each in attempt.index.findings[:_MOST_LISTED]]
         with attempt.index:
             nearest = attempt.search.nearest()
         lines += ["the nearest sets that do fit there:"] if nearest else []
@@ -237,16 +240,21 @@ def _not_found(failed: list[Attempt]) -> Error:
     hint = "check the address" + (
         " and any credentials: 403 can mean either" if 403 in tried.values() else ""
     )
-    if first.route.is_family:
-        hint += "; an index with device extras has no folder for a family, and takes --gpu TARGET instead"
-    elif (root := first.index.root) and (
-        names := {*root.folders, *(each.name.project for each in root.files)} - {project}
-    ):
-        advice = suggest(project, names)
-        hint = advice if len(advice) < 300 else hint
-        if advice.startswith("choose") and any(
-            first.aim.rules.profiles[name].install.families.keys() & names
-            for name in first.aim.rules.profiles
-        ):
-            hint = f"it has an index for each GPU family, so pass --gpu or --family; {advice}"
-    return Error("\n".join(lines), hint)
+    return Error("\n".join(lines), _advice(first, hint))
+
+
+def _advice(attempt: Attempt, otherwise: str) -> str:
+    """What to try when the index has no trace of the set."""
+    typed, project = attempt.aim.request.family, attempt.search.project
+    families = {name for each in attempt.aim.rules.profiles.values() for name in each.install.families}
+    if attempt.route.is_family:
+        otherwise += (
+            "; an index with device extras has no folder for a family, and takes --gpu TARGET instead"
+        )
+        is_known = typed and any(family_targets(each, typed) for each in attempt.aim.rules.profiles.values())
+        return otherwise if is_known or not typed else meant(typed, families, otherwise)
+    root = attempt.index.root
+    names = {*root.folders, *(each.name.project for each in root.files)} - {project} if root else set()
+    if families & names:
+        return f"it has an index for each GPU family, so pass --gpu or --family: {', '.join(sorted(names))}"
+    return suggest(project, names) if 0 < len(names) <= _MOST_NAMED else meant(project, names, otherwise)

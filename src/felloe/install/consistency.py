@@ -20,6 +20,22 @@ def related_packages(interpreter: Interpreter, rules: Rules) -> dict[str, Instal
     }
 
 
+def without_strays(
+    interpreter: Interpreter, rules: Rules, packages: Mapping[str, Installed], wanted: Sequence[Dependency]
+) -> dict[str, Installed]:
+    """`packages`, less the SDK's packages of another build than the first, unless something needs them."""
+    kept = {
+        name: package
+        for name, package in packages.items()
+        if name in FAMILY or labels_agree(rules, next(iter(packages.values())), package, None)
+    }
+    while True:
+        needed = {each.project for _, each in _requirements(interpreter, kept, wanted)} & packages.keys()
+        if needed <= kept.keys():
+            return {name: package for name, package in packages.items() if name in kept}
+        kept |= {name: packages[name] for name in needed}
+
+
 def disagreements(
     interpreter: Interpreter, rules: Rules, packages: Mapping[str, Installed], wanted: Sequence[Dependency]
 ) -> Iterator[str]:

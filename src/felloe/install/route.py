@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from packaging.version import Version
 
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding
+from felloe.globs import matches_any
 from felloe.hardware import Machine
 from felloe.index.urls import below, index_address, shown
 from felloe.install.aim import Aim, family_targets
@@ -126,6 +126,8 @@ def _from_profile(aim: Aim, profile: Profile, system: str) -> tuple[list[Route],
                 found += [Route(address, index.pre, is_family) for address in addresses]
     if not found:
         hint = "choose a version with --sdk-version, or an index with --index-url"
+        if request.family and not passed_over:
+            hint = f"no index of that version is laid out by family; pass --gpu TARGET, or {hint}"
         lines = "".join(f"\n  {line}" for line in passed_over)
         raise Error(
             f"the {channel} channel of {profile.label} has no index for this {system} machine{lines}", hint
@@ -148,7 +150,7 @@ def _applies(index: Index, request: Request, asked: Version | None, system: str)
 def _objection(index: Index, aim: Aim, profile: Profile, system: str) -> str | None:
     name = f"{profile.label} {', '.join(index.versions)}" if index.versions else shown(index.url)
     for target in aim.targets_for(profile) if index.gpus else ():
-        if target != "all" and not any(fnmatchcase(target, glob) for glob in index.gpus):
+        if target != "all" and not matches_any(target, index.gpus):
             return f"{name} is passed over: it has no kernels for {target}"
     driver = aim.driver_for(profile) or ""
     oldest = next((version for each, version in index.oldest_driver.items() if each == system), None)

@@ -8,9 +8,10 @@ from felloe.errors import Error, SettingsError
 from felloe.index.agreement import Misfit
 from felloe.index.catalog import Catalog, Release
 from felloe.index.metadata import Dependency, parse_dependency
-from felloe.index.rules import PYTORCH, TORCH
+from felloe.index.rules import FAMILY, PYTORCH, TORCH
 from felloe.index.solver import Members, Solver
-from felloe.install.aim import Aim
+from felloe.index.spelling import meant
+from felloe.install.aim import Aim, require_served
 from felloe.install.interpreter import Interpreter
 from felloe.install.lineup import Lineup
 
@@ -38,6 +39,10 @@ class Search:
         self._environment = interpreter.environment
         self._lineup = lineup = Lineup(aim, self._environment, catalog)
         self.project, self.profile = lineup.project, lineup.profile
+        # A backend for a GPU that no profile knows may stand on a host-only build.
+        if self.profile and not self.profile.install.host_only:
+            for target in aim.given_gpus:
+                require_served(self.profile, target)
         self.wanted = list(dict.fromkeys([self.project, *(each.project for each in lineup.named)]))
         self.pre = pre or aim.request.pre or lineup.names_a_nightly()
         self.rejected: dict[Release, Misfit] = {}
@@ -162,7 +167,9 @@ class Search:
         for name in self.wanted if anchor.file_for(self._environment) else ():
             project = self._catalog[name]
             if not project.releases:
-                return Misfit(f"{name} is not on the index", "to do without it, name the packages to install")
+                hint = "to do without it, name the packages to install"
+                others = () if name in FAMILY else (each for each in FAMILY if self._catalog[each].releases)
+                return Misfit(f"{name} is not on the index", meant(name, others, hint))
             is_unmatched = (
                 label and label.has_version and name in PYTORCH.companions and not project.built_for(label)
             )

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Protocol
 
 from felloe.errors import Error
+from felloe.index.fetch import certificate_file
 from felloe.index.metadata import parse_dependency
 from felloe.index.urls import redact
 from felloe.install.interpreter import Interpreter
@@ -51,6 +52,7 @@ class Setup:
             for name, value in os.environ.items()
             if not name.upper().startswith(("PIP_", "UV_")) or name.upper().partition("_")[2] in kept
         }
+        given = {name: value for name, value in variables.items() if value}
         secrets = [os.fspath(self.request.index_url or ""), *self.indexes, *self.flat_pages]
         last: deque[str] = deque(maxlen=12)
         with subprocess.Popen(
@@ -59,7 +61,7 @@ class Setup:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             cwd=self.folder,
-            env={**ambient, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", **variables},
+            env={**ambient, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", **given},
             encoding="utf-8",
             errors="replace",
         ) as process:
@@ -133,13 +135,10 @@ class _Pip:
             "PIP_INDEX_URL": " ".join(_plain(setup.indexes[:1])),
             "PIP_EXTRA_INDEX_URL": " ".join(_plain(setup.indexes[1:])),
             "PIP_FIND_LINKS": " ".join(setup.flat_pages),
+            # Inside pip, requests lets its own variables outrank PIP_CERT.
+            **dict.fromkeys(("PIP_CERT", "REQUESTS_CA_BUNDLE"), certificate_file() or ""),
         }
-        setup.run(
-            [*self.program, *arguments],
-            {name: value for name, value in variables.items() if value},
-            "pip",
-            hint,
-        )
+        setup.run([*self.program, *arguments], variables, "pip", hint)
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,6 +184,7 @@ class _Uv:
             "UV_HTTP_RETRIES": str(setup.request.retries),
             "NO_COLOR": "1",
             "UV_NO_WRAP": "1",
+            "SSL_CERT_FILE": certificate_file() or "",
         }
         setup.run([*command, *arguments], variables, "uv", hint)
 

@@ -16,8 +16,9 @@ function chooseGpu(body, gpu) {
   for (const mark of all(".gpu", body)) mark.textContent = gpu;
 }
 
-function update() {
-  const gpu = filters.find((select) => select.name === "gpu").value;
+function update(event) {
+  // A GPU that was clicked in a row stays chosen until the GPU filter itself changes.
+  const gpu = event?.target.name === "gpu" ? event.target.value : "";
   for (const { body, facts } of sets) {
     // A set that names no GPU may well run on the chosen one.
     const fits = ({ name, value }) => !value || !facts[name].length || facts[name].includes(value);
