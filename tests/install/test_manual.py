@@ -1,0 +1,149 @@
+"""The examples of the manual and of `--help` run, and the manual's tables match the code."""
+
+import re
+import shlex
+from importlib import import_module
+
+import msgspec
+import pytest
+
+from felloe.cli.dispatch import build_parser
+from felloe.hardware import detect
+from felloe.index import check, publish
+from felloe.sdk import built_in_profiles, indexes
+from support.rigs import ROOT
+from support.sysroots import amd_machine, put
+from support.torch_builds import rocm_set, wheel
+
+GPUS = ["gfx942", "gfx1100"]
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
+
+
+def examples(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+@pytest.fixture
+def world(vendors, env, machine, tmp_path, monkeypatch):
+    """A machine with two AMD GPUs, an active environment, and every index that the examples name.
+
+    Returns a function that moves an example's addresses to loopback.
+    """
+    found = detect(amd_machine(machine, 110003, 110000))
+    for home in ("felloe.hardware", "felloe.install.aim"):
+        monkeypatch.setattr(f"{home}.detect", lambda sysroot=None: detect(sysroot) if sysroot else found)
+    monkeypatch.setenv("VIRTUAL_ENV", str(env.path))
+    monkeypatch.setenv("FAKE_GPUS", "gfx1103!,gfx1100")
+    (env.site / "pip").unlink()
+
+    for sdk in ("7.14.0", "10.0.0"):
+        rocm_set(tmp_path / "wheelhouse", sdk, gpus=GPUS)
+    rocm_set(tmp_path / "nightlies", "10.1.0a20260811", gpus=GPUS)
+    for family in ("gfx110X-all", "gfx94X-dcgpu"):
+        rocm_set(tmp_path / "families" / family, "7.12.0", family=family)
+    rocm_set(tmp_path / "gfx1151-job", "7.12.0", family="gfx1151")
+    vendors.publish(tmp_path / "wheelhouse", "/stable.repo.amd.com/rocm/whl-next")
+    vendors.publish(tmp_path / "nightlies", "/nightly.repo.amd.com/rocm/whl-next")
+    vendors.publish(tmp_path / "wheelhouse", "/wheels.example.com", hashes=True)
+    for prefix in ("", "/v2"):
+        vendors.publish(tmp_path / "families/gfx110X-all", f"/wheels.example.com{prefix}/gfx110X-all")
+    return lambda text: text.replace("https:/", vendors.url)
+
+
+@pytest.fixture
+def shell(world, command):
+    return lambda script: [command(*shlex.split(line)[1:]).stdout for line in world(script).splitlines()]
+
+
+def test_publishing(shell, tmp_path):
+    first, families, pruning = examples("index", "sh")
+    assert shell(first)[1] == "the index is sound\n"
+    exec(examples("index", "python")[0], {})
+    assert shell(families)[1].count("  index by-family/gfx") == 3
+    assert "- torch-2.9.1+rocm7.14.0" in shell(pruning)[2]
+    assert (check("site"), check("by-family")) == ([], [])
+
+
+def test_detecting(shell, world):
+    text, as_json = shell(examples("detect", "sh")[0])
+    assert text == world(examples("detect", "text")[0])
+    assert "nightly.repo.amd.com" in as_json
+    exec(examples("detect", "python")[0], {})
+
+
+def test_installing(shell, world, env, tmp_path):
+    first, locking, _ = examples("install", "sh")
+    plain, nightly, older, checked = shell(first)
+    assert plain.startswith("ROCm 10.0.0 for gfx1100")
+    assert nightly.startswith("ROCm 10.1.0a20260811 for gfx942")
+    assert older.startswith("ROCm 7.14.0 for gfx1100")
+    assert "a kernel ran on cuda:1" in checked
+    shell(locking)
+    assert "amd-torch-device-gfx1100" in (tmp_path / "pylock.toml").read_text()
+    exec(world(examples("install", "python")[0]), {})
+    assert env.versions()["rocm"] == "10.0.0"
+
+
+def test_a_vendors_profile(shell, world, vendors, env, house, tmp_path):
+    requires = ["acme-runtime", 'acme-kernels-a100; extra == "chip-a100"']
+    wheel(house, "acme-backend", "1.0+acme2.10", extras=["chip-a100"], requires=requires)
+    for name in ("acme-runtime", "acme-kernels-a100"):
+        wheel(house, name, "2.10")
+    vendors.publish(house, "/wheels.example.com/acme")
+    profile = put(tmp_path, "acme.toml", world(examples("install", "toml")[0]))
+    shell(examples("install", "sh")[2])
+    assert set(env.versions()) == {"acme-backend", "acme-runtime", "acme-kernels-a100"}
+    assert publish(house, "acme-site", sdk=profile).findings == ()
+
+
+def test_moving_from_the_script(shell, env):
+    for script, sdk in zip(examples("install-from-script", "sh"), ("7.12.0", "10.0.0"), strict=True):
+        shell(script)
+        assert env.versions()["rocm-sdk-devel"] == sdk
+
+
+@pytest.mark.parametrize("name", ["index", "detect", "install"])
+def test_the_examples_of_help_run(shell, tmp_path, name):
+    example = import_module(f"felloe.cli.{name}").EXAMPLE
+    assert example.splitlines()[0] in build_parser([name])[1][name].format_help()
+    assert all(shell(example.replace("/host", "machine")))
+
+
+@pytest.mark.parametrize(
+    ("name", "package", "pages"),
+    [
+        ("index", "index", ["index"]),
+        ("detect", "hardware", ["detect"]),
+        ("install", "install", ["install", "install-from-script", "detect"]),
+    ],
+)
+def test_every_flag_and_public_name_is_documented(name, package, pages):
+    text = "".join(map(page, pages))
+    flags = set(re.findall(r"--[a-z-]+", build_parser([name])[1][name].format_usage()))
+    for flag in flags - {"--debug", "--recipe"}:
+        assert re.search(rf"{flag}[` ]", text), flag
+    for public in import_module(f"felloe.{package}").__all__:
+        assert re.search(rf"[`. ]{public}[`(,]", text), public
+
+
+def test_every_finding_code_is_documented():
+    text = page("index") + page("install") + page("detect")
+    files = [
+        path for name in ("index", "install", "hardware") for path in ROOT.glob(f"src/felloe/{name}/*.py")
+    ]
+    source = "".join(path.read_text(encoding="utf-8") for path in files)
+    codes = set(re.findall(r'(?:Finding|report|warn|warning)\(\s*"([a-z-]+)",', source))
+    assert len(codes) > 30
+    assert {code for code in codes if f"`{code}`" not in text} == set()
+
+
+def test_every_profile_key_and_channel_is_documented():
+    for table in (indexes.Install, indexes.Index, indexes.Devel, indexes.Runtime):
+        for field in msgspec.structs.fields(table):
+            assert f"`{field.encode_name}`" in page("install"), field.encode_name
+    for profile in built_in_profiles():
+        for index in profile.install.indexes:
+            assert re.search(rf"^\|[^|]*`{profile.name}`.*`{index.channel}`", page("install"), re.MULTILINE)
