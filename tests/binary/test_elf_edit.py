@@ -198,9 +198,15 @@ def test_a_header_table_that_is_already_in_a_trailing_segment(tmp_path, flags):
     assert result(path) == 41
 
 
+def placing_first(folder, section, kind):
+    """The linker's own script, with one more section right behind the headers."""
+    script = run("ld", kind, "--verbose").stdout.split("=" * 50)[1]
+    (folder / "first.ld").write_text(script.replace("SIZEOF_HEADERS;", f"SIZEOF_HEADERS; {section}"))
+    return folder / "first.ld"
+
+
 def test_section_headers_right_behind_the_program_headers_are_not_overwritten(tmp_path):
-    script = tmp_path / "gap.ld"
-    script.write_text("SECTIONS { .gap : { LONG(1); . += 4000; } } INSERT BEFORE .interp;")
+    script = placing_first(tmp_path, ".gap : { LONG(1); . += 4000; }", "-pie")
     path = build(tmp_path, "pie", f"-Wl,-T,{script}")
     data = bytearray(path.read_bytes())
     (old,), (count, _, sections_count) = (
@@ -218,8 +224,7 @@ def test_section_headers_right_behind_the_program_headers_are_not_overwritten(tm
 
 
 def test_device_code_right_behind_the_headers_stays_put(tmp_path):
-    script = tmp_path / "first.ld"
-    script.write_text("SECTIONS { .nv_fatbin : { *(.nv_fatbin) } } INSERT BEFORE .note.gnu.build-id;")
+    script = placing_first(tmp_path, ".nv_fatbin : { *(.nv_fatbin) }", "-shared")
     source = """__attribute__((section(".nv_fatbin")))
     static const volatile char code[100] = {1, 2, 3, [99] = 4};
     int fat(void) { int sum = 0; for (int i = 0; i < 100; i++) sum += code[i]; return sum; }"""

@@ -36,6 +36,7 @@ from felloe.loader.site import Site
 from felloe.loader.windows import is_system_dll
 from felloe.sdk.targets import Targets
 from felloe.verify.codes import known_codes
+from felloe.verify.gpu import check_gpu_coverage
 from felloe.verify.linkage import Linkage
 from felloe.verify.wheels import check_set, unused_patterns
 from felloe.wheel import Plan, Wheel
@@ -136,12 +137,15 @@ class _Bundling:
         placement = self._place(trees.plan, closure)
         plan = self._connect(closure, placement, trees)
         plan = rely_on(plan, closure, self._providers, self._namespaces)
+        # Judged before pruning, which leaves no sign of a library that has data for other GPUs only.
+        coverage: list[Finding] = []
         if self._gpus:
+            coverage += check_gpu_coverage([plan, *closure.site.plans[1:]], self._rules, self._gpus)
             plan = keep_only(plan, self._rules, self._gpus)
         plan = self._tag(plan, trees)
         plan = record_provenance(plan, trees.sources | placement.sources, finder, placement.readers)
         plan = plan.noting([*closure.findings, *finder.sources.findings, *advise(plan, closure, placement)])
-        plan = plan.noting(self._verify(plan, closure.left_to_host, unused))
+        plan = plan.noting(self._verify(plan, closure.left_to_host, unused, coverage))
         return plan.noting(unused_patterns(self._included, self._excluded, self._mangle, self._no_mangle))
 
     def _split(self, values: tuple[str, ...]) -> list[str]:
@@ -222,7 +226,9 @@ class _Bundling:
             return tagged(plan, None, options)
         return tagged(plan, self._plat, options, aliases=True, widen=not options.only_plat)
 
-    def _verify(self, plan: Plan, left_to_host: set[str], unused: set[str]) -> list[Finding]:
+    def _verify(
+        self, plan: Plan, left_to_host: set[str], unused: set[str], coverage: list[Finding]
+    ) -> list[Finding]:
         """Errors in the files at `unused`, which nothing in the wheel loads, are only warnings."""
         patterns = [*self._excluded.patterns, *map(glob.escape, left_to_host)]
         plans = [plan, *(provider.plan for provider in self._providers)]
@@ -231,7 +237,7 @@ class _Bundling:
         )
         prefix = linkage.label_in(plan, "")
         findings = []
-        for finding in check_set(linkage, self._gpus):
+        for finding in (*check_set(linkage), *coverage):
             is_ours = finding.path.startswith(prefix) or finding.code.startswith("gpu-")
             finding = replace(finding, path=finding.path.removeprefix(prefix))
             if finding.severity == "error" and (

@@ -1,0 +1,143 @@
+"""Profiles at work: finding an SDK, its companions and data, and its provenance."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from cyclonedx.schema import SchemaVersion
+from cyclonedx.validation.json import JsonStrictValidator
+
+from support import sdks
+from support.commands import run
+from support.native import call, library
+from support.sdks import wheel_needing
+from support.wheels import bundle, findings, make_wheel, members, names, unpack
+
+
+@pytest.fixture(scope="module")
+def rocm(tmp_path_factory):
+    return sdks.rocm(tmp_path_factory.mktemp("rocm"))
+
+
+def sbom(wheel):
+    text = next(data for name, data in members(wheel).items() if "/sboms/" in name).decode()
+    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
+    return {component["bom-ref"]: component for component in json.loads(text)["components"]}
+
+
+@pytest.mark.parametrize("how", ["flag", "variable", "search path", "wheel"])
+def test_companions_and_data_come_along(tmp_path, how):
+    sdk = sdks.rocm(tmp_path / "rocm")
+    needs = [sdk / f"lib/lib{name}.so" for name in ("amdhip64", "rocblas", "MIOpen")]
+    wheel = wheel_needing(tmp_path, *needs, runpath=sdk / "lib" if how == "search path" else None)
+    if how == "wheel":
+        files = {
+            f"_rocm_sdk_core/{path.relative_to(sdk)}": path
+            for path in sdk.rglob("*")
+            if path.is_file() and not path.name.endswith((".so", ".0.0"))
+        }
+        source = make_wheel(tmp_path, files, name="rocm_sdk_core", version="6.4.1")
+    flags = {"flag": lambda: ["--sdk", f"rocm={sdk}"], "wheel": lambda: ["--sdk", f"rocm={source}"]}.get(
+        how, list
+    )()
+    outcome = bundle(wheel, *flags, env={"ROCM_PATH": sdk} if how == "variable" else {})
+    shutil.rmtree(sdk)
+    assert call(unpack(outcome.wheel, tmp_path / "site") / "demo/ext.so") == 1 + 100 + 7 + 9
+    assert {name.partition("/")[0] for name in names(outcome.wheel)} == {"demo", "demo.libs"}
+    assert "opened at run time by libamdhip64.so.6" in outcome.stdout
+    assert {component["version"] for component in sbom(outcome.wheel).values()} == {"6.4.1"}
+    assert findings(outcome.wheel, status=0) == []
+
+
+def test_a_named_sdk_wins_and_is_never_mixed_with_another(tmp_path, rocm):
+    named = sdks.rocm(tmp_path / "named", comgr=200)
+    wheel = wheel_needing(tmp_path, rocm / "lib/libamdhip64.so", rpath=rocm / "lib")
+    outcome = bundle(wheel, "--sdk", f"rocm={named}", env={"ROCM_PATH": rocm})
+    assert call(unpack(outcome.wheel, tmp_path / "site") / "demo/ext.so") == 201
+    for path in named.glob("lib/libamd_comgr*"):
+        path.unlink()
+    stderr = bundle(wheel, "--sdk", f"rocm={named}", env={"LD_LIBRARY_PATH": rocm / "lib"}, status=2).stderr
+    assert "libamd_comgr.so.3   opened at run time by libamdhip64.so.6" in stderr
+    assert f"only {named}, which --sdk names" in stderr
+
+
+def test_missing_data_stops_the_run(tmp_path):
+    sdk = sdks.rocm(tmp_path / "rocm")
+    shutil.rmtree(sdk / "lib/rocblas")
+    wheel = wheel_needing(tmp_path, sdk / "lib/librocblas.so", rpath=sdk / "lib")
+    assert "reads rocblas/**/library/**" in bundle(wheel, status=2).stderr
+    bundle(wheel, "--ignore", "data-missing")
+
+
+def test_an_optional_companion_draws_a_note_and_needs_include(tmp_path):
+    host = tmp_path / "host"
+    library(host / "libnvrtc.so.99", source='char *builtins = "libnvrtc-builtins.so.99.1";')
+    library(host / "libnvrtc-builtins.so.99.1")
+    wheel = wheel_needing(tmp_path, library(host / "libcublasLt.so.99"), rpath=host)
+    outcome = bundle(wheel)
+    assert "note[companion-optional]" in outcome.stderr and len(names(outcome.wheel)) == 3
+    assert "demo.libs/libnvrtc-builtins.so.99.1" in names(bundle(wheel, "--include", "libnvrtc.so*").wheel)
+
+
+def test_gpu_keeps_family_feature_and_neutral_files(tmp_path, rocm):
+    wheel = wheel_needing(tmp_path, rocm / "lib/librocblas.so", rpath=rocm / "lib")
+
+    def kept(*flags):
+        outcome = bundle(wheel, *flags)
+        return [Path(name).stem for name in names(outcome.wheel) if "/library/" in name], outcome.stderr
+
+    files, stderr = kept("--gpu", "gfx90a")
+    assert files == ["Kernels_gfx90a-xnack+", "Kernels_gfx90a", "TensileManifest"]
+    assert "left out 3 files for other GPUs, which saved 2,000 bytes" in stderr
+    assert kept("--gpu", "gfx1100")[0] == ["Kernels_gfx1100", "Kernels_gfx11xx", "TensileManifest"]
+    assert len(kept("--gpu", "gfx900;gfx1101")[0]) == 3
+    assert "nothing for gfx942" in bundle(wheel, "--gpu", "gfx942", status=1).stderr
+
+
+def test_the_version_falls_back_to_the_header_and_then_to_a_warning(tmp_path):
+    sdk = sdks.rocm(tmp_path / "rocm")
+    wheel = wheel_needing(tmp_path, sdk / "lib/libamdhip64.so")
+    (sdk / ".info/version").unlink()
+    assert "[sdk-version-unknown]" in bundle(wheel, "--sdk", f"rocm={sdk}").stderr
+    defines = (f"#define HIP_VERSION_{part}\r\n" for part in ("MAJOR 7", "MINOR 1", "PATCH 25"))
+    sdks.write(sdk / "include/hip/hip_version.h", "".join(defines))
+    outcome = bundle(wheel, "--sdk", f"rocm={sdk}")
+    assert sbom(outcome.wheel)["demo.libs/libamdhip64.so.6"]["version"] == "7.1.25"
+
+
+def test_every_bundled_file_is_in_the_sbom_and_licences_travel(tmp_path, rocm):
+    extension = library(tmp_path / "ext.so", needs=[rocm / "lib/librocblas.so"], flags=["-lgomp"])
+    outcome = bundle(make_wheel(tmp_path, {"demo/ext.so": extension}), "--sdk", f"rocm={rocm}")
+    listed, content = sbom(outcome.wheel), members(outcome.wheel)
+    assert sorted(listed) == [name for name in names(outcome.wheel) if name != "demo/ext.so"]
+    blas, gomp = listed["demo.libs/librocblas.so.4"], listed["demo.libs/libgomp.so.1"]
+    assert blas["name"] == "librocblas.so.4.0.0"
+    assert (
+        blas["hashes"][0]["content"] == hashlib.sha256((rocm / "lib/librocblas.so").read_bytes()).hexdigest()
+    )
+    assert content["demo-1.0.dist-info/licenses/rocm/share/doc/rocblas/LICENSE.md"] == b"terms"
+    if shutil.which("dpkg-query"):
+        assert gomp["version"] == run("dpkg-query", "-Wf", "${Version}", "libgomp1").stdout
+        assert gomp["purl"].startswith("pkg:deb/")
+        assert "demo-1.0.dist-info/licenses/libgomp1/copyright" in content
+
+
+def test_a_file_that_may_not_be_redistributed_draws_a_warning(tmp_path):
+    closed = library(tmp_path / "lib/libhsa-amd-aqlprofile64.so.1")
+    assert (
+        "warning[not-redistributable]" in bundle(wheel_needing(tmp_path, closed, rpath=closed.parent)).stderr
+    )
+
+
+def test_a_users_profile(tmp_path):
+    sdk = sdks.toy(tmp_path / "toy sdk é")
+    source = "int toy_scale(int); int ext(void) { return toy_scale(7); }"
+    wheel = make_wheel(
+        tmp_path, {"demo/ext.so": library(tmp_path / "ext.so", source=source, flags=[sdk / "lib/libtoy.so"])}
+    )
+    assert "set TOY_SDK" in bundle(wheel, "--sdk", sdks.TOY_PROFILE, status=2).stderr
+    outcome = bundle(wheel, "--sdk", sdks.TOY_PROFILE, env={"TOY_SDK": sdk})
+    shutil.rmtree(sdk)
+    assert call(unpack(outcome.wheel, tmp_path / "site") / "demo/ext.so") == 42

@@ -1,0 +1,97 @@
+"""`bundle --tree` on Linux wheels."""
+
+import shutil
+
+import pytest
+
+from support import sdks
+from support.commands import run
+from support.native import call, library, program
+from support.sdks import wheel_needing
+from support.wheels import bundle, findings, members, names, unpack
+
+
+@pytest.fixture
+def sdk(tmp_path):
+    root = sdks.rocm(tmp_path / "rocm")
+    program(root / "bin/rocminfo", needs=[root / "lib/librocblas.so"], flags=[f"-Wl,-rpath,{root}/lib"])
+    return root
+
+
+@pytest.fixture
+def wheel(tmp_path, sdk):
+    return wheel_needing(tmp_path, sdk / "lib/libamdhip64.so", rpath=sdk / "lib", version="1.0+cpu")
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_tree_works_with_the_sdk_gone(tmp_path, sdk, wheel):
+    before = snapshot(sdk)
+    outcome = bundle(wheel, "--sdk", f"rocm={sdk}", "--tree")
+    assert snapshot(sdk) == before
+    assert outcome.wheel.name.startswith("demo-1.0+rocm.cpu-")
+    assert not any(".libs" in name for name in names(outcome.wheel))
+    shutil.rmtree(sdk)
+    site = unpack(outcome.wheel, tmp_path / "site")
+    assert call(site / "demo/ext.so") == 101
+    assert run(site / "demo/lib/rocm/bin/rocminfo").stdout == "7\n"
+    assert findings(outcome.wheel, status=0) == []
+
+
+def test_a_chain_of_links_is_one_real_file(tmp_path, sdk, wheel):
+    outcome = bundle(wheel, "--sdk", f"rocm={sdk}", "--tree")
+    large = [
+        name for name, data in members(outcome.wheel).items() if "librocblas" in name and len(data) > 2000
+    ]
+    assert large == ["demo/lib/rocm/lib/librocblas.so.4"]
+    assert call(unpack(outcome.wheel, tmp_path / "site") / "demo/lib/rocm/lib/librocblas.so") == 7
+
+
+def test_broken_links_are_reported_and_folder_links_followed(tmp_path, sdk, wheel):
+    (sdk / "lib/dangling.so").symlink_to("nowhere")
+    (sdk / "lib/loop").symlink_to("loop")
+    (sdk / "lib/up").symlink_to("..")
+    (sdk / "doc").symlink_to("share/doc")
+    outcome = bundle(wheel, "--sdk", f"rocm={sdk}", "--tree")
+    assert "dangling.so: it is a link to nowhere, which does not exist" in outcome.stderr
+    assert "loop: it is a link to loop, which leads round in a loop" in outcome.stderr
+    assert "up: it is a link to .., which leads round in a loop" in outcome.stderr
+    assert members(outcome.wheel)["demo/lib/rocm/doc/rocblas/LICENSE.md"] == b"terms"
+
+
+def test_flags_choose_the_place_the_label_and_the_files(sdk, wheel):
+    flags = ["--tree-dir", "demo/sdk", "--local", "amd", "--exclude", "share/**", "--include", "LICENSE.md"]
+    outcome = bundle(wheel, "--sdk", f"rocm={sdk}", "--tree", *flags, "--gpu", "gfx900")
+    assert outcome.wheel.name.startswith("demo-1.0+amd.cpu-")
+    assert [name for name in names(outcome.wheel) if "/share/" in name or "Kernels" in name] == [
+        "demo/sdk/lib/rocblas/library/Kernels_gfx900.dat",
+        "demo/sdk/share/doc/rocblas/LICENSE.md",
+    ]
+    assert "matched nothing" not in outcome.stderr
+
+
+def test_a_second_run_changes_nothing(tmp_path, sdk, wheel):
+    first = bundle(wheel, "--sdk", f"rocm={sdk}", "--tree").wheel
+    second = bundle(first, "--sdk", f"rocm={sdk}", "--tree", into=tmp_path / "again").wheel
+    assert (second.name, members(second)) == (first.name, members(first))
+
+
+def test_an_unused_tool_with_a_missing_library_is_a_warning(tmp_path, sdk, wheel):
+    program(sdk / "bin/rocgdb", needs=[library(tmp_path / "elsewhere/libcurses9.so")])
+    stderr = bundle(wheel, "--sdk", f"rocm={sdk}", "--tree").stderr
+    assert "warning[library-missing]: demo/lib/rocm/bin/rocgdb: it needs libcurses9.so" in stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--tree"], "pass --sdk PROFILE=PATH"),
+        (["--tree", "--sdk", "rocm=/usr"], "among the system's own files"),
+        (["--tree-dir", "x"], "no effect without --tree"),
+        (["--tree", "--sdk", "rocm=/absent"], "does not exist"),
+    ],
+)
+def test_refusals(wheel, flags, expected):
+    assert expected in bundle(wheel, *flags, status=2).stderr
