@@ -280,6 +280,17 @@ def test_an_interrupted_download_changes_nothing(serve, install, house, env, mac
     assert env.versions()["torch"] == "2.9.1+cpu"
 
 
+@both
+def test_a_package_whose_install_was_cut_short_is_installed_again(serve, install, house, env, installer):
+    rocm_set(house, "7.12.0")
+    env.put(*house.iterdir())
+    # What pip has not yet written when it is killed while compiling.
+    for pattern in ("bin/rocm-sdk", "lib/*/*/rocm-7*/INSTALLER", "lib/*/*/*/direct_url.json"):
+        remove(env.path, pattern)
+    install("--index-url", serve().publish(house), "--devel", "--installer", installer, "--skip-verify")
+    assert (env.site / "rocm_sdk/ran").read_text() == "init"
+
+
 def test_a_set_that_is_only_partly_there_installs_nothing(serve, install, house, env):
     rocm_set(house, "7.12.0")
     remove(house, "torchaudio-*")

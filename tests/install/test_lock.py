@@ -1,4 +1,4 @@
-"""`felloe install --lock`."""
+"""`felloe install --lock` and `--constraints`."""
 
 import hashlib
 import os
@@ -13,7 +13,7 @@ from packaging.pylock import Pylock
 from support.commands import felloe, run
 from support.environments import interrupt, limited
 from support.sysroots import put
-from support.torch_builds import rocm_set, trio, wheel
+from support.torch_builds import rocm_set, torch, trio, wheel
 
 OLD = "# an earlier lock\n"
 
@@ -100,3 +100,18 @@ def test_a_name_that_is_no_lock_files(install, house):
     words = ["--index-url", house, "--dry-run", "--lock"]
     assert "name it pylock.toml" in install(*words, "torch.lock").stderr
     assert "is a folder" in install(*words, house, status=2).stderr
+
+
+def test_constraints_keep_a_later_install_from_replacing_torch(serve, install, house, env, tmp_path):
+    rocm_set(house, "10.0.0", gpus=["gfx942"])
+    words = ["--gpu", "gfx942", "--installer", "uv", "--skip-verify", "--constraints", "constraints.txt"]
+    install("--index-url", serve().publish(house), *words)
+    torch(tmp_path / "general", "2.14.0")
+    for version, needed in (("1.0", "torch"), ("2.0", "torch>=2.14")):
+        wheel(tmp_path / "general", "server", version, requires=[needed])
+    later = ["uv", "pip", "install", "--no-config", "--python", env.python]
+    later += ["--index-url", serve(absent=404).publish(tmp_path / "general")]
+    run(*later, "-c", "constraints.txt", "server")
+    assert (env.versions()["server"], env.versions()["torch"]) == ("1.0", "2.9.1+rocm10.0.0")
+    run(*later, "server==2.0")
+    assert env.versions()["torch"] == "2.14.0"

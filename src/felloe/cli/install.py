@@ -25,7 +25,8 @@ _SCRIPT_SDK = "rocm"
 _VERSIONED = ("torch", "torchvision", "torchaudio", "triton")
 _NOT_FOR_CHECK = (
     *("--index-url", "--extra-index-url", "--channel", "--pre", "--devel", "--installer"),
-    *("--break-system-packages", "--dry-run", "--lock", "--skip-verify", "--timeout", "--retries"),
+    *("--break-system-packages", "--dry-run", "--lock", "--constraints", "--skip-verify"),
+    *("--timeout", "--retries"),
 )
 
 
@@ -92,6 +93,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--dry-run", action="store_true", help="print the set and the reasons, and install nothing"
     )
     how.add_argument("--lock", metavar="FILE", help="also write the set as a pylock.toml, with hashes")
+    how.add_argument(
+        "--constraints", metavar="FILE", help="also write the set's pins, for a later `pip install -c`"
+    )
 
     checking = parser.add_argument_group("checking")
     checking.add_argument("--check", action="store_true", help="only check what is installed already")
@@ -100,7 +104,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
-    from felloe.install import check, choose, install, write_lock
+    from felloe.install import check, choose, install, write_constraints, write_lock
 
     if args.check:
         refuse_flags(args, _NOT_FOR_CHECK, "with --check")
@@ -118,6 +122,9 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
             terminal.warn(
                 "pip and uv will not take that for a lock file", "name it pylock.toml or pylock.NAME.toml"
             )
+    if args.constraints is not None:
+        write_constraints(choice, args.constraints)
+        terminal.line(f"wrote {args.constraints}")
     if args.dry_run:
         return _finish(terminal, result, None)
     install(choice, log=terminal.status)

@@ -65,4 +65,4 @@ def parse_file_name(text: str) -> FileName | None:
 
 def restored_name(text: str) -> FileName | None:
     """Also takes a name as a browser saves it: with `%2B`, or with ` (1)` before the suffix."""
-    return parse_file_name(_COPY_NUMBER.sub("", unquote(text)))
+    return parse_file_name(text) or parse_file_name(_COPY_NUMBER.sub("", unquote(text)))

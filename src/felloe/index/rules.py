@@ -52,6 +52,7 @@ class Rules:
             each.install.device_extra.removesuffix("{target}") for each in self.profiles.values()
         )
         self._labels: dict[str, Label | None] = {}
+        self._devices: dict[tuple[str, ...], dict[str, str]] = {}
         self._owners: dict[str, Profile | None] = {}
         self._partners: dict[tuple[str, tuple[int, ...], str], list[Dependency]] = {}
 
@@ -102,9 +103,11 @@ class Rules:
             self._partners[key] = next(filter(None, rows), [])
         return self._partners[key]
 
-    def devices(self, metadata: Metadata) -> dict[str, str]:
+    def devices(self, metadata: Metadata) -> Mapping[str, str]:
         """The device extras that a project declares, by target. One may be `all`."""
-        return {target: extra for extra in metadata.extras if (target := self.device_of(extra))}
+        if (extras := metadata.extras) not in self._devices:
+            self._devices[extras] = {target: extra for extra in extras if (target := self.device_of(extra))}
+        return self._devices[extras]
 
     def device_of(self, extra: str) -> str | None:
         prefix = next((prefix for prefix in self._device_prefixes if extra.startswith(prefix)), None)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Self
-from urllib.parse import quote
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -104,7 +103,8 @@ class SiteIndex:
     def _as_file(self, entry: Entry) -> File:
         return File(
             name=name_of(entry.name),
-            url=("../../" if self.family else "../") + quote(entry.path),
+            # A valid name holds nothing else that a URL must escape.
+            url=("../../" if self.family else "../") + entry.path.replace("+", "%2B").replace("!", "%21"),
             digest=("sha256", entry.sha256),
             size=entry.size,
             requires_python=entry.metadata.requires_python,

@@ -3,7 +3,7 @@
 from felloe.install.checks import Report, Step, check
 from felloe.install.choice import Choice, choose
 from felloe.install.installer import install
-from felloe.install.lock import write_lock
+from felloe.install.lock import write_constraints, write_lock
 from felloe.install.request import Request
 from felloe.install.route import Recommendation, recommend
 
@@ -17,5 +17,6 @@ __all__ = [
     "choose",
     "install",
     "recommend",
+    "write_constraints",
     "write_lock",
 ]

@@ -78,6 +78,9 @@ def check_may_install(interpreter: Interpreter, break_system_packages: bool) -> 
 
 
 def _is_this_file(present: Installed, member: Member, is_family: bool) -> bool:
+    # pip writes this after the files and scripts, so an install that was killed lacks it.
+    if not (present.dist_info / "INSTALLER").is_file():
+        return False
     if present.origin:
         return unquote(shown(present.origin)) == unquote(shown(member.file.url))
     # Without a label, or in a family's index, one version can stand for different builds.

@@ -1,4 +1,4 @@
-"""Writing a chosen set, and all that it depends on, as a pylock.toml."""
+"""Writing a chosen set down: as a pylock.toml with all that it depends on, or as constraints."""
 
 import json
 import os
@@ -16,8 +16,7 @@ from felloe.install.choice import Choice
 
 def write_lock(choice: Choice, path: str | os.PathLike[str]) -> None:
     """A file for which the index gives no SHA-256 is fetched to compute one."""
-    if not Path(path).name or Path(path).is_dir():
-        raise SettingsError(f"the lock file {path} is a folder", "name a file, such as pylock.toml")
+    _require_file(path, "pylock.toml")
     members = choice._attempt.search.solver.with_ordinary(choice._found.members)
     if isinstance(members, Misfit):
         raise Error(f"cannot lock the set: {members.reason}", "add --extra-index-url for ordinary packages")
@@ -35,6 +34,19 @@ def write_lock(choice: Choice, path: str | os.PathLike[str]) -> None:
     ]
     with replacing(Path(path)) as file:
         file.write("\n".join(tables).encode())
+
+
+def write_constraints(choice: Choice, path: str | os.PathLike[str]) -> None:
+    """Given to a later `pip install -c`, the file keeps another package from bringing its own torch."""
+    _require_file(path, "constraints.txt")
+    releases = (member.release for member in choice._found.members.values())
+    with replacing(Path(path)) as file:
+        file.write("".join(sorted(f"{each.project}=={each.version}\n" for each in releases)).encode())
+
+
+def _require_file(path: str | os.PathLike[str], example: str) -> None:
+    if not Path(path).name or Path(path).is_dir():
+        raise SettingsError(f"{os.fspath(path)!r} is a folder", f"name a file, such as {example}")
 
 
 def _package(member: Member) -> dict[str, object]:
