@@ -1,10 +1,11 @@
 PYTHON ?= python3
+FUZZ_SECONDS ?= 300
 BIN := .venv/bin
 READY := .venv/.ready
 DEV_READY := .venv/.dev-ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-full lint bench
+.PHONY: demo test test-full fuzz lint bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -24,6 +25,10 @@ test: $(DEV_READY)
 
 test-full: $(DEV_READY)
 	$(BIN)/pytest -n auto --dist loadfile
+
+fuzz: $(DEV_READY)
+	$(BIN)/python -m pip install --quiet --group fuzz
+	$(BIN)/python tests/fuzz.py $(FUZZ_SECONDS)
 
 lint: $(DEV_READY)
 	$(BIN)/ruff check .

@@ -8,6 +8,8 @@ from typing import BinaryIO
 
 from felloe.errors import Error
 
+_BUFFER = 1 << 18
+
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
@@ -19,11 +21,12 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("x+b", buffering=1 << 18) as file:
+            unnamed = _open_unnamed(path.parent)
+            with unnamed or partial.open("x+b", buffering=_BUFFER) as file:
                 yield file
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
+                _flush(file, durable)
+                if unnamed:
+                    _give_name(unnamed, partial, durable)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
@@ -32,3 +35,30 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
             f"cannot write {path}: {error.strerror or error}",
             f"check that {path.parent} is a folder you may write to, and that its disk has room",
         ) from error
+
+
+def _open_unnamed(folder: Path) -> BinaryIO | None:
+    """Such a file vanishes with a killed process. Only some Linux file systems have them."""
+    try:
+        return open(os.open(folder, getattr(os, "O_TMPFILE") | os.O_RDWR, 0o666), "r+b", _BUFFER)  # noqa: B009
+    except (AttributeError, OSError):
+        return None
+
+
+def _give_name(file: BinaryIO, path: Path, durable: bool) -> None:
+    try:
+        # Any src_dir_fd makes Python call linkat, which alone follows this link.
+        os.link(f"/proc/self/fd/{file.fileno()}", path, src_dir_fd=file.fileno())
+    except OSError:
+        import shutil
+
+        file.seek(0)
+        with path.open("xb") as copy:
+            shutil.copyfileobj(file, copy)
+            _flush(copy, durable)
+
+
+def _flush(file: BinaryIO, durable: bool) -> None:
+    file.flush()
+    if durable:
+        os.fsync(file.fileno())

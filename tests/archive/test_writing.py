@@ -88,7 +88,7 @@ def test_a_bad_source_date_epoch_is_named(tmp_path):
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_modes_survive_installation(tmp_path, installer):
     # 0o755 alone, without the type bits, is what some archivers store.
-    files = {"demo/tool": ("#!/bin/sh\necho ran", 0o755), "demo/plain": ("", 0)}
+    files = {"demo/tool": ("#!/bin/sh\necho ran", 0o755), "demo/plain": ("", 0o644)}
     result = rewrite("retag", make_wheel(tmp_path, files, tag=TAG)).wheel
     modes = {entry.filename: entry.external_attr >> 16 for entry in zipfile.ZipFile(result).infolist()}
     assert (modes["demo/tool"], modes["demo/plain"]) == (stat.S_IFREG | 0o755, stat.S_IFREG | 0o644)

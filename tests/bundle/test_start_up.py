@@ -44,7 +44,7 @@ def test_no_safe_place_is_an_error(source, expected):
 
 @pytest.mark.parametrize("present", [None, "def initialize():\n    print('vendor hook')\n"])
 def test_torchs_hook_is_used_and_a_module_already_there_is_kept(tmp_path, present):
-    init = "try:\n    from . import _rocm_init\nexcept ImportError:\n    pass\nelse:\n    _rocm_init.initialize()\n"
+    init = "try: from . import _rocm_init\nexcept ImportError: pass\nelse: _rocm_init.initialize()\n"
     files = {"torch/__init__.py": init} | ({"torch/_rocm_init.py": present} if present else {})
     odd = "it's é {x}"
     sdks.write(tmp_path / "rocm/bin/notes.txt")

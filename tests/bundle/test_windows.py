@@ -213,7 +213,8 @@ def test_real_torch_with_a_tree(tmp_path):
     unpack(published_wheel("typing-extensions==4.15.0"), site)
     for runtime in PYTHON.glob("msvc/*.dll"):
         (site / "torch/lib" / runtime.name).write_bytes(runtime.read_bytes())
-    code = "import torch, ctypes; print(ctypes.CDLL('amdhip64_7.dll').amdhip64_7(), (torch.ones(2, 2) @ torch.ones(2)).tolist())"
+    code = "import torch, ctypes; hip = ctypes.CDLL('amdhip64_7.dll'); "
+    code += "print(hip.amdhip64_7(), (torch.ones(2, 2) @ torch.ones(2)).tolist())"
     assert wine_python("-c", code, path=[site]).stdout.strip() == "70 [2.0, 2.0]"
 
 

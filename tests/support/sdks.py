@@ -15,7 +15,8 @@ READS_DATA = r"""#define _GNU_SOURCE
 int FUNCTION(void) {
     Dl_info self; char path[4096]; int value = -1;
     dladdr((void *)FUNCTION, &self);
-    snprintf(path, sizeof path, "%.*s/DATA", (int)(strrchr(self.dli_fname, '/') - self.dli_fname), self.dli_fname);
+    int folder = strrchr(self.dli_fname, '/') - self.dli_fname;
+    snprintf(path, sizeof path, "%.*s/DATA", folder, self.dli_fname);
     FILE *file = fopen(path, "r");
     return file && fscanf(file, "%d", &value) == 1 ? value : -1;
 }"""

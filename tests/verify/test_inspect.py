@@ -68,7 +68,8 @@ def test_the_page_in_a_browser(tmp_path, wheel):
         """({
         images: document.images.length,
         requests: performance.getEntriesByType("resource").length,
-        tiles: [...document.querySelectorAll("#treemap rect")].map(r => [r.textContent, r.getBBox().width * r.getBBox().height]),
+        tiles: [...document.querySelectorAll("#treemap rect")]
+            .map(r => [r.textContent, r.getBBox().width * r.getBBox().height]),
         nodes: [...document.querySelectorAll("#graph rect")].map(r => r.textContent),
         table: [...document.querySelectorAll("#targets tr")].map(r => [...r.cells].map(c => c.textContent)),
         })""",

@@ -69,7 +69,7 @@ def deliver(
             before_rename=before_rename,
         )
         if in_place and not is_input:
-            wheel.path.unlink()
+            wheel.path.unlink(missing_ok=True)
     ignored = known_codes(options.ignore)
     return Result(
         source=wheel.path,

@@ -26,6 +26,8 @@ COMMANDS = {
     "jit": "fill, list or prune the cache of compiled custom ops",
     "new": "start a PyTorch device backend project",
 }
+# What auditwheel and delvewheel call it, so that a build script changes by one word.
+_ALIASES = {"repair": "bundle"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -48,7 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except Exception as error:
         if "--debug" in words:
-            raise
+            import traceback
+
+            traceback.print_exc()
         terminal.failure(_as_error(error))
         return 1 if isinstance(error, DefectError) else 2
 
@@ -68,6 +72,7 @@ def _run(words: list[str], terminal: Terminal) -> int:
     from felloe.settings import suggest
 
     name = words.pop(position)
+    name = _ALIASES.get(name, name)
     if name not in COMMANDS:
         raise SettingsError(f"there is no command {name!r}", suggest(name, COMMANDS))
     args = parse_with_saved_flags(name, build_parser([name])[1][name], words)

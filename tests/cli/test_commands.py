@@ -1,0 +1,63 @@
+"""What all commands share."""
+
+import shlex
+
+import pytest
+
+import felloe as api
+from felloe.cli.dispatch import COMMANDS, build_parser
+from support.commands import felloe, run
+from support.wheels import make_wheel
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_an_example_that_parses(command):
+    examples = felloe(command, "--help").stdout.partition("\nexample:\n")[2].replace("\\\n", "").splitlines()
+    lines = [
+        shlex.split(line, comments=True) for line in examples if line.strip().startswith(f"felloe {command}")
+    ]
+    assert lines
+    for words in lines:
+        build_parser([command])[0].parse_args(words[1:])
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (["bundel"], "did you mean 'bundle'?"),
+        (["bundle", "a.whl", "--exlude", "x"], "did you mean '--exclude'?"),
+        (["relocate", "a.whl", "--recipe", "triton"], "did you mean 'triton-rocm'?"),
+        (["verify", "a.whl", "--sdk", "rocn"], "did you mean 'rocm'?"),
+        (["retag", "absent.whl"], "check the path"),
+        (["retag", "a.whl", "-j0"], "from 1 up"),
+    ],
+)
+def test_mistakes_get_a_hint_and_status_2(words, hint):
+    assert hint in felloe(*words, "--json", status=2).json["error"]["hint"]
+
+
+def test_a_traceback_needs_debug():
+    assert "Traceback" not in felloe("retag", "absent.whl", status=2).stderr
+    assert "Traceback" in felloe("retag", "absent.whl", "--debug", status=2).stderr
+
+
+def test_brackets_are_text(tmp_path):
+    wheel = make_wheel(tmp_path / "rocm[devel]", {})
+    assert "rocm[devel]" in felloe("retag", wheel, "-w", wheel.parent / "out").stdout
+
+
+def test_bash_completes_commands_and_flags(tmp_path):
+    (tmp_path / "felloe.bash").write_text(felloe("--completion", "bash").stdout)
+
+    def completed(*words):
+        script = f"source felloe.bash; COMP_WORDS=(felloe {' '.join(words)}); COMP_CWORD={len(words)}; "
+        script += '$(complete -p felloe | sed "s/.*-F //; s/ .*//"); echo "${COMPREPLY[@]}"'
+        return run("bash", "-c", script, cwd=tmp_path).stdout.split()
+
+    assert completed("ret") == ["retag"]
+    assert completed("bundle", "--prov") == ["--provided-by"]
+
+
+def test_the_version_and_the_public_names():
+    assert run("felloe", "--version").stdout == f"felloe {api.__version__}\n"
+    assert all(getattr(api, name).__name__ == name for name in api.__all__)

@@ -1,0 +1,82 @@
+"""Recipes, `[tool.felloe.<command>]` and profiles, as people save them."""
+
+import pytest
+
+from felloe import Error
+from felloe.cli.recipe import expand_variables
+from felloe.sdk import load_profile
+from support import sdks
+from support.commands import felloe
+from support.wheels import make_wheel
+
+SAVED_AS = {
+    "plain": lambda text: text.encode(),
+    "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+}
+
+
+@pytest.fixture
+def retag(tmp_path):
+    wheel = make_wheel(tmp_path, {}, tag="py3-none-any")
+    return lambda *flags, **options: felloe("retag", wheel, "--json", *flags, cwd=tmp_path, **options).json
+
+
+@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+def test_flags_override_the_recipe_which_overrides_pyproject(tmp_path, retag, save):
+    (tmp_path / "pyproject.toml").write_bytes(
+        save('[tool.felloe.retag]\nlocal = "project"\nwheel-dir = "é b"\n')
+    )
+    (tmp_path / "my.toml").write_bytes(save('format = 1\nlocal = "${LABEL:-recipe}"\ndry-run = true\n'))
+
+    def path(*flags, **options):
+        return retag(*flags, **options)["wheels"][0]["path"].removesuffix("-py3-none-any.whl")
+
+    assert path() == "é b/demo-1.0+project"
+    assert path("--recipe", "my.toml") == "é b/demo-1.0+recipe"
+    assert path("--recipe", "my.toml", env={"LABEL": "variable"}) == "é b/demo-1.0+variable"
+    assert path("--recipe", "my.toml", "--local", "flag") == "é b/demo-1.0+flag"
+    assert len(list(tmp_path.glob("é b/*"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('wheel_dir = "x"', "did you mean 'wheel-dir'?"),
+        ('force = "yes"', "write true or false"),
+        ("local = 7.1", "in quotes"),
+        ("local = \u201cx\u201d", "quotes must be straight"),
+        ("format = 2", "upgrade felloe"),
+    ],
+)
+def test_a_bad_recipe_names_the_cause(tmp_path, retag, text, expected):
+    error = retag("--recipe", sdks.write(tmp_path / "my.toml", text), status=2)["error"]
+    assert "my.toml" in error["message"] and expected in error["hint"]
+
+
+def test_only_the_two_forms_of_variable_are_expanded(monkeypatch):
+    for name, value in {"ORIGIN": "never", "SET": "$ORIGIN/s", "EMPTY": ""}.items():
+        monkeypatch.setenv(name, value)
+    text = "${SET:-d} ${EMPTY:-${ORIGIN}/d} ${SET:+p} [${EMPTY:+p}] $ORIGIN ${ORIGIN} $SET"
+    assert expand_variables(text) == "$ORIGIN/s ${ORIGIN}/d p [] $ORIGIN ${ORIGIN} $SET"
+
+
+@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+def test_a_profile_reads_the_same_however_it_was_saved(tmp_path, save):
+    (tmp_path / "toy é.toml").write_bytes(save(sdks.TOY_PROFILE.read_text()))
+    assert load_profile(tmp_path / "toy é.toml") == load_profile(sdks.TOY_PROFILE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("opens =", "open =", r"linux.companions\[0\]: unknown key 'open'\nhint: did you mean 'opens'"),
+        ('["libtoy*.so*"]', '"libtoy*.so*"', "at linux.libraries: expected `array`, got `str`"),
+        ('name = "toy"', "", "missing key `name`"),
+        ("format = 1", "format = 2", "upgrade felloe"),
+        ('file = "VERSION"', 'file = "V"\npatterns = ["("]', "not a regular expression"),
+    ],
+)
+def test_a_bad_profile_names_the_key(tmp_path, old, new, expected):
+    with pytest.raises(Error, match=expected):
+        load_profile(sdks.write(tmp_path / "toy.toml", sdks.TOY_PROFILE.read_text().replace(old, new)))
