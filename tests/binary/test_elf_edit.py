@@ -373,7 +373,7 @@ def test_an_alias_reaches_the_one_real_library(tmp_path):
         tmp_path / "libcount.so.1", "int count(void) { static int n; return ++n; }", "-shared", "-fPIC"
     )
     alias = tmp_path / "libcount.so"
-    alias.write_bytes(alias_library(FileBlob(real), "libcount.so.1"))
+    alias.write_bytes(alias_library(FileBlob(real), "libcount.so.1", "$ORIGIN", linkable=True))
     assert dynamic(alias)["NEEDED"] == ["libcount.so.1"]
     assert read_binary(FileBlob(alias)).is_alias and not read_binary(FileBlob(real)).is_alias
     run("strip", alias)

@@ -6,7 +6,7 @@ import pytest
 
 from support import sdks
 from support.commands import run
-from support.native import call, library, program
+from support.native import call, compile_c, dynamic, library, program
 from support.sdks import wheel_needing
 from support.wheels import bundle, findings, members, names, unpack
 
@@ -47,6 +47,21 @@ def test_a_chain_of_links_is_one_real_file(tmp_path, sdk, wheel):
     ]
     assert large == ["demo/lib/rocm/lib/librocblas.so.4"]
     assert call(unpack(outcome.wheel, tmp_path / "site") / "demo/lib/rocm/lib/librocblas.so") == 7
+
+
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld"])
+def test_programs_can_be_linked_against_the_tree(tmp_path, sdk, wheel, linker):
+    sdks.versioned(sdk / "lib", "libcount.so.1", source="int total = 5; int count(void) { return ++total; }")
+    lib = (
+        unpack(bundle(wheel, "--sdk", f"rocm={sdk}", "--tree").wheel, tmp_path / "site") / "demo/lib/rocm/lib"
+    )
+    shutil.rmtree(sdk)
+    source = "extern int total; int count(void); int main(void) { return count() == 6 ? total : 0; }"
+    flags = [f"-fuse-ld={linker}", f"-L{lib}", f"-Wl,-rpath,{lib},--as-needed,--fatal-warnings", "-lcount"]
+    run(compile_c(tmp_path / "user", source, *flags), status=6)
+    assert dynamic(lib / "libcount.so")["NEEDED"] == ["libcount.so.1"]
+    run("strip", lib / "libcount.so")
+    run(tmp_path / "user", status=6)
 
 
 def test_broken_links_are_reported_and_folder_links_followed(tmp_path, sdk, wheel):

@@ -134,7 +134,7 @@ def test_the_msvc_runtime_is_bundled_if_given_and_else_a_warning(tmp_path):
 def test_load_flags_that_hide_the_wheels_dlls_are_reported(tmp_path):
     extension(tmp_path / "_C.pyd", function="rand")
     image = pefile.PE(PYTHON / "DLLs/_ctypes.pyd")
-    image.set_word_at_rva(image.OPTIONAL_HEADER.DATA_DIRECTORY[10].VirtualAddress + 78, 0x800)
+    image.DIRECTORY_ENTRY_LOAD_CONFIG.struct.DependentLoadFlags = 0x800
     ffi = next(entry.dll.decode() for entry in image.DIRECTORY_ENTRY_IMPORT if b"ffi" in entry.dll)
     files = {"demo/_ctypes.pyd": bytes(image.write()), f"demo/{ffi}": dll(tmp_path / ffi)}
     (found,) = findings(make_wheel(tmp_path, files, tag=TAG))

@@ -14,7 +14,7 @@ from felloe.errors import FormatError
 
 _NO_DEFAULT_FOLDERS, _PIE = 0x800, 0x8000000
 _GNU_PROPERTY_NOTE, _X86_ISA_NEEDED = 5, 0xC0008002
-_ALIAS_SECTIONS = {elf.SHT_NULL, elf.SHT_HASH, elf.SHT_DYNSYM, elf.SHT_STRTAB, elf.SHT_DYNAMIC}
+_ALIAS_SECTIONS = {elf.SHT_HASH, elf.SHT_DYNSYM, elf.SHT_STRTAB, elf.SHT_DYNAMIC}
 _DEVICE_SECTIONS = (".hip_fatbin", ".nv_fatbin")
 # Elsewhere a missing PT_GNU_STACK does not mean an executable stack.
 _EXECUTABLE_STACK_BY_DEFAULT = ("x86_64", "i686", "armv7l", "s390x")
@@ -106,7 +106,8 @@ def read_elf(reader: Reader) -> Elf:
         version_definitions=version_definitions(layout),
         imports=imports,
         weak_imports=weak_imports,
-        is_alias=len(names(elf.DT_NEEDED)) == 1 and {s.type for s in layout.sections} == _ALIAS_SECTIONS,
+        is_alias=len(names(elf.DT_NEEDED)) == 1
+        and {s.type for s in layout.sections if s.size} == _ALIAS_SECTIONS,
         executable_stack=bool(stack.flags & elf.PF_X)
         if stack
         else architecture in _EXECUTABLE_STACK_BY_DEFAULT,

@@ -21,7 +21,7 @@ def alias_of(real: Entry, real_path: str, alias_path: str) -> Entry:
     name = posixpath.basename(real_path)
     # An alias that asked for its own name would be given itself.
     needed = f"{route}/{name}" if name == posixpath.basename(alias_path) else name
-    image = alias_library(real.blob.reader(), needed, route)
+    image = alias_library(real.blob.reader(), needed, route, linkable=alias_path.endswith(".so"))
     if image is None:
         return real._replace(origin="", reason=f"a copy of {real_path}")
     blob = BytesBlob(image)

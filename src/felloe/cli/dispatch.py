@@ -59,8 +59,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(words: list[str], terminal: Terminal) -> int:
     position = next((at for at, word in enumerate(words) if not word.startswith("-")), None)
-    if position is None:
-        parser = build_parser(COMMANDS if "--completion" in words else ())[0]
+    completing = any(word.startswith("--completion") for word in words[:1])
+    if position is None or completing:
+        parser = build_parser(COMMANDS if completing else ())[0]
         if shell := parser.parse_args(words).completion:
             import shtab
 

@@ -197,7 +197,10 @@ class Linkage:
             in_set = any(other.name.project == framework for other in self.site.plans)
             if not declared:
                 return Link(location, name, Source.UNDECLARED, framework)
-            if copies or not in_set:
+            # An extension is imported after its framework, which has loaded the library by then.
+            if copies and in_set:
+                return Link(location, name, Source.INHERITED, copies[0])
+            if not in_set:
                 return Link(location, name, Source.REQUIREMENT, framework)
         if catalog.is_compiler_runtime(name):
             return Link(location, name, Source.COMPILER_RUNTIME)

@@ -81,6 +81,8 @@ class Wheel:
             member = self.members.get(f"{found[0]}/{required}")
             if member is None or member.size > LARGEST_METADATA:
                 self.read(f"{found[0]}/{required}")
+            elif member.is_link:
+                raise self._invalid(f"its {required} is a link")
         return found[0]
 
     def _invalid(self, why: str) -> FormatError:
