@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from felloe.atomic import replacing
+from felloe.cache import cache_folder
 from felloe.errors import Error
 from felloe.index.metadata import parse_dependency
 from felloe.index.rules import PYTORCH
@@ -121,9 +122,8 @@ def _prepare_devel(choice: Choice, setup: Setup) -> None:
 def _one_at_a_time(prefix: str) -> Iterator[None]:
     """pip takes no lock. This one lies outside the environment, which a failed run must leave as it was."""
     from filelock import FileLock
-    from platformdirs import user_cache_dir
 
-    folder = Path(os.environ.get("FELLOE_CACHE_DIR") or user_cache_dir("felloe")).expanduser() / "install-v1"
+    folder = cache_folder("install-v1")
     name = hashlib.sha256(os.fsencode(os.path.realpath(prefix))).hexdigest()[:16]
     with ExitStack() as stack:
         # A read-only home is no reason not to install.
