@@ -2,7 +2,11 @@
 
 import re
 
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
+_UNITS = {"": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("", 1000), ("i", 1024))
+}
 
 
 def format_size(count: int) -> str:
@@ -14,5 +18,5 @@ def format_size(count: int) -> str:
 
 def parse_size(text: str) -> int | None:
     """Reads 900MB, 1.5GiB or a plain number. None if it is none of those."""
-    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([kmg]i?)?b?", text.strip().lower())
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([kmgt]i?)?b?", text.strip().lower())
     return int(float(match[1]) * _UNITS[match[2] or ""]) if match else None

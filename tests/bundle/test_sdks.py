@@ -9,9 +9,11 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
+from felloe.bundle import system_packages
 from support import sdks
 from support.commands import run
 from support.native import call, library
+from support.rigs import require
 from support.sdks import wheel_needing
 from support.wheels import bundle, findings, make_wheel, members, names, unpack
 
@@ -141,3 +143,16 @@ def test_a_users_profile(tmp_path):
     outcome = bundle(wheel, "--sdk", sdks.TOY_PROFILE, env={"TOY_SDK": sdk})
     shutil.rmtree(sdk)
     assert call(unpack(outcome.wheel, tmp_path / "site") / "demo/ext.so") == 42
+
+
+def test_a_file_that_an_rpm_package_owns(tmp_path, monkeypatch):
+    x = library(tmp_path / "host/libx.so")
+    spec = "Name: x-libs\nVersion: 1.2\nRelease: 3\nSummary: x\nLicense: MIT\n%description\n"
+    spec += f"%install\ninstall -D {x} %{{buildroot}}{x}\n%files\n{x}\n"
+    # rpm keeps this user's database, and builds packages, under HOME.
+    sdks.write(tmp_path / ".rpmmacros", f"%_dbpath {tmp_path}/db\n%_build_id_links none\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run(require("rpmbuild"), "-bb", sdks.write(tmp_path / "x.spec", spec))
+    run("rpm", "-i", "--justdb", "--nodeps", *tmp_path.glob("rpmbuild/RPMS/*/*.rpm"))
+    assert system_packages._from_rpm(str(x)) == ("rpm", "x-libs", "1.2-3")
+    assert system_packages._from_rpm(str(tmp_path / "x.spec")) is None

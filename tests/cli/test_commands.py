@@ -28,6 +28,7 @@ def test_help_has_an_example_that_parses(command):
         (["bundle", "a.whl", "--exlude", "x"], "did you mean '--exclude'?"),
         (["relocate", "a.whl", "--recipe", "triton"], "did you mean 'triton-rocm'?"),
         (["verify", "a.whl", "--sdk", "rocn"], "did you mean 'rocm'?"),
+        (["verify", "a.whl", "--sdk", "/usr"], "write PROFILE=/usr"),
         (["retag", "absent.whl"], "check the path"),
         (["retag", "a.whl", "-j0"], "from 1 up"),
     ],

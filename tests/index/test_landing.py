@@ -2,7 +2,6 @@
 
 import html
 import json
-import os
 import re
 import shlex
 from html.parser import HTMLParser
@@ -10,9 +9,9 @@ from html.parser import HTMLParser
 import pytest
 
 from felloe.index import publish
+from support.browser import dump_dom
 from support.commands import run
 from support.environments import Venv
-from support.rigs import require
 from support.torch_builds import NATIVE, rocm_set, torch
 
 MARKUP = "</title><script>document.title='run'</script><img src=x> & $title"
@@ -47,18 +46,8 @@ def browse(tmp_path):
         server.routes["/driver.html"] = (
             DRIVER.replace("PAGE", page).replace("STEPS", json.dumps(steps)).encode()
         )
-        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-        flags += " --disable-component-update --disable-sync" + (" --no-sandbox" if os.geteuid() == 0 else "")
-        profile = f"--user-data-dir={tmp_path / 'browser'}"
-        dom = run(
-            require("chromium"),
-            *flags.split(),
-            profile,
-            "--dump-dom",
-            f"{server.url}/driver.html",
-            timeout=120,
-        )
-        return json.loads(html.unescape(re.search(r"<pre>(.*?)</pre>", dom.stdout)[1]))
+        dom = dump_dom(f"{server.url}/driver.html", tmp_path / "browser")
+        return json.loads(html.unescape(re.search(r"<pre>(.*?)</pre>", dom)[1]))
 
     return visit
 

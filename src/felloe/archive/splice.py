@@ -19,6 +19,7 @@ from felloe.errors import Error
 _WORTH_REUSING = 1 << 20
 # Fresh stretches are held in memory; past this, the streaming path takes over.
 _MOST_FRESH = 64 << 20
+_UNREADABLE: tuple[type[Exception], ...] = (EOFError, *INFLATE_ERRORS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +44,7 @@ class Splice:
             found = digest_stream(self._inflate())
             if (found.size, found.crc) == (self.size, self.crc):
                 return found.sha256
-        except (EOFError, *INFLATE_ERRORS):
+        except _UNREADABLE:
             pass
         raise Error(
             f"the edited {self.source.name} did not read back as it should",

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from felloe.backend.report import status, warn
 from felloe.backend.text import write_if_changed
+from felloe.cache import cache_folder
 from felloe.errors import Error
 
 _SOURCE_NOTE = "source"
@@ -48,9 +49,8 @@ def workspace(root: Path, chosen: Path | None, preset: str, *, keep: bool) -> It
 
 
 def _cached_folder(root: Path) -> Path | None:
-    from platformdirs import user_cache_dir
 
-    cache = Path(os.environ.get("FELLOE_CACHE_DIR") or user_cache_dir("felloe")).expanduser() / "backend-v1"
+    cache = cache_folder("backend-v1")
     key = hashlib.sha256(os.fsencode(f"{root}\0{sys.implementation.cache_tag}")).hexdigest()[:16]
     folder = cache / key
     try:

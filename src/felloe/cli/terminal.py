@@ -10,7 +10,6 @@ from typing import TextIO
 
 from felloe.errors import Error
 from felloe.findings import Finding
-from felloe.sizes import format_size as format_size
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "hint": "1;36"}
 # A file name must not be able to move the cursor or reorder the line.

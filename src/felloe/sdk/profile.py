@@ -126,6 +126,8 @@ def load_profile(name_or_file: str | os.PathLike[str]) -> Profile:
     name = os.fspath(name_or_file)
     if name in _built_in_names():
         return _read_built_in(name)
+    if Path(name).is_dir() or name.endswith(".whl"):
+        raise SettingsError(f"{name} is not a profile", f"say whose SDK it is: write PROFILE={name}")
     if not Path(name).is_file():
         raise SettingsError(
             f"{name!r} is neither a built-in profile nor a file", suggest(name, _built_in_names())
@@ -140,12 +142,9 @@ def built_in_profiles() -> list[Profile]:
 
 
 def _built_in_names() -> list[str]:
-    return sorted(path.stem for path in _BUILT_IN.glob("*.toml") if "." not in path.stem)
+    return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
 
 
 @cache
 def _read_built_in(name: str) -> Profile:
-    table = read_toml(_BUILT_IN / f"{name}.toml")
-    for part in sorted(_BUILT_IN.glob(f"{name}.*.toml")):
-        table |= read_toml(part)
-    return convert(table, Profile, f"the built-in profile {name}")
+    return convert(read_toml(_BUILT_IN / f"{name}.toml"), Profile, f"the built-in profile {name}")
