@@ -5,7 +5,7 @@ READY := .venv/.ready
 DEV_READY := .venv/.dev-ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-full fuzz lint bench
+.PHONY: compiled demo test test-full fuzz lint bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -17,13 +17,17 @@ $(DEV_READY): $(READY)
 	$(BIN)/python -m pip install --quiet --editable '.[backend,jit]' --group dev
 	touch $@
 
+# An editable install has no bytecode, and under PYTHONDONTWRITEBYTECODE would never get any.
+compiled: $(DEV_READY)
+	$(BIN)/python -m compileall -q -x template src
+
 demo: $(READY)
 	$(BIN)/python examples/demo.py build/demo
 
-test: $(DEV_READY)
+test: compiled
 	$(BIN)/pytest -n auto --dist loadfile -m 'not full'
 
-test-full: $(DEV_READY)
+test-full: compiled
 	$(BIN)/pytest -n auto --dist loadfile
 
 fuzz: $(DEV_READY)
@@ -36,5 +40,5 @@ lint: $(DEV_READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(DEV_READY)
+bench: compiled
 	set -e; for benchmark in benchmarks/bench_*.py; do $(BIN)/python $$benchmark; done

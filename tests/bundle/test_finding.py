@@ -235,3 +235,43 @@ def test_musl_gets_a_musllinux_tag(tmp_path):
     outcome = bundle(make_wheel(tmp_path, {"demo/tool": tool}), "--add-path", host)
     assert outcome.wheel.name == "demo-1.0-py3-none-musllinux_1_2_x86_64.whl"
     assert run(unpack(outcome.wheel, tmp_path / "site") / "demo/tool").stdout == "5\n"
+
+
+def test_a_link_to_a_stub_is_a_stub(tmp_path):
+    stub = library(tmp_path / "cuda/stubs/libcublas.so", soname="libcublas.so.99")
+    (tmp_path / "libcublas.so.99").symlink_to(stub)
+    assert "libcublas.so.99" in bundle(wheel_needing(tmp_path, stub, rpath=tmp_path), status=2).stderr
+
+
+def test_a_build_for_the_other_c_library_is_passed_over(tmp_path):
+    library(tmp_path / "glibc/libx.so.1")
+    tool = program(
+        tmp_path / "tool", needs=[library(tmp_path / "musl/libx.so.1", value=5, cc="musl-gcc")], cc="musl-gcc"
+    )
+    outcome = bundle(
+        make_wheel(tmp_path, {"demo/tool": tool}), "--add-path", f"{tmp_path}/glibc:{tmp_path}/musl"
+    )
+    assert run(unpack(outcome.wheel, tmp_path / "site") / "demo/tool").stdout == "5\n"
+
+
+def test_a_filters_target_is_bundled(tmp_path):
+    host = tmp_path / "host"
+    library(host / "libreal.so", source="int x(void) { return 40; }")
+    outcome = bundle(
+        wheel_needing(tmp_path, library(host / "libx.so", flags=["-Wl,--filter=libreal.so"])),
+        "--add-path",
+        host,
+    )
+    shutil.rmtree(host)
+    assert call(unpack(outcome.wheel, tmp_path / "site") / "demo/ext.so") == 41
+
+
+@pytest.mark.parametrize("name", ["libplug.so.1", "libplug.so"])
+def test_python_code_can_open_an_included_library_by_name(tmp_path, name):
+    sdks.versioned(tmp_path / "host", "libplug.so.1", value=8)
+    files = {"demo/__init__.py": "", "demo/use.py": f"import ctypes\nprint(ctypes.CDLL('{name}').plug())"}
+    outcome = bundle(make_wheel(tmp_path, files), "--add-path", tmp_path / "host", "--include", name)
+    assert (
+        run(sys.executable, "-c", "import demo.use", cwd=unpack(outcome.wheel, tmp_path / "site")).stdout
+        == "8\n"
+    )

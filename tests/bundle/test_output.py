@@ -129,3 +129,52 @@ def test_the_library_does_what_the_command_does(tmp_path, wheel):
     assert api.inspect_path(result.path).why("libx") == [["demo/ext.so", "demo.libs/libx.so"]]
     with pytest.raises(api.Error, match="cannot read"):
         api.bundle_wheel(tmp_path / "absent-1.0-py3-none-any.whl")
+
+
+def test_one_inputs_result_does_not_replace_another_input(tmp_path, wheel):
+    other = make_wheel(tmp_path, {"demo/b.py": ""}, tag="py3-none-manylinux1_x86_64.manylinux_2_5_x86_64")
+    before = other.read_bytes()
+    assert "would replace the input" in felloe("bundle", wheel, other, "-w", tmp_path, status=2).stderr
+    flags = ["--plat", "manylinux1_x86_64.manylinux_2_5_x86_64", "--in-place"]
+    assert "would replace another wheel" in felloe("relocate", wheel, *flags, status=2).stderr
+    assert other.read_bytes() == before
+    # This is what a run leaves that is killed between writing the output and removing the input.
+    felloe("relocate", wheel, *flags[:2], "-w", tmp_path)
+    felloe("relocate", wheel, *flags)
+    assert list(tmp_path.glob("*.whl")) == [other]
+
+
+def test_a_wheel_that_is_its_own_result(tmp_path):
+    wheel = make_wheel(tmp_path, {}, tag="py3-none-any")
+    assert "needed a change" in felloe("retag", wheel, "-w", tmp_path).stdout
+    wheel.write_bytes(wheel.read_bytes() + b"trailing")
+    assert "would replace its input" in felloe("retag", wheel, "-w", tmp_path, status=2).stderr
+
+
+def test_a_cross_built_wheel_is_tagged_for_its_binaries(tmp_path):
+    cc = "aarch64-linux-gnu-gcc"
+    x = library(tmp_path / "host/libx.so", source=NEW_GLIBC, cc=cc)
+    wheel = make_wheel(tmp_path, {"demo/ext.so": library(tmp_path / "ext.so", needs=[x], cc=cc)})
+    outcome = bundle(wheel, "--add-path", x.parent)
+    assert outcome.wheel.name.endswith("-manylinux_2_34_aarch64.whl") and len(names(outcome.wheel)) == 2
+    assert "[wrong-architecture]" in outcome.stderr
+    assert (
+        "GLIBC_2.34"
+        in bundle(wheel, "--add-path", x.parent, "--plat", "manylinux_2_17_aarch64", status=2).stderr
+    )
+
+
+def test_a_tag_that_is_kept_must_still_be_earned(tmp_path):
+    x = library(tmp_path / "host/libx.so", source=NEW_GLIBC)
+    wheel = wheel_needing(tmp_path, x, rpath=x.parent, tag="py3-none-manylinux_2_17_x86_64")
+    assert "GLIBC_2.34" in bundle(wheel, "--no-update-tags", status=2).stderr
+
+
+def test_only_a_copy_that_is_found_excuses_a_system_librarys_versions(tmp_path):
+    (tmp_path / "map").write_text("GLIBCXX_3.4.30 { global: *; };")
+    own = library(tmp_path / "libstdc++.so.6", flags=[f"-Wl,--version-script={tmp_path}/map"])
+    files = {"demo/tools/libstdc++.so.6": own}
+    assert (
+        "manylinux_2_5" in bundle(wheel_needing(tmp_path, own, files=files, rpath="$ORIGIN/tools")).wheel.name
+    )
+    assert "manylinux_2_35" in bundle(wheel_needing(tmp_path, own, files=files)).wheel.name

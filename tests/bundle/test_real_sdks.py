@@ -132,3 +132,27 @@ def test_torch_as_the_provider(tmp_path):
     assert dynamic(site / "demo/ext.so")["RPATH"] == ["$ORIGIN/../torch/lib"]
     code = f"import ctypes, demo; print(ctypes.CDLL('{site}/demo/ext.so').ext())"
     assert run(sys.executable, "-c", code, env={"PYTHONPATH": site}).stdout == "1\n"
+
+
+def test_one_providers_library_needs_anothers(tmp_path):
+    b = library(tmp_path / "libb.so.1", value=10)
+    a = library(tmp_path / "liba.so.1", needs=[b], runpath="$ORIGIN")
+    providers = [
+        make_wheel(tmp_path, {f"{name}/{path.name}": path}, name=name) for name, path in (("a", a), ("b", b))
+    ]
+    result = bundle(wheel_needing(tmp_path, a), *(f"--provided-by={path}" for path in providers)).wheel
+    code = "import ctypes, demo; print(ctypes.CDLL(demo.__path__[0] + '/ext.so').ext())"
+    for layout in ("xxx", "xyx", "xxy", "xyz"):
+        roots = [
+            str(unpack(wheel, tmp_path / layout / root))
+            for wheel, root in zip([result, *providers], layout, strict=True)
+        ]
+        assert run(sys.executable, "-S", "-c", code, env={"PYTHONPATH": ":".join(roots)}).stdout == "12\n"
+
+
+def test_a_provider_that_cannot_be_preloaded_or_contradicts_a_marked_requirement(tmp_path):
+    x = library(tmp_path / "libx.so.1.2.3", soname="libx.so.1")
+    provider = make_wheel(tmp_path, {f"sdk/{x.name}": x}, name="sdk")
+    assert "warning[no-preloader]" in bundle(wheel_needing(tmp_path, x), "--provided-by", provider).stderr
+    wheel = wheel_needing(tmp_path, x, requires=['sdk==0.9; sys_platform == "linux"'])
+    assert "outside the range" in bundle(wheel, "--provided-by", provider, status=2).stderr

@@ -161,3 +161,17 @@ def test_the_published_triton_wheel_is_mended_and_its_hiprtc_works(tmp_path):
     result = rewrite("relocate", wheel, "--recipe", ROOT / "examples/triton-2.1.toml", into=tmp_path).wheel
     report = felloe("verify", result, "--run", HIPRTC, "--json").json
     assert report["trial"]["output"] == "compiled\n"
+
+
+def test_an_entry_that_means_another_library_does_not_follow(tmp_path):
+    theirs = library(tmp_path / "theirs/libx.so.1", value=20)
+    files = {
+        f"{LIB}/libx.so.1": library(tmp_path / "libx.so.1"),
+        f"{LIB}/libz.so.1": library(tmp_path / "libz.so.1"),
+        "triton/nvidia/libx.so.1": theirs,
+        "triton/nvidia/ext.so": library(
+            tmp_path / "ext.so", needs=[theirs], flags=[tmp_path / "libz.so.1"], rpath="$ORIGIN"
+        ),
+    }
+    result = rewrite("relocate", make_wheel(tmp_path, files, name="triton"), *RECIPE).wheel
+    assert call(unpack(result, tmp_path / "site") / "triton/nvidia/ext.so") == 21

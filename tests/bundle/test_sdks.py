@@ -15,7 +15,7 @@ from support.commands import run
 from support.native import call, library
 from support.rigs import require
 from support.sdks import wheel_needing
-from support.wheels import bundle, findings, make_wheel, members, names, unpack
+from support.wheels import bundle, findings, make_wheel, members, names, rewrite, unpack
 
 
 @pytest.fixture(scope="module")
@@ -156,3 +156,33 @@ def test_a_file_that_an_rpm_package_owns(tmp_path, monkeypatch):
     run("rpm", "-i", "--justdb", "--nodeps", *tmp_path.glob("rpmbuild/RPMS/*/*.rpm"))
     assert system_packages._from_rpm(str(x)) == ("rpm", "x-libs", "1.2-3")
     assert system_packages._from_rpm(str(tmp_path / "x.spec")) is None
+
+
+@pytest.mark.parametrize("pattern", ["libhsakmt.so*", "libhsak*"])
+def test_include_takes_nothing_from_another_copy_of_a_named_sdk(tmp_path, rocm, pattern):
+    library(tmp_path / "host/libhsakmt.so.1")
+    x = library(tmp_path / "host/libx.so")
+    outcome = bundle(
+        wheel_needing(tmp_path, x, rpath=x.parent), "--sdk", f"rocm={rocm}", "--include", pattern
+    )
+    assert f"--include {pattern} matched nothing" in outcome.stderr
+
+
+def test_data_is_added_for_a_copy_that_auditwheel_bundled(tmp_path, rocm):
+    run(
+        "auditwheel",
+        "repair",
+        "-w",
+        tmp_path / "peer",
+        wheel_needing(tmp_path, rocm / "lib/librocblas.so", rpath=rocm / "lib"),
+    )
+    outcome = bundle(next(tmp_path.glob("peer/*.whl")), "--sdk", f"rocm={rocm}")
+    assert call(unpack(outcome.wheel, tmp_path / "site") / "demo/ext.so") == 8
+
+
+def test_the_sbom_follows_later_changes(tmp_path, rocm):
+    first = bundle(wheel_needing(tmp_path, rocm / "lib/librocblas.so", rpath=rocm / "lib")).wheel
+    pruned = bundle(first, "--gpu", "gfx900", into=tmp_path / "pruned").wheel
+    moved = rewrite("relocate", pruned, "--unversion", "librocblas*", "--local", "x").wheel
+    assert sorted(sbom(moved)) == [name for name in names(moved) if ".libs/" in name]
+    assert b'"version": "1.0+x"' in members(moved)["demo-1.0+x.dist-info/sboms/felloe.cdx.json"]

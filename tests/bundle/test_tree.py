@@ -110,3 +110,27 @@ def test_an_unused_tool_with_a_missing_library_is_a_warning(tmp_path, sdk, wheel
 )
 def test_refusals(wheel, flags, expected):
     assert expected in bundle(wheel, *flags, status=2).stderr
+
+
+def test_a_linked_program_is_stored_once_and_knows_both_its_names(tmp_path, sdk, wheel):
+    source = """#include <stdio.h>
+    #include <stdlib.h>
+    int main(int count, char **words) {
+        printf("%s %s %s", words[0], words[1], realpath("/proc/self/exe", 0));
+    }"""
+    compile_c(sdk / "llvm/it's $clang", source)
+    (sdk / "bin/clang++").symlink_to("../llvm/it's $clang")
+    outcome = bundle(wheel, "--sdk", f"rocm={sdk}", "--tree")
+    tree = unpack(outcome.wheel, tmp_path / "site") / "demo/lib/rocm"
+    assert (tree / "bin/clang++").stat().st_size < 300
+    assert run(tree / "bin/clang++", "a b").stdout == f"{tree}/bin/clang++ a b {tree}/llvm/it's $clang"
+
+
+def test_what_is_excluded_by_its_path_does_not_come_back_as_a_dependency(sdk, wheel):
+    outcome = bundle(wheel, "--sdk", f"rocm={sdk}", "--tree", "--exclude", "lib/libamdhip64*")
+    assert not any("amdhip64" in name for name in names(outcome.wheel))
+
+
+def test_a_name_that_no_wheel_may_hold_is_refused(sdk, wheel):
+    sdks.write(sdk / "a\\b")
+    assert "cannot go into a wheel" in bundle(wheel, "--sdk", f"rocm={sdk}", "--tree", status=2).stderr

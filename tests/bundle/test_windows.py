@@ -5,18 +5,20 @@ import sys
 import tomllib
 
 import pefile
+import pytest
 
 from felloe.binary import read_binary
 from felloe.blob import FileBlob
 from support import sdks
 from support.commands import felloe, run
 from support.gpu_wheels import NVRTC, extension_source
-from support.native import library
+from support.native import compile_c, library
 from support.rigs import CACHE, ROOT, published_wheel, require
 from support.wheels import assert_valid, bundle, findings, make_wheel, members, names, unpack
 from support.windows import MINGW, PYTHON, TAG, delay_library, dll, extension, opener_source, wine_python
 
 INIT = "from ._C import *\n"
+ADDS_BIN = "import os\nos.add_dll_directory(os.path.join(os.path.dirname(__file__), 'bin'))\n"
 
 
 def package(folder, *link, files=None, **options):
@@ -241,3 +243,36 @@ def test_felloe_itself_on_windows_writes_the_same_bytes(tmp_path):
         assert "passed" in on_windows("verify", f"wheelhouse/{result.name}").stdout
         assert on_windows("inspect", f"wheelhouse/{result.name}", "--json").json["binaries"]
     assert on_windows("detect", "--json").json["gpus"] == []
+
+
+@pytest.mark.parametrize(
+    ("files", "is_sound"),
+    [
+        ({"demo/unused.py": "import ctypes\nctypes.WinDLL('kernel32')"}, False),
+        ({"demo/unused.py": ADDS_BIN}, False),
+        ({"demo/__init__.py": ADDS_BIN.replace("bin", ".") + INIT}, False),
+        ({"demo/__init__.py": "from . import paths\n" + INIT, "demo/paths.py": ADDS_BIN}, True),
+    ],
+)
+def test_a_wheels_own_code_counts_only_if_it_adds_the_folder(tmp_path, files, is_sound):
+    x = dll(tmp_path / "x.dll", value=4)
+    wheel = package(tmp_path, x, files={"demo/bin/x.dll": x} | files)
+    assert [code for _, code, _, _ in findings(wheel)] == ([] if is_sound else ["library-off-path"])
+    result = bundle(wheel).wheel
+    assert (names(result) == names(wheel)) == is_sound
+    assert result_of(result) == "4"
+
+
+def test_a_program_gets_its_dlls_beside_it(tmp_path):
+    x = dll(tmp_path / "host/x.dll", value=4)
+    tool = compile_c(tmp_path / "tool.exe", "int x(void); int main(void) { return x(); }", x, cc=MINGW)
+    result = bundle(package(tmp_path, x, files={"demo/bin/tool.exe": tool}), "--add-path", x.parent).wheel
+    code = "import demo, subprocess; print(demo.call(), subprocess.call(demo.__path__[0] + '/bin/tool.exe'))"
+    assert result_of(result, code) == "4 4"
+
+
+def test_a_tree_with_names_that_windows_confuses_is_refused(tmp_path):
+    for name in ("A.txt", "a.txt"):
+        sdks.write(tmp_path / "rocm/bin" / name)
+    wheel = make_wheel(tmp_path, {"demo/__init__.py": ""}, tag=TAG)
+    assert "[name-collision]" in bundle(wheel, "--sdk", f"rocm={tmp_path}/rocm", "--tree", status=1).stderr

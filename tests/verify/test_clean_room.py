@@ -91,3 +91,23 @@ def test_a_wheel_for_another_machine_or_python_cannot_be_run(tmp_path):
 
 def test_the_demo(tmp_path):
     assert "| the answer is 42" in run(sys.executable, "examples/demo.py", tmp_path, cwd=ROOT).stdout
+
+
+ORDINARY = """
+import ctypes.util, os, shutil, socket, subprocess, tempfile
+libc = ctypes.CDLL(ctypes.util.find_library("c"))
+assert libc.iconv_open(b"UTF-16", b"ISO-8859-2") != -1
+assert socket.gethostbyname("localhost") == "127.0.0.1"
+assert subprocess.check_output("dirname a/b", shell=True) == b"a\\n"
+os.chdir(demo.__path__[0])
+ctypes.CDLL("./ext.so")
+ctypes.CDLL(shutil.copy("ext.so", tempfile.mkdtemp()))
+"""
+
+
+def test_what_any_machine_offers_is_there(tmp_path, isolation):
+    x = library(tmp_path / "opt/libx.so")
+    _, found = report(
+        package(tmp_path, needs=[x], rpath=x.parent), ORDINARY, "--exclude", "libx.so", status=0
+    )
+    assert {code for _, code, _, _ in found} == {"search-path-leak", "library-excluded"}

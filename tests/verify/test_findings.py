@@ -243,3 +243,53 @@ def test_no_device_code_is_unknown_and_a_mistyped_target_is_refused(tmp_path):
     wheel = wheel_needing(tmp_path)
     assert codes(wheel, "--gpu", "gfx942", status=0) == [("warning", "gpu-unknown")]
     assert "known targets look like" in felloe("verify", wheel, "--gpu", "mi300", status=2).stderr
+
+
+def test_a_library_must_be_loaded_by_the_needers_turn(tmp_path):
+    d = library(tmp_path / "libd.so")
+    lost, knows = (
+        library(tmp_path / "libb.so", needs=[d]),
+        library(tmp_path / "libk.so", needs=[d], runpath="$ORIGIN/d"),
+    )
+    files = {"demo/libb.so": lost, "demo/libk.so": knows, "demo/d/libd.so": d}
+    assert codes(wheel_needing(tmp_path, knows, lost, files=files, runpath="$ORIGIN")) == []
+    assert codes(wheel_needing(tmp_path, lost, knows, files=files, runpath="$ORIGIN")) == [
+        ("error", "library-off-path")
+    ]
+
+
+def test_files_that_will_be_loaded_and_are_no_binaries(tmp_path):
+    x = library(tmp_path / "libx.so.4")
+    files = {"demo/libx.so.4": "libx.so.4.1", "demo/lib/libx.so.4": x}
+    assert codes(wheel_needing(tmp_path, x, files=files, rpath="$ORIGIN/lib:$ORIGIN")) == []
+    assert codes(wheel_needing(tmp_path, x, files=files, rpath="$ORIGIN:$ORIGIN/lib")) == [
+        ("error", "binary-malformed")
+    ]
+    assert codes(make_wheel(tmp_path, {"demo/_C.abi3.so": ""})) == [("error", "binary-malformed")]
+
+
+@pytest.mark.parametrize(
+    ("marker", "expected"),
+    [
+        ('sys_platform == "linux" and python_version >= "3.12"', ("note", "library-from-requirement")),
+        ('extra == "test"', ("warning", "library-from-requirement")),
+        ('sys_platform == "win32"', ("error", "requirement-missing")),
+        ('platform_machine == "aarch64" and extra == "test"', ("error", "requirement-missing")),
+    ],
+)
+def test_a_requirement_counts_where_it_is_installed(tmp_path, marker, expected):
+    assert codes(wheel_needing(tmp_path, library(tmp_path / "libc10.so"), requires=[f"torch; {marker}"])) == [
+        expected
+    ]
+
+
+def test_a_loader_of_the_build_machine(tmp_path):
+    tool = program(tmp_path / "tool", flags=["-Wl,--dynamic-linker=/nix/store/x/ld-linux-x86-64.so.2"])
+    assert codes(make_wheel(tmp_path, {"demo/tool": tool})) == [("error", "search-path-leak")]
+
+
+def test_damage_cannot_be_ignored(tmp_path):
+    assert (
+        "cannot be ignored"
+        in felloe("verify", wheel_needing(tmp_path), "--ignore", "member-damaged", status=2).stderr
+    )

@@ -82,8 +82,8 @@ def read_elf(reader: Reader) -> Elf:
     if not layout.dynamic or (is_program and not interpreter and elf.DT_NEEDED not in layout.tags):
         return Elf(architecture=architecture, role="static")
 
-    def names(tag: int) -> list[str]:
-        return [layout.string(value) for found, value in layout.dynamic if found == tag]
+    def names(*tags: int) -> list[str]:
+        return [layout.string(value) for found, value in layout.dynamic if found in tags]
 
     needs = version_needs(layout)
     required: dict[str, list[str]] = {need.file: [] for need in needs}
@@ -97,7 +97,7 @@ def read_elf(reader: Reader) -> Elf:
         architecture=architecture,
         role="program" if is_program or (interpreter and elf.DT_SONAME not in layout.tags) else "library",
         soname="".join(names(elf.DT_SONAME)[-1:]),
-        needed=tuple(names(elf.DT_NEEDED)),
+        needed=tuple(names(*elf.NEEDING_TAGS)),
         rpath=_entries(rpath[-1]) if rpath else (),
         runpath=_entries(runpath[-1]) if runpath else None,
         interpreter=_interpreter(reader, interpreter) if interpreter else "",

@@ -18,7 +18,9 @@ _NAMES = b"\0.hash\0.dynsym\0.dynstr\0.dynamic\0.alias\0.shstrtab\0"
 _DYNSYM, _DYNSTR, _EMPTY = 2, 3, 5
 
 
-def alias_library(real: Reader, needed: str, search_path: str, *, linkable: bool) -> bytes | None:
+def alias_library(
+    real: Reader, needed: str, search_path: str, soname: str = "", *, linkable: bool
+) -> bytes | None:
     """None unless `real` is 64-bit little-endian."""
     model = elf.Layout(real)
     if not model.wide or model.order != "<":
@@ -31,6 +33,7 @@ def alias_library(real: Reader, needed: str, search_path: str, *, linkable: bool
         return at
 
     entries = [(elf.DT_NEEDED, string(needed)), (elf.DT_RPATH, string(search_path))]
+    entries += [(elf.DT_SONAME, string(soname))] if soname else []
     exports = dict(_exports(model)) if linkable else {}
     symbols = bytes(_SYMBOL.size) + b"".join(
         _SYMBOL.pack(string(name), _GLOBAL << 4 | kind, 0, _EMPTY, value, size)

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 
 from felloe.binary import elf_layout as elf
 from felloe.binary.elf import Elf, read_elf
@@ -96,8 +97,13 @@ class _Strings:
 
 def _build_patch(layout: elf.Layout, before: Elf, wanted: Elf, edit: ElfEdit) -> Patch:
     strings = _Strings(layout.strings)
-    entries = [(elf.DT_NEEDED, strings.offset(name)) for name in wanted.needed]
-    rewritten = {elf.DT_NEEDED}
+    tags = [
+        tag
+        for tag, value in layout.dynamic
+        if tag in elf.NEEDING_TAGS and layout.string(value) not in edit.remove_needed
+    ]
+    entries = list(zip(chain(tags, repeat(elf.DT_NEEDED)), map(strings.offset, wanted.needed), strict=False))
+    rewritten = set(elf.NEEDING_TAGS)
     if wanted.soname != before.soname:
         rewritten.add(elf.DT_SONAME)
         entries.append((elf.DT_SONAME, strings.offset(wanted.soname)))

@@ -22,7 +22,7 @@ from felloe.bundle.output import Result, deliver
 from felloe.bundle.placement import Placement, library_folder, place
 from felloe.bundle.provenance import record_provenance
 from felloe.bundle.providers import Provider, rely_on, split_provider
-from felloe.bundle.rewiring import rewire
+from felloe.bundle.rewiring import preload_for_python, rewire
 from felloe.bundle.sources import Sources
 from felloe.bundle.stripping import stripped
 from felloe.bundle.tagging import tagged
@@ -35,6 +35,7 @@ from felloe.loader.policy import policy_for
 from felloe.loader.site import Site
 from felloe.loader.windows import is_system_dll
 from felloe.sdk.targets import Targets
+from felloe.verify.archive import check_names, is_program
 from felloe.verify.codes import known_codes
 from felloe.verify.gpu import check_gpu_coverage
 from felloe.verify.linkage import Linkage
@@ -209,21 +210,30 @@ class _Bundling:
             vendors = {path for path, key in placement.sources.items() if self._finder.sdk_of(key)} | set(
                 trees.sources
             )
+            static = [
+                path
+                for path, entry in placement.plan.entries.items()
+                if is_program(path, entry.binary, placement.plan)
+            ]
             paths = [
-                path for path in placement.paths.values() if path not in vendors and not catalog.owner(path)
+                path
+                for path in dict.fromkeys([*placement.paths.values(), *static])
+                if path not in vendors and not catalog.owner(path)
             ]
             spool = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="felloe-")))
             placement.plan = stripped(placement.plan, paths, spool)
-        return rewire(closure, placement, self._options)
+        return preload_for_python(
+            rewire(closure, placement, self._options), closure, placement, self._namespaces
+        )
 
     def _tag(self, plan: Plan, trees: Trees) -> Plan:
         options = self._options
         if options.local is None and trees.sdks:
             options = structs.replace(options, local=".".join(dict.fromkeys(sdk.name for sdk in trees.sdks)))
         if options.no_update_tags:
-            # The tag that was asked for must be earned all the same.
+            # Both the tag that was asked for and the one that stays must be earned.
             tagged(plan, self._plat, options)
-            return tagged(plan, None, options)
+            return tagged(plan, None if plan.name.system == "any" else ".".join(plan.name.platforms), options)
         return tagged(plan, self._plat, options, aliases=True, widen=not options.only_plat)
 
     def _verify(
@@ -236,7 +246,7 @@ class _Bundling:
             plans, self._finder.catalog, Patterns("--exclude", patterns, ignore_case=self._on_windows)
         )
         prefix = linkage.label_in(plan, "")
-        findings = []
+        findings = [finding for finding in check_names(plan) if finding.code not in self._ignored]
         for finding in (*check_set(linkage), *coverage):
             is_ours = finding.path.startswith(prefix) or finding.code.startswith("gpu-")
             finding = replace(finding, path=finding.path.removeprefix(prefix))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 from felloe.binary import Elf
 from felloe.bundle.finder import Finder
+from felloe.bundle.sources import real_path
 from felloe.errors import Error
 from felloe.findings import Finding
 from felloe.globs import Patterns
@@ -26,7 +27,7 @@ class Closure:
         self.catalog = finder.catalog
         self._is_system = is_system
         self._excluded = excluded
-        self._inside = Loader(lookup=site.lookup, musl=finder.loader.musl)
+        self.inside = Loader(lookup=site.lookup, musl=finder.loader.musl)
         self._fold: Callable[[str], str] = str.lower if self.catalog.system == "windows" else str
         self._by_name: dict[str, list[str]] = {}
         for location, (installed, binary) in site.binaries.items():
@@ -102,7 +103,7 @@ class Closure:
         while self._unvisited:
             start = self._unvisited.popleft()
             entered = [start] if self._record(start) else []
-            for needer, name, found in self._inside.load(start, self._choose, self._settled):
+            for needer, name, found in self.inside.load(start, self._choose, self._settled):
                 if found and found.key != needer.key:
                     self.needs[needer.key][name] = found.key
                     self._found_as.setdefault(self._fold(name), found)
@@ -119,7 +120,7 @@ class Closure:
 
     def _choose(self, name: str, needer: Loaded, *, how: str = "needed") -> Loaded | None:
         plain = posixpath.basename(name)
-        found = self._inside.find(name, needer)
+        found = self.inside.find(name, needer)
         if found and (self.is_own(found.key) or not self._is_excluded(plain)):
             return self._past_aliases(found)
         if self.is_left_out(plain):
@@ -132,11 +133,16 @@ class Closure:
         if self.is_provided(needer.key) or self.catalog.framework(plain):
             return None
         found = self.finder.find(name, needer, beside=how != "needed")
-        if found and self._is_excluded(plain, found.path, found.key):
+        if found and self._excluded and self._is_excluded(plain, *self._spellings(found)):
             return None
         if found is None and how and not self.catalog.is_compiler_runtime(plain):
             self.missing.setdefault(name, {})[needer.key] = how
         return found
+
+    def _spellings(self, found: Loaded) -> list[str]:
+        """Its paths on this machine, and below its SDK's root."""
+        sdk, paths = self.finder.sdk_of(found.key), [found.path, found.key]
+        return paths + [path.removeprefix(f"{real_path(sdk.root)}/") for path in paths if sdk]
 
     def is_left_out(self, name: str) -> bool:
         catalog = self.catalog
@@ -164,7 +170,7 @@ class Closure:
 
     def _past_aliases(self, found: Loaded) -> Loaded:
         """Symbol versions are looked up in the file that was asked for, so that must be the real one."""
-        return (self._inside.find(found.binary.needed[0], found) or found) if found.binary.is_alias else found
+        return (self.inside.find(found.binary.needed[0], found) or found) if found.binary.is_alias else found
 
     def _follow_companions(self, opener: Loaded) -> None:
         companions = (

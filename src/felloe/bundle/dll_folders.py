@@ -8,7 +8,7 @@ from felloe.bundle.placement import Placement
 from felloe.bundle.start_up import MODULE, StartUp, add_start_up, main_package, package_of
 from felloe.errors import Error
 from felloe.loader.site import Site, relative_path
-from felloe.loader.windows import adds_dll_folders
+from felloe.loader.windows import WindowsSearch
 from felloe.wheel import Plan
 
 
@@ -19,8 +19,9 @@ def connect_dlls(
     plan, paths = placement.plan, placement.paths
     site = Site([plan])
     own = [key for key, path in paths.items() if plan.entries[path].origin]
-    # A wheel with code of its own for this is trusted with the DLLs that it came with.
-    trusted = set(own) if own and adds_dll_folders(plan, apart_from=f"{MODULE}.py") else set()
+    # A wheel with code of its own for a folder is trusted with the DLLs that it came with there.
+    search = WindowsSearch(site, apart_from=f"{MODULE}.py")
+    trusted = {key for key in own if search.is_added(posixpath.dirname(site.locate(plan, paths[key])))}
 
     def in_packages(key: str) -> str:
         return relative_path(site.locate(plan, paths[key]), site.packages)
@@ -45,9 +46,13 @@ def connect_dlls(
 
     by_package: dict[str | None, list[str]] = {}
     for key in own:
-        by_package.setdefault(package_of(plan, paths[key], namespaces), []).append(key)
+        is_program = closure.files[key].binary.role == "program"
+        by_package.setdefault(None if is_program else package_of(plan, paths[key], namespaces), []).append(
+            key
+        )
     extra = list(closure.included.values())
-    if tree_folders or (extra and not by_package):
+    has_library = any(closure.files[key].binary.role == "library" for key in own)
+    if tree_folders or (extra and not has_library):
         by_package.setdefault(main_package(plan, namespaces), [])
     # Anything in a tree may be loaded, so whatever it opens by name has to be there first.
     extra += [
@@ -63,7 +68,7 @@ def connect_dlls(
             folders = [*tree_folders, *(posixpath.dirname(in_packages(key)) for key in searched)]
             start_up = StartUp(folders=folders, preload=list(map(in_packages, preloaded)))
             plan = add_start_up(plan, package, start_up, hooks)
-        elif preloaded:
+        elif preloaded and any(closure.files[root].binary.role == "library" for root in roots):
             raise Error(
                 f"{paths[preloaded[0]]} must be loaded at start-up, and no package is there to do so",
                 "put the module in a package with an __init__.py",
@@ -76,13 +81,22 @@ def connect_dlls(
 def _copy_beside_loose_modules(
     plan: Plan, closure: Closure, placement: Placement, roots: list[str], *, alone: bool
 ) -> Plan:
-    """Outside any package no code runs first, and only a file's own folder is searched."""
+    """No code runs before a program, or a module outside any package, so only its own folder is searched."""
     paths, copies, moved = placement.paths, {}, set()
     for root in roots:
         for key in closure.reachable([root]):
             beside = posixpath.join(posixpath.dirname(paths[root]), posixpath.basename(paths.get(key, "")))
-            if key in paths and beside != paths[key] and not plan.entries[paths[key]].origin:
-                copies[beside] = plan.entries[paths[key]]
-                placement.sources[beside] = key
-                moved.add(paths[key])
+            if key not in paths or beside == paths[key]:
+                continue
+            entry = plan.entries[paths[key]]
+            if not entry.origin:
+                copies[beside] = entry
+                # A tree's file stays in the tree.
+                if paths[key] in placement.sources:
+                    placement.sources[beside] = key
+                    moved.add(paths[key])
+            elif paths[root].endswith(".pyd"):
+                copies[beside] = entry._replace(
+                    origin="", reason=f"a copy of {paths[key]}, for {paths[root]}"
+                )
     return plan.adding(copies).changing({}, removed=moved if alone else ())

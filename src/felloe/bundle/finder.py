@@ -3,14 +3,16 @@
 import glob
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
+from felloe.binary import Elf
 from felloe.bundle.options import BundleOptions
 from felloe.bundle.sources import Sources, real_path
 from felloe.errors import Error, SettingsError
 from felloe.loader.host import SystemLibraries, split_path_list
+from felloe.loader.policy import family_of
 from felloe.loader.search import Loaded, Loader
 from felloe.sdk import Profile, Sdk, locate
 from felloe.sdk.libraries import Catalog
@@ -60,18 +62,17 @@ class Finder:
 
     def find(self, name: str, needer: Loaded, *, beside: bool = False) -> Loaded | None:
         """`beside` tries the needer's own folder first."""
-        if "/" in name and (found := self.loader.find(name, needer)):
+        if "/" in name and (found := next(self._usable(self.loader.candidates(name, needer), needer), None)):
             return found
         name = posixpath.basename(name)
         paths = (f"{folder}/{name}" for folder in self._folders(name, needer, beside=beside))
-        return self.loader.first_usable((path for path in paths if not self._is_stub(path)), needer)
+        return next(self._usable(paths, needer), None)
 
     def matching(self, pattern: str, needer: Loaded, *, beside: bool = False) -> Iterator[list[Loaded]]:
         """The libraries whose names match, a folder at a time."""
         for folder in dict.fromkeys(self._folders(pattern, needer, beside=beside)):
             names = [name for name in self.sources.names_in(folder) if self.catalog.matches(name, [pattern])]
-            paths = [path for name in names if not self._is_stub(path := f"{folder}/{name}")]
-            if found := [loaded for path in paths if (loaded := self.loader.first_usable([path], needer))]:
+            if found := list(self._usable((f"{folder}/{name}" for name in names), needer)):
                 yield found
 
     def at_path(self, pattern: str, needer: Loaded) -> list[Loaded]:
@@ -132,8 +133,6 @@ class Finder:
             sdks.append(home)
         named = [sdk for sdk in sdks if sdk.named]
         yield from (folder for sdk in named for folder in self.library_dirs(sdk))
-        if owner and named and not self.catalog.is_add_on(name):
-            return
         yield from self.loader.folders(needer)
         if self._host and not needer.binary.skips_system_folders:
             exact = not glob.has_magic(name)
@@ -171,8 +170,29 @@ class Finder:
             real_path, self.library_dirs(sdk)
         )
 
-    def _is_stub(self, path: str) -> bool:
-        return "\0" in path or self.catalog.is_stub(path)
+    def _usable(self, paths: Iterable[str], needer: Loaded) -> Iterator[Loaded]:
+        for path in paths:
+            found = None if "\0" in path else self.loader.first_usable([path], needer)
+            if found is None or self.catalog.is_stub(path) or self.catalog.is_stub(found.key):
+                continue
+            wrong_libc = "manylinux" if self.loader.musl else "musllinux"
+            if not (
+                isinstance(found.binary, Elf) and family_of(found.binary) == wrong_libc
+            ) and not self._is_other_copy(found):
+                yield found
+
+    def _is_other_copy(self, found: Loaded) -> bool:
+        """It belongs to an SDK that was named, and lies neither there nor under --add-path."""
+        owner = (
+            None if self.catalog.is_add_on(found.path) else self.catalog.owner(posixpath.basename(found.path))
+        )
+        named = [sdk for sdk in self.sdks(owner) if sdk.named] if owner else []
+        folders = {
+            *self._added,
+            *(folder for sdk in named + self._flagged for folder in self.library_dirs(sdk)),
+        }
+        inside = (found.key.startswith(f"{real_path(sdk.root)}/") for sdk in named if not sdk.shares_root)
+        return bool(named) and posixpath.dirname(found.path) not in folders and not any(inside)
 
     def _folders_of(self, path: str) -> list[str]:
         if os.path.isdir(path):

@@ -1,6 +1,7 @@
 """Wheels cannot hold links. One real file stays, and its other names become aliases or copies."""
 
 import posixpath
+import shlex
 import stat
 
 from felloe.binary import Elf, read_binary
@@ -9,19 +10,35 @@ from felloe.blob import BytesBlob
 from felloe.findings import Finding
 from felloe.loader.site import origin_entry, relative_path
 from felloe.wheel import Entry, Plan
+from felloe.wheel.plan import PROGRAM
 
 _MOST_HOPS = 40
+# bash, because programs such as clang and lld act on the name that they were called by.
+_LAUNCHER = (
+    '#!/usr/bin/env bash\n# Added by felloe, in place of a link.\nexec -a "$0" "${BASH_SOURCE[0]%/*}"/'
+)
 
 
 def alias_of(real: Entry, real_path: str, alias_path: str) -> Entry:
-    """A second name for a library. Anything else, or a library that cannot have an alias, is copied."""
-    if not (isinstance(real.binary, Elf) and real.binary.role == "library"):
+    """A second name for a library or a program. Anything else, or what cannot have one, is copied."""
+    role = real.binary.role if isinstance(real.binary, Elf) else ""
+    folder = relative_path(posixpath.dirname(real_path), posixpath.dirname(alias_path))
+    route, name, own_name = (
+        origin_entry(folder),
+        posixpath.basename(real_path),
+        posixpath.basename(alias_path),
+    )
+    # Beside the wheel's own program a copy works as well, and patterns that name it go on matching.
+    if role in ("program", "static") and not (real.origin and folder == "."):
+        launcher = _LAUNCHER + shlex.quote(f"{folder}/{name}") + ' "$@"\n'
+        return Entry(
+            BytesBlob(launcher.encode("utf-8", "surrogateescape")), PROGRAM, reason=f"starts {real_path}"
+        )
+    if role != "library":
         return real._replace(origin="", reason=f"a copy of {real_path}")
-    route = origin_entry(relative_path(posixpath.dirname(real_path), posixpath.dirname(alias_path)))
-    name = posixpath.basename(real_path)
     # An alias that asked for its own name would be given itself.
-    needed = f"{route}/{name}" if name == posixpath.basename(alias_path) else name
-    image = alias_library(real.blob.reader(), needed, route, linkable=alias_path.endswith(".so"))
+    needed, soname = (f"{route}/{name}", "") if name == own_name else (name, own_name)
+    image = alias_library(real.blob.reader(), needed, route, soname, linkable=alias_path.endswith(".so"))
     if image is None:
         return real._replace(origin="", reason=f"a copy of {real_path}")
     blob = BytesBlob(image)

@@ -1,12 +1,15 @@
 """The last step of every command that writes a wheel, and its account of what changed."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, BinaryIO, Literal, cast
 
+from felloe.blob import FileBlob
 from felloe.bundle.options import RetagOptions
 from felloe.errors import DefectError, FormatError, SettingsError
 from felloe.findings import Finding, in_order
+from felloe.verify.archive import check_archive
 from felloe.verify.codes import known_codes
 from felloe.wheel import Plan, Wheel, WheelName
 from felloe.wheel.record import UNLISTED
@@ -38,7 +41,7 @@ def deliver(
     path = wheel.path.with_name(str(plan.name)) if in_place else _destination(plan, options)
     is_input = path.exists() and path.samefile(wheel.path)
     is_stale = any(finding.code == "record-mended" for finding in plan.findings)
-    if is_input and not in_place and (is_stale or _changes(wheel, plan)):
+    if is_input and not in_place and (is_stale or _changes(wheel, plan) or any(check_archive(wheel))):
         raise SettingsError(f"the new wheel would replace its input, {wheel.path}", "give -w another folder")
 
     def check_size(size: int) -> None:
@@ -50,8 +53,15 @@ def deliver(
                 "leave something out with --exclude, --gpu or --provided-by, or raise the budget",
             )
 
-    def before_rename(size: int) -> None:
-        check_size(size)
+    def before_rename(file: BinaryIO) -> None:
+        check_size(file.tell())
+        # An equal file is what an interrupted run leaves. Any other is somebody's only copy.
+        if in_place and not is_input and path.exists():
+            file.seek(0)
+            if hashlib.file_digest(cast(Any, file), "sha256").digest() != FileBlob(path).sha256():
+                raise SettingsError(
+                    f"{wheel.path.name} would replace another wheel, {path}", "remove one of the two"
+                )
         # Windows cannot replace a file that is open.
         wheel.close()
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from felloe.bundle.closure import Closure
 from felloe.errors import Error
 from felloe.globs import Patterns, matches
+from felloe.loader.search import Loaded
+from felloe.sdk.libraries import unhashed
 from felloe.verify.companions import data_beside, split_pattern
 from felloe.wheel import Entry, Plan
 
@@ -77,11 +79,7 @@ def _data_files(closure: Closure, excluded: Patterns, need_data: bool) -> Iterat
             for pattern in companion.data + (() if is_own else companion.optional_data):
                 if (is_own and data_beside(closure.site, key, pattern)) or excluded.match(pattern):
                     continue
-                original = (
-                    closure.finder.find(loaded.binary.soname or closure.label(key), loaded)
-                    if is_own
-                    else loaded
-                )
+                original = _sdk_copy(closure, loaded, companion.library) if is_own else loaded
                 folders = (
                     dict.fromkeys(map(posixpath.dirname, (original.key, original.path))) if original else ()
                 )
@@ -92,6 +90,18 @@ def _data_files(closure: Closure, excluded: Patterns, need_data: bool) -> Iterat
                         "install the SDK's data package, or pass --ignore data-missing",
                     )
                 yield from (DataFile(key, path, source) for path, source in found if not excluded.match(path))
+
+
+def _sdk_copy(closure: Closure, loaded: Loaded, pattern: str) -> Loaded | None:
+    """The wheel's copy may carry a hash, and the full version of the file that it was made from."""
+    name = unhashed(loaded.binary.soname or loaded.path)
+    same_major = (
+        found
+        for group in closure.finder.matching(pattern, loaded)
+        for found in group
+        if f"{name}.".startswith(f"{found.binary.soname}.")
+    )
+    return closure.finder.find(name, loaded) or next(same_major, None)
 
 
 def _matching(closure: Closure, folder: str, pattern: str) -> list[tuple[str, str]]:

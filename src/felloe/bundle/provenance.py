@@ -1,19 +1,16 @@
 """Recording where each bundled file came from: a CycloneDX SBOM (PEP 770), and the licences."""
 
 import glob
-import json
 import posixpath
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
-from urllib.parse import quote
 
-import felloe
 from felloe.blob import DeferredBlob, FileBlob
 from felloe.bundle.finder import Finder
+from felloe.bundle.sbom import listed_components, sbom_document, sbom_path, with_true_sbom
 from felloe.bundle.sources import real_path
 from felloe.bundle.system_packages import SystemPackage, package_of_file
-from felloe.errors import Error
 from felloe.findings import Finding
 from felloe.sdk import Sdk
 from felloe.wheel import Entry, Plan
@@ -26,7 +23,7 @@ def record_provenance(plan: Plan, sources: dict[str, str], finder: Finder, reade
     """
     sources = {path: key for path, key in sorted(sources.items()) if path in plan.entries}
     if not sources:
-        return plan
+        return with_true_sbom(plan)
     sdks = {key: finder.sdk_of(readers.get(key, key)) for key in sources.values()}
     distinct = {sdk.root: sdk for sdk in sdks.values() if sdk}
     versions = {root: sdk.version() for root, sdk in distinct.items()}
@@ -39,7 +36,6 @@ def record_provenance(plan: Plan, sources: dict[str, str], finder: Finder, reade
         sdk, owner = sdks[key], packages.get(key)
         version = versions[sdk.root] if sdk else None
         facts = {
-            "path": path,
             "sdk": sdk and sdk.name,
             "sdk-version": version,
             "system-package": owner and owner.name,
@@ -58,55 +54,14 @@ def record_provenance(plan: Plan, sources: dict[str, str], finder: Finder, reade
         }
         return {field: value for field, value in described.items() if value}
 
-    path = f"{plan.dist_info}/sboms/felloe.cdx.json"
-    earlier = _components(path, plan)
+    earlier = listed_components(plan)
     # Deferred, because writing the files yields their hashes at no cost.
     sbom = DeferredBlob(
-        lambda: _document(plan, earlier | {path: component(path, key) for path, key in sources.items()})
+        lambda: sbom_document(plan, earlier | {path: component(path, key) for path, key in sources.items()})
     )
-    entries = {path: Entry(sbom, reason="lists what was bundled")}
+    entries = {sbom_path(plan): Entry(sbom, reason="lists what was bundled")}
     entries |= _licences(plan, finder, list(distinct.values()), set(filter(None, packages.values())))
     return plan.changing(entries).noting(_warnings(sources, sdks, versions, finder))
-
-
-def _components(path: str, plan: Plan) -> dict[str, Any]:
-    if path not in plan.entries:
-        return {}
-    try:
-        listed = {
-            component["bom-ref"]: component
-            for component in json.loads(plan.entries[path].read())["components"]
-        }
-    except (ValueError, KeyError, TypeError) as error:
-        raise Error(
-            f"{path} is not the SBOM that felloe wrote", "start from the wheel as it was built"
-        ) from error
-    return {reference: component for reference, component in listed.items() if reference in plan.entries}
-
-
-def _document(plan: Plan, components: dict[str, Any]) -> bytes:
-    name = plan.name
-    purl = f"pkg:pypi/{name.project}@{quote(str(name.version))}"
-    document = {
-        "bomFormat": "CycloneDX",
-        "specVersion": "1.6",
-        "version": 1,
-        "metadata": {
-            "tools": {
-                "components": [{"type": "application", "name": "felloe", "version": felloe.__version__}]
-            },
-            "component": {
-                "type": "library",
-                "bom-ref": purl,
-                "name": name.project,
-                "version": str(name.version),
-                "purl": purl,
-            },
-        },
-        "components": [components[reference] for reference in sorted(components)],
-        "dependencies": [{"ref": purl, "dependsOn": sorted(components)}],
-    }
-    return json.dumps(document, indent=1).encode() + b"\n"
 
 
 def _licences(plan: Plan, finder: Finder, sdks: list[Sdk], packages: set[SystemPackage]) -> dict[str, Entry]:

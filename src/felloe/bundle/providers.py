@@ -1,10 +1,11 @@
 """Leaving libraries to the sibling wheels that hold them."""
 
+import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
@@ -15,6 +16,7 @@ from felloe.findings import Finding
 from felloe.loader.site import relative_path
 from felloe.wheel import Plan
 from felloe.wheel.metadata import fields_of, with_fields
+from felloe.wheel.requirements import need_for, parse_requirement
 
 
 class Provider(NamedTuple):
@@ -56,7 +58,9 @@ def rely_on(plan: Plan, closure: Closure, providers: list[Provider], namespaces:
             key for key in closure.reachable([*roots, *closure.included.values()]) if closure.is_provided(key)
         ]
         if package:
-            plan = add_start_up(plan, package, _start_up(closure, provided))
+            plan = add_start_up(plan, package, _start_up(closure, provided)).noting(
+                _beyond_preloading(closure, provided)
+            )
         elif provided:
             path, hint = closure.label(roots[0]), "put it in a package with an __init__.py"
             if plan.target[0] == "windows":
@@ -69,10 +73,29 @@ def rely_on(plan: Plan, closure: Closure, providers: list[Provider], namespaces:
 
 
 def _start_up(closure: Closure, provided: list[str]) -> StartUp:
-    """The provider's files cannot be edited, so what they open by name is always loaded first."""
+    """The provider's files cannot be edited, so what they cannot find is always loaded first."""
     opened = {key for opener in provided for key in closure.opens[opener].values()}
+    if closure.catalog.system == "linux":
+        needs = (
+            (closure.files[key], name, other)
+            for key in provided
+            for name, other in closure.needs[key].items()
+        )
+        opened |= {other for needer, name, other in needs if not closure.inside.find(name, needer)}
     paths = {key: relative_path(key, closure.site.packages) for key in provided}
     return StartUp(provided=list(paths.values()), preload=[paths[key] for key in provided if key in opened])
+
+
+def _beyond_preloading(closure: Closure, provided: list[str]) -> Iterator[Finding]:
+    """A library that was loaded by its path answers only to its SONAME, and is asked for by its file name."""
+    for key in provided if closure.catalog.system == "linux" else ():
+        if closure.files[key].binary.soname != posixpath.basename(key):
+            message = (
+                "its SONAME is not its file name, so it is found only when both wheels are under one root"
+            )
+            yield Finding(
+                "no-preloader", "warning", closure.label(key), message, "make the two agree in that wheel"
+            )
 
 
 def _requiring(plan: Plan, provider: Provider) -> Plan:
@@ -80,11 +103,12 @@ def _requiring(plan: Plan, provider: Provider) -> Plan:
     lines, stated = [], SpecifierSet()
     wanted = Requirement(name.project)
     for line in fields_of(plan, "METADATA", "Requires-Dist"):
-        try:
-            requirement = Requirement(line)
-        except InvalidRequirement:
-            requirement = None
-        if requirement and canonicalize_name(requirement.name) == name.project and not requirement.marker:
+        requirement = parse_requirement(line)
+        if (
+            requirement
+            and canonicalize_name(requirement.name) == name.project
+            and need_for(plan, requirement) == "always"
+        ):
             stated &= requirement.specifier
             wanted.extras |= requirement.extras
         else:

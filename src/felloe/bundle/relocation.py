@@ -13,6 +13,7 @@ from felloe.bundle.intake import sound_plan
 from felloe.bundle.options import RelocateOptions
 from felloe.bundle.output import Result, deliver
 from felloe.bundle.renaming import Renaming
+from felloe.bundle.sbom import with_true_sbom
 from felloe.bundle.tagging import load_warnings, tagged
 from felloe.errors import SettingsError
 from felloe.findings import Finding
@@ -44,10 +45,13 @@ def relocate_wheel(
     with Wheel(wheel) as source:
         before = sound_plan(source, options.jobs, progress, known_codes(options.ignore))
         renaming = Renaming(before, options.unversion, options.flatten)
-        plan, names = renaming.plan, renaming.names | replacements
+        plan = renaming.plan
         changed = {}
         for path, binary in plan.host_elf_files().items():
             preloads = renaming.preloads.get(path, [])
+            spellings = (path, plan.entries[path].origin)
+            is_redirected = any(rule.files.match(*spellings) for rule in rules)
+            names = renaming.names_for(path, is_redirected=is_redirected) | replacements
             edit = ElfEdit(
                 rename_needed={
                     name: names[name] for name in (*binary.needed, *binary.version_needs) if name in names
@@ -58,11 +62,10 @@ def relocate_wheel(
             routes = [
                 origin_entry(relative_path(*map(posixpath.dirname, (other, path)))) for other in preloads
             ]
-            spellings = (path, plan.entries[path].origin)
             changed[path] = edited(
                 path, plan.entries[path], _with_search_path(edit, binary, spellings, rules, forced, routes)
             )
-        plan = tagged(plan.changing(changed), options.plat, options)
+        plan = with_true_sbom(tagged(plan.changing(changed), options.plat, options))
 
         needed = {name for binary in before.host_elf_files().values() for name in binary.needed}
         findings = [

@@ -9,6 +9,9 @@ from felloe.binary.strings import strings_containing
 from felloe.errors import Error
 from felloe.findings import Finding
 from felloe.globs import Patterns
+from felloe.loader.platform_tag import system_policy
+from felloe.loader.search import Loaded, Loader
+from felloe.loader.site import Site
 from felloe.wheel import Entry, Plan
 
 # A larger file is searched for names only while some renamed library has nothing else to load it.
@@ -28,10 +31,29 @@ class Renaming:
         self.names: dict[str, str] = {}
         # From each SONAME that is no longer a file's name to that library's path.
         self._by_soname: dict[str, str] = {}
+        self._before, self._site = plan, Site([plan])
+        self._renamed: set[str] = set()
         self.plan = self._moved(plan)
         # For a file that opens a renamed library by its SONAME, the libraries that it must load first.
         self.preloads: dict[str, list[str]] = {}
         self.plan = self.plan.noting(list(self._find_openers()))
+
+    def names_for(self, path: str, *, is_redirected: bool) -> dict[str, str]:
+        """The new names for one file, less those that meant another library to it.
+
+        A file that `is_redirected` by a new search path is meant to use the wheel's copy of a system library.
+        """
+        location = self._site.locate(self._before, self.plan.entries[path].origin or path)
+        if location not in self._site.binaries:
+            return self.names
+        needer, names = Loaded(location, location, self._site.binaries[location][1]), dict(self.names)
+        for name in names.keys() & needer.binary.needed:
+            found = Loader(lookup=self._site.lookup).find(name, needer)
+            is_other = found and self._site.binaries[found.key][0].path not in self._renamed
+            is_system = not (found or is_redirected) and system_policy(self._before).provides(name)
+            if is_other or is_system:
+                del names[name]
+        return names
 
     def _destination(self, path: str) -> str | None:
         folder, _, name = path.rpartition("/")
@@ -49,6 +71,7 @@ class Renaming:
             if ".so" in posixpath.basename(path)
         }
         moves = {path: new for path in libraries if (new := self._destination(path))}
+        self._renamed.update(moves)
         placed: dict[str, tuple[str, Entry]] = {
             path: (path, entry) for path, entry in plan.entries.items() if path not in moves
         }

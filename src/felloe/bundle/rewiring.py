@@ -11,8 +11,10 @@ from felloe.bundle.editing import edited
 from felloe.bundle.links import alias_of
 from felloe.bundle.options import BundleOptions
 from felloe.bundle.placement import Placement
+from felloe.bundle.start_up import MODULE, StartUp, add_start_up, package_of
 from felloe.loader.search import expand, is_portable
-from felloe.loader.site import Site
+from felloe.loader.site import Site, relative_path
+from felloe.verify.linkage import opens_libraries
 from felloe.wheel import Entry, Plan
 from felloe.wheel.plan import PROGRAM
 
@@ -62,7 +64,10 @@ def rewire(closure: Closure, placement: Placement, options: BundleOptions) -> Pl
         }
         name = posixpath.basename(path)
         edit = ElfEdit(
-            soname=name if not closure.is_own(key) and binary.soname not in ("", name) else None,
+            # Once it is loaded, a library is found by its SONAME alone.
+            soname=name
+            if not closure.is_own(key) and (binary.soname or key in closure.included.values())
+            else None,
             rename_needed=renames,
             remove_needed=frozenset(interpreter - binary.version_needs.keys()),
             clear_executable_stack=options.clear_execstack and binary.role == "library",
@@ -77,6 +82,34 @@ def rewire(closure: Closure, placement: Placement, options: BundleOptions) -> Pl
         if is_wanting or is_exposed or edit.outcome(binary) != binary:
             changed[path] = edited(path, entry, replace(edit, search_path=search_path))
     return plan.changing(changed)
+
+
+def preload_for_python(plan: Plan, closure: Closure, placement: Placement, namespaces: set[str]) -> Plan:
+    """`ctypes.CDLL("libx.so.1")` knows no search path of the wheel's, and finds a library that is loaded."""
+    site = Site([plan])
+    paths = {
+        posixpath.join(posixpath.dirname(placement.paths[key]), name): name.partition(".so")[0].encode(
+            "utf-8", "surrogateescape"
+        )
+        for name, key in closure.included.items()
+        if key in placement.paths
+    }
+    for path, entry in plan.entries.items() if paths else ():
+        if (
+            path.endswith(".py")
+            and not path.endswith(f"/{MODULE}.py")
+            and (package := package_of(plan, path, namespaces))
+        ):
+            source = entry.read()
+            named = [
+                site.locate(plan, library)
+                for library, stem in paths.items()
+                if stem in source and opens_libraries(source)
+            ]
+            plan = add_start_up(
+                plan, package, StartUp(preload=[relative_path(each, site.packages) for each in named])
+            )
+    return plan
 
 
 def _is_reached_by_path(site: Site, location: str, name: str, binary: Elf) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from felloe.bundle.intake import sound_plan
 from felloe.bundle.options import RetagOptions
 from felloe.bundle.output import Result, deliver
+from felloe.bundle.sbom import with_true_sbom
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding
 from felloe.globs import Patterns
@@ -31,7 +32,7 @@ def retag_wheel(
     with Wheel(wheel) as source:
         plan = sound_plan(source, options.jobs, progress, known_codes(options.ignore))
         plan = tagged(plan, options.plat or (None if options.local else "auto"), options)
-        return deliver(source, plan.noting(load_warnings(plan)), options, progress)
+        return deliver(source, with_true_sbom(plan).noting(load_warnings(plan)), options, progress)
 
 
 def load_warnings(plan: Plan) -> list[Finding]:
@@ -73,9 +74,14 @@ def tagged(
             )
             for code, path, message in ([] if earned else held_back)
         )
-    elif plat and system == "windows" and plan.name.system == "any":
+    elif plat and system == "windows" and (plan.name.system, plan.name.architecture) != plan.target:
         platforms = [architecture if architecture == "win32" else f"win_{architecture}"]
     name = replace(plan.name, platforms=tuple(sorted(set(platforms))))
+    if plan.name.system == system and plan.name.architecture != name.architecture == architecture:
+        message = f"its binaries are for {architecture}, and it was tagged {plan.name.platforms[0]}"
+        plan = plan.noting(
+            [Finding("wrong-architecture", "warning", "", message, "the new tag follows the binaries")]
+        )
     if options.local and (labelled := name.with_local(options.local)) != name:
         name = labelled
         message = f"the version is now {name.version}, and PyPI refuses local versions"

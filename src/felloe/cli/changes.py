@@ -6,6 +6,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec import structs
+
 from felloe.bundle import Change, Result, RetagOptions
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
@@ -19,6 +21,7 @@ _MOST_LISTED = 8
 def change_each(wheels: list[Path], change: Callable[..., Result], options: T, terminal: Terminal) -> int:
     if options.output_path and len(wheels) > 1:
         raise SettingsError(f"--output-path names one file, and there are {len(wheels)} wheels", "use -w")
+    _check_inputs_are_safe(wheels, change, options)
     results: list[Result] = []
     for wheel in wheels:
         with terminal.progress() as progress:
@@ -32,6 +35,19 @@ def change_each(wheels: list[Path], change: Callable[..., Result], options: T, t
         _summarise(result, terminal)
     terminal.json({"wheels": results})
     return 0
+
+
+def _check_inputs_are_safe(wheels: list[Path], change: Callable[..., Result], options: RetagOptions) -> None:
+    exposed = {
+        path for wheel in wheels if (path := wheel.resolve()).parent == Path(options.wheel_dir).resolve()
+    }
+    if len(wheels) > 1 and exposed and not getattr(options, "in_place", False):
+        for wheel in wheels:
+            path = change(wheel, structs.replace(options, dry_run=True)).path
+            if path.resolve() in exposed - {wheel.resolve()}:
+                raise SettingsError(
+                    f"the result of {wheel} would replace the input {path}", "give -w another folder"
+                )
 
 
 def _summarise(result: Result, terminal: Terminal) -> None:
@@ -54,5 +70,7 @@ def _summarise(result: Result, terminal: Terminal) -> None:
     growth = f"{len(added)} files added, {format_size(sum(added))} unpacked" if added else "no file added"
     if result.size is None:
         terminal.line(f"would write {result.path} ({growth})")
+    elif not result.changes and result.path.resolve() == result.source.resolve():
+        terminal.line(f"no file of {result.path} needed a change")
     else:
         terminal.line(f"wrote {result.path} ({format_size(result.size)}; {growth})")

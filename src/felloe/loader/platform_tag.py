@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 
 from felloe.loader.policy import Obstacle, Policy, family_of, policies, policy_for
+from felloe.loader.search import Loaded, Loader
+from felloe.loader.site import Site
 from felloe.wheel import Plan
 
 # musl has no symbol versions, so nothing in a file shows that an older release would do.
@@ -24,9 +26,20 @@ def system_policy(plan: Plan) -> Policy:
 
 
 def obstacles(plan: Plan, policy: Policy, ignore: Collection[str] = ()) -> Iterator[Obstacle]:
-    binaries = plan.host_elf_files()
-    own = {path.rpartition("/")[2] for path in binaries}
-    return (obstacle for obstacle in policy.obstacles(binaries, own) if obstacle.code not in ignore)
+    found = policy.obstacles(plan.host_elf_files(), _answered_inside(plan))
+    return (obstacle for obstacle in found if obstacle.code not in ignore)
+
+
+def _answered_inside(plan: Plan) -> set[tuple[str, str]]:
+    """Each file and system library's name for which the loader finds the wheel's own copy."""
+    policy = system_policy(plan)
+    if not any(policy.provides(path.rpartition("/")[2]) for path in plan.host_binaries()):
+        return set()
+    site = Site([plan])
+    loader = Loader(lookup=site.lookup, musl=policy.family == "musllinux")
+    roots = (Loaded(location, location, binary) for location, (_, binary) in site.binaries.items())
+    edges = (edge for root in roots for edge in loader.load(root) if edge.found)
+    return {(site.binaries[edge.needer.key][0].path, edge.name) for edge in edges}
 
 
 def widest_earned(plan: Plan, ignore: Collection[str] = ()) -> tuple[Policy | None, list[Obstacle]]:
@@ -36,6 +49,11 @@ def widest_earned(plan: Plan, ignore: Collection[str] = ()) -> tuple[Policy | No
         present = policy_for(plan.name.platforms[0], plan.target[1])
         oldest = present.version if present and present.family == "musllinux" else _DEFAULT_MUSL
         candidates = tuple(policy for policy in candidates if policy.version >= oldest)
-    earned = next((policy for policy in candidates if not any(obstacles(plan, policy, ignore))), None)
+    binaries, inside = plan.host_elf_files(), _answered_inside(plan)
+
+    def is_met(policy: Policy) -> bool:
+        return all(obstacle.code in ignore for obstacle in policy.obstacles(binaries, inside))
+
+    earned = next(filter(is_met, candidates), None)
     wider = [policy for policy in candidates if earned is None or policy.version < earned.version]
     return earned, list(obstacles(plan, wider[-1], ignore)) if wider else []

@@ -47,8 +47,10 @@ class Policy:
         loader = _MUSL if self.family == "musllinux" else _DYNAMIC_LOADER
         return name in self.libraries or loader.fullmatch(name) is not None
 
-    def obstacles(self, binaries: Mapping[str, Elf], own: Collection[str]) -> Iterator[Obstacle]:
-        """`own` are the names of the libraries that the wheel brings itself."""
+    def obstacles(
+        self, binaries: Mapping[str, Elf], inside: Collection[tuple[str, str]]
+    ) -> Iterator[Obstacle]:
+        """`inside` are the pairs of a file and a name that the wheel answers itself."""
         newest = policies(self.family, self.architecture)[-1]
         for path, binary in binaries.items():
             if (family := family_of(binary)) not in (None, self.family):
@@ -57,7 +59,7 @@ class Policy:
                 continue
             if binary.isa_level > 1:
                 yield Obstacle("isa-level", path, f"it needs an x86-64-v{binary.isa_level} processor")
-            outside = [name for name in binary.needed if name not in own and newest.provides(name)]
+            outside = [name for name in binary.needed if (path, name) not in inside and newest.provides(name)]
             problems = [problem for name in outside for problem in self._problems(binary, name)]
             if problems:
                 yield Obstacle("tag-not-earned", path, f"it needs {', '.join(problems)}")

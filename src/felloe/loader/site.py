@@ -11,7 +11,6 @@ from felloe.wheel import Entry, Plan, WheelName
 
 # No real path holds a NUL, so these can never be confused with the host's.
 PREFIX = "/\0env"
-_OLDEST_MINOR, _NEWEST_MINOR = 8, 20
 
 
 class Installed(NamedTuple):
@@ -22,12 +21,8 @@ class Installed(NamedTuple):
 
 def python_folders(name: WheelName) -> list[str]:
     """The `lib/<folder>` of each Python that may install the wheel."""
-    tags = [match for tag in name.pythons if (match := re.fullmatch(r"(cp|pp|py)3(\d{1,2})", tag))]
-    if tags and "abi3" not in name.abis and tags[0][1] != "py":
-        threads = "t" if name.abis[0].endswith("t") else ""
-        return [f"{'pypy' if tag[1] == 'pp' else 'python'}3.{tag[2]}{threads}" for tag in tags]
-    oldest = min((int(tag[2]) for tag in tags), default=_OLDEST_MINOR)
-    return [f"python3.{minor}" for minor in range(oldest, max(oldest, _NEWEST_MINOR) + 1)]
+    kind, threads = "pypy" if name.pythons[0].startswith("pp") else "python", "t" * name.abis[0].endswith("t")
+    return [f"{kind}3.{minor}{threads}" for minor in name.python_minors]
 
 
 class Site:

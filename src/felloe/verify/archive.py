@@ -39,7 +39,7 @@ def check_archive(wheel: Wheel) -> Iterator[Finding]:
 def check_contents(plan: Plan) -> Iterator[Finding]:
     yield from _check_identity(plan)
     yield from _check_modes(plan)
-    yield from _check_names(plan)
+    yield from check_names(plan)
 
 
 def _check_identity(plan: Plan) -> Iterator[Finding]:
@@ -101,7 +101,7 @@ def is_program(path: str, binary: object, plan: Plan) -> bool:
     )
 
 
-def _check_names(plan: Plan) -> Iterator[Finding]:
+def check_names(plan: Plan) -> Iterator[Finding]:
     on_windows = plan.name.system in ("windows", "any")
     seen: dict[str, str] = {}
     for path in plan.entries:

@@ -1,6 +1,8 @@
 """Faults in single binaries, and libraries that a wheel should not hold."""
 
 import posixpath
+import re
+import stat
 from collections.abc import Iterator
 
 from felloe.binary import Elf, HostBinary, Pe
@@ -10,6 +12,8 @@ from felloe.sdk.libraries import unhashed
 from felloe.verify.linkage import Linkage, Source
 
 _LARGE_PAGE_MACHINES = ("aarch64", "ppc64le", "ppc64")
+_LOADER_FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64")
+_EXTENSION = re.compile(r"\.(?:abi3|cpython-[\w-]+)\.so$|\.pyd$")
 _SEARCH_USER_FOLDERS = 0x400 | 0x1000
 
 
@@ -22,6 +26,7 @@ def check_binaries(linkage: Linkage) -> Iterator[Finding]:
         )
         yield from _check_belongs(linkage, location, binary, used=location in used)
     yield from _check_runtimes(linkage)
+    yield from _check_impostors(linkage)
 
 
 def _check_elf(path: str, binary: Elf) -> Iterator[Finding]:
@@ -29,6 +34,13 @@ def _check_elf(path: str, binary: Elf) -> Iterator[Finding]:
         message = f"its search path holds {', '.join(leaked)}, which is outside the wheel"
         hint = "whatever a user has there is loaded; set the path with `felloe relocate --set-rpath`"
         yield Finding("search-path-leak", "warning", path, message, hint)
+    if (
+        binary.role == "program"
+        and binary.interpreter
+        and posixpath.dirname(binary.interpreter) not in _LOADER_FOLDERS
+    ):
+        message = f"it starts through the loader {binary.interpreter}, which other machines lack"
+        yield Finding("search-path-leak", "error", path, message, "link it with the system's toolchain")
     for fault in binary.layout_faults:
         hint = "an editor such as patchelf before 0.19 leaves this; start from the original file"
         yield Finding("segment-layout", "error", path, fault, hint)
@@ -89,6 +101,40 @@ def _check_belongs(linkage: Linkage, location: str, binary: HostBinary, *, used:
             message,
             "bundle the original wheel with felloe, which leaves it out",
         )
+
+
+def _check_impostors(linkage: Linkage) -> Iterator[Finding]:
+    """Files that will be loaded and are no binaries, such as links that were saved as text."""
+    site = linkage.site
+    impostors = {
+        site.locate(plan, path): linkage.label_in(plan, path)
+        for plan in site.plans
+        if plan.name.system in ("linux", "windows")
+        for path, entry in plan.entries.items()
+        if (".so" in path or ".pyd" in path)
+        and entry.binary is None
+        and not stat.S_ISLNK(entry.mode)
+        and not any(finding.path == path for finding in plan.findings)
+    }
+    for location, path in impostors.items():
+        if _EXTENSION.search(location):
+            yield Finding(
+                "binary-malformed",
+                "error",
+                path,
+                "it is named as an extension, and is no binary",
+                "build it again",
+            )
+    names = {posixpath.basename(location) for location in impostors}
+    for link in (link for links in linkage.links.values() for link in links if link.name in names):
+        tried = (
+            site.resolve(path) for path in linkage.loader.candidates(link.name, linkage.alone(link.needer))
+        )
+        first = next((path for path in tried if path in impostors or path in site.binaries), None)
+        if first in impostors:
+            needer = linkage.label(link.needer)
+            message = f"it is no library, and the loader stops at it when {needer} needs that name"
+            yield Finding("binary-malformed", "error", impostors[first], message, "remove it from the wheel")
 
 
 def _check_runtimes(linkage: Linkage) -> Iterator[Finding]:

@@ -153,6 +153,7 @@ class _Judge:
         self._interpreter = interpreter
         self._linkage = linkage
         self._environment = f"{environment}/"
+        self._room = environment.parent
         self.loads: dict[str, Load] = {}
         self._failures: list[Request] = []
 
@@ -199,7 +200,10 @@ class _Judge:
 
     def _origin(self, request: Request, caller: Origin) -> Origin:
         path, name = os.path.normpath(request.path), os.path.basename(request.name)
-        if path.startswith(self._environment):
+        # The room holds only the set and what its code made. The log hides where a relative path began.
+        if path.startswith(f"{self._room}/") or (
+            not path.startswith(("/", "../")) and name in self._linkage.by_name
+        ):
             return "wheel"
         if self._linkage.policy.provides(name):
             return "system"

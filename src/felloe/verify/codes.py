@@ -30,4 +30,9 @@ def known_codes(codes: Iterable[str]) -> frozenset[str]:
     wanted = frozenset(code for value in codes for code in value.split(","))
     for code in sorted(wanted - CODES):
         raise SettingsError(f"there is no finding code {code!r}", suggest(code, CODES))
+    if "member-damaged" in wanted:
+        raise SettingsError(
+            "member-damaged cannot be ignored: no other check can run on such a wheel",
+            "download or build it again",
+        )
     return wanted

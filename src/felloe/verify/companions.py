@@ -108,7 +108,7 @@ def _can_open(linkage: Linkage, location: str, name: str) -> bool:
         return False
     if linkage.loader.find(name, linkage.alone(location)):
         return True
-    processes = [process for process in linkage.processes if location in process]
+    processes = [process.files for process in linkage.processes if location in process.files]
     if all(
         linkage.loader.find(name, process[location])
         or any(loaded.binary.soname == name for loaded in process.values())

@@ -17,7 +17,7 @@ from felloe.loader.site import Site
 from felloe.loader.windows import WindowsSearch, is_system_dll
 from felloe.sdk.libraries import Catalog, unhashed
 from felloe.wheel import Plan
-from felloe.wheel.metadata import requirements_of
+from felloe.wheel.requirements import Need, required_projects
 
 # Parts of a project's name that say nothing about what it holds.
 _VAGUE = {"lib", "libs", "python", "py", "bin", "core", "runtime", "sdk"}
@@ -46,6 +46,17 @@ class Link(NamedTuple):
     supplier: str = ""
 
 
+class Process(NamedTuple):
+    root: str
+    files: dict[str, Loaded]
+    # From a file and a name that it needs to the file that had answered by its turn.
+    answers: dict[tuple[str, str], str]
+
+
+def opens_libraries(python_source: bytes) -> bool:
+    return any(call in python_source for call in (b"CDLL", b"LoadLibrary", b"load_library", b"dlopen"))
+
+
 class Linkage:
     def __init__(self, plans: Sequence[Plan], catalog: Catalog, excluded: Patterns) -> None:
         self.site = Site(plans)
@@ -55,7 +66,7 @@ class Linkage:
         self.policy = system_policy(native)
         self.loader = Loader(lookup=self.site.lookup, musl=self.policy.family == "musllinux")
         self.windows = WindowsSearch(self.site)
-        self._requirements: dict[str, list[str]] = {}
+        self._requirements: dict[str, dict[str, Need]] = {}
         self.links = {location: list(self._links_of(location)) for location in self.site.binaries}
 
     def label(self, location: str) -> str:
@@ -81,7 +92,7 @@ class Linkage:
         return found
 
     @cached_property
-    def processes(self) -> list[dict[str, Loaded]]:
+    def processes(self) -> list[Process]:
         """What is loaded, and through whom, from each file that nothing else in the set needs."""
         binaries = {
             location: binary
@@ -94,9 +105,12 @@ class Linkage:
         for location in order:
             if location not in reached or posixpath.basename(location) not in needed:
                 root = self.alone(location)
-                loaded = {location: root} | {e.found.key: e.found for e in self.loader.load(root) if e.found}
-                reached.update(loaded)
-                processes.append(loaded)
+                process = Process(location, {location: root}, {})
+                for needer, name, found in self.loader.load(root):
+                    if found:
+                        process.files[found.key], process.answers[needer.key, name] = found, found.key
+                reached.update(process.files)
+                processes.append(process)
         return processes
 
     @cached_property
@@ -105,16 +119,15 @@ class Linkage:
         sources = (
             file.entry.read() for location, file in self.site.files.items() if location.endswith(".py")
         )
-        return [
-            source
-            for source in sources
-            if b"CDLL" in source or b"LoadLibrary" in source or b"load_library" in source
-        ]
+        return list(filter(opens_libraries, sources))
 
     def declared_supplier(self, location: str, name: str) -> str | None:
         """A requirement outside the set that, by the signs there are, holds the library `name`."""
         installed, binary = self.site.binaries[location]
-        requirements = self._outside_requirements(installed.plan)
+        inside, needs = {plan.name.project for plan in self.site.plans}, self.requirements(installed.plan)
+        requirements = sorted(
+            needs.keys() - inside, key=lambda project: (needs[project] != "always", project)
+        )
         owner = self.catalog.owner(name)
         stem = re.sub(r"^lib|[\d_.-]*\.(so.*|dll)$", "", unhashed(name).lower())
         folders = map(posixpath.normpath, own_folders(self.alone(location)))
@@ -137,13 +150,9 @@ class Linkage:
         extends = {self.catalog.framework(other) for other in binary.needed} if shared else set()
         return next(iter(by_name + by_profile + by_path + [p for p in requirements if p in extends]), None)
 
-    def _outside_requirements(self, plan: Plan) -> list[str]:
+    def requirements(self, plan: Plan) -> dict[str, Need]:
         if plan.dist_info not in self._requirements:
-            inside = {other.name.project for other in self.site.plans}
-            declared = dict.fromkeys(
-                canonicalize_name(requirement.name) for requirement in requirements_of(plan)
-            )
-            self._requirements[plan.dist_info] = [project for project in declared if project not in inside]
+            self._requirements[plan.dist_info] = required_projects(plan)
         return self._requirements[plan.dist_info]
 
     def _links_of(self, location: str) -> Iterator[Link]:
@@ -165,12 +174,7 @@ class Linkage:
 
     def _inherited(self, location: str, name: str) -> str | None:
         """The file that answers `name` in every process that loads `location`, if one does."""
-        answers = []
-        for process in self.processes:
-            if needer := process.get(location):
-                found = self.loader.find(name, needer)
-                loaded = (key for key in self.by_name[name] if key in process)
-                answers.append(found.key if found else next(loaded, None))
+        answers = [p.answers.get((location, name)) for p in self.processes if location in p.files]
         return answers[0] if answers and all(answers) else None
 
     def _windows_link(self, location: str, name: str) -> Link:
@@ -179,8 +183,10 @@ class Linkage:
         if is_system_dll(name):
             return Link(location, name, Source.SYSTEM)
         copies = self.windows.copies(name)
-        if copies and self.windows.adds_folders:
-            return Link(location, name, Source.WHEEL, copies[0])
+        # A program is a process of its own, which no folder that Python added reaches.
+        for copy in copies if self.site.binaries[location][1].role == "library" else ():
+            if self.windows.is_added(posixpath.dirname(copy)):
+                return Link(location, name, Source.WHEEL, copy)
         return self._from_outside(location, name, copies)
 
     def _from_outside(self, location: str, name: str, copies: list[str]) -> Link:
@@ -193,7 +199,7 @@ class Linkage:
             return Link(location, name, Source.DRIVER)
         framework = catalog.framework(name)
         if framework and framework != plan.name.project:
-            declared = any(canonicalize_name(r.name) == framework for r in requirements_of(plan))
+            declared = framework in self.requirements(plan)
             in_set = any(other.name.project == framework for other in self.site.plans)
             if not declared:
                 return Link(location, name, Source.UNDECLARED, framework)

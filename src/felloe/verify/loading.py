@@ -19,7 +19,9 @@ def check_loading(linkage: Linkage) -> Iterator[Finding]:
         elif link.source is Source.MISSING:
             yield _missing(linkage, link)
         elif link.source is Source.OFF_PATH:
-            yield _off_path(linkage, link, loaded_by_others=link.supplier in reached)
+            yield _off_path(
+                linkage, link, loaded_by_others=link.supplier in reached and _may_come_first(linkage, link)
+            )
         elif link.source is Source.INTERPRETER:
             yield from _needs_interpreter(linkage, link)
         elif link.source is not Source.SYSTEM:
@@ -53,15 +55,31 @@ def _off_path(linkage: Linkage, link: Link, *, loaded_by_others: bool) -> Findin
         folder = relative_path(posixpath.dirname(link.supplier), posixpath.dirname(link.needer))
         hint = f"run `felloe bundle`, or add {origin_entry(folder)} to its search path"
     else:
-        hint = "run `felloe bundle`, which adds that folder when the package is imported"
+        hint = (
+            "put the DLL beside it"
+            if binary.role == "program"
+            else "run `felloe bundle`, which adds that folder when the package is imported"
+        )
     # It works if something loads the library first, which only running the code can show.
     may_work = loaded_by_others or _is_preloaded(linkage, link.name) or _extends_holder(linkage, link)
-    if may_work and binary.role == "library":
-        message += ", so it loads only after that library"
+    may_work = may_work or (isinstance(binary, Pe) and bool(linkage.windows.adding_code))
+    if may_work:
+        is_library = binary.role == "library"
+        message += (
+            ", so it loads only after that library" if is_library else ", so it does not start by itself"
+        )
     severity: Severity = (
         "warning" if may_work and (binary.role == "library" or not _is_command(installed.path)) else "error"
     )
     return Finding("library-off-path", severity, linkage.label(link.needer), message, hint)
+
+
+def _may_come_first(linkage: Linkage, link: Link) -> bool:
+    """A process that holds the needer fails before it gets to the library, so that one is no help."""
+    return isinstance(linkage.site.binaries[link.needer][1], Pe) or any(
+        link.supplier in process.files and link.supplier != process.root and link.needer not in process.files
+        for process in linkage.processes
+    )
 
 
 def _is_command(path: str) -> bool:
@@ -108,6 +126,9 @@ def _supplied(linkage: Linkage, source: Source, project: str, links: list[Link])
         )
     if source is Source.REQUIREMENT:
         hint = f"verify {project}'s wheel together with this one to be sure"
+        if linkage.requirements(linkage.site.binaries[needers[0]][0].plan)[project] != "always":
+            message = f"{needs}, expected from {project}, which only an extra installs"
+            return Finding("library-from-requirement", "warning", path, message, hint)
         return Finding("library-from-requirement", "note", path, f"{needs}, expected from {project}", hint)
     if source is Source.DRIVER:
         return Finding(

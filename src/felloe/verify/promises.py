@@ -45,7 +45,11 @@ def _check_architecture(plan: Plan) -> Iterator[Finding]:
         (b.system, b.architecture) == (plan.name.system, plan.name.architecture) for b in extensions.values()
     )
     # Some wheels carry builds for several machines and choose one at run time.
-    if extensions and not fitting and (plan.name.system == "any" or not plan.host_binaries()):
+    if (
+        extensions
+        and not fitting
+        and (plan.target != (plan.name.system, plan.name.architecture) or not plan.host_binaries())
+    ):
         path, binary = next(iter(extensions.items()))
         message = f"it is built for {binary.system} on {binary.architecture}, and the wheel is tagged {tag}"
         severity: Severity = "warning" if plan.name.system == "any" else "error"

@@ -10,9 +10,23 @@ from pathlib import Path
 from felloe.loader.host import SystemLibraries, lookup_on_host
 from felloe.loader.search import Loaded, Loader
 from felloe.verify.environment import Interpreter
-from felloe.verify.linkage import Linkage
+from felloe.verify.linkage import Linkage, Source
 
-_SYSTEM_FILES = ("/etc/ld.so.cache", "/etc/passwd", "/etc/group", "/etc/localtime", "/etc/os-release", "/sys")
+_SYSTEM_FILES = (
+    "/etc/ld.so.cache",
+    "/etc/passwd",
+    "/etc/group",
+    "/etc/localtime",
+    "/etc/os-release",
+    "/sys",
+    "/etc/hosts",
+    "/etc/nsswitch.conf",
+    "/etc/resolv.conf",
+    "/usr/lib/locale",
+)
+# Scripts and the standard library expect these. The load report still judges the libraries that they bring.
+_TOOLS = "sh bash env ldconfig uname getconf dirname basename readlink cat grep sed"
+_TOOL_FOLDERS = ("/bin", "/usr/bin", "/sbin")
 
 
 def sandbox_command(
@@ -28,7 +42,8 @@ def sandbox_command(
     for path in dict.fromkeys(
         (*_SYSTEM_FILES, *interpreter.library_folders, *_visible_files(interpreter, linkage))
     ):
-        command += ["--ro-bind-try", os.path.realpath(path), path]
+        if os.path.exists(path):
+            command += ["--ro-bind", os.path.realpath(path), path]
     for folder in interpreter.package_folders:
         if any(folder.startswith(f"{shown}/") for shown in interpreter.library_folders) and os.path.isdir(
             folder
@@ -70,7 +85,17 @@ def _visible_files(interpreter: Interpreter, linkage: Linkage) -> Iterator[str]:
         if ".so" in name
     }
     names = [name for name in present if linkage.catalog.is_driver(name) or linkage.excluded.match(name)]
-    roots = [loader.first_usable([path], program) for path in modules]
+    yield from (f"{folder}/gconv" for folder in system.folders)
+    tools = [f"{folder}/{tool}" for folder in _TOOL_FOLDERS for tool in _TOOLS.split()]
+    yield from tools
+    excluded = (link for links in linkage.links.values() for link in links if link.source is Source.EXCLUDED)
+    elsewhere = [
+        path
+        for link in excluded
+        for path in loader.candidates(link.name, linkage.alone(link.needer))
+        if "\0" not in path
+    ]
+    roots = [loader.first_usable([path], program) for path in modules + tools + elsewhere]
     roots += [
         loader.first_usable(system.paths(name), program)
         for name in sorted({*linkage.policy.libraries, *names})

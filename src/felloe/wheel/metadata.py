@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
 from felloe.wheel.name import WheelName
@@ -34,16 +33,6 @@ def with_fields(plan: Plan, file: str, name: str, values: list[str]) -> Plan:
         return plan
     path = f"{plan.dist_info}/{file}"
     return plan.rewriting(path, set_fields(plan.entries[path].read(), name, values), f"{name} changed")
-
-
-def requirements_of(plan: Plan) -> list[Requirement]:
-    found = []
-    for line in fields_of(plan, "METADATA", "Requires-Dist"):
-        try:
-            found.append(Requirement(line))
-        except InvalidRequirement:
-            continue
-    return found
 
 
 def renamed(plan: Plan, name: WheelName) -> Plan:

@@ -11,6 +11,8 @@ from packaging.version import InvalidVersion, Version
 
 from felloe.errors import FormatError, SettingsError
 
+_OLDEST_MINOR, _NEWEST_MINOR = 8, 20
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WheelName:
@@ -83,6 +85,15 @@ class WheelName:
     def architecture(self) -> str:
         platform = self.platforms[0]
         return re.sub(r"^(?:(?:many|musl)linux_\d+_\d+|manylinux\d+|linux|win)_", "", platform)
+
+    @property
+    def python_minors(self) -> list[int]:
+        """Each 3.N that may install the wheel."""
+        tags = [match for tag in self.pythons if (match := re.fullmatch(r"(cp|pp|py)3(\d{1,2})", tag))]
+        if tags and "abi3" not in self.abis and tags[0][1] != "py":
+            return [int(tag[2]) for tag in tags]
+        oldest = min((int(tag[2]) for tag in tags), default=_OLDEST_MINOR)
+        return list(range(oldest, max(oldest, _NEWEST_MINOR) + 1))
 
     def with_local(self, label: str) -> Self:
         """Put `label` in front of the local version, unless that holds it already."""

@@ -50,11 +50,20 @@ class Plan:
 
     @cached_property
     def target(self) -> tuple[str, str]:
-        """The system and architecture that it is for; a wheel tagged `any` is judged by its binaries."""
-        if self.name.system != "any":
-            return self.name.system, self.name.architecture
+        """The system and architecture that it is for; the binaries decide if the tag cannot be right."""
         targets = {(binary.system, binary.architecture) for binary in self._dynamic_files.values()}
-        return targets.pop() if len(targets) == 1 else ("any", "")
+        if self.name.system == "any":
+            return targets.pop() if len(targets) == 1 else ("any", "")
+        tagged = self.name.system, self.name.architecture
+        if len(targets) != 1 or tagged in targets:
+            return tagged
+        # A cross build often keeps the build machine's tag. Cross tools, unlike it, run on that machine.
+        machines = {
+            entry.binary.architecture for entry in self.entries.values() if isinstance(entry.binary, Elf | Pe)
+        }
+        has_extension = any(path.endswith((".so", ".pyd")) for path in self._dynamic_files)
+        other = targets.pop()
+        return other if has_extension and other[0] == tagged[0] and tagged[1] not in machines else tagged
 
     def host_binaries(self) -> dict[str, HostBinary]:
         """The files that the target's loader will handle."""

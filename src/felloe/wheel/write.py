@@ -1,9 +1,11 @@
 """Turning a plan into a file."""
 
 import os
+import re
 import stat
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 from felloe.archive.container import dos_timestamp
 from felloe.archive.writer import Item, Writer
@@ -14,6 +16,8 @@ from felloe.wheel.plan import FILE, Plan
 from felloe.wheel.record import format_record
 from felloe.wheel.workers import Progress, working
 
+_UNFIT = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
+
 
 def write_wheel(
     plan: Plan,
@@ -23,9 +27,9 @@ def write_wheel(
     jobs: int | None = None,
     progress: Progress | None = None,
     durable: bool = False,
-    before_rename: Callable[[int], None] = lambda size: None,
+    before_rename: Callable[[BinaryIO], None] = lambda file: None,
 ) -> None:
-    """`before_rename` gets the finished size, and may raise to keep the file from appearing."""
+    """`before_rename` gets the finished file, and may raise to keep it from appearing."""
     _check_paths(plan)
     fixed = _source_date()
     # New files take a date from the input, so that the same input always gives the same bytes.
@@ -46,7 +50,7 @@ def write_wheel(
             record = format_record(files, f"{metadata}RECORD")
             writer.write([Item(f"{metadata}RECORD", BytesBlob(record), FILE, default)])
             writer.finish()
-        before_rename(file.tell())
+        before_rename(file)
 
 
 def _regular(mode: int) -> int:
@@ -64,10 +68,11 @@ def _source_date() -> int | None:
 
 def _check_paths(plan: Plan) -> None:
     for path in plan.entries:
-        if not path.isprintable() and any(
-            ord(c) < 32 or c == "\x7f" or "\ud800" <= c <= "\udfff" for c in path
-        ):
-            raise Error(f"the name {path!r} cannot go into a wheel", "rename the file to plain UTF-8 text")
+        if _UNFIT.search(path):
+            raise Error(
+                f"the name {path!r} cannot go into a wheel",
+                "rename the file to plain UTF-8 text with no backslash",
+            )
     folders = {path.rpartition("/")[0] for path in plan.entries}
     for folder in folders:
         while folder:
