@@ -9,13 +9,13 @@ from measure import Figures, measure, print_header, print_row
 from workloads import WORK, sdk_wheels, torch_wheel, triton_wheel
 
 OUT = WORK / "out"
-RUNS = 5
+RUNS = 7
 _RELOCATE_BY_HAND = r"""
 set -e
 cd "$2" && unzip -q "$1" -d unpacked && cd unpacked
 rocm=triton/third_party/rocm
-patchelf --force-rpath --set-rpath '$ORIGIN:$ORIGIN/../third_party/rocm/lib' triton/_C/*.so
-for library in $rocm/lib/*.so*; do patchelf --force-rpath --set-rpath '$ORIGIN' "$library"; done
+patchelf $3 --set-rpath '$ORIGIN:$ORIGIN/../third_party/rocm/lib' triton/_C/*.so
+for library in $rocm/lib/*.so*; do patchelf $3 --set-rpath '$ORIGIN' "$library"; done
 patchelf --set-rpath '$ORIGIN:$ORIGIN/../../lib' $rocm/llvm/bin/ld.lld
 zip -qr "../$(basename "$1")" . && cd .. && rm -r unpacked
 """
@@ -42,6 +42,10 @@ def wheel_tags() -> Figures:
     figures = measure("wheel", "tags", "--remove", "--platform-tag", "manylinux_2_28_x86_64", link)
     figures.size = next(OUT.glob("*.whl")).stat().st_size
     return figures
+
+
+def by_hand(flag: str) -> Figures:
+    return measure("bash", "-c", _RELOCATE_BY_HAND, "-", triton_wheel(), OUT, flag, output=OUT)
 
 
 RECIPE = Path(__file__).parents[1] / "examples/triton-2.1.toml"
@@ -71,11 +75,16 @@ WORKLOADS = {
         "auditwheel show",
         lambda: measure("auditwheel", "show", torch_wheel()),
     ),
-    # FORCE_RPATH makes every library need an edit; without it the published wheel is nearly right already.
     "relocate": (
+        lambda: felloe("relocate", triton_wheel(), "--recipe", RECIPE),
+        "unzip, patchelf, zip",
+        lambda: by_hand(""),
+    ),
+    # The published wheel is nearly as the recipe leaves it. FORCE_RPATH makes every library need an edit.
+    "relocate-all": (
         lambda: felloe("relocate", triton_wheel(), "--recipe", RECIPE, env={"FORCE_RPATH": "1"}),
         "unzip, patchelf, zip",
-        lambda: measure("bash", "-c", _RELOCATE_BY_HAND, "-", triton_wheel(), OUT, output=OUT),
+        lambda: by_hand("--force-rpath"),
     ),
 }
 

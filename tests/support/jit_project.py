@@ -78,9 +78,9 @@ case " $* " in *" -c "*) ;; *) exec {command};; esac
     def stalling_compiler(self):
         """Makes the first compile create `started` and then wait for `go`, and returns those paths."""
         started, go = self.folder / "started", self.folder / "go"
-        self.compiler(
-            before=f"if mkdir '{started}' 2>/dev/null; then until [ -e '{go}' ]; do sleep 0.02; done; fi"
-        )
+        # It must also end if the test's folder is removed first.
+        wait = f"until [ -e '{go}' ] || [ ! -d '{started}' ]; do sleep 0.02; done"
+        self.compiler(before=f"if mkdir '{started}' 2>/dev/null; then {wait}; fi")
         return started, go
 
     def cached(self, pattern):

@@ -44,28 +44,30 @@ class Container:
         """Write a member whose CRC and packed size are known."""
         header.wide = max(header.size, header.packed_size) >= ZIP64_FROM
         header.offset = self._position
-        self.write(_local(header))
+        local, central = _records(header)
+        self.write(local)
         for piece in packed:
             self.write(piece)
-        self._directory.append(_central(header))
+        self._directory.append(central)
 
     def begin(self, header: Header) -> None:
         """Start a member whose data follows through `write`, and whose header `end` completes."""
         # Data that does not compress grows a little.
         header.wide = header.size + header.size // 8 + 64 >= ZIP64_FROM
         header.offset = self._position
-        self.write(_local(header))
+        self.write(_records(header)[0])
 
     def write(self, data: bytes) -> None:
         self._file.write(data)
         self._position += len(data)
 
     def end(self, header: Header) -> None:
-        header.packed_size = self._position - header.offset - len(_local(header))
+        header.packed_size = self._position - header.offset - len(_records(header)[0])
+        local, central = _records(header)
         self._file.seek(header.offset)
-        self._file.write(_local(header))
+        self._file.write(local)
         self._file.seek(self._position)
-        self._directory.append(_central(header))
+        self._directory.append(central)
 
     def finish(self) -> None:
         start, count = self._position, len(self._directory)
@@ -85,29 +87,24 @@ def _narrow(value: int) -> int:
     return records.OVERFLOW_32 if value >= ZIP64_FROM else value
 
 
-def _common(header: Header, name: bytes, extra: bytes) -> tuple[int, ...]:
-    version = 45 if header.wide or header.offset >= ZIP64_FROM else 20
+def _zip64(*values: int) -> bytes:
+    return struct.pack(f"<HH{len(values)}Q", records.EXTRA_ZIP64, 8 * len(values), *values)
+
+
+def _records(header: Header) -> tuple[bytes, bytes]:
+    """The local header and the directory's entry."""
+    name, offset, size, packed_size = header.name.encode(), header.offset, header.size, header.packed_size
+    local_extra = central_extra = b""
+    if header.wide:
+        local_extra = central_extra = _zip64(size, packed_size)
+        size = packed_size = records.OVERFLOW_32
+    if offset >= ZIP64_FROM:
+        central_extra = _zip64(header.size, header.packed_size, offset) if header.wide else _zip64(offset)
+        offset = records.OVERFLOW_32
+    version = 45 if central_extra else 20
     flags = 0 if name.isascii() else records.FLAG_UTF8
-    sizes = (records.OVERFLOW_32,) * 2 if header.wide else (header.packed_size, header.size)
-    return version, flags, header.method, header.timestamp, header.crc, *sizes, len(name), len(extra)
-
-
-def _zip64(values: list[int]) -> bytes:
-    return struct.pack(f"<HH{len(values)}Q", records.EXTRA_ZIP64, 8 * len(values), *values) if values else b""
-
-
-def _local(header: Header) -> bytes:
-    name = header.name.encode()
-    extra = _zip64([header.size, header.packed_size]) if header.wide else b""
-    return records.LOCAL.pack(records.LOCAL_MAGIC, *_common(header, name, extra)) + name + extra
-
-
-def _central(header: Header) -> bytes:
-    name = header.name.encode()
-    sizes = [header.size, header.packed_size] if header.wide else []
-    extra = _zip64([*sizes, header.offset] if header.offset >= ZIP64_FROM else sizes)
-    common = _common(header, name, extra)
-    tail = (0, 0, 0, header.mode << 16, _narrow(header.offset))
-    return (
-        records.CENTRAL.pack(records.CENTRAL_MAGIC, _MADE_ON_UNIX | common[0], *common, *tail) + name + extra
-    )
+    common = (version, flags, header.method, header.timestamp, header.crc, packed_size, size, len(name))
+    local = records.LOCAL.pack(records.LOCAL_MAGIC, *common, len(local_extra))
+    ending = (len(central_extra), 0, 0, 0, header.mode << 16, offset)
+    central = records.CENTRAL.pack(records.CENTRAL_MAGIC, _MADE_ON_UNIX | version, *common, *ending)
+    return local + name + local_extra, central + name + central_extra

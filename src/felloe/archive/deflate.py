@@ -3,28 +3,37 @@
 from isal import isal_zlib
 from zlib_ng import zlib_ng
 
+from felloe.blob import Blob, BytesBlob, Reader
+
 # An empty last block, for after chunks that each end on a byte boundary.
 END_OF_STREAM = b"\x03\x00"
+# As a level: ISA-L, which is six times as fast as the default and leaves a tenth more of what does shrink.
+QUICK = -1
 
 _LEVEL = 6
 _SAMPLE = 1 << 13
-_SAMPLES = 8
-# Much of a GPU library is compressed already. Where a quick pass leaves this share, effort buys nothing.
-_DENSE = 0.7
+# Much of a GPU library is compressed already. Where a quick pass leaves these shares, effort buys under 2%.
+_DENSE_CHUNK, _DENSE_FILE = 0.7, 0.65
+_LARGE_FILE = 16 << 20
 
 
 def deflate_chunk(data: bytes, before: bytes, level: int | None, *, last: bool = False) -> bytes:
     """Compress `data`, which may refer back to `before`. A `level` of None chooses by content."""
-    if level is None and _is_dense(data):
-        quick = isal_zlib.compressobj(1, wbits=-15)
+    is_large = len(data) >= 16 * _SAMPLE
+    if level == QUICK or (level is None and is_large and _share_left(BytesBlob(data), 8) > _DENSE_CHUNK):
+        # A small memLevel gives short blocks, which follow mixed content better.
+        quick = isal_zlib.compressobj(2, wbits=-15, memLevel=3, zdict=before)
         return quick.compress(data) + quick.flush(isal_zlib.Z_FINISH if last else isal_zlib.Z_SYNC_FLUSH)
     encoder = zlib_ng.compressobj(_LEVEL if level is None else level, wbits=-15, zdict=before)
     return encoder.compress(data) + encoder.flush(zlib_ng.Z_FINISH if last else zlib_ng.Z_SYNC_FLUSH)
 
 
-def _is_dense(data: bytes) -> bool:
-    step = len(data) // _SAMPLES
-    if step < 2 * _SAMPLE:
-        return False
-    sample = b"".join(data[at : at + _SAMPLE] for at in range(0, step * _SAMPLES, step))
-    return len(isal_zlib.compress(sample, 1, -15)) > _DENSE * len(sample)
+def level_for(blob: Blob) -> int | None:
+    """The level for all of a file's chunks, or None to judge each by itself."""
+    return QUICK if blob.size >= _LARGE_FILE and _share_left(blob.reader(), 256) > _DENSE_FILE else None
+
+
+def _share_left(reader: Reader, samples: int) -> float:
+    step = reader.size // samples
+    sample = b"".join(reader.read(at, _SAMPLE) for at in range(0, step * samples, step))
+    return len(isal_zlib.compress(sample, 1, -15)) / len(sample)

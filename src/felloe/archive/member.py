@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from isal import isal_zlib
 from zlib_ng import zlib_ng
 
-from felloe.archive.digest import Digest, digest_stream
+from felloe.archive.digest import digest_stream
 from felloe.archive.inflate import (
     INFLATE_ERRORS,
     Checkpoint,
@@ -25,6 +25,7 @@ SMALL = 4 << 20
 # A checkpoint costs about 40 kB; their number is capped so that memory does not follow a member's size.
 _CHECKPOINT_SPACING = 4 << 20
 _MOST_CHECKPOINTS = 256
+_LONGEST_HEADER = LOCAL.size + 2 * 0xFFFF
 
 
 class Member(Blob):
@@ -120,7 +121,7 @@ class Member(Blob):
             found = digest_stream(self._stream(advance))
         except INFLATE_ERRORS as error:
             raise self._damaged(f"its compressed data is invalid ({error})") from error
-        self._compare(found)
+        self._compare(found.size, found.crc)
         self._sha256 = found.sha256
         return self.reader()
 
@@ -147,7 +148,12 @@ class Member(Blob):
     def _whole(self) -> bytes:
         if self.packed_size > 2 * SMALL:
             raise self._damaged(f"{self.packed_size} compressed bytes cannot hold just {self.size}")
-        data = self.read_packed(0, self.packed_size)
+        # Header and data in one read, which matters for thousands of small files.
+        data = self._read_archive(
+            self.offset, min(self.limit - self.offset, self.packed_size + _LONGEST_HEADER)
+        )
+        self._find_data(data[: LOCAL.size])
+        data = data[self._data_offset - self.offset :][: self.packed_size]
         if self.method == DEFLATED and (data or self.size):
             decoder = isal_zlib.decompressobj(-15)
             try:
@@ -158,14 +164,14 @@ class Member(Blob):
                 raise self._damaged(f"it inflates past its declared size of {self.size} bytes")
             if not decoder.eof or decoder.unused_data:
                 raise self._damaged("its compressed data does not end where its header says")
-        self._compare(Digest(len(data), zlib_ng.crc32(data), b""))
+        self._compare(len(data), zlib_ng.crc32(data))
         return data
 
-    def _compare(self, found: Digest) -> None:
-        if found.size != self.size:
-            raise self._damaged(f"it holds {found.size} bytes, and its header says {self.size}")
-        if found.crc != self.crc:
-            raise self._damaged(f"its CRC is {found.crc:08x}, and its header says {self.crc:08x}")
+    def _compare(self, size: int, crc: int) -> None:
+        if size != self.size:
+            raise self._damaged(f"it holds {size} bytes, and its header says {self.size}")
+        if crc != self.crc:
+            raise self._damaged(f"its CRC is {crc:08x}, and its header says {self.crc:08x}")
 
     def _find_data(self, header: bytes) -> None:
         if self.flags & FLAG_ENCRYPTED or self.method not in (STORED, DEFLATED):

@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 from zlib_ng import zlib_ng
 
 from felloe.archive.container import Container, Header
-from felloe.archive.deflate import deflate_chunk
+from felloe.archive.deflate import deflate_chunk, level_for
 from felloe.archive.inflate import WINDOW
 from felloe.archive.member import Member
 from felloe.archive.records import DEFLATED, STORED
@@ -79,7 +79,8 @@ class Writer:
     def _copy(self, header: Header, member: Member) -> None:
         header.crc, header.packed_size = member.crc, member.packed_size
         self._hashes[header.name] = member.sha256()
-        self._container.add(header, member.packed_chunks())
+        small = member.packed_size <= CHUNK
+        self._container.add(header, [member.read_packed(0, CHUNK)] if small else member.packed_chunks())
         self._advance(header.size)
 
     def _splice(self, blob: Blob) -> Spliced:
@@ -107,11 +108,12 @@ class Writer:
     def _stream(self, header: Header, blob: Blob) -> Iterator[Step]:
         yield partial(self._container.begin, header)
         sha256, before, remaining = hashlib.sha256(), b"", blob.size
+        level = level_for(blob) if self._level is None else self._level
         for chunk in blob.chunks():
             remaining -= len(chunk)
             job = None
             if header.method == DEFLATED:
-                job = self._pool.submit(deflate_chunk, chunk, before, self._level, last=not remaining)
+                job = self._pool.submit(deflate_chunk, chunk, before, level, last=not remaining)
             sha256.update(chunk)
             header.crc = zlib_ng.crc32(chunk, header.crc)
             before = chunk[-WINDOW:]

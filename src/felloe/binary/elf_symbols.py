@@ -2,7 +2,8 @@
 
 import struct
 from collections.abc import Iterator
-from itertools import repeat
+from itertools import compress
+from operator import not_
 from typing import NamedTuple
 
 from felloe.binary import elf_layout as elf
@@ -52,23 +53,23 @@ def imported_symbols(layout: elf.Layout, needs: list[VersionNeed]) -> tuple[dict
     count = _symbol_count(layout) if elf.DT_SYMTAB in layout.tags else 0
     if not count:
         return {}, frozenset()
-    # Name, info and section: the fields in between are skipped.
-    entry = struct.Struct(layout.order + ("IBxH16x" if layout.wide else "I8xBxH"))
+    # Name and info: the other fields are skipped.
+    entry = struct.Struct(layout.order + ("IB19x" if layout.wide else "I8xB3x"))
     what = "the dynamic symbols"
-    table = read_exactly(
-        layout.reader, layout.offset_of(layout.tags[elf.DT_SYMTAB], what), count * entry.size, what
-    )
-    numbers: Iterator[int] = repeat(0)
+    at = layout.offset_of(layout.tags[elf.DT_SYMTAB], what)
+    table = read_exactly(layout.reader, at, count * entry.size, what)
+    numbers = (0,) * count
     if elf.DT_VERSYM in layout.tags:
         at = layout.offset_of(layout.tags[elf.DT_VERSYM], "the symbol versions")
-        numbers = iter(layout.table(f"{count}H", at, 1, "the symbol versions")[0])
+        numbers = layout.table(f"{count}H", at, 1, "the symbol versions")[0]
     versions = {need.number: need.version for need in needs}
-    rows = [
-        (layout.string(name), info, number)
-        for (name, info, section), number in zip(entry.iter_unpack(table), numbers, strict=False)
-        # A program's copy of a library's variable is defined, yet needs a version.
-        if name and (not section or number in versions)
-    ]
+    # Nearly all symbols are definitions, so they are sifted without a Python loop.
+    sections = memoryview(table).cast("H")[3 if layout.wide else 7 :: entry.size // 2]
+    chosen = set(compress(range(count), map(not_, sections)))
+    # A program's copy of a library's variable is defined, yet needs a version.
+    chosen.update(compress(range(count), map(versions.__contains__, numbers)))
+    fields = ((*entry.unpack_from(table, index * entry.size), numbers[index]) for index in sorted(chosen))
+    rows = [(layout.string(name), info, number) for name, info, number in fields if name]
     imports = {name: versions.get(number & 0x7FFF, "") for name, _, number in rows}
     return imports, frozenset(name for name, info, _ in rows if info >> 4 == _WEAK_SYMBOL)
 

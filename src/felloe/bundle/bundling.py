@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -21,7 +22,6 @@ from felloe.bundle.options import BundleOptions
 from felloe.bundle.output import Result, deliver
 from felloe.bundle.placement import Placement, library_folder, place
 from felloe.bundle.provenance import record_provenance
-from felloe.bundle.providers import Provider, rely_on, split_provider
 from felloe.bundle.rewiring import preload_for_python, rewire
 from felloe.bundle.sources import Sources
 from felloe.bundle.stripping import stripped
@@ -43,6 +43,9 @@ from felloe.verify.wheels import check_set, unused_patterns
 from felloe.wheel import Plan, Wheel
 from felloe.wheel.workers import Progress
 
+if TYPE_CHECKING:
+    from felloe.bundle.providers import Provider
+
 
 def bundle_wheel(
     wheel: str | os.PathLike[str], options: BundleOptions | None = None, *, progress: Progress | None = None
@@ -57,9 +60,15 @@ def bundle_wheel(
 
         source, plan = read(wheel)
         _check_applies(plan, options)
-        providers = [
-            Provider(read(path)[1], versions) for path, versions in map(split_provider, options.provided_by)
-        ]
+        providers = []
+        if options.provided_by:
+            # It parses requirements, which is slow to import.
+            from felloe.bundle.providers import Provider, split_provider
+
+            providers = [
+                Provider(read(path)[1], versions)
+                for path, versions in map(split_provider, options.provided_by)
+            ]
         sources = Sources(plan.target, stack, options.jobs, progress)
         plan = _Bundling(plan, options, sources, providers, stack).run()
         return deliver(source, plan, options, progress)
@@ -97,7 +106,7 @@ class _Bundling:
         plan: Plan,
         options: BundleOptions,
         sources: Sources,
-        providers: list[Provider],
+        providers: "list[Provider]",
         stack: ExitStack,
     ) -> None:
         self._input = plan
@@ -137,7 +146,10 @@ class _Bundling:
         unused = self._check_complete(closure)
         placement = self._place(trees.plan, closure)
         plan = self._connect(closure, placement, trees)
-        plan = rely_on(plan, closure, self._providers, self._namespaces)
+        if self._providers:
+            from felloe.bundle.providers import rely_on
+
+            plan = rely_on(plan, closure, self._providers, self._namespaces)
         # Judged before pruning, which leaves no sign of a library that has data for other GPUs only.
         coverage: list[Finding] = []
         if self._gpus:

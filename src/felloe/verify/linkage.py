@@ -17,7 +17,6 @@ from felloe.loader.site import Site
 from felloe.loader.windows import WindowsSearch, is_system_dll
 from felloe.sdk.libraries import Catalog, unhashed
 from felloe.wheel import Plan
-from felloe.wheel.requirements import Need, required_projects
 
 # Parts of a project's name that say nothing about what it holds.
 _VAGUE = {"lib", "libs", "python", "py", "bin", "core", "runtime", "sdk"}
@@ -66,7 +65,7 @@ class Linkage:
         self.policy = system_policy(native)
         self.loader = Loader(lookup=self.site.lookup, musl=self.policy.family == "musllinux")
         self.windows = WindowsSearch(self.site)
-        self._requirements: dict[str, dict[str, Need]] = {}
+        self._requirements: dict[str, dict[str, bool]] = {}
         self.links = {location: list(self._links_of(location)) for location in self.site.binaries}
 
     def label(self, location: str) -> str:
@@ -125,9 +124,7 @@ class Linkage:
         """A requirement outside the set that, by the signs there are, holds the library `name`."""
         installed, binary = self.site.binaries[location]
         inside, needs = {plan.name.project for plan in self.site.plans}, self.requirements(installed.plan)
-        requirements = sorted(
-            needs.keys() - inside, key=lambda project: (needs[project] != "always", project)
-        )
+        requirements = sorted(needs.keys() - inside, key=lambda project: (not needs[project], project))
         owner = self.catalog.owner(name)
         stem = re.sub(r"^lib|[\d_.-]*\.(so.*|dll)$", "", unhashed(name).lower())
         folders = map(posixpath.normpath, own_folders(self.alone(location)))
@@ -150,7 +147,11 @@ class Linkage:
         extends = {self.catalog.framework(other) for other in binary.needed} if shared else set()
         return next(iter(by_name + by_profile + by_path + [p for p in requirements if p in extends]), None)
 
-    def requirements(self, plan: Plan) -> dict[str, Need]:
+    def requirements(self, plan: Plan) -> dict[str, bool]:
+        """Each project that may be installed with it, and whether that is so without an extra."""
+        # Most wheels never get here, and the parser is slow to import.
+        from felloe.wheel.requirements import required_projects
+
         if plan.dist_info not in self._requirements:
             self._requirements[plan.dist_info] = required_projects(plan)
         return self._requirements[plan.dist_info]

@@ -126,7 +126,7 @@ def _supplied(linkage: Linkage, source: Source, project: str, links: list[Link])
         )
     if source is Source.REQUIREMENT:
         hint = f"verify {project}'s wheel together with this one to be sure"
-        if linkage.requirements(linkage.site.binaries[needers[0]][0].plan)[project] != "always":
+        if not linkage.requirements(linkage.site.binaries[needers[0]][0].plan)[project]:
             message = f"{needs}, expected from {project}, which only an extra installs"
             return Finding("library-from-requirement", "warning", path, message, hint)
         return Finding("library-from-requirement", "note", path, f"{needs}, expected from {project}", hint)

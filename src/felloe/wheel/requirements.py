@@ -23,13 +23,13 @@ def parse_requirement(line: str) -> Requirement | None:
         return None
 
 
-def required_projects(plan: Plan) -> dict[str, Need]:
-    """Those that may be installed with it."""
-    found: dict[str, Need] = {}
+def required_projects(plan: Plan) -> dict[str, bool]:
+    """Those that may be installed with it, and whether each always is."""
+    found: dict[str, bool] = {}
     for requirement in filter(None, map(parse_requirement, fields_of(plan, "METADATA", "Requires-Dist"))):
         project = canonicalize_name(requirement.name)
-        if found.get(project) != "always" and (need := need_for(plan, requirement)) != "never":
-            found[project] = need
+        if not found.get(project) and (need := need_for(plan, requirement)) != "never":
+            found[project] = need == "always"
     return found
 
 

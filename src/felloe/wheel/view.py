@@ -14,7 +14,8 @@ from felloe.wheel.name import WheelName
 
 LARGEST_METADATA = 128 << 20
 DEEPEST_PATH = 200
-_IRREGULAR = re.compile(r"^/|^[A-Za-z]:|[\\\0]|//|(?:^|/)\.\.?(?:/|$)|^$")
+# Looked for in a name with a slash at each end.
+_IRREGULAR = ("//", "/./", "/../", "\\", "\0", ":")
 
 
 class Wheel:
@@ -51,8 +52,10 @@ class Wheel:
 
     def _files(self) -> dict[str, Member]:
         files: dict[str, Member] = {}
+        all_names = "/".join(["", *(member.name.removesuffix("/") for member in self.archive.members), ""])
+        are_regular = not any(mark in all_names for mark in _IRREGULAR)
         for member in self.archive.members:
-            name = self._regular_name(member.name) if _IRREGULAR.search(member.name) else member.name
+            name = member.name if are_regular else self._regular_name(member.name)
             if name.count("/") > DEEPEST_PATH:
                 raise self._invalid(f"{name[:60]}... is nested more than {DEEPEST_PATH} folders deep")
             if name in files:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 Progress = Callable[[str, int, int], None]
 # Memory follows the number of threads, and the disk is the limit well before this.
 _MOST_JOBS = 16
+_LARGE_BLOCK = 16 << 20
 
 
 class Workers:
@@ -34,6 +35,8 @@ class Workers:
 
 @contextmanager
 def working(stage: str, total: int, jobs: int | None, progress: Progress | None) -> Iterator[Workers]:
+    # Once glibc has freed so large a block, it stops handing each chunk's pages back to the kernel.
+    bytes(_LARGE_BLOCK)
     workers = Workers(stage, total, jobs, progress)
     try:
         yield workers

@@ -68,7 +68,7 @@ def _source_date() -> int | None:
 
 def _check_paths(plan: Plan) -> None:
     for path in plan.entries:
-        if _UNFIT.search(path):
+        if ("\\" in path or not path.isprintable()) and _UNFIT.search(path):
             raise Error(
                 f"the name {path!r} cannot go into a wheel",
                 "rename the file to plain UTF-8 text with no backslash",
