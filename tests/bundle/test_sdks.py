@@ -186,3 +186,10 @@ def test_the_sbom_follows_later_changes(tmp_path, rocm):
     moved = rewrite("relocate", pruned, "--unversion", "librocblas*", "--local", "x").wheel
     assert sorted(sbom(moved)) == [name for name in names(moved) if ".libs/" in name]
     assert b'"version": "1.0+x"' in members(moved)["demo-1.0+x.dist-info/sboms/felloe.cdx.json"]
+
+
+def test_a_companion_that_is_mangled_is_still_found_by_its_name(tmp_path):
+    sdk = sdks.rocm(tmp_path / "rocm")
+    outcome = bundle(wheel_needing(tmp_path, sdk / "lib/libamdhip64.so", rpath=sdk / "lib"), "--mangle", "*")
+    shutil.rmtree(sdk)
+    assert call(unpack(outcome.wheel, tmp_path / "site") / "demo/ext.so") == 101

@@ -74,10 +74,6 @@ class Member(Blob):
         return self.attributes >> 16
 
     @property
-    def is_folder(self) -> bool:
-        return self.name.endswith("/")
-
-    @property
     def is_link(self) -> bool:
         return stat.S_ISLNK(self.mode)
 

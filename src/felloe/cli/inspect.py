@@ -13,7 +13,7 @@ EXAMPLE = """\
 felloe inspect wheelhouse/hipdemo-1.0-cp311-cp311-manylinux_2_36_x86_64.whl --html hipdemo.html
 felloe inspect libgemm.so --why libLLVM"""
 
-_LARGEST_SHOWN = 10
+_LARGEST_SHOWN, _REASONS_SHOWN = 10, 5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -55,8 +55,10 @@ def _print(inspection: Inspection, terminal: Terminal) -> None:
     terminal.line(f"{inspection.name}: {len(inspection.files)} files, {format_size(total)} unpacked")
     if inspection.tag_earned or inspection.held_back_by:
         terminal.line(f"\nTag earned: {inspection.tag_earned or 'none'}")
-        for reason in inspection.held_back_by:
+        for reason in inspection.held_back_by[:_REASONS_SHOWN]:
             terminal.line(f"  held back by {reason}")
+        if more := inspection.held_back_by[_REASONS_SHOWN:]:
+            terminal.line(f"  and by {len(more)} more, which --json lists")
     for sdk, version in inspection.oldest_driver.items():
         terminal.line(f"\nOldest {sdk} driver: {version}")
 

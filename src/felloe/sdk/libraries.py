@@ -74,9 +74,6 @@ class Catalog:
         frameworks = self._runtimes.frameworks.items()
         return next((project for project, names in frameworks if self.matches(unhashed(name), names)), None)
 
-    def is_framework(self, project: str) -> bool:
-        return project in self._runtimes.frameworks
-
     def one_per_process(self, name: str) -> str | None:
         """The pattern that all versions of this runtime match, if a process may load only one."""
         patterns = [glob for p in self.profiles for glob in p.platform(self.system).one_per_process]

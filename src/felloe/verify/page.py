@@ -20,7 +20,7 @@ dt { color: #5a6475; } dd { margin: 0; overflow-wrap: anywhere; }
 svg text { font: 12px ui-monospace, monospace; fill: #1c2330; pointer-events: none; }
 #treemap rect { stroke: #fff; } #treemap rect:hover, #graph rect:hover { stroke: #1c2330; }
 #graph path { fill: none; stroke: #9aa3b2; } #graph path.opened { stroke-dasharray: 4 3; }
-#graph rect { stroke: #9aa3b2; }
+#graph rect { stroke: #9aa3b2; fill-opacity: .7; }
 .key span { padding: .1rem .5rem; margin-right: .3rem; border-radius: 3px; white-space: nowrap; }
 table { border-collapse: collapse; font-size: 13px; }
 th, td { padding: .25rem .6rem; border-bottom: 1px solid #dde1e8; text-align: right; white-space: nowrap; }
