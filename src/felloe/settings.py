@@ -81,7 +81,9 @@ def convert(table: object, kind: type[T], source: str) -> T:
 def check_format(table: dict[str, Any], newest: int, source: str) -> None:
     """Refuse a stored file from a later release. An absent `format` key means 1."""
     found = table.get("format", 1)
-    if type(found) is not int or not 1 <= found <= newest:
+    if type(found) is not int:
+        raise SettingsError(f"{source} has format {found!r}", "write a whole number, without quotes")
+    if not 1 <= found <= newest:
         raise SettingsError(
             f"{source} has format {found!r}, and this felloe reads up to format {newest}",
             "upgrade felloe, or correct the `format` key",

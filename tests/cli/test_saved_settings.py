@@ -47,6 +47,7 @@ def test_flags_override_the_recipe_which_overrides_pyproject(tmp_path, retag, sa
         ("local = 7.1", "in quotes"),
         ("local = \u201cx\u201d", "quotes must be straight"),
         ("format = 2", "upgrade felloe"),
+        ('format = "1"', "without quotes"),
     ],
 )
 def test_a_bad_recipe_names_the_cause(tmp_path, retag, text, expected):

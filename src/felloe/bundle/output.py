@@ -39,7 +39,7 @@ def deliver(
     wheel: Wheel, plan: Plan, options: RetagOptions, progress: Progress | None, *, in_place: bool = False
 ) -> Result:
     path = wheel.path.with_name(str(plan.name)) if in_place else _destination(plan, options)
-    is_input = path.exists() and path.samefile(wheel.path)
+    is_input = _is_same_file(path, wheel.path)
     is_stale = any(finding.code == "record-mended" for finding in plan.findings)
     if is_input and not in_place and (is_stale or _changes(wheel, plan) or any(check_archive(wheel))):
         raise SettingsError(f"the new wheel would replace its input, {wheel.path}", "give -w another folder")
@@ -88,6 +88,14 @@ def deliver(
         changes=_changes(wheel, plan),
         findings=in_order(finding for finding in plan.findings if finding.code not in ignored),
     )
+
+
+def _is_same_file(one: Path, other: Path) -> bool:
+    """Another run may replace or remove either at any moment."""
+    try:
+        return one.resolve() == other.resolve() or one.samefile(other)
+    except OSError:
+        return False
 
 
 def _destination(plan: Plan, options: RetagOptions) -> Path:
