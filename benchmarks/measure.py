@@ -10,7 +10,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-BIN = Path(sys.executable).parent
+# The peers and installers lie beside this Python, whose environment need not be active.
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 # A process inherits its parent's peak memory, so a small go-between starts it and reports for it.
 _GO_BETWEEN = """
 import os, sys, time
@@ -34,7 +35,7 @@ def measure(
     *command: object, output: Path | None = None, runs: int = 1, env: dict[str, str] | None = None
 ) -> Figures:
     """The median time and the highest peak memory of `runs` runs. `output` is emptied before each."""
-    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | (env or {})
+    environment = os.environ | (env or {})
     rows = []
     for _ in range(runs):
         if output:
