@@ -187,3 +187,11 @@ def test_random_access_to_a_large_member(tmp_path):
 def test_names_from_windows_archivers_are_mended(tmp_path):
     wheel = make_wheel(tmp_path, {"demo\\data.txt": "x"}, tag=TAG)
     assert "demo/data.txt" in members(retag_wheel(wheel, RetagOptions(wheel_dir=tmp_path / "out")).path)
+
+
+@pytest.mark.parametrize("size", range(4, 22))
+def test_a_file_too_short_for_the_end_record_that_it_starts(tmp_path, size):
+    wheel = tmp_path / f"demo-1.0-{TAG}.whl"
+    wheel.write_bytes(b"PK\5\6".ljust(size, b"\0"))
+    with pytest.raises(Error, match="no ZIP directory"):
+        Wheel(wheel)

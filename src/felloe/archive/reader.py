@@ -54,7 +54,7 @@ class Archive:
         """The directory's entry count, position and size, and how many bytes were put before the archive."""
         tail_start = max(0, self.size - records.END.size - 0xFFFF)
         tail = self.read(tail_start, self.size)
-        at = tail.rfind(records.END_MAGIC, 0, len(tail) - records.END.size + len(records.END_MAGIC))
+        at = tail.rfind(records.END_MAGIC, 0, max(0, len(tail) - records.END.size + len(records.END_MAGIC)))
         if at < 0:
             cut_short = self.read(0, 4) == records.LOCAL_MAGIC
             raise self._invalid("it is cut short" if cut_short else "it has no ZIP directory")
