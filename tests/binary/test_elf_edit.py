@@ -126,6 +126,51 @@ def test_files_that_patchelf_has_rewritten(tmp_path, kind, linker):
     assert result(path) == 41
 
 
+def with_abandoned_segments(tmp_path, *flags):
+    """patchelf moves the tables that it grows, and leaves their earlier segments behind."""
+    path = build(tmp_path, "library", *flags)
+    for length in (100, 3000, 6000, 12000, 24000):
+        run(require("patchelf"), "--set-rpath", "/p" * length + ":$ORIGIN/deps", path)
+        run("patchelf", "--add-needed", "libm.so.6", path)
+    return path
+
+
+@pytest.mark.parametrize(
+    "search_path", [(LONG, "$ORIGIN/deps"), ("$ORIGIN/deps",)], ids=["grown", "in place"]
+)
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld"])
+def test_an_edit_mends_a_file_that_strip_would_have_broken(tmp_path, linker, search_path):
+    path = with_abandoned_segments(tmp_path, f"-fuse-ld={linker}")
+    (tmp_path / "deps/libdep-renamed.so.1").rename(tmp_path / "deps/libdep.so.1")
+    run("strip", "-o", tmp_path / "unedited.so", path)
+    assert read_binary(FileBlob(tmp_path / "unedited.so")).layout_faults
+    apply(path, search_path=search_path)
+    run("strip", path)
+    assert result(path) == 41
+
+
+def test_a_segment_with_data_but_no_section_is_kept(tmp_path):
+    path = with_abandoned_segments(tmp_path)
+    with path.open("rb") as file:
+        parsed = ELFFile(file)
+        blank, *_, used = [
+            load.header
+            for load in parsed.iter_segments("PT_LOAD")
+            if not any(map(load.section_in_segment, list(parsed.iter_sections())[1:]))
+        ]
+    with path.open("r+b") as file:
+        file.seek(used.p_offset + used.p_filesz - 7)
+        file.write(b"payload")
+    relink(path)
+    assert used in segments(path, "PT_LOAD") and blank not in segments(path, "PT_LOAD")
+
+
+def test_a_name_past_the_limit_is_refused_as_such(tmp_path):
+    path = library(tmp_path / "libtop.so", rpath="/p" * 40000)
+    with pytest.raises(Error, match="over 64 KiB long"):
+        read_binary(FileBlob(path))
+
+
 @pytest.mark.parametrize("kind", ["library", "pie"])
 def test_aarch64_under_qemu(tmp_path, kind):
     cc, qemu = "aarch64-linux-gnu-gcc", [require("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"]

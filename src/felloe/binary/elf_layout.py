@@ -111,7 +111,10 @@ def elf_architecture(head: bytes) -> str:
 def string_at(table: bytes, offset: int) -> str:
     end = table.find(b"\0", offset, offset + _LONGEST_NAME) if offset < len(table) else -1
     if end < 0:
-        raise FormatError(f"a name at offset {offset} lies outside its string table")
+        fault = (
+            "is over 64 KiB long" if offset + _LONGEST_NAME < len(table) else "lies outside its string table"
+        )
+        raise FormatError(f"a name at offset {offset} {fault}")
     return table[offset:end].decode("utf-8", "surrogateescape")
 
 

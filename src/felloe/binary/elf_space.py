@@ -8,6 +8,7 @@ import struct
 
 from felloe.binary import elf_layout as elf
 from felloe.binary.bounded import align_up, read_exactly
+from felloe.binary.elf_leftovers import is_abandoned
 from felloe.blob import CHUNK, Patch, PatchedReader
 from felloe.errors import FormatError
 
@@ -54,7 +55,7 @@ class Rearrangement:
         dynamic = layout.segment(elf.PT_DYNAMIC)
         assert dynamic is not None
         fits = (len(entries) + 1) * elf.DYNAMIC.size <= dynamic.file_size
-        self._segments = [segment for segment in self._segments if segment.type != elf.PT_NULL]
+        self._segments = [s for s in self._segments if s.type != elf.PT_NULL and not is_abandoned(layout, s)]
         has_slots = len(self._segments) <= self._header.phnum
         if fits and has_slots and (not added_strings or self._strings_end_the_file()):
             if added_strings:
