@@ -77,6 +77,10 @@ def _elf_seeds(folder):
     yield program(folder / "program", flags=[*small, "-no-pie"])
     run("patchelf", "--set-rpath", "/" + "p" * 80, "--output", folder / "patched.so", folder / "bfd.so")
     yield folder / "patched.so"
+    for length in (200, 3000):
+        run("patchelf", "--set-rpath", "/" + "p" * length, folder / "bfd.so")
+        run("patchelf", "--add-needed", "libm.so.6", folder / "bfd.so")
+    yield folder / "bfd.so"
 
 
 def _gpu_seeds(folder):
