@@ -187,12 +187,14 @@ class Finder:
             None if self.catalog.is_add_on(found.path) else self.catalog.owner(posixpath.basename(found.path))
         )
         named = [sdk for sdk in self.sdks(owner) if sdk.named] if owner else []
+        if not named:
+            return False
         folders = {
             *self._added,
             *(folder for sdk in named + self._flagged for folder in self.library_dirs(sdk)),
         }
         inside = (found.key.startswith(f"{real_path(sdk.root)}/") for sdk in named if not sdk.shares_root)
-        return bool(named) and posixpath.dirname(found.path) not in folders and not any(inside)
+        return posixpath.dirname(found.path) not in folders and not any(inside)
 
     def _folders_of(self, path: str) -> list[str]:
         if os.path.isdir(path):

@@ -86,29 +86,23 @@ def rewire(closure: Closure, placement: Placement, options: BundleOptions) -> Pl
 
 def preload_for_python(plan: Plan, closure: Closure, placement: Placement, namespaces: set[str]) -> Plan:
     """`ctypes.CDLL("libx.so.1")` knows no search path of the wheel's, and finds a library that is loaded."""
-    site = Site([plan])
-    paths = {
-        posixpath.join(posixpath.dirname(placement.paths[key]), name): name.partition(".so")[0].encode(
+    included = {
+        name: placement.paths[key] for name, key in closure.included.items() if key in placement.paths
+    }
+    if not included:
+        return plan
+    site, stems = Site([plan]), {}
+    for name, path in included.items():
+        location = site.locate(plan, posixpath.join(posixpath.dirname(path), name))
+        stems[relative_path(location, site.packages)] = name.partition(".so")[0].encode(
             "utf-8", "surrogateescape"
         )
-        for name, key in closure.included.items()
-        if key in placement.paths
-    }
-    for path, entry in plan.entries.items() if paths else ():
-        if (
-            path.endswith(".py")
-            and not path.endswith(f"/{MODULE}.py")
-            and (package := package_of(plan, path, namespaces))
-        ):
-            source = entry.read()
-            named = [
-                site.locate(plan, library)
-                for library, stem in paths.items()
-                if stem in source and opens_libraries(source)
-            ]
-            plan = add_start_up(
-                plan, package, StartUp(preload=[relative_path(each, site.packages) for each in named])
-            )
+    for path, entry in plan.entries.items():
+        if not path.endswith(".py") or path.endswith(f"/{MODULE}.py"):
+            continue
+        if (package := package_of(plan, path, namespaces)) and opens_libraries(source := entry.read()):
+            named = [library for library, stem in stems.items() if stem in source]
+            plan = add_start_up(plan, package, StartUp(preload=named))
     return plan
 
 

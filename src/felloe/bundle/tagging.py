@@ -110,7 +110,7 @@ def _granted(plan: Plan, tag: str, options: RetagOptions) -> Plan:
             for path in list(plan.host_binaries())[:1]
         ]
     elif policy:
-        found = list(obstacles(plan, policy, options.ignore))
+        found = obstacles(plan, policy, options.ignore)
     if found and not options.force:
         earned = widest_earned(plan, options.ignore)[0] if plan.target[0] == "linux" else None
         listed = "".join(f"\n  {path}: {message}" for _, path, message in found[:_MOST_LISTED])

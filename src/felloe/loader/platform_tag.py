@@ -25,9 +25,9 @@ def system_policy(plan: Plan) -> Policy:
     return (policies(kind, plan.target[1]) or policies(kind, "x86_64"))[-1]
 
 
-def obstacles(plan: Plan, policy: Policy, ignore: Collection[str] = ()) -> Iterator[Obstacle]:
+def obstacles(plan: Plan, policy: Policy, ignore: Collection[str] = ()) -> list[Obstacle]:
     found = policy.obstacles(plan.host_elf_files(), _answered_inside(plan))
-    return (obstacle for obstacle in found if obstacle.code not in ignore)
+    return [obstacle for obstacle in found if obstacle.code not in ignore]
 
 
 def _answered_inside(plan: Plan) -> set[tuple[str, str]]:
@@ -51,9 +51,9 @@ def widest_earned(plan: Plan, ignore: Collection[str] = ()) -> tuple[Policy | No
         candidates = tuple(policy for policy in candidates if policy.version >= oldest)
     binaries, inside = plan.host_elf_files(), _answered_inside(plan)
 
-    def is_met(policy: Policy) -> bool:
-        return all(obstacle.code in ignore for obstacle in policy.obstacles(binaries, inside))
+    def against(policy: Policy) -> Iterator[Obstacle]:
+        return (obstacle for obstacle in policy.obstacles(binaries, inside) if obstacle.code not in ignore)
 
-    earned = next(filter(is_met, candidates), None)
+    earned = next((policy for policy in candidates if next(against(policy), None) is None), None)
     wider = [policy for policy in candidates if earned is None or policy.version < earned.version]
-    return earned, list(obstacles(plan, wider[-1], ignore)) if wider else []
+    return earned, list(against(wider[-1])) if wider else []

@@ -19,7 +19,7 @@ def check_platform_tag(plan: Plan) -> Iterator[Finding]:
         policy.family: policy for policy in sorted(promised, key=lambda policy: policy.version, reverse=True)
     }
     for policy in widest.values():
-        found = list(obstacles(plan, policy))
+        found = obstacles(plan, policy)
         earned = widest_earned(plan, ["isa-level"])[0] if found else None
         for code, path, message in found:
             hint = "build on an older system" + (f", or retag it {earned.tag}" if earned else "")
