@@ -9,7 +9,7 @@ EXTRA_ZIP64, EXTRA_UNICODE_PATH = 0x0001, 0x7075
 # A field that holds one of these has its real value in a ZIP64 record.
 OVERFLOW_32, OVERFLOW_16 = 0xFFFFFFFF, 0xFFFF
 
-LOCAL_MAGIC, CENTRAL_MAGIC, DESCRIPTOR_MAGIC = b"PK\x03\x04", b"PK\x01\x02", b"PK\x07\x08"
+LOCAL_MAGIC, CENTRAL_MAGIC = b"PK\x03\x04", b"PK\x01\x02"
 END_MAGIC, END64_MAGIC, LOCATOR_MAGIC = b"PK\x05\x06", b"PK\x06\x06", b"PK\x06\x07"
 
 # magic, version needed, flags, method, time and date, CRC, packed size, size, name length, extra length

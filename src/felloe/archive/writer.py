@@ -79,8 +79,7 @@ class Writer:
     def _copy(self, header: Header, member: Member) -> None:
         header.crc, header.packed_size = member.crc, member.packed_size
         self._hashes[header.name] = member.sha256()
-        small = member.packed_size <= CHUNK
-        self._container.add(header, [member.read_packed(0, CHUNK)] if small else member.packed_chunks())
+        self._container.add(header, member.packed_chunks())
         self._advance(header.size)
 
     def _splice(self, blob: Blob) -> Spliced:

@@ -49,7 +49,6 @@ def workspace(root: Path, chosen: Path | None, preset: str, *, keep: bool) -> It
 
 
 def _cached_folder(root: Path) -> Path | None:
-
     cache = cache_folder("backend-v1")
     key = hashlib.sha256(os.fsencode(f"{root}\0{sys.implementation.cache_tag}")).hexdigest()[:16]
     folder = cache / key

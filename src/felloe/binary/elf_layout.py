@@ -16,7 +16,7 @@ PF_X, PF_W, PF_R = 1, 2, 4
 SHT_NULL, SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_HASH = 0, 1, 2, 3, 5
 SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 6, 7, 8, 11
 SHT_GNU_HASH, SHT_VERDEF, SHT_VERNEED, SHT_VERSYM = 0x6FFFFFF6, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
-SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
+SHF_WRITE, SHF_ALLOC = 1, 2
 DT_NULL, DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT = 0, 1, 4, 5, 6, 10, 11
 DT_SONAME, DT_RPATH, DT_RUNPATH = 14, 15, 29
 DT_GNU_HASH, DT_FLAGS_1, DT_FILTER = 0x6FFFFEF5, 0x6FFFFFFB, 0x7FFFFFFF
@@ -78,6 +78,9 @@ class Segment(NamedTuple):
     @property
     def end(self) -> int:
         return self.offset + self.file_size
+
+    def covers(self, address: int) -> bool:
+        return self.address <= address < self.address + self.memory_size
 
 
 class Section(NamedTuple):

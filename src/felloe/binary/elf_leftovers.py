@@ -5,7 +5,7 @@ import struct
 from felloe.binary import elf_layout as elf
 
 # What patchelf's versions write over a table that they have moved.
-_BLANKS = (b"X", b"Z")
+_BLANKS = (set(b"X"), set(b"Z"))
 _LARGEST = 32 << 20
 
 
@@ -16,7 +16,7 @@ def is_abandoned(layout: elf.Layout, load: elf.Segment) -> bool:
     if _is_referred_to(layout, load):
         return False
     rest = _without_section_headers(layout, layout.reader.read(load.offset, load.file_size))
-    return any(set(rest) - {0} == set(blank) for blank in _BLANKS)
+    return set(rest) - {0} in _BLANKS
 
 
 def _is_referred_to(layout: elf.Layout, load: elf.Segment) -> bool:
@@ -24,7 +24,7 @@ def _is_referred_to(layout: elf.Layout, load: elf.Segment) -> bool:
         return True
     starts = [section.address for section in layout.sections if section.flags & elf.SHF_ALLOC]
     starts += [other.address for other in layout.segments if other != load and other.memory_size]
-    return any(0 <= start - load.address < load.memory_size for start in starts)
+    return any(map(load.covers, starts))
 
 
 def _without_section_headers(layout: elf.Layout, data: bytes) -> bytearray:

@@ -249,7 +249,7 @@ class Rearrangement:
         left = [self._layout.sections[index] for index in leaving]
 
         def holds(load: elf.Segment, others: list[elf.Section]) -> bool:
-            return any(load.address <= other.address < load.address + load.memory_size for other in others)
+            return any(load.covers(other.address) for other in others)
 
         for load in self._layout.loads[1:]:
             holds_table = load.offset <= self._header.phoff < load.end
@@ -258,10 +258,7 @@ class Rearrangement:
                     segment
                     for segment in self._segments
                     if segment != load
-                    and not (
-                        segment.type == elf.PT_GNU_RELRO
-                        and 0 <= segment.address - load.address < load.memory_size
-                    )
+                    and not (segment.type == elf.PT_GNU_RELRO and load.covers(segment.address))
                 ]
 
     def _write_headers(self) -> None:
