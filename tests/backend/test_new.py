@@ -13,7 +13,8 @@ import felloe as api
 from felloe.backend import new_project
 from support.backends import RELEASE
 from support.commands import felloe, run
-from support.jit_project import signalled_at, without_privilege
+from support.environments import interrupt_at
+from support.jit_project import without_privilege
 
 
 def tree(folder):
@@ -114,7 +115,7 @@ def test_an_interruption_while_moving_in_is_undone(tmp_path, monkeypatch):
 def test_a_run_that_is_stopped_leaves_no_project_and_the_next_works(tmp_path, sent, target, event, count):
     (tmp_path / "here").mkdir()
     words = ("new", tmp_path / "here" / target, "--device", "acme")
-    run(*signalled_at(event, count, sent, *words), status=130 if sent == signal.SIGINT else -sent)
+    interrupt_at(event, count, sent, *words)
     assert not (tmp_path / "here" / target / "pyproject.toml").exists()
     if sent == signal.SIGINT:
         assert list((tmp_path / "here").iterdir()) == []
@@ -125,7 +126,7 @@ def test_a_run_that_is_stopped_leaves_no_project_and_the_next_works(tmp_path, se
 
 def test_what_a_killed_run_left_is_not_overwritten_once_it_is_edited(tmp_path):
     words = ("new", tmp_path, "--device", "acme")
-    run(*signalled_at("os.rename", 6, signal.SIGKILL, *words), status=-signal.SIGKILL)
+    interrupt_at("os.rename", 6, signal.SIGKILL, *words)
     (tmp_path / "csrc/runtime.h").write_text("mine")
     assert "is not empty: it holds csrc" in felloe(*words, status=2).stderr
     assert (tmp_path / "csrc/runtime.h").read_text() == "mine"

@@ -9,7 +9,8 @@ import pytest
 
 from felloe import jit
 from support.commands import felloe, run
-from support.jit_project import signalled_at, without_privilege
+from support.environments import interrupt_at
+from support.jit_project import without_privilege
 from support.rigs import require
 
 BUILD = ("jit", "build", "src/op.cpp")
@@ -18,7 +19,7 @@ SIGNALS = pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT], ids=[
 
 
 def stop(event, count, sent, words):
-    outcome = run(*signalled_at(event, count, sent, *words), status=130 if sent == signal.SIGINT else -sent)
+    outcome = interrupt_at(event, count, sent, *words)
     assert "Traceback" not in outcome.stderr
 
 

@@ -98,25 +98,30 @@ def loopback_only(monkeypatch, tmp_path):
 
 
 _DYING_FELLOE = """
-import os, signal, sys
-left, ending = int(sys.argv.pop(1)), int(sys.argv.pop(1))
+import itertools, os, signal, sys
+event, suffix, count, sent, *words = sys.argv[1:]
 signal.signal(signal.SIGINT, signal.default_int_handler)
-def count(event, args):
-    global left
-    if event == "os.rename" and str(args[0]).endswith(".partial"):
-        left -= 1
-        if left == 0:
-            os.kill(os.getpid(), ending)
-sys.addaudithook(count)
 from felloe.cli import main
-sys.exit(main())
+seen = itertools.count(1)
+def hook(name, arguments):
+    if name == event and str(arguments[0]).endswith(suffix) and next(seen) == int(count):
+        os.kill(os.getpid(), int(sent))
+sys.addaudithook(hook)
+sys.exit(main(words))
 """
 
 
+def interrupt_at(event, count, sent, *words, suffix=""):
+    """Run felloe, which gets a signal just before the `count`th audit event on a path with that suffix."""
+    status = 130 if sent == signal.SIGINT else -sent
+    return run(
+        sys.executable, "-B", "-c", _DYING_FELLOE, event, suffix, count, int(sent), *words, status=status
+    )
+
+
 def interrupt(ending, renames, *words):
-    """Run felloe, which gets the signal `ending` just before it renames its nth file into place."""
-    status = 130 if ending == signal.SIGINT else -ending
-    return run(sys.executable, "-c", _DYING_FELLOE, renames, int(ending), *words, status=status)
+    """The signal `ending` comes just before the nth file is renamed into place."""
+    return interrupt_at("os.rename", renames, ending, *words, suffix=".partial")
 
 
 def limited(kind, most):

@@ -117,18 +117,3 @@ def without_privilege(*command):
         return command
     dropped = "-dac_override,-dac_read_search,-fowner"
     return require("setpriv"), f"--bounding-set={dropped}", f"--inh-caps={dropped}", *command
-
-
-def signalled_at(event, count, sent, *words):
-    """The command `felloe WORDS`, made to signal itself just before the `count`th audit event of a kind."""
-    code = f"""
-import itertools, os, sys
-from felloe.cli import main
-seen = itertools.count(1)
-def hook(event, arguments):
-    if event == {event!r} and next(seen) == {count}:
-        os.kill(os.getpid(), {sent:d})
-sys.addaudithook(hook)
-sys.exit(main(sys.argv[1:]))
-"""
-    return sys.executable, "-B", "-c", code, *words
