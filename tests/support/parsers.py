@@ -12,10 +12,10 @@ from pathlib import Path
 
 import felloe
 from felloe.binary import Elf, read_binary
-from felloe.binary.elf_edit import ElfEdit, edit_elf
+from felloe.binary.elf.edit import ElfEdit, edit_elf
 from felloe.blob import BytesBlob
+from felloe.inspect.page import render_page
 from felloe.verify.gpu import device_code
-from felloe.verify.page import render_page
 from felloe.wheel import Entry, WheelName
 from support import windows
 from support.commands import run

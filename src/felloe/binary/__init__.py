@@ -1,9 +1,9 @@
 """Bytes to facts for ELF, PE and GPU code; facts to edits for ELF."""
 
-from felloe.binary.elf import Elf, read_elf
-from felloe.binary.elf_layout import ELF_MAGIC, elf_architecture
-from felloe.binary.gpu import GpuFile, is_gpu_file
-from felloe.binary.pe import Pe, pe_architecture, read_pe
+from felloe.binary.elf.layout import ELF_MAGIC, elf_architecture
+from felloe.binary.elf.reader import Elf, read_elf
+from felloe.binary.gpu.reader import GpuFile, is_gpu_file
+from felloe.binary.pe.reader import Pe, pe_architecture, read_pe
 from felloe.blob import Reader
 
 Binary = Elf | Pe | GpuFile

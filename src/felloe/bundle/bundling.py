@@ -15,30 +15,30 @@ from felloe.bundle.advice import advise
 from felloe.bundle.closure import Closure
 from felloe.bundle.dll_folders import connect_dlls
 from felloe.bundle.finder import Finder
-from felloe.bundle.intake import sound_plan
 from felloe.bundle.kernel_data import keep_only
 from felloe.bundle.naming import check_distinct, choose_names
-from felloe.bundle.options import BundleOptions
-from felloe.bundle.output import Result, deliver
 from felloe.bundle.placement import Placement, library_folder, place
 from felloe.bundle.provenance import record_provenance
 from felloe.bundle.rewiring import preload_for_python, rewire
 from felloe.bundle.sources import Sources
 from felloe.bundle.stripping import stripped
-from felloe.bundle.tagging import tagged
 from felloe.bundle.tree import Trees, embed_trees
 from felloe.errors import DefectError, Error, SettingsError
 from felloe.findings import Finding
 from felloe.globs import Patterns
-from felloe.loader.platform_tag import system_policy
-from felloe.loader.policy import policy_for
-from felloe.loader.site import Site
-from felloe.loader.windows import is_system_dll
+from felloe.platforms.linkage import Linkage
+from felloe.platforms.linux.platform_tag import system_policy
+from felloe.platforms.linux.policy import policy_for
+from felloe.platforms.site import Site
+from felloe.platforms.windows.search import is_system_dll
+from felloe.rewrite.intake import sound_plan
+from felloe.rewrite.options import BundleOptions
+from felloe.rewrite.output import Result, deliver
+from felloe.rewrite.tagging import tagged
 from felloe.sdk.targets import Targets
 from felloe.verify.archive import check_names, is_program
 from felloe.verify.codes import known_codes
 from felloe.verify.gpu import check_gpu_coverage
-from felloe.verify.linkage import Linkage
 from felloe.verify.wheels import check_set, unused_patterns
 from felloe.wheel import Plan, Wheel
 from felloe.wheel.workers import Progress

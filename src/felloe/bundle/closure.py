@@ -11,8 +11,8 @@ from felloe.bundle.sources import real_path
 from felloe.errors import Error
 from felloe.findings import Finding
 from felloe.globs import Patterns
-from felloe.loader.search import Loaded, Loader
-from felloe.loader.site import PREFIX, Site
+from felloe.platforms.linux.search import Loaded, Loader
+from felloe.platforms.site import PREFIX, Site
 from felloe.verify.companions import is_exact
 
 

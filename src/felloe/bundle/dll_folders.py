@@ -7,8 +7,8 @@ from felloe.bundle.closure import Closure
 from felloe.bundle.placement import Placement
 from felloe.bundle.start_up import MODULE, StartUp, add_start_up, main_package, package_of
 from felloe.errors import Error
-from felloe.loader.site import Site, relative_path
-from felloe.loader.windows import WindowsSearch
+from felloe.platforms.site import Site, relative_path
+from felloe.platforms.windows.search import WindowsSearch
 from felloe.wheel import Plan
 
 

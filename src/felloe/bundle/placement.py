@@ -8,7 +8,7 @@ from typing import NamedTuple
 from felloe.bundle.closure import Closure
 from felloe.errors import Error
 from felloe.globs import Patterns, matches
-from felloe.loader.search import Loaded
+from felloe.platforms.linux.search import Loaded
 from felloe.sdk.libraries import unhashed
 from felloe.verify.companions import data_beside, split_pattern
 from felloe.wheel import Entry, Plan

@@ -8,10 +8,10 @@ from typing import Any
 
 from felloe.blob import DeferredBlob, FileBlob
 from felloe.bundle.finder import Finder
-from felloe.bundle.sbom import listed_components, sbom_document, sbom_path, with_true_sbom
 from felloe.bundle.sources import real_path
 from felloe.bundle.system_packages import SystemPackage, package_of_file
 from felloe.findings import Finding
+from felloe.rewrite.sbom import listed_components, sbom_document, sbom_path, with_true_sbom
 from felloe.sdk import Sdk
 from felloe.wheel import Entry, Plan
 

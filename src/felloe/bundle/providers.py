@@ -13,7 +13,7 @@ from felloe.bundle.closure import Closure
 from felloe.bundle.start_up import StartUp, add_start_up, package_of
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding
-from felloe.loader.site import relative_path
+from felloe.platforms.site import relative_path
 from felloe.wheel import Plan
 from felloe.wheel.metadata import fields_of, with_fields
 from felloe.wheel.requirements import need_for, parse_requirement

@@ -4,17 +4,17 @@ import posixpath
 from dataclasses import replace
 
 from felloe.binary import Elf
-from felloe.binary.elf_edit import ElfEdit
+from felloe.binary.elf.edit import ElfEdit
 from felloe.blob import BytesBlob
 from felloe.bundle.closure import Closure
-from felloe.bundle.editing import edited
-from felloe.bundle.links import alias_of
-from felloe.bundle.options import BundleOptions
 from felloe.bundle.placement import Placement
 from felloe.bundle.start_up import MODULE, StartUp, add_start_up, package_of
-from felloe.loader.search import expand, is_portable
-from felloe.loader.site import Site, relative_path
-from felloe.verify.linkage import opens_libraries
+from felloe.platforms.linkage import opens_libraries
+from felloe.platforms.linux.search import expand, is_portable
+from felloe.platforms.site import Site, relative_path
+from felloe.rewrite.editing import edited
+from felloe.rewrite.links import alias_of
+from felloe.rewrite.options import BundleOptions
 from felloe.wheel import Entry, Plan
 from felloe.wheel.plan import PROGRAM
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from felloe.binary import Elf, HostBinary, Pe, architecture_of, read_binary
 from felloe.blob import FileBlob
-from felloe.bundle.intake import sound_plan
-from felloe.bundle.links import broken_link
 from felloe.errors import FormatError
 from felloe.findings import Finding
+from felloe.rewrite.intake import sound_plan
+from felloe.rewrite.links import broken_link
 from felloe.wheel import Entry, Wheel
 from felloe.wheel.plan import FILE, PROGRAM
 from felloe.wheel.workers import Progress

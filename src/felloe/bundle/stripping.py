@@ -11,7 +11,7 @@ from felloe.binary import Elf, read_binary
 from felloe.blob import FileBlob
 from felloe.errors import Error
 from felloe.findings import Finding
-from felloe.loader.host import triplet
+from felloe.platforms.linux.host import triplet
 from felloe.wheel import Plan
 
 

@@ -5,9 +5,9 @@ from felloe.atomic import replacing
 from felloe.cli.flags import add_jobs, add_list
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
+from felloe.inspect.inspection import Dependency, InspectedBinary
 from felloe.sizes import format_size
 from felloe.verify import Inspection, inspect_path
-from felloe.verify.inspection import Dependency, InspectedBinary
 
 EXAMPLE = """\
 felloe inspect wheelhouse/hipdemo-1.0-cp311-cp311-manylinux_2_36_x86_64.whl --html hipdemo.html
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         _print(inspection, terminal)
         terminal.json(inspection)
     if args.html:
-        from felloe.verify.page import render_page
+        from felloe.inspect.page import render_page
 
         with replacing(Path(args.html)) as file:
             file.write(render_page(inspection).encode("utf-8", "backslashreplace"))

@@ -7,7 +7,7 @@ from felloe.cli.terminal import Terminal
 from felloe.verify import VerifyOptions, verify_wheels
 
 if TYPE_CHECKING:
-    from felloe.verify.clean_room import Trial
+    from felloe.cleanroom.run import Trial
 
 EXAMPLE = "felloe verify wheelhouse/*.whl --gpu gfx90a --import hipdemo --run 'hipdemo.compile()'"
 

@@ -1,7 +1,18 @@
-"""Checks that return findings, the clean room, and inspection."""
+"""Checks that return findings."""
 
-from felloe.verify.inspection import Inspection
-from felloe.verify.inspector import inspect_path
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from felloe.verify.wheels import Verification, VerifyOptions, verify_wheels
 
+if TYPE_CHECKING:
+    from felloe.inspect import Inspection, inspect_path
+
 __all__ = ["Inspection", "Verification", "VerifyOptions", "inspect_path", "verify_wheels"]
+
+
+def __getattr__(name: str) -> object:
+    # These two were released under this package's name, and live in one that imports it.
+    if name in ("Inspection", "inspect_path"):
+        return getattr(import_module("felloe.inspect"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

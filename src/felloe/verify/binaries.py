@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from felloe.binary import Elf, HostBinary, Pe
 from felloe.findings import Finding
-from felloe.loader.search import is_portable
+from felloe.platforms.linkage import Linkage, Source
+from felloe.platforms.linux.search import is_portable
 from felloe.sdk.libraries import unhashed
-from felloe.verify.linkage import Linkage, Source
 
 _LARGE_PAGE_MACHINES = ("aarch64", "ppc64le", "ppc64")
 _LOADER_FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64")

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from felloe.binary import Pe
 from felloe.findings import Finding, Severity
 from felloe.globs import matches
-from felloe.loader.site import Site
+from felloe.platforms.linkage import Linkage
+from felloe.platforms.site import Site
 from felloe.sdk.libraries import unhashed
-from felloe.verify.linkage import Linkage
 
 
 def check_companions(linkage: Linkage) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from felloe.binary import Elf, GpuFile, Pe
-from felloe.binary.gpu import code_object_target, container_targets
+from felloe.binary.gpu.reader import code_object_target, container_targets
 from felloe.errors import FormatError
 from felloe.findings import Finding
 from felloe.sdk.targets import Target, Targets

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from felloe.binary import Elf, Pe
 from felloe.findings import Finding, Severity
-from felloe.loader.site import origin_entry, relative_path
-from felloe.verify.linkage import Link, Linkage, Source
+from felloe.platforms.linkage import Link, Linkage, Source
+from felloe.platforms.site import origin_entry, relative_path
 
 
 def check_loading(linkage: Linkage) -> Iterator[Finding]:

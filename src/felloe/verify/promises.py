@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from felloe.binary import Elf, Pe
 from felloe.findings import Finding, Severity
-from felloe.loader.platform_tag import obstacles, widest_earned
-from felloe.loader.policy import policy_for
+from felloe.platforms.linux.platform_tag import obstacles, widest_earned
+from felloe.platforms.linux.policy import policy_for
 from felloe.wheel import Plan
 
 

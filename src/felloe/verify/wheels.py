@@ -11,6 +11,7 @@ from msgspec import field
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding, in_order
 from felloe.globs import Patterns
+from felloe.platforms.linkage import Linkage
 from felloe.sdk import load_profile
 from felloe.sdk.libraries import Catalog
 from felloe.sdk.targets import Target, Targets
@@ -20,7 +21,6 @@ from felloe.verify.binaries import check_binaries
 from felloe.verify.codes import known_codes
 from felloe.verify.companions import check_companions
 from felloe.verify.gpu import check_gpu_coverage
-from felloe.verify.linkage import Linkage
 from felloe.verify.loading import check_loading
 from felloe.verify.promises import check_platform_tag
 from felloe.wheel import Plan, Wheel
@@ -28,7 +28,7 @@ from felloe.wheel.scan import scan
 from felloe.wheel.workers import Progress
 
 if TYPE_CHECKING:
-    from felloe.verify.clean_room import Trial
+    from felloe.cleanroom.run import Trial
 
 
 class VerifyOptions(Options, frozen=True, kw_only=True):
@@ -94,7 +94,7 @@ def verify_wheels(
                     raise Error(
                         "these wheels cannot be installed together", "run the code on one set at a time"
                     )
-                from felloe.verify.clean_room import run_in_clean_room
+                from felloe.cleanroom.run import run_in_clean_room
 
                 trial, found = run_in_clean_room(opened, linkage, options)
                 findings += found

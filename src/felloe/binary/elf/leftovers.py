@@ -1,0 +1,40 @@
+"""Recognising the segments that repeated runs of patchelf leave behind, which `strip` would misalign."""
+
+import struct
+
+from felloe.binary.elf import layout as elf
+
+# What patchelf's versions write over a table that they have moved.
+_BLANKS = (set(b"X"), set(b"Z"))
+_LARGEST = 32 << 20
+
+
+def is_abandoned(layout: elf.Layout, load: elf.Segment) -> bool:
+    """Having no section does not prove a segment unused, so its content must show that too."""
+    if load.type != elf.PT_LOAD or not load.file_size == load.memory_size <= _LARGEST:
+        return False
+    if _is_referred_to(layout, load):
+        return False
+    rest = _without_section_headers(layout, layout.reader.read(load.offset, load.file_size))
+    return set(rest) - {0} in _BLANKS
+
+
+def _is_referred_to(layout: elf.Layout, load: elf.Segment) -> bool:
+    if not layout.sections or load.offset <= layout.header.phoff < load.end:
+        return True
+    starts = [section.address for section in layout.sections if section.flags & elf.SHF_ALLOC]
+    starts += [other.address for other in layout.segments if other != load and other.memory_size]
+    return any(map(load.covers, starts))
+
+
+def _without_section_headers(layout: elf.Layout, data: bytes) -> bytearray:
+    """Each run also leaves a copy of the section header table, which it does not blank."""
+    openings = {struct.pack("<II", section.name, section.type) for section in layout.sections if section.type}
+    rest, at = bytearray(), 0
+    while word := data[at : at + 8]:
+        if word in openings:
+            at += elf.SECTION.size
+        else:
+            rest += word
+            at += 8
+    return rest

@@ -1,0 +1,176 @@
+"""What an ELF file says about how it is loaded."""
+
+import struct
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal
+
+from felloe.binary.bounded import align_up, read_exactly
+from felloe.binary.elf import layout as elf
+from felloe.binary.elf.symbols import imported_symbols, version_definitions, version_needs
+from felloe.blob import Reader
+from felloe.errors import FormatError
+
+_NO_DEFAULT_FOLDERS, _PIE = 0x800, 0x8000000
+_GNU_PROPERTY_NOTE, _X86_ISA_NEEDED = 5, 0xC0008002
+_ALIAS_SECTIONS = {elf.SHT_HASH, elf.SHT_DYNSYM, elf.SHT_STRTAB, elf.SHT_DYNAMIC}
+_DEVICE_SECTIONS = (".hip_fatbin", ".nv_fatbin")
+# Elsewhere a missing PT_GNU_STACK does not mean an executable stack.
+_EXECUTABLE_STACK_BY_DEFAULT = ("x86_64", "i686", "armv7l", "s390x")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Elf:
+    architecture: str
+    # Only libraries and programs pass through the dynamic loader.
+    role: Literal["library", "program", "static", "debug", "object", "gpu"]
+    soname: str = ""
+    needed: tuple[str, ...] = ()
+    rpath: tuple[str, ...] = ()
+    runpath: tuple[str, ...] | None = None
+    interpreter: str = ""
+    skips_system_folders: bool = False
+    version_needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    version_definitions: frozenset[str] = frozenset()
+    imports: Mapping[str, str] = field(default_factory=dict)
+    weak_imports: frozenset[str] = frozenset()
+    # It holds nothing, and only gives the one library that it needs another name.
+    is_alias: bool = False
+    executable_stack: bool = False
+    # 1 is the x86-64 baseline; 2 to 4 are x86-64-v2 to v4.
+    isa_level: int = 1
+    # The largest page size that it can be loaded with.
+    page_size: int = 0
+    layout_faults: tuple[str, ...] = ()
+    # (offset, size) of each section of GPU code. The size is 0 if the code was moved out of the file.
+    device_sections: tuple[tuple[int, int], ...] = ()
+
+    system = "linux"
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self.role in ("library", "program")
+
+    @property
+    def opens_libraries(self) -> bool:
+        return "dlopen" in self.imports or "dlmopen" in self.imports
+
+    @property
+    def search_path(self) -> tuple[str, ...]:
+        """The entries that count: RUNPATH hides RPATH."""
+        return self.rpath if self.runpath is None else self.runpath
+
+
+def read_elf(reader: Reader) -> Elf:
+    layout = elf.Layout(reader)
+    architecture = layout.architecture
+    if architecture in elf.GPU_ARCHITECTURES:
+        return Elf(architecture=architecture, role="gpu")
+    if layout.header.type not in (elf.ET_EXEC, elf.ET_DYN):
+        return Elf(architecture=architecture, role="object")
+    if any(_was_emptied(*pair) for pair in zip(layout.section_names, layout.sections, strict=True)):
+        return Elf(architecture=architecture, role="debug")
+    if not layout.loads:
+        raise FormatError("it has no loadable segment")
+    for load in layout.loads:
+        if load.file_size and load.end > reader.size:
+            raise FormatError(f"it is cut short: a segment should end at byte {load.end} of {reader.size}")
+    flags = layout.tags.get(elf.DT_FLAGS_1, 0)
+    interpreter = layout.segment(elf.PT_INTERP)
+    is_program = layout.header.type == elf.ET_EXEC or flags & _PIE
+    if not layout.dynamic or (is_program and not interpreter and elf.DT_NEEDED not in layout.tags):
+        return Elf(architecture=architecture, role="static")
+
+    def names(*tags: int) -> list[str]:
+        return [layout.string(value) for found, value in layout.dynamic if found in tags]
+
+    needs = version_needs(layout)
+    required: dict[str, list[str]] = {need.file: [] for need in needs}
+    for need in needs:
+        if not need.weak:
+            required[need.file].append(need.version)
+    imports, weak_imports = imported_symbols(layout, needs)
+    stack = layout.segment(elf.PT_GNU_STACK)
+    rpath, runpath = names(elf.DT_RPATH), names(elf.DT_RUNPATH)
+    return Elf(
+        architecture=architecture,
+        role="program" if is_program or (interpreter and elf.DT_SONAME not in layout.tags) else "library",
+        soname="".join(names(elf.DT_SONAME)[-1:]),
+        needed=tuple(names(*elf.NEEDING_TAGS)),
+        rpath=_entries(rpath[-1]) if rpath else (),
+        runpath=_entries(runpath[-1]) if runpath else None,
+        interpreter=_interpreter(reader, interpreter) if interpreter else "",
+        skips_system_folders=bool(flags & _NO_DEFAULT_FOLDERS),
+        version_needs={file: tuple(versions) for file, versions in required.items()},
+        version_definitions=version_definitions(layout),
+        imports=imports,
+        weak_imports=weak_imports,
+        is_alias=len(names(elf.DT_NEEDED)) == 1
+        and {s.type for s in layout.sections if s.size} == _ALIAS_SECTIONS,
+        executable_stack=bool(stack.flags & elf.PF_X)
+        if stack
+        else architecture in _EXECUTABLE_STACK_BY_DEFAULT,
+        isa_level=_isa_level(layout),
+        page_size=min(load.align for load in layout.loads),
+        layout_faults=tuple(dict.fromkeys(_layout_faults(layout))),
+        device_sections=tuple(
+            (section.offset, section.end - section.offset)
+            for name, section in zip(layout.section_names, layout.sections, strict=True)
+            if name in _DEVICE_SECTIONS
+        ),
+    )
+
+
+def _was_emptied(name: str, section: elf.Section) -> bool:
+    return section.type == elf.SHT_NOBITS and name in (".dynamic", ".text")
+
+
+def _entries(search_path: str) -> tuple[str, ...]:
+    return tuple(search_path.split(":")) if search_path else ()
+
+
+def _interpreter(reader: Reader, segment: elf.Segment) -> str:
+    path = read_exactly(reader, segment.offset, min(segment.file_size, 4096), "the interpreter's name")
+    return path.partition(b"\0")[0].decode("utf-8", "surrogateescape")
+
+
+def _isa_level(layout: elf.Layout) -> int:
+    if layout.architecture != "x86_64":
+        return 1
+    segments = [s for s in layout.segments if s.type in (elf.PT_GNU_PROPERTY, elf.PT_NOTE) and s.align == 8]
+    for segment in segments[:8]:
+        notes, at = layout.reader.read(segment.offset, min(segment.file_size, 4096)), 0
+        while at + 16 <= len(notes):
+            name_size, size, kind = struct.unpack_from("<III", notes, at)
+            start = align_up(at + 12 + name_size, 8)
+            properties, at = notes[start : start + size], align_up(start + size, 8)
+            while kind == _GNU_PROPERTY_NOTE and len(properties) >= 12:
+                key, length, value = struct.unpack_from("<III", properties)
+                if key == _X86_ISA_NEEDED:
+                    return max(1, int(value).bit_length())
+                properties = properties[8 + align_up(length, 8) :]
+    return 1
+
+
+def _layout_faults(layout: elf.Layout) -> Iterator[str]:
+    """What some kernel or C library refuses, found by arithmetic since a new one may well accept it."""
+    loads, header = layout.loads, layout.header
+    for load in loads:
+        if (load.address - load.offset) % max(load.align, 4096):
+            yield (
+                f"a segment's offset {load.offset:#x} and address {load.address:#x} "
+                f"disagree modulo its alignment {load.align:#x}"
+            )
+    for low, high in pairwise(loads):
+        if high.address < low.address + low.memory_size:
+            yield f"its segments at {low.address:#x} and {high.address:#x} overlap or are out of order"
+    table_end = header.phoff + header.phnum * header.phentsize
+    holder = next((load for load in loads if load.offset <= header.phoff and table_end <= load.end), None)
+    described = layout.segment(elf.PT_PHDR)
+    if described and not (holder and holder.address - holder.offset == described.address - header.phoff):
+        yield f"its program headers are said to be at {described.address:#x}, where no segment loads them"
+    # Kernels before 5.18 add the table's offset to the first segment's address.
+    is_program = layout.segment(elf.PT_INTERP) and elf.DT_SONAME not in layout.tags
+    if is_program and holder and holder.address - holder.offset != loads[0].address - loads[0].offset:
+        yield "its program headers were moved to where kernels before 5.18 do not look for them"

@@ -1,0 +1,1 @@
+"""Reading and editing containers of GPU code."""

@@ -1,0 +1,1 @@
+"""Running code away from the SDK of the host."""

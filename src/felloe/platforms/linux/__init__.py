@@ -1,0 +1,1 @@
+"""Linux: the glibc and musl loaders, and the manylinux and musllinux policies."""

@@ -1,0 +1,1 @@
+"""Windows: the search for DLLs, and the DLLs that the system supplies."""
