@@ -7,6 +7,9 @@ import pytest
 # Tools that pip installed beside the interpreter (patchelf, uv, ninja) must be found without activation.
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
+# Any finding whose code is not in the registry then raises, here and in every felloe that a test starts.
+os.environ["FELLOE_REGISTERED_CODES_ONLY"] = "1"
+
 pytest.register_assert_rewrite("support")
 
 

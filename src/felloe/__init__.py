@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         relocate_wheel,
         retag_wheel,
     )
-    from felloe.errors import Error
+    from felloe.errors import DefectError, Error
     from felloe.findings import Finding
     from felloe.sdk import Sdk, find_sdk
     from felloe.verify import Inspection, Verification, VerifyOptions, inspect_path, verify_wheels
@@ -29,7 +29,7 @@ _HOMES = {
         "relocate_wheel",
         "retag_wheel",
     ),
-    "errors": ("Error",),
+    "errors": ("DefectError", "Error"),
     "findings": ("Finding",),
     "sdk": ("Sdk", "find_sdk"),
     "verify": ("Inspection", "Verification", "VerifyOptions", "inspect_path", "verify_wheels"),
@@ -37,6 +37,7 @@ _HOMES = {
 
 __all__ = [
     "BundleOptions",
+    "DefectError",
     "Error",
     "Finding",
     "Inspection",

@@ -5,28 +5,16 @@ import shutil
 
 import pytest
 
-from felloe.verify.codes import CODES
 from support import sdks
 from support.commands import felloe, run
 from support.device_code import cuda_library, hip_library
 from support.native import library, opener_source, program
-from support.rigs import ROOT
 from support.sdks import wheel_needing
 from support.wheels import Link, findings, make_wheel
 
 
 def codes(*arguments, **options):
     return [(severity, code) for severity, code, _, _ in findings(*arguments, **options)]
-
-
-def test_the_codes_in_the_source_the_list_and_the_manual_agree():
-    documented = set(re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/findings.md").read_text(), re.MULTILINE))
-    assert documented == CODES
-    folders = [ROOT / "src/felloe" / name for name in ("bundle", "verify", "wheel", "loader")]
-    source = "".join(
-        path.read_text() for folder in folders for path in folder.glob("*.py") if path.stem != "codes"
-    )
-    assert set(re.findall(r'(?:Finding|Obstacle)\(\s*"([a-z-]+)"', source)) == CODES
 
 
 @pytest.mark.parametrize(

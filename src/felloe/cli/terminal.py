@@ -11,6 +11,7 @@ from typing import TextIO
 from felloe.errors import Error
 from felloe.findings import Finding
 
+_MOST_FILES = 5
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "hint": "1;36"}
 # A file name must not be able to move the cursor or reorder the line.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -50,6 +51,11 @@ class Terminal:
         if is_result and self.json_mode:
             return
         message = f"{finding.path}: {finding.message}" if finding.path else finding.message
+        if len(finding.files) > 1:
+            for path in finding.files[:_MOST_FILES]:
+                message += f"\n  {path}"
+            if len(finding.files) > _MOST_FILES:
+                message += f"\n  and {len(finding.files) - _MOST_FILES} more"
         stream = sys.stdout if is_result else sys.stderr
         _report(stream, finding.severity, message, finding.hint, f"[{finding.code}]")
 
@@ -66,7 +72,7 @@ class Terminal:
 
     def failure(self, error: Error) -> None:
         _report(sys.stderr, "error", error.message, error.hint)
-        self.json({"error": {"message": error.message, "hint": error.hint}})
+        self.json({"error": {"message": error.message, "hint": error.hint}, "findings": error.findings})
 
     @contextmanager
     def progress(self) -> Iterator[Callable[[str, int, int], None] | None]:

@@ -1,0 +1,30 @@
+"""Finding codes: detecting GPUs."""
+
+from felloe.findings.code import Code, Subject
+
+SUBJECT = Subject(
+    title="Detecting GPUs",
+    codes=(
+        Code(
+            "target-overridden",
+            "warning",
+            "`HSA_OVERRIDE_GFX_VERSION` is set; felloe goes by the kernel's value",
+        ),
+        Code(
+            "gpus-hidden",
+            "warning",
+            "`ROCR_VISIBLE_DEVICES`, `HIP_VISIBLE_DEVICES`, `CUDA_VISIBLE_DEVICES`, `GPU_DEVICE_ORDINAL` or"
+            " `ZE_AFFINITY_MASK` is set",
+        ),
+        Code(
+            "node-unreadable",
+            "warning",
+            "A KFD node was skipped; containers and schedulers hide the GPUs that they have not granted",
+        ),
+        Code("no-device-access", "warning", "This user cannot open `/dev/kfd`"),
+        Code("no-driver", "warning", "A card is on the bus, and no compute driver has it"),
+        Code("probe-failed", "warning", "A tool failed, or gave no answer in 30 s"),
+        Code("gpu-unknown", "warning", "The GPU's target is not known"),
+        Code("gpu-unused", "warning", "Another vendor's GPU cannot use the chosen build"),
+    ),
+)

@@ -1,0 +1,92 @@
+"""The entries of `--ignore CODE[:GLOB]`."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from felloe.errors import SettingsError
+from felloe.findings.finding import Finding
+from felloe.findings.registry import all_codes
+from felloe.globs import matches
+from felloe.spelling import did_you_mean
+
+# A comma separates entries, unless it is inside a glob's [brackets].
+_SEPARATOR = re.compile(r",(?![^\[]*\])")
+
+
+class _Entry(NamedTuple):
+    code: str
+    glob: str
+
+    def __str__(self) -> str:
+        return f"{self.code}:{self.glob}" if self.glob else self.code
+
+    def covers(self, code: str, path: str) -> bool:
+        if code != self.code:
+            return False
+        if not self.glob:
+            return True
+        # In a set of wheels a path reads "PROJECT:PATH". The glob may leave the project out.
+        path_in_wheel = path.partition(":")[2] or path
+        return matches(path, self.glob) or matches(path_in_wheel, self.glob)
+
+
+class IgnoreList:
+    """The findings that the user has chosen to ignore. It does not change once it is made.
+
+    `CODE` covers every finding with that code, and `CODE:GLOB` those whose path matches.
+    Raises `SettingsError` for a code that is unknown or cannot be ignored.
+    """
+
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        entries = []
+        for value in values:
+            for text in _SEPARATOR.split(value):
+                if text.strip():
+                    entries.append(_parse_entry(text))
+        self._entries = tuple(dict.fromkeys(entries))
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    @property
+    def codes(self) -> frozenset[str]:
+        """The codes that are ignored for every path."""
+        return frozenset(entry.code for entry in self._entries if not entry.glob)
+
+    def covers(self, code: str, path: str = "") -> bool:
+        """Return whether a finding with this code and path is ignored."""
+        return any(entry.covers(code, path) for entry in self._entries)
+
+    def keep(self, findings: Iterable[Finding]) -> list[Finding]:
+        """Return the findings that are not ignored."""
+        return [finding for finding in findings if not self.covers(finding.code, finding.path)]
+
+    def unused(self, findings: Iterable[Finding]) -> list[str]:
+        """Return the entries that cover none of `findings`, which must include the ignored ones."""
+        places = {(finding.code, finding.path) for finding in findings}
+        unused = []
+        for entry in self._entries:
+            if not any(entry.covers(code, path) for code, path in places):
+                unused.append(str(entry))
+        return unused
+
+
+def _parse_entry(text: str) -> _Entry:
+    code, colon, glob = (part.strip() for part in text.partition(":"))
+    if code not in all_codes():
+        hint = did_you_mean(
+            code, all_codes(), "write CODE or CODE:GLOB; a finding shows its code in brackets"
+        )
+        raise SettingsError(f"there is no finding code {code!r}", hint)
+    if code == "member-damaged":
+        raise SettingsError(
+            "member-damaged cannot be ignored: no other check can run on such a wheel",
+            "download or build it again",
+        )
+    if colon and not glob:
+        raise SettingsError(
+            f"--ignore {code}: has nothing after the colon",
+            f"write {code}:GLOB for some files, or {code} for all",
+        )
+    return _Entry(code, glob)
