@@ -1,12 +1,13 @@
-"""Sized bytes that can be reopened, wherever they lie."""
+"""File content of a known size that can be read again, wherever it lies, and edits of it."""
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from felloe.errors import Error
 
@@ -18,33 +19,40 @@ class Reader(Protocol):
 
     size: int
 
-    def read(self, offset: int, size: int) -> bytes: ...
+    def read(self, offset: int, size: int) -> bytes:
+        """Return `size` bytes from `offset`."""
 
 
 class Blob(ABC):
+    """Content that never changes. Any thread may ask it for a reader."""
+
     __slots__ = ("size",)
     size: int
 
     @abstractmethod
-    def reader(self) -> Reader: ...
+    def reader(self) -> Reader:
+        """Return a reader for the calling thread."""
 
     def chunks(self) -> Iterator[bytes]:
-        """The content in pieces of exactly CHUNK bytes, the last aside."""
+        """Yield the content in chunks of exactly CHUNK bytes, apart from the last."""
         reader = self.reader()
         for offset in range(0, self.size, CHUNK):
             yield reader.read(offset, CHUNK)
 
     def sha256(self) -> bytes:
+        """Return the SHA-256 of the content."""
         digest = hashlib.sha256()
         for chunk in self.chunks():
             digest.update(chunk)
         return digest.digest()
 
     def remember_sha256(self, digest: bytes) -> None:  # noqa: B027
-        """Told by whoever has just read all of it, in case that saves a second reading."""
+        """Take the hash from a caller that has just read everything, to save a second reading."""
 
 
 class BytesBlob(Blob):
+    """Content held in memory."""
+
     __slots__ = ("data",)
 
     def __init__(self, data: bytes) -> None:
@@ -59,7 +67,7 @@ class BytesBlob(Blob):
 
 
 class FileBlob(Blob):
-    """Holds no descriptor, so that a plan may name any number of files."""
+    """A file on disk. It is opened for each read, so that a plan may name any number of files."""
 
     __slots__ = ("_sha256", "path")
 
@@ -112,6 +120,102 @@ class DeferredBlob(Blob):
         return BytesBlob(self._make())
 
 
+class Zeros(Blob):
+    """A run of zero bytes, which takes no memory."""
+
+    __slots__ = ()
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def reader(self) -> Reader:
+        return self
+
+    def read(self, offset: int, size: int) -> bytes:
+        return bytes(max(0, min(size, self.size - offset)))
+
+
+# A range stands for those bytes of the base. A blob, such as `Zeros(n)`, stands for all of its content.
+Piece = range | bytes | Blob
+
+
+class Span(NamedTuple):
+    """Says that the `size` bytes at `position` in an edited blob are those at `start` in `source`."""
+
+    position: int
+    size: int
+    source: Blob
+    start: int
+
+
+class EditedBlob(Blob):
+    """Content made of pieces: ranges of a base, new bytes, zeros and other blobs, in any order.
+
+    Edits compose. If the base or a piece is itself edited, its spans are taken over, so `spans` always
+    names original sources and the writer can reuse their compressed bytes.
+    """
+
+    __slots__ = ("_positions", "spans")
+
+    def __init__(self, base: Blob, pieces: Iterable[Piece]) -> None:
+        self.size = 0
+        self.spans: list[Span] = []
+        for piece in pieces:
+            if isinstance(piece, range):
+                self._append(base, piece.start, piece.stop)
+            elif isinstance(piece, bytes):
+                self._append(BytesBlob(piece), 0, len(piece))
+            else:
+                self._append(piece, 0, piece.size)
+        self._positions = [span.position for span in self.spans]
+
+    def reader(self) -> Reader:
+        return _EditedReader(self)
+
+    def spans_between(self, start: int, stop: int) -> Iterator[Span]:
+        """Yield the spans that make up the bytes from `start` to `stop`, trimmed to those bytes."""
+        stop = min(stop, self.size)
+        index = bisect_right(self._positions, start) - 1
+        while start < stop:
+            span = self.spans[index]
+            skipped = start - span.position
+            size = min(span.size - skipped, stop - start)
+            yield Span(start, size, span.source, span.start + skipped)
+            start += size
+            index += 1
+
+    def _append(self, source: Blob, start: int, stop: int) -> None:
+        if not 0 <= start <= stop <= source.size:
+            raise ValueError(f"bytes {start} to {stop} are not among the {source.size} of the base")
+        if start == stop:
+            return
+        if isinstance(source, EditedBlob):
+            for span in source.spans_between(start, stop):
+                self._append(span.source, span.start, span.start + span.size)
+            return
+        last = self.spans[-1] if self.spans else None
+        if last and last.source is source and last.start + last.size == start:
+            self.spans[-1] = last._replace(size=last.size + stop - start)
+        else:
+            self.spans.append(Span(self.size, stop - start, source, start))
+        self.size += stop - start
+
+
+class _EditedReader:
+    def __init__(self, blob: EditedBlob) -> None:
+        self.size = blob.size
+        self._blob = blob
+        self._readers: dict[Blob, Reader] = {}
+
+    def read(self, offset: int, size: int) -> bytes:
+        parts = []
+        for span in self._blob.spans_between(offset, offset + size):
+            if span.source not in self._readers:
+                self._readers[span.source] = span.source.reader()
+            parts.append(self._readers[span.source].read(span.start, span.size))
+        return b"".join(parts)
+
+
 @dataclass(frozen=True, slots=True)
 class Patch:
     """An edit that shifts no byte: disjoint overwrites in order, then `padding` zeros and a tail."""
@@ -120,41 +224,52 @@ class Patch:
     tail: bytes = b""
     padding: int = 0
 
+    def pieces(self, base_size: int) -> list[Piece]:
+        """Return the pieces that make this edit to a base of `base_size` bytes."""
+        pieces: list[Piece] = []
+        done = 0
+        for offset, data in self.overwrites:
+            pieces += [range(done, offset), data]
+            done = offset + len(data)
+        return [*pieces, range(done, base_size), Zeros(self.padding), self.tail]
 
-class PatchedBlob(Blob):
-    __slots__ = ("base", "patch")
+
+class PatchedBlob(EditedBlob):
+    """A base with a `Patch` applied."""
+
+    __slots__ = ()
 
     def __init__(self, base: Blob, patch: Patch) -> None:
-        self.base = base
-        self.patch = patch
-        self.size = base.size + patch.padding + len(patch.tail)
+        super().__init__(base, patch.pieces(base.size))
 
-    def reader(self) -> Reader:
-        return PatchedReader(self.base.reader(), self.patch)
+
+def edited_reader(base: Reader, pieces: Iterable[Piece]) -> Reader:
+    """Return a reader of what `pieces` make of `base`, for an editor that checks its own result."""
+    return EditedBlob(_OpenBlob(base), pieces).reader()
 
 
 class PatchedReader:
+    """Reads a base as it would be with a `Patch` applied."""
+
     def __init__(self, base: Reader, patch: Patch) -> None:
-        self._base = base
-        self._pieces = (*patch.overwrites, (base.size + patch.padding, patch.tail))
-        self.size = base.size + patch.padding + len(patch.tail)
+        self._edited = edited_reader(base, patch.pieces(base.size))
+        self.size = self._edited.size
 
     def read(self, offset: int, size: int) -> bytes:
-        end = min(offset + size, self.size)
-        if end <= offset:
-            return b""
-        touching = [(at, data) for at, data in self._pieces if at < end and at + len(data) > offset]
-        for at, data in touching:
-            if at <= offset and end <= at + len(data):
-                return data[offset - at : end - at]
-        original = self._base.read(offset, end - offset).ljust(end - offset, b"\0")
-        if not touching:
-            return original
-        result = bytearray(original)
-        for at, data in touching:
-            first, last = max(at, offset), min(at + len(data), end)
-            result[first - offset : last - offset] = data[first - at : last - at]
-        return bytes(result)
+        return self._edited.read(offset, size)
+
+
+class _OpenBlob(Blob):
+    """Passes a reader off as a blob, within the reader's own thread."""
+
+    __slots__ = ("_reader",)
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self.size = reader.size
+
+    def reader(self) -> Reader:
+        return self._reader
 
 
 def _unreadable(path: Path, error: OSError) -> Error:

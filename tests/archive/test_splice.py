@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,8 @@ from felloe.archive.container import Container, Header
 from felloe.archive.deflate import deflate_chunk
 from felloe.archive.reader import Archive
 from felloe.archive.seams import seam_after
-from felloe.archive.splice import Splice, splice
-from felloe.blob import CHUNK, Patch, PatchedBlob
+from felloe.archive.splice import splice
+from felloe.blob import CHUNK, BytesBlob, EditedBlob, Patch, PatchedBlob, Zeros
 
 MACHINE_CODE = Path(zlib_ng.__file__).read_bytes() + Path(sys.executable).resolve().read_bytes()[: 2 << 20]
 
@@ -128,7 +129,7 @@ def test_a_spliced_stream_inflates_to_the_edited_bytes(member_of, compressor, se
             assert decoder.unused_data == b""
             assert result.crc == zlib.crc32(expected)
             assert result.read_back() == hashlib.sha256(expected).digest()
-            reused += sum(len(piece) for piece in result.pieces if isinstance(piece, range))
+            reused += result.reused_size
     if compressor in ("zlib-0", "zlib-1", "zlib-6", "gzip", "felloe"):
         assert reused > 2 * member.packed_size
 
@@ -163,4 +164,30 @@ def test_a_wrong_splice_is_caught_when_it_is_read_back(member_of):
     member = member_of(data, COMPRESSORS["zlib-1"](data))
     good = splice(PatchedBlob(member, Patch(((10, b"new"),))))
     with pytest.raises(Error, match="did not read back"):
-        Splice(member, (range(member.packed_size),), good.size, good.crc).read_back()
+        replace(good, stream=BytesBlob(b"".join(member.packed_chunks()))).read_back()
+
+
+def assert_spliced(blob, expected):
+    result = splice(blob)
+    assert zlib.decompress(b"".join(result.packed_chunks()), -15) == expected
+    assert result.read_back() == hashlib.sha256(expected).digest()
+    return result
+
+
+def test_three_edits_of_one_file_reuse_as_much_as_one(member_of):
+    data = content(random.Random(3), 9_000_000)
+    member = member_of(data, with_felloe(data))
+    blob, expected = member, data
+    for patch in (Patch(((10, b"one"),), b"tail"), Patch(((12, b"two"),)), Patch(((99, b"3"),), b"more", 5)):
+        blob, expected = PatchedBlob(blob, patch), applied(expected, patch)
+    once = PatchedBlob(member, Patch(((10, expected[10:100]),), expected[len(data) :]))
+    assert assert_spliced(blob, expected).reused_size == splice(once).reused_size > member.packed_size // 2
+
+
+def test_ranges_are_reused_after_they_move_and_from_two_members(member_of):
+    rng = random.Random(4)
+    first, second = content(rng, 9_000_000), content(rng, 4_000_000)
+    one, other = member_of(first, with_felloe(first)), member_of(second, with_felloe(second))
+    blob = EditedBlob(one, [b"head", other, Zeros(70_000), range(5_000_000, 9_000_000), range(100)])
+    expected = b"head" + second + bytes(70_000) + first[5_000_000:] + first[:100]
+    assert assert_spliced(blob, expected).reused_size > other.packed_size

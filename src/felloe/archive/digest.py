@@ -1,40 +1,54 @@
 """Hashing a stream while the next piece of it is being produced."""
 
 import hashlib
-from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Self
 
 from zlib_ng import zlib_ng
 
 _BATCH = 4 << 20
 
 
-class Digest(NamedTuple):
-    size: int
-    crc: int
-    sha256: bytes
+class Digest:
+    """Counts a stream's size, CRC and SHA-256 inside a `with` block.
 
+    SHA-256 runs on a thread of its own, because one library is often most of a wheel.
+    """
 
-def digest_stream(pieces: Iterable[bytes]) -> Digest:
-    """SHA-256 runs on a thread of its own, because one library is often most of a wheel."""
-    sha256 = hashlib.sha256()
-    size = crc = handed_over = 0
-    batch: list[bytes] = []
-    pending: Future[None] | None = None
+    def __init__(self) -> None:
+        self.size = 0
+        self.crc = 0
+        self._sha256 = hashlib.sha256()
+        self._hasher = ThreadPoolExecutor(1)
+        self._pending: Future[None] | None = None
+        self._batch: list[bytes] = []
+        self._handed_over = 0
 
-    def update(ready: list[bytes]) -> None:
-        for piece in ready:
-            sha256.update(piece)
+    def __enter__(self) -> Self:
+        return self
 
-    with ThreadPoolExecutor(1) as hasher:
+    def __exit__(self, *_: object) -> None:
+        self._hasher.shutdown()
+        self._hash(self._batch)
+        self._batch = []
+
+    def update(self, piece: bytes) -> None:
+        """Add the next piece of the stream."""
+        self.size += len(piece)
+        self.crc = zlib_ng.crc32(piece, self.crc)
+        self._batch.append(piece)
+        if self.size - self._handed_over < _BATCH:
+            return
+        if self._pending:
+            self._pending.result()
+        self._pending = self._hasher.submit(self._hash, self._batch)
+        self._batch = []
+        self._handed_over = self.size
+
+    def sha256(self) -> bytes:
+        """Return the SHA-256, once the `with` block has ended."""
+        return self._sha256.digest()
+
+    def _hash(self, pieces: list[bytes]) -> None:
         for piece in pieces:
-            size += len(piece)
-            crc = zlib_ng.crc32(piece, crc)
-            batch.append(piece)
-            if size - handed_over >= _BATCH:
-                if pending:
-                    pending.result()
-                pending, batch, handed_over = hasher.submit(update, batch), [], size
-    update(batch)
-    return Digest(size, crc, sha256.digest())
+            self._sha256.update(piece)

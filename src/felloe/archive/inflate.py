@@ -19,13 +19,18 @@ ReadPacked = Callable[[int, int], bytes]
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
+    """A saved position in a deflate stream, from which inflating can go on."""
+
     offset: int
     packed_offset: int
     decoder: Any
+    # Of the unpacked bytes before `offset`.
+    crc: int
 
 
 def start_of_stream() -> Checkpoint:
-    return Checkpoint(0, 0, zlib_ng.decompressobj(-15))
+    """Return the checkpoint at which every stream begins."""
+    return Checkpoint(0, 0, zlib_ng.decompressobj(-15), 0)
 
 
 class Inflater:
@@ -40,14 +45,17 @@ class Inflater:
 
     @property
     def packed_offset(self) -> int:
+        """How many compressed bytes the decoder has consumed."""
         return self._fed - len(self._waiting) - len(self.decoder.unused_data)
 
-    def checkpoint(self) -> Checkpoint | None:
-        """None while input is waiting, which a copy of the decoder would keep alive."""
-        return None if self._waiting else Checkpoint(self.offset, self._fed, self.decoder.copy())
+    def checkpoint(self, crc: int) -> Checkpoint | None:
+        """Save this position, unless input is waiting, which a copy of the decoder would keep alive."""
+        if self._waiting:
+            return None
+        return Checkpoint(self.offset, self._fed, self.decoder.copy(), crc)
 
     def next(self, limit: int = CHUNK) -> bytes:
-        """Up to `limit` more bytes; none once the stream or its input has ended."""
+        """Return up to `limit` more bytes; none once the stream or its input has ended."""
         while not self.decoder.eof:
             data = self._waiting
             if not data:
@@ -61,11 +69,13 @@ class Inflater:
         return b""
 
     def skip_to(self, offset: int) -> None:
+        """Inflate and discard everything before `offset`."""
         while self.offset < offset and self.next(min(CHUNK, offset - self.offset)):
             pass
 
 
 def nearest(checkpoints: Sequence[Checkpoint], offset: int) -> Checkpoint:
+    """Return the last checkpoint at or before `offset`."""
     index = bisect.bisect_right(checkpoints, offset, key=lambda checkpoint: checkpoint.offset)
     return checkpoints[index - 1] if index else start_of_stream()
 

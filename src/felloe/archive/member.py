@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator
 from isal import isal_zlib
 from zlib_ng import zlib_ng
 
-from felloe.archive.digest import digest_stream
+from felloe.archive.digest import Digest
 from felloe.archive.inflate import (
     INFLATE_ERRORS,
     Checkpoint,
     Inflater,
     InflatingReader,
     ReadPacked,
+    nearest,
     start_of_stream,
 )
 from felloe.archive.records import DEFLATED, FLAG_ENCRYPTED, LOCAL, LOCAL_MAGIC, STORED
@@ -29,6 +30,8 @@ _LONGEST_HEADER = LOCAL.size + 2 * 0xFFFF
 
 
 class Member(Blob):
+    """One file of an archive: its directory entry, its compressed bytes and its content."""
+
     __slots__ = (
         "_data_offset",
         "_read_archive",
@@ -71,22 +74,27 @@ class Member(Blob):
 
     @property
     def mode(self) -> int:
+        """The Unix mode, or 0 if the archiver gave none."""
         return self.attributes >> 16
 
     @property
     def is_link(self) -> bool:
+        """Whether it is a symbolic link, whose content is its target."""
         return stat.S_ISLNK(self.mode)
 
     @property
     def data_offset(self) -> int:
+        """Where its compressed bytes start in the archive."""
         if not self._data_offset:
             self._find_data(self._read_archive(self.offset, LOCAL.size))
         return self._data_offset
 
     def read_packed(self, offset: int, size: int) -> bytes:
+        """Return some of its compressed bytes."""
         return self._read_archive(self.data_offset + offset, max(0, min(size, self.packed_size - offset)))
 
     def packed_chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        """Yield its compressed bytes from `start` to `stop`, a chunk at a time."""
         stop = self.packed_size if stop is None else stop
         for offset in range(start, stop, CHUNK):
             yield self.read_packed(offset, min(CHUNK, stop - offset))
@@ -114,29 +122,53 @@ class Member(Blob):
             advance(self.size)
             return BytesBlob(data)
         try:
-            found = digest_stream(self._stream(advance))
+            with Digest() as digest:
+                if self.method == STORED:
+                    self._read_stored(digest, advance)
+                else:
+                    self._read_deflated(digest, advance)
         except INFLATE_ERRORS as error:
             raise self._damaged(f"its compressed data is invalid ({error})") from error
-        self._compare(found.size, found.crc)
-        self._sha256 = found.sha256
+        self._compare(digest.size, digest.crc)
+        self._sha256 = digest.sha256()
         return self.reader()
 
-    def _stream(self, advance: Callable[[int], None]) -> Iterator[bytes]:
-        if self.method == STORED:
-            for piece in self.packed_chunks():
-                advance(len(piece))
-                yield piece
-            return
+    def crc_between(self, start: int, stop: int) -> int:
+        """Return the CRC of a range of a deflated member, inflating only near the range's two ends."""
+        # A CRC is linear, so the part that the earlier bytes contribute can be taken out again.
+        return self._crc_before(stop) ^ zlib_ng.crc32_combine(self._crc_before(start), 0, stop - start)
+
+    def _crc_before(self, offset: int) -> int:
+        if offset == self.size:
+            return self.crc
+        checkpoint = nearest(self.checkpoints, offset)
+        inflater = Inflater(self.read_packed, checkpoint)
+        crc = checkpoint.crc
+        while inflater.offset < offset:
+            piece = inflater.next(min(CHUNK, offset - inflater.offset))
+            if not piece:
+                raise self._damaged("its compressed data ends early")
+            crc = zlib_ng.crc32(piece, crc)
+        return crc
+
+    def _read_stored(self, digest: Digest, advance: Callable[[int], None]) -> None:
+        for piece in self.packed_chunks():
+            digest.update(piece)
+            advance(len(piece))
+
+    def _read_deflated(self, digest: Digest, advance: Callable[[int], None]) -> None:
         spacing = max(_CHECKPOINT_SPACING, self.size // _MOST_CHECKPOINTS)
         checkpoints = [start_of_stream()]
         inflater = Inflater(self.read_packed, checkpoints[0])
-        while piece := inflater.next():
+        for piece in iter(inflater.next, b""):
             if inflater.offset > self.size:
                 raise self._damaged(f"it inflates past its declared size of {self.size} bytes")
-            if inflater.offset - checkpoints[-1].offset >= spacing and (mark := inflater.checkpoint()):
-                checkpoints.append(mark)
+            digest.update(piece)
+            if inflater.offset - checkpoints[-1].offset >= spacing:
+                checkpoint = inflater.checkpoint(digest.crc)
+                if checkpoint:
+                    checkpoints.append(checkpoint)
             advance(len(piece))
-            yield piece
         if not inflater.decoder.eof or inflater.packed_offset != self.packed_size:
             raise self._damaged("its compressed data does not end where its header says")
         self.checkpoints = tuple(checkpoints[1:])

@@ -1,123 +1,189 @@
-"""Compressing an edited member by reusing the stretches of its old stream that the edit left valid."""
+"""Compressing an edited member by reusing the stretches of old streams that the edit left valid."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from isal import isal_zlib
 from zlib_ng import zlib_ng
 
 from felloe.archive.deflate import END_OF_STREAM, deflate_chunk
-from felloe.archive.digest import digest_stream
+from felloe.archive.digest import Digest
 from felloe.archive.inflate import INFLATE_ERRORS, WINDOW
 from felloe.archive.member import Member
 from felloe.archive.records import DEFLATED
 from felloe.archive.seams import Seam, seam_after, seam_before
-from felloe.blob import CHUNK, Blob, PatchedBlob
+from felloe.archive.spool import Spool
+from felloe.blob import CHUNK, Blob, BytesBlob, EditedBlob, Piece, Reader, Span
 from felloe.errors import Error
 
 # Below this, compressing a stretch again is as quick as looking for its seams.
 _WORTH_REUSING = 1 << 20
-# Fresh stretches are held in memory; past this, the streaming path takes over.
-_MOST_FRESH = 64 << 20
+# One thread makes a splice. With this much to compress and little to reuse, all threads together are quicker.
+_MUCH_TO_COMPRESS = 64 << 20
 _UNREADABLE: tuple[type[Exception], ...] = (EOFError, *INFLATE_ERRORS)
 
 
 @dataclass(frozen=True, slots=True)
 class Splice:
-    """A deflate stream made of fresh bytes and of ranges of `source`'s stream."""
+    """A deflate stream made of fresh bytes and of ranges of old streams."""
 
-    source: Member
-    pieces: tuple[bytes | range, ...]
+    name: str
+    stream: Blob
+    # How many bytes of `stream` were copied.
+    reused_size: int
+    # Of the content, worked out without reading `stream`.
     size: int
     crc: int
 
+    @property
+    def packed_size(self) -> int:
+        """The length of the stream."""
+        return self.stream.size
+
     def packed_chunks(self) -> Iterator[bytes]:
-        for piece in self.pieces:
-            if isinstance(piece, range):
-                yield from self.source.packed_chunks(piece.start, piece.stop)
-            else:
-                yield piece
+        """Yield the stream, a chunk at a time."""
+        return self.stream.chunks()
 
     def read_back(self) -> bytes:
-        """Inflate the new stream for its SHA-256, and hold it to a CRC that was worked out without it."""
+        """Inflate the new stream, compare its size and CRC with those expected, and return its SHA-256."""
         try:
-            found = digest_stream(self._inflate())
-            if (found.size, found.crc) == (self.size, self.crc):
-                return found.sha256
+            with Digest() as digest:
+                for piece in self._inflate():
+                    digest.update(piece)
+            if (digest.size, digest.crc) == (self.size, self.crc):
+                return digest.sha256()
         except _UNREADABLE:
             pass
         raise Error(
-            f"the edited {self.source.name} did not read back as it should",
+            f"the edited {self.name} did not read back as it should",
             "pass -z 6 to compress everything afresh, and report this",
         )
 
     def _inflate(self) -> Iterator[bytes]:
         decoder = isal_zlib.decompressobj(-15)
-        for chunk in self.packed_chunks():
-            for at in range(0, len(chunk), CHUNK // 8):
-                data = chunk[at : at + CHUNK // 8]
-                while not decoder.eof and (piece := decoder.decompress(data, CHUNK)):
-                    yield piece
-                    data = decoder.unconsumed_tail
+        reader = self.stream.reader()
+        for offset in range(0, reader.size, CHUNK // 8):
+            data = reader.read(offset, CHUNK // 8)
+            while not decoder.eof:
+                piece = decoder.decompress(data, CHUNK)
+                if not piece:
+                    break
+                yield piece
+                data = decoder.unconsumed_tail
         if not decoder.eof:
             raise EOFError
 
 
+class _Stretch(NamedTuple):
+    """The blocks of `source` between two seams, whose content belongs at `position` of the new member."""
+
+    position: int
+    source: Member
+    first: Seam
+    last: Seam
+
+    @property
+    def size(self) -> int:
+        return self.last.offset - self.first.offset
+
+
 def can_splice(blob: Blob) -> bool:
-    base = blob.base if isinstance(blob, PatchedBlob) else None
-    return isinstance(base, Member) and base.method == DEFLATED and base.size > _WORTH_REUSING
+    """Tell whether `blob` keeps a range of a compressed member that is long enough to reuse."""
+    return isinstance(blob, EditedBlob) and any(map(_is_candidate, blob.spans))
 
 
-def splice(blob: PatchedBlob) -> Splice | None:
-    """None if too little of the old stream can be reused."""
-    source = blob.base
-    assert isinstance(source, Member)
-    kept = list(_reusable(source, blob))
-    if not kept or blob.size - sum(last.offset - first.offset for first, last in kept) > _MOST_FRESH:
+def splice(blob: EditedBlob) -> Splice | None:
+    """Compress `blob` around the stretches that can be copied. Returns None if there are too few."""
+    stretches = list(_reusable_stretches(blob))
+    reused = sum(stretch.size for stretch in stretches)
+    fresh = blob.size - reused
+    if not stretches or fresh > max(_MUCH_TO_COMPRESS, 4 * reused):
         return None
-    reader = blob.reader()
-    pieces: list[bytes | range] = []
-
-    def compress(start: int, stop: int) -> None:
-        before = reader.read(max(0, start - WINDOW), min(start, WINDOW)) if start < stop else b""
-        for at in range(start, stop, CHUNK):
-            data = reader.read(at, min(CHUNK, stop - at))
-            pieces.append(deflate_chunk(data, before, None))
-            before = data[-WINDOW:]
-
-    done = 0
-    for first, last in kept:
-        compress(done, first.offset)
-        pieces.append(range(first.packed_offset, last.packed_offset))
-        done = last.offset
-    if kept[-1][1].packed_offset != source.packed_size:
-        compress(done, blob.size)
-        pieces.append(END_OF_STREAM)
-    return Splice(source, tuple(pieces), blob.size, _edited_crc(source, blob))
+    builder = _StreamBuilder(blob)
+    for stretch in stretches:
+        builder.compress_up_to(stretch.position)
+        builder.copy(stretch)
+    final = stretches[-1]
+    if final.last.packed_offset != final.source.packed_size:
+        builder.compress_up_to(blob.size)
+        builder.pieces.append(END_OF_STREAM)
+    stream = EditedBlob(BytesBlob(b""), builder.pieces)
+    return Splice(final.source.name, stream, builder.reused_size, blob.size, builder.crc)
 
 
-def _reusable(source: Member, blob: PatchedBlob) -> Iterator[tuple[Seam, Seam]]:
-    """A block stays valid if neither it nor the window before it holds a changed byte."""
-    starts = [0, *(at + len(data) + WINDOW for at, data in blob.patch.overwrites)]
-    stops = [*(at for at, _ in blob.patch.overwrites), source.size]
-    for start, stop in zip(starts, stops, strict=True):
+def _is_candidate(span: Span) -> bool:
+    return isinstance(span.source, Member) and span.source.method == DEFLATED and span.size >= _WORTH_REUSING
+
+
+def _reusable_stretches(blob: EditedBlob) -> Iterator[_Stretch]:
+    """Find the blocks that stay valid: those that lie in one span, with the window that they refer to."""
+    for span in filter(_is_candidate, blob.spans):
+        source = span.source
+        assert isinstance(source, Member)
+        start = span.start + WINDOW if span.start else 0
+        stop = span.start + span.size
         if stop - start < _WORTH_REUSING:
             continue
         first = seam_after(source, start, stop) if start else Seam(0, 0)
         if first is None:
             continue
-        if stop == blob.size:
-            yield first, Seam(source.size, source.packed_size)
-        elif (last := seam_before(source, stop, first.offset)) and last.offset > first.offset:
-            yield first, last
+        ends_both_files = stop == source.size and span.position + span.size == blob.size
+        position = span.position + first.offset - span.start
+        if ends_both_files:
+            yield _Stretch(position, source, first, Seam(source.size, source.packed_size))
+            continue
+        last = seam_before(source, stop, first.offset)
+        if last and last.offset > first.offset:
+            yield _Stretch(position, source, first, last)
 
 
-def _edited_crc(source: Member, blob: PatchedBlob) -> int:
-    """A CRC is linear, so each overwrite's effect on it follows from the old and new bytes alone."""
-    crc, old = source.crc, source.reader()
-    for at, data in blob.patch.overwrites:
-        change = zlib_ng.crc32(old.read(at, len(data))) ^ zlib_ng.crc32(data)
-        crc ^= zlib_ng.crc32_combine(change, 0, source.size - at - len(data))
-    for at in range(0, blob.patch.padding, CHUNK):
-        crc = zlib_ng.crc32(bytes(min(CHUNK, blob.patch.padding - at)), crc)
-    return zlib_ng.crc32(blob.patch.tail, crc)
+class _StreamBuilder:
+    """Collects the pieces of a deflate stream for `blob`, and the CRC of what they should inflate to."""
+
+    def __init__(self, blob: Blob) -> None:
+        self.pieces: list[Piece] = []
+        self.crc = 0
+        self.reused_size = 0
+        self._reader = blob.reader()
+        self._spool = Spool()
+        self._done = 0
+
+    def compress_up_to(self, stop: int) -> None:
+        start = self._done
+        if start == stop:
+            return
+        before = self._reader.read(max(0, start - WINDOW), min(start, WINDOW))
+        for offset in range(start, stop, CHUNK):
+            data = self._reader.read(offset, min(CHUNK, stop - offset))
+            self.pieces.append(self._spool.add(deflate_chunk(data, before, None)))
+            self.crc = zlib_ng.crc32(data, self.crc)
+            before = data[-WINDOW:]
+        self._done = stop
+
+    def copy(self, stretch: _Stretch) -> None:
+        source, first, last = stretch.source, stretch.first, stretch.last
+        packed = _PackedRange(source, first.packed_offset, last.packed_offset)
+        self.pieces.append(packed)
+        self.reused_size += packed.size
+        self.crc = zlib_ng.crc32_combine(
+            self.crc, source.crc_between(first.offset, last.offset), stretch.size
+        )
+        self._done += stretch.size
+
+
+class _PackedRange(Blob):
+    """Some of a member's bytes, still compressed."""
+
+    __slots__ = ("_member", "_start")
+
+    def __init__(self, member: Member, start: int, stop: int) -> None:
+        self._member = member
+        self._start = start
+        self.size = stop - start
+
+    def reader(self) -> Reader:
+        return self
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._member.read_packed(self._start + offset, min(size, self.size - offset))

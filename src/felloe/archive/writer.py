@@ -15,13 +15,15 @@ from felloe.archive.inflate import WINDOW
 from felloe.archive.member import Member
 from felloe.archive.records import DEFLATED, STORED
 from felloe.archive.splice import Splice, can_splice, splice
-from felloe.blob import CHUNK, Blob, PatchedBlob
+from felloe.blob import CHUNK, Blob, EditedBlob
 
 Step = Callable[[], None]
 Spliced = tuple[Splice, Future[bytes]] | None
 
 
 class Item(NamedTuple):
+    """A member to write. The timestamp is in MS-DOS form."""
+
     name: str
     blob: Blob
     mode: int
@@ -29,7 +31,10 @@ class Item(NamedTuple):
 
 
 class Writer:
-    """With `level` None, compressed bytes are reused where possible. A level compresses everything anew."""
+    """Writes a ZIP archive, compressing in a pool of threads.
+
+    With `level` None, compressed bytes are reused where possible. A level compresses everything anew.
+    """
 
     def __init__(
         self, file: BinaryIO, pool: Executor, jobs: int, level: int | None, advance: Callable[[int], None]
@@ -54,6 +59,7 @@ class Writer:
         return {name: found if isinstance(found, bytes) else found.result() for name, found in hashes.items()}
 
     def finish(self) -> None:
+        """Write the archive's directory."""
         self._container.finish()
 
     def _steps(self, items: Sequence[Item]) -> Iterator[Step]:
@@ -67,9 +73,12 @@ class Writer:
                 started.append(self._pool.submit(self._splice, waiting.popleft()))
             stored = self._level == 0 or not blob.size
             header = Header(name, mode, timestamp, STORED if stored else DEFLATED, blob.size)
+            spliced = None
+            if reuse and can_splice(blob):
+                spliced = started.popleft().result()
             if reuse and isinstance(blob, Member) and blob.method == DEFLATED and blob.size:
                 yield partial(self._copy, header, blob)
-            elif reuse and can_splice(blob) and (spliced := started.popleft().result()):
+            elif spliced:
                 yield partial(self._write_splice, header, *spliced)
             elif blob.size <= CHUNK:
                 yield partial(self._write_small, header, self._pool.submit(self._pack_small, header, blob))
@@ -83,12 +92,14 @@ class Writer:
         self._advance(header.size)
 
     def _splice(self, blob: Blob) -> Spliced:
-        assert isinstance(blob, PatchedBlob)
+        assert isinstance(blob, EditedBlob)
         result = splice(blob)
-        return (result, self._pool.submit(result.read_back)) if result else None
+        if result is None:
+            return None
+        return result, self._pool.submit(result.read_back)
 
     def _write_splice(self, header: Header, result: Splice, sha256: Future[bytes]) -> None:
-        header.crc, header.packed_size = result.crc, sum(map(len, result.pieces))
+        header.crc, header.packed_size = result.crc, result.packed_size
         self._hashes[header.name] = sha256
         self._container.add(header, result.packed_chunks())
         self._advance(header.size)

@@ -1,16 +1,15 @@
-"""Turning a plan into a file."""
+"""Turning plans into wheel files."""
 
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-from felloe.archive.container import dos_timestamp
-from felloe.archive.writer import Item, Writer
-from felloe.atomic import replacing
-from felloe.blob import BytesBlob
+from felloe.archive import Item, Writer, dos_timestamp
+from felloe.atomic import Batch
+from felloe.blob import Blob, BytesBlob
 from felloe.errors import Error, SettingsError
 from felloe.wheel.plan import FILE, Plan
 from felloe.wheel.record import format_record
@@ -29,28 +28,74 @@ def write_wheel(
     durable: bool = False,
     before_rename: Callable[[BinaryIO], None] = lambda file: None,
 ) -> None:
-    """`before_rename` gets the finished file, and may raise to keep it from appearing."""
-    _check_paths(plan)
-    fixed = _source_date()
+    """Write one wheel. `before_rename` gets the finished file, and may raise to keep it from appearing."""
+    write_wheels(
+        {path: plan},
+        level=level,
+        jobs=jobs,
+        progress=progress,
+        durable=durable,
+        before_rename=lambda _, file: before_rename(file),
+    )
+
+
+def write_wheels(
+    outputs: Mapping[Path, Plan | Blob],
+    *,
+    level: int | None = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+    durable: bool = False,
+    before_rename: Callable[[Path, BinaryIO], None] = lambda path, file: None,
+) -> None:
+    """Write several wheels, so that all of them appear or none does.
+
+    A blob in place of a plan is a finished wheel, and is copied as it is. Once everything is written,
+    `before_rename` gets each file, positioned at its end, and may raise to keep all from appearing.
+    `durable` waits for the disk first, for when an output replaces its own input.
+    """
+    for output in outputs.values():
+        if isinstance(output, Plan):
+            _check_paths(output)
+    source_date = _source_date()
+    files = {}
+    with Batch(durable=durable) as batch:
+        for path, output in outputs.items():
+            with batch.writing(path) as file:
+                if isinstance(output, Plan):
+                    _write_plan(output, file, source_date, level, jobs, progress)
+                else:
+                    file.writelines(output.chunks())
+            files[path] = file
+        for path, file in files.items():
+            before_rename(path, file)
+
+
+def _write_plan(
+    plan: Plan,
+    file: BinaryIO,
+    source_date: int | None,
+    level: int | None,
+    jobs: int | None,
+    progress: Progress | None,
+) -> None:
     # New files take a date from the input, so that the same input always gives the same bytes.
-    default = fixed or plan.entries[f"{plan.dist_info}/WHEEL"].timestamp or dos_timestamp(0)
+    default = source_date or plan.entries[f"{plan.dist_info}/WHEEL"].timestamp or dos_timestamp(0)
     metadata = f"{plan.dist_info}/"
     items = [
-        Item(name, entry.blob, _regular(entry.mode), fixed or entry.timestamp or default)
+        Item(name, entry.blob, _regular(entry.mode), source_date or entry.timestamp or default)
         for name, entry in sorted(plan.entries.items())
     ]
     # Metadata goes last and apart: it may describe the content, whose hashes are known by then.
     content = [item for item in items if not item.name.startswith(metadata)]
     closing = [item for item in items if item.name.startswith(metadata)]
-    with replacing(path, durable=durable) as file:
-        with working("writing", sum(item.blob.size for item in content), jobs, progress) as workers:
-            writer = Writer(file, workers.pool, workers.jobs, level, workers.advance)
-            hashes = writer.write(content) | writer.write(closing)
-            files = ((item.name, hashes[item.name], item.blob.size) for item in content + closing)
-            record = format_record(files, f"{metadata}RECORD")
-            writer.write([Item(f"{metadata}RECORD", BytesBlob(record), FILE, default)])
-            writer.finish()
-        before_rename(file)
+    with working("writing", sum(item.blob.size for item in content), jobs, progress) as workers:
+        writer = Writer(file, workers.pool, workers.jobs, level, workers.advance)
+        hashes = writer.write(content) | writer.write(closing)
+        files = ((item.name, hashes[item.name], item.blob.size) for item in content + closing)
+        record = format_record(files, f"{metadata}RECORD")
+        writer.write([Item(f"{metadata}RECORD", BytesBlob(record), FILE, default)])
+        writer.finish()
 
 
 def _regular(mode: int) -> int:

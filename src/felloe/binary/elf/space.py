@@ -9,7 +9,7 @@ import struct
 from felloe.binary.bounded import align_up, read_exactly
 from felloe.binary.elf import layout as elf
 from felloe.binary.elf.leftovers import is_abandoned
-from felloe.blob import CHUNK, Patch, PatchedReader
+from felloe.blob import CHUNK, Patch
 from felloe.errors import FormatError
 
 _LARGEST_PAGE = 1 << 16
@@ -202,9 +202,12 @@ class Rearrangement:
         return bool(section.flags & elf.SHF_ALLOC) and (section.type == elf.SHT_NOTE or is_interpreter)
 
     def _move(self, first: int, last: int) -> None:
-        current = PatchedReader(self._layout.reader, Patch(tuple(self._writes)))
+        table = bytearray(read_exactly(self._layout.reader, first, last - first, "a table"))
+        for offset, data in self._writes:
+            if first <= offset <= last - len(data):
+                table[offset - first : offset - first + len(data)] = data
         self._append(bytes(first % 8), 8)
-        distance = self._append(read_exactly(current, first, last - first, "a table"), 1) - first
+        distance = self._append(bytes(table), 1) - first
         for index, section in enumerate(self._sections):
             if first <= section.offset < section.end <= last:
                 offset = section.offset + distance
