@@ -1,15 +1,54 @@
 """Profiles, which describe a vendor's SDK as data, and finding the SDK that one describes."""
 
+from typing import TYPE_CHECKING
+
 from felloe.sdk.locate import Sdk, find_sdk, locate
 from felloe.sdk.profile import Companion, Platform, Profile, built_in_profiles, load_profile
 
+if TYPE_CHECKING:
+    from felloe.sdk.build_sdk import BuildSdk, Lookups, find_build_sdk, profile_for_source
+    from felloe.sdk.hipify import Hipified, hipify_sources
+    from felloe.sdk.torch_build import GpuFlags, TorchBuild, TorchVersion, find_torch, parse_torch_version
+    from felloe.sdk.torch_targets import TARGET_VARIABLES, built_targets, parse_target_variable
+
+# Only a build needs these, so they are imported on first use.
+_FOR_BUILDS = {
+    "build_sdk": ("BuildSdk", "Lookups", "find_build_sdk", "profile_for_source"),
+    "hipify": ("Hipified", "hipify_sources"),
+    "torch_build": ("GpuFlags", "TorchBuild", "TorchVersion", "find_torch", "parse_torch_version"),
+    "torch_targets": ("TARGET_VARIABLES", "built_targets", "parse_target_variable"),
+}
+
 __all__ = [
+    "TARGET_VARIABLES",
+    "BuildSdk",
     "Companion",
+    "GpuFlags",
+    "Hipified",
+    "Lookups",
     "Platform",
     "Profile",
     "Sdk",
+    "TorchBuild",
+    "TorchVersion",
     "built_in_profiles",
+    "built_targets",
+    "find_build_sdk",
     "find_sdk",
+    "find_torch",
+    "hipify_sources",
     "load_profile",
     "locate",
+    "parse_target_variable",
+    "parse_torch_version",
+    "profile_for_source",
 ]
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    for module, names in _FOR_BUILDS.items():
+        if name in names:
+            return getattr(import_module(f"felloe.sdk.{module}"), name)
+    raise AttributeError(f"module 'felloe.sdk' has no attribute {name!r}")

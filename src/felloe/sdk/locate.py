@@ -88,7 +88,7 @@ def locate(profile: Profile, path: str | os.PathLike[str] | None = None) -> Sdk 
         if value := os.environ.get(variable):
             return _named(profile, value, variable)
     for pattern in profile.find.folders:
-        for folder in sorted(glob.glob(os.path.expanduser(pattern)), key=_natural_order, reverse=True):
+        for folder in sorted(glob.glob(os.path.expanduser(pattern)), key=natural_order, reverse=True):
             markers = profile.find.markers
             if os.path.isdir(folder) and (not markers or any(glob.glob(m, root_dir=folder) for m in markers)):
                 return Sdk(
@@ -105,5 +105,6 @@ def _named(profile: Profile, path: str, origin: str) -> Sdk:
     return Sdk(profile=profile, root=root, origin=origin, named=True)
 
 
-def _natural_order(text: str) -> list[str]:
+def natural_order(text: str) -> list[str]:
+    """Return a sort key by which cuda-9 comes before cuda-10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", text)]

@@ -13,6 +13,8 @@ class DeviceCompiler(Table, frozen=True):
     suffixes: Words = ()
     # Globs under the SDK's root. The first that matches is run.
     compiler: Words = ()
+    # Begins the hint when no copy of the SDK has the compiler.
+    how_to_install: str = ""
     # Globs of the programs and device libraries that it uses in turn. They are part of its identity.
     tools: Words = ()
     flags: Words = ()
@@ -28,6 +30,10 @@ class DeviceCompiler(Table, frozen=True):
 
 
 class Toolchain(Table, frozen=True):
+    """What host code needs in order to use the SDK."""
+
+    # Globs under site-packages: the SDK's root, when it is installed from wheels.
+    wheel_roots: Words = ()
     defines: Words = ()
     # Names as for -l. Each is linked if this copy of the SDK has it and the code uses it.
     libraries: Words = ()

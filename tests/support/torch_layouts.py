@@ -1,0 +1,41 @@
+"""Stand-ins for GPU builds of torch, made of the installed CPU torch's files, and for CUDA's layouts."""
+
+import re
+
+from felloe.sdk import find_torch
+
+REAL = find_torch().root
+
+
+def gpu_torch(site_packages, *, cuda=None, hip=None, targets="sm_80 sm_90"):
+    """The installed torch's files, with the version.py and the list of targets of a GPU build."""
+    root = site_packages / "torch"
+    (root / "include/ATen/cuda").mkdir(parents=True)
+    (root / "lib").mkdir()
+    for name in ("utils", "share", "include/c10", "include/torch", "lib/libc10.so"):
+        (root / name).symlink_to(REAL / name)
+    (root / "__init__.py").touch()
+    version = (REAL / "version.py").read_text()
+    for name, value in (("cuda", cuda), ("hip", hip)):
+        version = re.sub(rf"(?m)^({name}\b.*= ).*", rf"\g<1>{value!r}", version)
+    (root / "version.py").write_text(version)
+    if cuda:
+        flags = ";".join(f"-gencode;arch=compute_{name[3:]},code={name}" for name in targets.split())
+        (root / "include/ATen/cuda/CUDAConfig.h").write_text(f'#define NVCC_FLAGS_EXTRA "{flags}"\n')
+    else:
+        (root / "lib/libtorch_python.so").write_bytes(f"\0gfx942\0is gfx90a\0{targets}\0".encode())
+    return find_torch(root)
+
+
+def cuda_files(root, version="13.0", *, target=".", nvcc="bin/nvcc", libraries=("libcudart.so",)):
+    """The files by which a copy of CUDA is recognised. `target` holds its headers and libraries."""
+    major, minor = version.split(".")
+    (root / target / "include").mkdir(parents=True)
+    (root / target / "lib").mkdir()
+    (root / target / "include/cuda_runtime_api.h").write_text(f"#define CUDART_VERSION {major}0{minor}0\n")
+    for name in libraries:
+        (root / target / "lib" / name).touch()
+    if nvcc:
+        (root / nvcc).parent.mkdir(parents=True, exist_ok=True)
+        (root / nvcc).touch(0o755)
+    return root
