@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from felloe.index.labels import Label
-from felloe.index.rules import Rules
+from felloe.resolve.labels import Label
+from felloe.resolve.rules import Rules
 
 RULES = Rules()
 HASH = "7c3980399067355e9c158fe264de02f29610a841"

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from felloe import Error
 from felloe.index import publish
-from felloe.index.files import parse_file_name, restored_name
-from felloe.index.metadata import Metadata, metadata_in_wheel, parse_metadata, read_sdist
-from felloe.index.notes import Notes
-from felloe.index.pages import MOST_LINKS, parse_page
-from felloe.index.rules import Rules
+from felloe.index.site_metadata import SiteMetadata
 from felloe.index.state import STATE_FILE
+from felloe.repository.files import parse_file_name, restored_name
+from felloe.repository.metadata import PackageMetadata, metadata_in_wheel, parse_metadata, read_sdist
+from felloe.repository.pages import MOST_LINKS, parse_page
+from felloe.resolve.rules import Rules
 from support.sysroots import put
 from support.torch_builds import metadata, sdist, wheel
 
@@ -66,7 +66,7 @@ def test_archives_and_metadata(samples, kind, changes):
         else:
             text = metadata("demo", "1.0+cu128", ['a[b]>=1; extra == "c"'], ["c"])
             result = parse_metadata(mutate(text.encode(), changes), name)
-        assert isinstance(result, Metadata)
+        assert isinstance(result, PackageMetadata)
 
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=6)
@@ -89,7 +89,7 @@ def test_any_value_anywhere_in_a_json_page(samples, place, value):
     with suppress(Error):
         page = parse_page("http://127.0.0.1/demo/", json.dumps(document).encode())
         assert all(isinstance(file.requires_python + file.uploaded + file.url, str) for file in page.files)
-        assert isinstance(Notes.read(page), Notes)
+        assert isinstance(SiteMetadata.read(page), SiteMetadata)
 
 
 @seeded

@@ -51,7 +51,7 @@ def test_the_kernel_runs_on_the_gpu_that_was_installed_for(steps, house, monkeyp
 def test_a_gpu_that_torch_cannot_see_is_a_failure(house, env, machine, monkeypatch):
     rocm_set(house, "7.12.0")
     env.put(*house.iterdir())
-    monkeypatch.setattr("felloe.install.aim.detect", lambda sysroot: detect(amd_machine(machine, 110000)))
+    monkeypatch.setattr("felloe.install.target.detect", lambda sysroot: detect(amd_machine(machine, 110000)))
     report = check(Request(python=env.python))
     assert not report.passed
     assert report.steps[-1].detail == "the amd gfx1100 is there, but torch cannot use it"

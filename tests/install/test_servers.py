@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from felloe.index.pages import MOST_LINKS
+from felloe.repository.pages import MOST_LINKS
 from support.commands import felloe, run
 from support.environments import limited
 from support.rigs import require

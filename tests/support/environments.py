@@ -13,7 +13,7 @@ import pytest
 from packaging.utils import canonicalize_name
 
 from felloe.cli import main
-from felloe.index.fetch import Fetcher
+from felloe.repository.fetch import Fetcher
 from support.commands import Outcome, run
 
 

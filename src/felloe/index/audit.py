@@ -12,15 +12,15 @@ from packaging.utils import canonicalize_name
 
 from felloe.errors import Error, FormatError
 from felloe.findings import Finding, Severity
-from felloe.index.fetch import CONNECTIONS, AbsentError
-from felloe.index.files import File
-from felloe.index.notes import Notes
-from felloe.index.pages import Page
-from felloe.index.ranges import size_of
-from felloe.index.remote import RemoteIndex
-from felloe.index.rules import Rules, parse_requirement
+from felloe.index.site_metadata import SiteMetadata
 from felloe.index.survey import Survey
-from felloe.index.urls import below, index_address, shown
+from felloe.repository.fetch import CONNECTIONS, AbsentError
+from felloe.repository.files import IndexFile
+from felloe.repository.pages import Page
+from felloe.repository.ranges import size_of
+from felloe.repository.remote import RemoteIndex
+from felloe.repository.urls import index_address, join_url, redact_url
+from felloe.resolve.rules import Rules, parse_requirement
 from felloe.sdk import Profile, load_profile
 
 # Without `deep`, a larger file on a server is not fetched for its hash.
@@ -56,15 +56,17 @@ def check(
         )
         root = top.read_root()
         if root is None or not (root.files or root.folders):
-            answer = "lists no packages" if root else f"answered {top.absent[shown(top.address)]}"
-            raise Error(f"{shown(top.address)} {answer}", "name the site's root, as given to --index-url")
-        notes = Notes.read(root)
+            answer = "lists no packages" if root else f"answered {top.absent[redact_url(top.address)]}"
+            raise Error(
+                f"{redact_url(top.address)} {answer}", "name the site's root, as given to --index-url"
+            )
+        notes = SiteMetadata.read(root)
         rules = Rules(profile or notes.profile, pairs or notes.pairs)
         audit = _Audit(rules, declared or notes.packages, others, deep)
         findings, families = audit.index(top, root)
         for family in families:
             index = stack.enter_context(
-                RemoteIndex(below(top.address, family), timeout=timeout, retries=retries)
+                RemoteIndex(join_url(top.address, family), timeout=timeout, retries=retries)
             )
             page = index.read_root()
             inner = audit.index(index, page)[0] if page else []
@@ -111,17 +113,17 @@ class _Audit:
         survey = Survey(index, projects, self._rules, self._packages)
         findings += survey.incomplete()
         # A flat page is used beside another index, and so is a site that names one.
-        if self._others or not (index.is_flat or Notes.read(root).extra_index_urls):
+        if self._others or not (index.is_flat or SiteMetadata.read(root).extra_index_urls):
             findings += survey.missing_dependencies(self._others)
         return findings + [each for each in index.findings if each.code != "sidecar-broken"], families
 
-    def _verdict(self, index: RemoteIndex, file: File) -> _Verdict:
+    def _verdict(self, index: RemoteIndex, file: IndexFile) -> _Verdict:
         key = file.url, file.digest, file.sidecar_digest, file.requires_python
         if key not in self._verdicts:
             self._verdicts[key] = self._examine(index, file)
         return self._verdicts[key]
 
-    def _examine(self, index: RemoteIndex, file: File) -> _Verdict:
+    def _examine(self, index: RemoteIndex, file: IndexFile) -> _Verdict:
         findings = []
 
         def report(code: str, message: str, hint: str = _REPUBLISH, severity: Severity = "error") -> None:
@@ -169,29 +171,29 @@ def _folder(index: RemoteIndex, root: Page, name: str) -> tuple[str, list[Findin
             # Other generators write no index.json, and their servers may answer anything for it.
             has_both_forms = "felloe:format" in root.meta
             return "project", list(_forms_differ(index, project, files)) if has_both_forms else []
-        page = index.page(below(index.address, name))
+        page = index.page(join_url(index.address, name))
     except FormatError as error:
         return "", [Finding("link-broken", "error", f"{name}/", error.message, _REPUBLISH)]
     if page and page.folders:
         return "family", []
     if page and (name == project or not page.files):
         return "", []
-    message = f"{shown(below(index.address, project))}, which installers ask for, is not there"
+    message = f"{redact_url(join_url(index.address, project))}, which installers ask for, is not there"
     return "", [Finding("link-broken", "error", f"{name}/", message, _REPUBLISH)]
 
 
-def _forms_differ(index: RemoteIndex, project: str, files: Sequence[File]) -> Iterator[Finding]:
-    def facts(listed: Sequence[File]) -> set[object]:
+def _forms_differ(index: RemoteIndex, project: str, files: Sequence[IndexFile]) -> Iterator[Finding]:
+    def facts(listed: Sequence[IndexFile]) -> set[object]:
         return {(file.name.text, file.url, file.digest, file.sidecar_digest, file.yanked) for file in listed}
 
-    path, mark, query = below(index.address, project).partition("?")
+    path, mark, query = join_url(index.address, project).partition("?")
     page = index.page(f"{path}index.json{mark}{query}")
     if page is None or facts(page.files) != facts(files):
         message = "does not list the same files as the HTML page"
         yield Finding("forms-differ", "error", f"{project}/index.json", message, _REPUBLISH)
 
 
-def _sidecar_problem(index: RemoteIndex, file: File) -> str | None:
+def _sidecar_problem(index: RemoteIndex, file: IndexFile) -> str | None:
     try:
         sidecar = index.sidecar(file)
     except AbsentError as error:

@@ -8,25 +8,25 @@ from datetime import UTC, datetime
 from felloe.errors import Error
 from felloe.findings import Finding
 from felloe.globs import matches
-from felloe.index.files import VARIANTS_SUFFIX
 from felloe.index.prune import releases_to_prune
-from felloe.index.rules import Rules, parse_requirement
-from felloe.index.spelling import meant
-from felloe.index.state import Entry, SiteIndex, State, name_of
+from felloe.index.state import PublishedFile, SiteIndex, State, name_of
 from felloe.index.survey import Survey
-from felloe.index.wheelhouse import Offer, describe, digest_of
+from felloe.index.wheelhouse import InputFile, describe, digest_of
+from felloe.repository.files import VARIANTS_SUFFIX
+from felloe.resolve.rules import Rules, parse_requirement
+from felloe.resolve.spelling import meant
 
 
-def admit(
-    state: State, offers: Iterable[tuple[Offer, str | None]], advance: Callable[[int], None]
-) -> dict[str, Offer]:
+def add_files(
+    state: State, offers: Iterable[tuple[InputFile, str | None]], advance: Callable[[int], None]
+) -> dict[str, InputFile]:
     """Add each file to its family. Returns where each path of the site can be copied from."""
     # Some disks and hosts ignore case.
-    by_name: dict[str, list[Entry]] = defaultdict(list)
+    by_name: dict[str, list[PublishedFile]] = defaultdict(list)
     for entry in state.files:
         by_name[entry.name.lower()].append(entry)
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    sources: dict[str, Offer] = {}
+    sources: dict[str, InputFile] = {}
     for offer, family in offers:
         namesakes = by_name[offer.name.text.lower()]
         rivals = [each for each in namesakes if None in (family, each.family) or each.family == family]
@@ -53,7 +53,7 @@ def admit(
     return sources
 
 
-def _conflict(offer: Offer, other: Offer | None) -> Error:
+def _conflict(offer: InputFile, other: InputFile | None) -> Error:
     if other:
         return Error(
             f"{offer.path} and {other.path} have one name but different bytes",
@@ -85,7 +85,7 @@ def set_yanked(
     return findings
 
 
-def _matching(entries: Sequence[Entry], pattern: str) -> list[Entry]:
+def _matching(entries: Sequence[PublishedFile], pattern: str) -> list[PublishedFile]:
     is_glob = pattern.endswith((".whl", ".gz", ".zip")) or ("*" in pattern and not set("<=>") & set(pattern))
     if is_glob:
         return [each for each in entries if matches(each.name, pattern.replace("%2B", "+"))]

@@ -17,15 +17,15 @@ from string import Template
 
 from packaging.version import Version
 
-from felloe.index.agreement import pair_of, table_objection
-from felloe.index.environment import python_order
-from felloe.index.metadata import dependencies_by_extra
-from felloe.index.notes import notes_of
 from felloe.index.render import API_VERSION, root_json
-from felloe.index.rules import Rules
-from felloe.index.solver import Members
+from felloe.index.site_metadata import notes_of
 from felloe.index.state import State
 from felloe.index.survey import CompleteSet, Survey
+from felloe.repository.metadata import dependencies_by_extra
+from felloe.resolve.conflicts import check_version_pairs, pair_of
+from felloe.resolve.environment import python_order
+from felloe.resolve.rules import Rules
+from felloe.resolve.solver import PackageSet
 
 MOST_ROWS = 1000
 _ASSETS = Path(__file__).with_name("assets")
@@ -164,10 +164,10 @@ def _left_open(found: CompleteSet) -> Iterator[tuple[str, Version]]:
                 yield name, member.release.version
 
 
-def _pairs_to_allow(members: Members) -> Iterator[str]:
+def _pairs_to_allow(members: PackageSet) -> Iterator[str]:
     for one, two in permutations(members.values(), 2):
         leader, follower = one.release, two.release
-        if table_objection(_built_in_rules(), (leader, one.metadata), (follower, two.metadata)):
+        if check_version_pairs(_built_in_rules(), (leader, one.metadata), (follower, two.metadata)):
             yield pair_of(leader, follower)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from packaging.version import Version
 
-from felloe.index.catalog import Release
-from felloe.index.labels import Label
-from felloe.index.metadata import Dependency, parse_dependency
 from felloe.index.survey import Survey, members_of
+from felloe.repository.metadata import Dependency, parse_dependency
+from felloe.resolve.catalog import Release
+from felloe.resolve.labels import Label
 
 # An SDK build and, where that does not change from one build to the next, the anchor's version.
 _Build = tuple[Label, Version | None]

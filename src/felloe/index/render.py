@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
-from felloe.index.files import File
+from felloe.repository.files import IndexFile
 
 API_VERSION = "1.1"
 
 
-def project_pages(project: str, files: Sequence[File]) -> dict[str, bytes]:
+def project_pages(project: str, files: Sequence[IndexFile]) -> dict[str, bytes]:
     files = sorted(files, key=lambda file: (file.name.version, file.name.text))
     links = "".join(f"{_link(file)}<br>\n" for file in files)
     html = (
@@ -27,7 +27,7 @@ def root_json(names: Iterable[str], notes: Mapping[str, str]) -> bytes:
     return _json({"_felloe": notes, "projects": [{"name": name} for name in names]})
 
 
-def _link(file: File) -> str:
+def _link(file: IndexFile) -> str:
     attributes = {"href": f"{file.url}#{'='.join(file.digest or ())}"}
     if file.requires_python:
         attributes["data-requires-python"] = file.requires_python
@@ -43,7 +43,7 @@ def _link(file: File) -> str:
     return f"<a {listed}>{file.name.text}</a>"
 
 
-def _record(file: File) -> dict[str, object]:
+def _record(file: IndexFile) -> dict[str, object]:
     record: dict[str, object] = {
         "filename": file.name.text,
         "url": file.url,

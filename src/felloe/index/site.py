@@ -9,11 +9,8 @@ from pathlib import Path
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding
 from felloe.index import edits, store
-from felloe.index.files import VARIANTS_SUFFIX
 from felloe.index.landing import root_pages
 from felloe.index.render import project_pages
-from felloe.index.rules import Rules, parse_pair, parse_requirement
-from felloe.index.spelling import meant
 from felloe.index.state import (
     STATE_FILE,
     SiteIndex,
@@ -26,8 +23,11 @@ from felloe.index.state import (
     write_state,
 )
 from felloe.index.survey import Survey
-from felloe.index.urls import index_address, shown
-from felloe.index.wheelhouse import Offer, checked_family, family_of, scan
+from felloe.index.wheelhouse import InputFile, checked_family, family_of, scan
+from felloe.repository.files import VARIANTS_SUFFIX
+from felloe.repository.urls import index_address, redact_url
+from felloe.resolve.rules import Rules, parse_pair, parse_requirement
+from felloe.resolve.spelling import meant
 from felloe.sdk import Profile, load_profile
 
 _LOCK_FILE = ".felloe-index.lock"
@@ -39,7 +39,7 @@ Progress = Callable[[str, int, int], None]
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Publication:
     site: Path
-    # File names, each after its family if it has one.
+    # IndexFile names, each after its family if it has one.
     added: tuple[str, ...]
     pruned: tuple[str, ...]
     # How many files the site now lists.
@@ -87,7 +87,7 @@ def publish(
         rules = Rules(state.profile.whole() if state.profile else None, state.pairs)
         before = _listed(state)
         placed = _placed(state, offers, rules, family)
-        sources = edits.admit(state, placed, _counter(progress, "reading", offers))
+        sources = edits.add_files(state, placed, _counter(progress, "reading", offers))
         _check_families(state, family)
         findings += edits.set_yanked(state, yank, _storable(reason), family)
         findings += edits.set_yanked(state, unyank, None, family)
@@ -139,7 +139,7 @@ def _settings(
     return settings
 
 
-def _check_site(site: Path, wheelhouse: object, offers: list[Offer]) -> None:
+def _check_site(site: Path, wheelhouse: object, offers: list[InputFile]) -> None:
     if os.path.isfile(site / STATE_FILE):
         return
     if wheelhouse is None:
@@ -188,8 +188,8 @@ def _exclusive(site: Path) -> Iterator[None]:
 
 
 def _placed(
-    state: State, offers: list[Offer], rules: Rules, family: str | None
-) -> list[tuple[Offer, str | None]]:
+    state: State, offers: list[InputFile], rules: Rules, family: str | None
+) -> list[tuple[InputFile, str | None]]:
     if family is not None or not state.per_family:
         return [(offer, None if family is None else checked_family(family)) for offer in offers]
     known = {*state.indexes, *filter(None, (offer.folder for offer in offers))}
@@ -247,7 +247,7 @@ def _variants_unlisted(index: SiteIndex) -> Iterator[Finding]:
 
 
 def _store_files(
-    site: Path, state: State, sources: Mapping[str, Offer], progress: Progress | None
+    site: Path, state: State, sources: Mapping[str, InputFile], progress: Progress | None
 ) -> list[Finding]:
     absent = {entry.path: entry for entry in state.files if entry.stored and not store.holds(site, entry)}
     advance = _counter(progress, "copying", [sources[path] for path in absent if path in sources])
@@ -288,7 +288,7 @@ def _write_folder(folder: Path, pages: Mapping[str, bytes]) -> None:
         write_if_changed(folder / name, content)
 
 
-def _counter(progress: Progress | None, stage: str, offers: Iterable[Offer]) -> Callable[[int], None]:
+def _counter(progress: Progress | None, stage: str, offers: Iterable[InputFile]) -> Callable[[int], None]:
     total, done = sum(offer.size for offer in offers), 0
 
     def advance(size: int) -> None:
@@ -305,7 +305,7 @@ def _public_address(url: str) -> str:
         raise SettingsError(
             "the landing page can show only an http or https address", "begin it with https://"
         )
-    return shown(index_address(url))
+    return redact_url(index_address(url))
 
 
 def _storable(text: str) -> str:

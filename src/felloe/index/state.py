@@ -9,8 +9,8 @@ from msgspec import Meta, Struct, field
 
 from felloe.atomic import replacing
 from felloe.errors import Error, FormatError
-from felloe.index.files import File, FileName, parse_file_name
-from felloe.index.metadata import Metadata, parse_dependency
+from felloe.repository.files import FileName, IndexFile, parse_file_name
+from felloe.repository.metadata import PackageMetadata, parse_dependency
 from felloe.sdk import Profile, built_in_profiles
 from felloe.sdk.indexes import Family, Install
 from felloe.settings import check_format, decode_text
@@ -24,7 +24,7 @@ Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 _RESTORE = "restore it from a backup, or publish every wheel again into an empty folder"
 
 
-class Entry(Struct, kw_only=True, omit_defaults=True, rename="kebab"):
+class PublishedFile(Struct, kw_only=True, omit_defaults=True, rename="kebab"):
     name: str
     sha256: Digest
     size: int
@@ -33,7 +33,7 @@ class Entry(Struct, kw_only=True, omit_defaults=True, rename="kebab"):
     uploaded: str
     # None: every index of the site lists it.
     family: Family | None = None
-    metadata: Metadata = field(default_factory=Metadata)
+    metadata: PackageMetadata = field(default_factory=PackageMetadata)
     sidecar_sha256: Digest | None = None
     yanked: str | None = None
     # The indexes that no longer list it. Once none does, it is not stored, but its name stays taken.
@@ -73,7 +73,7 @@ class State(Struct, kw_only=True, rename="kebab"):
     packages: tuple[str, ...] = ()
     pairs: tuple[str, ...] = ()
     profile: SiteProfile | None = None
-    files: list[Entry] = field(default_factory=list)
+    files: list[PublishedFile] = field(default_factory=list)
 
     @property
     def indexes(self) -> list[str]:
@@ -84,24 +84,24 @@ class State(Struct, kw_only=True, rename="kebab"):
 class SiteIndex:
     """One index of a site, in the form that the solver reads."""
 
-    def __init__(self, family: str, entries: Sequence[Entry]) -> None:
+    def __init__(self, family: str, entries: Sequence[PublishedFile]) -> None:
         self.family = family
-        self.projects: dict[str, list[File]] = {}
-        self.entries: dict[str, Entry] = {}
+        self.projects: dict[str, list[IndexFile]] = {}
+        self.entries: dict[str, PublishedFile] = {}
         for entry in entries:
             if entry.family in (None, family) and entry.name not in self.entries:
                 self.entries[entry.name] = entry
                 file = self._as_file(entry)
                 self.projects.setdefault(file.name.project, []).append(file)
 
-    def files(self, project: str) -> Sequence[File]:
+    def files(self, project: str) -> Sequence[IndexFile]:
         return self.projects.get(project, ())
 
-    def metadata(self, file: File) -> Metadata:
+    def metadata(self, file: IndexFile) -> PackageMetadata:
         return self.entries[file.name.text].metadata
 
-    def _as_file(self, entry: Entry) -> File:
-        return File(
+    def _as_file(self, entry: PublishedFile) -> IndexFile:
+        return IndexFile(
             name=name_of(entry.name),
             # A valid name holds nothing else that a URL must escape.
             url=("../../" if self.family else "../") + entry.path.replace("+", "%2B").replace("!", "%21"),

@@ -10,11 +10,11 @@ from pathlib import Path
 from felloe.atomic import replacing
 from felloe.blob import CHUNK
 from felloe.errors import Error
-from felloe.index.state import STORE, Entry, name_of, write_if_changed
+from felloe.index.state import STORE, PublishedFile, name_of, write_if_changed
 from felloe.index.wheelhouse import sidecar_of
 
 
-def holds(site: Path, entry: Entry) -> bool:
+def holds(site: Path, entry: PublishedFile) -> bool:
     path = f"{site}/{entry.path}"
     try:
         return os.stat(path).st_size == entry.size and (
@@ -24,7 +24,7 @@ def holds(site: Path, entry: Entry) -> bool:
         return False
 
 
-def put(site: Path, entry: Entry, source: Path, advance: Callable[[int], None]) -> None:
+def put(site: Path, entry: PublishedFile, source: Path, advance: Callable[[int], None]) -> None:
     """Copy, never link: a wheel that is rebuilt in place would change under its published name."""
     target, hasher = site / entry.path, hashlib.sha256()
     with source.open("rb") as original, replacing(target) as copy:
@@ -38,7 +38,7 @@ def put(site: Path, entry: Entry, source: Path, advance: Callable[[int], None]) 
         write_if_changed(site / f"{entry.path}.metadata", sidecar_of(target, name_of(entry.name)))
 
 
-def sweep(site: Path, entries: Iterable[Entry]) -> None:
+def sweep(site: Path, entries: Iterable[PublishedFile]) -> None:
     """Delete pruned files, and whatever an interrupted run left."""
     wanted: dict[str, set[str]] = {}
     for entry in entries:

@@ -8,13 +8,19 @@ from dataclasses import dataclass, replace
 
 from felloe.errors import FormatError
 from felloe.findings import Finding
-from felloe.index.agreement import Misfit, active_dependencies
-from felloe.index.catalog import Catalog, Release, Source
-from felloe.index.environment import Environment, describe_platform, imagine, python_of, python_order
-from felloe.index.files import File
-from felloe.index.metadata import Dependency, parse_dependency
-from felloe.index.rules import FAMILY, PYTORCH, TORCH, Rules
-from felloe.index.solver import Member, Members, Solver
+from felloe.repository.files import IndexFile
+from felloe.repository.metadata import Dependency, parse_dependency
+from felloe.resolve.catalog import PackageSource, Release, ReleaseCatalog
+from felloe.resolve.conflicts import Conflict, active_dependencies
+from felloe.resolve.environment import (
+    Environment,
+    describe_platform,
+    python_of,
+    python_order,
+    synthetic_environment,
+)
+from felloe.resolve.rules import PYTORCH, TORCH, TORCH_PROJECTS, Rules
+from felloe.resolve.solver import PackageSet, SetMember, Solver
 
 _NO_PLATFORM = "any system"
 
@@ -25,18 +31,18 @@ class CompleteSet:
     environment: Environment
     # What a user asks for; the anchor comes first.
     wanted: Sequence[Dependency]
-    members: Members
+    members: PackageSet
     # The set with the packages of each GPU that it is complete for. Empty if it has no device extras.
-    by_gpu: dict[str, Members]
+    by_gpu: dict[str, PackageSet]
 
 
 class Survey:
     """`packages` is the set that users ask for, if that is not torch and its companions."""
 
     def __init__(
-        self, source: Source, projects: Collection[str], rules: Rules, packages: Sequence[str] = ()
+        self, source: PackageSource, projects: Collection[str], rules: Rules, packages: Sequence[str] = ()
     ) -> None:
-        self.catalog = Catalog([source], rules)
+        self.catalog = ReleaseCatalog([source], rules)
         self.projects = sorted(projects)
         self.anchors: list[Release] = []
         self.sets: list[CompleteSet] = []
@@ -59,9 +65,9 @@ class Survey:
             for (path, reason, hint), environments in self._problems.items()
         ]
 
-    def missing_dependencies(self, others: Sequence[Source] = ()) -> list[Finding]:
+    def missing_dependencies(self, others: Sequence[PackageSource] = ()) -> list[Finding]:
         """What the sets need to run, or to be built, that neither this index nor `others` has."""
-        everywhere = Catalog([self._source, *others], self.catalog.rules) if others else self.catalog
+        everywhere = ReleaseCatalog([self._source, *others], self.catalog.rules) if others else self.catalog
         seen: set[tuple[Dependency, Environment, bool]] = set()
         missing: dict[tuple[str, bool], Release] = {}
         for found in self.sets:
@@ -118,7 +124,7 @@ class Survey:
         }
         for project in self.projects:
             owner = self.catalog.rules.owner(project)
-            is_part = project in FAMILY or (owner and owner.install.sdk_package != project)
+            is_part = project in TORCH_PROJECTS or (owner and owner.install.sdk_package != project)
             if not is_part and project not in required and project not in taken:
                 yield [parse_dependency(project)]
 
@@ -130,15 +136,19 @@ class Survey:
                     fitting = [each for each in alternatives if anchor.file_for(each) is file]
                     failures = [(each, self._complete(anchor, wanted, each)) for each in fitting]
                     # A file for many Pythons or systems promises none of them in particular.
-                    if failures and all(misfit for _, misfit in failures) and (misfit := failures[0][1]):
-                        self._report(anchor, misfit, failures[0][0])
+                    if (
+                        failures
+                        and all(conflict for _, conflict in failures)
+                        and (conflict := failures[0][1])
+                    ):
+                        self._report(anchor, conflict, failures[0][0])
 
     def _complete(
         self, anchor: Release, wanted: Sequence[Dependency], environment: Environment
-    ) -> Misfit | None:
+    ) -> Conflict | None:
         solver = Solver(catalog=self.catalog, environment=environment)
         members = solver.solve(anchor, wanted)
-        if isinstance(members, Misfit):
+        if isinstance(members, Conflict):
             return members
         devices = {name: solver.usable_devices(member) for name, member in members.items()}
         gpus = [gpu for gpu in {**devices.get(TORCH, {}), **devices[anchor.project]} if gpu != "all"]
@@ -146,7 +156,7 @@ class Survey:
         for gpu in gpus:
             extras = [f"{name}[{usable[gpu]}]" for name, usable in devices.items() if gpu in usable]
             outcome = solver.add(members, [parse_dependency(text) for text in extras])
-            if isinstance(outcome, Misfit):
+            if isinstance(outcome, Conflict):
                 self._report(anchor, replace(outcome, reason=f"for {gpu}, {outcome.reason}"), environment)
             else:
                 by_gpu[gpu] = outcome
@@ -154,7 +164,7 @@ class Survey:
             self.sets.append(CompleteSet(anchor, environment, wanted, members, by_gpu))
         return None
 
-    def _environments_of(self, file: File) -> Iterator[list[Environment]]:
+    def _environments_of(self, file: IndexFile) -> Iterator[list[Environment]]:
         """For each platform that the file names, the environments of which one should be served."""
         python = python_of(file)
         others = sorted(self._pythons, key=python_order, reverse=True)
@@ -170,7 +180,7 @@ class Survey:
 
     def _environment(self, python: str, platform: str) -> Environment:
         if (python, platform) not in self._environments:
-            self._environments[python, platform] = imagine(
+            self._environments[python, platform] = synthetic_environment(
                 python, platform, self._platforms.get(platform, ["any"])
             )
         return self._environments[python, platform]
@@ -178,18 +188,20 @@ class Survey:
     def _find_orphans(self, wanted: Sequence[Dependency]) -> None:
         leader = self.catalog[wanted[0].project]
         for companion in wanted[1:]:
-            for release in self.catalog[companion.project].releases if companion.project in FAMILY else ():
+            for release in (
+                self.catalog[companion.project].releases if companion.project in TORCH_PROJECTS else ()
+            ):
                 is_live = any(file.yanked is None for file in release.files)
                 if is_live and release.label and not leader.built_for(release.label):
                     sdk = self.catalog.rules.describe(release.label)
-                    self._report(release, Misfit(f"the index has no {wanted[0].project} for {sdk}"))
+                    self._report(release, Conflict(f"the index has no {wanted[0].project} for {sdk}"))
 
-    def _report(self, release: Release, misfit: Misfit, environment: Environment | None = None) -> None:
+    def _report(self, release: Release, conflict: Conflict, environment: Environment | None = None) -> None:
         hint = "publish what is missing, yank the release, or name the set's projects with --package"
-        self._problems[str(release), misfit.reason, hint] += [environment] if environment else []
+        self._problems[str(release), conflict.reason, hint] += [environment] if environment else []
 
 
-def members_of(found: CompleteSet) -> Iterator[Member]:
+def members_of(found: CompleteSet) -> Iterator[SetMember]:
     for members in (found.members, *found.by_gpu.values()):
         yield from members.values()
 

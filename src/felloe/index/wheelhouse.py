@@ -12,10 +12,10 @@ from packaging.utils import canonicalize_name
 from felloe.blob import FileBlob
 from felloe.errors import Error, FormatError, SettingsError
 from felloe.findings import Finding
-from felloe.index.files import VARIANTS_SUFFIX, FileName, restored_name
-from felloe.index.metadata import check_metadata_size, parse_metadata, read_sdist
-from felloe.index.rules import Rules
-from felloe.index.state import STORE, Entry
+from felloe.index.state import STORE, PublishedFile
+from felloe.repository.files import VARIANTS_SUFFIX, FileName, restored_name
+from felloe.repository.metadata import check_metadata_size, parse_metadata, read_sdist
+from felloe.resolve.rules import Rules
 from felloe.sdk.indexes import FAMILY_PATTERN
 from felloe.wheel import Wheel
 
@@ -24,7 +24,7 @@ _SUFFIXES = (".whl", ".tar.gz", ".zip", VARIANTS_SUFFIX)
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class InputFile:
     """A file in the wheelhouse."""
 
     path: Path
@@ -35,7 +35,7 @@ class Offer:
     modified: int
 
 
-def scan(wheelhouse: Path, site: Path, findings: list[Finding]) -> list[Offer]:
+def scan(wheelhouse: Path, site: Path, findings: list[Finding]) -> list[InputFile]:
     offers = []
     try:
         for folder, item in _walk(wheelhouse, {site.resolve(), site.resolve() / STORE}, ()):
@@ -48,7 +48,7 @@ def scan(wheelhouse: Path, site: Path, findings: list[Finding]) -> list[Offer]:
                 findings.append(Finding("file-skipped", "warning", item.name, "is not named NAME-VERSION"))
                 continue
             status = item.stat()
-            offers.append(Offer(Path(item.path), name, folder, status.st_size, status.st_mtime_ns))
+            offers.append(InputFile(Path(item.path), name, folder, status.st_size, status.st_mtime_ns))
     except OSError as error:
         raise Error(
             f"cannot read {error.filename}: {error.strerror}", "name a folder of wheels that you may read"
@@ -77,7 +77,7 @@ def _walk(
             yield way[0] if way else None, item
 
 
-def family_of(offer: Offer, rules: Rules, known: set[str]) -> str | None:
+def family_of(offer: InputFile, rules: Rules, known: set[str]) -> str | None:
     """Its folder, or else the family that ends its project's name. None for a shared file."""
     if offer.folder:
         return checked_family(offer.folder)
@@ -98,12 +98,12 @@ def checked_family(name: str) -> str:
     return name
 
 
-def digest_of(offer: Offer) -> str:
+def digest_of(offer: InputFile) -> str:
     return FileBlob(offer.path).sha256().hex()
 
 
-def describe(offer: Offer, sha256: str, family: str | None, uploaded: str) -> Entry:
-    entry = Entry(
+def describe(offer: InputFile, sha256: str, family: str | None, uploaded: str) -> PublishedFile:
+    entry = PublishedFile(
         name=offer.name.text,
         sha256=sha256,
         size=offer.size,

@@ -2,10 +2,10 @@
 
 from felloe.install.checks import Report, Step, check
 from felloe.install.choice import Choice, choose
+from felloe.install.indexes import Recommendation, recommend
 from felloe.install.installer import install
 from felloe.install.lock import write_constraints, write_lock
 from felloe.install.request import Request
-from felloe.install.route import Recommendation, recommend
 
 __all__ = [
     "Choice",

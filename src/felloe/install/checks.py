@@ -7,9 +7,6 @@ from typing import Literal
 from packaging.version import InvalidVersion, Version
 
 from felloe.findings import Finding
-from felloe.index.labels import Label
-from felloe.index.rules import FAMILY, TORCH, parse_requirement
-from felloe.install.aim import Aim
 from felloe.install.choice import Choice
 from felloe.install.consistency import (
     disagreements,
@@ -18,8 +15,11 @@ from felloe.install.consistency import (
     without_strays,
 )
 from felloe.install.exercise import Outcomes, exercise, modules_of
-from felloe.install.interpreter import Installed, inspect_interpreter
+from felloe.install.installed import Installed, inspect_interpreter
 from felloe.install.request import Request, asked_sdk_version, version_requirements
+from felloe.install.target import InstallTarget
+from felloe.resolve.labels import Label
+from felloe.resolve.rules import TORCH, TORCH_PROJECTS, parse_requirement
 from felloe.sdk import Profile
 
 
@@ -53,7 +53,7 @@ def check(subject: Choice | Request | None = None, *, require_gpu: bool = False)
 class _Check:
     def __init__(self, subject: Choice | Request) -> None:
         choice = subject if isinstance(subject, Choice) else None
-        self._aim = aim = subject._attempt.aim if isinstance(subject, Choice) else Aim(subject)
+        self._aim = aim = subject._attempt.aim if isinstance(subject, Choice) else InstallTarget(subject)
         self._rules = rules = aim.rules
         self._asked_sdk = asked_sdk_version(aim.request)
         self._interpreter = inspect_interpreter(subject.python, rules)
@@ -107,7 +107,9 @@ class _Check:
     def _modules(self) -> list[str]:
         sdk_packages = {each.install.sdk_package for each in self._rules.profiles.values()}
         names = [
-            name for name in self._packages if name in FAMILY or name in sdk_packages or name in self._named
+            name
+            for name in self._packages
+            if name in TORCH_PROJECTS or name in sdk_packages or name in self._named
         ]
         installed = self._interpreter.installed
         # A backend needs torch to run a kernel, wherever torch came from.

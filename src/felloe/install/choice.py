@@ -7,17 +7,17 @@ from packaging.utils import canonicalize_name
 
 from felloe.errors import Error
 from felloe.findings import Finding
-from felloe.index.catalog import Catalog
-from felloe.index.remote import RemoteIndex
-from felloe.index.rules import TORCH
-from felloe.index.solver import Member
-from felloe.index.spelling import meant
-from felloe.index.urls import index_address, shown
-from felloe.install.aim import Aim, family_targets
-from felloe.install.interpreter import Interpreter, inspect_interpreter
+from felloe.install.indexes import IndexCandidate, routes
+from felloe.install.installed import Interpreter, inspect_interpreter
 from felloe.install.request import Request
-from felloe.install.route import Route, routes
 from felloe.install.search import Found, Search
+from felloe.install.target import InstallTarget, family_targets
+from felloe.repository.remote import RemoteIndex
+from felloe.repository.urls import index_address, redact_url
+from felloe.resolve.catalog import ReleaseCatalog
+from felloe.resolve.rules import TORCH
+from felloe.resolve.solver import SetMember
+from felloe.resolve.spelling import meant
 from felloe.settings import suggest
 
 _MOST_LISTED = 5
@@ -28,9 +28,9 @@ _MOST_NAMED = 12
 class Attempt:
     """One index, and the search of it."""
 
-    aim: Aim
+    aim: InstallTarget
     interpreter: Interpreter
-    route: Route
+    route: IndexCandidate
     index: RemoteIndex
     others: Sequence[RemoteIndex]
     search: Search
@@ -55,7 +55,7 @@ class Choice:
 def choose(request: Request | None = None) -> Choice:
     """The newest complete set that meets `request`. Nothing is installed."""
     request = request or Request()
-    aim = Aim(request)
+    aim = InstallTarget(request)
     interpreter = inspect_interpreter(request.python, aim.rules)
     candidates, reasons = routes(aim, interpreter.system)
     others = [_open(index_address(url), request) for url in request.extra_index_urls]
@@ -64,8 +64,8 @@ def choose(request: Request | None = None) -> Choice:
         if route.is_guess and any(_has_anchor(attempt) for attempt in failed):
             continue
         with _open(route.address, request) as index:
-            catalog = Catalog([index], aim.rules)
-            ordinary = Catalog([index, *others], aim.rules)
+            catalog = ReleaseCatalog([index], aim.rules)
+            ordinary = ReleaseCatalog([index, *others], aim.rules)
             search = Search(aim, interpreter, catalog, ordinary, pre=route.pre)
             # A flat page leaves ordinary packages to the installer's own index, which is not known here.
             if index.is_flat and not others:
@@ -75,14 +75,14 @@ def choose(request: Request | None = None) -> Choice:
             )
             if found := search.best():
                 reasons += [
-                    f"{shown(each.route.address)} is passed over: {_summary(each)}" for each in failed
+                    f"{redact_url(each.route.address)} is passed over: {_summary(each)}" for each in failed
                 ]
                 return _describe(attempt, found, reasons)
         failed.append(attempt)
     raise _refusal(failed)
 
 
-def pin(member: Member) -> str:
+def pin(member: SetMember) -> str:
     extras = f"[{','.join(sorted(member.extras))}]" if member.extras else ""
     return f"{member.release.project}{extras}=={member.release.version}"
 
@@ -117,7 +117,7 @@ def _describe(attempt: Attempt, found: Found, about_routes: list[str]) -> Choice
     )
     return Choice(
         requirements=tuple(pin(member) for _, member in members),
-        index_url=shown(attempt.route.address),
+        index_url=redact_url(attempt.route.address),
         sdk=aim.rules.describe(anchor.label),
         gpus=tuple(search.solver.gpus or ()),
         python=attempt.interpreter.executable,
@@ -204,9 +204,9 @@ def _refusal(failed: list[Attempt]) -> Error:
     hints = []
     for attempt in serving:
         obstacles = list(filter(None, [attempt.search.obstacle]))
-        misfits = [*obstacles, *attempt.search.rejected.values()]
-        hints += [misfit.hint for misfit in misfits[:_MOST_LISTED] if misfit.hint]
-        lines.append(f"on {shown(attempt.route.address)}")
+        conflicts = [*obstacles, *attempt.search.rejected.values()]
+        hints += [conflict.hint for conflict in conflicts[:_MOST_LISTED] if conflict.hint]
+        lines.append(f"on {redact_url(attempt.route.address)}")
         lines += [f"  {each.reason}" for each in obstacles]
         lines += [f"  {line}" for line in _rejected(attempt.search, "does not fit")]
         lines += [f"  {each.message}" for each in attempt.index.findings[:_MOST_LISTED]]
@@ -236,7 +236,7 @@ def _not_found(failed: list[Attempt]) -> Error:
         *(f"  {url} answered {status}" for url, status in tried.items()),
     ]
     lines += [f"  {each.message}" for attempt in failed for each in attempt.index.findings]
-    lines += [] if len(lines) > 1 else [f"  {shown(first.route.address)} lists no file of it"]
+    lines += [] if len(lines) > 1 else [f"  {redact_url(first.route.address)} lists no file of it"]
     hint = "check the address" + (
         " and any credentials: 403 can mean either" if 403 in tried.values() else ""
     )

@@ -5,18 +5,18 @@ from itertools import permutations
 
 from packaging.utils import canonicalize_name
 
-from felloe.index.agreement import active_dependencies, labels_agree, table_objection
-from felloe.index.metadata import Dependency
-from felloe.index.rules import FAMILY, PYTORCH, TORCH, Rules
-from felloe.install.interpreter import Installed, Interpreter
+from felloe.install.installed import Installed, Interpreter
+from felloe.repository.metadata import Dependency
+from felloe.resolve.conflicts import active_dependencies, check_version_pairs, labels_agree
+from felloe.resolve.rules import PYTORCH, TORCH, TORCH_PROJECTS, Rules
 
 
 def related_packages(interpreter: Interpreter, rules: Rules) -> dict[str, Installed]:
     """torch, its companions, triton and the SDKs' packages, with torch first."""
-    names = [name for name in interpreter.installed if name in FAMILY or rules.owner(name)]
+    names = [name for name in interpreter.installed if name in TORCH_PROJECTS or rules.owner(name)]
     return {
         name: interpreter.installed[name]
-        for name in sorted(names, key=lambda name: (name != TORCH, name not in FAMILY, name))
+        for name in sorted(names, key=lambda name: (name != TORCH, name not in TORCH_PROJECTS, name))
     }
 
 
@@ -27,7 +27,7 @@ def without_strays(
     kept = {
         name: package
         for name, package in packages.items()
-        if name in FAMILY or labels_agree(rules, next(iter(packages.values())), package, None)
+        if name in TORCH_PROJECTS or labels_agree(rules, next(iter(packages.values())), package, None)
     }
     while True:
         needed = {each.project for _, each in _requirements(interpreter, kept, wanted)} & packages.keys()
@@ -61,8 +61,8 @@ def disagreements(
             if package.label:
                 leads.setdefault(package.label.sdk, package)
     for one, two in permutations(packages.values(), 2):
-        if misfit := table_objection(rules, (one, one.metadata), (two, two.metadata)):
-            yield misfit.reason
+        if conflict := check_version_pairs(rules, (one, one.metadata), (two, two.metadata)):
+            yield conflict.reason
     if len(tritons := [name for name in PYTORCH.tritons if name in packages]) > 1:
         yield f"{' and '.join(tritons)} are both installed, and overwrite each other's files"
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from felloe.install.interpreter import CHILD_SCRIPTS, Installed
+from felloe.install.installed import CHILD_SCRIPTS, Installed
 
 # A first kernel launch can compile for minutes.
 _SECONDS = 900

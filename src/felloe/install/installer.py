@@ -14,13 +14,13 @@ from urllib.parse import unquote
 from felloe.atomic import replacing
 from felloe.cache import cache_folder
 from felloe.errors import Error
-from felloe.index.metadata import parse_dependency
-from felloe.index.rules import PYTORCH
-from felloe.index.solver import Member
-from felloe.index.urls import shown, with_login
 from felloe.install.choice import Choice
-from felloe.install.interpreter import Installed, Interpreter, inspect_interpreter
+from felloe.install.installed import Installed, Interpreter, inspect_interpreter
 from felloe.install.tools import Log, Setup, Tool, tool_for
+from felloe.repository.metadata import parse_dependency
+from felloe.repository.urls import redact_url, with_login
+from felloe.resolve.rules import PYTORCH
+from felloe.resolve.solver import SetMember
 
 
 def install(choice: Choice, *, log: Log | None = None) -> None:
@@ -78,12 +78,12 @@ def check_may_install(interpreter: Interpreter, break_system_packages: bool) -> 
         )
 
 
-def _is_this_file(present: Installed, member: Member, is_family: bool) -> bool:
+def _is_this_file(present: Installed, member: SetMember, is_family: bool) -> bool:
     # pip writes this after the files and scripts, so an install that was killed lacks it.
     if not (present.dist_info / "INSTALLER").is_file():
         return False
     if present.origin:
-        return unquote(shown(present.origin)) == unquote(shown(member.file.url))
+        return unquote(redact_url(present.origin)) == unquote(redact_url(member.file.url))
     # Without a label, or in a family's index, one version can stand for different builds.
     return member.release.label is not None and not is_family
 

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from felloe.atomic import replacing
 from felloe.errors import Error, SettingsError
-from felloe.index.agreement import Misfit
-from felloe.index.remote import RemoteIndex
-from felloe.index.solver import Member
-from felloe.index.urls import shown
 from felloe.install.choice import Choice
+from felloe.repository.remote import RemoteIndex
+from felloe.repository.urls import redact_url
+from felloe.resolve.conflicts import Conflict
+from felloe.resolve.solver import SetMember
 
 
 def write_lock(choice: Choice, path: str | os.PathLike[str]) -> None:
     """A file for which the index gives no SHA-256 is fetched to compute one."""
     _require_file(path, "pylock.toml")
     members = choice._attempt.search.solver.with_ordinary(choice._found.members)
-    if isinstance(members, Misfit):
+    if isinstance(members, Conflict):
         raise Error(f"cannot lock the set: {members.reason}", "add --extra-index-url for ordinary packages")
     markers = choice._attempt.interpreter.environment.markers
     machine = " and ".join(f"{name} == {markers[name]!r}" for name in ("sys_platform", "platform_machine"))
@@ -49,7 +49,7 @@ def _require_file(path: str | os.PathLike[str], example: str) -> None:
         raise SettingsError(f"{os.fspath(path)!r} is a folder", f"name a file, such as {example}")
 
 
-def _package(member: Member) -> dict[str, object]:
+def _package(member: SetMember) -> dict[str, object]:
     file, index = member.file, member.release.source
     assert isinstance(index, RemoteIndex)
     if file.digest and file.digest[0] == "sha256":
@@ -59,14 +59,14 @@ def _package(member: Member) -> dict[str, object]:
             sha256, size = index.measure(file)
     record = {
         "name": file.name.text,
-        "url": shown(file.url),
+        "url": redact_url(file.url),
         **({"size": size} if size else {}),
         "hashes": {"sha256": sha256},
     }
     return {
         "name": member.release.project,
         "version": str(member.release.version),
-        **({} if index.is_flat else {"index": shown(index.address)}),
+        **({} if index.is_flat else {"index": redact_url(index.address)}),
         **({"wheels": [record]} if file.name.wheel else {"sdist": record}),
     }
 

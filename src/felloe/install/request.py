@@ -9,8 +9,8 @@ from typing import Literal
 from packaging.version import Version
 
 from felloe.errors import SettingsError
-from felloe.index.metadata import Dependency, parse_dependency
-from felloe.index.rules import PYTORCH, TORCH, parse_requirement
+from felloe.repository.metadata import Dependency, parse_dependency
+from felloe.resolve.rules import PYTORCH, TORCH, parse_requirement
 from felloe.sdk import Profile
 
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from felloe.errors import Error, SettingsError
-from felloe.index.agreement import Misfit
-from felloe.index.catalog import Catalog, Release
-from felloe.index.metadata import Dependency, parse_dependency
-from felloe.index.rules import FAMILY, PYTORCH, TORCH
-from felloe.index.solver import Members, Solver
-from felloe.index.spelling import meant
-from felloe.install.aim import Aim, require_served
-from felloe.install.interpreter import Interpreter
-from felloe.install.lineup import Lineup
+from felloe.install.candidates import Candidates
+from felloe.install.installed import Interpreter
+from felloe.install.target import InstallTarget, require_served
+from felloe.repository.metadata import Dependency, parse_dependency
+from felloe.resolve.catalog import Release, ReleaseCatalog
+from felloe.resolve.conflicts import Conflict
+from felloe.resolve.rules import PYTORCH, TORCH, TORCH_PROJECTS
+from felloe.resolve.solver import PackageSet, Solver
+from felloe.resolve.spelling import meant
 
 # Each costs requests, and an index of nightlies has thousands.
 _MOST_READ = 100
@@ -23,7 +23,7 @@ _MOST_READ_FOR_ADVICE = 30
 @dataclass(frozen=True, slots=True)
 class Found:
     anchor: Release
-    members: Members
+    members: PackageSet
     # Only nightlies were to be had.
     fell_back: bool = False
 
@@ -32,12 +32,18 @@ class Search:
     """`ordinary` has ordinary dependencies too. `pre` is whether the index is a channel of nightlies."""
 
     def __init__(
-        self, aim: Aim, interpreter: Interpreter, catalog: Catalog, ordinary: Catalog, *, pre: bool
+        self,
+        aim: InstallTarget,
+        interpreter: Interpreter,
+        catalog: ReleaseCatalog,
+        ordinary: ReleaseCatalog,
+        *,
+        pre: bool,
     ) -> None:
         self._aim = aim
         self._catalog = catalog
         self._environment = interpreter.environment
-        self._lineup = lineup = Lineup(aim, self._environment, catalog)
+        self._lineup = lineup = Candidates(aim, self._environment, catalog)
         self.project, self.profile = lineup.project, lineup.profile
         # A backend for a GPU that no profile knows may stand on a host-only build.
         if self.profile and not self.profile.install.host_only:
@@ -45,9 +51,9 @@ class Search:
                 require_served(self.profile, target)
         self.wanted = list(dict.fromkeys([self.project, *(each.project for each in lineup.named)]))
         self.pre = pre or aim.request.pre or lineup.names_a_nightly()
-        self.rejected: dict[Release, Misfit] = {}
+        self.rejected: dict[Release, Conflict] = {}
         # What rules out the remaining releases all at once.
-        self.obstacle: Misfit | None = None
+        self.obstacle: Conflict | None = None
         self.solver = Solver(
             catalog=catalog,
             environment=self._environment,
@@ -59,7 +65,7 @@ class Search:
     def best(self) -> Found | None:
         asked = [each for each in self._lineup.releases if self._lineup.is_asked_for(each)]
         if not asked:
-            self.obstacle = Misfit(self._lineup.why_empty())
+            self.obstacle = Conflict(self._lineup.why_empty())
             return None
         if self.pre:
             return self._first_complete(_newest_first(asked))
@@ -69,7 +75,7 @@ class Search:
             return None
         if any(self._any_versions(each for each in self._lineup.releases if not each.is_nightly)):
             reason = f"{nightlies[0]} is a nightly, and the index has stable sets"
-            self.obstacle = Misfit(reason, "pass --pre to take a nightly")
+            self.obstacle = Conflict(reason, "pass --pre to take a nightly")
             return None
         found = self._first_complete(nightlies)
         return replace(found, fell_back=True) if found else None
@@ -87,19 +93,23 @@ class Search:
     def _first_complete(self, anchors: Iterable[Release]) -> Found | None:
         read = 0
         for anchor in anchors:
-            outcome: Members | Misfit | None = self._lacks_companion(anchor)
+            outcome: PackageSet | Conflict | None = self._lacks_companion(anchor)
             if outcome is None:
                 read += anchor.file_for(self._environment) is not None
                 outcome = self._solve(anchor, [*self._lineup.named, *self._lineup.limits])
-            outcome = outcome if isinstance(outcome, Misfit) else self._objection(anchor, outcome) or outcome
-            if not isinstance(outcome, Misfit):
+            outcome = (
+                outcome if isinstance(outcome, Conflict) else self._objection(anchor, outcome) or outcome
+            )
+            if not isinstance(outcome, Conflict):
                 return Found(anchor, outcome)
             # An older build might need no GPU named, but taking it for that reason would be a surprise.
             if outcome.device and not self.solver.gpus:
                 raise Error(outcome.reason, outcome.hint)
             self.rejected[anchor] = outcome
             if read >= _MOST_READ:
-                self.obstacle = Misfit(f"gave up after {read} builds", "name an older one with --sdk-version")
+                self.obstacle = Conflict(
+                    f"gave up after {read} builds", "name an older one with --sdk-version"
+                )
                 break
         return None
 
@@ -110,10 +120,10 @@ class Search:
         )
         for anchor in islice(fitting, _MOST_READ_FOR_ADVICE):
             members = self._solve(anchor, bare)
-            if not isinstance(members, Misfit) and not self._serves_no_stated_gpu(members):
+            if not isinstance(members, Conflict) and not self._serves_no_stated_gpu(members):
                 yield Found(anchor, members)
 
-    def _solve(self, anchor: Release, asked: Sequence[Dependency]) -> Members | Misfit:
+    def _solve(self, anchor: Release, asked: Sequence[Dependency]) -> PackageSet | Conflict:
         # --triton-version applies to triton under whichever name this torch asks for.
         triton = next(
             (each for each in asked if each.project == "triton" and each in self._lineup.limits), None
@@ -121,31 +131,31 @@ class Search:
         wanted = [parse_dependency(self.project), *(each for each in asked if each is not triton)]
         devel = self._devel()
         members = self.solver.solve(anchor, wanted)
-        if triton and not isinstance(members, Misfit):
+        if triton and not isinstance(members, Conflict):
             wanted.append(parse_dependency(f"{self._triton_name(members)}{triton.specifier}"))
             members = self.solver.solve(anchor, wanted)
-        if devel and not isinstance(members, Misfit):
+        if devel and not isinstance(members, Conflict):
             members = self.solver.solve(anchor, [*wanted, devel])
-            if isinstance(members, Misfit):
-                return Misfit(members.reason, "pass --no-devel to do without the development files")
+            if isinstance(members, Conflict):
+                return Conflict(members.reason, "pass --no-devel to do without the development files")
         return members
 
-    def _objection(self, anchor: Release, members: Members) -> Misfit | None:
+    def _objection(self, anchor: Release, members: PackageSet) -> Conflict | None:
         if self._serves_no_stated_gpu(members):
-            return Misfit(f"{anchor} does not say which GPUs it serves")
+            return Conflict(f"{anchor} does not say which GPUs it serves")
         asked = self._lineup.sdk_version
         if asked and not (anchor.label and anchor.label.has_version):
             labels = (each.release.label for each in members.values())
             if not any(label and label.has_version and label.is_within(asked) for label in labels):
-                return Misfit(f"nothing shows that {anchor} is built for version {asked} of the SDK")
+                return Conflict(f"nothing shows that {anchor} is built for version {asked} of the SDK")
         return None
 
-    def _serves_no_stated_gpu(self, members: Members) -> bool:
+    def _serves_no_stated_gpu(self, members: PackageSet) -> bool:
         """Once a newer build has refused the GPU, an older one that lists none is no build for it."""
-        was_refused = any(misfit.device for misfit in self.rejected.values())
+        was_refused = any(conflict.device for conflict in self.rejected.values())
         return was_refused and not any(self._aim.rules.devices(each.metadata) for each in members.values())
 
-    def _triton_name(self, members: Members) -> str:
+    def _triton_name(self, members: PackageSet) -> str:
         in_set = (name for name in PYTORCH.tritons if name in members)
         published = (name for name in PYTORCH.tritons if self._catalog[name].releases)
         return next(in_set, None) or next(published, "triton")
@@ -161,20 +171,24 @@ class Search:
         is_wanted = request.family is not None if request.devel is None else request.devel
         return parse_dependency(devel.requirement) if devel and is_wanted else None
 
-    def _lacks_companion(self, anchor: Release) -> Misfit | None:
+    def _lacks_companion(self, anchor: Release) -> Conflict | None:
         """What the solver would find too, but only after it had fetched the anchor's metadata."""
         label = anchor.label if anchor.project == TORCH else None
         for name in self.wanted if anchor.file_for(self._environment) else ():
             project = self._catalog[name]
             if not project.releases:
                 hint = "to do without it, name the packages to install"
-                others = () if name in FAMILY else (each for each in FAMILY if self._catalog[each].releases)
-                return Misfit(f"{name} is not on the index", meant(name, others, hint))
+                others = (
+                    ()
+                    if name in TORCH_PROJECTS
+                    else (each for each in TORCH_PROJECTS if self._catalog[each].releases)
+                )
+                return Conflict(f"{name} is not on the index", meant(name, others, hint))
             is_unmatched = (
                 label and label.has_version and name in PYTORCH.companions and not project.built_for(label)
             )
             if is_unmatched and all(each.label and each.label.has_version for each in project.releases):
-                return Misfit(f"the index has no {name} for {self._aim.rules.describe(label)}")
+                return Conflict(f"the index has no {name} for {self._aim.rules.describe(label)}")
         return None
 
 

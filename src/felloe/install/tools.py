@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Protocol
 
 from felloe.errors import Error
-from felloe.index.fetch import certificate_file
-from felloe.index.metadata import parse_dependency
-from felloe.index.urls import redact
-from felloe.install.interpreter import Interpreter
+from felloe.install.installed import Interpreter
 from felloe.install.lock import toml_value
 from felloe.install.request import Request
+from felloe.repository.fetch import certificate_file
+from felloe.repository.metadata import parse_dependency
+from felloe.repository.urls import redact
 
 Log = Callable[[str], None]
 

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Sequence
 from packaging.version import Version
 
 from felloe.errors import Error, SettingsError
-from felloe.index.catalog import Catalog, Release
-from felloe.index.environment import Environment
-from felloe.index.labels import Label
-from felloe.index.rules import FAMILY, PYTORCH, TORCH
-from felloe.install.aim import Aim
 from felloe.install.request import asked_sdk_version, named_requirements, version_requirements, versions_named
+from felloe.install.target import InstallTarget
+from felloe.resolve.catalog import Release, ReleaseCatalog
+from felloe.resolve.environment import Environment
+from felloe.resolve.labels import Label
+from felloe.resolve.rules import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.sdk import Profile
 
 
-class Lineup:
-    def __init__(self, aim: Aim, environment: Environment, catalog: Catalog) -> None:
+class Candidates:
+    def __init__(self, aim: InstallTarget, environment: Environment, catalog: ReleaseCatalog) -> None:
         self._aim = aim
         self._rules = aim.rules
         self._environment = environment
@@ -91,7 +91,7 @@ class Lineup:
         def merit(name: str) -> tuple[bool, bool, bool]:
             labels = (each.label for each in self._catalog[name].releases)
             is_for_sdk = any(label and not self._rules.is_host_only(label) for label in labels)
-            return is_for_sdk, name == TORCH, name not in FAMILY and not self._rules.owner(name)
+            return is_for_sdk, name == TORCH, name not in TORCH_PROJECTS and not self._rules.owner(name)
 
         return max(names, key=merit)
 

@@ -32,7 +32,7 @@ class FileName:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class File:
+class IndexFile:
     name: FileName
     # As the page has it, less the fragment: servers disagree about + and %2B.
     url: str

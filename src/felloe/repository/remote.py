@@ -13,12 +13,18 @@ from urllib.parse import unquote, urlsplit
 
 from felloe.errors import Error, FormatError
 from felloe.findings import Finding
-from felloe.index.fetch import AbsentError, Fetcher, Reply, local_path
-from felloe.index.files import File, parse_file_name
-from felloe.index.metadata import LARGEST_METADATA, Metadata, metadata_in_wheel, parse_metadata, read_sdist
-from felloe.index.pages import API_VERSION, LARGEST_PAGE, Page, parse_page
-from felloe.index.ranges import open_url
-from felloe.index.urls import below, shown
+from felloe.repository.fetch import AbsentError, Fetcher, Reply, local_path
+from felloe.repository.files import IndexFile, parse_file_name
+from felloe.repository.metadata import (
+    LARGEST_METADATA,
+    PackageMetadata,
+    metadata_in_wheel,
+    parse_metadata,
+    read_sdist,
+)
+from felloe.repository.pages import API_VERSION, LARGEST_PAGE, Page, parse_page
+from felloe.repository.ranges import open_url
+from felloe.repository.urls import join_url, redact_url
 
 _SIMPLE = "application/vnd.pypi.simple.v1"
 _PAGE_HEADERS = {
@@ -37,8 +43,8 @@ class RemoteIndex:
         self.findings: list[Finding] = []
         # The pages that were not there, with each one's status.
         self.absent: dict[str, int] = {}
-        self._files: dict[str, list[File]] = {}
-        self._metadata: dict[str, Metadata] = {}
+        self._files: dict[str, list[IndexFile]] = {}
+        self._metadata: dict[str, PackageMetadata] = {}
         self._has_project_pages = False
 
     def __enter__(self) -> Self:
@@ -57,7 +63,7 @@ class RemoteIndex:
         return self.read_root(skims=True)
 
     @cached_property
-    def _flat(self) -> dict[str, list[File]]:
+    def _flat(self) -> dict[str, list[IndexFile]]:
         by_project = defaultdict(list)
         for file in self.root.files if self.root else ():
             by_project[file.name.project].append(file)
@@ -91,27 +97,29 @@ class RemoteIndex:
         try:
             page = self.fetcher.get(url, parse, _PAGE_HEADERS)
         except AbsentError as error:
-            self.absent[shown(url)] = error.status
+            self.absent[redact_url(url)] = error.status
             return None
         moved = _last_part(page.url) != _last_part(url)
         if not page.files and (page.asks_for_password or ((moved or page.has_form) and not page.folders)):
             raise Error(
-                f"{shown(url)} gave a sign-in page or the like, and no list of packages",
+                f"{redact_url(url)} gave a sign-in page or the like, and no list of packages",
                 "check the address; put credentials in it as https://USER:PASSWORD@HOST/, or in ~/.netrc",
             )
         if page.api_version > API_VERSION:
-            self._warn("index-newer", f"{shown(self.address)} uses a newer index format than felloe knows")
+            self._warn(
+                "index-newer", f"{redact_url(self.address)} uses a newer index format than felloe knows"
+            )
         return page
 
-    def files(self, project: str) -> Sequence[File]:
+    def files(self, project: str) -> Sequence[IndexFile]:
         if project not in self._files:
             self._files[project] = self._read_project(project)
         return self._files[project]
 
-    def _read_project(self, project: str) -> list[File]:
+    def _read_project(self, project: str) -> list[IndexFile]:
         # The root is looked at only once a project's own page has proved absent.
         if not (self._files and self.is_flat) and urlsplit(self.address).path.endswith("/"):
-            page = self.page(below(self.address, project))
+            page = self.page(join_url(self.address, project))
             if page is not None:
                 self._has_project_pages = True
                 if page.status != "active":
@@ -121,12 +129,12 @@ class RemoteIndex:
                 return [] if page.status == "quarantined" else own
         return self._flat.get(project, []) if self.is_flat else []
 
-    def metadata(self, file: File) -> Metadata:
+    def metadata(self, file: IndexFile) -> PackageMetadata:
         if file.url not in self._metadata:
             self._metadata[file.url] = self._read_metadata(file)
         return self._metadata[file.url]
 
-    def _read_metadata(self, file: File) -> Metadata:
+    def _read_metadata(self, file: IndexFile) -> PackageMetadata:
         if file.name.wheel is None:
             with open_url(self.fetcher, file.url, []) as stream:
                 return read_sdist(stream, file.name)
@@ -137,7 +145,7 @@ class RemoteIndex:
                 self._warn("sidecar-broken", f"{error.message}; reading the wheel's own metadata instead")
         return parse_metadata(self.inner_metadata(file), file.name)
 
-    def sidecar(self, file: File) -> bytes:
+    def sidecar(self, file: IndexFile) -> bytes:
         path, mark, query = file.url.partition("?")
         data = self.fetcher.get(f"{path}.metadata{mark}{query}", lambda reply: reply.body(LARGEST_METADATA))
         if (
@@ -147,7 +155,7 @@ class RemoteIndex:
             raise FormatError(f"{file.name.text}.metadata does not have the hash that its page lists")
         return data
 
-    def inner_metadata(self, file: File) -> bytes:
+    def inner_metadata(self, file: IndexFile) -> bytes:
         downloads: list[str] = []
         with open_url(self.fetcher, file.url, downloads) as stream:
             if downloads and stream.seek(0, 2) > _WORTH_MENTIONING:
@@ -156,7 +164,7 @@ class RemoteIndex:
                 )
             return metadata_in_wheel(stream, file.name)
 
-    def measure(self, file: File, algorithm: str = "sha256") -> tuple[str, int]:
+    def measure(self, file: IndexFile, algorithm: str = "sha256") -> tuple[str, int]:
         """Fetch the whole file, for its digest and size."""
 
         def digest(reply: Reply) -> tuple[str, int]:
@@ -178,7 +186,7 @@ def _listing(address: str, folder: Path) -> Page | None:
     page = Page(address)
     for path in sorted(folder.iterdir()):
         if name := parse_file_name(path.name):
-            page.files.append(File(name=name, url=path.as_uri()))
+            page.files.append(IndexFile(name=name, url=path.as_uri()))
         else:
             page.note_if_misnamed(path.name)
     return page if page.files or page.misnamed else None

@@ -16,7 +16,7 @@ def index_address(location: str | os.PathLike[str]) -> str:
     if "://" not in text:
         if not text or not os.path.exists(text):
             raise SettingsError(
-                f"{shown(f'//{text}')[2:]!r} is neither a URL nor a folder", "a URL begins with https://"
+                f"{redact_url(f'//{text}')[2:]!r} is neither a URL nor a folder", "a URL begins with https://"
             )
         text = Path(text).resolve().as_uri()
     hint = "write it as https://HOST/PATH/, with any / @ # ? or % in a password percent-encoded"
@@ -36,7 +36,7 @@ def index_address(location: str | os.PathLike[str]) -> str:
     return parts._replace(path=path, fragment="").geturl()
 
 
-def below(address: str, folder: str) -> str:
+def join_url(address: str, folder: str) -> str:
     parts = urlsplit(address)
     return parts._replace(path=f"{parts.path.rpartition('/')[0]}/{quote(folder)}/").geturl()
 
@@ -45,7 +45,7 @@ def without_login(url: str) -> str:
     return re.sub(r"^([\w+.-]*:?//)[^/]*@", r"\1", url)
 
 
-def shown(url: str) -> str:
+def redact_url(url: str) -> str:
     """The URL as it may be printed or stored: a query often holds a token too."""
     return without_login(url).partition("?")[0]
 

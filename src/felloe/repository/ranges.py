@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import IO
 
 from felloe.errors import Error, FormatError
-from felloe.index.fetch import AbsentError, Fetcher, Reply, local_path
-from felloe.index.urls import shown
+from felloe.repository.fetch import AbsentError, Fetcher, Reply, local_path
+from felloe.repository.urls import redact_url
 
 _BLOCK = 1 << 16
 # A ZIP directory of a million members.
@@ -36,7 +36,8 @@ def open_url(fetcher: Fetcher, url: str, downloads: list[str]) -> Iterator[IO[by
                 spool.seek(0)
             except OSError as error:
                 raise Error(
-                    f"cannot keep a copy of {shown(url)}: {error.strerror}", "set TMPDIR to a disk with room"
+                    f"cannot keep a copy of {redact_url(url)}: {error.strerror}",
+                    "set TMPDIR to a disk with room",
                 ) from None
             return None
 
@@ -67,7 +68,7 @@ def _total(reply: Reply) -> int:
     if reply.status == 416:
         return 0
     if not (match := re.search(r"/([0-9]{1,18})$", reply.headers.get("Content-Range", ""))):
-        raise FormatError(f"{shown(reply.url)} sent a range without the file's size", "check the server")
+        raise FormatError(f"{redact_url(reply.url)} sent a range without the file's size", "check the server")
     return int(match[1])
 
 
@@ -115,7 +116,9 @@ class _RangeReader(io.RawIOBase):
         def part(reply: Reply) -> bytes:
             data = reply.body(_LARGEST_READ) if reply.status == 206 else b""
             if len(data) != end - start:
-                raise Error(f"{shown(self._url)} sent other bytes than were asked for", "check the server")
+                raise Error(
+                    f"{redact_url(self._url)} sent other bytes than were asked for", "check the server"
+                )
             return data
 
         return self._fetcher.get(self._url, part, {"Range": f"bytes={start}-{end - 1}"})

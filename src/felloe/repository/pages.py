@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from felloe.errors import FormatError
-from felloe.index.files import File, parse_file_name, restored_name
-from felloe.index.urls import shown
+from felloe.repository.files import IndexFile, parse_file_name, restored_name
+from felloe.repository.urls import redact_url
 
 LARGEST_PAGE = 64 << 20
 MOST_LINKS = 250_000
@@ -21,7 +21,7 @@ _DIGEST_LENGTHS = {"sha256": 64, "sha512": 128, "sha384": 96, "sha224": 56, "sha
 @dataclass(slots=True)
 class Page:
     url: str
-    files: list[File] = field(default_factory=list)
+    files: list[IndexFile] = field(default_factory=list)
     # Links to the pages one level down, by name.
     folders: dict[str, str] = field(default_factory=dict)
     meta: dict[str, str] = field(default_factory=dict)
@@ -54,10 +54,12 @@ def parse_page(url: str, data: bytes, content_type: str = "") -> Page:
             # Not closed: some Pythons take quadratic time over an unfinished tag at the end.
             _LinkReader(page).feed(text)
     except (ValueError, TypeError, KeyError, AttributeError, AssertionError, RecursionError):
-        raise FormatError(f"{shown(url)} is not a page of a package index", "check the address") from None
+        raise FormatError(
+            f"{redact_url(url)} is not a page of a package index", "check the address"
+        ) from None
     if page.api_version[0] > API_VERSION[0]:
         raise FormatError(
-            f"{shown(url)} uses version {page.api_version[0]} of the index format, and felloe reads 1",
+            f"{redact_url(url)} uses version {page.api_version[0]} of the index format, and felloe reads 1",
             "upgrade felloe",
         )
     return page
@@ -103,7 +105,7 @@ class _LinkReader(HTMLParser):
         sidecar = values.get("data-core-metadata", values.get("data-dist-info-metadata"))
         size = values.get("data-size", "")
         self._page.files.append(
-            File(
+            IndexFile(
                 name=name,
                 url=url,
                 digest=_best_digest(dict(pair.partition("=")[::2] for pair in fragment.split("&"))),
@@ -140,7 +142,7 @@ def _read_json(page: Page, document: dict[str, Any]) -> None:
         sidecar = entry.get("core-metadata", entry.get("dist-info-metadata"))
         yanked = entry.get("yanked")
         page.files.append(
-            File(
+            IndexFile(
                 name=name,
                 url=url.partition("#")[0],
                 digest=_best_digest(entry.get("hashes") or {}),
@@ -173,4 +175,4 @@ def _best_digest(digests: dict[str, Any]) -> tuple[str, str] | None:
 
 def _check_count(page: Page, links: int) -> None:
     if links > MOST_LINKS:
-        raise FormatError(f"{shown(page.url)} has more than {MOST_LINKS} links", "check the address")
+        raise FormatError(f"{redact_url(page.url)} has more than {MOST_LINKS} links", "check the address")

@@ -9,8 +9,8 @@ from packaging.version import Version
 
 from felloe.errors import SettingsError
 from felloe.globs import matches
-from felloe.index.labels import Label, parse_label
-from felloe.index.metadata import Dependency, Metadata, parse_dependency
+from felloe.repository.metadata import Dependency, PackageMetadata, parse_dependency
+from felloe.resolve.labels import Label, parse_label
 from felloe.sdk import Profile, built_in_profiles
 from felloe.settings import Table, convert, read_toml
 
@@ -25,7 +25,7 @@ class _PyTorch(Table, frozen=True):
 
 PYTORCH = convert(read_toml(Path(__file__).with_name("pytorch.toml")), _PyTorch, "felloe's table of PyTorch")
 TORCH = PYTORCH.leader
-FAMILY = frozenset((TORCH, *PYTORCH.companions, *PYTORCH.tritons))
+TORCH_PROJECTS = frozenset((TORCH, *PYTORCH.companions, *PYTORCH.tritons))
 
 _Pairs = list[tuple[Dependency, Dependency]]
 
@@ -103,7 +103,7 @@ class Rules:
             self._partners[key] = next(filter(None, rows), [])
         return self._partners[key]
 
-    def devices(self, metadata: Metadata) -> Mapping[str, str]:
+    def devices(self, metadata: PackageMetadata) -> Mapping[str, str]:
         """The device extras that a project declares, by target. One may be `all`."""
         if (extras := metadata.extras) not in self._devices:
             self._devices[extras] = {target: extra for extra in extras if (target := self.device_of(extra))}

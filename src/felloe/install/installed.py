@@ -1,26 +1,21 @@
 """The Python that is being installed into, as it describes itself."""
 
 import csv
-import json
 import os
-import shutil
-import subprocess
 import sys
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import packaging
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from felloe.errors import Error, SettingsError
-from felloe.index.environment import Environment, describe_platform
-from felloe.index.labels import Label
-from felloe.index.metadata import Metadata, parse_dependency
-from felloe.index.rules import Rules
+from felloe import interpreter as probe
+from felloe.errors import SettingsError
+from felloe.repository.metadata import PackageMetadata, parse_dependency
+from felloe.resolve.environment import Environment, describe_platform
+from felloe.resolve.labels import Label
+from felloe.resolve.rules import Rules
 
 CHILD_SCRIPTS = Path(__file__).with_name("child")
 _SECONDS = 120
@@ -33,7 +28,7 @@ class Installed:
     project: str
     version: Version
     label: Label | None
-    metadata: Metadata
+    metadata: PackageMetadata
     # The URL that it was installed from, if the installer noted one.
     origin: str | None
     dist_info: Path
@@ -67,13 +62,9 @@ class Interpreter:
 
 def inspect_interpreter(python: str | os.PathLike[str] | None, rules: Rules) -> Interpreter:
     """`python` is a program or an environment's folder. None is the active environment."""
-    executable = _find(os.fspath(python)) if python is not None else _active()
-    facts = _ask(executable)
-    installed: dict[str, Installed] = {}
-    for entry in facts["installed"]:
-        with suppress(ValueError):
-            package = _installed(entry, rules)
-            installed.setdefault(package.project, package)
+    found = probe.inspect_interpreter(probe.find_python(python) if python is not None else _active())
+    facts = vars(found)
+    installed = {name: _installed(each, rules) for name, each in found.packages.items()}
     _, abi, platform = facts["tags"][0].split("-")
     python_version = facts["markers"]["python_version"] + ("t" if abi.endswith("t") else "")
     return Interpreter(
@@ -97,7 +88,7 @@ def _active() -> str:
         variables.append("CONDA_PREFIX")
     for variable in variables:
         if folder := os.environ.get(variable):
-            return _find(folder, variable)
+            return probe.find_python(folder, variable)
     if is_tool:
         raise SettingsError(
             "no environment is active, and felloe's own is private to it",
@@ -106,49 +97,19 @@ def _active() -> str:
     return sys.executable
 
 
-def _find(name: str, origin: str = "--python") -> str:
-    inside = (os.path.join(name, each) for each in _IN_ENVIRONMENT)
-    found = next(filter(os.path.isfile, inside), None) if os.path.isdir(name) else shutil.which(name)
-    if not found:
-        raise SettingsError(
-            f"{name}, which {origin} gives, is neither a Python nor an environment",
-            "make one with `python -m venv DIR`, and pass --python DIR",
-        )
-    # Not resolved: a virtual environment's python is a link to the system's.
-    return os.path.abspath(found)
-
-
-def _ask(executable: str) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory(prefix="felloe-") as folder:
-        output = Path(folder, "answer.json")
-        script = CHILD_SCRIPTS / "describe_interpreter.py"
-        command = [executable, "-B", str(script), str(Path(packaging.__file__).parent), str(output)]
-        try:
-            done = subprocess.run(
-                command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_SECONDS, check=False
-            )
-            if done.returncode == 0 and output.is_file():
-                return dict(json.loads(output.read_bytes()))
-            problem = (done.stderr.decode(errors="replace").strip().splitlines() or ["it gave no answer"])[-1]
-        except (OSError, subprocess.TimeoutExpired) as error:
-            problem = getattr(error, "strerror", None) or f"it gave no answer in {_SECONDS} s"
-    raise Error(f"cannot examine {executable}: {problem}", "pass --python with a working Python 3.8 or newer")
-
-
-def _installed(entry: dict[str, Any], rules: Rules) -> Installed:
-    project, version = canonicalize_name(entry["name"], validate=True), Version(entry["version"])
-    requires, origin = [], None
-    for text in entry["requires"]:
+def _installed(package: probe.InstalledPackage, rules: Rules) -> Installed:
+    requires = []
+    for text in package.requires:
         with suppress(ValueError):
             parse_dependency(text)
             requires.append(text)
-    with suppress(ValueError, KeyError, TypeError):
-        origin = str(json.loads(entry["origin"])["url"])
     return Installed(
-        project=project,
-        version=version,
-        label=rules.label(project, version),
-        metadata=Metadata(requires=tuple(requires), extras=tuple(map(canonicalize_name, entry["extras"]))),
-        origin=origin,
-        dist_info=Path(entry["folder"]),
+        project=package.project,
+        version=package.version,
+        label=rules.label(package.project, package.version),
+        metadata=PackageMetadata(
+            requires=tuple(requires), extras=tuple(map(canonicalize_name, package.extras))
+        ),
+        origin=package.origin,
+        dist_info=package.dist_info,
     )

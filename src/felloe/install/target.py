@@ -10,15 +10,15 @@ from felloe.findings import Finding
 from felloe.globs import matches_any
 from felloe.hardware import Gpu, Machine, detect
 from felloe.hardware.pci import known_targets
-from felloe.index.rules import Rules, parse_requirement
-from felloe.index.spelling import meant
 from felloe.install.request import Request
+from felloe.resolve.rules import Rules, parse_requirement
+from felloe.resolve.spelling import meant
 from felloe.sdk import Profile, load_profile
 
 GPU_VARIABLE = "FELLOE_GPU"
 
 
-class Aim:
+class InstallTarget:
     def __init__(self, request: Request, machine: Machine | None = None) -> None:
         self.request = request
         self.machine = machine or detect(request.sysroot)

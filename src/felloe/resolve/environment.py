@@ -8,8 +8,8 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import compatible_tags, cpython_tags
 
-from felloe.index.files import File
-from felloe.index.metadata import Dependency, parse_marker
+from felloe.repository.files import IndexFile
+from felloe.repository.metadata import Dependency, parse_marker
 
 _SYSTEMS = {
     "Linux": {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"},
@@ -33,7 +33,7 @@ class Environment:
     def __str__(self) -> str:
         return f"Python {self.python} on {self.platform}"
 
-    def rank(self, file: File) -> int | None:
+    def rank(self, file: IndexFile) -> int | None:
         """Lower is better, and None does not fit. An sdist comes after every wheel."""
         if (wheel := file.name.wheel) is None:
             return len(self._tags)
@@ -76,7 +76,7 @@ def describe_platform(tag: str) -> str:
     return f"Windows {tag.partition('_')[2] or 'x86'}" if tag.startswith("win") else tag
 
 
-def imagine(python: str, platform: str, platform_tags: Iterable[str]) -> Environment:
+def synthetic_environment(python: str, platform: str, platform_tags: Iterable[str]) -> Environment:
     """The newest CPython 3.12, 3.13t or the like, on a system that takes all of `platform_tags`."""
     number = python.rstrip("t")
     version = tuple(map(int, number.split(".")))
@@ -99,7 +99,7 @@ def imagine(python: str, platform: str, platform_tags: Iterable[str]) -> Environ
     return Environment(map(str, tags), markers, python=python, platform=platform)
 
 
-def python_of(file: File) -> str | None:
+def python_of(file: IndexFile) -> str | None:
     """The one Python that a wheel is for, such as 3.12 or 3.13t. None if it serves several."""
     abi = file.name.wheel.abis[0] if file.name.wheel else ""
     match = re.fullmatch(r"cp([23])(\d{1,2})(t?)[dmu]*", abi)

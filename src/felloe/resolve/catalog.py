@@ -8,17 +8,17 @@ from typing import Protocol
 
 from packaging.version import Version
 
-from felloe.index.environment import Environment, describe_platform, python_of, python_order
-from felloe.index.files import File
-from felloe.index.labels import Label
-from felloe.index.metadata import Dependency, Metadata
-from felloe.index.rules import Rules
+from felloe.repository.files import IndexFile
+from felloe.repository.metadata import Dependency, PackageMetadata
+from felloe.resolve.environment import Environment, describe_platform, python_of, python_order
+from felloe.resolve.labels import Label
+from felloe.resolve.rules import Rules
 
 
-class Source(Protocol):
-    def files(self, project: str) -> Sequence[File]: ...
+class PackageSource(Protocol):
+    def files(self, project: str) -> Sequence[IndexFile]: ...
 
-    def metadata(self, file: File) -> Metadata: ...
+    def metadata(self, file: IndexFile) -> PackageMetadata: ...
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,8 +26,8 @@ class Release:
     project: str
     version: Version
     label: Label | None
-    files: list[File]
-    source: Source
+    files: list[IndexFile]
+    source: PackageSource
 
     def __str__(self) -> str:
         return f"{self.project} {self.version}"
@@ -43,7 +43,7 @@ class Release:
         sdk = (self.label or Label("")).order
         return sdk, Version(self.version.public), max(file.uploaded for file in self.files)
 
-    def file_for(self, environment: Environment, *, allow_yanked: bool = False) -> File | None:
+    def file_for(self, environment: Environment, *, allow_yanked: bool = False) -> IndexFile | None:
         fitting = [
             file
             for file in self.files
@@ -83,7 +83,7 @@ class Release:
         return "; ".join(listed) or "none"
 
 
-class Project:
+class ProjectReleases:
     """The releases of one project: stable ones first, and newest first."""
 
     def __init__(self, releases: list[Release]) -> None:
@@ -127,27 +127,27 @@ class Project:
                 yield release
 
 
-class Catalog:
-    def __init__(self, sources: Sequence[Source], rules: Rules) -> None:
+class ReleaseCatalog:
+    def __init__(self, sources: Sequence[PackageSource], rules: Rules) -> None:
         self.rules = rules
         self._sources = sources
-        self._projects: dict[str, Project] = {}
+        self._projects: dict[str, ProjectReleases] = {}
 
-    def __getitem__(self, project: str) -> Project:
+    def __getitem__(self, project: str) -> ProjectReleases:
         if project not in self._projects:
             releases = []
             for source in self._sources:
-                files: dict[Version, list[File]] = defaultdict(list)
+                files: dict[Version, list[IndexFile]] = defaultdict(list)
                 for file in source.files(project):
                     files[file.name.version].append(file)
                 releases += [
                     Release(project, version, self.rules.label(project, version), group, source)
                     for version, group in files.items()
                 ]
-            self._projects[project] = Project(releases)
+            self._projects[project] = ProjectReleases(releases)
         return self._projects[project]
 
 
-def _build_order(file: File) -> tuple[int, str]:
+def _build_order(file: IndexFile) -> tuple[int, str]:
     build = file.name.wheel.build if file.name.wheel else ""
     return len(build) - len(build.lstrip("0123456789")), build

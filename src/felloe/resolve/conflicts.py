@@ -5,10 +5,10 @@ from typing import Protocol
 
 from packaging.version import Version
 
-from felloe.index.environment import Environment
-from felloe.index.labels import Label
-from felloe.index.metadata import Dependency, Metadata, dependencies_by_extra
-from felloe.index.rules import FAMILY, Rules, agrees
+from felloe.repository.metadata import Dependency, PackageMetadata, dependencies_by_extra
+from felloe.resolve.environment import Environment
+from felloe.resolve.labels import Label
+from felloe.resolve.rules import TORCH_PROJECTS, Rules, agrees
 
 
 class Build(Protocol):
@@ -25,7 +25,7 @@ class Build(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Misfit:
+class Conflict:
     reason: str
     hint: str = ""
     # The projects of which another version might fit.
@@ -34,7 +34,9 @@ class Misfit:
     device: bool = False
 
 
-def active_dependencies(metadata: Metadata, environment: Environment, extra: str = "") -> list[Dependency]:
+def active_dependencies(
+    metadata: PackageMetadata, environment: Environment, extra: str = ""
+) -> list[Dependency]:
     """What is needed with no extra, or what `extra` adds to that."""
     dependencies = dependencies_by_extra(metadata).get(extra, ())
     return [each for each in dependencies if environment.needs(each, extra)]
@@ -47,9 +49,9 @@ def labels_agree(rules: Rules, lead: Build, other: Build, dependency: Dependency
         return True
     if ours.sdk != theirs.sdk:
         if ours.sdk not in rules.profiles or theirs.sdk not in rules.profiles:
-            return not {lead.project, other.project} <= FAMILY
+            return not {lead.project, other.project} <= TORCH_PROJECTS
         on_host = rules.is_host_only(ours) or rules.is_host_only(theirs)
-        return on_host and not {lead.project, other.project} <= FAMILY
+        return on_host and not {lead.project, other.project} <= TORCH_PROJECTS
     is_sdk = theirs.build == other.version
     if dependency and dependency.pin and (dependency.pin.local or is_sdk):
         return True
@@ -61,9 +63,9 @@ def labels_agree(rules: Rules, lead: Build, other: Build, dependency: Dependency
     return is_sdk and is_open and is_stable and ours.build.release[:2] == theirs.build.release[:2]
 
 
-def table_objection(
-    rules: Rules, leader: tuple[Build, Metadata], follower: tuple[Build, Metadata]
-) -> Misfit | None:
+def check_version_pairs(
+    rules: Rules, leader: tuple[Build, PackageMetadata], follower: tuple[Build, PackageMetadata]
+) -> Conflict | None:
     """What the table of pairs has against two packages whose metadata does not relate them."""
     (one, _), (two, _) = leader, follower
     partners = rules.partners(one.project, one.version, two.project)
@@ -71,7 +73,7 @@ def table_objection(
         return None
     if limits_on(one.project, follower[1]) or limits_on(two.project, leader[1]):
         return None
-    return Misfit(
+    return Conflict(
         f"{one.project} {one.version} goes with {partners[0]}, not with {two.version}",
         f"if the two do work together, pass --pair '{pair_of(one, two)}'",
         frozenset((one.project, two.project)),
@@ -83,7 +85,7 @@ def pair_of(leader: Build, follower: Build) -> str:
     return f"{leader.project}=={leader.version.base_version}:{follower.project}=={follower.version.public}"
 
 
-def limits_on(project: str, metadata: Metadata) -> list[Dependency]:
+def limits_on(project: str, metadata: PackageMetadata) -> list[Dependency]:
     return [
         each for each in dependencies_by_extra(metadata)[""] if each.project == project and each.specifier
     ]

@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from felloe.errors import FormatError
-from felloe.index.files import FileName
+from felloe.repository.files import FileName
 
 LARGEST_METADATA = 16 << 20
 _MOST_SDIST_MEMBERS = 500_000
@@ -27,7 +27,7 @@ _SDIST_FILES = re.compile(r"(?:\./)?[^/]+/(PKG-INFO|pyproject\.toml)")
 _REBUILD = "build the file again, or fetch it again"
 
 
-class Metadata(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="kebab"):
+class PackageMetadata(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="kebab"):
     requires: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     requires_python: str = ""
@@ -83,7 +83,7 @@ def parse_marker(text: str) -> Marker:
 
 
 @lru_cache(maxsize=1 << 14)
-def dependencies_by_extra(metadata: Metadata) -> dict[str, list[Dependency]]:
+def dependencies_by_extra(metadata: PackageMetadata) -> dict[str, list[Dependency]]:
     """Under each extra, those whose marker names it. The rest are under the empty string."""
     groups: dict[str, list[Dependency]] = {"": []}
     for dependency in map(parse_dependency, metadata.requires):
@@ -99,7 +99,7 @@ def _extras_named(marker: str) -> list[str]:
     return [canonicalize_name(after or before) for after, before in found]
 
 
-def parse_metadata(data: bytes, name: FileName, build_requires: tuple[str, ...] = ()) -> Metadata:
+def parse_metadata(data: bytes, name: FileName, build_requires: tuple[str, ...] = ()) -> PackageMetadata:
     """Read METADATA or PKG-INFO, which must describe the file called `name`."""
     # The description can be long, and is not needed.
     headers = re.split(rb"\r?\n\r?\n", data.removeprefix(b"\xef\xbb\xbf"), maxsplit=1)[0]
@@ -116,7 +116,7 @@ def parse_metadata(data: bytes, name: FileName, build_requires: tuple[str, ...] 
             f"the metadata of {name.text} describes {stated[:200]}",
             "installers refuse a renamed file; restore its name, or change its version with `felloe retag`",
         )
-    metadata = Metadata(
+    metadata = PackageMetadata(
         requires=tuple(" ".join(text.split()) for text in fields.get("requires_dist", ())),
         extras=tuple(canonicalize_name(extra.strip()) for extra in fields.get("provides_extra", ())),
         requires_python=" ".join(fields.get("requires_python", "").split()),
@@ -142,7 +142,7 @@ def metadata_in_wheel(stream: IO[bytes], name: FileName) -> bytes:
     return own[0]
 
 
-def read_sdist(stream: IO[bytes], name: FileName) -> Metadata:
+def read_sdist(stream: IO[bytes], name: FileName) -> PackageMetadata:
     found = _from_zip(stream, name, _SDIST_FILES) if name.text.endswith(".zip") else _from_tar(stream, name)
     if "PKG-INFO" not in found:
         raise FormatError(f"{name.text} holds no PKG-INFO, so it is not an sdist", _REBUILD)

@@ -11,16 +11,16 @@ from felloe.errors import Error, SettingsError
 from felloe.findings import Finding
 from felloe.globs import matches_any
 from felloe.hardware import Machine
-from felloe.index.urls import below, index_address, shown
-from felloe.install.aim import Aim, family_targets
 from felloe.install.request import Request, asked_sdk_version
+from felloe.install.target import InstallTarget, family_targets
+from felloe.repository.urls import index_address, join_url, redact_url
 from felloe.sdk import Profile
 from felloe.sdk.indexes import FAMILY_PATTERN, Index
 from felloe.settings import suggest
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
+class IndexCandidate:
     address: str
     # Its channel is one of pre-releases.
     pre: bool = False
@@ -45,7 +45,7 @@ def recommend(
     machine: Machine, *, sdk: str | os.PathLike[str] | Profile | None = None, channel: str | None = None
 ) -> Recommendation:
     """Which build suits `machine`, and why. No index is contacted."""
-    aim = Aim(Request(sdk=sdk, channel=channel), machine)
+    aim = InstallTarget(Request(sdk=sdk, channel=channel), machine)
     reasons, findings = aim.explain(aim.profile)
     findings = [finding for finding in findings if finding not in machine.findings]
     try:
@@ -60,13 +60,13 @@ def recommend(
     return Recommendation(
         sdk=profile.name,
         gpus=tuple(aim.targets_for(profile)),
-        index_url=shown(found[0].address),
+        index_url=redact_url(found[0].address),
         reasons=(*reasons, *why),
         findings=tuple(findings),
     )
 
 
-def routes(aim: Aim, system: str) -> tuple[list[Route], list[str]]:
+def routes(aim: InstallTarget, system: str) -> tuple[list[IndexCandidate], list[str]]:
     """The indexes to try, best first, and the reasons for that order."""
     request = aim.request
     if request.family is not None and not re.match(FAMILY_PATTERN, request.family):
@@ -79,12 +79,16 @@ def routes(aim: Aim, system: str) -> tuple[list[Route], list[str]]:
     families = _families(aim, aim.profile)
     if request.family is not None:
         return [
-            Route(below(base, name), is_family=True, is_guess=name != families[0]) for name in families
+            IndexCandidate(join_url(base, name), is_family=True, is_guess=name != families[0])
+            for name in families
         ], []
-    return [Route(base), *(Route(below(base, name), is_family=True, is_guess=True) for name in families)], []
+    return [
+        IndexCandidate(base),
+        *(IndexCandidate(join_url(base, name), is_family=True, is_guess=True) for name in families),
+    ], []
 
 
-def _families(aim: Aim, profile: Profile | None) -> list[str]:
+def _families(aim: InstallTarget, profile: Profile | None) -> list[str]:
     """The family as it was typed, and then its other spellings and names."""
     typed = aim.request.family
     if profile is None:
@@ -99,7 +103,9 @@ def _families(aim: Aim, profile: Profile | None) -> list[str]:
     return list(dict.fromkeys([*filter(None, [typed]), *same, *covering, *former]))
 
 
-def _from_profile(aim: Aim, profile: Profile, system: str) -> tuple[list[Route], list[str]]:
+def _from_profile(
+    aim: InstallTarget, profile: Profile, system: str
+) -> tuple[list[IndexCandidate], list[str]]:
     request = aim.request
     channels = list(dict.fromkeys(index.channel for index in profile.install.indexes))
     if not channels:
@@ -110,7 +116,7 @@ def _from_profile(aim: Aim, profile: Profile, system: str) -> tuple[list[Route],
     asked = asked_sdk_version(request)
     # A nightly's version is enough to ask for the channels that have nightlies.
     wants_pre = request.channel is None and asked is not None and asked.is_prerelease
-    found: list[Route] = []
+    found: list[IndexCandidate] = []
     passed_over: list[str] = []
     before: list[str] = []
     for index in profile.install.indexes:
@@ -123,7 +129,7 @@ def _from_profile(aim: Aim, profile: Profile, system: str) -> tuple[list[Route],
             else:
                 is_family = "{family}" in index.url
                 addresses = map(index_address, _expand(index.url, asked, _families(aim, profile)))
-                found += [Route(address, index.pre, is_family) for address in addresses]
+                found += [IndexCandidate(address, index.pre, is_family) for address in addresses]
     if not found:
         hint = "choose a version with --sdk-version, or an index with --index-url"
         if request.family and not passed_over:
@@ -147,8 +153,8 @@ def _applies(index: Index, request: Request, asked: Version | None, system: str)
     )
 
 
-def _objection(index: Index, aim: Aim, profile: Profile, system: str) -> str | None:
-    name = f"{profile.label} {', '.join(index.versions)}" if index.versions else shown(index.url)
+def _objection(index: Index, aim: InstallTarget, profile: Profile, system: str) -> str | None:
+    name = f"{profile.label} {', '.join(index.versions)}" if index.versions else redact_url(index.url)
     for target in aim.targets_for(profile) if index.gpus else ():
         if target != "all" and not matches_any(target, index.gpus):
             return f"{name} is passed over: it has no kernels for {target}"

@@ -8,9 +8,9 @@ from typing import Self, TypeVar
 import msgspec
 
 from felloe.errors import Error
-from felloe.index.pages import Page
-from felloe.index.rules import Rules, parse_requirement
 from felloe.index.state import FORMAT, SiteProfile, State
+from felloe.repository.pages import Page
+from felloe.resolve.rules import Rules, parse_requirement
 from felloe.sdk import Profile
 from felloe.settings import check_format
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class Notes:
+class SiteMetadata:
     packages: tuple[str, ...] = ()
     pairs: tuple[str, ...] = ()
     profile: Profile | None = None

@@ -15,7 +15,7 @@ import urllib3
 from urllib3.exceptions import HTTPError, MaxRetryError
 
 from felloe.errors import Error, FormatError
-from felloe.index.urls import basic_authorization, login_of, shown, with_login, without_login
+from felloe.repository.urls import basic_authorization, login_of, redact_url, with_login, without_login
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ class AbsentError(FormatError):
     """The server has nothing at a URL. Buckets say so with 403."""
 
     def __init__(self, url: str, status: int) -> None:
-        super().__init__(f"{shown(url)} answered {status}", "check the address, and any credentials")
+        super().__init__(f"{redact_url(url)} answered {status}", "check the address, and any credentials")
         self.status = status
 
 
@@ -46,7 +46,8 @@ class Reply:
             data += chunk
             if len(data) > limit:
                 raise FormatError(
-                    f"{shown(self.url)} is larger than the limit of {limit >> 20} MiB", "check the address"
+                    f"{redact_url(self.url)} is larger than the limit of {limit >> 20} MiB",
+                    "check the address",
                 )
         return bytes(data)
 
@@ -83,7 +84,9 @@ class Fetcher:
     def _open(self, url: str, headers: Mapping[str, str]) -> Iterator[Reply]:
         if url.startswith("file:"):
             if not self._address.startswith("file:"):
-                raise FormatError(f"{shown(self._address)} links to a local file", "tell the index's owner")
+                raise FormatError(
+                    f"{redact_url(self._address)} links to a local file", "tell the index's owner"
+                )
             with _open_file(url) as reply:
                 yield reply
             return
@@ -185,12 +188,12 @@ def _raise_for_status(url: str, status: int) -> None:
         raise AbsentError(url, status)
     if status == 401:
         raise Error(
-            f"{shown(url)} wants credentials, or refused the ones given (401)",
+            f"{redact_url(url)} wants credentials, or refused the ones given (401)",
             "put them in the URL as https://USER:PASSWORD@HOST/, or in ~/.netrc",
         )
     # 416 is an empty file's answer to a range.
     if status >= 300 and status != 416:
-        raise Error(f"{shown(url)} answered {status}", "try again later, or with a higher --retries")
+        raise Error(f"{redact_url(url)} answered {status}", "try again later, or with a higher --retries")
 
 
 def _unreachable(url: str, error: HTTPError) -> Error:
@@ -207,4 +210,4 @@ def _unreachable(url: str, error: HTTPError) -> Error:
     else:
         # Other messages repeat the URL, with whatever its query holds.
         problem = type(cause).__name__
-    return Error(f"cannot read {shown(url)}: {problem}", hint)
+    return Error(f"cannot read {redact_url(url)}: {problem}", hint)

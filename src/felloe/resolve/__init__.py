@@ -1,0 +1,1 @@
+"""Choosing versions that go together."""
