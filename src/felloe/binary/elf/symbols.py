@@ -25,6 +25,7 @@ class VersionNeed(NamedTuple):
 
 
 def version_needs(layout: elf.Layout) -> list[VersionNeed]:
+    """Return each version that the file needs, with the library that should define it."""
     if elf.DT_VERNEED not in layout.tags:
         return []
     needs: list[VersionNeed] = []
@@ -38,18 +39,25 @@ def version_needs(layout: elf.Layout) -> list[VersionNeed]:
     return needs
 
 
-def version_definitions(layout: elf.Layout) -> frozenset[str]:
+def version_names(layout: elf.Layout) -> dict[int, str]:
+    """Return the versions that the file defines, by the index that its symbols refer to them with."""
     if elf.DT_VERDEF not in layout.tags:
-        return frozenset()
+        return {}
     first = layout.offset_of(layout.tags[elf.DT_VERDEF], "the version definitions")
-    return frozenset(
-        layout.string(layout.table("I", at + record[5], 1, "a version definition")[0][0])
-        for at, record in _chain(layout, "HHHHIII", first)
-    )
+    names = {}
+    for at, (_, _, index, _, _, aux, _) in _chain(layout, "HHHHIII", first):
+        (name,) = layout.table("I", at + aux, 1, "a version definition")[0]
+        names[index] = layout.string(name)
+    return names
+
+
+def version_definitions(layout: elf.Layout) -> frozenset[str]:
+    """Return the names of the versions that the file defines."""
+    return frozenset(version_names(layout).values())
 
 
 def imported_symbols(layout: elf.Layout, needs: list[VersionNeed]) -> tuple[dict[str, str], frozenset[str]]:
-    """Each symbol taken from elsewhere, with its version or ""; and which of them are weak."""
+    """Return each symbol taken from elsewhere, with its version or ""; and which of them are weak."""
     count = _symbol_count(layout) if elf.DT_SYMTAB in layout.tags else 0
     if not count:
         return {}, frozenset()
