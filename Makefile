@@ -1,11 +1,14 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 300
+# The torch for `make test-gpu`, as pip's arguments. For AMD, add the index of a ROCm build.
+GPU_TORCH ?= torch==2.14.1
+GPU_BIN := build/gpu-venv/bin
 BIN := .venv/bin
 READY := .venv/.ready
 DEV_READY := .venv/.dev-ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: compiled demo test test-full fuzz lint bench
+.PHONY: compiled demo test test-full test-gpu fuzz lint bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -29,6 +32,14 @@ test: compiled
 
 test-full: compiled
 	$(BIN)/pytest -n auto --dist loadfile
+
+# The first line fails where there is no GPU, before a GPU build of torch is downloaded.
+test-gpu: compiled
+	$(BIN)/pytest -q -m gpu --setup-only tests/gpu/test_detect.py
+	$(PYTHON) -m venv build/gpu-venv
+	$(GPU_BIN)/python -m pip install --quiet --editable '.[backend,jit]' numpy pyelftools pytest
+	$(GPU_BIN)/python -m pip install --quiet $(GPU_TORCH)
+	$(GPU_BIN)/pytest -m gpu tests/gpu
 
 fuzz: $(DEV_READY)
 	$(BIN)/python -m pip install --quiet --group fuzz
