@@ -1,0 +1,156 @@
+"""What users stored with the release opens whole. test_wheels.py has the recipes and tables."""
+
+import json
+import shutil
+import tomllib
+import venv
+from email import message_from_bytes
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from felloe import find_sdk, jit
+from felloe.sdk import load_profile
+from released import INPUTS, STORED
+from released.backend_project import call_hook, write_project
+from released.results import INSTALL
+from released.workshop import PURE, add_release, felloe, serving, succeed, write_files
+from support.backends import STRAY_VARIABLES
+from support.wheels import make_wheel, members
+
+pytestmark = pytest.mark.usefixtures("workshop")
+
+
+def assert_holds(present, stored, place="the file"):
+    """Every value in `stored` is in `present`, which may have more keys."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert key in present, f"{place} lacks {key}"
+            assert_holds(present[key], value, f"{place}.{key}")
+    elif isinstance(stored, list):
+        assert len(present) == len(stored), place
+        for present_item, stored_item in zip(present, stored, strict=True):
+            assert_holds(present_item, stored_item, f"{place}[]")
+    else:
+        assert present == stored, place
+
+
+def test_a_profile_keeps_every_value():
+    assert_holds(msgspec.to_builtins(load_profile("acme.toml")), tomllib.loads(Path("acme.toml").read_text()))
+    sdk = find_sdk("acme.toml", "sdk")
+    assert (sdk.name, sdk.version()) == ("acme", "3.1")
+    assert list(sdk.include_dirs) == [sdk.root / "include/acme"]
+    assert list(sdk.library_dirs()) == [sdk.root / "lib"]
+
+
+@pytest.mark.parametrize("name", ["rocm", "cuda", "xpu", "cpu", "poplar"])
+def test_a_built_in_profile_keeps_its_name(name):
+    assert load_profile(name).name == name
+
+
+def listed_files(site):
+    """Each file on a site's JSON pages, by its page and name."""
+    listed = {}
+    for page in Path(site).rglob("index.json"):
+        for file in json.loads(page.read_bytes()).get("files", []):
+            listed[f"{page.parent.relative_to(site)}/{file['filename']}"] = file
+    return listed
+
+
+@pytest.mark.parametrize(("name", "flags"), [("site", ""), ("family-site", "--family chip1x")])
+def test_a_site_takes_a_new_release_and_keeps_all_that_it_had(name, flags):
+    shutil.copytree(STORED / name, "site")
+    assert succeed("index --check site --json").json["findings"] == []
+    add_release("house", 3)
+    assert len(succeed(f"index house -o site {flags} --json").json["added"]) == 2
+    before, after = listed_files(STORED / name), listed_files("site")
+    assert (len(before), len(after)) == (4, 6)
+    assert_holds(after, before)
+    for stored in (STORED / name / "files").glob("*/*"):
+        assert Path("site", stored.relative_to(STORED / name)).read_bytes() == stored.read_bytes()
+    assert succeed("index --check site --json").json["findings"] == []
+
+
+def test_a_site_remembers_its_flags_and_its_pruned_names():
+    shutil.copytree(STORED / "site", "site")
+    add_release("house", 3)
+    succeed("index house -o site")
+    page = Path("site/index.html").read_text("utf-8")
+    for text in (
+        "Acme wheels",
+        "Acme SDK",
+        "https://wheels.example.com/acme/",
+        "https://ordinary.example.com/",
+    ):
+        assert text in page
+    make_wheel("rebuilt", {"other.py": ""}, name="acme_runtime", version="3.0", tag=PURE)
+    refused = felloe("index rebuilt -o site")
+    assert refused.status == 2
+    assert "acme_runtime-3.0" in refused.stderr
+
+
+def test_a_stored_site_gives_the_stored_lock_and_constraints():
+    venv.create("env", symlinks=True)
+    Path("no-gpu").mkdir()
+    with serving(STORED / "site") as url:
+        install = INSTALL.replace("{url}", url)
+        succeed(f"{install} --dry-run --lock pylock.toml --constraints constraints.txt")
+    assert Path("constraints.txt").read_text() == (STORED / "constraints.txt").read_text()
+    stored = tomllib.loads(
+        (STORED / "pylock.toml").read_text().replace("https://wheels.example.com/acme/", url)
+    )
+    written = tomllib.loads(Path("pylock.toml").read_text())
+    for key_of_this_machine in ("requires-python", "environments"):
+        assert type(stored.pop(key_of_this_machine)) is type(written[key_of_this_machine])
+    assert_holds(written, stored)
+
+
+def test_a_jit_cache_is_listed_built_beside_and_pruned():
+    """Its builds are never hits, because felloe's version is one of their inputs."""
+    shutil.copytree(STORED / "cache", "cache")
+    Path("cache/jit-v1").chmod(0o700)
+    files = [path.resolve() for path in Path("cache").rglob("*") if path.is_file()]
+    cache = jit.list_cache()
+    (build,) = cache.builds
+    assert build.source.name == "op.c"
+    assert build.library.read_bytes() == (STORED / "cache/jit-v1/files" / build.library.name).read_bytes()
+    assert build.size == build.library.stat().st_size
+    assert build.why
+    assert cache.size == sum(path.stat().st_size for path in files)
+
+    write_files(".", {"new.c": "int op(void) { return 7; }\n"})
+    assert jit.load_lib("new.c").op() == 7
+    assert sorted(each.source.name for each in jit.list_cache().builds) == ["new.c", "op.c"]
+    jit.prune_cache(max_size=0)
+    assert [path for path in files if path.exists()] == []
+
+
+def test_an_sdist_builds_in_a_stored_build_folder(monkeypatch):
+    """The project's table has every key, and its generator no longer writes dropped.h."""
+    for variable in STRAY_VARIABLES:
+        monkeypatch.delenv(variable, raising=False)
+    write_project("kept.h")
+    shutil.copytree(STORED / "sdist", "project", dirs_exist_ok=True)
+    shutil.copytree(STORED / "build-folder", "build")
+    (stored_run,) = json.loads(Path("build/Release/felloe-v1/generated.json").read_bytes())
+
+    wheel = members(call_hook("build_wheel"))
+
+    (metadata,) = [message_from_bytes(data) for name, data in wheel.items() if name.endswith("/METADATA")]
+    stored_metadata = message_from_bytes((STORED / "sdist/PKG-INFO").read_bytes())
+    assert metadata["Version"] == stored_metadata["Version"] == "1.0+rc.7"
+    assert metadata["Summary"] == stored_metadata["Summary"]
+    commit = tomllib.loads((STORED / "sdist/felloe-source.toml").read_text())["commit"]
+    assert commit in wheel["torch_tiny/version.py"].decode()
+    # Only the stored log knows this date, which spares a compile.
+    kept = Path("build/Release/generated/kept.h")
+    assert kept.stat().st_mtime_ns == stored_run["outputs"]["kept.h"]["modified"]
+    assert not kept.with_name("dropped.h").exists()
+
+
+def test_nothing_stored_names_a_home_folder():
+    for path in (*STORED.rglob("*"), *INPUTS.rglob("*")):
+        if path.is_file():
+            for folder in ("/home/", "/root/"):
+                assert folder.encode() not in path.read_bytes(), path
