@@ -1,0 +1,117 @@
+"""How glibc and musl bind undefined symbols, when all are bound at once as Python asks for."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from felloe.binary import Elf, HostBinary
+from felloe.binary.elf.exports import Definition, ElfExports, relocated_names
+from felloe.blob import Blob
+from felloe.platforms.binding import Exports, Import, LoadOrder
+
+# A reference without a version also takes a library's oldest version, which has this index.
+_OLDEST_VERSION = 2
+_COMPILER_SUPPORT = r"_Unwind_|__(aeabi|emutls|gcc|cpu|(de)?register_frame|clear_cache)|__[a-z]+\d$"
+_CXX_LIBRARY = (
+    r"_Z(T[VIST]|GV|GTt|T[hv]n?\d+_(n\d+_)?)?N?K?(S[tabsiod]|9__gnu_cxx|10__cxxabiv1|11__gnu_debug)"
+    r"|_Z(n[wa]|d[la])|_ZT[IS](PK?)?(D?[a-z])$|__(cxa_|gxx_|dynamic_cast|once_proxy)"
+)
+# How the names start that each library of the manylinux policies exports. Those of glibc are listed in full.
+_PREFIXES = {
+    "libstdc++": f"{_CXX_LIBRARY}|{_COMPILER_SUPPORT}",
+    "libgcc_s": _COMPILER_SUPPORT,
+    "libatomic": r"(__)?atomic_",
+    "libmvec": r"_ZGV[a-z]",
+    "libz": r"(de|in)flate|gz|(un)?compress|crc32|adler32|zlib|zError|get_crc_table",
+    "libexpat": r"XML_",
+    "libGL": r"gl[A-Z]",
+    "libX11": r"_?X|xcb_",
+    "libXext": r"_?X|DPMS",
+    "libXrender": r"XRender",
+    "libICE": r"_?Ice",
+    "libSM": r"_?Sm",
+    "libglib-2.0": r"_?g(lib)?_",
+    "libgobject-2.0": r"_?g(lib)?_",
+    "libgthread-2.0": r"_?g(lib)?_",
+    "libnsl": r"yp|nis_|xdr_",
+}
+# Families that glibc has added since the list was made.
+_NEWER_C_LIBRARY = r"__isoc2\w_|stdc_|(__)?(str|wcs)lc(py|at)|pidfd_|posix_spawnattr_|sched_[gs]etattr"
+
+
+@dataclass(frozen=True, slots=True)
+class ElfBinder:
+    """The rules of glibc, or of musl, which ignores versions."""
+
+    musl: bool = False
+
+    def read_exports(self, blob: Blob, binary: HostBinary) -> ElfExports:
+        """Return what the file defines."""
+        return ElfExports(blob.reader())
+
+    def read_imports(self, blob: Blob, binary: HostBinary) -> list[Import]:
+        """Return what the file needs. Only a version tells which library a symbol is expected from."""
+        assert isinstance(binary, Elf)
+        library_of = {}
+        for library, versions in binary.version_needs.items():
+            for version in versions:
+                library_of[version] = library
+        return [
+            Import(name, version, library_of.get(version, ""))
+            for name, version in binary.imports.items()
+            if name not in binary.weak_imports
+        ]
+
+    def unbound(self, blob: Blob, binary: HostBinary, order: LoadOrder) -> list[Import]:
+        """Return the imports that no file of `order` defines."""
+        unbound = []
+        for symbol in self.read_imports(blob, binary):
+            if symbol.library:
+                expected = order.named(symbol.library)
+                # Any file may define it, but looking in the expected one first saves reading the others.
+                if expected is None or self.bind(symbol, [expected]) is not None:
+                    continue
+            if self.bind(symbol, order) is None:
+                unbound.append(symbol)
+        return unbound
+
+    def in_use(self, blob: Blob, symbols: Iterable[Import]) -> list[Import]:
+        """Return those of `symbols` that a relocation refers to."""
+        relocated = relocated_names(blob.reader())
+        return [symbol for symbol in symbols if symbol.name in relocated]
+
+    def bind(self, symbol: Import, order: Iterable[Exports]) -> Exports | None:
+        """Return the first file of `order` that has a definition which the loader accepts."""
+        for exports in order:
+            assert isinstance(exports, ElfExports)
+            for definition in exports.definitions(symbol.name):
+                if self._accepts(symbol, definition):
+                    return exports
+        return None
+
+    def system_may_define(self, symbol: str, libraries: Collection[str]) -> bool:
+        """Return whether the C library, or one of the system's `libraries`, may define the symbol."""
+        if symbol in _c_library_symbols() or re.match(_NEWER_C_LIBRARY, symbol):
+            return True
+        for library in libraries:
+            prefixes = _PREFIXES.get(library.partition(".so")[0])
+            if prefixes and re.match(prefixes, symbol):
+                return True
+        return False
+
+    def _accepts(self, symbol: Import, definition: Definition) -> bool:
+        if self.musl:
+            return definition.is_default
+        if not symbol.version:
+            return definition.is_default or definition.version_index <= _OLDEST_VERSION
+        if not definition.version:
+            return definition.is_default
+        return definition.version == symbol.version
+
+
+@cache
+def _c_library_symbols() -> frozenset[str]:
+    lines = Path(__file__).with_name("c_library_symbols.txt").read_text().splitlines()
+    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())
