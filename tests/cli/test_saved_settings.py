@@ -3,8 +3,8 @@
 import pytest
 
 from felloe import Error
-from felloe.cli.recipe import expand_variables
 from felloe.sdk import load_profile
+from felloe.settings import expand_variables
 from support import sdks
 from support.commands import felloe
 from support.wheels import make_wheel

@@ -17,6 +17,7 @@ from felloe.bundle.dll_folders import connect_dlls
 from felloe.bundle.finder import Finder
 from felloe.bundle.kernel_data import keep_only
 from felloe.bundle.naming import check_distinct, choose_names
+from felloe.bundle.options import BundleOptions
 from felloe.bundle.placement import Placement, library_folder, place
 from felloe.bundle.provenance import record_provenance
 from felloe.bundle.rewiring import preload_for_python, rewire
@@ -32,7 +33,6 @@ from felloe.platforms.linux.policy import policy_for
 from felloe.platforms.site import Site
 from felloe.platforms.windows.search import is_system_dll
 from felloe.rewrite.intake import sound_plan
-from felloe.rewrite.options import BundleOptions
 from felloe.rewrite.output import Result, deliver
 from felloe.rewrite.tagging import tagged
 from felloe.sdk.targets import Targets

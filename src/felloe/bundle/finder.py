@@ -8,12 +8,12 @@ from functools import cache
 from pathlib import Path
 
 from felloe.binary import Elf
+from felloe.bundle.options import BundleOptions
 from felloe.bundle.sources import Sources, real_path
 from felloe.errors import Error, SettingsError
 from felloe.platforms.linux.host import SystemLibraries, split_path_list
 from felloe.platforms.linux.policy import family_of
 from felloe.platforms.linux.search import Loaded, Loader
-from felloe.rewrite.options import BundleOptions
 from felloe.sdk import Profile, Sdk, locate
 from felloe.sdk.libraries import Catalog
 from felloe.sdk.locate import how_to_name, parse_sdk_spec

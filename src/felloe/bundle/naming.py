@@ -6,9 +6,9 @@ from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
 from felloe.bundle.closure import Closure
+from felloe.bundle.options import BundleOptions
 from felloe.errors import Error
 from felloe.globs import Patterns
-from felloe.rewrite.options import BundleOptions
 
 
 def choose_names(

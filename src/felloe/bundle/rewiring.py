@@ -7,6 +7,7 @@ from felloe.binary import Elf
 from felloe.binary.elf.edit import ElfEdit
 from felloe.blob import BytesBlob
 from felloe.bundle.closure import Closure
+from felloe.bundle.options import BundleOptions
 from felloe.bundle.placement import Placement
 from felloe.bundle.start_up import MODULE, StartUp, add_start_up, package_of
 from felloe.platforms.linkage import opens_libraries
@@ -14,7 +15,6 @@ from felloe.platforms.linux.search import expand, is_portable
 from felloe.platforms.site import Site, relative_path
 from felloe.rewrite.editing import edited
 from felloe.rewrite.links import alias_of
-from felloe.rewrite.options import BundleOptions
 from felloe.wheel import Entry, Plan
 from felloe.wheel.plan import PROGRAM
 

@@ -4,13 +4,13 @@ import posixpath
 from typing import NamedTuple
 
 from felloe.bundle.finder import Finder
+from felloe.bundle.options import BundleOptions
 from felloe.bundle.sources import real_path
 from felloe.bundle.start_up import importable_path, main_package
 from felloe.errors import Error, SettingsError
 from felloe.globs import Patterns
 from felloe.platforms.site import relative_path
 from felloe.rewrite.links import under_all_names
-from felloe.rewrite.options import BundleOptions
 from felloe.sdk import Sdk, find_sdk
 from felloe.wheel import Entry, Plan
 

@@ -20,7 +20,7 @@ from felloe.platforms.linkage import Linkage
 from felloe.wheel import Wheel
 
 if TYPE_CHECKING:
-    from felloe.verify.wheels import VerifyOptions
+    from felloe.verify.options import VerifyOptions
 
 Origin = Literal["wheel", "system", "interpreter", "driver", "excluded", "host"]
 _OUTPUT_KEPT = 8000

@@ -2,75 +2,93 @@
 
 import posixpath
 from collections.abc import Callable
-from itertools import groupby
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec import structs
 
-from felloe.bundle import Change, Result, RetagOptions
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
+from felloe.rewrite.options import WriteOptions
+from felloe.rewrite.output import Change, Result
 from felloe.sizes import format_size
 
-T = TypeVar("T", bound=RetagOptions)
 # More files than this for one reason are shown as one line, unless this is a dry run.
 _MOST_LISTED = 8
+_WIDEST_PATH_COLUMN = 60
 
 
-def change_each(wheels: list[Path], change: Callable[..., Result], options: T, terminal: Terminal) -> int:
+def change_each(
+    wheels: list[Path], change: Callable[..., Result], options: WriteOptions, terminal: Terminal
+) -> int:
+    """Call `change(wheel, options, progress=...)` for each wheel, and report each result."""
     if options.output_path and len(wheels) > 1:
         raise SettingsError(f"--output-path names one file, and there are {len(wheels)} wheels", "use -w")
     _check_inputs_are_safe(wheels, change, options)
     results: list[Result] = []
+    sources: dict[Path, Path] = {}
     for wheel in wheels:
         with terminal.progress() as progress:
             result = change(wheel, options, progress=progress)
-        if not options.dry_run and (
-            earlier := next((other for other in results if other.path == result.path), None)
-        ):
-            terminal.warn(f"{result.path} from {earlier.source} was replaced by the one from {wheel}")
+        if result.path in sources and not options.dry_run:
+            terminal.warn(f"{result.path} from {sources[result.path]} was replaced by the one from {wheel}")
+        sources[result.path] = result.source
         results.append(result)
+        terminal.partial_result["wheels"] = results
         terminal.findings(result.findings)
-        _summarise(result, terminal)
+        summarise(result, terminal)
     terminal.json({"wheels": results})
     return 0
 
 
-def _check_inputs_are_safe(wheels: list[Path], change: Callable[..., Result], options: RetagOptions) -> None:
-    exposed = {
-        path for wheel in wheels if (path := wheel.resolve()).parent == Path(options.wheel_dir).resolve()
-    }
-    if len(wheels) > 1 and exposed and not getattr(options, "in_place", False):
-        for wheel in wheels:
-            path = change(wheel, structs.replace(options, dry_run=True)).path
-            if path.resolve() in exposed - {wheel.resolve()}:
-                raise SettingsError(
-                    f"the result of {wheel} would replace the input {path}", "give -w another folder"
-                )
-
-
-def _summarise(result: Result, terminal: Terminal) -> None:
-    rows: list[Change] = []
-    ordered = sorted(result.changes, key=lambda change: (change.action, change.reason))
-    for (action, reason), members in groupby(ordered, key=lambda change: (change.action, change.reason)):
-        group = list(members)
-        if len(group) > _MOST_LISTED and result.size is not None and not reason.startswith("needed by"):
-            folder = posixpath.commonpath([change.path for change in group])
-            group = [
-                Change(
-                    action, f"{folder}/ ({len(group)} files)".lstrip("/ "), sum(c.size for c in group), reason
-                )
-            ]
-        rows += group
-    width = min(60, max((len(row.path) for row in rows), default=0))
-    for row in sorted(rows, key=lambda row: (row.action, ".dist-info/" in row.path, row.path)):
+def summarise(result: Result, terminal: Terminal) -> None:
+    """Print a line for each changed file, and one for the wheel."""
+    rows = _rows(result)
+    longest = max((len(row.path) for row in rows), default=0)
+    width = min(_WIDEST_PATH_COLUMN, longest)
+    for row in rows:
         terminal.line(f"{row.action:8}{row.path:{width}}  {format_size(row.size):>9}  {row.reason}".rstrip())
+
     added = [change.size for change in result.changes if change.action == "added"]
-    growth = f"{len(added)} files added, {format_size(sum(added))} unpacked" if added else "no file added"
+    growth = "no file added"
+    if added:
+        growth = f"{len(added)} files added, {format_size(sum(added))} unpacked"
     if result.size is None:
         terminal.line(f"would write {result.path} ({growth})")
     elif not result.changes and result.path.resolve() == result.source.resolve():
         terminal.line(f"no file of {result.path} needed a change")
     else:
         terminal.line(f"wrote {result.path} ({format_size(result.size)}; {growth})")
+
+
+def _rows(result: Result) -> list[Change]:
+    """Return the changes to show, with many files that share a reason folded into one row."""
+    groups: dict[tuple[str, str], list[Change]] = {}
+    for change in result.changes:
+        groups.setdefault((change.action, change.reason), []).append(change)
+    is_dry_run = result.size is None
+    rows: list[Change] = []
+    for group in groups.values():
+        first = group[0]
+        if len(group) <= _MOST_LISTED or is_dry_run or first.reason.startswith("needed by"):
+            rows += group
+            continue
+        folder = posixpath.commonpath([change.path for change in group])
+        label = f"{folder}/ ({len(group)} files)".lstrip("/ ")
+        rows.append(Change(first.action, label, sum(change.size for change in group), first.reason))
+    return sorted(rows, key=lambda row: (row.action, ".dist-info/" in row.path, row.path))
+
+
+def _check_inputs_are_safe(wheels: list[Path], change: Callable[..., Result], options: WriteOptions) -> None:
+    """Refuse to start if the result of one wheel would replace another of the inputs."""
+    if len(wheels) < 2 or getattr(options, "in_place", False):
+        return
+    output_folder = Path(options.wheel_dir).resolve()
+    exposed = {wheel.resolve() for wheel in wheels if wheel.resolve().parent == output_folder}
+    if not exposed:
+        return
+    for wheel in wheels:
+        path = change(wheel, structs.replace(options, dry_run=True)).path
+        if path.resolve() in exposed - {wheel.resolve()}:
+            raise SettingsError(
+                f"the result of {wheel} would replace the input {path}", "give -w another folder"
+            )

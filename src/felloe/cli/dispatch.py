@@ -1,89 +1,101 @@
 """Parses the command line, runs one command and turns its outcome into an exit status.
 
-A command is a module of this package with `EXAMPLE`, `configure(parser)` and `run(args, terminal)`.
+A command is a line in `felloe.settings.commands`, and a module of this package with:
+
+- `OPTIONS`, its options record;
+- `OPERANDS`, a list of `Operand`;
+- `EXAMPLE`, command lines for --help;
+- `run(invocation, terminal)`, which returns the exit status.
 """
 
 import argparse
-import os
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from typing import NoReturn
+from pathlib import Path
+from typing import Any
 
 import felloe
-from felloe.cli.terminal import Terminal
+from felloe.cli.invocation import Invocation
+from felloe.cli.parser import Parser, add_arguments, parse_command_line
+from felloe.cli.terminal import Terminal, open_closed_streams
 from felloe.errors import DefectError, Error, SettingsError
+from felloe.settings import COMMAND_ALIASES, COMMANDS, load_settings
+from felloe.spelling import did_you_mean
 
-COMMANDS = {
-    "bundle": "copy the libraries that a wheel needs into it",
-    "relocate": "edit the search paths and names of libraries that a wheel already holds",
-    "retag": "change a wheel's platform tag or local version",
-    "inspect": "show what a wheel or binary needs and holds",
-    "verify": "check that wheels will work on another machine",
-    "index": "publish a folder of wheels as a static package index, or check one",
-    "detect": "list this machine's GPUs",
-    "install": "install a matching set of PyTorch and SDK packages",
-    "jit": "fill, list or prune the cache of compiled custom ops",
-    "new": "start a PyTorch device backend project",
-}
-# What auditwheel and delvewheel call it, so that a build script changes by one word.
-_ALIASES = {"repair": "bundle"}
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise SettingsError(message, f"see `{self.prog} --help`")
+__all__ = ["COMMANDS", "build_parser", "main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 1 defects were found and reported, 2 could not run."""
+    """Run felloe, and return its exit status: 0 done, 1 defects were found, 2 could not run."""
+    open_closed_streams()
     words = list(sys.argv[1:] if argv is None else argv)
-    terminal = Terminal(json_mode="--json" in words)
+    # A mistake in the other flags is reported as these two ask.
+    terminal = Terminal(json_mode="--json" in words, debug="--debug" in words)
     try:
-        return _run(words, terminal)
+        status = _run(words, terminal)
+    except SystemExit as request:
+        # argparse has printed the help or the version.
+        if request.code != 0:
+            raise
+        status = 0
     except KeyboardInterrupt:
         terminal.failure(Error("interrupted"))
         return 130
-    except BrokenPipeError:
-        # The reader has gone; keep the interpreter's last flush from complaining too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 2
     except Exception as error:
-        if "--debug" in words:
-            import traceback
-
-            traceback.print_exc()
+        terminal.traceback(error)
         terminal.failure(_as_error(error))
-        return 1 if isinstance(error, DefectError) else 2
-
-
-def _run(words: list[str], terminal: Terminal) -> int:
-    position = next((at for at, word in enumerate(words) if not word.startswith("-")), None)
-    completing = any(word.startswith("--completion") for word in words[:1])
-    if position is None or completing:
-        parser = build_parser(COMMANDS if completing else ())[0]
-        if shell := parser.parse_args(words).completion:
-            import shtab
-
-            sys.stdout.write(shtab.complete(parser, shell))
-            return 0
-        parser.print_help(sys.stderr)
+        status = 1 if isinstance(error, DefectError) else 2
+    if not terminal.finish():
         return 2
-    from felloe.cli.recipe import parse_with_saved_flags
-    from felloe.settings import suggest
-
-    name = words.pop(position)
-    name = _ALIASES.get(name, name)
-    if name not in COMMANDS:
-        raise SettingsError(f"there is no command {name!r}", suggest(name, COMMANDS))
-    args = parse_with_saved_flags(name, build_parser([name])[1][name], words)
-    terminal.json_mode = args.json
-    status: int = import_module(f"felloe.cli.{name}").run(args, terminal)
     return status
 
 
+def _run(words: list[str], terminal: Terminal) -> int:
+    names = [word for word in words if not word.startswith("-")]
+    if not names or words[0].startswith("--completion"):
+        return _run_without_command(words)
+    words.remove(names[0])
+    name = COMMAND_ALIASES.get(names[0], names[0])
+    if name not in COMMANDS:
+        raise SettingsError(f"there is no command {name!r}", did_you_mean(name, COMMANDS))
+
+    module = import_module(f"felloe.cli.{name}")
+    parser = Parser(prog=f"felloe {name}", **_parser_style(name))
+    _configure(parser, name)
+    if not hasattr(module, "OPTIONS"):
+        from felloe.cli.recipe import parse_with_saved_flags
+
+        args = parse_with_saved_flags(name, parser, words)
+        terminal.json_mode = args.json
+        return int(module.run(args, terminal))
+
+    typed, operands = parse_command_line(parser, module.OPTIONS, words)
+    settings = load_settings(module.OPTIONS, name, Path("pyproject.toml"), typed)
+    terminal.json_mode, terminal.debug = settings.json, settings.debug
+    for message in settings.warnings:
+        terminal.warn(message)
+    status: int = module.run(
+        Invocation(settings.options, operands, typed.spellings, settings.given), terminal
+    )
+    return status
+
+
+def _run_without_command(words: list[str]) -> int:
+    is_completing = any(word.startswith("--completion") for word in words)
+    parser, _ = build_parser(COMMANDS if is_completing else ())
+    shell = parser.parse_args(words).completion
+    if shell is None:
+        parser.print_help(sys.stderr)
+        return 2
+    import shtab
+
+    sys.stdout.write(shtab.complete(parser, shell))
+    return 0
+
+
 def build_parser(loaded: Iterable[str]) -> tuple[Parser, dict[str, Parser]]:
-    """The top parser and each command's. Only the commands in `loaded` are imported and get flags."""
+    """Return the top parser and each command's. Only the commands in `loaded` are imported and get flags."""
     parser = Parser(
         prog="felloe",
         description=felloe.__doc__,
@@ -92,26 +104,34 @@ def build_parser(loaded: Iterable[str]) -> tuple[Parser, dict[str, Parser]]:
     )
     parser.add_argument("-V", "--version", action="version", version=f"felloe {felloe.__version__}")
     parser.add_argument("--completion", choices=["bash", "zsh", "tcsh"], help="print a completion script")
-    group = parser.add_subparsers(title="commands", metavar="COMMAND")
-    commands = {
-        name: group.add_parser(
-            name,
-            help=summary,
-            description=f"{summary[0].upper()}{summary[1:]}.",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
-        )
-        for name, summary in COMMANDS.items()
-    }
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
+    commands = {}
+    for name, summary in COMMANDS.items():
+        commands[name] = subparsers.add_parser(name, help=summary, **_parser_style(name))
     for name in loaded:
-        module = import_module(f"felloe.cli.{name}")
-        command = commands[name]
-        command.epilog = "example:\n" + "\n".join(f"  {line}" for line in module.EXAMPLE.splitlines())
-        module.configure(command)
-        command.add_argument("--recipe", metavar="R", help="take flags from a built-in recipe or a TOML file")
-        command.add_argument("--json", action="store_true", help="print the result as one JSON object")
-        command.add_argument("--debug", action="store_true", help="show a traceback on failure")
+        _configure(commands[name], name)
     return parser, commands
+
+
+def _parser_style(command: str) -> dict[str, Any]:
+    summary = COMMANDS[command]
+    return {
+        "description": f"{summary[0].upper()}{summary[1:]}.",
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+        "allow_abbrev": False,
+    }
+
+
+def _configure(parser: Parser, command: str) -> None:
+    module = import_module(f"felloe.cli.{command}")
+    parser.epilog = "example:\n" + "\n".join(f"  {line}" for line in module.EXAMPLE.splitlines())
+    if hasattr(module, "OPTIONS"):
+        add_arguments(parser, module.OPTIONS, module.OPERANDS)
+        return
+    module.configure(parser)
+    parser.add_argument("--recipe", metavar="R", help="take flags from a built-in recipe or a TOML file")
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    parser.add_argument("--debug", action="store_true", help="show a traceback on failure")
 
 
 def _as_error(error: Exception) -> Error:

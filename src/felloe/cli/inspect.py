@@ -1,14 +1,19 @@
-import argparse
+"""`felloe inspect`."""
+
+from dataclasses import fields
 from pathlib import Path
 
 from felloe.atomic import replacing
-from felloe.cli.flags import add_jobs, add_list
+from felloe.cli.invocation import Invocation, Operand
+from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
+from felloe.inspect import Inspection, InspectOptions, inspect_path
 from felloe.inspect.inspection import Dependency, InspectedBinary
 from felloe.sizes import format_size
-from felloe.verify import Inspection, inspect_path
 
+OPTIONS = InspectOptions
+OPERANDS = [Operand("WHEEL|BINARY", "+", "a wheel, a folder of wheels, or a single binary")]
 EXAMPLE = """\
 felloe inspect wheelhouse/hipdemo-1.0-cp311-cp311-manylinux_2_36_x86_64.whl --html hipdemo.html
 felloe inspect libgemm.so --why libLLVM"""
@@ -16,38 +21,66 @@ felloe inspect libgemm.so --why libLLVM"""
 _LARGEST_SHOWN, _REASONS_SHOWN = 10, 5
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="WHEEL|BINARY")
-    parser.add_argument("--why", metavar="LIBRARY", help="print only the chains that pull in this library")
-    parser.add_argument("--html", metavar="FILE", help="also write a self-contained page")
-    add_list(parser, "--sdk", "PROFILE", "also apply this profile, a TOML file")
-    add_jobs(parser)
-
-
-def run(args: argparse.Namespace, terminal: Terminal) -> int:
-    if args.html and Path(args.html).resolve() == Path(args.path).resolve():
-        raise SettingsError("--html names the file that is being inspected", "give it another name")
-    with terminal.progress() as progress:
-        inspection = inspect_path(args.path, sdk=tuple(args.sdk or ()), jobs=args.jobs, progress=progress)
-    for finding in inspection.findings:
-        terminal.finding(finding)
-    if args.why:
-        chains = inspection.why(args.why)
-        for chain in chains:
-            terminal.line(" -> ".join(chain))
-        if not chains:
-            terminal.line(f"nothing in {inspection.name} needs {args.why}")
-        terminal.json(inspection, why=chains)
-    else:
-        _print(inspection, terminal)
-        terminal.json(inspection)
-    if args.html:
-        from felloe.inspect.page import render_page
-
-        with replacing(Path(args.html)) as file:
-            file.write(render_page(inspection).encode("utf-8", "backslashreplace"))
-        terminal.status(f"wrote {args.html}")
+def run(invocation: Invocation[InspectOptions], terminal: Terminal) -> int:
+    """Report on each input by itself. With several, --json lists the reports under `inspections`."""
+    options = invocation.options
+    paths = wheel_paths(invocation.operands)
+    pages = _page_paths(Path(options.html), paths) if options.html else {}
+    reports: list[dict[str, object]] = []
+    for path in paths:
+        if reports:
+            terminal.line()
+        with terminal.progress() as progress:
+            inspection = inspect_path(path, sdk=options.sdk, jobs=options.jobs, progress=progress)
+        for finding in inspection.findings:
+            terminal.finding(finding)
+        report = {field.name: getattr(inspection, field.name) for field in fields(inspection)}
+        if options.why:
+            report["why"] = _print_chains(inspection, options.why, terminal, titled=len(paths) > 1)
+        else:
+            _print(inspection, terminal)
+        if path in pages:
+            _write_page(inspection, pages[path], terminal)
+        reports.append(report)
+    terminal.json(reports[0] if len(reports) == 1 else {"inspections": reports})
     return 0
+
+
+def _page_paths(page: Path, inputs: list[Path]) -> dict[Path, Path]:
+    """Return where each input's page goes: `page` itself for one, and `STEM-INPUT.html` for several."""
+    pages = {}
+    for path in inputs:
+        if len(inputs) == 1:
+            pages[path] = page
+        else:
+            pages[path] = page.parent / f"{page.stem}-{path.name.removesuffix('.whl')}{page.suffix}"
+    destinations = {destination.resolve() for destination in pages.values()}
+    if destinations & {path.resolve() for path in inputs}:
+        raise SettingsError("--html names the file that is being inspected", "give it another name")
+    if len(destinations) < len(inputs):
+        raise SettingsError(
+            "two inputs have one name, so --html cannot name their pages", "inspect one at a time"
+        )
+    return pages
+
+
+def _write_page(inspection: Inspection, path: Path, terminal: Terminal) -> None:
+    from felloe.inspect.page import render_page
+
+    with replacing(path) as file:
+        file.write(render_page(inspection).encode("utf-8", "backslashreplace"))
+    terminal.status(f"wrote {path}")
+
+
+def _print_chains(inspection: Inspection, library: str, terminal: Terminal, *, titled: bool) -> object:
+    chains = inspection.why(library)
+    if not chains:
+        terminal.line(f"nothing in {inspection.name} needs {library}")
+    elif titled:
+        terminal.line(f"{inspection.name}:")
+    for chain in chains:
+        terminal.line(" -> ".join(chain))
+    return chains
 
 
 def _print(inspection: Inspection, terminal: Terminal) -> None:

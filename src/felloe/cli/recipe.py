@@ -1,17 +1,20 @@
 """Saved command lines: recipe files and `[tool.felloe.<command>]` tables."""
 
 import argparse
-import os
-import re
 from pathlib import Path
 from typing import Any
 
 from felloe.errors import SettingsError
-from felloe.settings import check_format, read_toml, suggest
+from felloe.settings import (
+    check_format,
+    expand_variables,
+    find_recipe,
+    read_project_table,
+    read_toml,
+    suggest,
+)
 
 FORMAT = 1
-_BUILT_IN = Path(__file__).with_name("recipes")
-_VARIABLE = re.compile(r"\$\{(?!ORIGIN[}:])(\w+):([-+])((?:\$\{\w+\}|[^{}])*)\}")
 
 
 def parse_with_saved_flags(
@@ -20,25 +23,13 @@ def parse_with_saved_flags(
     """Parse `words` on top of pyproject.toml and then the recipe. Single values override; lists add up."""
     saved: list[str] = []
     project = Path("pyproject.toml")
-    if "-h" not in words and "--help" not in words and (table := _project_table(project, command)):
+    if "-h" not in words and "--help" not in words and (table := read_project_table(project, command)[0]):
         saved += _as_flags(table, parser, f"[tool.felloe.{command}] in {project}")
     args = _parse(parser, saved + words)
     if args.recipe:
-        path = _find_recipe(args.recipe)
+        path = find_recipe(args.recipe)
         args = _parse(parser, saved + _as_flags(read_toml(path), parser, str(path)) + words)
     return args
-
-
-def expand_variables(text: str) -> str:
-    """Expand `${VAR:-default}` and `${VAR:+value}` as a shell does. Everything else stays."""
-
-    def value(match: re.Match[str]) -> str:
-        current = os.environ.get(match[1], "")
-        if match[2] == "-":
-            return current or match[3]
-        return match[3] if current else ""
-
-    return _VARIABLE.sub(value, text)
 
 
 def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -47,27 +38,6 @@ def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namesp
         raise SettingsError(f"{parser.prog} has no flag {flags[0]}", suggest(flags[0], _long_flags(parser)))
     # What is left are operands that follow a flag, as in `A.whl -w DIR B.whl`.
     return parser.parse_intermixed_args(words) if extra else args
-
-
-def _project_table(project: Path, command: str) -> dict[str, Any]:
-    # A broken pyproject.toml that says nothing about felloe is none of our business.
-    if not project.is_file() or b"felloe" not in project.read_bytes().replace(b"\0", b""):
-        return {}
-    table = read_toml(project)
-    for key in ("tool", "felloe", command):
-        table = table.get(key, {})
-        if not isinstance(table, dict):
-            raise SettingsError(f"{key} in {project} is not a table", f"write [tool.felloe.{command}]")
-    return table
-
-
-def _find_recipe(name: str) -> Path:
-    built_in = {path.stem: path for path in _BUILT_IN.glob("*.toml")}
-    if name in built_in:
-        return built_in[name]
-    if not Path(name).is_file():
-        raise SettingsError(f"{name!r} is neither a built-in recipe nor a file", suggest(name, built_in))
-    return Path(name)
 
 
 def _long_flags(parser: argparse.ArgumentParser) -> dict[str, argparse.Action]:

@@ -1,17 +1,17 @@
-import argparse
+"""`felloe retag`."""
 
-from felloe.bundle import RetagOptions, retag_wheel
 from felloe.cli.changes import change_each
-from felloe.cli.flags import add_output_flags, options_from, wheel_paths
+from felloe.cli.invocation import Invocation, Operand
+from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
+from felloe.rewrite.options import RetagOptions
+from felloe.rewrite.tagging import retag_wheel
 
+OPTIONS = RetagOptions
+OPERANDS = [Operand("WHEEL", "+", "a wheel, or a folder of wheels")]
 EXAMPLE = "felloe retag dist/*.whl --plat manylinux_2_28_x86_64 --local rocm"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("wheels", nargs="+", metavar="WHEEL")
-    add_output_flags(parser, "platform tags, joined by dots (default without --local: the widest earned)")
-
-
-def run(args: argparse.Namespace, terminal: Terminal) -> int:
-    return change_each(wheel_paths(args.wheels), retag_wheel, options_from(args, RetagOptions), terminal)
+def run(invocation: Invocation[RetagOptions], terminal: Terminal) -> int:
+    """Retag each wheel."""
+    return change_each(wheel_paths(invocation.operands), retag_wheel, invocation.options, terminal)

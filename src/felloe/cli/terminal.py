@@ -12,39 +12,54 @@ from felloe.errors import Error
 from felloe.findings import Finding
 
 _MOST_FILES = 5
+_MOST_PATHS_IN_A_LINE = 3
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "hint": "1;36"}
 # A file name must not be able to move the cursor or reorder the line.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Terminal:
-    def __init__(self, *, json_mode: bool = False) -> None:
+    """Prints what a command has to say.
+
+    A stream that cannot be written does not stop the work. It is given up, and `finish` reports the loss.
+    """
+
+    def __init__(self, *, json_mode: bool = False, debug: bool = False) -> None:
         self.json_mode = json_mode
+        self.debug = debug
+        # Keys for the JSON of a failure, such as the wheels that were written before it.
+        self.partial_result: dict[str, object] = {}
+        self._has_printed_json = False
+        self._stdout_error: OSError | None = None
 
     def line(self, text: str = "") -> None:
-        """One line of the result. Silent under --json."""
+        """Print one line of the result. Silent under --json."""
         if not self.json_mode:
-            _write(sys.stdout, text)
+            self._write(sys.stdout, text)
 
     def json(self, result: object, **more: object) -> None:
-        """The result as one JSON object. Silent without --json."""
-        if self.json_mode:
-            import json
+        """Print the result, with the keys of `more`, as one JSON object. Silent without --json."""
+        if not self.json_mode:
+            return
+        import json
 
-            import msgspec
+        import msgspec
 
-            plain = msgspec.to_builtins(result, enc_hook=str)
-            _write(sys.stdout, json.dumps(plain | more, indent=2))
+        plain = msgspec.to_builtins(result, enc_hook=str) | msgspec.to_builtins(more, enc_hook=str)
+        self._write(sys.stdout, json.dumps(plain, indent=2))
+        self._has_printed_json = True
 
     def status(self, text: str) -> None:
-        """Says what is going on, on stderr."""
-        _write(sys.stderr, text)
+        """Say what is going on, on stderr."""
+        self._write(sys.stderr, text)
 
     def warn(self, message: str, hint: str | None = None) -> None:
-        _report(sys.stderr, "warning", message, hint)
+        """Print a warning that is not a finding."""
+        self._report(sys.stderr, "warning", message, hint)
 
     def note(self, message: str, hint: str | None = None) -> None:
-        _report(sys.stderr, "note", message, hint)
+        """Print a note that is not a finding."""
+        self._report(sys.stderr, "note", message, hint)
 
     def finding(self, finding: Finding, *, is_result: bool = False) -> None:
         """Print a finding: on stdout if findings are the command's result, else on stderr."""
@@ -57,22 +72,44 @@ class Terminal:
             if len(finding.files) > _MOST_FILES:
                 message += f"\n  and {len(finding.files) - _MOST_FILES} more"
         stream = sys.stdout if is_result else sys.stderr
-        _report(stream, finding.severity, message, finding.hint, f"[{finding.code}]")
+        self._report(stream, finding.severity, message, finding.hint, f"[{finding.code}]")
 
     def findings(self, findings: Iterable[Finding], *, is_result: bool = False) -> None:
-        """Warnings and notes that differ only in their file are printed once."""
+        """Print findings. Warnings and notes that differ only in their file are printed as one."""
         groups: dict[Finding, list[str]] = {}
         for finding in findings:
-            groups.setdefault(
-                finding if finding.severity == "error" else replace(finding, path=""), []
-            ).append(finding.path)
+            key = finding if finding.severity == "error" else replace(finding, path="")
+            groups.setdefault(key, []).append(finding.path)
         for finding, paths in groups.items():
-            path = ", ".join(paths) if len(paths) <= 3 else f"{paths[0]} and {len(paths) - 1} more"
+            path = ", ".join(paths)
+            if len(paths) > _MOST_PATHS_IN_A_LINE:
+                path = f"{paths[0]} and {len(paths) - 1} more"
             self.finding(replace(finding, path=path), is_result=is_result)
 
     def failure(self, error: Error) -> None:
-        _report(sys.stderr, "error", error.message, error.hint)
-        self.json({"error": {"message": error.message, "hint": error.hint}, "findings": error.findings})
+        """Report the error that ended the command. Stdout never gets a second JSON object."""
+        self._report(sys.stderr, "error", error.message, error.hint)
+        if not self._has_printed_json:
+            details = {"message": error.message, "hint": error.hint}
+            self.json({"error": details, "findings": error.findings, **self.partial_result})
+
+    def traceback(self, error: BaseException) -> None:
+        """Print where `error` was raised. Silent without --debug."""
+        if self.debug:
+            import traceback
+
+            self._write(sys.stderr, "".join(traceback.format_exception(error)).rstrip())
+
+    def finish(self) -> bool:
+        """Flush both streams, and return whether all of the result reached stdout."""
+        self._send(sys.stdout, "")
+        error = self._stdout_error
+        # A reader that has gone, such as `head`, wanted no more, so there is nothing to explain.
+        if error is not None and not isinstance(error, BrokenPipeError):
+            message = f"the result could not be printed: {error.strerror or error}"
+            self._report(sys.stderr, "error", message, "check where stdout leads")
+        self._send(sys.stderr, "")
+        return error is None
 
     @contextmanager
     def progress(self) -> Iterator[Callable[[str, int, int], None] | None]:
@@ -88,21 +125,51 @@ class Terminal:
             task = bar.add_task("", total=None)
             yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
 
+    def _report(self, stream: TextIO, label: str, message: str, hint: str | None, code: str = "") -> None:
+        self._write(stream, message, _label(stream, label, code))
+        if hint:
+            self._write(stream, hint, _label(stream, "hint"))
 
-def _report(stream: TextIO, label: str, message: str, hint: str | None, code: str = "") -> None:
-    _write(stream, message, _label(stream, label, code))
-    if hint:
-        _write(stream, hint, _label(stream, "hint"))
+    def _write(self, stream: TextIO, text: str, prefix: str = "") -> None:
+        text = _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+        encoding = stream.encoding or "utf-8"
+        printable = text.encode(encoding, "backslashreplace").decode(encoding)
+        self._send(stream, f"{prefix}{printable}\n")
+
+    def _send(self, stream: TextIO, text: str) -> None:
+        try:
+            stream.write(text)
+            stream.flush()
+        except OSError as error:
+            if stream is sys.stdout:
+                self._stdout_error = error
+            # What is still buffered would fail again, in the interpreter's last flush.
+            _lead_to_nowhere(stream.fileno())
+
+
+def open_closed_streams() -> None:
+    """Point a closed stdin, stdout or stderr at the null device, as a daemon may have closed them.
+
+    Otherwise the next file to be opened would take the free descriptor, and receive what a child prints.
+    """
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            _lead_to_nowhere(descriptor)
+            mode = "r" if name == "stdin" else "w"
+            setattr(sys, name, open(descriptor, mode, encoding="utf-8", closefd=False))  # noqa: SIM115
+
+
+def _lead_to_nowhere(descriptor: int) -> None:
+    null = os.open(os.devnull, os.O_RDWR)
+    if null == descriptor:
+        os.set_inheritable(null, True)
+    else:
+        os.dup2(null, descriptor)
+        os.close(null)
 
 
 def _label(stream: TextIO, label: str, code: str = "") -> str:
-    if stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb":
+    wants_colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb"
+    if wants_colour and stream.isatty():
         return f"\x1b[{_COLOURS[label]}m{label}{code}:\x1b[0m "
     return f"{label}{code}: "
-
-
-def _write(stream: TextIO, text: str, prefix: str = "") -> None:
-    text = _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-    encoding = stream.encoding or "utf-8"
-    stream.write(f"{prefix}{text.encode(encoding, 'backslashreplace').decode(encoding)}\n")
-    stream.flush()

@@ -1,41 +1,26 @@
-import argparse
+"""`felloe verify`."""
+
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from felloe.cli.flags import add_jobs, add_list, add_switch, options_from, wheel_paths
+from felloe.cli.invocation import Invocation, Operand
+from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.verify import VerifyOptions, verify_wheels
 
 if TYPE_CHECKING:
     from felloe.cleanroom.run import Trial
 
+OPTIONS = VerifyOptions
+OPERANDS = [Operand("WHEEL", "+", "one wheel, or a set that is installed together")]
 EXAMPLE = "felloe verify wheelhouse/*.whl --gpu gfx90a --import hipdemo --run 'hipdemo.compile()'"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "wheels", nargs="+", metavar="WHEEL", help="one wheel, or a set that is installed together"
-    )
-    add_list(parser, "--gpu", "TARGET", "check that the GPU code and kernel data cover this target")
-    add_list(parser, "--exclude", "GLOB", "libraries that the user's machine supplies")
-    add_list(parser, "--sdk", "PROFILE", "also apply this profile, a TOML file")
-    add_list(parser, "--ignore", "CODE", "do not report findings with this code")
-    add_switch(parser, "--strict", "fail on warnings too")
-    add_jobs(parser)
-    group = parser.add_argument_group("clean room")
-    add_list(
-        group, "--import", "MODULE", "install the wheels apart from this machine, and import this", "imports"
-    )
-    add_list(group, "--run", "CODE", "run this Python code there, after the imports")
-    group.add_argument("--python", metavar="EXE", help="the interpreter to run (default: felloe's own)")
-    group.add_argument("--timeout", type=float, metavar="SECONDS", help="the time limit (default: 300)")
-    add_switch(group, "--no-sandbox", "do not use bubblewrap; rely on the load report alone")
-
-
-def run(args: argparse.Namespace, terminal: Terminal) -> int:
-    wheels = wheel_paths(args.wheels)
+def run(invocation: Invocation[VerifyOptions], terminal: Terminal) -> int:
+    """Verify the wheels as one set, and print the findings."""
+    wheels = wheel_paths(invocation.operands)
     with terminal.progress() as progress:
-        verification = verify_wheels(wheels, options_from(args, VerifyOptions), progress=progress)
+        verification = verify_wheels(wheels, invocation.options, progress=progress)
     if verification.trial:
         _report_trial(verification.trial, terminal)
     terminal.findings(verification.findings, is_result=True)

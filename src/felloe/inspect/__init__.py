@@ -2,5 +2,6 @@
 
 from felloe.inspect.inspection import Inspection
 from felloe.inspect.inspector import inspect_path
+from felloe.inspect.options import InspectOptions
 
-__all__ = ["Inspection", "inspect_path"]
+__all__ = ["InspectOptions", "Inspection", "inspect_path"]

@@ -12,10 +12,10 @@ from felloe.errors import SettingsError
 from felloe.findings import Finding
 from felloe.globs import Patterns
 from felloe.platforms.site import origin_entry, relative_path
+from felloe.relocate.options import RelocateOptions
 from felloe.relocate.renaming import Renaming
 from felloe.rewrite.editing import edited
 from felloe.rewrite.intake import sound_plan
-from felloe.rewrite.options import RelocateOptions
 from felloe.rewrite.output import Result, deliver
 from felloe.rewrite.sbom import with_true_sbom
 from felloe.rewrite.tagging import load_warnings, tagged

@@ -1,34 +1,49 @@
-"""The options of the commands that write a wheel. Each field is the long flag of the same name."""
+"""The options that the commands which write wheels share, and those of `felloe retag`."""
 
-import os
-
-from msgspec.structs import force_setattr
+from typing import Annotated, ClassVar
 
 from felloe.errors import SettingsError
-from felloe.settings import Options
+from felloe.settings import Flag, Options
 from felloe.sizes import parse_size
 
+OUTPUT = "output"
 
-class RetagOptions(Options, frozen=True, kw_only=True):
-    wheel_dir: str = "wheelhouse"
-    output_path: str | None = None
-    plat: str | None = None
-    local: str | None = None
-    force: bool = False
-    ignore: tuple[str, ...] = ()
-    max_size: str | int | None = None
-    zip_compression_level: int | None = None
-    jobs: int | None = None
-    dry_run: bool = False
+
+class WriteOptions(Options, frozen=True, kw_only=True):
+    """Where and how a command writes wheels."""
+
+    wheel_dir: Annotated[str, Flag("where to write", "DIR", short="-w", group=OUTPUT)] = "wheelhouse"
+    output_path: Annotated[
+        str | None, Flag("the file to write; its name must fit the wheel", "FILE", group=OUTPUT)
+    ] = None
+    max_size: Annotated[
+        str | int | None, Flag("fail if the wheel is larger, as in 900MB", "SIZE", group=OUTPUT)
+    ] = None
+    zip_compression_level: Annotated[
+        int | None, Flag("compress every file anew, at level 0 to 9", "LEVEL", short="-z", group=OUTPUT)
+    ] = None
+    ignore: Annotated[
+        tuple[str, ...],
+        Flag(
+            "go on past findings with this code, in all files or in those that match",
+            "CODE[:GLOB]",
+            group=OUTPUT,
+        ),
+    ] = ()
+    jobs: Annotated[
+        int | None, Flag("threads to use (default: one for each core)", "N", short="-j", group=OUTPUT)
+    ] = None
+    dry_run: Annotated[bool, Flag("list the changes, and write nothing", group=OUTPUT)] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        force_setattr(self, "wheel_dir", os.fspath(self.wheel_dir))
         if self.zip_compression_level not in (None, *range(10)):
             raise SettingsError(f"-z is {self.zip_compression_level}", "give a level from 0 to 9")
+        # A size that cannot be read is refused now, and not after the wheel has been written.
         self.size_budget()
 
     def size_budget(self) -> int | None:
+        """Return `max_size` in bytes, or None if there is no limit."""
         if self.max_size is None:
             return None
         budget = parse_size(str(self.max_size))
@@ -37,35 +52,18 @@ class RetagOptions(Options, frozen=True, kw_only=True):
         return budget
 
 
-class RelocateOptions(RetagOptions, frozen=True, kw_only=True):
-    in_place: bool = False
-    set_rpath: tuple[str, ...] = ()
-    set_runpath: tuple[str, ...] = ()
-    force_rpath: tuple[str, ...] = ()
-    unversion: tuple[str, ...] = ()
-    flatten: tuple[str, ...] = ()
-    replace_needed: tuple[str, ...] = ()
-    clear_execstack: bool = False
+class RetagOptions(WriteOptions, frozen=True, kw_only=True):
+    """The options of `felloe retag`. `bundle` and `relocate` tag what they write, so theirs extend these."""
 
+    COMMAND: ClassVar[str] = "retag"
 
-class BundleOptions(RetagOptions, frozen=True, kw_only=True):
-    sdk: tuple[str, ...] = ()
-    add_path: tuple[str, ...] = ()
-    ldpaths: str | None = None
-    tree: bool = False
-    tree_dir: str | None = None
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    mangle: tuple[str, ...] = ()
-    no_mangle: tuple[str, ...] = ()
-    no_mangle_all: bool = False
-    salt: str = ""
-    provided_by: tuple[str, ...] = ()
-    gpu: tuple[str, ...] = ()
-    lib_sdir: str = ".libs"
-    namespace_pkg: tuple[str, ...] = ()
-    only_plat: bool = False
-    no_update_tags: bool = False
-    strip: bool = False
-    runpath: bool = False
-    clear_execstack: bool = False
+    plat: Annotated[
+        str | None,
+        Flag(
+            "platform tags, joined by dots (default without --local: the widest earned)", "TAG", group=OUTPUT
+        ),
+    ] = None
+    force: Annotated[bool, Flag("grant --plat even if it is not earned", group=OUTPUT)] = False
+    local: Annotated[
+        str | None, Flag("add a local version label, as in 1.0+LABEL", "LABEL", group=OUTPUT)
+    ] = None

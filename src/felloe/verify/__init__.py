@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from felloe.verify.wheels import Verification, VerifyOptions, verify_wheels
+from felloe.verify.options import VerifyOptions
+from felloe.verify.wheels import Verification, verify_wheels
 
 if TYPE_CHECKING:
     from felloe.inspect import Inspection, inspect_path

@@ -6,8 +6,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from msgspec import field
-
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding, in_order
 from felloe.globs import Patterns
@@ -15,13 +13,13 @@ from felloe.platforms.linkage import Linkage
 from felloe.sdk import load_profile
 from felloe.sdk.libraries import Catalog
 from felloe.sdk.targets import Target, Targets
-from felloe.settings import Options
 from felloe.verify.archive import check_archive, check_contents
 from felloe.verify.binaries import check_binaries
 from felloe.verify.codes import known_codes
 from felloe.verify.companions import check_companions
 from felloe.verify.gpu import check_gpu_coverage
 from felloe.verify.loading import check_loading
+from felloe.verify.options import VerifyOptions
 from felloe.verify.promises import check_platform_tag
 from felloe.wheel import Plan, Wheel
 from felloe.wheel.scan import scan
@@ -29,22 +27,6 @@ from felloe.wheel.workers import Progress
 
 if TYPE_CHECKING:
     from felloe.cleanroom.run import Trial
-
-
-class VerifyOptions(Options, frozen=True, kw_only=True):
-    """The long flags of `felloe verify`; `imports` is `--import`."""
-
-    gpu: tuple[str, ...] = ()
-    imports: tuple[str, ...] = field(default=(), name="import")
-    run: tuple[str, ...] = ()
-    strict: bool = False
-    ignore: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    sdk: tuple[str, ...] = ()
-    python: str | None = None
-    timeout: float = 300
-    no_sandbox: bool = False
-    jobs: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,0 +1,79 @@
+"""The options of `felloe bundle`."""
+
+from typing import Annotated, ClassVar
+
+from felloe.rewrite.options import OUTPUT, RetagOptions
+from felloe.settings import Flag
+
+WHERE = "where to look"
+WHAT = "what to bundle"
+EDITS = "names and edits"
+
+
+class BundleOptions(RetagOptions, frozen=True, kw_only=True):
+    """The options of `felloe bundle`."""
+
+    COMMAND: ClassVar[str] = "bundle"
+
+    sdk: Annotated[
+        tuple[str, ...],
+        Flag(
+            "a built-in profile or a TOML file, and the SDK's folder or wheel", "PROFILE[=PATH]", group=WHERE
+        ),
+    ] = ()
+    add_path: Annotated[
+        tuple[str, ...], Flag("a further folder or wheel to take libraries from", "PATH", group=WHERE)
+    ] = ()
+    ldpaths: Annotated[
+        str | None,
+        Flag(
+            "search these instead of LD_LIBRARY_PATH and the system's", "DIRS", group=WHERE, keep_empty=True
+        ),
+    ] = None
+    provided_by: Annotated[
+        tuple[str, ...],
+        Flag("rely on this wheel's libraries; a version range may follow its name", "WHEEL", group=WHERE),
+    ] = ()
+
+    include: Annotated[
+        tuple[str, ...],
+        Flag("also bundle these libraries, which are opened by name at run time", "GLOB", group=WHAT),
+    ] = ()
+    exclude: Annotated[tuple[str, ...], Flag("leave these to the user's machine", "GLOB", group=WHAT)] = ()
+    tree: Annotated[bool, Flag("embed the SDK's whole tree", group=WHAT)] = False
+    tree_dir: Annotated[
+        str | None, Flag("where the tree goes (default: PACKAGE/lib/SDK)", "DIR", group=WHAT)
+    ] = None
+    gpu: Annotated[
+        tuple[str, ...],
+        Flag("keep only this GPU's kernel data, and check that it is covered", "TARGET", group=WHAT),
+    ] = ()
+
+    mangle: Annotated[tuple[str, ...], Flag("give these libraries a hashed name", "GLOB", group=EDITS)] = ()
+    no_mangle: Annotated[tuple[str, ...], Flag("keep these libraries' names", "GLOB", group=EDITS)] = ()
+    no_mangle_all: Annotated[bool, Flag("keep every library's name", group=EDITS)] = False
+    salt: Annotated[str, Flag("make hashed names differ from other wheels'", "TEXT", group=EDITS)] = ""
+    lib_sdir: Annotated[
+        str, Flag("libraries go to NAME + SUFFIX", "SUFFIX", short="-L", group=EDITS, keep_empty=True)
+    ] = ".libs"
+    namespace_pkg: Annotated[
+        tuple[str, ...],
+        Flag("a namespace package, whose __init__.py gets no start-up code", "NAME", group=EDITS),
+    ] = ()
+    strip: Annotated[bool, Flag("strip symbols from all but the SDK's files", group=EDITS)] = False
+    runpath: Annotated[
+        bool, Flag("write RUNPATH, which LD_LIBRARY_PATH overrides, instead of RPATH", group=EDITS)
+    ] = False
+    clear_execstack: Annotated[
+        bool, Flag("take the executable stack from libraries that ask for one", group=EDITS)
+    ] = False
+
+    # AUDITWHEEL_PLAT applies only to a Linux wheel, so it is read once the wheel is open.
+    plat: Annotated[
+        str | None,
+        Flag(
+            "the platform tag to earn (default: AUDITWHEEL_PLAT, else the widest earned)", "TAG", group=OUTPUT
+        ),
+    ] = None
+    only_plat: Annotated[bool, Flag("do not add a wider tag to --plat", group=OUTPUT)] = False
+    no_update_tags: Annotated[bool, Flag("keep the wheel's platform tag", group=OUTPUT)] = False

@@ -1,0 +1,34 @@
+"""The way from flags, TOML and the environment to a command's options."""
+
+from felloe.settings.commands import COMMAND_ALIASES, COMMANDS
+from felloe.settings.flags import Flag, Setting, grouped_settings, settings_of
+from felloe.settings.layers import COMMON_SETTINGS, Layer, LoadedSettings, load_settings
+from felloe.settings.options import Jobs, Options
+from felloe.settings.saved import expand_variables, find_recipe, read_project_table
+from felloe.settings.tables import Table, check_format, convert, read_toml
+from felloe.spelling import did_you_mean as suggest
+from felloe.text import decode_text
+
+__all__ = [
+    "COMMANDS",
+    "COMMAND_ALIASES",
+    "COMMON_SETTINGS",
+    "Flag",
+    "Jobs",
+    "Layer",
+    "LoadedSettings",
+    "Options",
+    "Setting",
+    "Table",
+    "check_format",
+    "convert",
+    "decode_text",
+    "expand_variables",
+    "find_recipe",
+    "grouped_settings",
+    "load_settings",
+    "read_project_table",
+    "read_toml",
+    "settings_of",
+    "suggest",
+]

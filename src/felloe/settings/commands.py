@@ -1,0 +1,17 @@
+"""The commands. Each has a module of its name in `felloe.cli`, and a table of its name in pyproject.toml."""
+
+COMMANDS = {
+    "bundle": "copy the libraries that a wheel needs into it",
+    "relocate": "edit the search paths and names of libraries that a wheel already holds",
+    "retag": "change a wheel's platform tag or local version",
+    "inspect": "show what a wheel or binary needs and holds",
+    "verify": "check that wheels will work on another machine",
+    "index": "publish a folder of wheels as a static package index, or check one",
+    "detect": "list this machine's GPUs",
+    "install": "install a matching set of PyTorch and SDK packages",
+    "jit": "fill, list or prune the cache of compiled custom ops",
+    "new": "start a PyTorch device backend project",
+}
+
+# What auditwheel and delvewheel call them, so that a build script changes by one word.
+COMMAND_ALIASES = {"repair": "bundle", "show": "inspect"}

@@ -1,0 +1,91 @@
+"""Reading users' TOML into typed records, with errors that name the key."""
+
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from felloe.errors import SettingsError
+from felloe.spelling import did_you_mean
+from felloe.text import read_text
+
+T = TypeVar("T")
+
+
+class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True):
+    """Base of every record that mirrors a TOML table."""
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Parse a TOML file, or raise a `SettingsError` that says what is wrong with it."""
+    import tomllib
+
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        hint = "mend that line; quotes must be straight, and a Windows path needs 'single quotes'"
+        if "\0" in text:
+            hint = "it has NUL bytes, as UTF-16 and UTF-32 have; save the file as UTF-8"
+        raise SettingsError(f"{path} is not valid TOML: {error}", hint) from error
+
+
+def convert(table: object, kind: type[T], source: str) -> T:
+    """Check `table` against the record type `kind`, and return the record. `source` names it in errors."""
+    if isinstance(table, dict) and hasattr(kind, "COMMAND"):
+        lists = {field.encode_name for field in msgspec.structs.fields(kind) if field.default == ()}  # type: ignore[arg-type]
+        table = {
+            key: [value] if key in lists and isinstance(value, str) else value for key, value in table.items()
+        }
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$")
+        place = place.strip(".`")
+        where = f"{source}, at {place}" if place else source
+        unknown = re.match(r"Object contains unknown field `(.*)`", problem, re.DOTALL)
+        if unknown:
+            hint = did_you_mean(unknown[1], _keys_at(kind, place))
+            raise SettingsError(f"{where}: unknown key {unknown[1]!r}", hint) from error
+        problem = problem.replace("Object missing required field", "missing key")
+        raise SettingsError(f"{where}: {problem[0].lower()}{problem[1:]}", "correct that key") from error
+
+
+def check_format(table: dict[str, Any], newest: int, source: str) -> None:
+    """Refuse a stored file from a later release. An absent `format` key means 1."""
+    found = table.get("format", 1)
+    if type(found) is not int:
+        raise SettingsError(f"{source} has format {found!r}", "write a whole number, without quotes")
+    if not 1 <= found <= newest:
+        raise SettingsError(
+            f"{source} has format {found!r}, and this felloe reads up to format {newest}",
+            "upgrade felloe, or correct the `format` key",
+        )
+
+
+def _keys_at(kind: type, place: str) -> list[str]:
+    """Return the keys of the table at `place`, a path in msgspec's words such as `linux.companions[0]`."""
+    from msgspec.inspect import type_info
+
+    path_without_indexes = re.sub(r"\[.*?\]", "", place)
+    node: object = type_info(kind)
+    for key in re.findall(r"[\w-]+", path_without_indexes):
+        node = _fields_in(node).get(key)
+    return list(_fields_in(node))
+
+
+def _fields_in(node: object) -> dict[str, object]:
+    """Return the fields of the record that a type holds, looking through lists, maps and unions."""
+    from msgspec.inspect import StructType
+
+    if node is None:
+        return {}
+    if isinstance(node, StructType):
+        return {field.encode_name: field.type for field in node.fields}
+    children = [getattr(node, "item_type", None), getattr(node, "value_type", None)]
+    children += getattr(node, "types", ())
+    fields: dict[str, object] = {}
+    for child in children:
+        fields.update(_fields_in(child))
+    return fields

@@ -1,0 +1,42 @@
+"""The options of `felloe verify`."""
+
+from typing import Annotated, ClassVar
+
+from msgspec import field
+
+from felloe.settings import Flag, Jobs, Options
+
+CLEAN_ROOM = "clean room"
+
+
+class VerifyOptions(Options, frozen=True, kw_only=True):
+    """The options of `felloe verify`. `imports` is `--import`."""
+
+    COMMAND: ClassVar[str] = "verify"
+
+    gpu: Annotated[
+        tuple[str, ...], Flag("check that the GPU code and kernel data cover this target", "TARGET")
+    ] = ()
+    exclude: Annotated[tuple[str, ...], Flag("libraries that the user's machine supplies", "GLOB")] = ()
+    sdk: Annotated[tuple[str, ...], Flag("also apply this profile, a TOML file", "PROFILE")] = ()
+    ignore: Annotated[
+        tuple[str, ...],
+        Flag("do not report findings with this code, in any file or in those that match", "CODE[:GLOB]"),
+    ] = ()
+    strict: Annotated[bool, Flag("fail on warnings too")] = False
+    jobs: Jobs = None
+
+    imports: Annotated[
+        tuple[str, ...],
+        Flag("install the wheels apart from this machine, and import this", "MODULE", group=CLEAN_ROOM),
+    ] = field(default=(), name="import")
+    run: Annotated[
+        tuple[str, ...], Flag("run this Python code there, after the imports", "CODE", group=CLEAN_ROOM)
+    ] = ()
+    python: Annotated[
+        str | None, Flag("the interpreter to run (default: felloe's own)", "EXE", group=CLEAN_ROOM)
+    ] = None
+    timeout: Annotated[float, Flag("the time limit", "SECONDS", group=CLEAN_ROOM)] = 300
+    no_sandbox: Annotated[
+        bool, Flag("do not use bubblewrap; rely on the load report alone", group=CLEAN_ROOM)
+    ] = False
