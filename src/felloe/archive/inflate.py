@@ -1,7 +1,8 @@
 """Inflating in bounded pieces, from the start of a stream or from a checkpoint in it."""
 
 import bisect
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -13,6 +14,8 @@ from felloe.blob import CHUNK
 WINDOW = 1 << 15
 INFLATE_ERRORS = cast(tuple[type[Exception], ...], (isal_zlib.error, zlib_ng.error))
 _FEED = 1 << 17
+# A search reads a chunk ahead and then steps back to what it found, which must not mean starting again.
+_LOOK_BACK = 2 * CHUNK
 
 ReadPacked = Callable[[int, int], bytes]
 
@@ -87,26 +90,40 @@ class InflatingReader:
         self.size = size
         self._read_packed = read_packed
         self._checkpoints = checkpoints
-        self._inflater = Inflater(read_packed, start_of_stream())
-        self._last = b""
+        self._restart(start_of_stream())
 
     def read(self, offset: int, size: int) -> bytes:
+        """Return `size` bytes from `offset`."""
         end = min(offset + size, self.size)
         if end <= offset:
             return b""
         position = self._inflater.offset
-        if not position - len(self._last) <= offset <= position:
+        if not self._recent_start <= offset <= position:
             checkpoint = nearest(self._checkpoints, offset)
             if offset < position or checkpoint.offset > position:
-                self._inflater, self._last = Inflater(self._read_packed, checkpoint), b""
+                self._restart(checkpoint)
         parts = []
-        while True:
-            first = self._inflater.offset - len(self._last)
-            if self._inflater.offset > offset:
-                parts.append(self._last[max(offset - first, 0) : end - first])
-            if self._inflater.offset >= end:
-                break
-            self._last = self._inflater.next()
-            if not self._last:
+        start = self._recent_start
+        for piece in self._pieces_up_to(end):
+            if start + len(piece) > offset:
+                parts.append(piece[max(offset - start, 0) : end - start])
+            start += len(piece)
+            if start >= end:
                 break
         return b"".join(parts)
+
+    def _restart(self, checkpoint: Checkpoint) -> None:
+        self._inflater = Inflater(self._read_packed, checkpoint)
+        self._recent: deque[bytes] = deque()
+        self._recent_start = checkpoint.offset
+
+    def _pieces_up_to(self, end: int) -> Iterator[bytes]:
+        yield from self._recent
+        while self._inflater.offset < end:
+            piece = self._inflater.next()
+            if not piece:
+                return
+            self._recent.append(piece)
+            while self._inflater.offset - self._recent_start - len(self._recent[0]) > _LOOK_BACK:
+                self._recent_start += len(self._recent.popleft())
+            yield piece

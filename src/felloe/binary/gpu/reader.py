@@ -1,198 +1,187 @@
-"""Which GPU targets a file holds code for, and how many of its bytes each takes."""
+"""Finding the GPU code in a file."""
 
 import re
-import struct
-import sys
-import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
-from felloe.binary.bounded import read_exactly
 from felloe.binary.elf import layout as elf
-from felloe.blob import BytesBlob, Reader
+from felloe.binary.gpu import code_object
+from felloe.binary.gpu.bundle import BUNDLE_MAGIC, read_bundle
+from felloe.binary.gpu.compressed import COMPRESSED_MAGIC, read_compressed_bundle
+from felloe.binary.gpu.fatbin import FATBIN_MAGIC, read_fatbin
+from felloe.binary.gpu.pack import PACK_MAGIC, parse_pack_reference, read_pack
+from felloe.binary.gpu.records import Container, DeviceCode, Image, PackReference, Unreadable
+from felloe.binary.gpu.sections import DataSection, data_sections
+from felloe.blob import CHUNK, Reader
 from felloe.errors import FormatError
 
-_BUNDLE, _COMPRESSED_BUNDLE, _FATBIN = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB", b"\x50\xed\x55\xba"
-_MAGIC = re.compile(b"|".join((_BUNDLE, _COMPRESSED_BUNDLE + b"[\x01-\x03]\0", _FATBIN)))
-# A bundle's list of entries lies within this many bytes of its start.
-_BUNDLE_HEAD = 1 << 16
-_PTX, _SASS = 1, 2
-_ARCHITECTURE_SPECIFIC, _FAMILY_SPECIFIC = 1 << 20, 1 << 21
-# Code objects before version 4 give their target only as a number in the header.
-_AMDGPU_MACHINES = {
-    0x28: "gfx801",
-    0x29: "gfx802",
-    0x2A: "gfx803",
-    0x2B: "gfx810",
-    0x2C: "gfx900",
-    0x2D: "gfx902",
-    0x2E: "gfx904",
-    0x2F: "gfx906",
-    0x30: "gfx908",
-    0x31: "gfx909",
-    0x32: "gfx90c",
-    0x33: "gfx1010",
-    0x34: "gfx1011",
-    0x35: "gfx1012",
-    0x36: "gfx1030",
-    0x37: "gfx1031",
-    0x38: "gfx1032",
-    0x39: "gfx1033",
-    0x3D: "gfx1035",
-    0x3E: "gfx1034",
-    0x3F: "gfx90a",
-    0x40: "gfx940",
-    0x41: "gfx1100",
-    0x42: "gfx1013",
-    0x43: "gfx1150",
-    0x44: "gfx1103",
-    0x45: "gfx1036",
-    0x46: "gfx1101",
-    0x47: "gfx1102",
-    0x48: "gfx1200",
-    0x4A: "gfx1151",
-    0x4B: "gfx941",
-    0x4C: "gfx942",
-    0x4E: "gfx1201",
-    0x4F: "gfx950",
+_READERS: dict[bytes, Callable[[Reader, int, int], Container]] = {
+    FATBIN_MAGIC: read_fatbin,
+    BUNDLE_MAGIC: read_bundle,
+    COMPRESSED_MAGIC: read_compressed_bundle,
 }
+# Text may begin with the two short names too, but not with a small version number after them.
+_GPU_FILE = re.compile(
+    b"|".join(
+        (FATBIN_MAGIC, BUNDLE_MAGIC, COMPRESSED_MAGIC + b"[\x01-\x0f]\0", PACK_MAGIC + b"[\x01-\x0f]\0")
+    )
+)
+_FIRST_WINDOW = 256
+# Linkers and bundlers leave a few bytes other than zeros between containers.
+_MOST_STRAY_BYTES = 64
+_MOST_FALSE_STARTS = 4096
 
 
 @dataclass(frozen=True, slots=True)
 class GpuFile:
-    """An offload bundle or fat binary that lies in a file of its own."""
+    """A fat binary, offload bundle or kernel pack that is a file of its own."""
 
 
 def is_gpu_file(head: bytes) -> bool:
-    return _MAGIC.match(head) is not None
+    """Tell whether a file that starts with `head` is a container."""
+    return _GPU_FILE.match(head) is not None
+
+
+def read_device_code(reader: Reader) -> DeviceCode:
+    """Find all GPU code in an ELF file, a PE file or a container file. Any other file has none.
+
+    Every data section is searched. What cannot be read is listed in the result, and never raised.
+    """
+    head = reader.read(0, 32)
+    try:
+        if head.startswith(elf.ELF_MAGIC) and elf.elf_architecture(head) in elf.GPU_ARCHITECTURES:
+            return _read_code_object(reader)
+        if head.startswith((elf.ELF_MAGIC, b"MZ")):
+            return _read_host_file(reader)
+        if not is_gpu_file(head):
+            return DeviceCode()
+        if head.startswith(PACK_MAGIC):
+            return DeviceCode((read_pack(reader),))
+    except FormatError as error:
+        return DeviceCode(unreadable=(Unreadable(0, reader.size, "", error.message),))
+    search = _Search(reader)
+    search.scan(DataSection("", 0, reader.size, 0), expects_code=True)
+    return DeviceCode(tuple(search.containers), tuple(search.unreadable))
+
+
+def read_pack_reference(reader: Reader) -> PackReference | None:
+    """Return where an ELF or PE file looks for kernel packs, reading only its headers and that section.
+
+    Raises FormatError if the reference is damaged.
+    """
+    return _pack_reference(reader, data_sections(reader))
+
+
+def read_container(reader: Reader, offset: int, limit: int) -> Container:
+    """Read the fat binary or bundle at `offset`, which must end by `limit`. Raises FormatError."""
+    head = reader.read(offset, len(BUNDLE_MAGIC))
+    for magic, read in _READERS.items():
+        if head.startswith(magic):
+            return read(reader, offset, limit)
+    raise FormatError(f"no container starts at byte {offset}")
+
+
+def _pack_reference(reader: Reader, sections: list[DataSection]) -> PackReference | None:
+    for section in sections:
+        if section.is_pack_reference:
+            return parse_pack_reference(reader, section.offset, section.size)
+    return None
+
+
+def _read_code_object(reader: Reader) -> DeviceCode:
+    target = code_object.code_object_target(elf.Layout(reader))
+    image = Image("machine" if target else "unknown", target, 0, reader.size)
+    return DeviceCode((Container("code-object", 0, reader.size, (image,)),))
+
+
+def _read_host_file(reader: Reader) -> DeviceCode:
+    sections = data_sections(reader)
+    reference = _pack_reference(reader, sections)
+    search = _Search(reader)
+    searched_to = 0
+    for section in sections:
+        # Moving kernels to packs frees whole pages only, and leaves scraps of bundles around them.
+        holds_scraps = reference is not None and section.name.startswith(".hip_fat")
+        if section.size and section.offset >= searched_to and not holds_scraps:
+            search.scan(section, expects_code=section.is_for_gpu_code)
+            searched_to = section.offset + section.size
+    has_gpu_section = any(section.is_for_gpu_code for section in sections)
+    is_empty = not search.containers and not search.unreadable
+    was_moved_out = reference is not None or (has_gpu_section and is_empty)
+    return DeviceCode(tuple(search.containers), tuple(search.unreadable), reference, was_moved_out)
+
+
+class _Search:
+    """Collects the containers of one file, section by section."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self.containers: list[Container] = []
+        self.unreadable: list[Unreadable] = []
+
+    def scan(self, section: DataSection, *, expects_code: bool) -> None:
+        """Search a section. Unless it `expects_code`, what only starts like a container is other data."""
+        position, end = section.offset, section.offset + section.size
+        false_starts = 0
+        # Where the last container ended, and the first fault since then.
+        gap_start, fault = position, ""
+        while position < end:
+            start, stray_bytes = self._next_magic(position, end, count_stray=expects_code)
+            if stray_bytes > _MOST_STRAY_BYTES:
+                fault = fault or "it is in no format that felloe knows"
+            if start == end:
+                break
+            try:
+                container = read_container(self._reader, start, end)
+            except FormatError as error:
+                if expects_code:
+                    fault = fault or error.message
+                false_starts += 1
+                if false_starts > _MOST_FALSE_STARTS:
+                    fault = f"over {_MOST_FALSE_STARTS} places start like a container and are none"
+                    break
+                position = start + len(FATBIN_MAGIC)
+                continue
+            if fault:
+                self.unreadable.append(Unreadable(gap_start, start - gap_start, section.name, fault))
+            self.containers.append(container._replace(section=section.name))
+            position = start + container.size
+            gap_start, fault = position, ""
+        if fault:
+            self.unreadable.append(Unreadable(gap_start, end - gap_start, section.name, fault))
+
+    def _next_magic(self, position: int, end: int, *, count_stray: bool) -> tuple[int, int]:
+        """Return where a container may start next, or `end`, and how many bytes before it are not zero."""
+        stray_bytes = 0
+        # The next container usually follows at once, so the window starts small.
+        window_size = _FIRST_WINDOW
+        while position < end:
+            window = self._reader.read(position, min(window_size + len(BUNDLE_MAGIC), end - position))
+            # A magic that starts in the overlap is left to the next window.
+            skipped = min(window_size, len(window))
+            is_found = False
+            for magic in _READERS:
+                index = window.find(magic, 0, skipped + len(magic) - 1)
+                if index >= 0:
+                    skipped, is_found = index, True
+            if count_stray:
+                stray_bytes += skipped - window.count(0, 0, skipped)
+            position += skipped
+            if is_found:
+                break
+            window_size = min(8 * window_size, CHUNK)
+        return position, stray_bytes
 
 
 def container_targets(reader: Reader, ranges: Iterable[tuple[int, int]]) -> Counter[str]:
-    """The targets in ranges (offset, size) that each hold a run of bundles or fat binaries."""
-    targets: Counter[str] = Counter()
-    for offset, size in ranges:
-        end = min(offset + size, reader.size)
-        while offset < end:
-            window = reader.read(offset, min(4096, end - offset))
-            if not (match := _MAGIC.search(window)):
-                offset += max(1, len(window) - len(_BUNDLE))
-                continue
-            offset += match.start()
-            read = _fatbin if match[0] == _FATBIN else _bundle if match[0] == _BUNDLE else _compressed_bundle
-            found, length = read(reader, offset)
-            if offset + length > end:
-                raise FormatError(f"the GPU code at byte {offset} runs past its section")
-            targets.update(found)
-            offset += length
-    return targets
+    """Return the bytes of GPU code by target. `read_device_code` replaces this."""
+    code = read_device_code(reader)
+    if code.unreadable:
+        raise FormatError(code.unreadable[0].reason)
+    return code.bytes_by_target()
 
 
 def code_object_target(reader: Reader) -> str | None:
-    """The target of a GPU ELF file."""
-    layout = elf.Layout(reader)
-    flags, abi = layout.header.flags, layout.header.ident[8]
-    if layout.architecture == "cuda":
-        return (
-            f"sm_{flags >> 8 & 0xFF}{_cubin_suffix(layout)}"
-            if abi >= 8
-            else f"sm_{flags & 0xFF}{'a' * bool(flags & 0x800)}"
-        )
-    if layout.architecture != "amdgpu":
-        return None
-    name = _AMDGPU_MACHINES.get(flags & 0xFF)
-    if name is None:
-        notes = [section for section in layout.sections if section.type == elf.SHT_NOTE][:4]
-        tails = (reader.read(max(note.offset, note.end - 4096), 4096) for note in notes)
-        match = re.search(rb"amdhsa--(gfx[0-9a-z-]+)", b"".join(tails))
-        return (match and match[1].decode() + _amdgpu_features(flags)) or None
-    return name + (_amdgpu_features(flags) if abi >= 2 else "")
-
-
-def _amdgpu_features(flags: int) -> str:
-    settings = (("sramecc", flags >> 10 & 3), ("xnack", flags >> 8 & 3))
-    return "".join(f":{feature}{'-+'[value - 2]}" for feature, value in settings if value >= 2)
-
-
-def _cubin_suffix(layout: elf.Layout) -> str:
-    """Newer cubins keep the `a` or `f` of their target only in the assembler's recorded options."""
-    for name, section in zip(layout.section_names, layout.sections, strict=True):
-        if name == ".note.nv.tkinfo":
-            match = re.search(
-                rb"-arch sm_\d+([af])", layout.reader.read(section.offset, min(section.size, 4096))
-            )
-            return match[1].decode() if match else ""
-    return ""
-
-
-def _bundle(reader: Reader, start: int) -> tuple[Counter[str], int]:
-    at = start + len(_BUNDLE)
-    (count,) = struct.unpack("<Q", read_exactly(reader, at, 8, "an offload bundle"))
-    at += 8
-    targets: Counter[str] = Counter()
-    length = 0
-    for _ in range(count):
-        offset, size, id_size = struct.unpack("<3Q", read_exactly(reader, at, 24, "an offload bundle"))
-        if at + 24 + id_size - start > _BUNDLE_HEAD:
-            raise FormatError(f"the offload bundle at byte {start} has a damaged list of entries")
-        name = read_exactly(reader, at + 24, id_size, "an offload bundle").decode("latin-1")
-        at += 24 + id_size
-        length = max(length, offset + size)
-        # The id is KIND-TRIPLE-TARGET; a generic target has dashes of its own.
-        if size and (match := re.search(r"-(gfx\d.*|sm_\d+[af]?|amdgcnspirv)$", name)):
-            targets[match[1]] += size
-    return targets, max(length, at - start)
-
-
-def _compressed_bundle(reader: Reader, start: int) -> tuple[Counter[str], int]:
-    """Only the list of entries is unpacked. Each target is charged its share of the packed size."""
-    head = reader.read(start, 32).ljust(32, b"\0")
-    version, method = struct.unpack_from("<HH", head, 4)
-    header_size = {1: 20, 2: 24, 3: 32}[version]
-    stated = 0 if version == 1 else int.from_bytes(head[8 : 12 if version == 2 else 16], "little")
-    decoder, errors = _decoder(method)
-    at, unpacked = start + header_size, b""
-    try:
-        # Version 1 states no size, so it has to be unpacked to its end.
-        while not decoder.eof and (not stated or len(unpacked) < _BUNDLE_HEAD):
-            data = getattr(decoder, "unconsumed_tail", b"")
-            if not data and getattr(decoder, "needs_input", True):
-                data = reader.read(at, 1 << 16)
-                at += len(data)
-                if not data:
-                    raise FormatError(f"the compressed bundle at byte {start} is cut short")
-            unpacked += decoder.decompress(data, _BUNDLE_HEAD)[: _BUNDLE_HEAD - len(unpacked)]
-    except errors as error:
-        raise FormatError(f"the compressed bundle at byte {start} is damaged: {error}") from error
-    length = stated or at - len(decoder.unused_data) - start
-    if not unpacked.startswith(_BUNDLE) or length < header_size:
-        raise FormatError(f"the compressed bundle at byte {start} holds no bundle")
-    sizes, _ = _bundle(BytesBlob(unpacked), 0)
-    return Counter({target: max(1, length * size // sizes.total()) for target, size in sizes.items()}), length
-
-
-def _decoder(method: int) -> tuple[Any, type[Exception]]:
-    if method == 0:
-        return zlib.decompressobj(), zlib.error
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-    return zstd.ZstdDecompressor(), zstd.ZstdError
-
-
-def _fatbin(reader: Reader, start: int) -> tuple[Counter[str], int]:
-    header_size, size = struct.unpack("<6xHQ", read_exactly(reader, start, 16, "a fat binary"))
-    targets: Counter[str] = Counter()
-    at, end = start + header_size, start + header_size + size
-    while at < end:
-        entry = read_exactly(reader, at, 48, "a fat binary's entry")
-        kind, entry_header, payload, number, flags = struct.unpack("<H2xIQ12xI8xQ", entry)
-        if entry_header < 48:
-            raise FormatError(f"the fat binary at byte {start} has a damaged entry")
-        suffix = "a" if flags & _ARCHITECTURE_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC else ""
-        if kind in (_PTX, _SASS):
-            targets[f"{'sm' if kind == _SASS else 'compute'}_{number}{suffix}"] += entry_header + payload
-        at += entry_header + payload
-    return targets, max(16, end - start)
+    """Return the target of a GPU ELF file. `read_device_code` replaces this."""
+    return code_object.code_object_target(elf.Layout(reader)) or None
