@@ -1,0 +1,40 @@
+"""Reading and editing Mach-O files, thin and fat."""
+
+from felloe.binary.macho.editor import (
+    EditedMachO,
+    HeaderFullError,
+    MachOEdit,
+    edit_macho,
+    join_slices,
+    missing_room,
+    split_slices,
+)
+from felloe.binary.macho.fat import is_macho
+from felloe.binary.macho.reader import Dependency, MachO, Slice, macho_architectures, read_macho
+from felloe.binary.macho.signature import read_signature, stale_pages
+from felloe.binary.macho.signing import SignatureChange, needs_signature
+from felloe.binary.macho.symbols import Exports, ImportedSymbol, read_exports, read_imports
+
+__all__ = [
+    "Dependency",
+    "EditedMachO",
+    "Exports",
+    "HeaderFullError",
+    "ImportedSymbol",
+    "MachO",
+    "MachOEdit",
+    "SignatureChange",
+    "Slice",
+    "edit_macho",
+    "is_macho",
+    "join_slices",
+    "macho_architectures",
+    "missing_room",
+    "needs_signature",
+    "read_exports",
+    "read_imports",
+    "read_macho",
+    "read_signature",
+    "split_slices",
+    "stale_pages",
+]

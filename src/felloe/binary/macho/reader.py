@@ -1,0 +1,243 @@
+"""What a Mach-O file says about how it is loaded.
+
+Only the first few kilobytes of each slice are read. Symbols and signatures are read on request.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from felloe.binary.macho import layout as macho
+from felloe.binary.macho.fat import SliceRange, SliceReader, claimed_ranges, is_fat, slice_ranges
+from felloe.blob import Reader
+from felloe.errors import FormatError
+
+Role = Literal["library", "program", "static", "debug", "object"]
+Version = tuple[int, int, int]
+
+_ARCHIVE_MAGIC = b"!<arch>\n"
+_BITCODE_MAGIC = b"\xde\xc0\x17\x0b"
+_PLATFORMS = {
+    1: "macOS",
+    2: "iOS",
+    3: "tvOS",
+    4: "watchOS",
+    6: "Mac Catalyst",
+    7: "the iOS simulator",
+    11: "visionOS",
+}
+# The newer form of a loading command has this in place of the timestamp, and flags after the versions.
+_DYLIB_USE_MARKER = 0x1A741800
+_DYLIB_USE_WEAK = 0x1
+_DYLIB_USE_REEXPORT = 0x2
+
+
+@dataclass(frozen=True, slots=True)
+class Dependency:
+    """One library that a slice loads."""
+
+    name: str
+    # dyld goes on without a weak library.
+    weak: bool = False
+    # The library's exports count as the slice's own.
+    reexported: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Slice:
+    """The code for one architecture."""
+
+    architecture: str
+    offset: int
+    size: int
+    role: Role
+    # A bundle, as most extension modules are, is a library that has no install name.
+    install_name: str = ""
+    # Symbols refer to these by position, counting from 1.
+    dependencies: tuple[Dependency, ...] = ()
+    rpaths: tuple[str, ...] = ()
+    # "macOS", "iOS" and so on. Empty, like the versions, if the slice does not say.
+    platforms: tuple[str, ...] = ()
+    minimum_version: Version | None = None
+    sdk_version: Version | None = None
+    signed: bool = False
+    # How many bytes the load commands can grow by.
+    spare_room: int = 0
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Return whether dyld loads it."""
+        return self.role in ("library", "program")
+
+    def open(self, file: Reader) -> SliceReader:
+        """Return a reader of this slice's bytes in `file`."""
+        return SliceReader(file, self.offset, self.size)
+
+
+@dataclass(frozen=True, slots=True)
+class MachO:
+    """A thin or fat file. The properties sum up its slices."""
+
+    slices: tuple[Slice, ...]
+    is_fat: bool = False
+    # Set by the editor, which has just hashed every page, so that a check need not do so again.
+    signatures_checked: bool = field(default=False, compare=False)
+
+    system = "macos"
+
+    @property
+    def architectures(self) -> tuple[str, ...]:
+        """Return the architectures that it has code for, sorted."""
+        return tuple(sorted({found.architecture for found in self.slices}))
+
+    @property
+    def architecture(self) -> str:
+        """Return the architectures as one word, such as `arm64` or `arm64+x86_64`."""
+        return "+".join(self.architectures)
+
+    @property
+    def role(self) -> Role:
+        """Return the role of the first slice that dyld would load, or else of the first slice."""
+        for found in self.slices:
+            if found.is_dynamic:
+                return found.role
+        return self.slices[0].role
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Return whether dyld loads it."""
+        return self.role in ("library", "program")
+
+    @property
+    def install_name(self) -> str:
+        """Return the name that files linked against it ask for, or "" if it has none."""
+        for found in self.slices:
+            if found.install_name:
+                return found.install_name
+        return ""
+
+    @property
+    def needed(self) -> tuple[str, ...]:
+        """Return the libraries that any slice loads, each once."""
+        names = [dependency.name for found in self.slices for dependency in found.dependencies]
+        return tuple(dict.fromkeys(names))
+
+    @property
+    def rpaths(self) -> tuple[str, ...]:
+        """Return the rpaths of any slice, each once."""
+        return tuple(dict.fromkeys(rpath for found in self.slices for rpath in found.rpaths))
+
+    def slice_for(self, architecture: str) -> Slice | None:
+        """Return the slice that a process of `architecture` would load."""
+        for found in self.slices:
+            if found.architecture == architecture:
+                return found
+        return None
+
+
+def read_macho(reader: Reader) -> MachO:
+    """Read the load commands of every slice. Raises FormatError if the file is damaged."""
+    fat = is_fat(reader.read(0, 8))
+    slices = [_read_slice(reader, found) for found in slice_ranges(reader)]
+    return MachO(tuple(slices), fat)
+
+
+def macho_architectures(reader: Reader) -> tuple[str, ...]:
+    """Return the architectures that the file's first bytes claim, however damaged the rest is."""
+    try:
+        return tuple(sorted({found.architecture for found in claimed_ranges(reader)}))
+    except FormatError:
+        return ()
+
+
+def _read_slice(file: Reader, place: SliceRange) -> Slice:
+    reader = SliceReader(file, place.offset, place.size)
+    architecture = place.architecture
+    if reader.read(0, 8).startswith((_ARCHIVE_MAGIC, _BITCODE_MAGIC)):
+        return Slice(architecture=architecture, offset=place.offset, size=place.size, role="object")
+    layout = macho.Layout(reader)
+    inner_architecture = claimed_ranges(reader)[0].architecture
+    if inner_architecture != architecture:
+        raise FormatError(f"the slice that is listed as {architecture} holds {inner_architecture} code")
+    role = _role(layout)
+    if role not in ("library", "program"):
+        return Slice(architecture=architecture, offset=place.offset, size=place.size, role=role)
+    _check_extents(layout)
+
+    identity = layout.find(macho.LC_ID_DYLIB)
+    dependencies = []
+    rpaths = []
+    for command in layout.commands:
+        if command.type in macho.LOADING_COMMANDS:
+            dependencies.append(_dependency(command))
+        elif command.type == macho.LC_RPATH:
+            rpaths.append(command.name)
+    versions = _build_versions(layout)
+    # A library for both macOS and Mac Catalyst has a command for each.
+    minimum_version, sdk_version = versions.get("macOS") or next(iter(versions.values()), (None, None))
+    return Slice(
+        architecture=architecture,
+        offset=place.offset,
+        size=place.size,
+        role=role,
+        install_name=identity.name if identity else "",
+        dependencies=tuple(dependencies),
+        rpaths=tuple(rpaths),
+        platforms=tuple(versions),
+        minimum_version=minimum_version,
+        sdk_version=sdk_version,
+        signed=layout.find(macho.LC_CODE_SIGNATURE) is not None,
+        spare_room=layout.commands_limit - layout.commands_end,
+    )
+
+
+def _role(layout: macho.Layout) -> Role:
+    if layout.file_type in (macho.MH_DYLIB, macho.MH_BUNDLE):
+        return "library"
+    if layout.file_type == macho.MH_EXECUTE:
+        return "program" if layout.find(macho.LC_LOAD_DYLINKER) else "static"
+    if layout.file_type == macho.MH_DSYM:
+        return "debug"
+    return "object"
+
+
+def _check_extents(layout: macho.Layout) -> None:
+    size = layout.reader.size
+    if not layout.segments:
+        raise FormatError("it has no segment")
+    for segment in layout.segments:
+        if segment.file_size and segment.end > size:
+            raise FormatError(f"it is cut short: a segment should end at byte {segment.end} of {size}")
+    # llvm-install-name-tool leaves a file like this when the header has no room, and reports success.
+    if layout.commands_end > layout.commands_limit:
+        overlap = layout.commands_end - layout.commands_limit
+        raise FormatError(f"its load commands run {overlap} bytes into its first section")
+
+
+def _dependency(command: macho.Command) -> Dependency:
+    weak = command.type == macho.LC_LOAD_WEAK_DYLIB
+    reexported = command.type == macho.LC_REEXPORT_DYLIB
+    if command.name_offset == 28 and command.fields("I", 12) == (_DYLIB_USE_MARKER,):
+        (flags,) = command.fields("I", 24)
+        weak = weak or bool(flags & _DYLIB_USE_WEAK)
+        reexported = reexported or bool(flags & _DYLIB_USE_REEXPORT)
+    return Dependency(command.name, weak, reexported)
+
+
+def _build_versions(layout: macho.Layout) -> dict[str, tuple[Version, Version]]:
+    """Return the minimum and SDK versions for each platform that the slice was built for."""
+    versions = {}
+    for command in layout.commands:
+        if command.type == macho.LC_BUILD_VERSION:
+            number, minimum, sdk = command.fields("3I")
+            platform = _PLATFORMS.get(number, f"platform {number}")
+        elif command.type in (macho.LC_VERSION_MIN_MACOSX, macho.LC_VERSION_MIN_IPHONEOS):
+            minimum, sdk = command.fields("2I")
+            platform = "macOS" if command.type == macho.LC_VERSION_MIN_MACOSX else "iOS"
+        else:
+            continue
+        versions[platform] = (_unpack_version(minimum), _unpack_version(sdk))
+    return versions
+
+
+def _unpack_version(packed: int) -> Version:
+    return packed >> 16, packed >> 8 & 0xFF, packed & 0xFF

@@ -1,0 +1,173 @@
+"""Building Mach-O files with clang and lld, and asking LLVM's and Apple's tools about them."""
+
+import hashlib
+import re
+import shutil
+import struct
+from functools import cache
+from pathlib import Path
+
+from filelock import FileLock
+
+from support.commands import run
+from support.native import symbol
+from support.rigs import CACHE, missing, require
+
+TAG = "cp311-cp311-macosx_11_0_arm64"
+UNIVERSAL = ("x86_64", "arm64")
+SYSTEM = "/usr/lib/libSystem.B.dylib"
+_CCTOOLS = CACHE / "cctools"
+
+_STUB = """--- !tapi-tbd
+tbd-version: 4
+targets: [ x86_64-macos, arm64-macos ]
+install-name: '{install_name}'
+exports:
+  - targets: [ x86_64-macos, arm64-macos ]
+    symbols: [ {symbols} ]
+...
+"""
+
+
+def llvm(name):
+    """The path of an LLVM tool. Debian installs the Mach-O ones only under versioned names."""
+    for candidate in (name, *(f"{name}-{version}" for version in range(25, 13, -1))):
+        if shutil.which(candidate):
+            return shutil.which(candidate)
+    return require(name)
+
+
+@cache
+def cctools():
+    """A folder with Apple's otool, install_name_tool, lipo and ld, and sigtool's codesign, built for Linux."""
+    if not shutil.which("micromamba"):
+        missing("micromamba, which fetches cctools,", "your package manager")
+    CACHE.mkdir(exist_ok=True)
+    plain = _CCTOOLS / "plain"
+    with FileLock(CACHE / "cctools.lock"):
+        if not (plain / "codesign").exists():
+            shutil.rmtree(_CCTOOLS, ignore_errors=True)
+            packages = ["cctools_osx-arm64", "ld64_osx-arm64", "sigtool"]
+            run("micromamba", "create", "-qy", "-p", _CCTOOLS.resolve(), "-c", "conda-forge", *packages)
+            plain.mkdir()
+            for name in ("otool", "install_name_tool", "lipo", "ld", "codesign_allocate"):
+                (tool,) = (_CCTOOLS / "bin").glob(f"arm64-apple-darwin*-{name}")
+                (plain / name).symlink_to(f"../bin/{tool.name}")
+            (plain / "codesign").symlink_to("../bin/codesign")
+    return plain
+
+
+def stub(path, install_name, *functions):
+    """A text stub, which stands for a library at link time as the SDK's stubs do."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    symbols = ", ".join(f"_{function}" for function in functions) or "dyld_stub_binder"
+    path.write_text(_STUB.format(install_name=install_name, symbols=symbols))
+    return path
+
+
+def link(path, source, *flags, architectures=("arm64",), minimum="11.0", sdk="14.0", linker=None):
+    """Compile C with no headers and link it. `minimum` may map each architecture to its own version."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    source_file = path.with_name(f".{path.name}.c")
+    source_file.write_text(source)
+    system = stub(path.with_name(f".{path.name}.tbd"), SYSTEM)
+    scratch = [source_file, system]
+    thin_files = []
+    for architecture in architectures:
+        version = minimum[architecture] if isinstance(minimum, dict) else minimum
+        compiled = path.with_name(f".{path.name}.o")
+        run(
+            require("clang"),
+            "-target",
+            f"{architecture}-apple-macos{version}",
+            "-c",
+            source_file,
+            "-o",
+            compiled,
+        )
+        target = ["-arch", architecture, "-platform_version", "macos", version, sdk]
+        run(linker or llvm("ld64.lld"), *target, compiled, *flags, system, "-o", path)
+        compiled.unlink()
+        if len(architectures) > 1:
+            thin_files.append(path.rename(path.with_name(f".{path.name}.{architecture}")))
+    if thin_files:
+        run(llvm("llvm-lipo"), "-create", *thin_files, "-output", path)
+    for file in scratch + thin_files:
+        file.unlink()
+    return path
+
+
+def _calling(function, needs):
+    declarations = "".join(f"int {symbol(need)}(void);\n" for need in needs)
+    calls = "".join(f" + {symbol(need)}()" for need in needs)
+    return f"{declarations}int {function}(void) {{ return 1{calls}; }}\n"
+
+
+def _search_flags(rpaths, room):
+    return ["-headerpad", f"{room:x}", *(word for rpath in rpaths for word in ("-rpath", rpath))]
+
+
+def dylib(path, *, needs=(), install_name=None, rpaths=(), source=None, room=512, flags=(), **options):
+    """libx.dylib exports x(), which calls the function of each of `needs`. Its id is its absolute path."""
+    source = source or _calling(symbol(path), needs)
+    identity = ["-dylib", "-install_name", install_name or path]
+    return link(path, source, *identity, *needs, *_search_flags(rpaths, room), *flags, **options)
+
+
+def extension(path, *needs, rpaths=(), source=None, room=512, flags=(), **options):
+    """An extension module as setuptools links one: a bundle that leaves Python's symbols to a flat lookup."""
+    source = source or _calling("call", needs)
+    source += "void *PyModuleDef_Init(void *);\nvoid *PyInit__C(void) { return PyModuleDef_Init(0); }\n"
+    kind = ["-bundle", "-undefined", "dynamic_lookup"]
+    return link(path, source, *kind, *needs, *_search_flags(rpaths, room), *flags, **options)
+
+
+def program(path, *needs, rpaths=(), room=512, flags=(), **options):
+    return link(path, _calling("main", needs), *needs, *_search_flags(rpaths, room), *flags, **options)
+
+
+def commands(path, architecture="all"):
+    """What llvm-objdump shows: lists under id, needed and rpaths. It must have no complaint."""
+    outcome = run(llvm("llvm-objdump"), "--macho", f"--arch={architecture}", "--private-headers", path)
+    assert outcome.stderr == ""
+    found = {"id": [], "needed": [], "rpaths": []}
+    pattern = r"cmd (LC_\w+_DYLIB|LC_RPATH)\n.*\n +(?:name|path) (.*) \(offset \d+\)"
+    for command, value in re.findall(pattern, outcome.stdout):
+        found[{"LC_ID_DYLIB": "id", "LC_RPATH": "rpaths"}.get(command, "needed")].append(value)
+    return found
+
+
+def thin_slices(data):
+    if not data.startswith(b"\xca\xfe\xba\xbe"):
+        return [data]
+    (count,) = struct.unpack_from(">I", data, 4)
+    places = [struct.unpack_from(">II", data, 16 + 20 * number) for number in range(count)]
+    return [data[offset : offset + size] for offset, size in places]
+
+
+def signature_states(data):
+    """For each 64-bit slice "valid", "stale" or "unsigned", worked out without felloe as the kernel does."""
+    return [_signature_state(thin) for thin in thin_slices(data)]
+
+
+def _signature_state(data):
+    offset = 32
+    for _ in range(struct.unpack_from("<I", data, 16)[0]):
+        command, size, start, room = struct.unpack_from("<4I", data, offset)
+        if command == 0x1D:
+            break
+        offset += size
+    else:
+        return "unsigned"
+    assert start + room == len(data)
+    for number in range(struct.unpack_from(">I", data, start + 8)[0]):
+        directory = start + struct.unpack_from(">I", data, start + 16 + 8 * number)[0]
+        if data[directory : directory + 4] != b"\xfa\xde\x0c\x02":
+            continue
+        hashes, count, limit, size, kind, page_log2 = struct.unpack_from(">I8xIIBBxB", data, directory + 16)
+        pages = [data[at : min(at + (1 << page_log2), limit)] for at in range(0, limit, 1 << page_log2)]
+        actual = b"".join(hashlib.new({1: "sha1", 2: "sha256"}[kind], page).digest() for page in pages)
+        if limit != start or actual != data[directory + hashes :][: count * size]:
+            return "stale"
+    return "valid"
