@@ -39,7 +39,7 @@ def llvm(name):
 
 @cache
 def cctools():
-    """A folder with Apple's otool, install_name_tool, lipo and ld, and sigtool's codesign, built for Linux."""
+    """A folder with Linux builds of otool, install_name_tool, lipo and ld, and sigtool as codesign."""
     if not shutil.which("micromamba"):
         missing("micromamba, which fetches cctools,", "your package manager")
     CACHE.mkdir(exist_ok=True)
