@@ -127,6 +127,17 @@ def program(path, *needs, rpaths=(), room=512, flags=(), **options):
     return link(path, _calling("main", needs), *needs, *_search_flags(rpaths, room), *flags, **options)
 
 
+def with_chained_imports(data):
+    """The same thin file, importing _a through chained fixups, which lld before 16 cannot write."""
+    start = data.index(struct.pack("<II", 0x80000022, 48))
+    table_offset = struct.unpack_from("<I", data, start + 16)[0]
+    table = struct.pack("<8I", 0, 0, 28, 32, 1, 1, 0, 1) + b"_a\0"
+    changed = bytearray(data)
+    struct.pack_into("<4I", changed, start, 0x80000034, 48, table_offset, len(table))
+    changed[table_offset : table_offset + len(table)] = table
+    return bytes(changed)
+
+
 def commands(path, architecture="all"):
     """What llvm-objdump shows: lists under id, needed and rpaths. It must have no complaint."""
     outcome = run(llvm("llvm-objdump"), "--macho", f"--arch={architecture}", "--private-headers", path)

@@ -11,13 +11,14 @@ import zlib
 from pathlib import Path
 
 import felloe
-from felloe.binary import Elf, read_binary
+from felloe.binary import Elf, Pe, macho, read_binary
 from felloe.binary.elf.edit import ElfEdit, edit_elf
+from felloe.binary.pe.editor import PeEdit, edit_pe
 from felloe.blob import BytesBlob
 from felloe.inspect.page import render_page
 from felloe.verify.gpu import device_code
 from felloe.wheel import Entry, WheelName
-from support import windows
+from support import macos, windows
 from support.commands import run
 from support.native import library, opener_source, program
 from support.wheels import Link, make_wheel
@@ -37,6 +38,26 @@ def parse_binary(data):
     device_code(Entry(blob, binary=binary))
     if isinstance(binary, Elf) and binary.is_dynamic:
         edit_elf(blob, binary, _EDIT)
+    if isinstance(binary, Pe):
+        renames = {name: "x" * 250 + name[:1] for name in binary.needed}
+        edit_pe(blob, binary, PeEdit(rename_needed=renames, clear_load_flags=True))
+
+
+def parse_macho(data):
+    blob = BytesBlob(data)
+    binary = macho.read_macho(blob)
+    edit = macho.MachOEdit(install_name="x", rename_needed={macos.SYSTEM: "y"}, rpaths=("@loader_path",))
+    edited = macho.edit_macho(blob, binary, edit, "x")
+    reader = edited.blob.reader()
+    for found in edited.binary.slices:
+        if found.signed:
+            assert not macho.stale_pages(found.open(reader), macho.read_signature(found.open(reader)))
+    for found in binary.slices:
+        macho.read_imports(found.open(blob))
+        exports = macho.read_exports(found.open(blob))
+        if exports is not None:
+            exports.names_containing("_x" if "_x" in exports else "")
+    macho.join_slices([blob])
 
 
 def _use_wheel(write):
@@ -132,9 +153,18 @@ def _pe_seeds(folder):
     yield windows.dll(folder / "b.dll", needs=[windows.dll(folder / "a.dll")])
 
 
+def _macho_seeds(folder):
+    needed = macos.dylib(folder / "liba.dylib", architectures=macos.UNIVERSAL)
+    yield macos.dylib(folder / "libx.dylib", needs=[needed], rpaths=["/old"], architectures=macos.UNIVERSAL)
+    yield macos.extension(folder / "unsigned.so", needed, flags=["-no_adhoc_codesign"])
+    yield macos.program(folder / "program", needed, architectures=["x86_64"], flags=["-adhoc_codesign"])
+    yield macos.with_chained_imports(macos.dylib(folder / "chained.dylib", needs=[needed]).read_bytes())
+
+
 PARSERS = {
     "elf": (parse_binary, _elf_seeds),
     "pe": (parse_binary, _pe_seeds),
+    "macho": (parse_macho, _macho_seeds),
     "gpu": (parse_binary, _gpu_seeds),
     "zip": (parse_zip, _zip_seeds),
     "members": (parse_members, _member_seeds),
