@@ -51,14 +51,14 @@ def with_commands(
     `identifier` is the name that a new signature gives the code.
     """
     edited = _replace_commands(content, layout, commands)
-    if not facts.signed:
-        if not needs_signature(facts):
-            return edited, set()
-        return _sign_afresh(content, layout, facts, commands, identifier, None), {SignatureChange.ADDED}
     try:
         signature = read_signature(layout.reader)
     except FormatError:
         return _sign_afresh(content, layout, facts, commands, identifier, None), {SignatureChange.REPAIRED}
+    if signature is None:
+        if not needs_signature(facts):
+            return edited, set()
+        return _sign_afresh(content, layout, facts, commands, identifier, None), {SignatureChange.ADDED}
 
     header_end = 0
     if edited is not content:
