@@ -1,16 +1,28 @@
 import os
-import sys
-from pathlib import Path
+import signal
 
 import pytest
-
-# Tools that pip installed beside the interpreter (patchelf, uv, ninja) must be found without activation.
-os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 # Any finding whose code is not in the registry then raises, here and in every felloe that a test starts.
 os.environ["FELLOE_REGISTERED_CODES_ONLY"] = "1"
 
 pytest.register_assert_rewrite("support")
+
+
+def pytest_configure(config):
+    config.pluginmanager.import_plugin("support.rig_plugin")
+    _let_signals_through()
+
+
+def _let_signals_through():
+    """Undo what `make test &` and nohup do: children inherit ignored and blocked signals, but no handlers."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    others = (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM)
+    for number in others:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda number, frame: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT, *others))
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,7 @@ import pytest
 
 from support.commands import felloe, run
 from support.native import library
+from support.rigs import require
 from support.sdks import wheel_needing
 from support.wheels import assert_valid
 
@@ -99,7 +100,7 @@ def test_a_disk_that_fills(job):
 
 def test_a_folder_that_may_not_be_written(job):
     # root ignores modes unless it gives up that capability.
-    as_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    as_user = [require("setpriv"), "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
     job.folder.chmod(0o555)
     outcome = run(*as_user, sys.executable, "-m", "felloe", *job.words, cwd=job.folder, status=2)
     job.folder.chmod(0o755)

@@ -2,7 +2,6 @@
 
 import resource
 import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,10 +15,8 @@ from support.rigs import ROOT
 ROUNDS = {"elf": 6000, "pe": 6000, "macho": 3000, "gpu": 10000, "zip": 1500, "members": 400, "name": 10000}
 
 
-def try_mutations(parser, rounds):
+def try_mutations(parser, rounds, valid):
     parse = PARSERS[parser][0]
-    with tempfile.TemporaryDirectory() as folder:
-        valid = seeds(parser, Path(folder))
     resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
     resource.setrlimit(resource.RLIMIT_CPU, (rounds // 2, rounds // 2))
     for data in valid:
@@ -37,9 +34,14 @@ def try_mutations(parser, rounds):
 
 @pytest.mark.parametrize("factor", [1, pytest.param(10, marks=pytest.mark.full)])
 @pytest.mark.parametrize("parser", PARSERS)
-def test_mutations(parser, factor):
-    run(sys.executable, __file__, parser, ROUNDS[parser] * factor, env={"PYTHONPATH": ROOT / "tests"})
+def test_mutations(tmp_path, parser, factor):
+    # The seeds are made here, where a missing rig can skip the test. The caps need a process of their own.
+    files = []
+    for number, data in enumerate(seeds(parser, tmp_path)):
+        files.append(tmp_path / f"seed-{number}")
+        files[-1].write_bytes(data)
+    run(sys.executable, __file__, parser, ROUNDS[parser] * factor, *files, env={"PYTHONPATH": ROOT / "tests"})
 
 
 if __name__ == "__main__":
-    try_mutations(sys.argv[1], int(sys.argv[2]))
+    try_mutations(sys.argv[1], int(sys.argv[2]), [Path(file).read_bytes() for file in sys.argv[3:]])

@@ -1,8 +1,6 @@
 """Compiling against an SDK: stand-ins, and the real hipcc and nvcc."""
 
-import os
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -296,8 +294,7 @@ def test_host_code_links_to_the_real_rocm(project):
 
 
 def test_nvcc(project):
-    if not (shutil.which("nvcc") or os.path.exists("/usr/local/cuda/bin/nvcc")):
-        pytest.skip("nvcc is not installed")
+    require("nvcc")
     source = project.write("my opé/k.cu", "#define API(name) cuda##name\n" + KERNEL)
     library = check_device_source(project, source, "cuda", ["8.0;sm_90"])
     assert set(re.findall(rb"-arch (sm_\d+)", library)) == {b"sm_80", b"sm_90"}

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from support.commands import run
 from support.gpu_wheels import hip_wheel
-from support.rigs import CACHE, ROOT, missing, require
+from support.rigs import CACHE, ROOT, require
 
 
 def interpreter(version):
@@ -19,8 +19,6 @@ def interpreter(version):
     CACHE.mkdir(exist_ok=True)
     with FileLock(CACHE / "python.lock"):
         if not python.exists():
-            if not shutil.which("micromamba"):
-                missing(f"micromamba, which fetches Python {version},")
             run(
                 "micromamba",
                 "create",

@@ -2,9 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+
+from support.rigs import require
 
 
 @dataclass
@@ -19,14 +22,21 @@ class Outcome:
 
 
 def run(*command, status=0, env=None, **options):
-    """Run a program with `env` added to the environment. `status=None` accepts any exit status."""
+    """Run a program with `env` added to the environment. `status=None` accepts any exit status.
+
+    A program that is given by its bare name is declared as a rig, unless the test has put it on PATH itself.
+    """
+    environment = os.environ | {name: str(value) for name, value in (env or {}).items()}
+    program = str(command[0])
+    if os.sep not in program and not shutil.which(program, path=environment.get("PATH")):
+        require(program)
     done = subprocess.run(
         [str(word) for word in command],
         capture_output=True,
         text=True,
         errors="replace",
         stdin=subprocess.DEVNULL,
-        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+        env=environment,
         **options,
     )
     assert status in (None, done.returncode), f"status {done.returncode}\n{done.stdout}\n{done.stderr}"

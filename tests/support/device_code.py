@@ -1,9 +1,5 @@
 """Libraries with real GPU code in them."""
 
-import shutil
-
-import pytest
-
 from support.commands import run
 from support.rigs import require
 
@@ -21,8 +17,6 @@ def hip_library(path, *targets, units=1):
 
 
 def cuda_library(path, *targets):
-    if not shutil.which("nvcc"):
-        pytest.skip("nvcc is missing; it comes with the CUDA toolkit, version 13")
     path.with_name("k.cu").write_text("__global__ void k(float *x) { x[0] += 1; }\n")
     flags = [f"-gencode=arch=compute_{target.partition('_')[2]},code={target}" for target in targets]
     run("nvcc", "-shared", "-Xcompiler=-fPIC", "-cudart=none", *flags, path.with_name("k.cu"), "-o", path)

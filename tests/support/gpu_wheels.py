@@ -1,10 +1,9 @@
 """Wheels that use the real ROCm and NVRTC, built as a user would before bundling them."""
 
 import sysconfig
-from pathlib import Path
 
 from support.native import compile_c
-from support.rigs import missing, published_wheel
+from support.rigs import published_wheel, require
 from support.wheels import make_wheel, unpack
 
 NVRTC = "nvidia-cuda-nvrtc==13.0.88"
@@ -47,8 +46,7 @@ def _wheel(folder, name, source, *link):
 
 
 def hip_wheel(folder):
-    if not Path("/usr/lib/x86_64-linux-gnu/libamdhip64.so").exists():
-        missing("Debian's ROCm")
+    require("/usr/lib/x86_64-linux-gnu/libamdhip64.so")
     return _wheel(folder, "hipdemo", extension_source("hiprtc", "Code", "gfx90a"), "-lamdhip64")
 
 

@@ -13,7 +13,8 @@ def compile_c(output, source, *flags, cc="gcc"):
     output.parent.mkdir(parents=True, exist_ok=True)
     file = output.with_name(f".{output.name}.c")
     file.write_text(source)
-    run(require(cc), file, "-o", output, *flags)
+    linkers = [f"ld.{flag.partition('=')[2]}" for flag in map(str, flags) if flag.startswith("-fuse-ld=")]
+    run(require(cc, *linkers), file, "-o", output, *flags)
     file.unlink()
     return output
 

@@ -1,7 +1,10 @@
-"""Real tools and published wheels that tests run against."""
+"""Real tools and published wheels that tests run against.
+
+A rig is anything that a machine with only Python, make and a C/C++ compiler lacks. A test's PATH holds no rig
+until the test, or a fixture that it uses, calls `require`. So a test that forgets fails on every machine.
+"""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,24 +12,48 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from support.programs import BASIC, find_on_host, search_path
+
 ROOT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("FELLOE_TEST_CACHE", ROOT / ".cache"))
+
+# What scripts/install-rigs cannot install, and where it comes from. Tests skip without these, in CI too.
+OPTIONAL = {
+    "nvcc": "the CUDA toolkit, version 13",
+}
+
+
+def rigs_are_hidden():
+    """Say whether this run behaves as on a machine with no rigs."""
+    return os.environ.get("FELLOE_TEST_RIGS") == "hidden"
 
 
 def missing(what, command="scripts/install-rigs"):
     """Skip the test, or fail it in CI, naming the command that installs `what`."""
     message = f"{what} is missing; install it with: {command}"
-    if os.environ.get("CI") == "true":
+    if os.environ.get("CI") == "true" and not rigs_are_hidden():
         pytest.fail(message)
     pytest.skip(message)
 
 
-def require(*programs):
-    """The path of the first of `programs`, all of which must be installed."""
-    for program in programs:
-        if not shutil.which(program):
-            missing(program)
-    return shutil.which(programs[0])
+def require(*rigs):
+    """Declare what this test needs, and return the path of the first. Skip the test if one is absent.
+
+    A rig is a program's name, which then is on PATH, or a file's absolute path. Call this from a test or a
+    fixture of any scope, and not behind a cache: the declaration ends with the test or the fixture.
+    """
+    paths = []
+    for rig in map(os.fspath, rigs):
+        path = find_on_host(rig)
+        is_basic = rig in BASIC or Path(path or "").parent == Path(sys.executable).parent
+        if path is None or (rigs_are_hidden() and not is_basic):
+            if rig in OPTIONAL:
+                pytest.skip(f"{rig} is missing; it comes with {OPTIONAL[rig]}")
+            missing(rig, "your package manager" if rig == "micromamba" else "scripts/install-rigs")
+        if not is_basic:
+            search_path.declare(rig)
+        paths.append(path)
+    return paths[0]
 
 
 def published_wheel(requirement, platform=None):

@@ -2,13 +2,12 @@
 
 import os
 import shutil
-from functools import cache
 
 from filelock import FileLock
 
 from support.commands import run
 from support.native import compile_c, symbol
-from support.rigs import CACHE, missing, require
+from support.rigs import CACHE, require
 
 MINGW = "x86_64-w64-mingw32-gcc"
 TAG = "cp311-cp311-win_amd64"
@@ -16,14 +15,11 @@ PYTHON = CACHE / "windows-python"
 _WINE = {"WINEPREFIX": CACHE / "wine", "WINEDEBUG": "-all", "KMP_AFFINITY": "disabled"}
 
 
-@cache
 def windows_python():
     require("wine")
     CACHE.mkdir(exist_ok=True)
     with FileLock(CACHE / "wine.lock"):
         if not (CACHE / "wine.ready").exists():
-            if not shutil.which("micromamba"):
-                missing("micromamba, which fetches Windows CPython,", "your package manager")
             shutil.rmtree(PYTHON, ignore_errors=True)
             run(
                 "micromamba",

@@ -1,7 +1,6 @@
 """Each defect draws its finding, and its sound twin draws none."""
 
 import re
-import shutil
 
 import pytest
 
@@ -211,9 +210,6 @@ def test_gpu_coverage_of_hip_code_and_kernel_data(tmp_path):
     assert [code for code, _ in judged("gfx1100")] == ["gpu-unknown"]
 
 
-@pytest.mark.skipif(
-    not shutil.which("nvcc"), reason="nvcc is missing; it comes with the CUDA toolkit, version 13"
-)
 def test_gpu_coverage_takes_ptx_into_account(tmp_path):
     wheel = make_wheel(tmp_path, {"k.so": cuda_library(tmp_path / "k.so", "sm_80", "compute_100")})
 
