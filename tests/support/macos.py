@@ -4,14 +4,13 @@ import hashlib
 import re
 import shutil
 import struct
-from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
 
 from support.commands import run
 from support.native import symbol
-from support.rigs import CACHE, missing, require
+from support.rigs import CACHE, require
 
 TAG = "cp311-cp311-macosx_11_0_arm64"
 UNIVERSAL = ("x86_64", "arm64")
@@ -30,18 +29,13 @@ exports:
 
 
 def llvm(name):
-    """The path of an LLVM tool. Debian installs the Mach-O ones only under versioned names."""
-    for candidate in (name, *(f"{name}-{version}" for version in range(25, 13, -1))):
-        if shutil.which(candidate):
-            return shutil.which(candidate)
+    """The path of an LLVM tool."""
     return require(name)
 
 
-@cache
 def cctools():
     """A folder with Linux builds of otool, install_name_tool, lipo and ld, and sigtool as codesign."""
-    if not shutil.which("micromamba"):
-        missing("micromamba, which fetches cctools,", "your package manager")
+    require("micromamba")
     CACHE.mkdir(exist_ok=True)
     plain = _CCTOOLS / "plain"
     with FileLock(CACHE / "cctools.lock"):
