@@ -82,6 +82,8 @@ class Gpu(Table, frozen=True):
 
     # Targets that are this vendor's.
     targets: Globs = ()
+    # The rules by which code runs on a GPU. Without it, the form of a target's name decides.
+    scheme: Literal["cuda", "amdgpu", "ordered", "exact"] | None = None
     # Finds a target or family in the path of a kernel data file.
     name_pattern: str | None = None
     # A generic target or family, and the targets that can use its code.

@@ -1,0 +1,9 @@
+"""GPU targets: reading their names, and which code runs on which GPU."""
+
+from felloe.sdk.targets.rules import GpuRules
+from felloe.sdk.targets.target import GpuTarget, split_targets
+
+Target = GpuTarget
+Targets = GpuRules
+
+__all__ = ["GpuRules", "GpuTarget", "Target", "Targets", "split_targets"]

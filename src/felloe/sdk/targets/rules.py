@@ -1,0 +1,134 @@
+"""What a set of profiles says about GPU targets."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from felloe.errors import SettingsError
+from felloe.globs import matches_any
+from felloe.sdk.profile import Profile
+from felloe.sdk.targets.schemes import SCHEMES, Scheme, numbers_in
+from felloe.sdk.targets.target import GpuTarget, split_targets
+
+# What nvcc, hipcc and torch's build call the GPUs of this machine.
+_THIS_MACHINE = ("native", "auto")
+# These name whatever one release of a toolkit supports.
+_TOOLKIT_LISTS = ("all", "all-major", "common")
+
+
+class GpuRules:
+    """Reads targets, and says which code runs on which GPU, for the vendors of some profiles."""
+
+    def __init__(self, profiles: Iterable[Profile]) -> None:
+        self._profiles = [profile for profile in profiles if profile.gpu.targets]
+        # A library may hold tens of thousands of images, for a dozen targets.
+        self._vendors: dict[str, Profile | None] = {}
+        self._schemes: dict[str, Scheme] = {}
+
+    def parse_code(
+        self, values: Iterable[str], detect: Callable[[], Iterable[str]] | None = None
+    ) -> list[GpuTarget]:
+        """Return the targets to compile for, from lists such as TORCH_CUDA_ARCH_LIST and PYTORCH_ROCM_ARCH.
+
+        `detect` gives this machine's targets, for `native`. A target that no profile knows is refused.
+        """
+        targets = []
+        for entry in split_targets(values):
+            if entry.lower() in _THIS_MACHINE and detect is not None:
+                targets += self.parse_code(detect())
+            else:
+                targets += self._parse_entry(entry)
+        return list(dict.fromkeys(targets))
+
+    def parse_flags(
+        self, values: Iterable[str], detect: Callable[[], Iterable[str]] | None = None
+    ) -> list[GpuTarget]:
+        """Return the GPUs that `--gpu` names. As `parse_code`, but `8.6+PTX` is only the GPU sm_86."""
+        targets = self.parse_code(values, detect)
+        gpus = []
+        for target in targets:
+            machine_code = GpuTarget(target.name.replace("compute_", "sm_"))
+            is_added_ptx = target.name.startswith("compute_") and machine_code in targets
+            if not is_added_ptx:
+                gpus.append(target)
+        return gpus
+
+    def vendor(self, target: GpuTarget) -> Profile | None:
+        """Return the profile whose target this is, or None."""
+        if target.name not in self._vendors:
+            self._vendors[target.name] = self._find_vendor(target)
+        return self._vendors[target.name]
+
+    def runs_on(self, code: GpuTarget, gpu: GpuTarget, *, sdk_version: str | None = None) -> bool:
+        """Return whether `gpu` runs `code`. This is the question for checking a wheel, or choosing one.
+
+        `sdk_version` is the version that built the code. Without it, the rules of older versions apply.
+        """
+        return self._scheme(gpu).runs_on(code, gpu, numbers_in(sdk_version or ""))
+
+    def may_run_on(self, code: GpuTarget, gpu: GpuTarget) -> bool:
+        """Return whether `gpu` could use `code` in any mode or release. Ask this before dropping code.
+
+        It is also true of code that no profile knows, and of a member's code if `gpu` is a family.
+        """
+        return self.vendor(code) is None or self._scheme(gpu).may_run_on(code, gpu)
+
+    def of_kernel_data(self, path: str) -> tuple[str, list[GpuTarget]]:
+        """Return the folder whose files stand in for one another, and the targets that `path` names."""
+        for profile in self._profiles:
+            pattern = profile.gpu.name_pattern
+            if not pattern:
+                continue
+            names = list(re.finditer(pattern, path))
+            if not names or not matches_any(path, profile.gpu.kernel_data):
+                continue
+            # The names nearest the file are the most exact: a family's folder holds its members' files.
+            nearest_part = path.rfind("/", 0, names[-1].start())
+            targets = [GpuTarget.parse(name[0]) for name in names if name.start() > nearest_part]
+            # The top folder may have a target in its name, and still holds more than kernel data.
+            below_top = [name for name in names if name.start() > path.find("/")] or names
+            folder = path[: below_top[0].start()].rpartition("/")[0]
+            return folder, targets
+        return "", []
+
+    def _parse_entry(self, entry: str) -> list[GpuTarget]:
+        as_typed = GpuTarget(entry)
+        owner = self.vendor(as_typed)
+        if owner is not None and not self._reads_as_cuda_or_amd(entry, owner):
+            # Another vendor's `910` or `ada` is not NVIDIA's, and its compiler may mind the case.
+            is_exact_case = matches_any(entry, owner.gpu.targets)
+            targets = [as_typed if is_exact_case else GpuTarget(entry.lower())]
+        else:
+            targets = GpuTarget.parse_entry(entry)
+        for target in targets:
+            if self.vendor(target) is None or not self._scheme(target).is_valid(target):
+                raise SettingsError(f"no profile knows the GPU target {entry!r}", self._hint(entry))
+        return targets
+
+    def _reads_as_cuda_or_amd(self, entry: str, owner: Profile) -> bool:
+        has_features = bool(GpuTarget.parse(entry).features)
+        is_their_name = entry.lower().startswith(("sm", "compute", "gfx"))
+        return owner.gpu.scheme in ("cuda", "amdgpu") or has_features or is_their_name
+
+    def _hint(self, entry: str) -> str:
+        globs = ", ".join(glob for profile in self._profiles for glob in profile.gpu.targets)
+        if entry.lower() in (*_THIS_MACHINE, *_TOOLKIT_LISTS):
+            return f"name each GPU; targets look like {globs}, and `felloe detect` lists this machine's"
+        return f"known targets look like {globs}; pass another vendor's profile with --sdk"
+
+    def _find_vendor(self, target: GpuTarget) -> Profile | None:
+        for profile in self._profiles:
+            patterns = [*profile.gpu.targets, *profile.gpu.families]
+            for name in (target.name, target.chip().name):
+                if matches_any(name, patterns, ignore_case=True):
+                    return profile
+        return None
+
+    def _scheme(self, target: GpuTarget) -> Scheme:
+        if target.name not in self._schemes:
+            vendor = self.vendor(target)
+            # A profile need not name a scheme: the form of its targets then decides.
+            name = "cuda" if target.cuda is not None else "amdgpu"
+            if vendor is not None and vendor.gpu.scheme is not None:
+                name = vendor.gpu.scheme
+            self._schemes[target.name] = SCHEMES[name](vendor.gpu.families if vendor else {})
+        return self._schemes[target.name]
