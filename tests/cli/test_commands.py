@@ -42,6 +42,22 @@ def test_a_traceback_needs_debug():
     assert "Traceback" in felloe("retag", "absent.whl", "--debug", status=2).stderr
 
 
+def test_inspect_takes_several_wheels(tmp_path):
+    wheels = [make_wheel(tmp_path, {}, name=name, tag="py3-none-any") for name in ("one", "two")]
+    alone = [felloe("inspect", wheel, "--json").json for wheel in wheels]
+    together = felloe("inspect", *wheels, "--json", "--html", tmp_path / "report.html").json
+    assert together == {"inspections": alone}
+    for wheel in wheels:
+        assert wheel.name in (tmp_path / f"report-{wheel.stem}.html").read_text()
+
+
+def test_a_failure_lists_the_wheels_that_were_written_before_it(tmp_path):
+    wheel = make_wheel(tmp_path, {}, tag="py3-none-any")
+    result = felloe("retag", wheel, "absent.whl", "--json", cwd=tmp_path, status=2).json
+    assert [each["path"] for each in result["wheels"]] == [f"wheelhouse/{wheel.name}"]
+    assert "absent.whl" in result["error"]["message"] and result["findings"] == []
+
+
 def test_brackets_are_text(tmp_path):
     wheel = make_wheel(tmp_path / "rocm[devel]", {})
     assert "rocm[devel]" in felloe("retag", wheel, "-w", wheel.parent / "out").stdout

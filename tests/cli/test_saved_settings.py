@@ -2,7 +2,7 @@
 
 import pytest
 
-from felloe import Error
+from felloe import Error, RelocateOptions, RetagOptions
 from felloe.sdk import load_profile
 from felloe.settings import expand_variables
 from support import sdks
@@ -39,6 +39,76 @@ def test_flags_override_the_recipe_which_overrides_pyproject(tmp_path, retag, sa
     assert len(list(tmp_path.glob("é b/*"))) == 1
 
 
+def test_a_switch_is_turned_off_by_a_stronger_source(tmp_path, retag):
+    (tmp_path / "pyproject.toml").write_text('[tool.felloe.retag]\nlocal = "x"\ndry-run = true\n')
+    (tmp_path / "my.toml").write_text("dry-run = false\n")
+
+    def is_written(*flags):
+        return retag(*flags)["wheels"][0]["size"] is not None
+
+    assert not is_written()
+    assert not is_written("--recipe", "my.toml", "--dry-run")
+    assert not (tmp_path / "wheelhouse").exists()
+    assert is_written("--recipe", "my.toml")
+    assert is_written("--no-dry-run")
+
+
+def test_json_can_be_saved(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.felloe.retag]\njson = true\n")
+    assert "absent.whl" in felloe("retag", "absent.whl", cwd=tmp_path, status=2).json["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("heading", "hint"),
+    [
+        ("tool.felloe.retga", "did you mean [tool.felloe.retag]?"),
+        ("tool.felloe.Retag", "did you mean [tool.felloe.retag]?"),
+        ("tool.felloe.bundel", "did you mean [tool.felloe.bundle]?"),
+        ("tool.felloe.repair", "did you mean [tool.felloe.bundle]?"),
+        ("tool.felloe", "move it to [tool.felloe.retag]"),
+        ("[tool.felloe.retag]", "write [tool.felloe.retag]"),
+    ],
+)
+def test_a_mistyped_table_is_refused(tmp_path, retag, heading, hint):
+    (tmp_path / "pyproject.toml").write_text(f'[{heading}]\nmax-size = "1kB"\n')
+    assert retag(status=2)["error"]["hint"] == hint
+
+
+@pytest.mark.parametrize(
+    "heading",
+    ["tool.felloe.notes", "tool.feloe.retag", "tool.Felloe.retag", "tools.felloe.retag", "felloe.retag"],
+)
+def test_a_table_that_may_be_meant_for_something_else_draws_a_warning(tmp_path, heading):
+    (tmp_path / "pyproject.toml").write_text(f"[{heading}]\ndry-run = true\n")
+    with pytest.warns(UserWarning, match=f"{heading}.* is not read"):
+        assert RetagOptions.load(project=tmp_path) == RetagOptions()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("text", ["not toml", "tool = 1", "[tool.other.retag]\n[tool.felloe.backend]"])
+def test_the_rest_of_pyproject_is_left_alone(tmp_path, text):
+    (tmp_path / "pyproject.toml").write_text(text)
+    assert RetagOptions.load(project=tmp_path) == RetagOptions()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "expected"),
+    [("cp1252", "line 2, is not UTF-8"), ("utf-16-le", "UTF-8"), ("utf-32", "UTF-8")],
+)
+def test_another_encoding_is_named_as_the_cause(tmp_path, encoding, expected):
+    (tmp_path / "pyproject.toml").write_bytes('[tool.felloe.retag]\nwheel-dir = "é"\n'.encode(encoding))
+    with pytest.raises(Error, match=expected):
+        RetagOptions.load(project=tmp_path)
+
+
+def test_a_built_in_recipe_works_from_python(monkeypatch):
+    monkeypatch.setenv("MANYLINUX_VERSION", "manylinux_2_28_x86_64")
+    options = RelocateOptions.load(recipe="triton-rocm", match="extra*.whl")
+    assert (options.plat, options.flatten) == ("manylinux_2_28_x86_64", ("triton/backends/amd/lib",))
+    wheels = ["dist/triton-1.whl", "extra-1.whl", "triton/torch-1.whl"]
+    assert [options.selects(wheel) for wheel in wheels] == [True, True, False]
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -46,6 +116,7 @@ def test_flags_override_the_recipe_which_overrides_pyproject(tmp_path, retag, sa
         ('force = "yes"', "write true or false"),
         ("local = 7.1", "in quotes"),
         ("local = \u201cx\u201d", "quotes must be straight"),
+        ('[tool.felloe.retag]\nlocal = "x"', "remove the heading"),
         ("format = 2", "upgrade felloe"),
         ('format = "1"', "without quotes"),
     ],
