@@ -6,8 +6,9 @@ from typing import Annotated, ClassVar, Literal
 import pytest
 
 from felloe import Error
+from felloe.cli.dispatch import Parser
 from felloe.cli.invocation import Invocation, Operand
-from felloe.cli.parser import Parser, add_arguments, parse_command_line
+from felloe.cli.parser import add_arguments, parse_command_line
 from felloe.settings import Flag, Options, load_settings
 
 

@@ -1,6 +1,6 @@
 """Parses the command line, runs one command and turns its outcome into an exit status.
 
-A command is a line in `felloe.settings.commands`, and a module of this package with:
+A command is a line in `felloe.commands`, and a module of this package with:
 
 - `OPTIONS`, its options record;
 - `OPERANDS`, a list of `Operand`;
@@ -12,18 +12,22 @@ import argparse
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import felloe
-from felloe.cli.invocation import Invocation
-from felloe.cli.parser import Parser, add_arguments, parse_command_line
 from felloe.cli.terminal import Terminal, open_closed_streams
+from felloe.commands import COMMAND_ALIASES, COMMANDS
 from felloe.errors import DefectError, Error, SettingsError
-from felloe.settings import COMMAND_ALIASES, COMMANDS, load_settings
 from felloe.spelling import did_you_mean
 
-__all__ = ["COMMANDS", "build_parser", "main"]
+__all__ = ["COMMANDS", "Parser", "build_parser", "main"]
+
+
+class Parser(argparse.ArgumentParser):
+    """An argument parser whose errors are reported as felloe's others are."""
+
+    def error(self, message: str) -> NoReturn:
+        raise SettingsError(message, f"see `{self.prog} --help`")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -59,6 +63,16 @@ def _run(words: list[str], terminal: Terminal) -> int:
     name = COMMAND_ALIASES.get(names[0], names[0])
     if name not in COMMANDS:
         raise SettingsError(f"there is no command {name!r}", did_you_mean(name, COMMANDS))
+    return _run_command(name, words, terminal)
+
+
+def _run_command(name: str, words: list[str], terminal: Terminal) -> int:
+    # `felloe --help` and `felloe --version` need none of these.
+    from pathlib import Path
+
+    from felloe.cli.invocation import Invocation
+    from felloe.cli.parser import parse_command_line
+    from felloe.settings import load_settings
 
     module = import_module(f"felloe.cli.{name}")
     parser = Parser(prog=f"felloe {name}", **_parser_style(name))
@@ -123,6 +137,8 @@ def _parser_style(command: str) -> dict[str, Any]:
 
 
 def _configure(parser: Parser, command: str) -> None:
+    from felloe.cli.parser import add_arguments
+
     module = import_module(f"felloe.cli.{command}")
     parser.epilog = "example:\n" + "\n".join(f"  {line}" for line in module.EXAMPLE.splitlines())
     if hasattr(module, "OPTIONS"):

@@ -2,19 +2,12 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from felloe.cli.invocation import Operand
 from felloe.errors import SettingsError
 from felloe.settings import COMMON_SETTINGS, Layer, Options, Setting, grouped_settings, settings_of
 from felloe.spelling import did_you_mean
-
-
-class Parser(argparse.ArgumentParser):
-    """An argument parser whose errors are reported as felloe's others are."""
-
-    def error(self, message: str) -> NoReturn:
-        raise SettingsError(message, f"see `{self.prog} --help`")
 
 
 class _AddToLayer(argparse.Action):
@@ -36,7 +29,7 @@ class _AddToLayer(argparse.Action):
         layer.add(self._setting, value, str(option_string))
 
 
-def add_arguments(parser: Parser, kind: type[Options], operands: Sequence[Operand]) -> None:
+def add_arguments(parser: argparse.ArgumentParser, kind: type[Options], operands: Sequence[Operand]) -> None:
     """Give `parser` the command's operands, a flag for each of its settings, and the common flags."""
     usage = ["%(prog)s [FLAG...]"]
     for position, operand in enumerate(operands):
@@ -60,7 +53,9 @@ def add_arguments(parser: Parser, kind: type[Options], operands: Sequence[Operan
                 )
 
 
-def parse_command_line(parser: Parser, kind: type[Options], words: list[str]) -> tuple[Layer, list[str]]:
+def parse_command_line(
+    parser: argparse.ArgumentParser, kind: type[Options], words: list[str]
+) -> tuple[Layer, list[str]]:
     """Return the flags that were typed, and the operands."""
     namespace, extra = parser.parse_known_args(words)
     for word in extra:

@@ -5,11 +5,12 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from felloe.errors import Error
-from felloe.findings import Finding
+
+if TYPE_CHECKING:
+    from felloe.findings import Finding
 
 _MOST_FILES = 5
 _MOST_PATHS_IN_A_LINE = 3
@@ -61,7 +62,7 @@ class Terminal:
         """Print a note that is not a finding."""
         self._report(sys.stderr, "note", message, hint)
 
-    def finding(self, finding: Finding, *, is_result: bool = False) -> None:
+    def finding(self, finding: "Finding", *, is_result: bool = False) -> None:
         """Print a finding: on stdout if findings are the command's result, else on stderr."""
         if is_result and self.json_mode:
             return
@@ -74,8 +75,10 @@ class Terminal:
         stream = sys.stdout if is_result else sys.stderr
         self._report(stream, finding.severity, message, finding.hint, f"[{finding.code}]")
 
-    def findings(self, findings: Iterable[Finding], *, is_result: bool = False) -> None:
+    def findings(self, findings: Iterable["Finding"], *, is_result: bool = False) -> None:
         """Print findings. Warnings and notes that differ only in their file are printed as one."""
+        from dataclasses import replace
+
         groups: dict[Finding, list[str]] = {}
         for finding in findings:
             key = finding if finding.severity == "error" else replace(finding, path="")

@@ -1,6 +1,5 @@
 """The way from flags, TOML and the environment to a command's options."""
 
-from felloe.settings.commands import COMMAND_ALIASES, COMMANDS
 from felloe.settings.flags import Flag, Setting, grouped_settings, settings_of
 from felloe.settings.layers import COMMON_SETTINGS, Layer, LoadedSettings, load_settings
 from felloe.settings.options import Jobs, Options
@@ -10,8 +9,6 @@ from felloe.spelling import did_you_mean as suggest
 from felloe.text import decode_text
 
 __all__ = [
-    "COMMANDS",
-    "COMMAND_ALIASES",
     "COMMON_SETTINGS",
     "Flag",
     "Jobs",

@@ -54,6 +54,11 @@ class Setting(msgspec.Struct, frozen=True):
         return self.flag.metavar or "|".join(self.choices) or self.name.upper()
 
     @property
+    def is_path(self) -> bool:
+        """Whether the value names a file or a folder."""
+        return any(word in self.metavar for word in ("DIR", "FILE", "PATH", "WHEEL", "SITE", "EXE"))
+
+    @property
     def opposite_key(self) -> str:
         """The spelling that turns a switch off, so that a command line can undo a saved `true`."""
         if self.key.startswith("no-"):

@@ -5,6 +5,7 @@ line or a caller's arguments. A single value replaces a weaker one, and lists ad
 """
 
 import os
+import re
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -153,6 +154,9 @@ def _saved_texts(setting: Setting, value: object, spelling: str) -> list[str]:
             raise SettingsError(f"{spelling} is {item!r}", hint)
         if "\0" in str(item):
             raise SettingsError(f"{spelling} has a NUL character", "remove it")
+        if setting.is_path and re.search(r"[\b\t\n\f\r]", str(item)):
+            hint = "a backslash in double quotes starts an escape, so a Windows path needs 'single quotes'"
+            raise SettingsError(f"{spelling} is {item!r}, which has a control character", hint)
         text = expand_variables(str(item))
         # A value that expands to nothing leaves its flag out.
         if text or (item == "" and setting.flag.keep_empty):

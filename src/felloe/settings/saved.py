@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from felloe.commands import COMMAND_ALIASES, COMMANDS
 from felloe.errors import SettingsError
-from felloe.settings.commands import COMMAND_ALIASES, COMMANDS
 from felloe.settings.tables import read_toml
 from felloe.spelling import closest, did_you_mean
 

@@ -12,6 +12,16 @@ from felloe.text import read_text
 
 T = TypeVar("T")
 
+# What editors, shells and web pages do to TOML, by what the failing line then holds.
+_SYNTAX_HINTS = {
+    r"\x00": "it has NUL bytes, as UTF-16 and UTF-32 have; save the file as UTF-8",
+    r"\r(?!$)": "its lines end in a bare carriage return; save it with LF or CRLF line ends",
+    r"^\s*```": "remove the ``` lines that were pasted with it",
+    r"[\u2018\u2019\u201c\u201d]": "that line has curly quotes, and quotes must be straight",
+    r"[\xa0\u2000-\u200d\u202f\u3000\ufeff]": "that line has a no-break or invisible space; type it again",
+    r'"[^"]*\\': "a backslash in double quotes starts an escape, so a Windows path needs 'single quotes'",
+}
+
 
 class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True):
     """Base of every record that mirrors a TOML table."""
@@ -25,10 +35,17 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        hint = "mend that line; quotes must be straight, and a Windows path needs 'single quotes'"
-        if "\0" in text:
-            hint = "it has NUL bytes, as UTF-16 and UTF-32 have; save the file as UTF-8"
-        raise SettingsError(f"{path} is not valid TOML: {error}", hint) from error
+        raise SettingsError(f"{path} is not valid TOML: {error}", _syntax_hint(text, str(error))) from error
+
+
+def _syntax_hint(text: str, problem: str) -> str:
+    """Name the cause of a syntax error if it is one that is hard to see."""
+    place = re.search(r"\(at line (\d+)", problem)
+    line = text.split("\n")[int(place[1]) - 1] if place else text.rpartition("\n")[2]
+    for pattern, hint in _SYNTAX_HINTS.items():
+        if re.search(pattern, line):
+            return hint
+    return "mend that line; text needs quotes, and a key may be set only once"
 
 
 def convert(table: object, kind: type[T], source: str) -> T:
