@@ -1,12 +1,16 @@
+"""The entry point of the `felloe` command and of `python -m felloe`."""
+
 import gc
 
 
 def run() -> int:
+    """Run the command in a process of its own, and return the exit status."""
     # A large wheel is many objects that all live to the end, so searching them for cycles only costs time.
     gc.set_threshold(200_000)
     from felloe.cli import main
 
     status = main()
+    # Spares the interpreter a last search as it exits.
     gc.freeze()
     return status
 

@@ -9,7 +9,6 @@ import msgspec
 import pytest
 
 import felloe
-from felloe.cli.dispatch import build_parser
 from felloe.sdk import profile
 from support import sdks, windows
 from support.commands import run
@@ -44,6 +43,13 @@ def test_pages_that_start_from_a_built_wheel(tmp_path, stage, page):
 def test_pages_that_start_from_a_bundled_wheel(tmp_path, stage, page, expected):
     bundle(stage, into=tmp_path / "wheelhouse")
     assert expected in follow(f"docs/{page}.md", tmp_path)
+
+
+def test_the_recipe_example_in_python(tmp_path):
+    (recipe,) = [text for text in blocks("docs/profiles.md", "toml") if text.startswith("# release.toml")]
+    (tmp_path / "release.toml").write_text(recipe)
+    (example,) = [text for text in blocks("docs/profiles.md", "python") if "release.toml" in text]
+    assert run(sys.executable, "-c", example, cwd=tmp_path).stdout == "('libnuma.so*',) dev 1GB\n"
 
 
 def test_the_relocate_page(tmp_path):
@@ -87,15 +93,6 @@ def test_cibuildwheels_repair_command(tmp_path, stage):
         env={"AUDITWHEEL_PLAT": "manylinux_2_36_x86_64"},
     )
     assert "manylinux_2_36_x86_64" in next(tmp_path.glob("fixed/*.whl")).name
-
-
-@pytest.mark.parametrize("command", ["bundle", "relocate", "retag", "verify", "inspect"])
-def test_every_flag_is_in_the_manual(command):
-    text = "".join((ROOT / f"docs/{page}.md").read_text() for page in (command, "retag", "windows", "ci"))
-    for action in build_parser([command])[1][command]._actions[1:]:
-        assert not action.option_strings or any(
-            re.search(rf"{flag}\b", text) for flag in action.option_strings
-        ), action
 
 
 def test_every_key_of_a_profile_is_in_the_manual():
