@@ -24,6 +24,7 @@ def test_help_has_an_example_that_parses(command):
 @pytest.mark.parametrize(
     ("words", "hint"),
     [
+        (["verfy", "a.whl"], "did you mean 'verify'?"),
         (["bundel"], "did you mean 'bundle'?"),
         (["bundle", "a.whl", "--exlude", "x"], "did you mean '--exclude'?"),
         (["relocate", "a.whl", "--recipe", "triton"], "did you mean 'triton-rocm'?"),
@@ -56,6 +57,12 @@ def test_a_failure_lists_the_wheels_that_were_written_before_it(tmp_path):
     result = felloe("retag", wheel, "absent.whl", "--json", cwd=tmp_path, status=2).json
     assert [each["path"] for each in result["wheels"]] == [f"wheelhouse/{wheel.name}"]
     assert "absent.whl" in result["error"]["message"] and result["findings"] == []
+
+
+def test_flags_and_wheels_with_no_command_are_bundled(tmp_path):
+    wheel = make_wheel(tmp_path, {}, tag="py3-none-any")
+    flags = ["-w", tmp_path / "fixed", "--exclude", "libx.so", "--json", "--dry-run"]
+    assert felloe(*flags, wheel).json == felloe("bundle", *flags, wheel).json
 
 
 def test_brackets_are_text(tmp_path):

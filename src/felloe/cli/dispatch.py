@@ -56,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str], terminal: Terminal) -> int:
+    if _is_delocate_line(words):
+        return _run_command("bundle", words, terminal)
     names = [word for word in words if not word.startswith("-")]
     if not names or words[0].startswith("--completion"):
         return _run_without_command(words)
@@ -64,6 +66,16 @@ def _run(words: list[str], terminal: Terminal) -> int:
     if name not in COMMANDS:
         raise SettingsError(f"there is no command {name!r}", did_you_mean(name, COMMANDS))
     return _run_command(name, words, terminal)
+
+
+def _is_delocate_line(words: list[str]) -> bool:
+    """delocate-wheel has no commands, so its command line is only flags and wheels. That means `bundle`."""
+    if not any(word.endswith(".whl") for word in words):
+        return False
+    if any(word in COMMANDS or word in COMMAND_ALIASES for word in words):
+        return False
+    # Any other first word is a mistyped command.
+    return words[0].startswith("-") or words[0].endswith(".whl")
 
 
 def _run_command(name: str, words: list[str], terminal: Terminal) -> int:
