@@ -216,13 +216,39 @@ class _EditedReader:
         return b"".join(parts)
 
 
+def is_same_content(one: Blob, start: int, other: Blob, other_start: int, size: int) -> bool:
+    """Compare `size` bytes of two blobs. Nothing is read if both take them from the same place."""
+    if start + size > one.size or other_start + size > other.size:
+        return False
+    left = EditedBlob(one, [range(start, start + size)])
+    right = EditedBlob(other, [range(other_start, other_start + size)])
+    if left.spans == right.spans:
+        return True
+    return all(ours == theirs for ours, theirs in zip(left.chunks(), right.chunks(), strict=True))
+
+
+def ranges_outside(whole: range, excluded: Iterable[range]) -> Iterator[range]:
+    """Yield the parts of `whole` that none of `excluded` covers, in order."""
+    position = whole.start
+    for taken in sorted(excluded, key=lambda taken: taken.start):
+        if position < min(taken.start, whole.stop):
+            yield range(position, min(taken.start, whole.stop))
+        position = max(position, taken.stop)
+    if position < whole.stop:
+        yield range(position, whole.stop)
+
+
 @dataclass(frozen=True, slots=True)
 class Patch:
-    """An edit that shifts no byte: disjoint overwrites in order, then `padding` zeros and a tail."""
+    """An edit given as disjoint overwrites in order, then `padding` zeros and a tail.
+
+    No byte shifts, except the last `trailer` bytes of the base, which stay last by following the tail.
+    """
 
     overwrites: tuple[tuple[int, bytes], ...] = ()
     tail: bytes = b""
     padding: int = 0
+    trailer: int = 0
 
     def pieces(self, base_size: int) -> list[Piece]:
         """Return the pieces that make this edit to a base of `base_size` bytes."""
@@ -231,7 +257,8 @@ class Patch:
         for offset, data in self.overwrites:
             pieces += [range(done, offset), data]
             done = offset + len(data)
-        return [*pieces, range(done, base_size), Zeros(self.padding), self.tail]
+        end = base_size - self.trailer
+        return [*pieces, range(done, end), Zeros(self.padding), self.tail, range(end, base_size)]
 
 
 class PatchedBlob(EditedBlob):

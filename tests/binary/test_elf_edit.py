@@ -19,12 +19,21 @@ from support.rigs import published_wheel, require
 from support.wheels import unpack
 
 LONG = "/nowhere/" + "x" * 300
+MANY = (
+    "libm.so.6",
+    "libdl.so.2",
+    "librt.so.1",
+    "libanl.so.1",
+    "libutil.so.1",
+    "libresolv.so.2",
+    "libpthread.so.0",
+)
 MOVABLE = (".interp", ".note", ".gnu.hash", ".hash", ".dynsym", ".dynstr", ".dynamic", ".gnu.version")
 
 
 def apply(path, **changes):
     blob = FileBlob(path)
-    patch, _ = edit_elf(blob, read_binary(blob), ElfEdit(**changes))
+    patch, facts = edit_elf(blob, read_binary(blob), ElfEdit(**changes))
     before = sections(path)
     data = b"".join(PatchedBlob(blob, patch).chunks())
     mode = path.stat().st_mode
@@ -37,6 +46,7 @@ def apply(path, **changes):
     if before:
         assert after[".dynstr"][1].startswith(before[".dynstr"][1])
     assert_layout(path)
+    return facts
 
 
 def sections(path):
@@ -60,10 +70,8 @@ def assert_layout(path):
     if segments(path, "PT_INTERP"):
         # Where kernels before 5.18 tell the loader that the program headers are.
         (headers,) = segments(path, "PT_PHDR")
-        assert (
-            headers.p_vaddr
-            == loads[0].p_vaddr - loads[0].p_offset + struct.unpack_from("<Q", path.read_bytes(), 32)[0]
-        )
+        with path.open("rb") as file:
+            assert headers.p_vaddr == loads[0].p_vaddr - loads[0].p_offset + ELFFile(file)["e_phoff"]
 
 
 def assert_new_segment_suits_large_pages(path):
@@ -281,9 +289,9 @@ def test_device_code_right_behind_the_headers_stays_put(tmp_path):
     assert call(path) == 10
 
 
-def versioned(folder, name, node):
+def versioned(folder, name, node, cc="gcc"):
     (folder / f"{name}.map").write_text(f"{node} {{ global: *; }};")
-    return library(folder / name, flags=[f"-Wl,--version-script={folder / name}.map"])
+    return library(folder / name, flags=[f"-Wl,--version-script={folder / name}.map"], cc=cc)
 
 
 def test_every_version_need_follows_a_rename_in_one_pass(tmp_path):
@@ -400,17 +408,124 @@ def test_offsets_past_4_gib(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "architecture"), [("i686", "i686"), ("powerpc64", "ppc64"), ("arm", "armv7l")]
+    ("target", "architecture"),
+    [("powerpc", "ppc"), ("powerpc64", "ppc64"), ("powerpc64le", "ppc64le"), ("riscv64", "riscv64")],
 )
-def test_other_classes_and_byte_orders_are_read_but_not_edited(tmp_path, target, architecture):
-    flags = [f"--target={target}-linux-gnu", "-nostdlib", "-fuse-ld=lld"]
+def test_machines_that_no_test_runs_read_cleanly_after_an_edit(tmp_path, target, architecture):
+    flags = [f"--target={target}-linux-gnu", "-nostdlib", "-fuse-ld=lld", "-mno-relax"]
     need = library(tmp_path / "libdep.so.1", flags=flags, cc="clang")
     path = library(tmp_path / "libtop.so", needs=[need], runpath="$ORIGIN:/x", flags=flags, cc="clang")
     facts = read_binary(FileBlob(path))
     assert (facts.architecture, facts.soname, facts.needed) == (architecture, "libtop.so", ("libdep.so.1",))
     assert (facts.runpath, set(facts.imports)) == (("$ORIGIN", "/x"), {"dep"})
-    with pytest.raises(Error, match=f"built for {architecture}"):
-        apply(path, search_path=("$ORIGIN",))
+    apply(path, search_path=(LONG,), soname="libnew.so", add_needed=MANY)
+    expected = {"NEEDED": ["libdep.so.1", *MANY], "SONAME": ["libnew.so"], "RPATH": [LONG], "RUNPATH": []}
+    assert dynamic(path) == expected
+
+
+# The compiler's prefix, and the emulator.
+OTHER_MACHINES = {
+    "i686-linux-gnu": "qemu-i386",
+    "arm-linux-gnueabihf": "qemu-arm",
+    "s390x-linux-gnu": "qemu-s390x",
+}
+
+
+def run_on(machine, program):
+    """Run a program under the machine's own loader, which must not read this machine's cache of libraries."""
+    root = f"/usr/{machine}"
+    return run(OTHER_MACHINES[machine], "-L", root, "-E", f"LD_LIBRARY_PATH={root}/lib", program).stdout
+
+
+@pytest.mark.parametrize("kind", ["library", "pie", "fixed"])
+@pytest.mark.parametrize("machine", OTHER_MACHINES)
+def test_32_bit_and_big_endian_files_under_qemu(tmp_path, machine, kind):
+    cc = f"{machine}-gcc"
+    path = build(tmp_path, kind, cc=cc)
+    relink(path)
+    # More names than the dynamic section has room for.
+    apply(path, add_needed=MANY)
+    assert dynamic(path)["RPATH"] == [f"{LONG}:$ORIGIN/deps"]
+    runner = path
+    if kind == "library":
+        runner = program(tmp_path / "main", needs=[path], flags=["-Wl,-rpath,$ORIGIN"], cc=cc)
+    assert run_on(machine, runner) == "41\n"
+    run(f"{machine}-strip", path)
+    assert run_on(machine, runner) == "41\n"
+
+
+@pytest.mark.parametrize("machine", OTHER_MACHINES)
+def test_versioned_needs_and_aliases_under_qemu(tmp_path, machine):
+    cc = f"{machine}-gcc"
+    need = versioned(tmp_path, "libv.so.1", "V", cc=cc)
+    top = library(tmp_path / "libtop.so.1", needs=[need], cc=cc)
+    apply(need.rename(tmp_path / "libv-new.so.1"), soname="libv-new.so.1")
+    apply(top, rename_needed={"libv.so.1": "libv-new.so.1"}, search_path=("$ORIGIN",))
+    alias = tmp_path / "libtop.so"
+    alias.write_bytes(alias_library(FileBlob(top), top.name, "$ORIGIN", "libtop.so", linkable=True))
+    assert dynamic(alias)["NEEDED"] == [top.name]
+    runner = program(tmp_path / "main", needs=[alias], flags=["-Wl,-rpath,$ORIGIN"], cc=cc)
+    assert run_on(machine, runner) == "2\n"
+
+
+READS_DYNAMIC = """#include <link.h>
+#include <string.h>
+int dep(void);
+int top(void) {
+    const char *strings = 0;
+    for (ElfW(Dyn) *entry = _DYNAMIC; entry->d_tag; entry++)
+        if (entry->d_tag == DT_STRTAB) strings = (const char *)entry->d_un.d_ptr;
+    for (ElfW(Dyn) *entry = _DYNAMIC; entry->d_tag; entry++)
+        if (entry->d_tag == DT_RPATH && strstr(strings + entry->d_un.d_val, "deps")) return dep();
+    return -1;
+}"""
+
+
+@pytest.mark.parametrize("optimisation", ["-O0", "-O2"])
+def test_code_that_reads_its_own_dynamic_section_sees_the_edit(tmp_path, optimisation):
+    dep = library(tmp_path / "deps/libdep.so.1", value=41)
+    flags = ["-fuse-ld=lld", "-s", optimisation]
+    path = library(tmp_path / "libtop.so", needs=[dep], source=READS_DYNAMIC, flags=flags)
+    assert apply(path, search_path=("$ORIGIN/deps",)).edit_risks == ()
+    assert call(path) == 41
+    (risk,) = apply(path, add_needed=MANY).edit_risks
+    assert "reads its own dynamic section" in risk
+
+
+def test_a_full_dynamic_section_that_no_code_reads_moves_without_remark(tmp_path):
+    path = build(tmp_path, "library", "-fuse-ld=lld")
+    assert apply(path, add_needed=MANY).edit_risks == ()
+
+
+def test_a_note_that_the_code_reads_is_not_overwritten(tmp_path):
+    source = """__attribute__((section(".note.mine"), aligned(4)))
+    static const volatile int note[] = {4, 4, 1, 0x656e69, 41};
+    int top(void) { return note[4]; }"""
+    path = library(tmp_path / "libtop.so", source=source, flags=["-Wl,--build-id=none"])
+    apply(path, search_path=(LONG,))
+    assert call(path) == 41
+
+
+def test_an_appended_payload_stays_at_the_end_and_behind_the_section_headers(tmp_path):
+    source = """#include <elf.h>
+    #include <stdio.h>
+    int main(void) {
+        char last[8] = "", first[8] = "";
+        Elf64_Ehdr header;
+        FILE *self = fopen("/proc/self/exe", "r");
+        fread(&header, sizeof header, 1, self);
+        fseek(self, header.e_shoff + header.e_shnum * header.e_shentsize, SEEK_SET);
+        fread(first, 1, 5, self);
+        fseek(self, -4, SEEK_END);
+        fread(last, 1, 4, self);
+        printf("%s %s", first, last);
+    }"""
+    path = compile_c(tmp_path / "tool", source)
+    path.write_bytes(path.read_bytes() + b"FIRST" + bytes(999) + b"LAST")
+    for search_path in (LONG, LONG + "er"):
+        (risk,) = apply(path, search_path=(search_path,)).edit_risks
+        assert "appended" in risk
+        assert run(path).stdout == "FIRST LAST"
 
 
 def test_an_alias_reaches_the_one_real_library(tmp_path):

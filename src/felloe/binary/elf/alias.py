@@ -5,99 +5,134 @@ linkers read the symbol table, while loaders go through the hash table, which is
 """
 
 import struct
-from collections.abc import Iterator
 
-from felloe.binary.bounded import align_up
+from felloe.binary.bounded import align_up, read_exactly
 from felloe.binary.elf import layout as elf
 from felloe.blob import Reader
 
 _PAGE = 1 << 16
-_SYMBOL = struct.Struct("<IBBHQQ")
 _ABSOLUTE, _FUNCTION, _INDIRECT_FUNCTION, _GLOBAL = 0xFFF1, 2, 10, 1
 _NAMES = b"\0.hash\0.dynsym\0.dynstr\0.dynamic\0.alias\0.shstrtab\0"
+# The indexes of three of those sections.
 _DYNSYM, _DYNSTR, _EMPTY = 2, 3, 5
+_SEGMENT_COUNT = 3
+_LOADED, _WRITABLE = elf.SHF_ALLOC, elf.SHF_ALLOC | elf.SHF_WRITE
 
 
-def alias_library(
-    real: Reader, needed: str, search_path: str, soname: str = "", *, linkable: bool
-) -> bytes | None:
-    """None unless `real` is 64-bit little-endian."""
+def alias_library(real: Reader, needed: str, search_path: str, soname: str = "", *, linkable: bool) -> bytes:
+    """Return a library for the same machine as `real` that needs it under the name `needed`."""
     model = elf.Layout(real)
-    if not model.wide or model.order != "<":
-        return None
-    strings = bytearray(b"\0")
+    encoding = model.encoding
+    image = _Image(encoding)
+    entries = [(elf.DT_NEEDED, image.add_string(needed)), (elf.DT_RPATH, image.add_string(search_path))]
+    if soname:
+        entries.append((elf.DT_SONAME, image.add_string(soname)))
+    exports = _exports(model) if linkable else {}
+    symbols = bytearray(encoding.symbol_size)
+    for name, symbol in exports.items():
+        symbols += encoding.pack_symbol(symbol._replace(name=image.add_string(name)))
 
-    def string(text: str) -> int:
-        at = len(strings)
-        strings.extend(text.encode("utf-8", "surrogateescape") + b"\0")
-        return at
-
-    entries = [(elf.DT_NEEDED, string(needed)), (elf.DT_RPATH, string(search_path))]
-    entries += [(elf.DT_SONAME, string(soname))] if soname else []
-    exports = dict(_exports(model)) if linkable else {}
-    symbols = bytes(_SYMBOL.size) + b"".join(
-        _SYMBOL.pack(string(name), _GLOBAL << 4 | kind, 0, _EMPTY, value, size)
-        for name, (kind, value, size) in exports.items()
+    # One empty bucket, and a chain for each symbol. s390x alone has 64-bit words here.
+    word = struct.Struct(model.order + ("Q" if model.architecture == "s390x" else "I"))
+    hashes = word.pack(1) + word.pack(len(exports) + 1) + bytes(word.size * (len(exports) + 2))
+    hashes_at = image.add_section(b".hash", elf.SHT_HASH, hashes, _LOADED, _DYNSYM, word.size)
+    symbols_at = image.add_section(
+        b".dynsym", elf.SHT_DYNSYM, bytes(symbols), _LOADED, _DYNSTR, encoding.symbol_size
     )
-    image = bytearray(elf.HEADER.size + 3 * elf.SEGMENT.size)
-    sections = [elf.Section(0, elf.SHT_NULL, 0, 0, 0, 0, 0, 0, 0, 0)]
-
-    def add(name: bytes, kind: int, data: bytes, flags: int, link: int = 0, entry_size: int = 0) -> int:
-        # A program that copies a variable takes its alignment from the section.
-        alignment = 8 if data else 64
-        at = align_up(len(image), alignment)
-        image.extend(bytes(at - len(image)) + data)
-        place = (at if flags else 0, at, len(data))
-        first_global = int(kind == elf.SHT_DYNSYM)
-        sections.append(
-            elf.Section(_NAMES.index(name), kind, flags, *place, link, first_global, alignment, entry_size)
-        )
-        return at
-
-    loaded, written = elf.SHF_ALLOC, elf.SHF_ALLOC | elf.SHF_WRITE
-    no_hashes = struct.pack("<II", 1, len(exports) + 1) + bytes(4 * (len(exports) + 2))
+    strings_at = image.add_section(b".dynstr", elf.SHT_STRTAB, bytes(image.strings), _LOADED)
     entries += [
-        (elf.DT_HASH, add(b".hash", elf.SHT_HASH, no_hashes, loaded, _DYNSYM, 4)),
-        (elf.DT_SYMTAB, add(b".dynsym", elf.SHT_DYNSYM, symbols, loaded, _DYNSTR, _SYMBOL.size)),
-        (elf.DT_SYMENT, _SYMBOL.size),
-        (elf.DT_STRTAB, add(b".dynstr", elf.SHT_STRTAB, bytes(strings), loaded)),
-        (elf.DT_STRSZ, len(strings)),
+        (elf.DT_HASH, hashes_at),
+        (elf.DT_SYMTAB, symbols_at),
+        (elf.DT_SYMENT, encoding.symbol_size),
+        (elf.DT_STRTAB, strings_at),
+        (elf.DT_STRSZ, len(image.strings)),
         (elf.DT_NULL, 0),
     ]
-    dynamic = b"".join(elf.DYNAMIC.pack(*entry) for entry in entries)
-    at = add(b".dynamic", elf.SHT_DYNAMIC, dynamic, written, _DYNSTR, elf.DYNAMIC.size)
-    end = add(b".alias", elf.SHT_PROGBITS, b"", written)
-    add(b".shstrtab", elf.SHT_STRTAB, _NAMES, 0)
-    image.extend(bytes(-len(image) % 8))
+    dynamic = b"".join(encoding.dynamic.pack(*entry) for entry in entries)
+    at = image.add_section(b".dynamic", elf.SHT_DYNAMIC, dynamic, _WRITABLE, _DYNSTR, encoding.dynamic.size)
+    end = image.add_section(b".alias", elf.SHT_PROGBITS, b"", _WRITABLE)
+    image.add_section(b".shstrtab", elf.SHT_STRTAB, _NAMES, 0)
 
-    writable = elf.PF_R | elf.PF_W
+    flags = elf.PF_R | elf.PF_W
     segments = [
-        elf.Segment(elf.PT_LOAD, writable, 0, 0, 0, end, end, _PAGE),
-        elf.Segment(elf.PT_DYNAMIC, writable, at, at, at, len(dynamic), len(dynamic), 8),
-        elf.Segment(elf.PT_GNU_STACK, writable, 0, 0, 0, 0, 0, 16),
+        elf.Segment(elf.PT_LOAD, flags, 0, 0, 0, end, end, _PAGE),
+        elf.Segment(elf.PT_DYNAMIC, flags, at, at, at, len(dynamic), len(dynamic), 8),
+        elf.Segment(elf.PT_GNU_STACK, flags, 0, 0, 0, 0, 0, 16),
     ]
-    header = model.header._replace(
-        type=elf.ET_DYN,
-        entry=0,
-        phoff=elf.HEADER.size,
-        phnum=len(segments),
-        shoff=len(image),
-        shentsize=elf.SECTION.size,
-        shnum=len(sections),
-        shstrndx=len(sections) - 1,
-    )
-    head = elf.HEADER.pack(*header) + b"".join(elf.SEGMENT.pack(*segment) for segment in segments)
-    return head + image[len(head) :] + b"".join(elf.SECTION.pack(*section) for section in sections)
+    return image.finish(model.header, segments)
 
 
-def _exports(layout: elf.Layout) -> Iterator[tuple[str, tuple[int, int, int]]]:
-    """Each name that the library defines, with its type, address and size."""
+class _Image:
+    """A small ELF file that is built section by section. Each address equals its offset."""
+
+    def __init__(self, encoding: elf.Encoding) -> None:
+        self.strings = bytearray(b"\0")
+        self._encoding = encoding
+        self._content = bytearray(encoding.header.size + _SEGMENT_COUNT * encoding.segment_size)
+        self._sections = [elf.Section(0, elf.SHT_NULL, 0, 0, 0, 0, 0, 0, 0, 0)]
+
+    def add_string(self, text: str) -> int:
+        offset = len(self.strings)
+        self.strings += text.encode("utf-8", "surrogateescape") + b"\0"
+        return offset
+
+    def add_section(
+        self, name: bytes, kind: int, data: bytes, flags: int, link: int = 0, entry_size: int = 0
+    ) -> int:
+        # A program that copies a variable takes its alignment from the section.
+        alignment = 8 if data else 64
+        offset = align_up(len(self._content), alignment)
+        self._content += bytes(offset - len(self._content)) + data
+        section = elf.Section(
+            name=_NAMES.index(name),
+            type=kind,
+            flags=flags,
+            address=offset if flags else 0,
+            offset=offset,
+            size=len(data),
+            link=link,
+            # For a symbol table, the index of its first global symbol.
+            info=int(kind == elf.SHT_DYNSYM),
+            align=alignment,
+            entry_size=entry_size,
+        )
+        self._sections.append(section)
+        return offset
+
+    def finish(self, model: elf.Header, segments: list[elf.Segment]) -> bytes:
+        encoding = self._encoding
+        self._content += bytes(-len(self._content) % 8)
+        header = model._replace(
+            type=elf.ET_DYN,
+            entry=0,
+            phoff=encoding.header.size,
+            phnum=len(segments),
+            shoff=len(self._content),
+            shentsize=encoding.section.size,
+            shnum=len(self._sections),
+            shstrndx=len(self._sections) - 1,
+        )
+        head = encoding.header.pack(*header) + encoding.pack_segments(segments)
+        return head + self._content[len(head) :] + encoding.pack_sections(self._sections)
+
+
+def _exports(layout: elf.Layout) -> dict[str, elf.Symbol]:
+    """Return each symbol that the library defines, as the alias should list it."""
+    exports = {}
+    size = layout.encoding.symbol_size
     for section in layout.sections:
-        if section.type == elf.SHT_DYNSYM:
-            count = section.size // _SYMBOL.size
-            for name, info, _, home, value, size in layout.table(
-                "IBBHQQ", section.offset, count, "the dynamic symbols"
-            ):
-                if info >> 4 and home not in (0, _ABSOLUTE):
-                    kind = _FUNCTION if info & 15 == _INDIRECT_FUNCTION else info & 15
-                    yield layout.string(name), (kind, value, size)
+        if section.type != elf.SHT_DYNSYM:
+            continue
+        table = read_exactly(
+            layout.reader, section.offset, section.size // size * size, "the dynamic symbols"
+        )
+        for offset in range(0, len(table), size):
+            symbol = layout.encoding.unpack_symbol(table, offset)
+            binding, kind = divmod(symbol.info, 16)
+            if not binding or symbol.section in (0, _ABSOLUTE):
+                continue
+            if kind == _INDIRECT_FUNCTION:
+                kind = _FUNCTION
+            listed = symbol._replace(info=_GLOBAL << 4 | kind, other=0, section=_EMPTY)
+            exports[layout.string(symbol.name)] = listed
+    return exports

@@ -3,19 +3,24 @@
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain, repeat
 
 from felloe.binary.elf import layout as elf
 from felloe.binary.elf.reader import Elf, read_elf
-from felloe.binary.elf.space import Rearrangement
+from felloe.binary.elf.references import refers_to
+from felloe.binary.elf.space import Rearrangement, dynamic_capacity
 from felloe.binary.elf.symbols import version_needs
 from felloe.blob import Patch, PatchedReader, Reader
 from felloe.errors import Error, FormatError
 
+# The two counts only let the loader take a shortcut through the relocations.
+_DT_RELACOUNT, _DT_RELCOUNT = 0x6FFFFFF9, 0x6FFFFFFA
+# Linkers ask for binding at load twice: in DT_FLAGS and in DT_FLAGS_1.
+_DT_FLAGS, _BIND_NOW, _NOW = 30, 8, 1
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ElfEdit:
-    """None and empty values leave that part as it is."""
+    """Changes to an ELF file's names and search path. None and empty values leave that part as it is."""
 
     soname: str | None = None
     rename_needed: Mapping[str, str] = field(default_factory=dict)
@@ -27,7 +32,7 @@ class ElfEdit:
     clear_executable_stack: bool = False
 
     def outcome(self, before: Elf) -> Elf:
-        """The facts that the edited file must show."""
+        """Return the facts that the edited file must show."""
         kept = (
             self.rename_needed.get(name, name) for name in before.needed if name not in self.remove_needed
         )
@@ -51,36 +56,41 @@ class ElfEdit:
 
 
 def edit_elf(reader: Reader, before: Elf, edit: ElfEdit) -> tuple[Patch, Elf] | None:
-    """The patch that makes the edit and the facts read back from it, or None if nothing would change."""
+    """Return the patch that makes the edit and the facts read back from it, or None if nothing changes.
+
+    If the file reads itself in a way that the edit may disturb, the new facts say so in `edit_risks`.
+    """
     wanted = edit.outcome(before)
     if wanted == before:
         return None
     layout = elf.Layout(reader)
-    if not layout.wide or layout.order != "<" or before.architecture not in elf.ARCHITECTURES.values():
+    if before.architecture not in elf.ARCHITECTURES.values():
         raise Error(
-            f"it is built for {before.architecture}, and only 64-bit little-endian files can be edited",
+            f"it is built for {before.architecture}, whose files felloe cannot edit",
             "link it with the search path and names that it needs, or leave it out with --exclude",
         )
-    if versioned := sorted(edit.remove_needed & before.version_needs.keys()):
+    versioned = sorted(edit.remove_needed & before.version_needs.keys())
+    if versioned:
         raise Error(f"it takes versioned symbols from {versioned[0]}, so that entry cannot be removed")
     try:
-        patch = _build_patch(layout, before, wanted, edit)
+        patch, risks = _build_patch(layout, before, wanted, edit)
     except (struct.error, OverflowError) as error:
         raise FormatError(f"its headers hold impossible values ({error})") from error
     after = read_elf(PatchedReader(reader, patch))
     new_faults = set(after.layout_faults) - set(before.layout_faults)
     # Giving a program a SONAME, or dropping an emptied segment, may change these three.
-    if new_faults or wanted != replace(
+    comparable = replace(
         after, role=wanted.role, layout_faults=wanted.layout_faults, page_size=wanted.page_size
-    ):
+    )
+    if new_faults or comparable != wanted:
         raise FormatError(
             f"it did not read back as intended after the edit: {'; '.join(new_faults) or 'names differ'}"
         )
-    return patch, after
+    return patch, replace(after, edit_risks=tuple(dict.fromkeys((*before.edit_risks, *risks))))
 
 
 class _Strings:
-    """Only ever appends: linkers store one name as the tail of another, and versions share the SONAME's."""
+    """A string table that only grows, because a linker may store one name as the tail of another."""
 
     def __init__(self, table: bytes) -> None:
         self._table = table
@@ -88,21 +98,49 @@ class _Strings:
 
     def offset(self, text: str) -> int:
         wanted = text.encode("utf-8", "surrogateescape") + b"\0"
-        if (at := self._table.find(wanted)) >= 0:
+        at = self._table.find(wanted)
+        if at >= 0:
             return at
         if wanted not in self.added:
             self.added += wanted
         return len(self._table) + self.added.index(wanted)
 
 
-def _build_patch(layout: elf.Layout, before: Elf, wanted: Elf, edit: ElfEdit) -> Patch:
+def _build_patch(layout: elf.Layout, before: Elf, wanted: Elf, edit: ElfEdit) -> tuple[Patch, list[str]]:
     strings = _Strings(layout.strings)
-    tags = [
-        tag
-        for tag, value in layout.dynamic
-        if tag in elf.NEEDING_TAGS and layout.string(value) not in edit.remove_needed
-    ]
-    entries = list(zip(chain(tags, repeat(elf.DT_NEEDED)), map(strings.offset, wanted.needed), strict=False))
+    entries = _dynamic_entries(layout, before, wanted, edit, strings)
+    risks = []
+    if len(entries) > dynamic_capacity(layout):
+        is_read = _reads_own_dynamic_section(layout)
+        shortened = _without_optional_entries(layout, entries)
+        if is_read is not False and shortened is not None:
+            entries = shortened
+        elif is_read:
+            risks.append("its code reads its own dynamic section, which was full and had to move")
+
+    space = Rearrangement(layout)
+    for need in version_needs(layout):
+        if need.file in edit.rename_needed:
+            name = strings.offset(edit.rename_needed[need.file])
+            space.overwrite(need.file_field, struct.pack(layout.order + "I", name))
+    if before.executable_stack != wanted.executable_stack:
+        space.clear_executable_stack()
+    patch = space.finish(entries, strings.added)
+    if patch.trailer:
+        risks.append("the data appended to it is still at its end, but no longer at the same offset")
+    return patch, risks
+
+
+def _dynamic_entries(
+    layout: elf.Layout, before: Elf, wanted: Elf, edit: ElfEdit, strings: _Strings
+) -> list[tuple[int, int]]:
+    # A name that stays keeps its tag, which may be DT_FILTER.
+    tags = []
+    for tag, value in layout.dynamic:
+        if tag in elf.NEEDING_TAGS and layout.string(value) not in edit.remove_needed:
+            tags.append(tag)
+    tags += [elf.DT_NEEDED] * (len(wanted.needed) - len(tags))
+    entries = [(tag, strings.offset(name)) for tag, name in zip(tags, wanted.needed, strict=True)]
     rewritten = set(elf.NEEDING_TAGS)
     if wanted.soname != before.soname:
         rewritten.add(elf.DT_SONAME)
@@ -112,12 +150,24 @@ def _build_patch(layout: elf.Layout, before: Elf, wanted: Elf, edit: ElfEdit) ->
         if edit.search_path:
             tag = elf.DT_RUNPATH if edit.runpath else elf.DT_RPATH
             entries.append((tag, strings.offset(":".join(edit.search_path))))
-    entries += [entry for entry in layout.dynamic if entry[0] not in rewritten]
+    return entries + [(tag, value) for tag, value in layout.dynamic if tag not in rewritten]
 
-    space = Rearrangement(layout)
-    for need in version_needs(layout):
-        if need.file in edit.rename_needed:
-            space.overwrite(need.file_field, struct.pack("<I", strings.offset(edit.rename_needed[need.file])))
-    if before.executable_stack != wanted.executable_stack:
-        space.clear_executable_stack()
-    return space.finish(entries, strings.added)
+
+def _reads_own_dynamic_section(layout: elf.Layout) -> bool | None:
+    dynamic = layout.segment(elf.PT_DYNAMIC)
+    assert dynamic is not None
+    return refers_to(layout, range(dynamic.address, dynamic.address + layout.encoding.dynamic.size))
+
+
+def _without_optional_entries(
+    layout: elf.Layout, entries: list[tuple[int, int]]
+) -> list[tuple[int, int]] | None:
+    """Make `entries` fit where the dynamic section is, by dropping what no loader needs. None if too few."""
+    optional = [_DT_RELACOUNT, _DT_RELCOUNT, elf.DT_SYMENT]
+    if layout.tags.get(_DT_FLAGS) == _BIND_NOW and layout.tags.get(elf.DT_FLAGS_1, 0) & _NOW:
+        optional.insert(0, _DT_FLAGS)
+    for dropped in optional:
+        entries = [(tag, value) for tag, value in entries if tag != dropped]
+        if len(entries) <= dynamic_capacity(layout):
+            return entries
+    return None

@@ -10,7 +10,7 @@ _LARGEST = 32 << 20
 
 
 def is_abandoned(layout: elf.Layout, load: elf.Segment) -> bool:
-    """Having no section does not prove a segment unused, so its content must show that too."""
+    """Tell whether patchelf has emptied a segment. Having no section is no proof, so its content counts."""
     if load.type != elf.PT_LOAD or not load.file_size == load.memory_size <= _LARGEST:
         return False
     if _is_referred_to(layout, load):
@@ -29,12 +29,14 @@ def _is_referred_to(layout: elf.Layout, load: elf.Segment) -> bool:
 
 def _without_section_headers(layout: elf.Layout, data: bytes) -> bytearray:
     """Each run also leaves a copy of the section header table, which it does not blank."""
-    openings = {struct.pack("<II", section.name, section.type) for section in layout.sections if section.type}
+    opening = struct.Struct(layout.order + "II")
+    openings = {opening.pack(section.name, section.type) for section in layout.sections if section.type}
+    step = 8 if layout.wide else 4
     rest, at = bytearray(), 0
-    while word := data[at : at + 8]:
-        if word in openings:
-            at += elf.SECTION.size
+    while at < len(data):
+        if data[at : at + opening.size] in openings:
+            at += layout.encoding.section.size
         else:
-            rest += word
-            at += 8
+            rest += data[at : at + step]
+            at += step
     return rest

@@ -43,6 +43,8 @@ class Elf:
     # The largest page size that it can be loaded with.
     page_size: int = 0
     layout_faults: tuple[str, ...] = ()
+    # Set by the editor, for a file that reads itself in a way that an edit may have disturbed.
+    edit_risks: tuple[str, ...] = field(default=(), compare=False)
     # (offset, size) of each section of GPU code. The size is 0 if the code was moved out of the file.
     device_sections: tuple[tuple[int, int], ...] = ()
 

@@ -1,0 +1,217 @@
+"""Cutting runs of zero pages out of a shared library, without changing any address.
+
+The segment that held a run is split after it. The first part keeps the run as memory beyond its size in the
+file, which glibc's loader fills with zeros. Each part and each hole gets a section, because `strip` lays a
+file out again from its sections.
+"""
+
+import struct
+from bisect import bisect_right
+from collections.abc import Iterable
+from itertools import accumulate
+
+from felloe.binary.bounded import align_up, read_exactly
+from felloe.binary.elf import layout as elf
+from felloe.binary.elf.reader import Elf
+from felloe.binary.elf.room import is_movable, is_read_in_place
+from felloe.binary.elf.space import Rearrangement
+from felloe.blob import Blob, EditedBlob, Patch, PatchedBlob, Piece, Zeros
+from felloe.errors import FormatError
+
+HOLE_SECTION = ".hole"
+# The loader keeps a record of each segment on its stack, and a hole takes two of a process's mappings.
+MOST_SEGMENTS = 1024
+_LARGEST_PAGE = 1 << 16
+# One for the tables that make way, and two for later edits.
+_SPARE_SLOTS = 3
+_MOST_SECTIONS = 0xFF00
+
+
+def can_have_holes(binary: object, platform_tags: Iterable[str]) -> bool:
+    """Tell whether a file of a wheel with these tags will be mapped by glibc's loader.
+
+    musl does not fill a read-only hole with zeros. The kernel limits the segments of a program.
+    """
+    if not isinstance(binary, Elf) or binary.role != "library" or binary.interpreter:
+        return False
+    needs_musl = any(name == "libc.so" or "musl" in name for name in binary.needed)
+    return not needs_musl and not any("musllinux" in tag for tag in platform_tags)
+
+
+def cut_holes(library: Blob, zero_runs: Iterable[range]) -> Blob:
+    """Return `library` without the whole pages of `zero_runs`, as far as that makes it smaller."""
+    layout = elf.Layout(library.reader())
+    header = layout.header
+    has_plain_tables = layout.wide and 0 < header.shstrndx < header.shnum < _MOST_SECTIONS - 2 * MOST_SEGMENTS
+    if not has_plain_tables or layout.trailer_size:
+        return library
+    page = _page_size(layout)
+    cuts = _worthwhile(layout, _whole_pages(layout, zero_runs, page))
+    if not cuts:
+        return library
+    try:
+        patch = Rearrangement(layout).clear_header_room(header.phnum + len(cuts) + _SPARE_SLOTS)
+        if patch is None:
+            return library
+        smaller = _cut(PatchedBlob(library, patch), cuts, page)
+    except (struct.error, OverflowError, ValueError) as error:
+        raise FormatError(f"its headers hold impossible values ({error})") from error
+    return smaller if smaller.size < library.size else library
+
+
+def _page_size(layout: elf.Layout) -> int:
+    """Return the largest page that the library must still load with."""
+    page = 4096
+    if layout.architecture != "x86_64":
+        page = max(page, min(_LARGEST_PAGE, *(load.align for load in layout.loads)))
+    return max(page, *(section.align for section in layout.sections if section.flags & elf.SHF_ALLOC), 0)
+
+
+def _whole_pages(layout: elf.Layout, zero_runs: Iterable[range], page: int) -> list[range]:
+    """Return the pages of each run that lie inside one section, and that only one segment describes."""
+    sections = [section for section in layout.sections if section.type == elf.SHT_PROGBITS]
+    sections.sort(key=lambda section: (section.offset, section.size))
+    others = [segment for segment in layout.segments if segment.type != elf.PT_LOAD]
+    cuts = []
+    for run in zero_runs:
+        index = bisect_right(sections, run.start, key=lambda section: section.offset) - 1
+        if len(run) < page or index < 0:
+            continue
+        section = sections[index]
+        # A byte stays on either side, so that no part is empty.
+        start = align_up(max(run.start, section.offset + 1), page)
+        stop = min(run.stop, section.end - 1) // page * page
+        if start >= stop or any(other.offset < stop and start < other.end for other in others):
+            continue
+        loads = [load for load in layout.loads if load.offset < stop and start < load.end]
+        if len(loads) == 1 and _holds(loads[0], section) and (section.address - section.offset) % page == 0:
+            cuts.append(range(start, stop))
+    return cuts
+
+
+def _holds(load: elf.Segment, section: elf.Section) -> bool:
+    is_inside = load.offset <= section.offset and section.end <= load.end
+    return is_inside and load.address - load.offset == section.address - section.offset
+
+
+def _worthwhile(layout: elf.Layout, cuts: list[range]) -> list[range]:
+    """Choose the largest cuts, up to where the tables that their headers displace outweigh them."""
+    encoding = layout.encoding
+    first_load = layout.loads[0]
+    if not cuts or first_load.offset:
+        return []
+    cuts = sorted(cuts, key=len, reverse=True)[: max(0, MOST_SEGMENTS - len(layout.segments))]
+    in_the_way = [index for index, section in enumerate(layout.sections) if section.end > section.offset]
+    in_the_way.sort(key=lambda index: layout.sections[index].offset, reverse=True)
+    best_count = best_gain = gain = 0
+    for count, cut in enumerate(cuts, 1):
+        slots = len(layout.segments) + count + _SPARE_SLOTS
+        table_end = encoding.header.size + slots * encoding.segment_size
+        if table_end > first_load.end:
+            break
+        gain += len(cut) - 2 * encoding.section.size
+        while in_the_way and layout.sections[in_the_way[-1]].offset < table_end:
+            index = in_the_way.pop()
+            section = layout.sections[index]
+            if not is_movable(layout, section, relocations=True) or is_read_in_place(layout, index):
+                return sorted(cuts[:best_count], key=lambda cut: cut.start)
+            gain -= section.size
+        if gain > best_gain:
+            best_count, best_gain = count, gain
+    return sorted(cuts[:best_count], key=lambda cut: cut.start)
+
+
+class _Cuts:
+    """Ranges that leave a file, in order."""
+
+    def __init__(self, ranges: list[range]) -> None:
+        self.ranges = ranges
+        self._removed = [0, *accumulate(map(len, ranges))]
+
+    def new_offset(self, offset: int) -> int:
+        index = bisect_right(self.ranges, offset, key=lambda cut: cut.start)
+        if index and offset in self.ranges[index - 1]:
+            return self.ranges[index - 1].start - self._removed[index - 1]
+        return offset - self._removed[index]
+
+    def inside(self, start: int, stop: int) -> list[range]:
+        first = bisect_right(self.ranges, start, key=lambda cut: cut.start)
+        return self.ranges[first : bisect_right(self.ranges, stop, key=lambda cut: cut.stop)]
+
+
+def _cut(library: Blob, ranges: list[range], page: int) -> Blob:
+    """Make the cuts in a library that has room for their program headers."""
+    layout = elf.Layout(library.reader())
+    encoding, header = layout.encoding, layout.header
+    cuts = _Cuts(ranges)
+    segments = _split_segments(layout, cuts, page)
+
+    names_section = layout.sections[header.shstrndx]
+    names = read_exactly(layout.reader, names_section.offset, names_section.size, "the section names")
+    hole_name = HOLE_SECTION.encode() + b"\0"
+    if hole_name not in names:
+        names += hole_name
+    sections = _split_sections(layout, cuts, names.index(hole_name))
+
+    # Both tables are written anew at the end. The old section headers go, if nothing follows them.
+    old_table_end = header.shoff + header.shnum * header.shentsize
+    end = header.shoff if old_table_end == library.size else library.size
+    names_at = cuts.new_offset(end)
+    sections[header.shstrndx] = names_section._replace(offset=names_at, size=len(names))
+    table_at = align_up(names_at + len(names), 8)
+    header = header._replace(phnum=len(segments), shoff=table_at, shnum=len(sections))
+    head = encoding.header.pack(*header) + encoding.pack_segments(segments)
+
+    pieces: list[Piece] = []
+    position = 0
+    for cut in ranges:
+        pieces.append(range(position, cut.start))
+        position = cut.stop
+    pieces += [range(position, end), names, Zeros(table_at - names_at - len(names))]
+    pieces.append(encoding.pack_sections(sections))
+    return EditedBlob(PatchedBlob(library, Patch(((0, head),))), pieces)
+
+
+def _split_segments(layout: elf.Layout, cuts: _Cuts, page: int) -> list[elf.Segment]:
+    segments = []
+    for segment in layout.segments:
+        if segment.type == elf.PT_LOAD:
+            # The cuts are whole pages, so offsets and addresses now agree only modulo the page size.
+            segment = segment._replace(align=min(segment.align, page))
+            for cut in cuts.inside(segment.offset, segment.end):
+                file_size, memory_size = cut.start - segment.offset, cut.stop - segment.offset
+                segments.append(segment._replace(file_size=file_size, memory_size=memory_size))
+                segment = segment._replace(
+                    offset=cut.stop,
+                    address=segment.address + memory_size,
+                    physical=segment.physical + memory_size,
+                    file_size=segment.file_size - memory_size,
+                    memory_size=segment.memory_size - memory_size,
+                )
+        segments.append(segment)
+    table_size = len(segments) * layout.encoding.segment_size
+    for index, segment in enumerate(segments):
+        if segment.type == elf.PT_PHDR:
+            segment = segment._replace(file_size=table_size, memory_size=table_size)
+        segments[index] = segment._replace(offset=cuts.new_offset(segment.offset))
+    return segments
+
+
+def _split_sections(layout: elf.Layout, cuts: _Cuts, hole_name: int) -> list[elf.Section]:
+    """The new sections come last, so that the indexes in symbols and links stay true."""
+    sections, added = [], []
+    for section in layout.sections:
+        parts = []
+        for cut in cuts.inside(section.offset, section.end):
+            size = cut.start - section.offset
+            parts.append(section._replace(size=size))
+            hole = section._replace(name=hole_name, type=elf.SHT_NOBITS, size=len(cut))
+            parts.append(hole._replace(offset=cut.start, address=section.address + size))
+            done = size + len(cut)
+            section = section._replace(
+                offset=cut.stop, address=section.address + done, size=section.size - done
+            )
+        parts.append(section)
+        sections.append(parts[0])
+        added += parts[1:]
+    return [section._replace(offset=cuts.new_offset(section.offset)) for section in sections + added]
