@@ -2,6 +2,7 @@
 
 import hashlib
 import stat
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 
 from isal import isal_zlib
@@ -137,6 +138,22 @@ class Member(Blob):
         """Return the CRC of a range of a deflated member, inflating only near the range's two ends."""
         # A CRC is linear, so the part that the earlier bytes contribute can be taken out again.
         return self._crc_before(stop) ^ zlib_ng.crc32_combine(self._crc_before(start), 0, stop - start)
+
+    def estimate_packed_size(self, start: int, stop: int) -> int:
+        """Estimate how many compressed bytes a range takes, from the checkpoints around its two ends."""
+        return self._estimate_packed_offset(stop) - self._estimate_packed_offset(start)
+
+    def _estimate_packed_offset(self, offset: int) -> int:
+        if offset >= self.size:
+            return self.packed_size
+        index = bisect_right(self.checkpoints, offset, key=lambda checkpoint: checkpoint.offset)
+        low, packed_low = 0, 0
+        high, packed_high = self.size, self.packed_size
+        if index > 0:
+            low, packed_low = self.checkpoints[index - 1].offset, self.checkpoints[index - 1].packed_offset
+        if index < len(self.checkpoints):
+            high, packed_high = self.checkpoints[index].offset, self.checkpoints[index].packed_offset
+        return packed_low + (packed_high - packed_low) * (offset - low) // (high - low)
 
     def _crc_before(self, offset: int) -> int:
         if offset == self.size:

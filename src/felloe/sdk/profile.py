@@ -90,6 +90,9 @@ class Gpu(Table, frozen=True):
     families: dict[str, Globs] = field(default_factory=dict)
     # Files that carry device code apart from the libraries.
     kernel_data: Globs = ()
+    # `slim` then leaves the vendor's libraries and wheels alone, except the files named in `changeable`.
+    license_forbids_changes: bool = False
+    changeable: Globs = ()
 
     def __post_init__(self) -> None:
         try:

@@ -74,8 +74,10 @@ def read_pack_reference(reader: Reader) -> PackReference | None:
 
 
 def read_container(reader: Reader, offset: int, limit: int) -> Container:
-    """Read the fat binary or bundle at `offset`, which must end by `limit`. Raises FormatError."""
+    """Read the container at `offset`, which must end by `limit`. Raises FormatError."""
     head = reader.read(offset, len(BUNDLE_MAGIC))
+    if offset == 0 and head.startswith(PACK_MAGIC):
+        return read_pack(reader)
     for magic, read in _READERS.items():
         if head.startswith(magic):
             return read(reader, offset, limit)
