@@ -2,8 +2,10 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 
 @lru_cache(maxsize=4096)
@@ -25,7 +27,7 @@ def _compile(pattern: str, ignore_case: bool) -> re.Pattern[str]:
 
 
 def matches(path: str, pattern: str, *, ignore_case: bool = False) -> bool:
-    """A pattern with no slash is compared with the file name, any other with the whole path."""
+    """Whether a glob matches: one with no slash the file name, any other the whole path."""
     subject = path if "/" in pattern else path.rpartition("/")[2]
     lowered = subject.lower()
     for literal in _literals(pattern):
@@ -35,32 +37,52 @@ def matches(path: str, pattern: str, *, ignore_case: bool = False) -> bool:
 
 
 def matches_any(path: str, patterns: Iterable[str], *, ignore_case: bool = False) -> bool:
+    """Whether any of the globs matches."""
     return any(matches(path, pattern, ignore_case=ignore_case) for pattern in patterns)
 
 
-class Patterns:
-    """The globs given to one flag. Remembers which have matched, so that the rest can be reported."""
+def split_pattern(pattern: str) -> tuple[str, str]:
+    """Return the folders that a glob names literally, and the rest of it."""
+    literal = re.split(r"[*?\[]", pattern, maxsplit=1)[0]
+    folder = literal.rpartition("/")[0]
+    return folder, pattern[len(folder) :].lstrip("/")
 
-    def __init__(self, flag: str, patterns: Iterable[str], *, ignore_case: bool = False) -> None:
-        self.flag = flag
-        self.patterns = tuple(dict.fromkeys(patterns))
-        self._ignore_case = ignore_case
-        self._used: set[str] = set()
+
+def matches_below(path: str, pattern: str, *, ignore_case: bool = False) -> bool:
+    """Whether a glob matches the whole of a relative path, even if it has no slash."""
+    return matches(f"x/{path}", f"x/{pattern}", ignore_case=ignore_case)
+
+
+class Match(NamedTuple):
+    """A pattern that has matched something, and the flag that it was given to."""
+
+    flag: str
+    pattern: str
+
+
+@dataclass(frozen=True, slots=True)
+class Patterns:
+    """The globs given to one flag."""
+
+    flag: str = ""
+    patterns: tuple[str, ...] = ()
+    ignore_case: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.patterns)
 
     def match(self, *paths: str) -> bool:
-        hits = {
-            pattern
+        """Whether any pattern matches any of `paths`."""
+        return bool(self.matching(*paths))
+
+    def matching(self, *paths: str) -> frozenset[Match]:
+        """Return the patterns that match any of `paths`."""
+        return frozenset(
+            Match(self.flag, pattern)
             for pattern in self.patterns
-            if any(matches(path, pattern, ignore_case=self._ignore_case) for path in paths)
-        }
-        self._used |= hits
-        return bool(hits)
+            if any(matches(path, pattern, ignore_case=self.ignore_case) for path in paths)
+        )
 
-    def mark_used(self, patterns: Iterable[str]) -> None:
-        self._used.update(patterns)
-
-    def unused(self) -> list[str]:
-        return [pattern for pattern in self.patterns if pattern not in self._used]
+    def unused(self, matched: Collection[Match]) -> list[str]:
+        """Return the patterns that are not among `matched`, each once."""
+        return [each for each in dict.fromkeys(self.patterns) if Match(self.flag, each) not in matched]

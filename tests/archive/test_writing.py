@@ -151,7 +151,7 @@ def test_members_and_archives_past_2_and_4_gib(tmp_path, size, level):
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(size)
     with Wheel(make_wheel(tmp_path, {"demo/last": "after the large member"}, tag=TAG)) as wheel:
-        plan = scan(wheel).adding({"demo/huge": Entry(FileBlob(tmp_path / "huge"))})
+        plan = scan(wheel).with_new_entries({"demo/huge": Entry(FileBlob(tmp_path / "huge"))})
         write_wheel(plan, first := tmp_path / "first" / wheel.path.name, level=level)
     assert (first.stat().st_size > 1 << 32) == (level == 0)
     assert_everyone_accepts(first, tmp_path / "installed")

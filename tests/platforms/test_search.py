@@ -7,8 +7,8 @@ import shutil
 
 import pytest
 
-from felloe.platforms.linux.host import SystemLibraries, lookup_on_host
-from felloe.platforms.linux.search import Loaded, Loader
+from felloe.platforms import HostFiles, Loaded
+from felloe.platforms.linux import ElfLoader, SystemLibraries
 from support.commands import run
 from support.native import compile_c, library
 from support.rigs import require
@@ -91,13 +91,14 @@ def test_the_model_loads_what_the_real_loader_loads(tmp_path, rig, seeds):
             rig[1], top, env={"LD_LIBRARY_PATH": ":".join(library_path)} if library_path else {}
         ).stdout
 
-        loader = Loader(lookup=lookup_on_host, musl=rig[3], library_path=tuple(library_path))
-        edges = list(loader.load(Loaded(top, *lookup_on_host(top))))
+        files = HostFiles()
+        loader = ElfLoader(files, musl=rig[3], library_path=tuple(library_path))
+        edges = list(loader.load(Loaded(top, files.lookup(top))))
         if missing := [edge.name for edge in edges if edge.found is None]:
             assert real.startswith("failed") and re.search(r"libn\d\.so", real)[0] == missing[0], seed
         else:
             loaded = [os.path.realpath(line) for line in real.splitlines() if "libn" in line]
-            assert loaded == list(dict.fromkeys(edge.found.key for edge in edges)), seed
+            assert loaded == list(dict.fromkeys(edge.found.node.location for edge in edges)), seed
         outcomes.add(bool(missing))
         shutil.rmtree(root)
     assert outcomes == {True, False}

@@ -141,7 +141,7 @@ def test_wheels_for_other_systems_are_retagged(tmp_path):
         rewrite("retag", wheel, "--plat", "macosx_12_0_arm64", "--local", "x").wheel.name
         == "demo-1.0+x-cp311-cp311-macosx_12_0_arm64.whl"
     )
-    assert "neither" in rewrite("bundle", wheel, status=2).stderr
+    assert "cannot bundle libraries for" in rewrite("bundle", wheel, status=2).stderr
 
 
 def test_a_stale_record_draws_a_warning_and_is_mended(tmp_path):

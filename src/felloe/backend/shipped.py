@@ -22,7 +22,7 @@ def with_autoload(build: Build, path: Path) -> Path:
 
     name, result = f"{autoload_module(build.project.request)}.py", path.parent / "complete" / path.name
     with Wheel(path) as wheel:
-        write_wheel(scan(wheel).rewriting(name, _autoload_file(build).encode(), "autoload"), result)
+        write_wheel(scan(wheel).with_file(name, _autoload_file(build).encode(), "autoload"), result)
     return result
 
 

@@ -1,15 +1,27 @@
-"""Bytes to facts for ELF, PE and GPU code; facts to edits for ELF."""
+"""Bytes to facts, and facts to edits, for each format of binary."""
 
 from felloe.binary.elf.layout import ELF_MAGIC, elf_architecture
 from felloe.binary.elf.reader import Elf, read_elf
 from felloe.binary.gpu.reader import GpuFile, is_gpu_file
+from felloe.binary.host import HostBinary
 from felloe.binary.pe.reader import Pe, pe_architecture, read_pe
+from felloe.binary.target import System, Target
 from felloe.blob import Reader
 
-Binary = Elf | Pe | GpuFile
-HostBinary = Elf | Pe
+Binary = HostBinary | GpuFile
 
-__all__ = ["Binary", "Elf", "GpuFile", "HostBinary", "Pe", "architecture_of", "read_binary"]
+__all__ = [
+    "Binary",
+    "Elf",
+    "GpuFile",
+    "HostBinary",
+    "Pe",
+    "System",
+    "Target",
+    "architecture_of",
+    "claims_target",
+    "read_binary",
+]
 
 
 def read_binary(reader: Reader) -> Binary | None:
@@ -19,14 +31,22 @@ def read_binary(reader: Reader) -> Binary | None:
         return read_elf(reader)
     if head.startswith(b"MZ") and pe_architecture(reader):
         return read_pe(reader)
-    return GpuFile() if is_gpu_file(head) else None
+    if is_gpu_file(head):
+        return GpuFile()
+    return None
 
 
-def architecture_of(reader: Reader) -> tuple[str, str]:
-    """The system and architecture that a binary's first bytes claim, however damaged the rest is."""
+def architecture_of(reader: Reader) -> tuple[System, str]:
+    """Return the system and architecture that a binary's first bytes claim, however damaged the rest is."""
     head = reader.read(0, 32)
-    return (
-        ("linux", elf_architecture(head))
-        if head.startswith(ELF_MAGIC)
-        else ("windows", pe_architecture(reader))
-    )
+    if head.startswith(ELF_MAGIC):
+        return System.LINUX, elf_architecture(head)
+    if head.startswith(b"MZ"):
+        return System.WINDOWS, pe_architecture(reader)
+    return System.OTHER, ""
+
+
+def claims_target(reader: Reader, target: Target) -> bool:
+    """Whether a binary's first bytes say that it is for `target`, or are too damaged to rule that out."""
+    system, architecture = architecture_of(reader)
+    return system is target.system and architecture in ("", *target.architectures)

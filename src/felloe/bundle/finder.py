@@ -1,200 +1,141 @@
-"""Where a library that the wheel lacks is looked for, and which SDK it then belongs to."""
+"""Where a library that the wheel lacks is looked for on this machine."""
 
 import glob
 import os
 import posixpath
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from felloe.binary import Elf
-from felloe.bundle.options import BundleOptions
+from felloe.bundle.sdks import Sdks
 from felloe.bundle.sources import Sources, real_path
-from felloe.errors import Error, SettingsError
-from felloe.platforms.linux.host import SystemLibraries, split_path_list
-from felloe.platforms.linux.policy import family_of
-from felloe.platforms.linux.search import Loaded, Loader
-from felloe.sdk import Profile, Sdk, locate
-from felloe.sdk.libraries import Catalog
-from felloe.sdk.locate import how_to_name, parse_sdk_spec
+from felloe.errors import SettingsError
+from felloe.platforms import Loaded, Loader, OnDisk, Platform, split_path_list
+from felloe.sdk import how_to_name
 
 
 class Finder:
+    """Searches the SDKs that were named, then `--add-path`, then as the loader does, then any other SDK."""
+
     def __init__(
-        self, options: BundleOptions, target: tuple[str, str], sources: Sources, *, musl: bool
+        self, platform: Platform, loader: Loader, sources: Sources, sdks: Sdks, add_path: Sequence[str]
     ) -> None:
-        self._system = target[0]
         self.sources = sources
-        specs = [parse_sdk_spec(spec) for spec in options.sdk]
-        self.given_profiles = list({profile.name: profile for profile, _ in specs}.values())
-        self.catalog = Catalog(self._system, self.given_profiles)
-        self._flagged = [sdk for profile, path in specs if path and (sdk := locate(profile, path))]
+        self.sdks = sdks
+        self.catalog = sdks.catalog
+        self.loader = loader
+        self._platform = platform
         self._added = [
-            folder
-            for value in options.add_path
-            for path in _split(value)
-            for folder in self._folders_of(path)
+            folder for value in add_path for path in _split(value) for folder in self._folders_of(path)
         ]
-        self._located: dict[str, list[Sdk]] = {}
-        self.sdk_of = cache(self._sdk_of)
-        self._library_dirs: dict[Path, list[str]] = {}
-
-        variables = ("AUDITWHEEL_LD_LIBRARY_PATH",) + (
-            ("LD_LIBRARY_PATH",) if options.ldpaths is None else ()
-        )
-        searched = [folder for name in variables for folder in split_path_list(os.environ.get(name, ""))]
-        searched += split_path_list(options.ldpaths or "")
-        # Windows wheels take declared folders only: whatever is first on PATH is too often an old runtime.
-        on_linux = self._system == "linux"
-        self._host = SystemLibraries(target[1], musl=musl) if on_linux and options.ldpaths is None else None
-        self.loader = Loader(
-            lookup=sources.lookup,
-            musl=musl,
-            library_path=tuple(searched) if on_linux else (),
-            system_paths=self._host.paths if self._host else lambda name: (),
-        )
-
-    def sdks(self, profile: Profile) -> list[Sdk]:
-        if profile.name not in self._located:
-            flagged = [sdk for sdk in self._flagged if sdk.name == profile.name]
-            self._located[profile.name] = flagged or list(filter(None, [locate(profile)]))
-        return self._located[profile.name]
 
     def find(self, name: str, needer: Loaded, *, beside: bool = False) -> Loaded | None:
-        """`beside` tries the needer's own folder first."""
-        if "/" in name and (found := next(self._usable(self.loader.candidates(name, needer), needer), None)):
-            return found
-        name = posixpath.basename(name)
-        paths = (f"{folder}/{name}" for folder in self._folders(name, needer, beside=beside))
-        return next(self._usable(paths, needer), None)
+        """Return the library that answers `name`. `beside` tries the needer's own folder first."""
+        if self.loader.is_path(name):
+            found = next(self._usable(self.loader.candidates(name, needer), needer), None)
+            if found:
+                return found
+        file_name = posixpath.basename(name)
+        paths = (f"{folder}/{file_name}" for folder in self._folders(file_name, needer, beside=beside))
+        found = next(self._usable(paths, needer), None)
+        # A name such as `@rpath/sub/libx.dylib` is searched for, and is more than a file name.
+        if found is None and name != file_name and not self.loader.is_path(name):
+            return next(self._usable(self.loader.candidates(name, needer), needer), None)
+        return found
 
-    def matching(self, pattern: str, needer: Loaded, *, beside: bool = False) -> Iterator[list[Loaded]]:
-        """The libraries whose names match, a folder at a time."""
+    def matching(
+        self, pattern: str, needer: Loaded | None, *, beside: bool = False
+    ) -> Iterator[list[Loaded]]:
+        """Yield the libraries whose names match a glob, a folder at a time."""
         for folder in dict.fromkeys(self._folders(pattern, needer, beside=beside)):
             names = [name for name in self.sources.names_in(folder) if self.catalog.matches(name, [pattern])]
-            if found := list(self._usable((f"{folder}/{name}" for name in names), needer)):
+            found = list(self._usable((f"{folder}/{name}" for name in names), needer))
+            if found:
                 yield found
 
-    def at_path(self, pattern: str, needer: Loaded) -> list[Loaded]:
-        """The libraries that a glob with a slash names, here or below an SDK's root."""
+    def at_path(self, pattern: str) -> list[Loaded]:
+        """Return the libraries that a glob with a slash names, here or below an SDK's root."""
         paths = [Path(path).as_posix() for path in sorted(glob.glob(pattern, recursive=True))]
-        for sdk in (
-            sdk for profile in self.given_profiles for sdk in self.sdks(profile) if not sdk.shares_root
-        ):
-            self.library_dirs(sdk)
-            root = real_path(sdk.root)
-            paths += [
-                f"{root}/{path}"
-                for path, _ in self.sources.walk(root)
-                if self.catalog.matches(path, [pattern])
-            ]
-        return [loaded for path in paths if (loaded := self.loader.first_usable([path], needer))]
+        for profile in self.sdks.given_profiles:
+            for sdk in self.sdks.of(profile):
+                if sdk.shares_root:
+                    continue
+                self.sdks.library_dirs(sdk)
+                root = real_path(sdk.root)
+                below = (path for path, _ in self.sources.walk(root))
+                paths += [f"{root}/{path}" for path in below if self.catalog.matches(path, [pattern])]
+        return list(self._loadable(paths, None))
 
     def is_system_folder(self, path: str) -> bool:
-        return self._host is not None and posixpath.dirname(path) in self._host.folders
-
-    def library_dirs(self, sdk: Sdk) -> list[str]:
-        if sdk.root not in self._library_dirs:
-            folders = (
-                self.sources.mount(sdk.root) if sdk.is_wheel else [*sdk.library_dirs(self._system), sdk.root]
-            )
-            self._library_dirs[sdk.root] = [Path(folder).as_posix() for folder in folders]
-        return self._library_dirs[sdk.root]
+        """Whether a file lies where the loader looks with no search path."""
+        return posixpath.dirname(path) in self.loader.system_folders()
 
     def hint_for(self, names: list[str]) -> str:
+        """Say how to supply the libraries `names`, which were not found."""
         owners = [self.catalog.owner(name) for name in names]
-        general = "pass --add-path with the folder that holds {0}, or --exclude if users' machines supply {0}"
         owner = next(filter(None, owners), None)
         if owner is None:
-            return general.format("it" if len(names) == 1 else "them")
-        count = owners.count(owner)
-        subject = (
-            {1: "it belongs", 2: "both belong"}.get(count, "all belong")
-            if count == len(names)
-            else "some belong"
-        )
-        if named := [sdk for sdk in self.sdks(owner) if sdk.named]:
+            them = "it" if len(names) == 1 else "them"
+            add = f"pass --add-path with the folder that holds {them}"
+            return f"{add}, or --exclude if users' machines supply {them}"
+        subject = "some belong"
+        if owners.count(owner) == len(names):
+            subject = {1: "it belongs", 2: "both belong"}.get(len(names), "all belong")
+        named = self.sdks.named(owner)
+        if named:
             where = f"{named[0].root}, which {named[0].origin} names"
             return f"{subject} to {owner.label}, and only {where}, is used; name a complete copy"
         return f"{subject} to {owner.label}; {how_to_name(owner)}"
 
-    def _folders(self, name: str, needer: Loaded, *, beside: bool) -> Iterator[str]:
-        """Lazy, so that an SDK is looked for only when it is needed."""
-        if beside and "\0" not in needer.path:
-            yield from (posixpath.dirname(needer.path), posixpath.dirname(needer.key))
+    def _folders(self, name: str, needer: Loaded | None, *, beside: bool) -> Iterator[str]:
+        """Yield the folders to try for a name or glob. Lazy, so that an SDK is looked for only if need be."""
+        on_disk = needer if needer and isinstance(needer.node, OnDisk) else None
+        if beside and on_disk:
+            yield from (posixpath.dirname(on_disk.path), on_disk.node.folder)
         owner = self.catalog.owner(name)
-        for sdk in self._flagged:
+        for sdk in self.sdks.flagged:
             if sdk.profile == owner or not sdk.shares_root:
-                yield from self.library_dirs(sdk)
+                yield from self.sdks.library_dirs(sdk)
         yield from self._added
-        profiles = [owner] if owner else self.given_profiles
-        sdks = [sdk for profile in profiles for sdk in self.sdks(profile)]
-        if not owner and "\0" not in needer.key and (home := self.sdk_of(needer.key)):
+        profiles = [owner] if owner else self.sdks.given_profiles
+        sdks = [sdk for profile in profiles for sdk in self.sdks.of(profile)]
+        home = self.sdks.holding(on_disk.node.location) if on_disk and not owner else None
+        if home:
             sdks.append(home)
-        named = [sdk for sdk in sdks if sdk.named]
-        yield from (folder for sdk in named for folder in self.library_dirs(sdk))
-        yield from self.loader.folders(needer)
-        if self._host and not needer.binary.skips_system_folders:
-            exact = not glob.has_magic(name)
-            yield from map(posixpath.dirname, self._host.paths(name)) if exact else self._host.folders
-        yield from (folder for sdk in sdks for folder in self.library_dirs(sdk))
+        for sdk in sdks:
+            if sdk.named:
+                yield from self.sdks.library_dirs(sdk)
+        exact_name = None if glob.has_magic(name) else name
+        yield from self.loader.folders(needer, exact_name) if needer else self.loader.environment_folders()
+        yield from self.loader.system_folders(needer, exact_name)
+        for sdk in sdks:
+            yield from self.sdks.library_dirs(sdk)
 
-    def _sdk_of(self, key: str) -> Sdk | None:
-        """The SDK that a file on this machine is part of."""
-        owner = self.catalog.owner(key)
-        for profile in [owner] if owner else self.catalog.profiles:
-            try:
-                sdks = (
-                    self.sdks(profile)
-                    if owner or profile in self.given_profiles
-                    else self._located.get(profile.name, [])
-                )
-            except Error:
-                sdks = []
-            for sdk in sdks:
-                if key.startswith(f"{real_path(sdk.root)}/") and (
-                    not sdk.shares_root or self._is_owned_there(sdk, key)
-                ):
-                    return sdk
-        # One that the loader found by itself is known by the marks on a folder above it.
-        for folder in list(Path(key).parents)[:4] if owner else ():
-            assert owner is not None
-            if folder.suffix == ".whl" or any(
-                glob.glob(marker, root_dir=folder) for marker in owner.find.markers
-            ):
-                return Sdk(profile=owner, root=folder, origin="the library's place", named=False)
-        return None
-
-    def _is_owned_there(self, sdk: Sdk, key: str) -> bool:
-        return self.catalog.owner(key) == sdk.profile and posixpath.dirname(key) in map(
-            real_path, self.library_dirs(sdk)
-        )
-
-    def _usable(self, paths: Iterable[str], needer: Loaded) -> Iterator[Loaded]:
+    def _loadable(self, paths: Iterable[str], needer: Loaded | None) -> Iterator[Loaded]:
+        target = needer.binary.target if needer else self._platform.target
         for path in paths:
-            found = None if "\0" in path else self.loader.first_usable([path], needer)
-            if found is None or self.catalog.is_stub(path) or self.catalog.is_stub(found.key):
-                continue
-            wrong_libc = "manylinux" if self.loader.musl else "musllinux"
-            if not (
-                isinstance(found.binary, Elf) and family_of(found.binary) == wrong_libc
-            ) and not self._is_other_copy(found):
+            node = self.sources.lookup(path)
+            if node and node.binary.is_dynamic and node.binary.target.overlaps(target):
+                yield Loaded(path, node, needer)
+
+    def _usable(self, paths: Iterable[str], needer: Loaded | None) -> Iterator[Loaded]:
+        for found in self._loadable(paths, needer):
+            is_stub = self.catalog.is_stub(found.path) or self.catalog.is_stub(found.node.location)
+            if not is_stub and self._platform.accepts(found.binary) and not self._is_other_copy(found):
                 yield found
 
     def _is_other_copy(self, found: Loaded) -> bool:
-        """It belongs to an SDK that was named, and lies neither there nor under --add-path."""
-        owner = (
-            None if self.catalog.is_add_on(found.path) else self.catalog.owner(posixpath.basename(found.path))
-        )
-        named = [sdk for sdk in self.sdks(owner) if sdk.named] if owner else []
+        """Whether a library belongs to an SDK that was named, and lies neither there nor under --add-path."""
+        owner = self.catalog.owner(found.name)
+        if owner is None or self.catalog.is_add_on(found.path):
+            return False
+        named = self.sdks.named(owner)
         if not named:
             return False
-        folders = {
-            *self._added,
-            *(folder for sdk in named + self._flagged for folder in self.library_dirs(sdk)),
-        }
-        inside = (found.key.startswith(f"{real_path(sdk.root)}/") for sdk in named if not sdk.shares_root)
-        return posixpath.dirname(found.path) not in folders and not any(inside)
+        folders = set(self._added)
+        for sdk in named + self.sdks.flagged:
+            folders.update(self.sdks.library_dirs(sdk))
+        roots = tuple(f"{real_path(sdk.root)}/" for sdk in named if not sdk.shares_root)
+        return posixpath.dirname(found.path) not in folders and not found.node.location.startswith(roots)
 
     def _folders_of(self, path: str) -> list[str]:
         if os.path.isdir(path):

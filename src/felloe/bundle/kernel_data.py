@@ -20,4 +20,6 @@ def keep_only(plan: Plan, rules: Targets, gpus: Sequence[Target]) -> Plan:
     message = (
         f"--gpu left out {len(dropped)} files for other GPUs, which saved {saved:,} bytes before compression"
     )
-    return plan.changing({}, removed=dropped).noting([Finding("gpu-data-dropped", "note", "", message)])
+    return plan.with_entries({}, removed=dropped).with_findings(
+        [Finding("gpu-data-dropped", "note", "", message)]
+    )

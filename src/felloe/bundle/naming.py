@@ -2,82 +2,97 @@
 
 import hashlib
 import posixpath
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
-from felloe.bundle.closure import Closure
-from felloe.bundle.options import BundleOptions
+from felloe.bundle.graph import BundleGraph
+from felloe.bundle.settings import BundleSettings
 from felloe.errors import Error
-from felloe.globs import Patterns
+from felloe.globs import Match
+from felloe.platforms import Node
+
+_HASH_DIGITS = 8
 
 
-def choose_names(
-    closure: Closure, options: BundleOptions, mangle: Patterns, no_mangle: Patterns
-) -> dict[str, str]:
-    """From each copy's key to its file name in the wheel."""
-    copies = closure.copies()
-    opened = {key for names in (closure.included, *closure.opens.values()) for key in names.values()}
-    names, hashed = {}, set()
-    for key in copies:
-        loaded = closure.files[key]
-        asked = posixpath.basename(loaded.path)
-        name = names[key] = posixpath.basename(loaded.binary.soname) or asked
-        catalog = closure.catalog
-        # These are found by name, or must be shared with other wheels in the same process.
-        shared = (
-            key in opened
-            or catalog.one_per_process(name)
-            or catalog.owner(name)
-            or closure.finder.sdk_of(key)
-        )
-        forced, spared = mangle.match(name, asked), no_mangle.match(name, asked)
-        if not spared and (forced or not (shared or options.no_mangle_all)):
-            hashed.add(key)
-    for key, digest in _digests(closure, names, hashed, options.salt).items():
-        stem, dot, rest = names[key].partition(".")
-        names[key] = f"{stem}-{digest.hex()[:8]}{dot}{rest}"
-    check_distinct(closure, names)
-    return names
+class Names(NamedTuple):
+    """The file name of each copy, and the patterns that had a say."""
+
+    by_node: Mapping[Node, str]
+    matched: frozenset[Match] = frozenset()
 
 
-def check_distinct(closure: Closure, names: dict[str, str]) -> None:
-    holders: dict[str, str] = {}
-    for key, name in names.items():
-        other = holders.setdefault(name, key)
-        if other != key and len({closure.finder.sources.entry(k).blob.sha256() for k in (key, other)}) > 1:
+def own_names(graph: BundleGraph) -> dict[Node, str]:
+    """Return the name that each copy gives itself, or else the one by which it was found."""
+    return {
+        node: posixpath.basename(node.binary.soname) or graph.loaded[node].name for node in graph.copies()
+    }
+
+
+def hashed_names(graph: BundleGraph, settings: BundleSettings, names: Mapping[Node, str]) -> Names:
+    """Put a hash in each of `names`, unless the library must keep its name or the flags say so."""
+    opened = set(graph.included.values())
+    for node in graph.edges:
+        opened.update(graph.opens(node).values())
+    hashed = []
+    matched: set[Match] = set()
+    for node, name in names.items():
+        spellings = (name, graph.loaded[node].name)
+        forced, spared = settings.mangle.matching(*spellings), settings.no_mangle.matching(*spellings)
+        matched |= forced | spared
+        keeps_name = settings.options.no_mangle_all or node in opened or _is_shared(graph, node, name)
+        if not spared and (forced or not keeps_name):
+            hashed.append(node)
+    renamed = dict(names)
+    for node, digest in _digests(graph, names, set(hashed), settings.options.salt).items():
+        stem, dot, rest = names[node].partition(".")
+        renamed[node] = f"{stem}-{digest.hex()[:_HASH_DIGITS]}{dot}{rest}"
+    return Names(renamed, frozenset(matched))
+
+
+def check_distinct(graph: BundleGraph, paths: Mapping[Node, str]) -> None:
+    """Raise an error if two different files would get one path."""
+    holders: dict[str, Node] = {}
+    ignores_case = graph.platform.target.system.ignores_case
+    for node, path in paths.items():
+        other = holders.setdefault(path.lower() if ignores_case else path, node)
+        if other is not node and other.entry.blob.sha256() != node.entry.blob.sha256():
+            listed = "".join(f"\n  {each.location}   {graph.reasons[each]}" for each in (other, node))
             raise Error(
-                f"two different files would be bundled as {name}\n"
-                + "\n".join(f"  {k}   {closure.reasons[k]}" for k in (other, key)),
+                f"two different files would be bundled as {posixpath.basename(path)}{listed}",
                 "choose one with --sdk or --add-path",
             )
 
 
-def _digests(closure: Closure, names: dict[str, str], hashed: set[str], salt: str) -> dict[str, bytes]:
-    """A name's hash covers the library and all that it loads, so equal names mean equal behaviour."""
-    below = {key: [other for other in closure.needs[key].values() if other in hashed] for key in hashed}
-    digests: dict[str, bytes] = {}
+def _is_shared(graph: BundleGraph, node: Node, name: str) -> bool:
+    """Whether other wheels in the same process must find this library under its own name."""
+    return bool(graph.catalog.one_per_process(name) or graph.catalog.owner(name) or node in graph.sdks)
 
-    def digest(key: str, others: list[bytes]) -> bytes:
-        plain = [
-            names.get(other, name).encode()
-            for name, other in closure.needs[key].items()
-            if other not in hashed
-        ]
-        return hashlib.sha256(b"\0".join([salt.encode(), content(key), *plain, *others])).digest()
 
-    def content(key: str) -> bytes:
-        return closure.finder.sources.entry(key).blob.sha256()
+def _digests(
+    graph: BundleGraph, names: Mapping[Node, str], hashed: Collection[Node], salt: str
+) -> dict[Node, bytes]:
+    """Hash each library with all that it loads, so that equal names mean equal behaviour."""
+    below = {node: [other for other in graph.needs(node).values() if other in hashed] for node in hashed}
 
+    def digest(node: Node, hashed_needs: list[bytes]) -> bytes:
+        needs = graph.needs(node).items()
+        plain_needs = [names.get(other, name).encode() for name, other in needs if other not in hashed]
+        parts = [salt.encode(), node.entry.blob.sha256(), *plain_needs, *hashed_needs]
+        return hashlib.sha256(b"\0".join(parts)).digest()
+
+    digests: dict[Node, bytes] = {}
     order = TopologicalSorter(below)
     # What lies outside the cycles still comes out in order.
     with suppress(CycleError):
         order.prepare()
-    while ready := order.get_ready():
-        for key in ready:
-            digests[key] = digest(key, [digests[other] for other in below[key]])
+    for ready in iter(order.get_ready, ()):
+        for node in ready:
+            digests[node] = digest(node, [digests[other] for other in below[node]])
         order.done(*ready)
-    for key in hashed - digests.keys():
-        digests[key] = digest(
-            key, sorted(content(other) for other in closure.reachable([key]) if other in hashed)
-        )
+    for node in hashed:
+        if node not in digests:
+            loaded = [other for other in graph.reachable([node]) if other in hashed]
+            digests[node] = digest(node, sorted(other.entry.blob.sha256() for other in loaded))
     return digests

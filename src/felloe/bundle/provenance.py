@@ -8,23 +8,28 @@ from typing import Any
 
 from felloe.blob import DeferredBlob, FileBlob
 from felloe.bundle.finder import Finder
+from felloe.bundle.layout import Layout
 from felloe.bundle.sources import real_path
 from felloe.bundle.system_packages import SystemPackage, package_of_file
 from felloe.findings import Finding
-from felloe.rewrite.sbom import listed_components, sbom_document, sbom_path, with_true_sbom
+from felloe.platforms import OnDisk
+from felloe.rewrite import listed_components, sbom_document, sbom_path, with_true_sbom
 from felloe.sdk import Sdk
 from felloe.wheel import Entry, Plan
 
 
-def record_provenance(plan: Plan, sources: dict[str, str], finder: Finder, readers: dict[str, str]) -> Plan:
-    """`sources` leads from a path in the wheel to the key of the file that was copied there.
-
-    `readers` leads from a data file's key to that of its library, whose SDK it shares.
-    """
-    sources = {path: key for path, key in sorted(sources.items()) if path in plan.entries}
+def record_provenance(plan: Plan, layout: Layout, finder: Finder) -> Plan:
+    """List every file that was copied in in the SBOM, and add the licences."""
+    sources = {path: entry.copied_from for path, entry in sorted(plan.entries.items()) if entry.copied_from}
+    # A data file has the SDK of the library that reads it.
+    readers = {
+        file.entry.copied_from: file.reader.location
+        for file in layout.data.values()
+        if isinstance(file.reader, OnDisk)
+    }
     if not sources:
         return with_true_sbom(plan)
-    sdks = {key: finder.sdk_of(readers.get(key, key)) for key in sources.values()}
+    sdks = {key: finder.sdks.holding(readers.get(key, key)) for key in sources.values()}
     distinct = {sdk.root: sdk for sdk in sdks.values() if sdk}
     versions = {root: sdk.version() for root, sdk in distinct.items()}
     package = cache(package_of_file)
@@ -61,7 +66,7 @@ def record_provenance(plan: Plan, sources: dict[str, str], finder: Finder, reade
     )
     entries = {sbom_path(plan): Entry(sbom, reason="lists what was bundled")}
     entries |= _licences(plan, finder, list(distinct.values()), set(filter(None, packages.values())))
-    return plan.changing(entries).noting(_warnings(sources, sdks, versions, finder))
+    return plan.with_entries(entries).with_findings(_warnings(sources, sdks, versions, finder))
 
 
 def _licences(plan: Plan, finder: Finder, sdks: list[Sdk], packages: set[SystemPackage]) -> dict[str, Entry]:
@@ -81,7 +86,7 @@ def _licences(plan: Plan, finder: Finder, sdks: list[Sdk], packages: set[SystemP
                 for name in glob.glob(p, root_dir=root, recursive=True)
             ]
         for name in names:
-            if key := finder.sources.identity(f"{root}/{name}"):
+            if key := finder.sources.location_of(f"{root}/{name}"):
                 # A second `.dist-info` anywhere in a path confuses installers.
                 path = f"{folder}/{sdk.name}/{name.replace('.dist-info/', '/')}"
                 found[path] = finder.sources.entry(key)._replace(reason=f"licence of {sdk.profile.label}")

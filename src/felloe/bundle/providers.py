@@ -1,32 +1,41 @@
 """Leaving libraries to the sibling wheels that hold them."""
 
-import posixpath
 import re
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from packaging.requirements import Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
-
-from felloe.bundle.closure import Closure
+from felloe.bundle.graph import BundleGraph
+from felloe.bundle.linkers import Linker
 from felloe.bundle.start_up import StartUp, add_start_up, package_of
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding
-from felloe.platforms.site import relative_path
+from felloe.platforms import InProvider, InWheel, Node, relative_path
 from felloe.wheel import Plan
 from felloe.wheel.metadata import fields_of, with_fields
-from felloe.wheel.requirements import need_for, parse_requirement
+
+# The parsers of requirements are slow to import, and most runs have no provider.
+if TYPE_CHECKING:
+    from packaging.specifiers import SpecifierSet
 
 
 class Provider(NamedTuple):
+    """A wheel that is installed alongside, and whose libraries are used where they are."""
+
     plan: Plan
     # The versions that the user accepts, if they said.
-    versions: SpecifierSet | None
+    versions: "SpecifierSet | None"
 
 
-def split_provider(value: str) -> tuple[str, SpecifierSet | None]:
+def read_providers(values: Sequence[str], read_wheel: Callable[[Path], Plan]) -> list[Provider]:
+    """Read the wheels that `--provided-by` names."""
+    return [Provider(read_wheel(Path(path)), versions) for path, versions in map(split_provider, values)]
+
+
+def split_provider(value: str) -> "tuple[str, SpecifierSet | None]":
     """`WHEEL`, or `WHEEL` followed by a range such as `>=13,<14`."""
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
     match = re.fullmatch(r"(.*\.whl)\s*(?:=(?!=))?(.+)", value)
     if match is None or value.endswith(".whl"):
         return value, None
@@ -38,67 +47,49 @@ def split_provider(value: str) -> tuple[str, SpecifierSet | None]:
         ) from error
 
 
-def rely_on(plan: Plan, closure: Closure, providers: list[Provider], namespaces: Collection[str]) -> Plan:
+def rely_on(plan: Plan, graph: BundleGraph, providers: list[Provider], linker: Linker) -> Plan:
     """Add the requirement on each provider that is used, and the code that finds it under another root."""
-    site = closure.site
-    used = [site.binaries[key][0].plan for key in closure.files if closure.is_provided(key)]
+    used = [node.plan for node in graph.provided()]
     for provider in providers:
         if any(provider.plan is other for other in used):
             plan = _requiring(plan, provider)
         else:
             message = f"--provided-by {provider.plan.name} holds no library that is needed"
-            plan = plan.noting(
-                [Finding("pattern-unused", "warning", "", message, "no requirement on it was added")]
-            )
-    by_package: dict[str | None, list[str]] = {}
-    for key in (key for key in closure.files if used and closure.is_own(key)):
-        by_package.setdefault(package_of(plan, closure.label(key), namespaces), []).append(key)
+            hint = "no requirement on it was added"
+            plan = plan.with_findings([Finding("pattern-unused", "warning", "", message, hint)])
+    if not used:
+        return plan
+    by_package: dict[str | None, list[InWheel]] = {}
+    for node in graph.own():
+        by_package.setdefault(package_of(plan, node.path, linker.settings.namespaces), []).append(node)
     for package, roots in by_package.items():
-        provided = [
-            key for key in closure.reachable([*roots, *closure.included.values()]) if closure.is_provided(key)
-        ]
+        loaded = graph.reachable([*roots, *graph.included.values()])
+        provided: list[Node] = [node for node in loaded if isinstance(node, InProvider)]
         if package:
-            plan = add_start_up(plan, package, _start_up(closure, provided)).noting(
-                _beyond_preloading(closure, provided)
-            )
+            plan = add_start_up(plan, package, _start_up(graph, provided, linker))
+            plan = plan.with_findings(linker.check_provided(graph, provided))
         elif provided:
-            path, hint = closure.label(roots[0]), "put it in a package with an __init__.py"
-            if plan.target[0] == "windows":
-                raise Error(f"{path} is in no package, so no code can lead it to another wheel's DLLs", hint)
-            message = (
-                "it is in no package, so it finds the other wheel only when both are installed under one root"
-            )
-            plan = plan.noting([Finding("no-preloader", "warning", path, message, hint)])
+            plan = plan.with_findings(linker.check_loose_module(roots[0].path))
     return plan
 
 
-def _start_up(closure: Closure, provided: list[str]) -> StartUp:
-    """The provider's files cannot be edited, so what they cannot find is always loaded first."""
-    opened = {key for opener in provided for key in closure.opens[opener].values()}
-    if closure.catalog.system == "linux":
-        needs = (
-            (closure.files[key], name, other)
-            for key in provided
-            for name, other in closure.needs[key].items()
-        )
-        opened |= {other for needer, name, other in needs if not closure.inside.find(name, needer)}
-    paths = {key: relative_path(key, closure.site.packages) for key in provided}
-    return StartUp(provided=list(paths.values()), preload=[paths[key] for key in provided if key in opened])
-
-
-def _beyond_preloading(closure: Closure, provided: list[str]) -> Iterator[Finding]:
-    """A library that was loaded by its path answers only to its SONAME, and is asked for by its file name."""
-    for key in provided if closure.catalog.system == "linux" else ():
-        if closure.files[key].binary.soname != posixpath.basename(key):
-            message = (
-                "its SONAME is not its file name, so it is found only when both wheels are under one root"
-            )
-            yield Finding(
-                "no-preloader", "warning", closure.label(key), message, "make the two agree in that wheel"
-            )
+def _start_up(graph: BundleGraph, provided: list[Node], linker: Linker) -> StartUp:
+    """Return the code that loads what the providers' files cannot find, since those cannot be edited."""
+    preloaded = {node for opener in provided for node in graph.opens(opener).values()}
+    preloaded |= linker.unreachable_in_providers(graph, provided)
+    paths = {node: relative_path(node.location, graph.site.packages) for node in provided}
+    return StartUp(
+        provided=list(paths.values()), preload=[paths[node] for node in provided if node in preloaded]
+    )
 
 
 def _requiring(plan: Plan, provider: Provider) -> Plan:
+    from packaging.requirements import Requirement
+    from packaging.specifiers import SpecifierSet
+    from packaging.utils import canonicalize_name
+
+    from felloe.wheel.requirements import need_for, parse_requirement
+
     name = provider.plan.name
     lines, stated = [], SpecifierSet()
     wanted = Requirement(name.project)

@@ -82,7 +82,7 @@ def add_start_up(plan: Plan, package: str, start_up: StartUp, hooks: Sequence[st
         return f"{match[1]} = [\n{items}]" if items else match[0]
 
     text = re.sub(rf"^({'|'.join(lists)}) = \[\]", filled, text, flags=re.MULTILINE)
-    plan = plan.rewriting(path, text.encode(), "start-up code")
+    plan = plan.with_file(path, text.encode(), "start-up code")
 
     imported = {
         alias.name
@@ -98,10 +98,10 @@ def add_start_up(plan: Plan, package: str, start_up: StartUp, hooks: Sequence[st
         ):
             caller = init
         else:
-            return plan.rewriting(
+            return plan.with_file(
                 caller, _NEW_HOOK.encode(), f"the hook that {posixpath.basename(package)} calls"
             )
-    return plan.rewriting(caller, with_call(caller, plan.entries[caller].read()), "runs the start-up code")
+    return plan.with_file(caller, with_call(caller, plan.entries[caller].read()), "runs the start-up code")
 
 
 def with_call(path: str, source: bytes) -> bytes:

@@ -17,7 +17,7 @@ from installer.sources import WheelContentElement, WheelSource
 
 from felloe.blob import Blob
 from felloe.errors import Error
-from felloe.platforms.linux.host import split_path_list
+from felloe.platforms import split_path_list
 from felloe.wheel import Wheel
 
 _DESCRIBE = """

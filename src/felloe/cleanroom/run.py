@@ -16,7 +16,7 @@ from felloe.cleanroom.load_trace import Request, read_trace
 from felloe.cleanroom.sandbox import sandbox_command
 from felloe.errors import Error
 from felloe.findings import Finding, Severity
-from felloe.platforms.linkage import Linkage
+from felloe.platforms import InstalledGraph
 from felloe.wheel import Wheel
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Trial:
 
 
 def run_in_clean_room(
-    wheels: list[Wheel], linkage: Linkage, options: "VerifyOptions"
+    wheels: list[Wheel], graph: InstalledGraph, options: "VerifyOptions"
 ) -> tuple[Trial, list[Finding]]:
     if not sys.platform.startswith("linux"):
         raise Error("--import and --run need a Linux host", "leave them out; the other checks work anywhere")
@@ -69,13 +69,13 @@ def run_in_clean_room(
         sandbox, reason = (
             ([], "--no-sandbox was given")
             if options.no_sandbox
-            else sandbox_command(interpreter, linkage, room, python)
+            else sandbox_command(interpreter, graph, room, python)
         )
         steps = [word for module in options.imports for word in ("import", module)]
         steps += [word for code in options.run for word in ("run", code)]
         command = [str(python), "-I", "-u", "-X", "faulthandler", "-c", _RUNNER, *steps]
         status, output = _run(sandbox, command, interpreter.environment(room), room, options.timeout)
-        judge = _Judge(interpreter, linkage, room / "env")
+        judge = _Judge(interpreter, graph, room / "env")
         traces = sorted(room.glob("trace.*"), key=lambda path: int(path.suffix[1:]))
         if not traces and status is not None:
             raise Error("this Python's loader does not report what it loads", "use a Python built on glibc")
@@ -149,9 +149,9 @@ def _outcome(status: int | None, output: str, timeout: float, *, sandboxed: bool
 
 
 class _Judge:
-    def __init__(self, interpreter: Interpreter, linkage: Linkage, environment: Path) -> None:
+    def __init__(self, interpreter: Interpreter, graph: InstalledGraph, environment: Path) -> None:
         self._interpreter = interpreter
-        self._linkage = linkage
+        self._graph = graph
         self._environment = f"{environment}/"
         self._room = environment.parent
         self.loads: dict[str, Load] = {}
@@ -191,7 +191,7 @@ class _Judge:
             name = os.path.basename(request.name)
             if name in loaded or (not request.by_dlopen and not failed):
                 continue
-            expected = self._linkage.catalog.is_driver(name) or self._linkage.excluded.match(name)
+            expected = self._graph.catalog.is_driver(name) or self._graph.excluded.match(name)
             severity: Severity = "note" if expected else "error" if failed else "warning"
             verb = "tried to open" if request.by_dlopen else "needs"
             hint = "this machine lacks it" if expected else "if it is needed, bundle it with --include"
@@ -202,14 +202,14 @@ class _Judge:
         path, name = os.path.normpath(request.path), os.path.basename(request.name)
         # The room holds only the set and what its code made. The log hides where a relative path began.
         if path.startswith(f"{self._room}/") or (
-            not path.startswith(("/", "../")) and name in self._linkage.by_name
+            not path.startswith(("/", "../")) and name in self._graph.by_name
         ):
             return "wheel"
-        if self._linkage.policy.provides(name):
+        if self._graph.platform.is_system_library(name):
             return "system"
-        if self._linkage.catalog.is_driver(name):
+        if self._graph.catalog.is_driver(name):
             return "driver"
-        if self._linkage.excluded.match(name):
+        if self._graph.excluded.match(name):
             return "excluded"
         interpreter = self._interpreter
         if path.startswith(tuple(f"{folder}/" for folder in interpreter.library_folders)):

@@ -7,10 +7,10 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from felloe.binary import Elf
 from felloe.cleanroom.environment import Interpreter
-from felloe.platforms.linkage import Linkage, Source
-from felloe.platforms.linux.host import SystemLibraries, lookup_on_host
-from felloe.platforms.linux.search import Loaded, Loader
+from felloe.platforms import HostFiles, InstalledGraph, Loaded, Node, Source, is_on_paper
+from felloe.platforms.linux import ElfLoader, SystemLibraries
 
 _SYSTEM_FILES = (
     "/etc/ld.so.cache",
@@ -30,7 +30,7 @@ _TOOL_FOLDERS = ("/bin", "/usr/bin", "/sbin")
 
 
 def sandbox_command(
-    interpreter: Interpreter, linkage: Linkage, room: Path, python: Path
+    interpreter: Interpreter, graph: InstalledGraph, room: Path, python: Path
 ) -> tuple[list[str], str]:
     """The words to put before a command; or none, and the reason why."""
     bwrap = shutil.which("bwrap")
@@ -40,7 +40,7 @@ def sandbox_command(
     command = [bwrap, "--die-with-parent", "--unshare-pid", "--proc", "/proc", "--dev-bind", "/dev", "/dev"]
     command += ["--tmpfs", "/tmp"]
     for path in dict.fromkeys(
-        (*_SYSTEM_FILES, *interpreter.library_folders, *_visible_files(interpreter, linkage))
+        (*_SYSTEM_FILES, *interpreter.library_folders, *_visible_files(interpreter, graph))
     ):
         if os.path.exists(path):
             command += ["--ro-bind", os.path.realpath(path), path]
@@ -63,14 +63,20 @@ def sandbox_command(
     return command, ""
 
 
-def _visible_files(interpreter: Interpreter, linkage: Linkage) -> Iterator[str]:
-    found = lookup_on_host(interpreter.executable)
-    if found is None:
+def _is_the_hosts(graph: InstalledGraph, name: str) -> bool:
+    is_system = graph.platform.is_system_library(name)
+    return is_system or graph.catalog.is_driver(name) or graph.excluded.match(name)
+
+
+def _visible_files(interpreter: Interpreter, graph: InstalledGraph) -> Iterator[str]:
+    files = HostFiles()
+    found = files.lookup(interpreter.executable)
+    if found is None or not isinstance(found.binary, Elf):
         return
-    program = Loaded(interpreter.executable, *found)
+    program = Loaded(interpreter.executable, found)
     system = SystemLibraries(program.binary.architecture, musl=False)
-    loader = Loader(lookup=lookup_on_host, system_paths=system.paths, library_path=interpreter.library_path)
-    yield from (interpreter.executable, found[1].interpreter)
+    loader = ElfLoader(files, system=system, library_path=interpreter.library_path)
+    yield from (interpreter.executable, found.binary.interpreter)
 
     modules = [
         path
@@ -84,23 +90,20 @@ def _visible_files(interpreter: Interpreter, linkage: Linkage) -> Iterator[str]:
         for name in os.listdir(folder)
         if ".so" in name
     }
-    names = [name for name in present if linkage.catalog.is_driver(name) or linkage.excluded.match(name)]
+    names = [name for name in present if _is_the_hosts(graph, name)]
     yield from (f"{folder}/gconv" for folder in system.folders)
     tools = [f"{folder}/{tool}" for folder in _TOOL_FOLDERS for tool in _TOOLS.split()]
     yield from tools
-    excluded = (link for links in linkage.links.values() for link in links if link.source is Source.EXCLUDED)
+    excluded = (edge for edge in graph.all_edges() if edge.source is Source.EXCLUDED)
     elsewhere = [
         path
-        for link in excluded
-        for path in loader.candidates(link.name, linkage.alone(link.needer))
-        if "\0" not in path
+        for edge in excluded
+        for path in loader.candidates(edge.name, Loaded.as_root(edge.needer))
+        if not is_on_paper(path)
     ]
     roots = [loader.first_usable([path], program) for path in modules + tools + elsewhere]
-    roots += [
-        loader.first_usable(system.paths(name), program)
-        for name in sorted({*linkage.policy.libraries, *names})
-    ]
-    settled: set[str] = set()
+    roots += [loader.first_usable(system.paths(name), program) for name in sorted(names)]
+    settled: set[Node] = set()
     for root in filter(None, (program, *roots)):
         loaded = (root, *(edge.found for edge in loader.load(root, settled=settled) if edge.found))
         for path in (os.path.normpath(file.path) for file in loaded):

@@ -8,8 +8,7 @@ from msgspec import structs
 
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
-from felloe.rewrite.options import WriteOptions
-from felloe.rewrite.output import Change, Result
+from felloe.rewrite import Change, Result, WriteOptions
 from felloe.sizes import format_size
 
 # More files than this for one reason are shown as one line, unless this is a dry run.

@@ -4,8 +4,7 @@ from felloe.cli.changes import change_each
 from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
-from felloe.rewrite.options import RetagOptions
-from felloe.rewrite.tagging import retag_wheel
+from felloe.rewrite import RetagOptions, retag_wheel
 
 OPTIONS = RetagOptions
 OPERANDS = [Operand("WHEEL", "+", "a wheel, or a folder of wheels")]

@@ -7,7 +7,7 @@ from typing import Literal
 
 from felloe.findings import Finding
 from felloe.globs import matches
-from felloe.sdk.libraries import unhashed
+from felloe.sdk import unhashed
 
 
 @dataclass(frozen=True, slots=True)

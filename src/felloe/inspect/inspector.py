@@ -10,18 +10,13 @@ from typing import Literal
 from packaging.version import Version
 
 from felloe.archive.member import Member
-from felloe.binary import Elf, Pe, read_binary
+from felloe.binary import HostBinary, read_binary
 from felloe.blob import BytesBlob, FileBlob
 from felloe.errors import FormatError
 from felloe.findings import Finding
-from felloe.globs import Patterns
 from felloe.inspect.inspection import Dependency, InspectedBinary, InspectedFile, Inspection
-from felloe.platforms.linkage import Linkage, Source
-from felloe.platforms.linux.host import SystemLibraries, lookup_on_host, split_path_list
-from felloe.platforms.linux.platform_tag import widest_earned
-from felloe.platforms.linux.search import Loaded, Loader
-from felloe.sdk import load_profile
-from felloe.sdk.libraries import Catalog
+from felloe.platforms import HostFiles, InstalledGraph, Loaded, Node, Site, Source, platform_for
+from felloe.sdk import Catalog, load_profile
 from felloe.verify.companions import opened_in_set
 from felloe.verify.gpu import device_code
 from felloe.wheel import Entry, Plan, Wheel, WheelName
@@ -53,17 +48,17 @@ def inspect_path(
     name = WheelName(
         distribution="binary", version=Version("0"), pythons=("py3",), abis=("none",), platforms=("any",)
     )
-    entries = {path.name: Entry(blob, binary=binary), "binary-0.dist-info/METADATA": Entry(BytesBlob(b""))}
-    return _inspect(Plan(name=name, dist_info="binary-0.dist-info", entries=entries), path, sdk, "binary")
+    return _inspect(Plan.new(name, {path.name: Entry(blob, binary=binary)}), path, sdk, "binary")
 
 
 def _inspect(plan: Plan, path: Path, sdk: tuple[str, ...], kind: Literal["wheel", "binary"]) -> Inspection:
     findings = [finding for finding in plan.findings if finding.code in DAMAGE_CODES]
     for finding in findings:
         if finding.code == "member-damaged":
-            plan = plan.changing({finding.path: Entry(BytesBlob(b""))})
-    catalog = Catalog(plan.target[0], map(load_profile, sdk))
-    linkage = Linkage([plan], catalog, Patterns("", ()))
+            plan = plan.with_entries({finding.path: Entry(BytesBlob(b""))})
+    platform = platform_for(plan)
+    catalog = Catalog(plan.target.system, map(load_profile, sdk))
+    graph = InstalledGraph(Site([plan]), platform, catalog)
     binaries = []
     for name, entry in plan.entries.items():
         if entry.binary is not None:
@@ -72,13 +67,11 @@ def _inspect(plan: Plan, path: Path, sdk: tuple[str, ...], kind: Literal["wheel"
             except FormatError as error:
                 code = Counter()
                 findings.append(Finding("gpu-unknown", "warning", name, error.message))
-            binaries.append(
-                _describe(name, entry, code, _dependencies(linkage, linkage.site.locate(plan, name)))
-            )
+            binaries.append(_describe(name, entry, code, _dependencies(graph, graph.site.locate(plan, name))))
     on_host: list[InspectedBinary] = []
-    if kind == "binary" and plan.host_elf_files():
-        binaries[0], on_host = _resolve_on_host(binaries[0], path, linkage)
-    earned, held_back = widest_earned(plan) if plan.target[0] == "linux" else (None, [])
+    if kind == "binary" and plan.host_binaries() and platform.searches_host:
+        binaries[0], on_host = _resolve_on_host(binaries[0], path, graph)
+    verdict = platform.best_tags(plan)
     files = [
         InspectedFile(name, e.blob.size, e.blob.packed_size if isinstance(e.blob, Member) else e.blob.size)
         for name, e in plan.entries.items()
@@ -87,8 +80,8 @@ def _inspect(plan: Plan, path: Path, sdk: tuple[str, ...], kind: Literal["wheel"
     return Inspection(
         name=path.name,
         kind=kind,
-        tag_earned=earned.tag if earned else None,
-        held_back_by=tuple(f"{obstacle.path}: {obstacle.message}" for obstacle in held_back),
+        tag_earned=verdict.earned,
+        held_back_by=tuple(f"{violation.path}: {violation.message}" for violation in verdict.held_back_by),
         binaries=tuple(binaries),
         host_libraries=tuple(on_host),
         files=tuple(sorted(files, key=lambda file: -file.size)),
@@ -112,7 +105,7 @@ def _describe(
         gpu_targets=tuple(sorted(code)),
         gpu_bytes=dict(sorted(code.items())),
     )
-    if not isinstance(binary, Elf | Pe):
+    if not isinstance(binary, HostBinary):
         return described
     return replace(
         described,
@@ -125,58 +118,50 @@ def _describe(
     )
 
 
-def _dependencies(linkage: Linkage, location: str) -> Iterator[Dependency]:
-    for link in linkage.links.get(location, ()):
-        in_wheel = link.supplier in linkage.site.binaries
+def _dependencies(graph: InstalledGraph, location: str) -> Iterator[Dependency]:
+    node = graph.site.binaries.get(location)
+    if node is None:
+        return
+    for edge in graph.edges[node]:
         yield Dependency(
-            link.name, link.source.value, linkage.label(link.supplier) if in_wheel else link.supplier
+            edge.name, edge.source.value, graph.label(edge.target) if edge.target else edge.project
         )
-    if location in linkage.links:
-        direct = {link.supplier for link in linkage.links[location]}
-        for name, opened in opened_in_set(linkage, location):
-            if opened not in direct:
-                yield Dependency(name, "opened", linkage.label(opened))
+    direct = {edge.target for edge in graph.edges[node]}
+    for name, opened in opened_in_set(graph, node):
+        if opened not in direct:
+            yield Dependency(name, "opened", graph.label(opened))
 
 
 def _resolve_on_host(
-    binary: InspectedBinary, path: Path, linkage: Linkage
+    binary: InspectedBinary, path: Path, graph: InstalledGraph
 ) -> tuple[InspectedBinary, list[InspectedBinary]]:
-    """A lone binary has no wheel around it, so this machine's loader is the one that matters."""
-    found = lookup_on_host(str(path))
-    assert found is not None
-    root = Loaded(os.path.realpath(path), *found)
-    musl = linkage.loader.musl
-    loader = Loader(
-        lookup=lookup_on_host,
-        musl=musl,
-        library_path=tuple(split_path_list(os.environ.get("LD_LIBRARY_PATH", ""))),
-        system_paths=SystemLibraries(root.binary.architecture, musl=musl).paths,
-    )
-    is_system = linkage.policy.provides
-    graph: dict[Loaded, list[Dependency]] = {root: []}
-    for needer, name, loaded in loader.load(
-        root, lambda name, needer: None if is_system(name) else loader.find(name, needer)
-    ):
-        source = (
-            "host"
-            if loaded
-            else Source.SYSTEM
-            if is_system(name)
-            else Source.DRIVER
-            if linkage.catalog.is_driver(name)
-            else Source.MISSING
-        )
-        graph[needer].append(Dependency(name, str(source), loaded.key if loaded else ""))
-        if loaded:
-            graph.setdefault(loaded, [])
+    """Resolve a lone binary with this machine's loader, since it has no wheel around it."""
+    files = HostFiles()
+    node = files.lookup(str(path))
+    assert node is not None
+    loader = graph.platform.host_loader(files)
+    is_system = graph.platform.is_system_library
+
+    def find(name: str, needer: Loaded) -> Loaded | None:
+        return None if is_system(name) else loader.find(name, needer)
+
+    dependencies: dict[Node, list[Dependency]] = {node: []}
+    for needer, name, found in loader.load(Loaded.as_root(node), find):
+        if found:
+            dependencies.setdefault(found.node, [])
+            dependency = Dependency(name, Source.HOST.value, found.node.location)
+        elif is_system(name):
+            dependency = Dependency(name, Source.SYSTEM.value, "")
+        elif graph.catalog.is_driver(name):
+            dependency = Dependency(name, Source.DRIVER.value, "")
+        else:
+            dependency = Dependency(name, Source.MISSING.value, "")
+        dependencies[needer.node].append(dependency)
+    own = tuple(dependencies.pop(node))
     others = [
-        _describe(
-            loaded.key, Entry(FileBlob(Path(loaded.key)), binary=loaded.binary), Counter(), iter(dependencies)
-        )
-        for loaded, dependencies in graph.items()
-        if loaded is not root
+        _describe(other.location, other.entry, Counter(), iter(its)) for other, its in dependencies.items()
     ]
-    return replace(binary, dependencies=tuple(graph[root])), others
+    return replace(binary, dependencies=own), others
 
 
 def _oldest_driver(catalog: Catalog, binaries: list[InspectedBinary]) -> dict[str, str]:

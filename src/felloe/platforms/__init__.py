@@ -1,1 +1,49 @@
-"""One model of how a library is found: the loaders' search orders, and what a platform tag promises."""
+"""One model of each system's dynamic loader, and the graph of what loads what."""
+
+from felloe.platforms.graph import Edge, Graph, Reason, Source
+from felloe.platforms.host_files import HostFiles, split_path_list
+from felloe.platforms.installed import InstalledGraph, Process, opens_libraries
+from felloe.platforms.loader import Files, Loaded, Loader
+from felloe.platforms.nodes import InProvider, Installed, InWheel, Node, OnDisk
+from felloe.platforms.platform import LinkEdit, OffPath, Platform, PolicyViolation, TagVerdict
+from felloe.platforms.registry import (
+    host_platform,
+    is_modelled,
+    platform_for,
+    platform_for_set,
+    platform_for_target,
+)
+from felloe.platforms.site import Site, is_on_paper, relative_path
+
+__all__ = [
+    "Edge",
+    "Files",
+    "Graph",
+    "HostFiles",
+    "InProvider",
+    "InWheel",
+    "Installed",
+    "InstalledGraph",
+    "LinkEdit",
+    "Loaded",
+    "Loader",
+    "Node",
+    "OffPath",
+    "OnDisk",
+    "Platform",
+    "PolicyViolation",
+    "Process",
+    "Reason",
+    "Site",
+    "Source",
+    "TagVerdict",
+    "host_platform",
+    "is_modelled",
+    "is_on_paper",
+    "opens_libraries",
+    "platform_for",
+    "platform_for_set",
+    "platform_for_target",
+    "relative_path",
+    "split_path_list",
+]

@@ -2,50 +2,65 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from felloe.binary import HostBinary
+from felloe.globs import matches_below, split_pattern
+from felloe.platforms.nodes import InProvider, Installed, InWheel
 from felloe.wheel import Entry, Plan, WheelName
 
-# No real path holds a NUL, so these can never be confused with the host's.
+# No real path holds a NUL, so a search path that starts from here can never reach this machine's files.
 PREFIX = "/\0env"
 
 
-class Installed(NamedTuple):
+class InstalledFile(NamedTuple):
+    """Any member of a wheel in a site, binary or not."""
+
     plan: Plan
     path: str
     entry: Entry
 
 
 def python_folders(name: WheelName) -> list[str]:
-    """The `lib/<folder>` of each Python that may install the wheel."""
-    kind, threads = "pypy" if name.pythons[0].startswith("pp") else "python", "t" * name.abis[0].endswith("t")
-    return [f"{kind}3.{minor}{threads}" for minor in name.python_minors]
+    """Return the `lib/<folder>` of each Python that may install a wheel."""
+    implementation = "pypy" if name.pythons[0].startswith("pp") else "python"
+    free_threaded = "t" if name.abis[0].endswith("t") else ""
+    return [f"{implementation}3.{minor}{free_threaded}" for minor in name.python_minors]
 
 
 class Site:
-    def __init__(self, plans: Sequence[Plan]) -> None:
-        self.plans = plans
-        python = min((python_folders(plan.name) for plan in plans), key=len)[0]
+    """The environment that results from installing `wheels` and `providers` together."""
+
+    def __init__(self, wheels: Sequence[Plan], providers: Sequence[Plan] = ()) -> None:
+        self.wheels = tuple(wheels)
+        self.providers = tuple(providers)
+        self.plans = (*wheels, *providers)
+        python = min((python_folders(plan.name) for plan in self.plans), key=len)[0]
         self.packages = f"{PREFIX}/lib/{python}/site-packages"
-        self.binaries: dict[str, tuple[Installed, HostBinary]] = {
-            self.locate(plan, path): (Installed(plan, path, plan.entries[path]), binary)
-            for plan in plans
-            for path, binary in plan.host_binaries().items()
-        }
+        self._ignores_case = any(plan.target.system.ignores_case for plan in self.plans)
+        # Libraries and programs by location. A later wheel overwrites an earlier one's file.
+        self.binaries: dict[str, Installed] = {}
+        for kind, plans in ((InWheel, wheels), (InProvider, providers)):
+            for plan in plans:
+                for path, binary in plan.host_binaries().items():
+                    location = self.locate(plan, path)
+                    self.binaries[location] = kind(location, plan.entries[path], binary, plan, path)
+        self._by_folded_location = {self._fold(location): node for location, node in self.binaries.items()}
+        self._binary_names = {self._fold(node.name) for node in self.binaries.values()}
 
     @cached_property
-    def files(self) -> dict[str, Installed]:
+    def files(self) -> dict[str, InstalledFile]:
+        """Every file, by location."""
         return {
-            self.locate(plan, path): Installed(plan, path, entry)
+            self.locate(plan, path): InstalledFile(plan, path, entry)
             for plan in self.plans
             for path, entry in plan.entries.items()
         }
 
     @cached_property
     def folders(self) -> set[str]:
+        """Every folder that holds a file, and those above it."""
         found = {"/"}
         for folder in {location.rpartition("/")[0] for location in self.files}:
             while folder not in found:
@@ -54,7 +69,7 @@ class Site:
         return found
 
     def locate(self, plan: Plan, path: str) -> str:
-        """Where the member `path` of `plan` is installed."""
+        """Return where the member `path` of `plan` is installed."""
         if ".data/" not in path or not path.startswith(f"{plan.data_folder}/"):
             return f"{self.packages}/{path}"
         scheme, _, rest = path.partition("/")[2].partition("/")
@@ -65,56 +80,90 @@ class Site:
         }
         return f"{elsewhere.get(scheme, self.packages)}/{rest}"
 
-    def lookup(self, path: str) -> tuple[str, HostBinary] | None:
-        if posixpath.normpath(path) in self.binaries and (location := self.resolve(path)):
-            return location, self.binaries[location][1]
-        return None
+    def node(self, plan: Plan, path: str) -> Installed:
+        """Return the node of the library or program at `path` in `plan`."""
+        return self.binaries[self.locate(plan, path)]
+
+    def lookup(self, path: str) -> Installed | None:
+        """Return the library or program that opening `path` would give."""
+        node = self._by_folded_location.get(self._fold(posixpath.normpath(path)))
+        if node is None or self.resolve(path) is None:
+            return None
+        return node
+
+    def may_hold(self, name: str) -> bool:
+        """Whether some library or program has this file name."""
+        return self._fold(name) in self._binary_names
+
+    def names_in(self, folder: str) -> Collection[str]:
+        """Return the names of the files in a folder."""
+        return self._listings.get(posixpath.normpath(folder), ())
+
+    def files_matching(self, folder: str, pattern: str) -> list[str]:
+        """Return the locations of the files that a glob names, counted from `folder`."""
+        literal, rest = split_pattern(pattern)
+        start = posixpath.normpath(posixpath.join(folder, literal)) + "/"
+        return [
+            file for file in self.files if file.startswith(start) and matches_below(file[len(start) :], rest)
+        ]
 
     def resolve(self, path: str) -> str | None:
-        """The path without its detours; None if one fails, as `a/../b` does unless `a` exists."""
+        """Return the path without its detours; None if one fails, as `a/../b` does unless `a` exists."""
         for climb in re.finditer(r"(?<!\.\.)/\.\.(?=/|$)", path):
             folder = posixpath.normpath(path[: climb.start()])
             if folder not in self._binary_folders and folder not in self.folders:
                 return None
         return posixpath.normpath(path)
 
-    @cached_property
-    def _binary_folders(self) -> set[str]:
-        return {posixpath.dirname(location) for location in self.binaries}
-
     def in_packages(self, location: str) -> bool:
+        """Whether a location is site-packages or lies below it."""
         return f"{location}/".startswith(f"{self.packages}/")
 
-    def entries_to(self, folder: str, location: str) -> list[str]:
-        """Search path entries that lead from the file at `location` to `folder`."""
-        route = relative_path(folder, posixpath.dirname(location))
-        routes = [route]
-        if self.in_packages(folder) and not self.in_packages(location):
-            # The way from the prefix to site-packages depends on the Python and the distribution.
-            pythons = python_folders(self.plans[0].name)
-            layouts = ["lib/{}/site-packages"]
-            layouts += ["lib64/{}/site-packages", "lib/{}/dist-packages"] if len(pythons) == 1 else []
-            up, down = (
-                relative_path(PREFIX, posixpath.dirname(location)),
-                relative_path(folder, self.packages),
-            )
-            routes = [
-                posixpath.normpath(f"{up}/{layout.format(python)}/{down}")
-                for python in pythons
-                for layout in layouts
-            ]
-        return list(map(origin_entry, routes))
+    def routes_to(self, folder: str, location: str) -> list[str]:
+        """Return the relative paths that lead from the file at `location` to `folder`."""
+        start = posixpath.dirname(location)
+        if self.in_packages(location) or not self.in_packages(folder):
+            return [relative_path(folder, start)]
+        # The way from the prefix to site-packages depends on the Python and the distribution.
+        pythons = python_folders(self.plans[0].name)
+        layouts = ["lib/{}/site-packages"]
+        if len(pythons) == 1:
+            layouts += ["lib64/{}/site-packages", "lib/{}/dist-packages"]
+        up = relative_path(PREFIX, start)
+        down = relative_path(folder, self.packages)
+        return [
+            posixpath.normpath(f"{up}/{layout.format(python)}/{down}")
+            for python in pythons
+            for layout in layouts
+        ]
+
+    @cached_property
+    def _binary_folders(self) -> set[str]:
+        return {node.folder for node in self.binaries.values()}
+
+    @cached_property
+    def _listings(self) -> dict[str, list[str]]:
+        listings: dict[str, list[str]] = {}
+        for location in self.files:
+            folder, _, name = location.rpartition("/")
+            listings.setdefault(folder, []).append(name)
+        return listings
+
+    def _fold(self, text: str) -> str:
+        return text.lower() if self._ignores_case else text
 
 
-def origin_entry(route: str) -> str:
-    return "$ORIGIN" if route == "." else f"$ORIGIN/{route}"
+def is_on_paper(path: str) -> bool:
+    """Whether a path is one of a `Site`'s, and so means nothing on this machine."""
+    return "\0" in path
 
 
 def relative_path(target: str, start: str) -> str:
-    """Like `posixpath.relpath`, without asking the host for its current folder."""
-    to, origin = (
-        [part for part in posixpath.normpath(path).split("/") if part not in ("", ".")]
-        for path in (target, start)
-    )
-    shared = len(posixpath.commonprefix([to, origin]))
-    return "/".join([".."] * (len(origin) - shared) + to[shared:]) or "."
+    """Return the path from `start` to `target`, without asking the host for its current folder."""
+    target_parts, start_parts = _parts(target), _parts(start)
+    shared = len(posixpath.commonprefix([target_parts, start_parts]))
+    return "/".join([".."] * (len(start_parts) - shared) + target_parts[shared:]) or "."
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in posixpath.normpath(path).split("/") if part not in ("", ".")]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 from felloe.globs import matches_any
-from felloe.rewrite.options import OUTPUT, RetagOptions
+from felloe.rewrite import OUTPUT, RetagOptions
 from felloe.settings import Flag
 
 EDITS = "edits"

@@ -2,121 +2,90 @@
 
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
-from felloe.binary import Elf
-from felloe.binary.elf.edit import ElfEdit
 from felloe.errors import SettingsError
-from felloe.findings import Finding
-from felloe.globs import Patterns
-from felloe.platforms.site import origin_entry, relative_path
+from felloe.findings import Finding, IgnoreList, unused_patterns
+from felloe.platforms import LinkEdit, Platform, platform_for, relative_path
 from felloe.relocate.options import RelocateOptions
-from felloe.relocate.renaming import Renaming
-from felloe.rewrite.editing import edited
-from felloe.rewrite.intake import sound_plan
-from felloe.rewrite.output import Result, deliver
-from felloe.rewrite.sbom import with_true_sbom
-from felloe.rewrite.tagging import load_warnings, tagged
-from felloe.verify.codes import known_codes
-from felloe.verify.wheels import unused_patterns
-from felloe.wheel import Wheel
-from felloe.wheel.workers import Progress
-
-
-class _Rule(NamedTuple):
-    files: Patterns
-    search_path: tuple[str, ...]
-    runpath: bool
+from felloe.relocate.renaming import Renaming, rename_libraries
+from felloe.relocate.rules import Rules
+from felloe.rewrite import Result, load_and_validate, load_warnings, tag, with_true_sbom, write_result
+from felloe.wheel import Plan, Progress, Wheel
 
 
 def relocate_wheel(
     wheel: str | os.PathLike[str], options: RelocateOptions, *, progress: Progress | None = None
 ) -> Result:
+    """Write a wheel whose libraries have the names and search paths that the options give."""
     if options.in_place and options.output_path:
         raise SettingsError("--in-place and --output-path contradict each other", "pass one of them")
-    rules = [*_rules("--set-runpath", options.set_runpath), *_rules("--set-rpath", options.set_rpath)]
-    replacements = dict(_pair("--replace-needed", value, "OLD=NEW") for value in options.replace_needed)
-    if "" in replacements.values():
-        raise SettingsError("--replace-needed has no new name", "write OLD=NEW")
-    forced = Patterns("--force-rpath", options.force_rpath)
-
+    rules = Rules.from_options(options)
     with Wheel(wheel) as source:
-        before = sound_plan(source, options.jobs, progress, known_codes(options.ignore))
-        renaming = Renaming(before, options.unversion, options.flatten)
-        plan = renaming.plan
-        changed = {}
-        for path, binary in plan.host_elf_files().items():
-            preloads = renaming.preloads.get(path, [])
-            spellings = (path, plan.entries[path].origin)
-            is_redirected = any(rule.files.match(*spellings) for rule in rules)
-            names = renaming.names_for(path, is_redirected=is_redirected) | replacements
-            edit = ElfEdit(
-                rename_needed={
-                    name: names[name] for name in (*binary.needed, *binary.version_needs) if name in names
-                },
-                add_needed=tuple(map(posixpath.basename, preloads)),
-                clear_executable_stack=options.clear_execstack and binary.role == "library",
-            )
-            routes = [
-                origin_entry(relative_path(*map(posixpath.dirname, (other, path)))) for other in preloads
-            ]
-            changed[path] = edited(
-                path, plan.entries[path], _with_search_path(edit, binary, spellings, rules, forced, routes)
-            )
-        plan = with_true_sbom(tagged(plan.changing(changed), options.plat, options))
-
-        needed = {name for binary in before.host_elf_files().values() for name in binary.needed}
-        findings = [
-            Finding(
-                "pattern-unused",
-                "warning",
-                "",
-                f"--replace-needed {name} matched nothing",
-                "names are matched whole",
-            )
-            for name in replacements
-            if name not in needed
-        ]
-        findings += unused_patterns(*(rule.files for rule in rules), forced, *renaming.patterns)
-        return deliver(
-            source,
-            plan.noting([*findings, *load_warnings(plan)]),
-            options,
-            progress,
-            in_place=options.in_place,
-        )
+        if not options.selects(wheel):
+            return _passed_over(source, options)
+        original = load_and_validate(source, options.jobs, progress, IgnoreList(options.ignore))
+        platform = platform_for(original)
+        renaming = rename_libraries(original, platform, rules)
+        plan = _edit_binaries(renaming, platform, rules)
+        plan = with_true_sbom(tag(plan, platform, options.plat, options))
+        plan = plan.with_findings([*_unused_rules(renaming, platform, rules), *load_warnings(plan, platform)])
+        return write_result(source, plan, options, progress, in_place=options.in_place)
 
 
-def _with_search_path(
-    edit: ElfEdit,
-    binary: Elf,
-    spellings: tuple[str, str],
-    rules: list[_Rule],
-    forced: Patterns,
-    routes: list[str],
-) -> ElfEdit:
-    """The last rule that matches the file's new or old path counts. `routes` are added in any case."""
-    matching = [rule for rule in rules if rule.files.match(*spellings)]
-    entries, runpath = matching[-1][1:] if matching else (binary.search_path, binary.runpath is not None)
-    is_forced = forced.match(*spellings)
-    added = tuple(dict.fromkeys(route for route in routes if route not in entries))
-    if not (matching or is_forced or added):
-        return edit
-    return replace(edit, search_path=entries + added, runpath=runpath and not is_forced)
+def _passed_over(wheel: Wheel, options: RelocateOptions) -> Result:
+    message = f"--match {', '.join(options.match)} does not match {wheel.path.name}, so nothing was written"
+    finding = Finding("pattern-unused", "warning", "", message, "a pattern must match the whole file name")
+    return Result(
+        source=wheel.path, path=wheel.path, size=wheel.archive.size, changes=(), findings=(finding,)
+    )
 
 
-def _rules(flag: str, values: Sequence[str]) -> Iterator[_Rule]:
-    for value in values:
-        files, entries = _pair(flag, value, "GLOB=VALUE")
-        yield _Rule(
-            Patterns(flag, [files]), tuple(entries.split(":")) if entries else (), flag == "--set-runpath"
-        )
+def _editable(plan: Plan, platform: Platform) -> list[str]:
+    return [path for path, binary in plan.host_binaries().items() if platform.can_edit(binary)]
 
 
-def _pair(flag: str, value: str, form: str) -> tuple[str, str]:
-    key, equals, rest = value.partition("=")
-    if not key or not equals:
-        raise SettingsError(f"{flag} is {value!r}", f"write {form}")
-    return key, rest
+def _edit_binaries(renaming: Renaming, platform: Platform, rules: Rules) -> Plan:
+    plan = renaming.plan
+    changed = {}
+    for path in _editable(plan, platform):
+        changed[path] = platform.edit(path, plan.entries[path], _edit_for(path, renaming, platform, rules))
+    return plan.with_entries(changed)
+
+
+def _edit_for(path: str, renaming: Renaming, platform: Platform, rules: Rules) -> LinkEdit:
+    binary = renaming.plan.host_binaries()[path]
+    spellings = (path, renaming.plan.entries[path].origin)
+    rule = rules.search_path_for(*spellings)
+    preloads = renaming.preloads.get(path, [])
+    edit = LinkEdit(
+        rename_needed=renaming.names_for(path, is_redirected=rule is not None) | rules.replacements,
+        add_needed=tuple(map(posixpath.basename, preloads)),
+        clear_executable_stack=rules.clear_executable_stack,
+    )
+    entries = rule.entries if rule else binary.search_path
+    routes = (relative_path(posixpath.dirname(other), posixpath.dirname(path)) for other in preloads)
+    added = tuple(
+        entry for entry in dict.fromkeys(map(platform.search_path_entry, routes)) if entry not in entries
+    )
+    if rules.forced.match(*spellings):
+        return replace(edit, search_path=entries + added, overridable=False)
+    if rule:
+        return replace(edit, search_path=entries + added, overridable=rule.overridable)
+    if added:
+        return replace(edit, search_path=entries + added)
+    return edit
+
+
+def _unused_rules(renaming: Renaming, platform: Platform, rules: Rules) -> Iterator[Finding]:
+    plan, paths = renaming.plan, _editable(renaming.plan, platform)
+    needed = {name for path in paths for name in plan.host_binaries()[path].needed}
+    for name in rules.replacements:
+        if name not in needed:
+            message = f"--replace-needed {name} matched nothing"
+            yield Finding("pattern-unused", "warning", "", message, "names are matched whole")
+    spellings = [*paths, *(plan.entries[path].origin for path in paths)]
+    for flag in (*(rule.files for rule in rules.search_paths), rules.forced):
+        yield from unused_patterns([flag], flag.matching(*spellings))
+    yield from unused_patterns([rules.unversion, *rules.flatten.values()], renaming.matched)

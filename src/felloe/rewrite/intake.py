@@ -4,12 +4,10 @@ from collections import Counter
 from dataclasses import replace
 
 from felloe.errors import FormatError
-from felloe.findings import Finding
+from felloe.findings import Finding, IgnoreList
 from felloe.rewrite.links import resolve_links
-from felloe.verify.archive import is_program
-from felloe.wheel import Plan, Wheel
+from felloe.wheel import Plan, Progress, Wheel
 from felloe.wheel.scan import DAMAGE_CODES, scan
-from felloe.wheel.workers import Progress
 
 _STALE = {
     "record-mismatch": "wrong hashes",
@@ -20,27 +18,37 @@ _STALE = {
 }
 
 
-def sound_plan(
-    wheel: Wheel, jobs: int | None, progress: Progress | None, ignore: frozenset[str] = frozenset()
+def load_and_validate(
+    wheel: Wheel, jobs: int | None, progress: Progress | None, ignored: IgnoreList | None = None
 ) -> Plan:
-    plan = scan(wheel, jobs=jobs, progress=progress)
-    for finding in plan.findings:
-        if finding.code == "member-damaged" or (finding.code in DAMAGE_CODES and finding.code not in ignore):
-            raise FormatError(f"{finding.path} in {wheel.path}: {finding.message}", finding.hint)
+    """Read a wheel into a plan, with its links resolved and its programs executable.
+
+    Raises FormatError if a member is damaged. A stale RECORD is only a warning.
+    """
+    scanned = scan(wheel, jobs=jobs, progress=progress)
+    for finding in (ignored or IgnoreList()).keep(scanned.findings):
+        if finding.code in DAMAGE_CODES:
+            message = f"{finding.path} in {wheel.path}: {finding.message}"
+            raise FormatError(message, finding.hint, findings=[finding])
+    plan = replace(scanned, findings=_stale_record(scanned))
+    return _with_run_bits(resolve_links(plan))
+
+
+def _stale_record(plan: Plan) -> tuple[Finding, ...]:
     stale = [finding for finding in plan.findings if finding.code in _STALE]
-    plan = replace(plan, findings=())
-    if stale:
-        counts = ", ".join(
-            f"{_STALE[code]}: {count}" for code, count in Counter(f.code for f in stale).items()
-        )
-        message = f"it is stale ({counts}), starting with {stale[0].path}"
-        hint = "the new wheel gets a true one; `felloe verify` lists the differences"
-        plan = plan.noting([Finding("record-mended", "warning", f"{plan.dist_info}/RECORD", message, hint)])
-    plan = resolve_links(plan)
-    return plan.changing(
-        {
-            path: entry._replace(mode=entry.mode | 0o755, reason="made executable")
-            for path, entry in plan.entries.items()
-            if not entry.mode & 0o111 and is_program(path, entry.binary, plan)
-        }
-    )
+    if not stale:
+        return ()
+    counts = Counter(_STALE[finding.code] for finding in stale)
+    listed = ", ".join(f"{kind}: {count}" for kind, count in counts.items())
+    message = f"it is stale ({listed}), starting with {stale[0].path}"
+    hint = "the new wheel gets a true one; `felloe verify` lists the differences"
+    return (Finding("record-mended", "warning", f"{plan.dist_info}/RECORD", message, hint),)
+
+
+def _with_run_bits(plan: Plan) -> Plan:
+    mended = {}
+    for path in plan.programs():
+        entry = plan.entries[path]
+        if not entry.mode & 0o111:
+            mended[path] = entry._replace(mode=entry.mode | 0o755, reason="made executable")
+    return plan.with_entries(mended) if mended else plan

@@ -1,32 +1,24 @@
-"""The last step of every command that writes a wheel, and its account of what changed."""
+"""The last step of every command that writes a wheel."""
 
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, cast
+from typing import Any, BinaryIO, cast
 
 from felloe.blob import FileBlob
 from felloe.errors import DefectError, FormatError, SettingsError
-from felloe.findings import Finding, in_order
-from felloe.rewrite.options import RetagOptions
-from felloe.verify.archive import check_archive
-from felloe.verify.codes import known_codes
-from felloe.wheel import Plan, Wheel, WheelName
-from felloe.wheel.record import UNLISTED
-from felloe.wheel.workers import Progress
+from felloe.findings import Finding, IgnoreList, in_order
+from felloe.rewrite.changes import Change, list_changes
+from felloe.rewrite.options import WriteOptions
+from felloe.verify import check_archive
+from felloe.wheel import Plan, Progress, Wheel, WheelName
 from felloe.wheel.write import write_wheel
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    action: Literal["added", "changed", "moved", "removed"]
-    path: str
-    size: int
-    reason: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
+    """A wheel that was written, and how it differs from its source."""
+
     source: Path
     path: Path
     # Of the new wheel; None after a dry run.
@@ -35,59 +27,70 @@ class Result:
     findings: tuple[Finding, ...]
 
 
-def deliver(
-    wheel: Wheel, plan: Plan, options: RetagOptions, progress: Progress | None, *, in_place: bool = False
+def write_result(
+    wheel: Wheel, plan: Plan, options: WriteOptions, progress: Progress | None, *, in_place: bool = False
 ) -> Result:
+    """Write `plan` where the options say, or in the place of `wheel`, which it was made from."""
+    changes = list_changes(wheel, plan)
     path = wheel.path.with_name(str(plan.name)) if in_place else _destination(plan, options)
     is_input = _is_same_file(path, wheel.path)
-    is_stale = any(finding.code == "record-mended" for finding in plan.findings)
-    if is_input and not in_place and (is_stale or _changes(wheel, plan) or any(check_archive(wheel))):
-        raise SettingsError(f"the new wheel would replace its input, {wheel.path}", "give -w another folder")
-
-    def check_size(size: int) -> None:
-        if (budget := options.size_budget()) is not None and size > budget:
-            largest = sorted(plan.entries.items(), key=lambda pair: -pair[1].blob.size)[:5]
-            listed = "".join(f"\n  {entry.blob.size:>13,}  {name}" for name, entry in largest)
-            raise DefectError(
-                f"{plan.name} takes {size:,} bytes, over --max-size {budget:,}; the largest files:{listed}",
-                "leave something out with --exclude, --gpu or --provided-by, or raise the budget",
-            )
+    is_renamed_in_place = in_place and not is_input
 
     def before_rename(file: BinaryIO) -> None:
-        check_size(file.tell())
-        # An equal file is what an interrupted run leaves. Any other is somebody's only copy.
-        if in_place and not is_input and path.exists():
-            file.seek(0)
-            if hashlib.file_digest(cast(Any, file), "sha256").digest() != FileBlob(path).sha256():
-                raise SettingsError(
-                    f"{wheel.path.name} would replace another wheel, {path}", "remove one of the two"
-                )
+        check_size(plan, file.tell(), options)
+        if is_renamed_in_place:
+            _check_replaces_nothing(wheel, file, path)
         # Windows cannot replace a file that is open.
         wheel.close()
 
     if is_input and not in_place:
-        check_size(wheel.archive.size)
+        is_stale = any(finding.code == "record-mended" for finding in plan.findings)
+        if changes or is_stale or any(check_archive(wheel)):
+            raise SettingsError(
+                f"the new wheel would replace its input, {wheel.path}", "give -w another folder"
+            )
+        check_size(plan, wheel.archive.size, options)
     elif not options.dry_run:
-        level = options.zip_compression_level
         write_wheel(
             plan,
             path,
-            level=level,
+            level=options.zip_compression_level,
             jobs=options.jobs,
             progress=progress,
             durable=in_place,
             before_rename=before_rename,
         )
-        if in_place and not is_input:
+        if is_renamed_in_place:
             wheel.path.unlink(missing_ok=True)
-    ignored = known_codes(options.ignore)
     return Result(
         source=wheel.path,
         path=path,
         size=None if options.dry_run else path.stat().st_size,
-        changes=_changes(wheel, plan),
-        findings=in_order(finding for finding in plan.findings if finding.code not in ignored),
+        changes=changes,
+        findings=in_order(IgnoreList(options.ignore).keep(plan.findings)),
     )
+
+
+def check_size(plan: Plan, size: int, options: WriteOptions) -> None:
+    """Raise DefectError if a wheel of `size` bytes is over `--max-size`."""
+    budget = options.size_budget()
+    if budget is None or size <= budget:
+        return
+    largest = sorted(plan.entries.items(), key=lambda pair: -pair[1].blob.size)[:5]
+    listed = "".join(f"\n  {entry.blob.size:>13,}  {name}" for name, entry in largest)
+    raise DefectError(
+        f"{plan.name} takes {size:,} bytes, over --max-size {budget:,}; the largest files:{listed}",
+        "leave something out with --exclude, --gpu or --provided-by, or raise the budget",
+    )
+
+
+def _check_replaces_nothing(wheel: Wheel, file: BinaryIO, path: Path) -> None:
+    """Refuse to replace somebody's only copy. An equal file is what an interrupted run leaves."""
+    if not path.exists():
+        return
+    file.seek(0)
+    if hashlib.file_digest(cast(Any, file), "sha256").digest() != FileBlob(path).sha256():
+        raise SettingsError(f"{wheel.path.name} would replace another wheel, {path}", "remove one of the two")
 
 
 def _is_same_file(one: Path, other: Path) -> bool:
@@ -98,7 +101,7 @@ def _is_same_file(one: Path, other: Path) -> bool:
         return False
 
 
-def _destination(plan: Plan, options: RetagOptions) -> Path:
+def _destination(plan: Plan, options: WriteOptions) -> Path:
     if options.output_path is None:
         return Path(options.wheel_dir, str(plan.name))
     path = Path(options.output_path)
@@ -124,24 +127,3 @@ def _destination(plan: Plan, options: RetagOptions) -> Path:
                 f"--output-path gives the {part} '{theirs}', and the wheel's metadata '{ours}'", hint
             )
     return path
-
-
-def _changes(wheel: Wheel, plan: Plan) -> tuple[Change, ...]:
-    changes = []
-    old_stem = wheel.dist_info.removesuffix(".dist-info")
-    for path, entry in plan.entries.items():
-        # A new version renames these two folders, which is no news for each file in them.
-        follows_version = entry.origin.startswith(f"{old_stem}.") and path.startswith(
-            (plan.dist_info, plan.data_folder)
-        )
-        if not entry.origin:
-            changes.append(Change("added", path, entry.blob.size, entry.reason))
-        elif entry.origin != path and not follows_version:
-            reason = "; ".join(filter(None, (f"from {entry.origin}", entry.reason)))
-            changes.append(Change("moved", path, entry.blob.size, reason))
-        elif entry.reason:
-            changes.append(Change("changed", path, entry.blob.size, entry.reason))
-    kept = {entry.origin for entry in plan.entries.values()} | {f"{wheel.dist_info}/{UNLISTED[0]}"}
-    gone = [path for path in wheel.members if path not in kept and path not in plan.entries]
-    changes += [Change("removed", path, wheel.members[path].size, "") for path in gone]
-    return tuple(sorted(changes, key=lambda change: (change.action, change.path)))

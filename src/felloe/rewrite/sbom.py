@@ -18,7 +18,7 @@ def with_true_sbom(plan: Plan) -> Plan:
     path = sbom_path(plan)
     if path not in plan.entries:
         return plan
-    return plan.rewriting(path, sbom_document(plan, listed_components(plan)), "lists what was bundled")
+    return plan.with_file(path, sbom_document(plan, listed_components(plan)), "lists what was bundled")
 
 
 def listed_components(plan: Plan) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from felloe.sdk.locate import Sdk, find_sdk, locate
+from felloe.sdk.catalog import Catalog, is_exact, unhashed
+from felloe.sdk.locate import Sdk, find_sdk, how_to_name, locate, parse_sdk_spec
 from felloe.sdk.profile import Companion, Platform, Profile, built_in_profiles, load_profile
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ _FOR_BUILDS = {
 __all__ = [
     "TARGET_VARIABLES",
     "BuildSdk",
+    "Catalog",
     "Companion",
     "GpuFlags",
     "Hipified",
@@ -37,11 +39,15 @@ __all__ = [
     "find_sdk",
     "find_torch",
     "hipify_sources",
+    "how_to_name",
+    "is_exact",
     "load_profile",
     "locate",
+    "parse_sdk_spec",
     "parse_target_variable",
     "parse_torch_version",
     "profile_for_source",
+    "unhashed",
 ]
 
 

@@ -114,6 +114,7 @@ class Profile(Table, frozen=True):
     not_redistributable: Globs = ()
     linux: Platform = field(default_factory=Platform)
     windows: Platform = field(default_factory=lambda: Platform(library_dirs=("bin",)))
+    macos: Platform = field(default_factory=lambda: Platform(library_dirs=("lib",)))
     gpu: Gpu = field(default_factory=Gpu)
     toolchain: Toolchain = field(default_factory=Toolchain)
     install: Install = field(default_factory=Install)
@@ -123,7 +124,9 @@ class Profile(Table, frozen=True):
         return self.title or self.name
 
     def platform(self, system: str) -> Platform:
-        return self.windows if system == "windows" else self.linux
+        """Return the SDK's layout on a system, which is empty if the profile has no table for that."""
+        layout = getattr(self, system, None)
+        return layout if isinstance(layout, Platform) else Platform(library_dirs=())
 
 
 def load_profile(name_or_file: str | os.PathLike[str]) -> Profile:

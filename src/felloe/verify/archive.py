@@ -1,6 +1,5 @@
 """Will the archive upload, and install the same way everywhere?"""
 
-import re
 import stat
 import unicodedata
 from collections.abc import Iterator
@@ -10,17 +9,12 @@ from packaging.version import InvalidVersion, Version
 
 from felloe.archive.records import FLAG_DESCRIPTOR
 from felloe.archive.strict import strict_breaches
-from felloe.binary import Elf
 from felloe.findings import Finding, Severity
+from felloe.platforms import platform_for_target
 from felloe.wheel import Plan, Wheel
 from felloe.wheel.metadata import fields_of
 
-# 260 characters in all, less a usual site-packages folder.
-WINDOWS_PATH_BUDGET = 180
 _REPACK = "`felloe retag` writes the archive afresh"
-_UNFIT_FOR_WINDOWS = re.compile(
-    r'[<>:"|?*]|[. ](?:/|$)|(?:^|/)(?:con|prn|aux|nul|com\d|lpt\d)(?:[./]|$)', re.IGNORECASE
-)
 
 
 def check_archive(wheel: Wheel) -> Iterator[Finding]:
@@ -82,51 +76,25 @@ def _version(text: str) -> Version | None:
 
 
 def _check_modes(plan: Plan) -> Iterator[Finding]:
+    programs = set(plan.programs())
     for path, entry in plan.entries.items():
         if stat.S_ISLNK(entry.mode):
             target = entry.blob.reader().read(0, 200).decode(errors="replace")
             message = f"it is a link to {target}, which installers write as a text file"
             yield Finding("link", "error", path, message, "`felloe retag` resolves links")
-        elif is_program(path, entry.binary, plan) and not (entry.mode & 0o111 and stat.S_ISREG(entry.mode)):
+        elif path in programs and not (entry.mode & 0o111 and stat.S_ISREG(entry.mode)):
             message = f"it is a program, and with the mode {entry.mode:o} pip installs it without run bits"
             yield Finding("not-executable", "error", path, message, "`felloe retag` restores them")
 
 
-def is_program(path: str, binary: object, plan: Plan) -> bool:
-    return (
-        isinstance(binary, Elf)
-        and binary.role in ("program", "static")
-        and ("linux", binary.architecture) == (plan.name.system, plan.name.architecture)
-        and not re.search(r"\.so($|\.)", path)
-    )
-
-
 def check_names(plan: Plan) -> Iterator[Finding]:
-    on_windows = plan.name.system in ("windows", "any")
+    """Report members whose names collide, or cannot be created, where the wheel's tag lets it install."""
+    platform = platform_for_target(plan.name.target)
     seen: dict[str, str] = {}
     for path in plan.entries:
         folded = path.lower() if path.isascii() else unicodedata.normalize("NFC", path).casefold()
-        if (other := seen.setdefault(folded, path)) != path:
+        other = seen.setdefault(folded, path)
+        if other != path:
             message = f"it and {other} are one file on Windows and macOS"
-            yield Finding(
-                "name-collision",
-                "warning" if plan.name.system == "linux" else "error",
-                path,
-                message,
-                "rename one of them",
-            )
-        if on_windows and _UNFIT_FOR_WINDOWS.search(path):
-            severity: Severity = "error" if plan.name.system == "windows" else "warning"
-            yield Finding(
-                "name-invalid", severity, path, "Windows cannot create a file of this name", "rename it"
-            )
-    longest = max(plan.entries, key=len)
-    if on_windows and len(longest) > WINDOWS_PATH_BUDGET:
-        count = sum(len(path) > WINDOWS_PATH_BUDGET for path in plan.entries)
-        message = (
-            f"it has {len(longest)} characters, the longest of {count} over {WINDOWS_PATH_BUDGET}, "
-            f"which leaves {max(0, 258 - len(longest))} of Windows' 260 for the environment's folder"
-        )
-        yield Finding(
-            "path-too-long", "warning", longest, message, "shorten it, or have users enable long paths"
-        )
+            yield Finding("name-collision", platform.case_collision, path, message, "rename one of them")
+    yield from platform.check_paths(plan)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from felloe.binary import Elf, GpuFile, Pe
+from felloe.binary import GpuFile, HostBinary
 from felloe.binary.gpu.reader import code_object_target, container_targets
 from felloe.errors import FormatError
 from felloe.findings import Finding
@@ -16,7 +16,7 @@ def device_code(entry: Entry) -> Counter[str]:
     binary = entry.binary
     if isinstance(binary, GpuFile):
         return container_targets(entry.blob.reader(), [(0, entry.blob.size)])
-    if isinstance(binary, Elf) and binary.role == "gpu":
+    if isinstance(binary, HostBinary) and binary.role == "gpu":
         target = code_object_target(entry.blob.reader())
         return Counter({target: entry.blob.size} if target else {})
     if binary is not None and binary.device_sections:
@@ -60,7 +60,7 @@ def _holders(plans: Sequence[Plan], rules: Targets) -> tuple[dict[str, set[Targe
     unknown: dict[str, str] = {}
     for plan in plans:
         for path, entry in plan.entries.items():
-            is_host = isinstance(entry.binary, Elf | Pe) and entry.binary.is_dynamic
+            is_host = isinstance(entry.binary, HostBinary) and entry.binary.is_dynamic
             folder, named = ("", []) if is_host else rules.of_kernel_data(path)
             if named:
                 holders.setdefault(f"{folder}/", set()).update(named)
@@ -72,6 +72,6 @@ def _holders(plans: Sequence[Plan], rules: Targets) -> tuple[dict[str, set[Targe
                 continue
             if found:
                 holders.setdefault(path if is_host else f"{path.rpartition('/')[0]}/", set()).update(found)
-            elif isinstance(entry.binary, Elf | Pe) and entry.binary.device_sections:
+            elif isinstance(entry.binary, HostBinary) and entry.binary.device_sections:
                 unknown[path] = "its device code was moved to other files"
     return holders, unknown

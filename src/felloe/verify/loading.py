@@ -1,172 +1,107 @@
-"""Will every binary's libraries be found, with the symbol versions that it needs?"""
+"""Will every binary's libraries be found?"""
 
-import posixpath
 from collections.abc import Iterator
 
-from felloe.binary import Elf, Pe
 from felloe.findings import Finding, Severity
-from felloe.platforms.linkage import Link, Linkage, Source
-from felloe.platforms.site import origin_entry, relative_path
+from felloe.platforms import Edge, InstalledGraph, Node, Source
+
+_NOT_REPORTED = (Source.WHEEL, Source.INHERITED, Source.SYSTEM, Source.INTERPRETER)
 
 
-def check_loading(linkage: Linkage) -> Iterator[Finding]:
-    links = [link for links in linkage.links.values() for link in links]
-    reached = {link.supplier for link in links if link.source in (Source.WHEEL, Source.INHERITED)}
-    supplied: dict[tuple[Source, str], list[Link]] = {}
-    for link in links:
-        if link.source in (Source.WHEEL, Source.INHERITED):
-            yield from _check_versions(linkage, link)
-        elif link.source is Source.MISSING:
-            yield _missing(linkage, link)
-        elif link.source is Source.OFF_PATH:
-            yield _off_path(
-                linkage, link, loaded_by_others=link.supplier in reached and _may_come_first(linkage, link)
-            )
-        elif link.source is Source.INTERPRETER:
-            yield from _needs_interpreter(linkage, link)
-        elif link.source is not Source.SYSTEM:
-            supplied.setdefault((link.source, link.supplier), []).append(link)
+def check_loading(graph: InstalledGraph) -> Iterator[Finding]:
+    """Report each library that is missing or off the search path, and those that come from elsewhere."""
+    edges = graph.all_edges()
+    reached = {edge.target for edge in edges if edge.source in (Source.WHEEL, Source.INHERITED)}
+    supplied: dict[tuple[Source, str], list[Edge]] = {}
+    for edge in edges:
+        if edge.source is Source.MISSING:
+            yield _missing(graph, edge)
+        elif edge.source is Source.OFF_PATH:
+            yield _off_path(graph, edge, is_reached=edge.target in reached)
+        elif edge.source not in _NOT_REPORTED:
+            supplied.setdefault((edge.source, edge.project), []).append(edge)
     for (source, project), group in supplied.items():
-        yield _supplied(linkage, source, project, group)
-    for location, (_, binary) in linkage.site.binaries.items():
-        if isinstance(binary, Elf):
-            yield from _orphaned_versions(linkage, location, binary)
+        yield _supplied(graph, source, project, group)
+    for node in graph.nodes:
+        yield from graph.platform.check_edges(graph, node)
 
 
-def _missing(linkage: Linkage, link: Link) -> Finding:
-    binary = linkage.site.binaries[link.needer][1]
-    delayed = isinstance(binary, Pe) and link.name in binary.delayed
-    owner = linkage.catalog.owner(link.name)
-    return Finding(
-        "library-missing",
-        "warning" if delayed else "error",
-        linkage.label(link.needer),
-        f"it needs {link.name}{' at its first use' * delayed}, which neither the wheel nor the platform has",
-        (f"it belongs to {owner.label}; " if owner else "")
-        + "run `felloe bundle`, or declare it the host's with --exclude",
-    )
+def _missing(graph: InstalledGraph, edge: Edge) -> Finding:
+    severity: Severity = "error"
+    when = ""
+    if edge.name in edge.needer.binary.deferred_needs:
+        severity, when = "warning", " at its first use"
+    message = f"it needs {edge.name}{when}, which neither the wheel nor the platform has"
+    hint = "run `felloe bundle`, or declare it the host's with --exclude"
+    owner = graph.catalog.owner(edge.name)
+    if owner:
+        hint = f"it belongs to {owner.label}; {hint}"
+    return Finding("library-missing", severity, graph.label(edge.needer), message, hint)
 
 
-def _off_path(linkage: Linkage, link: Link, *, loaded_by_others: bool) -> Finding:
-    installed, binary = linkage.site.binaries[link.needer]
-    message = f"it needs {link.name}, which is at {linkage.label(link.supplier)} but off its search path"
-    if isinstance(binary, Elf):
-        message += f" ({':'.join(binary.search_path) or 'empty'})"
-        folder = relative_path(posixpath.dirname(link.supplier), posixpath.dirname(link.needer))
-        hint = f"run `felloe bundle`, or add {origin_entry(folder)} to its search path"
-    else:
-        hint = (
-            "put the DLL beside it"
-            if binary.role == "program"
-            else "run `felloe bundle`, which adds that folder when the package is imported"
-        )
+def _off_path(graph: InstalledGraph, edge: Edge, *, is_reached: bool) -> Finding:
+    needer, library = graph.installed(edge.needer), edge.target
+    assert library is not None
+    detail, hint, may_be_found = graph.platform.explain_off_path(graph, edge)
+    message = f"it needs {edge.name}, which is at {graph.label(library)} but off its search path{detail}"
     # It works if something loads the library first, which only running the code can show.
-    may_work = loaded_by_others or _is_preloaded(linkage, link.name) or _extends_holder(linkage, link)
-    may_work = may_work or (isinstance(binary, Pe) and bool(linkage.windows.adding_code))
-    if may_work:
-        is_library = binary.role == "library"
-        message += (
-            ", so it loads only after that library" if is_library else ", so it does not start by itself"
-        )
-    severity: Severity = (
-        "warning" if may_work and (binary.role == "library" or not _is_command(installed.path)) else "error"
+    may_work = (
+        may_be_found
+        or (is_reached and _may_come_first(graph, library, needer))
+        or _is_preloaded(graph, edge.name)
+        or _extends_holder(graph, needer, library)
     )
-    return Finding("library-off-path", severity, linkage.label(link.needer), message, hint)
+    severity: Severity = "error"
+    if may_work and needer.binary.role == "library":
+        message += ", so it loads only after that library"
+        severity = "warning"
+    elif may_work:
+        message += ", so it does not start by itself"
+        is_command = ".data/scripts/" in needer.path
+        severity = "error" if is_command else "warning"
+    return Finding("library-off-path", severity, graph.label(needer), message, hint)
 
 
-def _may_come_first(linkage: Linkage, link: Link) -> bool:
-    """A process that holds the needer fails before it gets to the library, so that one is no help."""
-    return isinstance(linkage.site.binaries[link.needer][1], Pe) or any(
-        link.supplier in process.files and link.supplier != process.root and link.needer not in process.files
-        for process in linkage.processes
+def _may_come_first(graph: InstalledGraph, library: Node, needer: Node) -> bool:
+    """Whether some process loads the library without the needer, which would fail before it got there."""
+    return any(
+        library in process.files and library is not process.root and needer not in process.files
+        for process in graph.processes
     )
 
 
-def _is_command(path: str) -> bool:
-    return ".data/scripts/" in path
+def _extends_holder(graph: InstalledGraph, needer: Node, library: Node) -> bool:
+    holder = graph.installed(library).plan.name.project
+    return any(graph.catalog.framework(name) == holder for name in needer.binary.needed)
 
 
-def _extends_holder(linkage: Linkage, link: Link) -> bool:
-    holder = linkage.site.binaries[link.supplier][0].plan.name.project
-    return any(linkage.catalog.framework(other.name) == holder for other in linkage.links[link.needer])
+def _is_preloaded(graph: InstalledGraph, name: str) -> bool:
+    stem = graph.platform.library_stem(name).encode("utf-8", "surrogateescape")
+    return any(stem in source for source in graph.loading_code)
 
 
-def _is_preloaded(linkage: Linkage, name: str) -> bool:
-    stem = name.partition(".so")[0].encode("utf-8", "surrogateescape")
-    return any(stem in source for source in linkage.loading_code)
-
-
-def _needs_interpreter(linkage: Linkage, link: Link) -> Iterator[Finding]:
-    binary = linkage.site.binaries[link.needer][1]
-    if isinstance(binary, Elf):
-        yield Finding(
-            "needs-libpython",
-            "warning",
-            linkage.label(link.needer),
-            f"it needs {link.name}, which a statically linked Python lacks",
-            "an extension must not link to it, and `felloe bundle` removes the entry; a program may need it",
-        )
-
-
-def _supplied(linkage: Linkage, source: Source, project: str, links: list[Link]) -> Finding:
-    """One finding for all the libraries that come from one place."""
-    names = ", ".join(sorted({link.name for link in links}))
-    needers = list(dict.fromkeys(link.needer for link in links))
-    path = linkage.label(needers[0])
+def _supplied(graph: InstalledGraph, source: Source, project: str, edges: list[Edge]) -> Finding:
+    """Make one finding for all the libraries that come from one place."""
+    names = ", ".join(sorted({edge.name for edge in edges}))
+    needers = list(dict.fromkeys(edge.needer for edge in edges))
+    path = graph.label(needers[0])
     needs = f"it and {len(needers) - 1} more need {names}" if len(needers) > 1 else f"it needs {names}"
     if source is Source.UNDECLARED:
         message = f"{needs} from {project}, and METADATA does not require {project}"
-        return Finding(
-            "requirement-missing", "error", path, message, f"depend on the {project} it was built against"
-        )
+        hint = f"depend on the {project} it was built against"
+        return Finding("requirement-missing", "error", path, message, hint)
     if source is Source.COMPILER_RUNTIME:
+        message = f"{needs}, which Python does not supply"
         hint = "users may have to install the Visual C++ runtime; `felloe bundle --add-path` can bundle it"
-        return Finding(
-            "msvc-runtime-missing", "warning", path, f"{needs}, which Python does not supply", hint
-        )
+        return Finding("msvc-runtime-missing", "warning", path, message, hint)
     if source is Source.REQUIREMENT:
         hint = f"verify {project}'s wheel together with this one to be sure"
-        if not linkage.requirements(linkage.site.binaries[needers[0]][0].plan)[project]:
+        if not graph.requirements(graph.installed(needers[0]).plan)[project]:
             message = f"{needs}, expected from {project}, which only an extra installs"
             return Finding("library-from-requirement", "warning", path, message, hint)
         return Finding("library-from-requirement", "note", path, f"{needs}, expected from {project}", hint)
     if source is Source.DRIVER:
-        return Finding(
-            "library-from-driver", "note", path, f"{needs} from the driver", "users need the driver installed"
-        )
-    return Finding(
-        "library-excluded", "note", path, f"{needs}, declared to be the host's", "users must install that"
-    )
-
-
-def _check_versions(linkage: Linkage, link: Link) -> Iterator[Finding]:
-    needer, library = (linkage.site.binaries[location][1] for location in (link.needer, link.supplier))
-    if not isinstance(needer, Elf) or not isinstance(library, Elf):
-        return
-    absent = [v for v in needer.version_needs.get(link.name, ()) if v not in library.version_definitions]
-    if absent and linkage.policy.family == "manylinux":
-        yield Finding(
-            "symbol-version-missing",
-            # glibc only complains about a library that has no versions at all.
-            "error" if library.version_definitions else "warning",
-            linkage.label(link.needer),
-            f"it needs {', '.join(absent)} from {link.name}, and {linkage.label(link.supplier)} lacks that",
-            "bundle the release of that library that it was linked against",
-        )
-
-
-def _orphaned_versions(linkage: Linkage, location: str, binary: Elf) -> Iterator[Finding]:
-    loaded = {
-        linkage.site.binaries[link.supplier][1].soname
-        for link in linkage.links[location]
-        if link.source is Source.WHEEL
-    }
-    for file in binary.version_needs:
-        if file not in binary.needed and file not in loaded and not linkage.policy.provides(file):
-            yield Finding(
-                "version-need-orphaned",
-                "error",
-                linkage.label(location),
-                f"it needs symbol versions from {file}, which it does not load, so the loader aborts",
-                "a tool changed its libraries but not its version needs; start from the original file",
-            )
+        message = f"{needs} from the driver"
+        return Finding("library-from-driver", "note", path, message, "users need the driver installed")
+    message = f"{needs}, declared to be the host's"
+    return Finding("library-excluded", "note", path, message, "users must install that")

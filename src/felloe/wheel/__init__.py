@@ -1,7 +1,8 @@
 """A wheel as a read-only view, a plan of the next one, and the writer that joins them."""
 
 from felloe.wheel.name import WheelName
-from felloe.wheel.plan import Entry, Plan
+from felloe.wheel.plan import FILE, PROGRAM, Entry, Plan, is_extension_name
 from felloe.wheel.view import Wheel
+from felloe.wheel.workers import Progress
 
-__all__ = ["Entry", "Plan", "Wheel", "WheelName"]
+__all__ = ["FILE", "PROGRAM", "Entry", "Plan", "Progress", "Wheel", "WheelName", "is_extension_name"]

@@ -32,7 +32,7 @@ def with_fields(plan: Plan, file: str, name: str, values: list[str]) -> Plan:
     if fields_of(plan, file, name) == values:
         return plan
     path = f"{plan.dist_info}/{file}"
-    return plan.rewriting(path, set_fields(plan.entries[path].read(), name, values), f"{name} changed")
+    return plan.with_file(path, set_fields(plan.entries[path].read(), name, values), f"{name} changed")
 
 
 def renamed(plan: Plan, name: WheelName) -> Plan:

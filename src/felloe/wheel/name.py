@@ -9,6 +9,7 @@ from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, NormalizedName, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
+from felloe.binary import System, Target
 from felloe.errors import FormatError, SettingsError
 
 _OLDEST_MINOR, _NEWEST_MINOR = 8, 20
@@ -74,17 +75,19 @@ class WheelName:
         )
 
     @property
-    def system(self) -> str:
-        """One of linux, windows, any and other."""
-        platform = self.platforms[0]
-        if "linux" in platform:
-            return "linux"
-        return "windows" if platform.startswith("win") else "any" if platform == "any" else "other"
+    def target(self) -> Target:
+        """The machines that the platform tags name."""
+        return Target.from_tags(self.platforms)
+
+    @property
+    def system(self) -> System:
+        """The operating system that the platform tags name."""
+        return self.target.system
 
     @property
     def architecture(self) -> str:
-        platform = self.platforms[0]
-        return re.sub(r"^(?:(?:many|musl)linux_\d+_\d+|manylinux\d+|linux|win)_", "", platform)
+        """The architecture that the first platform tag names."""
+        return Target.from_tag(self.platforms[0]).architecture
 
     @property
     def python_minors(self) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from felloe.archive.member import SMALL, Member
-from felloe.binary import architecture_of, read_binary
+from felloe.binary import claims_target, read_binary
 from felloe.errors import FormatError
 from felloe.findings import Finding
 from felloe.wheel.plan import Entry, Plan
@@ -54,10 +54,7 @@ def _scan_batch(
             if reader is None:
                 message = error.message.removeprefix(f"{member.name} ")
                 findings.append(Finding("member-damaged", "error", path, f"it {message}", error.hint or ""))
-            elif architecture_of(reader) in (
-                (wheel.name.system, wheel.name.architecture),
-                (wheel.name.system, ""),
-            ):
+            elif claims_target(reader, wheel.name.target):
                 message = f"it is not a valid binary: {error.message}"
                 findings.append(Finding("binary-malformed", "error", path, message, "build or copy it again"))
         entries[path] = Entry(member, member.mode, binary, path, "", member.timestamp)

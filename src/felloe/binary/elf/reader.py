@@ -4,11 +4,12 @@ import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Literal
 
 from felloe.binary.bounded import align_up, read_exactly
 from felloe.binary.elf import layout as elf
 from felloe.binary.elf.symbols import imported_symbols, version_definitions, version_needs
+from felloe.binary.host import HostBinary
+from felloe.binary.target import System
 from felloe.blob import Reader
 from felloe.errors import FormatError
 
@@ -21,12 +22,11 @@ _EXECUTABLE_STACK_BY_DEFAULT = ("x86_64", "i686", "armv7l", "s390x")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Elf:
-    architecture: str
-    # Only libraries and programs pass through the dynamic loader.
-    role: Literal["library", "program", "static", "debug", "object", "gpu"]
-    soname: str = ""
-    needed: tuple[str, ...] = ()
+class Elf(HostBinary):
+    """What an ELF file says about how it is loaded."""
+
+    system = System.LINUX
+
     rpath: tuple[str, ...] = ()
     runpath: tuple[str, ...] | None = None
     interpreter: str = ""
@@ -35,8 +35,6 @@ class Elf:
     version_definitions: frozenset[str] = frozenset()
     imports: Mapping[str, str] = field(default_factory=dict)
     weak_imports: frozenset[str] = frozenset()
-    # It holds nothing, and only gives the one library that it needs another name.
-    is_alias: bool = False
     executable_stack: bool = False
     # 1 is the x86-64 baseline; 2 to 4 are x86-64-v2 to v4.
     isa_level: int = 1
@@ -45,14 +43,6 @@ class Elf:
     layout_faults: tuple[str, ...] = ()
     # Set by the editor, for a file that reads itself in a way that an edit may have disturbed.
     edit_risks: tuple[str, ...] = field(default=(), compare=False)
-    # (offset, size) of each section of GPU code. The size is 0 if the code was moved out of the file.
-    device_sections: tuple[tuple[int, int], ...] = ()
-
-    system = "linux"
-
-    @property
-    def is_dynamic(self) -> bool:
-        return self.role in ("library", "program")
 
     @property
     def opens_libraries(self) -> bool:

@@ -3,9 +3,11 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from felloe.binary.bounded import read_exactly
+from felloe.binary.host import HostBinary
+from felloe.binary.target import System
 from felloe.blob import Reader
 from felloe.errors import FormatError
 
@@ -17,26 +19,25 @@ _MOST_IMPORTS = 4096
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Pe:
-    architecture: str
-    role: Literal["library", "program"]
-    needed: tuple[str, ...]
+class Pe(HostBinary):
+    """What a DLL or a Windows program says about how it is loaded."""
+
+    system = System.WINDOWS
+
     # Those of `needed` that are loaded at the first call, by a search that ignores added folders.
     delayed: tuple[str, ...]
     signed: bool
     # DependentLoadFlags: if not 0, they replace the search order for this file's imports.
     load_flags: int
     linker_version: tuple[int, int]
-    device_sections: tuple[tuple[int, int], ...]
 
-    system = "windows"
-    is_dynamic = True
-    is_alias = False
-    # A PE file carries no name or search path of its own.
-    soname = ""
-    search_path = ()
-    runpath = None
-    skips_system_folders = False
+    @property
+    def needs_run_bits(self) -> bool:
+        return False
+
+    @property
+    def deferred_needs(self) -> tuple[str, ...]:
+        return self.delayed
 
 
 class _Section(NamedTuple):

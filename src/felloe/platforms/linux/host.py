@@ -7,44 +7,32 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from felloe.binary import Elf, read_binary
-from felloe.blob import FileBlob
-from felloe.errors import Error
-
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
 _TRIPLETS = {"i686": "i386-linux-gnu", "armv7l": "arm-linux-gnueabihf", "ppc64le": "powerpc64le-linux-gnu"}
 
 
 def triplet(architecture: str) -> str:
+    """Return the GNU name of an architecture, as Debian's folders and cross tools spell it."""
     return _TRIPLETS.get(architecture, f"{architecture}-linux-gnu")
 
 
-def split_path_list(text: str) -> list[str]:
-    """Folders as LD_LIBRARY_PATH and PATH list them."""
-    return [folder for folder in re.split(f"[;{os.pathsep}]", text) if folder]
-
-
-def lookup_on_host(path: str) -> tuple[str, Elf] | None:
-    try:
-        binary = read_binary(FileBlob(Path(path))) if os.path.isfile(path) else None
-    except Error:
-        return None
-    return (os.path.realpath(path), binary) if isinstance(binary, Elf) else None
-
-
 class SystemLibraries:
+    """The libraries that this machine's loader finds with no search path."""
+
     def __init__(self, architecture: str, *, musl: bool, cache: Path = Path("/etc/ld.so.cache")) -> None:
         self._architecture = architecture
         self._musl = musl
         self._cache_file = cache
 
     def paths(self, name: str) -> Iterator[str]:
+        """Yield the paths that the loader tries for `name`."""
         yield from self._cache.get(name, ())
         for folder in self._default_folders:
             yield f"{folder}/{name}"
 
     @cached_property
     def folders(self) -> list[str]:
+        """Every folder that the cache or the defaults lead to."""
         cached = (os.path.dirname(path) for paths in self._cache.values() for path in paths)
         return list(dict.fromkeys((*cached, *self._default_folders)))
 
@@ -65,7 +53,8 @@ class SystemLibraries:
         except OSError:
             return {}
         # An older table may come first; offsets count from the start of the newer one.
-        if (start := data.find(_CACHE_MAGIC)) < 0:
+        start = data.find(_CACHE_MAGIC)
+        if start < 0:
             return {}
         data = data[start:]
         count = min(int.from_bytes(data[20:24], "little"), max(0, len(data) - 48) // 24)

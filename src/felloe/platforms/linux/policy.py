@@ -4,30 +4,37 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
 
 from felloe.binary import Elf
 from felloe.errors import Error
+from felloe.platforms.platform import PolicyViolation
 
 _DYNAMIC_LOADER = re.compile(r"ld-linux[\w-]*\.so\.\d|ld64\.so\.\d|ld\.so\.1")
 # musl answers for all of these itself.
 _MUSL = re.compile(r"ld-musl-\w+\.so\.1|libc\.musl-\w+\.so\.1|lib(?:c|m|dl|rt|util|xnet|pthread)\.so")
 
 
-class Obstacle(NamedTuple):
-    """Why one file keeps a wheel from a tag. `code` is the finding's."""
+class Libc(StrEnum):
+    """A C library, by the word that its platform tags start with."""
 
-    code: str
-    path: str
-    message: str
+    GLIBC = "manylinux"
+    MUSL = "musllinux"
+
+    @classmethod
+    def of_tag(cls, tag: str) -> "Libc":
+        """Return the C library that a platform tag names. A plain `linux` tag is taken for glibc's."""
+        return cls.MUSL if tag.startswith(cls.MUSL) else cls.GLIBC
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Policy:
-    family: str
+    """What one platform tag promises that the system has."""
+
+    libc: Libc
     version: tuple[int, int]
     architecture: str
     aliases: tuple[str, ...]
@@ -37,32 +44,38 @@ class Policy:
 
     @property
     def tag(self) -> str:
-        return f"{self.family}_{self.version[0]}_{self.version[1]}_{self.architecture}"
+        """The tag in today's spelling."""
+        return f"{self.libc}_{self.version[0]}_{self.version[1]}_{self.architecture}"
 
     @property
     def tags(self) -> tuple[str, ...]:
+        """The tag in all its spellings."""
         return self.tag, *(f"{alias}_{self.architecture}" for alias in self.aliases)
 
     def provides(self, name: str) -> bool:
-        loader = _MUSL if self.family == "musllinux" else _DYNAMIC_LOADER
+        """Whether the system is promised to have this library."""
+        loader = _MUSL if self.libc is Libc.MUSL else _DYNAMIC_LOADER
         return name in self.libraries or loader.fullmatch(name) is not None
 
-    def obstacles(
+    def violations(
         self, binaries: Mapping[str, Elf], inside: Collection[tuple[str, str]]
-    ) -> Iterator[Obstacle]:
-        """`inside` are the pairs of a file and a name that the wheel answers itself."""
-        newest = policies(self.family, self.architecture)[-1]
+    ) -> Iterator[PolicyViolation]:
+        """Yield what the binaries need beyond the promise.
+
+        `inside` are the pairs of a file and a name that the wheel answers itself.
+        """
+        newest = policies(self.libc, self.architecture)[-1]
         for path, binary in binaries.items():
-            if (family := family_of(binary)) not in (None, self.family):
-                library = "musl" if family == "musllinux" else "glibc"
-                yield Obstacle("tag-not-earned", path, f"it is linked against {library}")
+            libc = libc_of(binary)
+            if libc is not None and libc is not self.libc:
+                yield PolicyViolation("tag-not-earned", path, f"it is linked against {libc.name.lower()}")
                 continue
             if binary.isa_level > 1:
-                yield Obstacle("isa-level", path, f"it needs an x86-64-v{binary.isa_level} processor")
+                yield PolicyViolation("isa-level", path, f"it needs an x86-64-v{binary.isa_level} processor")
             outside = [name for name in binary.needed if (path, name) not in inside and newest.provides(name)]
             problems = [problem for name in outside for problem in self._problems(binary, name)]
             if problems:
-                yield Obstacle("tag-not-earned", path, f"it needs {', '.join(problems)}")
+                yield PolicyViolation("tag-not-earned", path, f"it needs {', '.join(problems)}")
 
     def _problems(self, binary: Elf, library: str) -> Iterator[str]:
         if not self.provides(library):
@@ -89,16 +102,16 @@ def _numbers(version: str) -> tuple[int, ...]:
 
 
 @cache
-def policies(family: str, architecture: str) -> tuple[Policy, ...]:
-    """The widest first. Empty for an architecture that the family does not cover."""
+def policies(libc: Libc, architecture: str) -> tuple[Policy, ...]:
+    """Return a C library's policies for an architecture, the most compatible first; perhaps none."""
     # Found without importing auditwheel, which is slow and made for Linux only.
     spec = find_spec("auditwheel")
     if spec is None or spec.origin is None:
         raise Error("auditwheel, whose policy files felloe reads, is not installed", "install felloe again")
-    entries = json.loads(Path(spec.origin).with_name("policy").joinpath(f"{family}-policy.json").read_bytes())
+    entries = json.loads(Path(spec.origin).with_name("policy").joinpath(f"{libc}-policy.json").read_bytes())
     found = [
         Policy(
-            family=family,
+            libc=libc,
             version=(int(entry["name"].split("_")[1]), int(entry["name"].split("_")[2])),
             architecture=architecture,
             aliases=tuple(entry["aliases"]),
@@ -113,20 +126,22 @@ def policies(family: str, architecture: str) -> tuple[Policy, ...]:
 
 
 def policy_for(tag: str, architecture: str) -> Policy | None:
-    """None for a tag that promises nothing, or that does not exist for the architecture."""
-    family = "musllinux" if tag.startswith("musllinux") else "manylinux"
-    known = policies(family, architecture)
-    if exact := next((policy for policy in known if tag in policy.tags), None):
-        return exact
-    match = re.fullmatch(rf"{family}_(\d{{1,3}})_(\d{{1,3}})_{re.escape(architecture)}", tag)
+    """Return a tag's policy; None if it promises nothing, or does not exist for the architecture."""
+    libc = Libc.of_tag(tag)
+    known = policies(libc, architecture)
+    for policy in known:
+        if tag in policy.tags:
+            return policy
+    match = re.fullmatch(rf"{libc}_(\d{{1,3}})_(\d{{1,3}})_{re.escape(architecture)}", tag)
     version = (int(match[1]), int(match[2])) if match else (0, 0)
     older = [policy for policy in known if policy.version <= version]
     return replace(older[-1], version=version, aliases=()) if older else None
 
 
-def family_of(binary: Elf) -> str | None:
+def libc_of(binary: Elf) -> Libc | None:
+    """Return the C library that a file is linked against, if it shows one."""
     if "libc.so.6" in binary.needed or _DYNAMIC_LOADER.search(binary.interpreter):
-        return "manylinux"
+        return Libc.GLIBC
     if any(_MUSL.fullmatch(name.rpartition("/")[2]) for name in (*binary.needed, binary.interpreter)):
-        return "musllinux"
+        return Libc.MUSL
     return None

@@ -1,125 +1,118 @@
-"""The order in which glibc and musl look for a library, and the order in which they load a graph."""
+"""The order in which glibc and musl look for a library."""
 
 import posixpath
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
-from felloe.binary import HostBinary
+from felloe.binary import Elf, HostBinary
+from felloe.platforms.linux.host import SystemLibraries
+from felloe.platforms.loader import Files, Loaded, Loader
 
 _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)(?![A-Za-z0-9_])|\{(ORIGIN|LIB|PLATFORM)\})")
-
-# From a path to the file's identity, which every path to it shares, and its facts.
-Lookup = Callable[[str], tuple[str, HostBinary] | None]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Loaded:
-    # As it was opened: `$ORIGIN` does not follow a link to a library.
-    path: str
-    key: str
-    binary: HostBinary
-    # The file whose need first brought it in.
-    parent: "Loaded | None" = None
+# Past this many folders, listing each once is cheaper than trying each for every name.
+_MOST_TRIED = 8
 
 
-class Edge(NamedTuple):
-    needer: Loaded
-    name: str
-    found: Loaded | None
+class _SearchPath:
+    """The folders that one binary's search path stands for."""
+
+    def __init__(self, folders: Iterable[str], files: Files) -> None:
+        self._folders = list(dict.fromkeys(folders))
+        self._files = files
+
+    def holding(self, name: str | None) -> Sequence[str]:
+        if name is None or len(self._folders) <= _MOST_TRIED:
+            return self._folders
+        return self._index.get(name, ())
+
+    @cached_property
+    def _index(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for folder in self._folders:
+            for name in self._files.names_in(folder):
+                index.setdefault(name, []).append(folder)
+        return index
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Loader:
-    lookup: Lookup
-    musl: bool = False
-    library_path: tuple[str, ...] = ()
-    # From a name to the paths that the system's cache and default folders offer.
-    system_paths: Callable[[str], Iterable[str]] = field(default=lambda name: ())
+class ElfLoader(Loader):
+    """glibc's loader, or musl's. `library_path` stands for LD_LIBRARY_PATH."""
 
-    def folders(self, needer: Loaded) -> Iterator[str]:
-        """Where a name that `needer` asks for is looked for, before the system's folders."""
-        if self.musl:
-            yield from self.library_path
-        if self.musl or needer.binary.runpath is None:
-            ancestor: Loaded | None = needer
-            while ancestor:
-                # glibc passes RPATH down to dependencies, and never RUNPATH; musl passes both.
-                if self.musl or ancestor.binary.runpath is None:
-                    yield from own_folders(ancestor)
-                ancestor = ancestor.parent
-        if not self.musl:
-            yield from self.library_path
-            if needer.binary.runpath is not None:
-                yield from own_folders(needer)
-
-    def candidates(self, name: str, needer: Loaded) -> Iterator[str]:
-        if "/" in name:
-            yield from expand(name, needer.path, needer.binary.architecture)
-            return
-        for folder in self.folders(needer):
-            yield posixpath.join(folder, name)
-        if not needer.binary.skips_system_folders:
-            yield from self.system_paths(name)
-
-    def first_usable(self, paths: Iterable[str], needer: Loaded) -> Loaded | None:
-        for path in paths:
-            found = self.lookup(path)
-            # A file for another machine is passed over, not an error.
-            if found and found[1].architecture == needer.binary.architecture and found[1].is_dynamic:
-                return Loaded(path, *found, needer)
-        return None
-
-    def find(self, name: str, needer: Loaded) -> Loaded | None:
-        return self.first_usable(self.candidates(name, needer), needer)
-
-    def load(
+    def __init__(
         self,
-        root: Loaded,
-        find: Callable[[str, Loaded], Loaded | None] | None = None,
-        settled: set[str] | None = None,
-    ) -> Iterator[Edge]:
-        """Breadth first, reusing what is loaded under the same name, SONAME or identity.
+        files: Files,
+        *,
+        musl: bool = False,
+        library_path: Sequence[str] = (),
+        system: SystemLibraries | None = None,
+    ) -> None:
+        super().__init__(files)
+        self._musl = musl
+        self._library_path = library_path
+        self._system = system
+        self._search_paths: dict[str, _SearchPath] = {}
 
-        Files in `settled` are not entered again, and each file that is entered joins it.
-        """
-        settled = set() if settled is None else settled
-        by_name: dict[str, Loaded] = {}
-        by_key: dict[str, Loaded] = {}
-        queue: deque[Loaded] = deque()
+    def folders(self, needer: Loaded, name: str | None = None) -> Iterator[str]:
+        if self._musl:
+            # musl passes both kinds of search path down to dependencies.
+            yield from self._library_path
+            for loaded in _with_ancestors(needer):
+                yield from self._own_folders(loaded, name)
+        elif _has_runpath(needer.binary):
+            yield from self._library_path
+            yield from self._own_folders(needer, name)
+        else:
+            # glibc passes RPATH down, and never RUNPATH.
+            for loaded in _with_ancestors(needer):
+                if not _has_runpath(loaded.binary):
+                    yield from self._own_folders(loaded, name)
+            yield from self._library_path
 
-        def admit(loaded: Loaded) -> Loaded:
-            if loaded.key not in by_key:
-                by_key[loaded.key] = loaded
-                if loaded.binary.soname and not self.musl:
-                    by_name.setdefault(loaded.binary.soname, loaded)
-                if loaded.key not in settled:
-                    settled.add(loaded.key)
-                    queue.append(loaded)
-            return by_key[loaded.key]
+    def environment_folders(self) -> Iterable[str]:
+        return self._library_path
 
-        admit(root)
-        while queue:
-            needer = queue.popleft()
-            for name in needer.binary.needed:
-                found = by_name.get(name) or (find or self.find)(name, needer)
-                if found:
-                    found = admit(found)
-                    if "$" not in name:
-                        by_name[name] = found
-                yield Edge(needer, name, found)
+    def system_folders(self, needer: Loaded | None = None, name: str | None = None) -> Iterable[str]:
+        binary = needer.binary if needer else None
+        if self._system is None or (isinstance(binary, Elf) and binary.skips_system_folders):
+            return ()
+        if name is None:
+            return self._system.folders
+        return map(posixpath.dirname, self._system.paths(name))
+
+    def expand(self, entry: str, needer: Loaded) -> list[str]:
+        return expand(entry, needer.path, needer.binary.architecture)
+
+    def own_names(self, loaded: Loaded) -> Iterable[str]:
+        # musl knows a library only by the name that it was asked for by.
+        if self._musl or not loaded.binary.soname:
+            return ()
+        return (loaded.binary.soname,)
+
+    def reuse_key(self, name: str) -> str | None:
+        return None if "$" in name else name
+
+    def _own_folders(self, loaded: Loaded, name: str | None) -> Sequence[str]:
+        if loaded.path not in self._search_paths:
+            # An empty entry means the current folder.
+            entries = (entry or "." for entry in loaded.binary.search_path)
+            folders = (folder for entry in entries for folder in self.expand(entry, loaded))
+            self._search_paths[loaded.path] = _SearchPath(folders, self.files)
+        return self._search_paths[loaded.path].holding(name)
 
 
-def own_folders(loaded: Loaded) -> Iterator[str]:
-    for entry in loaded.binary.search_path:
-        # An empty entry means the current folder.
-        yield from expand(entry or ".", loaded.path, loaded.binary.architecture)
+def _has_runpath(binary: HostBinary) -> bool:
+    return isinstance(binary, Elf) and binary.runpath is not None
+
+
+def _with_ancestors(loaded: Loaded) -> Iterator[Loaded]:
+    current: Loaded | None = loaded
+    while current:
+        yield current
+        current = current.parent
 
 
 def expand(entry: str, path: str, architecture: str) -> list[str]:
-    """What an entry of the file at `path` may stand for. `$LIB` differs between distributions."""
+    """Return what an entry of the file at `path` may stand for. `$LIB` differs between distributions."""
     if "$" not in entry:
         return [entry]
     values = {"ORIGIN": posixpath.dirname(path), "PLATFORM": architecture}
@@ -132,6 +125,11 @@ def expand(entry: str, path: str, architecture: str) -> list[str]:
 
 
 def is_portable(entry: str) -> bool:
-    """Only an entry that starts from the file's own folder means the same on another machine."""
+    """Whether an entry starts from the file's own folder, and so means the same on another machine."""
     match = _TOKEN.match(entry)
     return match is not None and "ORIGIN" in match.groups()
+
+
+def origin_entry(route: str) -> str:
+    """Return the search path entry for a relative path from a file's own folder."""
+    return "$ORIGIN" if route == "." else f"$ORIGIN/{route}"

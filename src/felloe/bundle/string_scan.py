@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from felloe.binary import Elf
 from felloe.binary.strings import strings_containing
-from felloe.bundle.closure import Closure
-from felloe.bundle.placement import Placement
+from felloe.bundle.graph import BundleGraph
+from felloe.bundle.layout import Layout
+from felloe.bundle.linkers import Linker
 from felloe.bundle.sources import real_path
 from felloe.findings import Finding
 from felloe.wheel import Plan
@@ -17,21 +18,21 @@ _LARGEST_SEARCHED = 16 << 20
 _LIBRARY = re.compile(r"lib[\w+-]+\.so(?:\.\d+)*")
 
 
-def advise(plan: Plan, closure: Closure, placement: Placement) -> Iterator[Finding]:
+def advise(plan: Plan, graph: BundleGraph, layout: Layout, linker: Linker) -> Iterator[Finding]:
     present = {posixpath.basename(path) for path in plan.host_binaries()}
-    stems = {closure.label(key).rpartition("/")[2].partition(".so")[0] for key in closure.files}
-    catalog = closure.catalog
-    for key in closure.copies():
-        binary, blob = closure.files[key].binary, closure.finder.sources.entry(key).blob
+    stems = {graph.label(node).rpartition("/")[2].partition(".so")[0] for node in graph.edges}
+    catalog = graph.catalog
+    for node in graph.copies():
+        key, binary, blob = node.location, node.binary, node.entry.blob
         if not isinstance(binary, Elf) or blob.size > _LARGEST_SEARCHED:
             continue
-        sdk = closure.finder.sdk_of(key)
+        sdk = graph.sdks.get(node)
         root = (
             real_path(sdk.root) if sdk and not sdk.shares_root else posixpath.dirname(posixpath.dirname(key))
         )
         folders = ("/usr/share/" if root in ("/", "/usr", "/usr/lib", "/usr/local") else f"{root}/",)
         strings = strings_containing(blob, folders + ((".so",) if binary.opens_libraries else ()))
-        path = placement.paths[key]
+        path = layout.paths[node]
 
         declared = {
             binary.soname,
@@ -48,7 +49,8 @@ def advise(plan: Plan, closure: Closure, placement: Placement) -> Iterator[Findi
             for name in strings - declared
             if _LIBRARY.fullmatch(name)
             and name.partition(".so")[0] != binary.soname.partition(".so")[0]
-            and not closure.is_left_out(name)
+            and not (linker.settings.excluded.match(name) or graph.platform.is_system_library(name))
+            and not (catalog.is_interpreter(name) or catalog.is_driver(name))
             and not catalog.matches(name, optional)
         )
         if names:

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from msgspec import field
+
+from felloe.binary import System
 from felloe.binary.strings import strings_containing
 from felloe.blob import Blob
 from felloe.globs import matches, matches_any
@@ -13,16 +16,16 @@ from felloe.settings import Table, convert, read_toml
 
 
 class _Runtimes(Table, frozen=True):
-    interpreter: Globs
-    one_per_process: Globs
-    frameworks: dict[str, Globs]
+    interpreter: Globs = ()
+    one_per_process: Globs = ()
+    frameworks: dict[str, Globs] = field(default_factory=dict)
     compiler_runtime: Globs = ()
 
 
 @cache
-def _runtimes(system: str) -> _Runtimes:
+def _runtimes(system: System) -> _Runtimes:
     table = read_toml(Path(__file__).with_name("runtimes.toml"))
-    return convert(table["windows" if system == "windows" else "linux"], _Runtimes, "runtimes.toml")
+    return convert(table.get(system, {}), _Runtimes, "runtimes.toml")
 
 
 def unhashed(name: str) -> str:
@@ -30,10 +33,15 @@ def unhashed(name: str) -> str:
     return re.sub(r"(?:[-.](?:[0-9a-f]{32}|[0-9a-f]{8}))+(?=\.)", "", name.rpartition("/")[2], count=1)
 
 
+def is_exact(name: str) -> bool:
+    """Whether a spelled name is whole. One that ends in `.so` may be completed at run time."""
+    return not name.endswith(".so")
+
+
 class Catalog:
     """The built-in profiles, with a user's own in front. Names may carry a hash."""
 
-    def __init__(self, system: str, own: Iterable[Profile] = ()) -> None:
+    def __init__(self, system: System, own: Iterable[Profile] = ()) -> None:
         self.system = system
         by_name = {profile.name: profile for profile in own}
         self.profiles = [*by_name.values(), *(p for p in built_in_profiles() if p.name not in by_name)]
@@ -41,7 +49,7 @@ class Catalog:
         self.owner = cache(self._owner)
 
     def matches(self, name: str, patterns: Iterable[str]) -> bool:
-        return matches_any(name, patterns, ignore_case=self.system == "windows")
+        return matches_any(name, patterns, ignore_case=self.system.ignores_case)
 
     def _owner(self, name: str) -> Profile | None:
         for profile in self.profiles:
@@ -106,6 +114,6 @@ class Catalog:
             {name for text in strings if re.fullmatch(r"[\w+.-]*\w", name := text.rpartition("/")[2])}
         )
         return {
-            pattern: [name for name in names if matches(name, pattern, ignore_case=self.system == "windows")]
+            pattern: [name for name in names if matches(name, pattern, ignore_case=self.system.ignores_case)]
             for pattern in prefixes
         }

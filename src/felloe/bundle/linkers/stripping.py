@@ -11,7 +11,7 @@ from felloe.binary import Elf, read_binary
 from felloe.blob import FileBlob
 from felloe.errors import Error
 from felloe.findings import Finding
-from felloe.platforms.linux.host import triplet
+from felloe.platforms.linux import triplet
 from felloe.wheel import Plan
 
 
@@ -31,7 +31,7 @@ def stripped(plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
             findings.append(Finding("not-stripped", "warning", path, message, "strip it before it is edited"))
         elif blob.size < entry.blob.size:
             changed[path] = entry._replace(blob=blob, binary=binary, reason=entry.reason or "stripped")
-    return plan.changing(changed).noting(findings)
+    return plan.with_entries(changed).with_findings(findings)
 
 
 def _strip(path: str, file: Path, architecture: str) -> None:

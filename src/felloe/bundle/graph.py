@@ -1,0 +1,67 @@
+"""Everything that a wheel's binaries load, and where each library will come from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from felloe.findings import Finding
+from felloe.globs import Match
+from felloe.platforms import (
+    Edge,
+    Graph,
+    InProvider,
+    Installed,
+    InWheel,
+    Loaded,
+    Node,
+    OnDisk,
+    Platform,
+    Site,
+    Source,
+)
+from felloe.sdk import Catalog, Sdk
+
+
+@dataclass(frozen=True, kw_only=True)
+class BundleGraph(Graph):
+    """The result of resolving. A node is in the wheel, in a provider, or on disk and to be copied."""
+
+    platform: Platform
+    catalog: Catalog
+    # The wheel and its providers, before anything is copied.
+    site: Site
+    edges: Mapping[Node, tuple[Edge, ...]]
+    # How each node was first reached.
+    loaded: Mapping[Node, Loaded]
+    # Why each node that is not an entry point is in the graph.
+    reasons: Mapping[Node, str]
+    # The libraries that `--include` asked for, by the names that it matched.
+    included: Mapping[str, Node]
+    # The SDK of each file on disk that is part of one.
+    sdks: Mapping[Node, Sdk]
+    matched: frozenset[Match]
+    findings: tuple[Finding, ...]
+
+    def own(self) -> list[InWheel]:
+        """Return the wheel's own binaries."""
+        return [node for node in self.edges if isinstance(node, InWheel)]
+
+    def provided(self) -> list[InProvider]:
+        """Return the providers' libraries that are used."""
+        return [node for node in self.edges if isinstance(node, InProvider)]
+
+    def copies(self) -> list[OnDisk]:
+        """Return the files that must be copied in."""
+        return [node for node in self.edges if isinstance(node, OnDisk)]
+
+    def left_to_host(self) -> set[str]:
+        """Return the names that `--exclude` has kept out."""
+        return {edge.name for edge in self.all_edges() if edge.source is Source.EXCLUDED}
+
+    def label(self, node: Node) -> str:
+        """Return a member's path in its wheel, or the name by which a file on disk was found."""
+        return label_of(self.loaded[node])
+
+
+def label_of(loaded: Loaded) -> str:
+    """Return what messages call a file."""
+    return loaded.node.path if isinstance(loaded.node, Installed) else loaded.name

@@ -1,0 +1,126 @@
+"""Working out the names and the search path that each ELF file gets."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from felloe.binary import Elf
+from felloe.bundle.graph import BundleGraph
+from felloe.bundle.layout import Layout
+from felloe.bundle.options import BundleOptions
+from felloe.platforms import LinkEdit, Loaded, Node, OnDisk, Site
+from felloe.wheel import Plan
+
+
+class _SearchPath(NamedTuple):
+    entries: tuple[str, ...]
+    # The present one lacks a folder, or has one of this machine's in front.
+    is_needed: bool
+
+
+def rewire(plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOptions) -> Plan:
+    """Edit every binary that would not find its libraries, or that a library elsewhere could mislead."""
+    wiring = _Wiring(plan, graph, layout, options)
+    changed = {}
+    for node, path in layout.paths.items():
+        edit = wiring.edit_for(node)
+        if edit is not None:
+            changed[path] = graph.platform.edit(path, plan.entries[path], edit)
+    return plan.with_entries(changed)
+
+
+class _Wiring:
+    def __init__(self, plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOptions) -> None:
+        self._plan = plan
+        self._graph = graph
+        self._layout = layout
+        self._options = options
+        self._platform = graph.platform
+        self._site = Site([plan], graph.site.providers)
+        self._loader = graph.platform.site_loader(self._site)
+        # A program that embeds Python does need libpython, and so do the libraries that it loads.
+        self._embedded = set(graph.reachable(node for node in graph.edges if node.binary.role == "program"))
+        self._included = set(graph.included.values())
+        self._included_folders = [self._placed(node).folder for node in graph.included.values()]
+
+    def edit_for(self, node: Node) -> LinkEdit | None:
+        """Return the edit that a node needs, or None if it can stay as it is."""
+        placed = self._placed(node)
+        binary = placed.binary
+        assert isinstance(binary, Elf)
+        needs = {
+            name: other
+            for name, other in self._graph.needs(node).items()
+            if not self._is_reached_by_path(name, placed)
+        }
+        targets = [*needs.values(), *self._graph.opens(node).values()]
+        folders = [self._placed(other).folder for other in targets]
+        if binary.opens_libraries:
+            folders += self._included_folders
+        search_path = self._search_path(placed, folders)
+        new_names = {name: self._placed(other).name for name, other in needs.items()}
+        edit = LinkEdit(
+            soname=self._new_soname(node, placed),
+            rename_needed={name: new for name, new in new_names.items() if new != name},
+            remove_needed=self._needless_interpreter(node, binary),
+            clear_executable_stack=self._options.clear_execstack
+            and binary.executable_stack
+            and binary.role == "library",
+        )
+        # With RUNPATH, a copy of a bundled library on LD_LIBRARY_PATH would win.
+        binds_new = any(self._placed(other).entry.is_new for other in targets if other in self._layout.paths)
+        runpath_can_be_shadowed = binary.runpath is not None and not self._options.runpath and binds_new
+        if search_path.is_needed or runpath_can_be_shadowed or edit != LinkEdit():
+            return replace(edit, search_path=search_path.entries, overridable=self._options.runpath)
+        return None
+
+    def _placed(self, node: Node) -> Node:
+        """Return a node of the graph as it lies in the new wheel, or in its provider."""
+        if node in self._layout.paths:
+            return self._site.node(self._plan, self._layout.paths[node])
+        return node
+
+    def _is_reached_by_path(self, name: str, placed: Node) -> bool:
+        return self._loader.is_path(name) and self._loader.find(name, Loaded.as_root(placed)) is not None
+
+    def _new_soname(self, node: Node, placed: Node) -> str | None:
+        """Once it is loaded, a library is found by its SONAME alone, so a copy's must be its file name."""
+        has_a_use = placed.binary.soname or node in self._included
+        if isinstance(node, OnDisk) and has_a_use and placed.binary.soname != placed.name:
+            return placed.name
+        return None
+
+    def _needless_interpreter(self, node: Node, binary: Elf) -> frozenset[str]:
+        if node in self._embedded:
+            return frozenset()
+        names = filter(self._graph.catalog.is_interpreter, binary.needed)
+        return frozenset(name for name in names if name not in binary.version_needs)
+
+    def _search_path(self, placed: Node, folders: list[str]) -> _SearchPath:
+        """Return the search path that leads from a file to `folders`."""
+        site, present, root = self._site, placed.binary.search_path, Loaded.as_root(placed)
+        leads_to = {
+            entry: [site.resolve(folder) for folder in self._loader.expand(entry, root)]
+            for entry in present
+            if self._platform.is_portable(entry)
+        }
+        reached = {folder for resolved in leads_to.values() for folder in resolved}
+        added = [
+            self._platform.search_path_entry(route)
+            for folder in dict.fromkeys(folders)
+            if folder not in reached
+            for route in site.routes_to(folder, placed.location)
+        ]
+        if placed.entry.is_new:
+            # An entry from the SDK may lead nowhere now.
+            kept = [entry for entry, resolved in leads_to.items() if not site.folders.isdisjoint(resolved)]
+            searched_first = present
+        else:
+            # An entry of the wheel's own file may lead into a sibling wheel.
+            kept = list(leads_to)
+            wanted = set(folders)
+            useful = [
+                at for at, entry in enumerate(present) if not wanted.isdisjoint(leads_to.get(entry, ()))
+            ]
+            searched_first = present[: max(useful, default=0)]
+        has_foreign_entry = any(entry not in leads_to for entry in searched_first)
+        return _SearchPath(tuple(dict.fromkeys(kept + added)), bool(added) or has_foreign_entry)

@@ -1,0 +1,86 @@
+"""The SDKs that one run uses, and which of them a file belongs to."""
+
+import glob
+import posixpath
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from felloe.binary import System
+from felloe.bundle.sources import Sources, real_path
+from felloe.errors import Error
+from felloe.sdk import Catalog, Profile, Sdk, locate, parse_sdk_spec
+
+# How far above a library its SDK's root may be.
+_DEEPEST_LIBRARY = 4
+
+
+class Sdks:
+    """An SDK is looked for only when one of its libraries is, so that a broken one elsewhere does no harm."""
+
+    def __init__(self, specs: Sequence[str], system: System, sources: Sources) -> None:
+        self._system = system
+        self._sources = sources
+        parsed = [parse_sdk_spec(spec) for spec in specs]
+        self.given_profiles = list({profile.name: profile for profile, _ in parsed}.values())
+        self.catalog = Catalog(system, self.given_profiles)
+        # Those that `--sdk` gives a path for.
+        self.flagged = list(filter(None, (locate(profile, path) for profile, path in parsed if path)))
+        self._located: dict[str, list[Sdk]] = {}
+        self._library_dirs: dict[Path, list[str]] = {}
+        self.holding = cache(self._holding)
+
+    def of(self, profile: Profile) -> list[Sdk]:
+        """Return the copies of a profile's SDK: those that were given, or else the one that is found."""
+        if profile.name not in self._located:
+            flagged = [sdk for sdk in self.flagged if sdk.name == profile.name]
+            self._located[profile.name] = flagged or list(filter(None, [locate(profile)]))
+        return self._located[profile.name]
+
+    def named(self, profile: Profile) -> list[Sdk]:
+        """Return the copies that the user chose, which must not be mixed with any other."""
+        return [sdk for sdk in self.of(profile) if sdk.named]
+
+    def library_dirs(self, sdk: Sdk) -> list[str]:
+        """Return the folders that hold an SDK's libraries."""
+        if sdk.root not in self._library_dirs:
+            if sdk.is_wheel:
+                folders = self._sources.mount(sdk.root)
+            else:
+                folders = [folder.as_posix() for folder in (*sdk.library_dirs(self._system), sdk.root)]
+            self._library_dirs[sdk.root] = folders
+        return self._library_dirs[sdk.root]
+
+    def _holding(self, location: str) -> Sdk | None:
+        """Return the SDK that a file on this machine is part of."""
+        owner = self.catalog.owner(location)
+        for sdk in self._candidates(owner):
+            is_below = location.startswith(f"{real_path(sdk.root)}/")
+            if is_below and (not sdk.shares_root or self._is_owned_there(sdk, location)):
+                return sdk
+        return _marked_above(location, owner) if owner else None
+
+    def _candidates(self, owner: Profile | None) -> list[Sdk]:
+        sdks = []
+        for profile in [owner] if owner else self.catalog.profiles:
+            if owner or profile in self.given_profiles:
+                try:
+                    sdks += self.of(profile)
+                except Error:
+                    continue
+            else:
+                sdks += self._located.get(profile.name, [])
+        return sdks
+
+    def _is_owned_there(self, sdk: Sdk, location: str) -> bool:
+        folders = map(real_path, self.library_dirs(sdk))
+        return self.catalog.owner(location) == sdk.profile and posixpath.dirname(location) in folders
+
+
+def _marked_above(location: str, profile: Profile) -> Sdk | None:
+    """Return the SDK of a library that the loader found by itself, by the marks on a folder above it."""
+    for folder in Path(location).parents[:_DEEPEST_LIBRARY]:
+        has_marker = any(glob.glob(marker, root_dir=folder) for marker in profile.find.markers)
+        if has_marker or folder.suffix == ".whl":
+            return Sdk(profile=profile, root=folder, origin="the library's place", named=False)
+    return None

@@ -1,0 +1,83 @@
+"""What loads what, and why."""
+
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+from felloe.platforms.nodes import Node
+
+
+class Reason(StrEnum):
+    """Why one file loads another."""
+
+    NEEDED = "needed"
+    OPENED = "opened at run time"
+
+
+class Source(StrEnum):
+    """Where the answer to a name comes from. `felloe inspect` prints these values."""
+
+    WHEEL = "wheel"
+    # In the set, and found only because of what loads the needer.
+    INHERITED = "inherited"
+    HOST = "host"
+    SYSTEM = "system"
+    INTERPRETER = "interpreter"
+    DRIVER = "driver"
+    EXCLUDED = "excluded"
+    REQUIREMENT = "requirement"
+    # A framework's library, where METADATA does not require the framework.
+    UNDECLARED = "undeclared"
+    COMPILER_RUNTIME = "compiler-runtime"
+    # In the set, where the needer does not look.
+    OFF_PATH = "off-path"
+    MISSING = "missing"
+
+
+class Edge(NamedTuple):
+    """One name that a file asks for, and where the answer comes from."""
+
+    needer: Node
+    name: str
+    source: Source
+    # The file that answers, if it is one of the graph's.
+    target: Node | None = None
+    reason: Reason = Reason.NEEDED
+    # The project that is expected to supply it, if it comes from a requirement.
+    project: str = ""
+
+
+class Graph:
+    """Every node with the names that it asks for, in its own order. A graph never changes."""
+
+    edges: Mapping[Node, tuple[Edge, ...]]
+
+    def all_edges(self) -> list[Edge]:
+        """Return the edges of every node."""
+        return [edge for edges in self.edges.values() for edge in edges]
+
+    def needs(self, node: Node) -> dict[str, Node]:
+        """Return the files that `node`'s headers name, by those names."""
+        return self._targets(node, Reason.NEEDED)
+
+    def opens(self, node: Node) -> dict[str, Node]:
+        """Return the files that `node` opens at run time, by the names that it uses."""
+        return self._targets(node, Reason.OPENED)
+
+    def reachable(self, roots: Iterable[Node]) -> list[Node]:
+        """Return `roots` and all that they load, each after what it needs."""
+        order: list[Node] = []
+        seen: set[Node] = set()
+        stack = [(root, False) for root in reversed(list(roots))]
+        while stack:
+            node, is_done = stack.pop()
+            if is_done:
+                order.append(node)
+            elif node not in seen:
+                seen.add(node)
+                stack.append((node, True))
+                stack += [(edge.target, False) for edge in self.edges[node] if edge.target]
+        return order
+
+    def _targets(self, node: Node, reason: Reason) -> dict[str, Node]:
+        return {edge.name: edge.target for edge in self.edges[node] if edge.target and edge.reason is reason}

@@ -1,0 +1,160 @@
+"""What every dynamic loader does: try paths in some order, and load a graph breadth first."""
+
+import posixpath
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from felloe.binary import HostBinary
+from felloe.platforms.nodes import Node
+
+
+class Files(Protocol):
+    """The files that a loader can see: a `Site`, or this machine's."""
+
+    def lookup(self, path: str) -> Node | None:
+        """Return the binary that opening `path` would give."""
+
+    def may_hold(self, name: str) -> bool:
+        """Return False if no binary anywhere has this file name, which saves a search."""
+
+    def names_in(self, folder: str) -> Collection[str]:
+        """Return the names of the files in a folder."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Loaded:
+    """A node in a process: how it was opened, and through whom."""
+
+    # As it was opened. A path from the file's own folder does not follow a link to the file.
+    path: str
+    node: Node
+    # The file whose need first brought it in.
+    parent: "Loaded | None" = None
+
+    @classmethod
+    def as_root(cls, node: Node) -> "Loaded":
+        """Return the node as if it were the first file of a process."""
+        return cls(node.location, node)
+
+    @property
+    def binary(self) -> HostBinary:
+        """The facts of the file."""
+        return self.node.binary
+
+    @property
+    def name(self) -> str:
+        """The file name by which it was opened."""
+        return posixpath.basename(self.path)
+
+
+class Lookup(NamedTuple):
+    """One name that a loaded file needs, and the answer, if there was one."""
+
+    needer: Loaded
+    name: str
+    found: Loaded | None
+
+
+Find = Callable[[str, Loaded], Loaded | None]
+
+
+class Loader(ABC):
+    """A model of one system's dynamic loader over some files. Each system supplies the search order."""
+
+    def __init__(self, files: Files) -> None:
+        self.files = files
+
+    @abstractmethod
+    def folders(self, needer: Loaded, name: str | None = None) -> Iterator[str]:
+        """Yield the folders in which `needer` looks for a library, before the system's own.
+
+        Given `name`, it may skip folders that lack a file of that name.
+        """
+
+    def environment_folders(self) -> Iterable[str]:
+        """Return the folders that the user's environment adds for every needer."""
+        return ()
+
+    def system_folders(self, needer: Loaded | None = None, name: str | None = None) -> Iterable[str]:
+        """Return the system's own folders, which come last. The arguments may narrow them."""
+        return ()
+
+    def is_path(self, name: str) -> bool:
+        """Whether a needed name says where the file is, so that no folder is searched."""
+        return "/" in name
+
+    def expand(self, entry: str, needer: Loaded) -> list[str]:
+        """Return what a path or search path entry in `needer` may stand for."""
+        return [entry]
+
+    def own_names(self, loaded: Loaded) -> Iterable[str]:
+        """Return the names that a loaded file answers to, besides those that it was asked for by."""
+        return ()
+
+    def reuse_key(self, name: str) -> str | None:
+        """Return the key under which an answer to `name` serves later needers, or None if it does not."""
+        return name
+
+    def candidates(self, name: str, needer: Loaded) -> Iterator[str]:
+        """Yield the paths that the loader tries for `name`, in order."""
+        if self.is_path(name):
+            yield from self.expand(name, needer)
+            return
+        for folder in self.folders(needer, name):
+            yield posixpath.join(folder, name)
+        for folder in self.system_folders(needer, name):
+            yield posixpath.join(folder, name)
+
+    def first_usable(self, paths: Iterable[str], needer: Loaded) -> Loaded | None:
+        """Return the first of `paths` that `needer` could load."""
+        for path in paths:
+            node = self.files.lookup(path)
+            # A file for another machine is passed over, not an error.
+            if node and node.binary.is_dynamic and node.binary.target.overlaps(needer.binary.target):
+                return Loaded(path, node, needer)
+        return None
+
+    def find(self, name: str, needer: Loaded) -> Loaded | None:
+        """Search for `name` as `needer` would, whatever is loaded already."""
+        if not self.is_path(name) and not self.files.may_hold(posixpath.basename(name)):
+            return None
+        return self.first_usable(self.candidates(name, needer), needer)
+
+    def load(
+        self, root: Loaded, find: Find | None = None, settled: set[Node] | None = None
+    ) -> Iterator[Lookup]:
+        """Load `root` breadth first, reusing what is loaded under the same name or identity.
+
+        `find` replaces the search. Files in `settled` are not entered again, and each file
+        that is entered joins it.
+        """
+        find = find or self.find
+        settled = set() if settled is None else settled
+        by_name: dict[str, Loaded] = {}
+        by_node: dict[Node, Loaded] = {}
+        queue: deque[Loaded] = deque()
+
+        def admit(loaded: Loaded) -> Loaded:
+            if loaded.node not in by_node:
+                by_node[loaded.node] = loaded
+                for own_name in self.own_names(loaded):
+                    by_name.setdefault(own_name, loaded)
+                if loaded.node not in settled:
+                    settled.add(loaded.node)
+                    queue.append(loaded)
+            return by_node[loaded.node]
+
+        admit(root)
+        while queue:
+            needer = queue.popleft()
+            for name in needer.binary.needed:
+                key = self.reuse_key(name)
+                found = by_name.get(key or name) or find(name, needer)
+                if found:
+                    found = admit(found)
+                    if key is not None:
+                        by_name[key] = found
+                yield Lookup(needer, name, found)

@@ -1,0 +1,202 @@
+"""What felloe asks of an operating system. Nothing above this package asks which system it is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+
+from felloe.binary import HostBinary, Target
+from felloe.errors import Error
+from felloe.findings import Finding, Severity
+from felloe.platforms.graph import Edge
+from felloe.platforms.loader import Files, Loader
+from felloe.platforms.nodes import Installed, Node
+from felloe.platforms.site import Site, relative_path
+from felloe.wheel import Entry, Plan
+
+if TYPE_CHECKING:
+    from felloe.platforms.installed import InstalledGraph
+
+
+class PolicyViolation(NamedTuple):
+    """Why one file keeps a wheel from a tag. `code` is the finding's."""
+
+    code: str
+    path: str
+    message: str
+
+
+class TagVerdict(NamedTuple):
+    """The most compatible platform tags that a plan can carry."""
+
+    tags: tuple[str, ...]
+    # The tag of the policy that the plan meets, on a system that has policies.
+    earned: str | None = None
+    # What keeps it from the next more compatible policy.
+    held_back_by: tuple[PolicyViolation, ...] = ()
+
+
+class OffPath(NamedTuple):
+    """What to say of a library that is in the set, where its needer does not look."""
+
+    # Ends the finding's message.
+    detail: str
+    hint: str
+    # Code in the set may lead the loader there at run time.
+    may_be_found: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LinkEdit:
+    """A change to how a binary finds its libraries, in any format. None and empty values change nothing."""
+
+    soname: str | None = None
+    rename_needed: Mapping[str, str] = field(default_factory=dict)
+    add_needed: tuple[str, ...] = ()
+    remove_needed: frozenset[str] = frozenset()
+    search_path: tuple[str, ...] | None = None
+    # Whether the user's environment may override the search path. None keeps what the file has.
+    overridable: bool | None = None
+    clear_executable_stack: bool = False
+
+
+class Platform(ABC):
+    """One system's names, search order, system libraries, edits, tags and checks, for one target."""
+
+    # The loader's search on this machine is the one that a lone binary will meet.
+    searches_host: ClassVar[bool] = True
+    # How grave it is that two members' names differ only by case.
+    case_collision: ClassVar[Severity] = "error"
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    @classmethod
+    def for_plan(cls, plan: Plan) -> Self:
+        """Return the platform of a plan, with whatever more its files show, such as the C library."""
+        return cls(plan.target)
+
+    def for_tag(self, tag: str) -> Self:
+        """Return the platform as the machines of `tag` have it, which may have fewer system libraries."""
+        return self
+
+    # Names
+
+    def name_key(self, name: str) -> str:
+        """Return the key under which a needed name and the file that bears it meet."""
+        return name.lower() if self.target.system.ignores_case else name
+
+    def names_of(self, node: Node) -> set[str]:
+        """Return the keys of a binary's file name and of the name that it gives itself."""
+        return {self.name_key(name) for name in (node.name, node.binary.soname) if name}
+
+    @abstractmethod
+    def is_system_library(self, name: str) -> bool:
+        """Whether every machine of the platform has this library."""
+
+    @abstractmethod
+    def is_library_name(self, name: str) -> bool:
+        """Whether a file name has the form of a shared library's."""
+
+    @abstractmethod
+    def library_stem(self, name: str) -> str:
+        """Return a library's file name without its suffix and version."""
+
+    def unversioned(self, name: str) -> str:
+        """Return a library's file name without its version."""
+        return name
+
+    # Searching
+
+    @abstractmethod
+    def site_loader(self, site: Site) -> Loader:
+        """Return the loader of an installed set, which sees nothing of this machine."""
+
+    @abstractmethod
+    def host_loader(self, files: Files, library_path: Sequence[str] | None = None) -> Loader:
+        """Return this machine's loader. `library_path` replaces the environment's and system's folders."""
+
+    def accepts(self, binary: HostBinary) -> bool:
+        """Whether a library of the right architecture also suits the platform in other ways."""
+        return True
+
+    def is_optional_need(self, needer: HostBinary, name: str) -> bool:
+        """Whether a binary is built to work without a library that its headers name."""
+        return False
+
+    def is_portable(self, entry: str) -> bool:
+        """Whether a search path entry means the same on another machine."""
+        return False
+
+    def search_path_entry(self, route: str) -> str:
+        """Return the search path entry for a relative path from a binary's own folder."""
+        return route
+
+    # Editing
+
+    def can_edit(self, binary: HostBinary) -> bool:
+        """Whether `edit` takes this binary."""
+        return False
+
+    def edit(self, path: str, entry: Entry, edit: LinkEdit) -> Entry:
+        """Return the binary at `path` with the edit made, or `entry` itself if nothing would change."""
+        raise Error(f"cannot edit {path}: felloe has no editor for {self.target.system}", "leave it as it is")
+
+    def alias(self, real: Entry, real_path: str, alias_path: str) -> Entry:
+        """Return a file that does at `alias_path` what a link to `real_path` would do."""
+        return real._replace(origin="", reason=f"a copy of {real_path}")
+
+    # Tags
+
+    def default_tag(self) -> str | None:
+        """Return the platform tag that the environment asks for, as a build image does."""
+        return None
+
+    @abstractmethod
+    def best_tags(self, plan: Plan) -> TagVerdict:
+        """Return the most compatible tags that the plan's binaries allow."""
+
+    def validate_tag(self, tag: str, plan: Plan) -> None:  # noqa: B027
+        """Raise SettingsError if `tag` looks like one of this system's and does not exist."""
+
+    def violations(self, plan: Plan, tag: str) -> list[PolicyViolation]:
+        """Return what keeps a plan of the right architecture from `tag`."""
+        return []
+
+    def wider_tags(self, plan: Plan, asked: Sequence[str]) -> list[str]:
+        """Return the tags that the plan has earned beyond those that were asked for."""
+        return []
+
+    def tag_spellings(self, tag: str) -> Sequence[str]:
+        """Return a tag with its older spellings."""
+        return [tag]
+
+    # Checks
+
+    def check_paths(self, plan: Plan) -> Iterable[Finding]:
+        """Report the members' names that the system's file systems refuse."""
+        return ()
+
+    def check_tags(self, plan: Plan) -> Iterable[Finding]:
+        """Report what breaks the promise of the plan's platform tags."""
+        return ()
+
+    def check_headers(self, graph: "InstalledGraph", node: Installed) -> Iterable[Finding]:
+        """Report what in a binary's headers the loader would refuse, or what is unsafe."""
+        return ()
+
+    def check_edges(self, graph: "InstalledGraph", node: Installed) -> Iterable[Finding]:
+        """Report where the libraries that a binary finds are not those that it was linked against."""
+        return ()
+
+    def explain_off_path(self, graph: "InstalledGraph", edge: Edge) -> OffPath:
+        """Describe an edge whose library is in the set, where its needer does not look."""
+        assert edge.target is not None
+        route = relative_path(edge.target.folder, edge.needer.folder)
+        entries = ":".join(edge.needer.binary.search_path) or "empty"
+        hint = f"run `felloe bundle`, or add {self.search_path_entry(route)} to its search path"
+        return OffPath(f" ({entries})", hint)
+
+    def opens_anywhere(self) -> bool:
+        """Whether a library that is opened by name may be found in any folder of the set."""
+        return False

@@ -1,0 +1,34 @@
+"""What only Windows's loader finds wrong with a wheel."""
+
+from collections.abc import Iterator
+
+from felloe.binary import Pe
+from felloe.findings import Finding
+from felloe.platforms.graph import Source
+from felloe.platforms.installed import InstalledGraph
+from felloe.platforms.nodes import Installed
+from felloe.sdk import unhashed
+
+_SEARCH_USER_FOLDERS = 0x400 | 0x1000
+
+
+def check_headers(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
+    """Report load flags that hide the wheel's DLLs, and a C++ runtime that is older than its user."""
+    binary, path = node.binary, graph.label(node)
+    assert isinstance(binary, Pe)
+    inside = [edge for edge in graph.edges[node] if edge.source is Source.WHEEL]
+    if inside and binary.load_flags and not binary.load_flags & _SEARCH_USER_FOLDERS:
+        message = f"its DependentLoadFlags, {binary.load_flags:#x}, may hide the wheel's {inside[0].name}"
+        hint = "load that DLL first, which `felloe bundle` arranges, or link without /DEPENDENTLOADFLAG"
+        yield Finding("load-flags", "warning", path, message, hint)
+    for edge in inside:
+        assert edge.target is not None and isinstance(edge.target.binary, Pe)
+        runtime = edge.target.binary
+        # Only Microsoft's linker numbers itself from 14; the runtime must be as new as the toolset.
+        is_older = (14, 0) <= runtime.linker_version < binary.linker_version
+        if is_older and graph.catalog.is_compiler_runtime(unhashed(edge.name)):
+            built = "{}.{}".format(*binary.linker_version)
+            bundled = "{}.{}".format(*runtime.linker_version)
+            message = f"it was built with toolset {built}, and the bundled {edge.name} is from {bundled}"
+            hint = "bundle the runtime of the newest toolset in use"
+            yield Finding("msvc-runtime-old", "warning", path, message, hint)

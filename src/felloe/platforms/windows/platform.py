@@ -1,0 +1,63 @@
+"""Windows."""
+
+from collections.abc import Iterable, Sequence
+
+from felloe.findings import Finding
+from felloe.platforms.graph import Edge, Source
+from felloe.platforms.installed import InstalledGraph
+from felloe.platforms.loader import Files, Loader
+from felloe.platforms.nodes import Installed
+from felloe.platforms.platform import OffPath, Platform, TagVerdict
+from felloe.platforms.site import Site
+from felloe.platforms.windows.checks import check_headers
+from felloe.platforms.windows.paths import check_windows_paths
+from felloe.platforms.windows.search import DllLoader, SiteDllLoader, is_system_dll
+from felloe.wheel import Plan
+
+
+class Windows(Platform):
+    """PE files, and the search for DLLs as Python sets it up."""
+
+    searches_host = False
+
+    def is_system_library(self, name: str) -> bool:
+        return is_system_dll(name)
+
+    def is_library_name(self, name: str) -> bool:
+        return name.lower().endswith((".dll", ".pyd"))
+
+    def library_stem(self, name: str) -> str:
+        return name[:-4] if self.is_library_name(name) else name
+
+    def site_loader(self, site: Site) -> Loader:
+        return SiteDllLoader(site)
+
+    def host_loader(self, files: Files, library_path: Sequence[str] | None = None) -> Loader:
+        # Only declared folders count: whatever is first on PATH is too often an old runtime.
+        return DllLoader(files)
+
+    def best_tags(self, plan: Plan) -> TagVerdict:
+        if plan.name.target == self.target:
+            return TagVerdict(plan.name.platforms)
+        architecture = self.target.architecture
+        return TagVerdict((architecture if architecture == "win32" else f"win_{architecture}",))
+
+    def check_paths(self, plan: Plan) -> Iterable[Finding]:
+        return check_windows_paths(plan, "error")
+
+    def check_headers(self, graph: InstalledGraph, node: Installed) -> Iterable[Finding]:
+        return check_headers(graph, node)
+
+    def explain_off_path(self, graph: InstalledGraph, edge: Edge) -> OffPath:
+        assert isinstance(graph.loader, SiteDllLoader)
+        hint = "run `felloe bundle`, which adds that folder when the package is imported"
+        if edge.needer.binary.role == "program":
+            hint = "put the DLL beside it"
+        # A DLL that is loaded answers to its name, wherever it came from.
+        is_loaded_by_others = any(
+            other.target is edge.target and other.source is Source.WHEEL for other in graph.all_edges()
+        )
+        return OffPath("", hint, is_loaded_by_others or bool(graph.loader.added_folders.adding_code))
+
+    def opens_anywhere(self) -> bool:
+        return True
