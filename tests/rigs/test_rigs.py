@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from support.commands import run
-from support.rigs import ROOT
+from support.rigs import ROOT, require
 
 SUITE = """
 import os, shutil, signal, subprocess, pytest
@@ -113,3 +113,11 @@ def test_the_two_halves_of_ci_run_each_test_once(outcomes):
     others = {"forgotten": "failure", "basic": "passed", "signals": "passed"}
     assert outcomes("-p", "xdist", "-n1", rigs="hidden", ci="true") == skipped | others
     assert outcomes(rigs="needed", ci="true") == dict.fromkeys(NEED_A_RIG, "passed") | {"absent": "failure"}
+
+
+def test_the_compiler_finds_another_linker_only_once_it_is_declared(tmp_path):
+    (tmp_path / "main.c").write_text("int main(void) { return 0; }\n")
+    link = [require("gcc"), "-fuse-ld=lld", "main.c"]
+    assert "cannot find" in run(*link, cwd=tmp_path, env={"LC_ALL": "C"}, status=1).stderr
+    require("ld.lld")
+    run(*link, cwd=tmp_path)
