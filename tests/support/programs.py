@@ -2,6 +2,7 @@
 
 import glob
 import os
+import platform
 import shutil
 import sys
 import tempfile
@@ -25,6 +26,7 @@ HELPERS = {
     "aarch64-linux-gnu-g++": ["aarch64-linux-gnu-*"],
     "clang++": ["clang"],
     "git": ["git-upload-pack"],
+    "musl-gcc": [f"{platform.machine()}-linux-gnu-gcc"],
     "rpmbuild": ["rpm"],
 }
 
