@@ -6,8 +6,7 @@ from functools import cache
 
 from felloe.errors import SettingsError
 from felloe.globs import matches_any
-from felloe.sdk import Profile, built_in_profiles
-from felloe.sdk.libraries import unhashed
+from felloe.sdk import Profile, built_in_profiles, unhashed
 from felloe.sdk.targets import GpuRules, GpuTarget
 
 
