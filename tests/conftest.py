@@ -9,7 +9,35 @@ os.environ["FELLOE_REGISTERED_CODES_ONLY"] = "1"
 pytest.register_assert_rewrite("support")
 
 
+# Longest first, so that the workers end together. Each file goes to one worker, in this order.
+_SLOW_FIRST = (
+    "tests/backend/test_template.py",
+    "tests/bundle/test_windows.py",
+    "tests/backend/test_build.py",
+    "tests/bundle/test_real_sdks.py",
+    "tests/install/test_installing.py",
+    "tests/jit/",
+    "tests/backend/",
+    "tests/manual/",
+    "tests/faults/",
+    "tests/archive/",
+    "tests/binary/",
+)
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        for position, start in enumerate(_SLOW_FIRST):
+            if item.nodeid.startswith(start):
+                return position
+        return len(_SLOW_FIRST)
+
+    items.sort(key=rank)
+
+
 def pytest_configure(config):
+    # xdist would start with the files that have the most tests, and leave the few long ones to the end.
+    config.option.loadscopereorder = False
     config.pluginmanager.import_plugin("support.rig_plugin")
     _let_signals_through()
 

@@ -135,6 +135,7 @@ def test_zip64_headers_at_a_lowered_threshold(tmp_path, monkeypatch):
 
 
 def test_more_than_65535_members(tmp_path):
+    require("unzip")
     result = rewrite(
         "retag", make_wheel(tmp_path, {f"demo/{n // 300}/{n}": "" for n in range(66_000)}, tag=TAG)
     ).wheel

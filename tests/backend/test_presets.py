@@ -57,6 +57,7 @@ def run_sanitized(project, library, sanitizer, function, compiler="g++"):
     [("address", "overflow", "heap-buffer-overflow"), ("thread", "race", "data race")],
 )
 def test_a_sanitizer_finds_the_fault_and_names_its_line(project, sanitizer, function, report):
+    require("setarch")
     library = project.wheel(settings={"sanitizer": sanitizer}).unpack() / LIBRARY
     found = run_sanitized(project, library, sanitizer, function)
     assert report in found

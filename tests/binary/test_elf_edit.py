@@ -50,8 +50,14 @@ def apply(path, **changes):
 
 
 def sections(path):
+    """Each loaded section's address and bytes. One that is all zeros, such as .bss, gives its size."""
+    found = {}
     with path.open("rb") as file:
-        return {s.name: (s["sh_addr"], s.data()) for s in ELFFile(file).iter_sections() if s["sh_flags"] & 2}
+        for section in ELFFile(file).iter_sections():
+            if section["sh_flags"] & 2:
+                content = section["sh_size"] if section["sh_type"] == "SHT_NOBITS" else section.data()
+                found[section.name] = (section["sh_addr"], content)
+    return found
 
 
 def segments(path, kind):

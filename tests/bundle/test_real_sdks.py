@@ -30,6 +30,7 @@ def repaired(wheel, folder, **options):
 
 @pytest.fixture(scope="module")
 def nvdemo(tmp_path_factory):
+    require("bwrap")
     return nvrtc_wheel(tmp_path_factory.mktemp("nvdemo"))
 
 

@@ -29,7 +29,7 @@ def examples(name, language):
 
 @pytest.mark.parametrize("row", STALENESS["CASES"], ids=lambda row: row[1].__name__)
 def test_each_row_of_the_comparison_comes_out_right(project, row):
-    require("g++")
+    require("g++", "setpriv")
     title, case, *peers = row
     outcome = STALENESS["outcome"](case)
     assert outcome in ("ok", "cache hit", "recovers", "rebuilds", "1 compile, all right")

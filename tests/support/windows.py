@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 from filelock import FileLock
 
@@ -41,9 +42,23 @@ def windows_python():
     return PYTHON / "python.exe"
 
 
+def _keep_wine_running():
+    """Start a server that outlives its last program by a minute. Otherwise each call boots Wine, for 4 s."""
+    environment = os.environ | {name: str(value) for name, value in _WINE.items()}
+    # Wine's services would hold a pipe open until they end.
+    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with FileLock(CACHE / "wine.lock"):
+        server = subprocess.run([require("wineserver"), "-p60"], env=environment, cwd=CACHE, **quiet)
+        was_not_running = server.returncode == 0
+        if was_not_running:
+            subprocess.run(["wine", "cmd", "/c", "exit"], env=environment, cwd=CACHE, check=True, **quiet)
+
+
 def wine_python(*words, path=(), env=None, **options):
+    python = windows_python()
+    _keep_wine_running()
     variables = _WINE | {"PYTHONPATH": ";".join(map(os.fspath, path))} | (env or {})
-    return run("wine", windows_python(), *words, env=variables, timeout=600, **options)
+    return run("wine", python, *words, env=variables, timeout=600, **options)
 
 
 def dll(path, *, needs=(), value=1, source=None, flags=()):
