@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from felloe.errors import DefectError, Error
     from felloe.findings import Finding
     from felloe.sdk import Sdk, find_sdk
+    from felloe.slim import SlimOptions, SlimResult, SplitOptions, slim_wheel, slim_wheels, split_wheels
     from felloe.verify import Inspection, Verification, VerifyOptions, inspect_path, verify_wheels
 
 _HOMES = {
@@ -32,6 +33,7 @@ _HOMES = {
     "errors": ("DefectError", "Error"),
     "findings": ("Finding",),
     "sdk": ("Sdk", "find_sdk"),
+    "slim": ("SlimOptions", "SlimResult", "SplitOptions", "slim_wheel", "slim_wheels", "split_wheels"),
     "verify": ("Inspection", "Verification", "VerifyOptions", "inspect_path", "verify_wheels"),
 }
 
@@ -45,6 +47,9 @@ __all__ = [
     "Result",
     "RetagOptions",
     "Sdk",
+    "SlimOptions",
+    "SlimResult",
+    "SplitOptions",
     "Verification",
     "VerifyOptions",
     "bundle_wheel",
@@ -52,6 +57,9 @@ __all__ = [
     "inspect_path",
     "relocate_wheel",
     "retag_wheel",
+    "slim_wheel",
+    "slim_wheels",
+    "split_wheels",
     "verify_wheels",
 ]
 

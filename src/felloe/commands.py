@@ -4,6 +4,8 @@ COMMANDS = {
     "bundle": "copy the libraries that a wheel needs into it",
     "relocate": "edit the search paths and names of libraries that a wheel already holds",
     "retag": "change a wheel's platform tag or local version",
+    "slim": "drop the GPU code that some GPUs cannot use from a wheel",
+    "split": "make one slimmed wheel for each GPU",
     "inspect": "show what a wheel or binary needs and holds",
     "verify": "check that wheels will work on another machine",
     "index": "publish a folder of wheels as a static package index, or check one",

@@ -16,6 +16,9 @@ INFLATE_ERRORS = cast(tuple[type[Exception], ...], (isal_zlib.error, zlib_ng.err
 _FEED = 1 << 17
 # A search reads a chunk ahead and then steps back to what it found, which must not mean starting again.
 _LOOK_BACK = 2 * CHUNK
+# Headers lie all over a GPU library, so reading them a second time would mean inflating all of it again.
+_LONGEST_HEADER = 64
+_MOST_HEADERS = 1 << 15
 
 ReadPacked = Callable[[int, int], bytes]
 
@@ -86,8 +89,16 @@ def nearest(checkpoints: Sequence[Checkpoint], offset: int) -> Checkpoint:
 class InflatingReader:
     """Random access to a deflate stream: forward by inflating, otherwise from the nearest checkpoint."""
 
-    def __init__(self, read_packed: ReadPacked, size: int, checkpoints: Sequence[Checkpoint]) -> None:
+    def __init__(
+        self,
+        read_packed: ReadPacked,
+        size: int,
+        checkpoints: Sequence[Checkpoint],
+        headers: dict[range, bytes],
+    ) -> None:
+        """`headers` keeps the results of very short reads, for all readers of this stream."""
         self.size = size
+        self._headers = headers
         self._read_packed = read_packed
         self._checkpoints = checkpoints
         self._restart(start_of_stream())
@@ -97,6 +108,14 @@ class InflatingReader:
         end = min(offset + size, self.size)
         if end <= offset:
             return b""
+        if size > _LONGEST_HEADER:
+            return self._inflate(offset, end)
+        data = self._headers.get(range(offset, end)) or self._inflate(offset, end)
+        if len(self._headers) < _MOST_HEADERS:
+            self._headers[range(offset, end)] = data
+        return data
+
+    def _inflate(self, offset: int, end: int) -> bytes:
         position = self._inflater.offset
         if not self._recent_start <= offset <= position:
             checkpoint = nearest(self._checkpoints, offset)

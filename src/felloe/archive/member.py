@@ -35,6 +35,7 @@ class Member(Blob):
 
     __slots__ = (
         "_data_offset",
+        "_headers",
         "_read_archive",
         "_sha256",
         "attributes",
@@ -70,6 +71,7 @@ class Member(Blob):
     def __init__(self, read_archive: ReadPacked) -> None:
         self._read_archive = read_archive
         self._data_offset = 0
+        self._headers: dict[range, bytes] = {}
         self._sha256: bytes | None = None
         self.checkpoints: tuple[Checkpoint, ...] = ()
 
@@ -107,7 +109,7 @@ class Member(Blob):
         self.sha256()
         if self.method == STORED:
             return _StoredReader(self.read_packed, self.size)
-        return InflatingReader(self.read_packed, self.size, self.checkpoints)
+        return InflatingReader(self.read_packed, self.size, self.checkpoints, self._headers)
 
     def sha256(self) -> bytes:
         if self._sha256 is None:

@@ -84,6 +84,11 @@ def _bundle(plan: Plan, linker: Linker, read_wheel: ReadWheel, stack: ExitStack)
     coverage = []
     if gpus:
         coverage = list(check_gpu_coverage([plan, *graph.site.providers], gpu_rules, gpus))
+    if options.slim:
+        from felloe.slim import slim_plan
+
+        plan = slim_plan(plan, options.gpu, finder.catalog.profiles, jobs=options.jobs)
+    elif gpus:
         plan = keep_only(plan, gpu_rules, gpus)
     plan = linker.finish(_tag(plan, linker, trees), graph)
     plan = record_provenance(plan, layout, finder)

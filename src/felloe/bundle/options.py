@@ -2,6 +2,7 @@
 
 from typing import Annotated, ClassVar
 
+from felloe.errors import SettingsError
 from felloe.rewrite import OUTPUT, RetagOptions
 from felloe.settings import Flag
 
@@ -48,6 +49,9 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
         tuple[str, ...],
         Flag("keep only this GPU's kernel data, and check that it is covered", "TARGET", group=WHAT),
     ] = ()
+    slim: Annotated[bool, Flag("also drop other GPUs' code from the libraries; needs --gpu", group=WHAT)] = (
+        False
+    )
 
     mangle: Annotated[tuple[str, ...], Flag("give these libraries a hashed name", "GLOB", group=EDITS)] = ()
     no_mangle: Annotated[tuple[str, ...], Flag("keep these libraries' names", "GLOB", group=EDITS)] = ()
@@ -77,3 +81,8 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
     ] = None
     only_plat: Annotated[bool, Flag("do not add a wider tag to --plat", group=OUTPUT)] = False
     no_update_tags: Annotated[bool, Flag("keep the wheel's platform tag", group=OUTPUT)] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.slim and not self.gpu:
+            raise SettingsError("--slim needs the GPUs to keep code for", "add --gpu, as in --gpu sm_90")

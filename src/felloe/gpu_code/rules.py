@@ -34,6 +34,8 @@ class SlimRules:
                     "name the GPUs, as in --gpu gfx1100,gfx1101; their family's code is kept too",
                 )
             gpus.append(gpu)
+        if not gpus:
+            raise SettingsError("no GPU is named to slim for", "name one, as in --gpu sm_90 or --gpu gfx942")
         return tuple(dict.fromkeys(gpus))
 
     def gpu_of(self, code: str) -> str | None:

@@ -32,7 +32,7 @@ def write_result(
 ) -> Result:
     """Write `plan` where the options say, or in the place of `wheel`, which it was made from."""
     changes = list_changes(wheel, plan)
-    path = wheel.path.with_name(str(plan.name)) if in_place else _destination(plan, options)
+    path = wheel.path.with_name(str(plan.name)) if in_place else destination(plan, options)
     is_input = _is_same_file(path, wheel.path)
     is_renamed_in_place = in_place and not is_input
 
@@ -101,7 +101,8 @@ def _is_same_file(one: Path, other: Path) -> bool:
         return False
 
 
-def _destination(plan: Plan, options: WriteOptions) -> Path:
+def destination(plan: Plan, options: WriteOptions) -> Path:
+    """Return the path that `-w` or `--output-path` gives the wheel."""
     if options.output_path is None:
         return Path(options.wheel_dir, str(plan.name))
     path = Path(options.output_path)

@@ -21,14 +21,10 @@ def load_differences(before: Blob, after: Blob) -> Iterator[str]:
         yield "its names, needs or symbols changed"
 
     old_memory, new_memory = _memory(before, old), _memory(after, new)
-    base = new.loads[0].address
-    rewritten = [range(base, base + new.header.phoff + new.header.phnum * new.header.phentsize)]
+    headers = _header_addresses(new)
     moved: dict[int, int] = {}
-    for index, (section, now) in enumerate(zip(old.sections, new.sections, strict=False)):
-        name = old.section_names[index]
-        if section.type == elf.SHT_DYNAMIC:
-            rewritten.append(range(section.address, section.address + section.size))
-        elif not section.flags & elf.SHF_ALLOC:
+    for name, section, now in zip(old.section_names, old.sections, new.sections, strict=False):
+        if not section.flags & elf.SHF_ALLOC:
             if not is_same_content(before, section.offset, after, now.offset, section.end - section.offset):
                 yield f"{name} changed"
         elif now.address != section.address:
@@ -36,16 +32,34 @@ def load_differences(before: Blob, after: Blob) -> Iterator[str]:
             is_intact = is_same_content(old_memory, section.address, new_memory, now.address, section.size)
             if not is_intact or not is_movable(old, section, relocations=True):
                 yield f"{name} moved"
-        elif section.end > section.offset and section.address in rewritten[0]:
+        elif section.end > section.offset and section.address in headers:
             yield f"the program headers overwrote {name}"
+    yield from _header_differences(old, new, moved)
+    yield from _memory_differences(old, new, old_memory, new_memory)
 
-    if [tag for tag, _ in old.dynamic] != [tag for tag, _ in new.dynamic]:
+
+def _header_differences(old: elf.Layout, new: elf.Layout, moved: dict[int, int]) -> Iterator[str]:
+    if len(old.dynamic) != len(new.dynamic):
         yield "its dynamic entries changed"
-    for (tag, value), (_, now_value) in zip(old.dynamic, new.dynamic, strict=False):
-        if now_value not in (value, moved.get(value)):
+    for (tag, value), entry in zip(old.dynamic, new.dynamic, strict=False):
+        if entry not in ((tag, value), (tag, moved.get(value))):
             yield f"the dynamic entry {tag:#x} changed"
     if _fixed_segments(old) != _fixed_segments(new):
         yield "a segment other than PT_LOAD changed"
+
+
+def _memory_differences(
+    old: elf.Layout, new: elf.Layout, old_memory: EditedBlob, new_memory: EditedBlob
+) -> Iterator[str]:
+    rewritten = [_header_addresses(new)]
+    dynamic = old.segment(elf.PT_DYNAMIC)
+    if dynamic:
+        rewritten.append(range(dynamic.address, dynamic.address + dynamic.file_size))
+    for load in old.loads:
+        # patchelf puts the section headers in a segment.
+        if load.offset <= old.header.shoff < load.end:
+            address = load.address + old.header.shoff - load.offset
+            rewritten.append(range(address, address + len(old.sections) * old.header.shentsize))
 
     for load in old.loads:
         place = range(load.address, load.address + load.memory_size)
@@ -55,11 +69,17 @@ def load_differences(before: Blob, after: Blob) -> Iterator[str]:
             continue
         if {part.flags for part in parts} != {load.flags}:
             yield f"the permissions at {load.address:#x} changed"
-        if sum(part.memory_size for part in parts) != load.memory_size:
-            yield f"the segment at {load.address:#x} changed its size"
+        if sum(part.memory_size for part in parts) < load.memory_size:
+            yield f"the segment at {load.address:#x} shrank"
         for span in ranges_outside(range(load.address, load.address + load.file_size), rewritten):
             if not _is_same_memory(old_memory, new_memory, span):
                 yield f"the memory between {span.start:#x} and {span.stop:#x} changed"
+
+
+def _header_addresses(layout: elf.Layout) -> range:
+    """Return where the ELF header, and the program headers that follow it, are loaded."""
+    base, header = layout.loads[0].address, layout.header
+    return range(base, base + header.phoff + header.phnum * header.phentsize)
 
 
 def loaded_view(before: Blob, after: Blob) -> Blob:

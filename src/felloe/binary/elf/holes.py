@@ -13,7 +13,7 @@ from itertools import accumulate
 from felloe.binary.bounded import align_up, read_exactly
 from felloe.binary.elf import layout as elf
 from felloe.binary.elf.reader import Elf
-from felloe.binary.elf.room import is_movable, is_read_in_place
+from felloe.binary.elf.room import first_segment_limit, is_movable, is_read_in_place
 from felloe.binary.elf.space import Rearrangement
 from felloe.blob import Blob, EditedBlob, Patch, PatchedBlob, Piece, Zeros
 from felloe.errors import FormatError
@@ -97,9 +97,9 @@ def _holds(load: elf.Segment, section: elf.Section) -> bool:
 def _worthwhile(layout: elf.Layout, cuts: list[range]) -> list[range]:
     """Choose the largest cuts, up to where the tables that their headers displace outweigh them."""
     encoding = layout.encoding
-    first_load = layout.loads[0]
-    if not cuts or first_load.offset:
+    if not cuts or layout.loads[0].offset:
         return []
+    limit = first_segment_limit(layout)
     cuts = sorted(cuts, key=len, reverse=True)[: max(0, MOST_SEGMENTS - len(layout.segments))]
     in_the_way = [index for index, section in enumerate(layout.sections) if section.end > section.offset]
     in_the_way.sort(key=lambda index: layout.sections[index].offset, reverse=True)
@@ -107,7 +107,7 @@ def _worthwhile(layout: elf.Layout, cuts: list[range]) -> list[range]:
     for count, cut in enumerate(cuts, 1):
         slots = len(layout.segments) + count + _SPARE_SLOTS
         table_end = encoding.header.size + slots * encoding.segment_size
-        if table_end > first_load.end:
+        if table_end > limit:
             break
         gain += len(cut) - 2 * encoding.section.size
         while in_the_way and layout.sections[in_the_way[-1]].offset < table_end:
@@ -155,7 +155,9 @@ def _cut(library: Blob, ranges: list[range], page: int) -> Blob:
 
     # Both tables are written anew at the end. The old section headers go, if nothing follows them.
     old_table_end = header.shoff + header.shnum * header.shentsize
-    end = header.shoff if old_table_end == library.size else library.size
+    end = library.size
+    if old_table_end == end and all(segment.end <= header.shoff for segment in layout.segments):
+        end = header.shoff
     names_at = cuts.new_offset(end)
     sections[header.shstrndx] = names_section._replace(offset=names_at, size=len(names))
     table_at = align_up(names_at + len(names), 8)

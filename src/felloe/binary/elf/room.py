@@ -20,6 +20,7 @@ _RELOCATION_TAGS = {elf.DT_RELA: elf.DT_RELASZ, elf.DT_JMPREL: elf.DT_PLTRELSZ}
 # The toolchain writes these, and no code names them.
 _STANDARD_NOTES = (".note.gnu.", ".note.ABI-tag", ".note.package", ".note.go.", ".note.android.")
 _LONGEST_SEARCHED_NOTE = 4096
+_SMALLEST_PAGE = 4096
 
 
 def tag_of(layout: elf.Layout, section: elf.Section) -> int | None:
@@ -55,6 +56,17 @@ def is_read_in_place(layout: elf.Layout, index: int) -> bool:
     return refers_to(layout, range(section.address, section.address + size)) is not False
 
 
+def first_segment_limit(layout: elf.Layout) -> int:
+    """Return the offset to which the first segment could grow, over the padding that follows it."""
+    first, *others = layout.loads
+    if first.memory_size != first.file_size or not others:
+        return first.end
+    next_page = others[0].address // _SMALLEST_PAGE * _SMALLEST_PAGE
+    limits = [first.offset + next_page - first.address, *(load.offset for load in others)]
+    limits += [section.offset for section in layout.sections if section.end > first.end]
+    return max(first.end, min(limits))
+
+
 def ranges_in_the_way(
     layout: elf.Layout,
     segments: Sequence[elf.Segment],
@@ -68,7 +80,8 @@ def ranges_in_the_way(
     `leaving` are the indexes of sections that move anyway.
     """
     header = layout.header
-    is_loaded = any(load.offset < wanted.start and wanted.stop <= load.end for load in layout.loads)
+    loads = [segment for segment in segments if segment.type == elf.PT_LOAD]
+    is_loaded = any(load.offset < wanted.start and wanted.stop <= load.end for load in loads)
     section_table = range(header.shoff, header.shoff + len(layout.sections) * header.shentsize)
     if not layout.sections or not is_loaded or _overlap(wanted, section_table):
         return None

@@ -9,7 +9,7 @@ import struct
 from felloe.binary.bounded import align_up, read_exactly
 from felloe.binary.elf import layout as elf
 from felloe.binary.elf.leftovers import is_abandoned
-from felloe.binary.elf.room import MOVABLE_SEGMENTS, ranges_in_the_way, tag_of
+from felloe.binary.elf.room import MOVABLE_SEGMENTS, first_segment_limit, ranges_in_the_way, tag_of
 from felloe.blob import CHUNK, Patch
 from felloe.errors import FormatError
 
@@ -82,6 +82,10 @@ class Rearrangement:
         start = self._encoding.header.size
         self._drop_unused_segments()
         wanted = range(start, start + slots * self._encoding.segment_size)
+        first = layout.loads[0]
+        if first.end < wanted.stop <= first_segment_limit(layout) and first in self._segments:
+            size = wanted.stop - first.offset
+            self._segments[self._segments.index(first)] = first._replace(file_size=size, memory_size=size)
         displaced = ranges_in_the_way(layout, self._segments, wanted, relocations=True)
         if displaced is None:
             return None

@@ -23,7 +23,11 @@ _TARGET = re.compile(r"-(gfx\d.*|sm_\d+[af]?|amdgcnspirv)$")
 
 def read_bundle(reader: Reader, start: int, limit: int) -> Container:
     """Read the bundle at `start`, which must end by `limit`."""
-    images, size = parse_entries(reader.read(start, min(LONGEST_LIST, limit - start)))
+    try:
+        # The list nearly always fits here, and reading on into the images may mean inflating them.
+        images, size = parse_entries(reader.read(start, min(_LARGEST_ALIGNMENT, limit - start)))
+    except FormatError:
+        images, size = parse_entries(reader.read(start, min(LONGEST_LIST, limit - start)))
     if start + size > limit:
         raise FormatError("the offload bundle runs past the end of its section")
     return Container("bundle", start, size, images)

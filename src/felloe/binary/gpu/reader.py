@@ -75,11 +75,11 @@ def read_pack_reference(reader: Reader) -> PackReference | None:
 
 def read_container(reader: Reader, offset: int, limit: int) -> Container:
     """Read the container at `offset`, which must end by `limit`. Raises FormatError."""
-    head = reader.read(offset, len(BUNDLE_MAGIC))
+    head = reader.read(offset, len(FATBIN_MAGIC))
     if offset == 0 and head.startswith(PACK_MAGIC):
         return read_pack(reader)
     for magic, read in _READERS.items():
-        if head.startswith(magic):
+        if head == magic[: len(FATBIN_MAGIC)]:
             return read(reader, offset, limit)
     raise FormatError(f"no container starts at byte {offset}")
 

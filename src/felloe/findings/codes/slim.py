@@ -1,8 +1,15 @@
 """Finding codes: slimming and splitting."""
 
-from felloe.findings.code import Subject
+from felloe.findings.code import Code, Subject
 
 SUBJECT = Subject(
     title="Slimming and splitting",
-    codes=(),
+    codes=(
+        Code("slim-not-covered", "warning", "A library has no code for the `--gpu` target, and never had"),
+        Code("slim-orphans", "note", "Containers with nothing for the GPUs were left; see `--empty-orphans`"),
+        Code("slim-unwrapped", "note", "Containers with no wrapper were left; see `--include-unwrapped`"),
+        Code("slim-protected", "note", "A licence or signature kept a file whole; see `--include-protected`"),
+        Code("slim-unreadable", "warning", "GPU code that is damaged or of an unknown version was left"),
+        Code("slim-untried", "note", "From `bundle --slim`: no slimmed kernel has been launched on a GPU"),
+    ),
 )

@@ -1,0 +1,183 @@
+"""`felloe slim` and `felloe split`: read each wheel once, and write all results or none."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from felloe.blob import Blob, FileBlob
+from felloe.errors import SettingsError
+from felloe.findings import IgnoreList
+from felloe.gpu_code import SlimRules, gpus_in, target_order
+from felloe.rewrite import check_size, destination, load_and_validate
+from felloe.sdk import load_profile
+from felloe.slim.options import SlimOptions, SplitOptions
+from felloe.slim.report import SlimResult, describe
+from felloe.slim.step import Slimmed, Slimmer, nothing_for, refuse_unserved
+from felloe.wheel import Plan, Progress, Wheel
+from felloe.wheel.write import write_wheels
+
+# The folder in which `split` puts the whole wheels.
+WHOLE = "all"
+
+WheelPath = str | os.PathLike[str]
+
+
+class _Input(NamedTuple):
+    wheel: Wheel
+    slimmer: Slimmer
+
+
+class _Output(NamedTuple):
+    source: Wheel
+    path: Path
+    gpus: tuple[str, ...]
+    slimmed: Slimmed
+
+
+def slim_wheel(wheel: WheelPath, options: SlimOptions, *, progress: Progress | None = None) -> SlimResult:
+    """Write a copy of `wheel` with only the GPU code that `options.gpu` could use."""
+    return slim_wheels([wheel], options, progress=progress)[0]
+
+
+def slim_wheels(
+    wheels: Iterable[WheelPath], options: SlimOptions, *, progress: Progress | None = None
+) -> list[SlimResult]:
+    """Slim wheels that are installed together. One of them must have code for each GPU.
+
+    A wheel with no GPU code is copied as it is. All results appear, or none does.
+    """
+    paths = _paths(wheels)
+    if options.output_path and len(paths) > 1:
+        raise SettingsError(f"--output-path names one file, and there are {len(paths)} wheels", "use -w")
+    rules = SlimRules(map(load_profile, options.sdk))
+    gpus = _parse_gpus(options.gpu, rules)
+    with ExitStack() as opened:
+        inputs = _read_all(paths, rules, options, progress, opened)
+        refuse_unserved([each.slimmer for each in inputs], gpus)
+        outputs = []
+        for wheel, slimmer in inputs:
+            slimmed = slimmer.slim(gpus, options.waived_cautions(), holes=options.holes)
+            outputs.append(_Output(wheel, destination(slimmer.plan, options), gpus, slimmed))
+        return _write_all(outputs, options, progress)
+
+
+def split_wheels(
+    wheels: Iterable[WheelPath], options: SplitOptions, *, progress: Progress | None = None
+) -> list[SlimResult]:
+    """Write each wheel slimmed into `TARGET/` for each `options.gpu`, and whole into `all/`.
+
+    With no `gpu` there is a folder for each GPU that the wheels have machine code for. All results
+    appear, or none does.
+    """
+    paths = _paths(wheels)
+    rules = SlimRules(map(load_profile, options.sdk))
+    groups = [_parse_gpus([value], rules) for value in options.gpu]
+    with ExitStack() as opened:
+        inputs = _read_all(paths, rules, options, progress, opened)
+        slimmers = [each.slimmer for each in inputs]
+        _refuse_slimmed(slimmers)
+        groups = list(dict.fromkeys(groups)) or _own_groups(slimmers, rules)
+        for gpus in groups:
+            refuse_unserved(slimmers, gpus)
+        outputs = []
+        for wheel, slimmer in inputs:
+            name = str(slimmer.plan.name)
+            for gpus in groups:
+                slimmed = slimmer.slim(gpus, options.waived_cautions(), holes=options.holes)
+                outputs.append(_Output(wheel, Path(options.wheel_dir, "-".join(gpus), name), gpus, slimmed))
+            whole = Slimmed(slimmer.plan, {}, (), is_changed=False)
+            outputs.append(_Output(wheel, Path(options.wheel_dir, WHOLE, name), (), whole))
+        return _write_all(outputs, options, progress)
+
+
+def _paths(wheels: Iterable[WheelPath]) -> list[Path]:
+    if isinstance(wheels, str | os.PathLike):
+        return [Path(wheels)]
+    paths = list(dict.fromkeys(map(Path, wheels)))
+    if not paths:
+        raise SettingsError("no wheel is given", "name at least one")
+    return paths
+
+
+def _parse_gpus(values: Iterable[str], rules: SlimRules) -> tuple[str, ...]:
+    return tuple(sorted(rules.parse_gpus(values), key=target_order))
+
+
+def _read_all(
+    paths: list[Path], rules: SlimRules, options: SlimOptions, progress: Progress | None, opened: ExitStack
+) -> list[_Input]:
+    # Opening is quick, so a wrong path is found before the first wheel is read.
+    wheels = [opened.enter_context(Wheel(path)) for path in paths]
+    inputs = []
+    for wheel in wheels:
+        plan = load_and_validate(wheel, options.jobs, progress, IgnoreList(options.ignore))
+        inputs.append(_Input(wheel, Slimmer(plan, rules, jobs=options.jobs, progress=progress)))
+    return inputs
+
+
+def _refuse_slimmed(slimmers: Sequence[Slimmer]) -> None:
+    for slimmer in slimmers:
+        if slimmer.record and slimmer.record.dropped:
+            raise SettingsError(
+                f"{slimmer.plan.name} was slimmed for {', '.join(slimmer.record.targets)}, "
+                f"so it cannot be the whole wheel in {WHOLE}/",
+                "split the wheel as it was built, or use `felloe slim`",
+            )
+
+
+def _own_groups(slimmers: Sequence[Slimmer], rules: SlimRules) -> list[tuple[str, ...]]:
+    gpus = {gpu for slimmer in slimmers for gpu in gpus_in(slimmer.survey, rules)}
+    if not gpus:
+        raise nothing_for(slimmers, "any one GPU")
+    return [(gpu,) for gpu in sorted(gpus, key=target_order)]
+
+
+def _write_all(outputs: list[_Output], options: SlimOptions, progress: Progress | None) -> list[SlimResult]:
+    _check_destinations(outputs)
+    by_path = {output.path: output for output in outputs}
+
+    def check_budget(path: Path, file: BinaryIO) -> None:
+        # The whole wheel is what was too large in the first place.
+        if by_path[path].gpus:
+            check_size(by_path[path].slimmed.plan, file.tell(), options)
+
+    if not options.dry_run:
+        write_wheels(
+            {output.path: _content(output, options) for output in outputs},
+            level=options.zip_compression_level,
+            jobs=options.jobs,
+            progress=progress,
+            before_rename=check_budget,
+        )
+    ignored = IgnoreList(options.ignore)
+    return [
+        describe(output.source, output.slimmed, output.gpus, output.path, ignored, dry_run=options.dry_run)
+        for output in outputs
+    ]
+
+
+def _content(output: _Output, options: SlimOptions) -> Plan | Blob:
+    """A wheel that slimming did not change keeps its bytes, and so its hash."""
+    is_recompressed = bool(output.gpus) and options.zip_compression_level is not None
+    if output.slimmed.is_changed or is_recompressed:
+        return output.slimmed.plan
+    return FileBlob(output.source.path)
+
+
+def _check_destinations(outputs: list[_Output]) -> None:
+    inputs = {output.source.path.resolve(): output.source.path for output in outputs}
+    taken: dict[Path, Path] = {}
+    for output in outputs:
+        path = output.path.resolve()
+        if path in inputs:
+            raise SettingsError(
+                f"the new wheel would replace its input, {inputs[path]}", "give -w another folder"
+            )
+        if path in taken:
+            raise SettingsError(
+                f"{taken[path]} and {output.source.path} would both become {output.path}",
+                "give one of them, or run once for each with another -w",
+            )
+        taken[path] = output.source.path

@@ -1,0 +1,232 @@
+"""Slimming as a step from one plan to another."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from felloe.archive import Spool
+from felloe.binary import Elf, read_binary
+from felloe.errors import Error, SettingsError
+from felloe.findings import Finding
+from felloe.gpu_code import (
+    Caution,
+    FileSelection,
+    SlimRules,
+    Survey,
+    SurveyedFile,
+    can_shrink,
+    select,
+    survey_gpu_code,
+    target_order,
+    targets_of,
+)
+from felloe.sdk import Profile
+from felloe.slim.cautions import LeftAlone, findings_for, left_alone_in
+from felloe.slim.check import check_slimmed
+from felloe.slim.editing import Method, SlimmedFile, slim_file
+from felloe.wheel import Entry, Plan, Progress
+from felloe.wheel.gpu_record import GPU_RECORD, GpuRecord, read_gpu_record
+from felloe.wheel.workers import working
+
+UNTRIED = "no slimmed kernel has been launched yet, so try the wheel on a GPU before you publish it"
+
+Action = Method | Literal["removed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Slimmed:
+    """A slimmed plan, with what was done to each file and what was left alone."""
+
+    plan: Plan
+    actions: dict[str, Action]
+    left_alone: tuple[LeftAlone, ...]
+    is_changed: bool
+
+
+class _Outcome(NamedTuple):
+    selection: FileSelection
+    slimmed: SlimmedFile | None
+
+
+def slim_plan(
+    plan: Plan,
+    gpus: Iterable[str],
+    profiles: Iterable[Profile] = (),
+    *,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Plan:
+    """Return `plan` with only the GPU code that `gpus` could use, checked, and with its record.
+
+    `gpus` are `--gpu` values, and `profiles` the user's own. What is left alone becomes findings.
+    Raises SettingsError for a GPU that nothing in the plan serves.
+    """
+    rules = SlimRules(profiles)
+    targets = rules.parse_gpus(gpus)
+    slimmer = Slimmer(plan, rules, jobs=jobs, progress=progress)
+    refuse_unserved([slimmer], targets)
+    return slimmer.slim(targets).plan.with_findings([Finding.of("slim-untried", "", UNTRIED)])
+
+
+class Slimmer:
+    """Reads a plan's GPU code once, and then slims it for any number of sets of GPUs."""
+
+    def __init__(
+        self, plan: Plan, rules: SlimRules, *, jobs: int | None = None, progress: Progress | None = None
+    ) -> None:
+        self.plan = plan
+        self.rules = rules
+        self.record = read_gpu_record(plan)
+        self.survey: Survey = survey_gpu_code(plan, rules, jobs=jobs, progress=progress)
+        self.targets = {target for file in self.survey.values() for target in targets_of(file)}
+        self._jobs = jobs
+        self._progress = progress
+        self._spool = Spool()
+
+    def serves(self, gpu: str) -> bool:
+        """Tell whether the plan holds anything that `gpu` could use."""
+        return any(self.rules.could_use(target, gpu) for target in self.targets)
+
+    def lost_for(self, gpu: str) -> list[str]:
+        """Return the targets that `gpu` could have used, and that an earlier slimming dropped."""
+        return self.record.lost_for(gpu, self.rules.could_use) if self.record else []
+
+    def slim(
+        self, gpus: Sequence[str], waived: frozenset[Caution] = frozenset(), *, holes: bool = True
+    ) -> Slimmed:
+        """Slim the plan for `gpus`. One with no GPU code, or that a licence keeps whole, gets no record."""
+        outcomes = self._slim_files(gpus, waived, holes)
+        changed: dict[str, Entry] = {}
+        actions: dict[str, Action] = {}
+        dropped: set[str] = set()
+        left_alone: list[LeftAlone] = []
+        findings: list[Finding] = []
+        for path, file in self.survey.items():
+            selection, slimmed = outcomes[path]
+            if selection.is_removed:
+                actions[path] = "removed"
+                dropped |= targets_of(file)
+            elif slimmed and slimmed.done:
+                actions[path] = slimmed.method
+                changed[path] = _changed_entry(file.entry, slimmed, gpus)
+                dropped |= {image.target for trim in slimmed.done for image in trim.dropped}
+            left_alone += left_alone_in(path, file, selection, slimmed)
+            findings += self._uncovered(path, file, gpus)
+        removed = [path for path, action in actions.items() if action == "removed"]
+        plan = self.plan.with_entries(changed, removed)
+        is_protected = any(file.protection for file in self.survey.values())
+        is_changed = bool(dropped) or (bool(self.targets) and not is_protected)
+        if is_changed:
+            record = self._record(gpus, dropped, outcomes)
+            plan = plan.with_file(f"{plan.dist_info}/{GPU_RECORD}", record.encode(), "lists the GPUs served")
+        plan = plan.with_findings([*findings, *findings_for(left_alone)])
+        return Slimmed(plan, actions, tuple(left_alone), is_changed)
+
+    def _slim_files(
+        self, gpus: Sequence[str], waived: frozenset[Caution], holes: bool
+    ) -> dict[str, _Outcome]:
+        sizes = {path: file.entry.blob.size for path, file in self.survey.items()}
+        with working("slimming", sum(sizes.values()), self._jobs, self._progress) as workers:
+
+            def slim_one(path: str) -> _Outcome:
+                outcome = self._slim_file(path, gpus, waived, holes)
+                workers.advance(sizes[path])
+                return outcome
+
+            largest_first = sorted(sizes, key=lambda path: -sizes[path])
+            return dict(zip(largest_first, workers.pool.map(slim_one, largest_first), strict=True))
+
+    def _slim_file(self, path: str, gpus: Sequence[str], waived: frozenset[Caution], holes: bool) -> _Outcome:
+        file = self.survey[path]
+        selection = select(file, gpus, self.rules, waived)
+        if not selection.trims:
+            return _Outcome(selection, None)
+        is_host_file = bool(selection.trims[0].container.section)
+        may_shrink = can_shrink(self.plan, file) and (holes or not is_host_file)
+        try:
+            slimmed = slim_file(file.entry.blob, selection.trims, self._spool, may_shrink=may_shrink)
+        except Error as error:
+            raise type(error)(
+                f"cannot slim {path}: {error.message}", error.hint or "try --no-holes"
+            ) from error
+        check_slimmed(path, file.entry.blob, slimmed, gpus, self.rules)
+        return _Outcome(selection, slimmed)
+
+    def _uncovered(self, path: str, file: SurveyedFile, gpus: Sequence[str]) -> list[Finding]:
+        """Warn of a library that has nothing for a GPU of its vendor, as it had nothing before."""
+        if not any(container.section for container in file.code.containers):
+            return []
+        targets = targets_of(file)
+        findings = []
+        for gpu in gpus:
+            of_vendor = [target for target in targets if self.rules.is_same_vendor(target, gpu)]
+            if of_vendor and not any(self.rules.must_keep(target, gpu) for target in of_vendor):
+                message = f"it has nothing for {gpu}, only for {_listed(of_vendor)}"
+                hint = f"it never had; build it for {gpu} if that GPU needs it"
+                findings.append(Finding.of("slim-not-covered", path, message, hint))
+        return findings
+
+    def _record(self, gpus: Sequence[str], dropped: set[str], outcomes: dict[str, _Outcome]) -> GpuRecord:
+        machine_code: set[str] = set()
+        for path, file in self.survey.items():
+            if not outcomes[path].selection.is_removed:
+                machine_code |= targets_of(file, machine_code_only=True)
+        dropped = dropped | set(self.record.dropped if self.record else ())
+        return GpuRecord(
+            targets=tuple(sorted(gpus, key=target_order)),
+            machine_code=tuple(sorted(machine_code - dropped, key=target_order)),
+            dropped=tuple(sorted(dropped, key=target_order)),
+        )
+
+
+def refuse_unserved(slimmers: Sequence[Slimmer], gpus: Sequence[str]) -> None:
+    """Raise SettingsError unless each of `gpus` could use something in these wheels, and has lost nothing."""
+    for gpu in gpus:
+        for slimmer in slimmers:
+            lost = slimmer.lost_for(gpu)
+            if lost and slimmer.record:
+                raise SettingsError(
+                    f"{slimmer.plan.name} was slimmed for {_listed(slimmer.record.targets)}, and has lost "
+                    f"the code for {_listed(lost)} that {gpu} could use",
+                    "start from the whole wheel",
+                )
+        if not any(slimmer.serves(gpu) for slimmer in slimmers):
+            raise nothing_for(slimmers, gpu)
+
+
+def nothing_for(slimmers: Sequence[Slimmer], wanted: str) -> SettingsError:
+    """Return the error for wheels that hold no code for `wanted`, with what they do hold."""
+    subject = f"{slimmers[0].plan.name} has" if len(slimmers) == 1 else f"the {len(slimmers)} wheels have"
+    targets = {target for slimmer in slimmers for target in slimmer.targets}
+    if targets:
+        return SettingsError(
+            f"{subject} no code for {wanted}, only for {_listed(targets)}",
+            "name a GPU that can use one of those, or build for yours",
+        )
+    for slimmer in slimmers:
+        for path, file in slimmer.survey.items():
+            if file.code.unreadable:
+                reason = file.code.unreadable[0].reason
+                return SettingsError(
+                    f"{subject} no GPU code that felloe can read; in {path}, {reason}",
+                    "build it again, or upgrade felloe if the SDK is new",
+                )
+    return SettingsError(
+        f"{subject} no GPU code to slim",
+        "kernels may be compiled at run time or lie in another wheel; for another vendor's, pass --sdk",
+    )
+
+
+def _changed_entry(entry: Entry, slimmed: SlimmedFile, gpus: Sequence[str]) -> Entry:
+    binary = entry.binary
+    if slimmed.method == "holes" and isinstance(binary, Elf):
+        # The page size and the places of sections have changed.
+        facts = read_binary(slimmed.blob.reader())
+        assert isinstance(facts, Elf)
+        binary = replace(facts, edit_risks=binary.edit_risks)
+    reason = "; ".join(filter(None, (entry.reason, f"slimmed for {_listed(gpus)}")))
+    return entry._replace(blob=slimmed.blob, binary=binary, reason=reason)
+
+
+def _listed(targets: Iterable[str]) -> str:
+    return ", ".join(sorted(targets, key=target_order))
