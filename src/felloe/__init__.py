@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     )
     from felloe.errors import DefectError, Error
     from felloe.findings import Finding
+    from felloe.merge import MergeOptions, merge_wheels
     from felloe.sdk import Sdk, find_sdk
     from felloe.slim import SlimOptions, SlimResult, SplitOptions, slim_wheel, slim_wheels, split_wheels
     from felloe.verify import Inspection, Verification, VerifyOptions, inspect_path, verify_wheels
@@ -32,6 +33,7 @@ _HOMES = {
     ),
     "errors": ("DefectError", "Error"),
     "findings": ("Finding",),
+    "merge": ("MergeOptions", "merge_wheels"),
     "sdk": ("Sdk", "find_sdk"),
     "slim": ("SlimOptions", "SlimResult", "SplitOptions", "slim_wheel", "slim_wheels", "split_wheels"),
     "verify": ("Inspection", "Verification", "VerifyOptions", "inspect_path", "verify_wheels"),
@@ -43,6 +45,7 @@ __all__ = [
     "Error",
     "Finding",
     "Inspection",
+    "MergeOptions",
     "RelocateOptions",
     "Result",
     "RetagOptions",
@@ -55,6 +58,7 @@ __all__ = [
     "bundle_wheel",
     "find_sdk",
     "inspect_path",
+    "merge_wheels",
     "relocate_wheel",
     "retag_wheel",
     "slim_wheel",

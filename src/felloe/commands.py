@@ -6,6 +6,7 @@ COMMANDS = {
     "retag": "change a wheel's platform tag or local version",
     "slim": "drop the GPU code that some GPUs cannot use from a wheel",
     "split": "make one slimmed wheel for each GPU",
+    "merge": "make one universal macOS wheel from an arm64 and an x86_64 one",
     "inspect": "show what a wheel or binary needs and holds",
     "verify": "check that wheels will work on another machine",
     "index": "publish a folder of wheels as a static package index, or check one",

@@ -89,10 +89,10 @@ def copy(built, tmp_path):
 
 def test_reads_each_slice_of_a_fat_file(built):
     binary = facts(built / "fat.dylib")
-    assert (binary.architectures, binary.role, binary.is_fat) == (("arm64", "x86_64"), "library", True)
-    assert binary.install_name == "/build/libx.dylib"
+    assert (binary.target.architectures, binary.role, binary.is_fat) == (("arm64", "x86_64"), "library", True)
+    assert binary.soname == "/build/libx.dylib"
     assert binary.needed == ("@rpath/libfirst.dylib", "/opt/libweak.dylib", macos.SYSTEM)
-    assert binary.rpaths == ("/build/lib", "@loader_path")
+    assert binary.search_path == ("/build/lib", "@loader_path")
     arm, intel = binary.slice_for("arm64"), binary.slice_for("x86_64")
     assert [dependency.weak for dependency in arm.dependencies] == [False, True, False]
     assert (arm.minimum_version, arm.sdk_version, arm.signed) == ((12, 3, 0), (14, 0, 0), True)
@@ -103,7 +103,7 @@ def test_reads_each_slice_of_a_fat_file(built):
 def test_roles(tmp_path):
     assert facts(macos.program(tmp_path / "tool")).role == "program"
     module = facts(macos.extension(tmp_path / "_C.so"))
-    assert (module.role, module.install_name) == ("library", "")
+    assert (module.role, module.soname) == ("library", "")
     (tmp_path / "a.c").write_text("int a;")
     for architecture in macos.UNIVERSAL:
         run("clang", "-target", f"{architecture}-apple-macos11", "-c", "a.c", "-o", "a.o", cwd=tmp_path)
@@ -156,8 +156,8 @@ def test_published_files_read_as_llvm_reads_them(wheel, tmp_path):
         blob = BytesBlob(data)
         binary = read_macho(blob)
         shown = macos.commands(path)
-        assert (list(binary.needed), list(binary.rpaths)) == (shown["needed"], shown["rpaths"])
-        assert [binary.install_name] == (shown["id"] or [""])
+        assert (list(binary.needed), list(binary.search_path)) == (shown["needed"], shown["rpaths"])
+        assert [binary.soname] == (shown["id"] or [""])
         defined = run(macos.llvm("llvm-nm"), "--extern-only", "--defined-only", "-j", path).stdout
         exports = read_exports(blob)
         assert set(exports.names()) == set(defined.split())
@@ -203,18 +203,18 @@ def test_an_edit_and_its_reverse_restore_published_files():
         for original in published_binaries(wheel).values():
             before = read_macho(BytesBlob(original))
             renames = {name: f"/x/{os.path.basename(name)}" for name in before.needed if name[0] == "@"}
-            changed, _ = edited(original, rename_needed=renames, rpaths=(*before.rpaths, "/y"))
+            changed, _ = edited(original, rename_needed=renames, rpaths=(*before.search_path, "/y"))
             assert changed != original
             assert macos.signature_states(changed) == macos.signature_states(original)
             reverse = {new: old for old, new in renames.items()}
-            restored, _ = edited(changed, rename_needed=reverse, rpaths=before.rpaths)
+            restored, _ = edited(changed, rename_needed=reverse, rpaths=before.search_path)
             assert restored == original
 
 
 def test_nothing_to_change_gives_the_same_blob(built):
     blob = BytesBlob((built / "fat.dylib").read_bytes())
     binary = read_macho(blob)
-    edit = MachOEdit(install_name=binary.install_name, rpaths=binary.rpaths, rename_needed={"absent": "x"})
+    edit = MachOEdit(install_name=binary.soname, rpaths=binary.search_path, rename_needed={"absent": "x"})
     assert edit_macho(blob, binary, edit, "x").blob is blob
 
 
@@ -367,7 +367,7 @@ def test_a_32_bit_slice_is_edited(tmp_path):
     run(macos.cctools() / "ld", *flags, system, "x.o", "-o", "libx.dylib", cwd=tmp_path)
     path = tmp_path / "libx.dylib"
     edit_file(path, install_name="@rpath/libx.dylib", rpaths=("@loader_path",))
-    assert facts(path).architectures == ("i386",)
+    assert facts(path).target.architectures == ("i386",)
     assert macos.commands(path) == {
         "id": ["@rpath/libx.dylib"],
         "needed": [macos.SYSTEM],

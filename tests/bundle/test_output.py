@@ -93,8 +93,8 @@ def test_the_input_is_never_replaced(tmp_path, wheel):
     assert wheel.read_bytes() == before
 
 
-def test_a_macos_wheel_is_refused(tmp_path):
-    wheel = make_wheel(tmp_path, {"a.py": ""}, tag="py3-none-macosx_11_0_arm64")
+def test_a_wheel_for_an_unknown_system_is_refused(tmp_path):
+    wheel = make_wheel(tmp_path, {"a.py": ""}, tag="py3-none-freebsd_14_0_amd64")
     assert "`felloe retag` takes any wheel" in bundle(wheel, status=2).stderr
 
 

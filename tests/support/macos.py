@@ -4,13 +4,17 @@ import hashlib
 import re
 import shutil
 import struct
+import sys
 from pathlib import Path
 
 from filelock import FileLock
 
+from felloe.binary.macho import MachOEdit, edit_macho, is_macho, read_macho
+from felloe.blob import FileBlob
 from support.commands import run
 from support.native import symbol
 from support.rigs import CACHE, require
+from support.wheels import unpack
 
 TAG = "cp311-cp311-macosx_11_0_arm64"
 UNIVERSAL = ("x86_64", "arm64")
@@ -141,6 +145,64 @@ def commands(path, architecture="all"):
     for command, value in re.findall(pattern, outcome.stdout):
         found[{"LC_ID_DYLIB": "id", "LC_RPATH": "rpaths"}.get(command, "needed")].append(value)
     return found
+
+
+def assert_loadable(site):
+    """Each slice of each file finds every library in `site` by its own rpaths, and has a valid signature."""
+    for path in sorted(site.rglob("*")):
+        data = path.read_bytes() if path.is_file() else b""
+        if not thin_slices(data)[0].startswith(b"\xcf\xfa\xed\xfe"):
+            continue
+        for thin, state in zip(thin_slices(data), signature_states(data), strict=True):
+            architecture = _architecture(thin)
+            assert state == "valid" or (state, architecture) == ("unsigned", "x86_64"), path
+            shown = commands(path, architecture)
+            for kind in ("needed", "rpaths"):
+                assert len(set(shown[kind])) == len(shown[kind]), path
+            for name in shown["needed"]:
+                if not name.startswith(("/usr/lib/", "/System/")):
+                    library = _resolve(name, shown["rpaths"], path)
+                    assert library.is_relative_to(site.resolve()), f"{path} needs {name}"
+                    assert architecture in map(_architecture, thin_slices(library.read_bytes()))
+
+
+def _architecture(thin):
+    return {0x0100000C: "arm64", 0x01000007: "x86_64"}[struct.unpack_from("<I", thin, 4)[0]]
+
+
+def _resolve(name, rpaths, needer):
+    candidates = [name.replace("@rpath", rpath) for rpath in rpaths] if "@rpath" in name else [name]
+    paths = [Path(candidate.replace("@loader_path", str(needer.parent))) for candidate in candidates]
+    found = [path.resolve() for path in paths if path.is_file()]
+    assert found, f"{needer} does not find {name}"
+    return found[0]
+
+
+def with_libraries_moved_out(wheel, folder, moved=r"/\.dylibs/"):
+    """A published wheel as it was before its repair.
+
+    The libraries whose paths match `moved` go to `folder`/libraries, and files ask for them by `@rpath`.
+    Their headers have no room for a long rpath, so give that folder as --add-path or DYLD_LIBRARY_PATH.
+    """
+    libraries = Path(folder, "libraries")
+    libraries.mkdir(parents=True)
+    unpacked = unpack(wheel, Path(folder, "unpacked"))
+    files = [path for path in sorted(unpacked.rglob("*")) if path.is_file()]
+    leaving = {path.name for path in files if re.search(moved, path.as_posix())}
+    for path in files:
+        blob = FileBlob(path)
+        if not is_macho(blob.read(0, 8)):
+            continue
+        binary = read_macho(blob)
+        names = [name for name in binary.needed if name[0] == "@" and Path(name).name in leaving]
+        edit = MachOEdit(rename_needed={name: f"@rpath/{Path(name).name}" for name in names})
+        content = b"".join(edit_macho(blob, binary, edit, path.name).blob.chunks())
+        path.write_bytes(content)
+        if re.search(moved, path.as_posix()):
+            path.rename(libraries / path.name)
+    run(sys.executable, "-m", "wheel", "pack", unpacked, "-d", folder)
+    shutil.rmtree(unpacked)
+    return next(Path(folder).glob("*.whl")), libraries
 
 
 def thin_slices(data):

@@ -56,7 +56,7 @@ def parse_macho(data):
         macho.read_imports(found.open(blob))
         exports = macho.read_exports(found.open(blob))
         if exports is not None:
-            exports.names_containing("_x" if "_x" in exports else "")
+            assert "_x" not in exports or "_x" in set(exports.names())
     macho.join_slices([blob])
 
 

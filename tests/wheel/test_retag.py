@@ -136,10 +136,10 @@ def test_retag_only_warns_about_outside_libraries(tmp_path):
 
 
 def test_wheels_for_other_systems_are_retagged(tmp_path):
-    wheel = make_wheel(tmp_path, {"demo/_C.so": b"\xcf\xfa\xed\xfe"}, tag="cp311-cp311-macosx_11_0_arm64")
+    wheel = make_wheel(tmp_path, {"demo/_C.so": b"code"}, tag="cp311-cp311-freebsd_13_0_amd64")
     assert (
-        rewrite("retag", wheel, "--plat", "macosx_12_0_arm64", "--local", "x").wheel.name
-        == "demo-1.0+x-cp311-cp311-macosx_12_0_arm64.whl"
+        rewrite("retag", wheel, "--plat", "freebsd_14_0_amd64", "--local", "x").wheel.name
+        == "demo-1.0+x-cp311-cp311-freebsd_14_0_amd64.whl"
     )
     assert "cannot bundle libraries for" in rewrite("bundle", wheel, status=2).stderr
 

@@ -4,6 +4,7 @@ from felloe.binary.elf.layout import ELF_MAGIC, elf_architecture
 from felloe.binary.elf.reader import Elf, read_elf
 from felloe.binary.gpu.reader import GpuFile, is_gpu_file
 from felloe.binary.host import HostBinary
+from felloe.binary.macho import MachO, is_macho, macho_architectures, read_macho
 from felloe.binary.pe.reader import Pe, pe_architecture, read_pe
 from felloe.binary.target import System, Target
 from felloe.blob import Reader
@@ -15,6 +16,7 @@ __all__ = [
     "Elf",
     "GpuFile",
     "HostBinary",
+    "MachO",
     "Pe",
     "System",
     "Target",
@@ -31,6 +33,8 @@ def read_binary(reader: Reader) -> Binary | None:
         return read_elf(reader)
     if head.startswith(b"MZ") and pe_architecture(reader):
         return read_pe(reader)
+    if is_macho(head):
+        return read_macho(reader)
     if is_gpu_file(head):
         return GpuFile()
     return None
@@ -39,6 +43,8 @@ def read_binary(reader: Reader) -> Binary | None:
 def architecture_of(reader: Reader) -> tuple[System, str]:
     """Return the system and architecture that a binary's first bytes claim, however damaged the rest is."""
     head = reader.read(0, 32)
+    if is_macho(head):
+        return System.MACOS, "+".join(macho_architectures(reader))
     if head.startswith(ELF_MAGIC):
         return System.LINUX, elf_architecture(head)
     if head.startswith(b"MZ"):
@@ -49,4 +55,7 @@ def architecture_of(reader: Reader) -> tuple[System, str]:
 def claims_target(reader: Reader, target: Target) -> bool:
     """Whether a binary's first bytes say that it is for `target`, or are too damaged to rule that out."""
     system, architecture = architecture_of(reader)
-    return system is target.system and architecture in ("", *target.architectures)
+    # A fat file names several.
+    return system is target.system and any(
+        each in ("", *target.architectures) for each in architecture.split("+")
+    )

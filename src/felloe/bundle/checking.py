@@ -68,7 +68,8 @@ def check(plan: Plan, graph: BundleGraph, settings: BundleSettings, earlier: Seq
     )
     installed = InstalledGraph(site, platform_for_set(site.plans), graph.catalog, excluded)
     used = used_nodes(graph)
-    unused_paths = {node.path for node in graph.own() if node not in used}
+    own = [node for node in graph.site.binaries.values() if not isinstance(node, InProvider)]
+    unused_paths = {node.path for node in own if node not in used}
     prefix = installed.label_in(plan, "")
     findings = list(check_names(plan))
     for finding in (*check_set(installed), *earlier):

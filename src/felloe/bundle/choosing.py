@@ -54,7 +54,7 @@ class Chooser:
         nearest = self._nearest_in_site(file_name, needer)
         if nearest:
             return Choice(Source.WHEEL, self.resolve_alias(nearest))
-        if self.catalog.framework(file_name):
+        if self.catalog.framework(name):
             return Choice(Source.REQUIREMENT)
         # A provider's files cannot be edited, so nothing can be bundled for them.
         if not isinstance(needer.node, InProvider):
@@ -63,6 +63,8 @@ class Chooser:
                 return self.unless_excluded(name, found)
         if self.catalog.is_compiler_runtime(file_name):
             return Choice(Source.COMPILER_RUNTIME)
+        if self._leaves_out(name, ""):
+            return Choice(Source.EXCLUDED)
         return Choice(Source.MISSING)
 
     def left_out(self, name: str) -> Choice | None:

@@ -9,6 +9,7 @@ from felloe.settings import Flag
 WHERE = "where to look"
 WHAT = "what to bundle"
 EDITS = "names and edits"
+MACOS = "macOS wheels"
 
 
 class BundleOptions(RetagOptions, frozen=True, kw_only=True):
@@ -70,6 +71,43 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
     ] = False
     clear_execstack: Annotated[
         bool, Flag("take the executable stack from libraries that ask for one", group=EDITS)
+    ] = False
+
+    require_archs: Annotated[
+        str | None,
+        Flag("fail unless modules and bundled libraries have these, as in arm64,x86_64", "LIST", group=MACOS),
+    ] = None
+    macos_target: Annotated[
+        str | None,
+        Flag(
+            "the oldest macOS to run on, and to tag for (default: MACOSX_DEPLOYMENT_TARGET)",
+            "VERSION",
+            group=MACOS,
+            aliases=("--require-target-macos-version",),
+        ),
+    ] = None
+    executable_path: Annotated[
+        str | None, Flag("what @executable_path stands for (default: Python's folder)", "DIR", group=MACOS)
+    ] = None
+    sanitize_rpaths: Annotated[bool, Flag("remove rpaths that lead outside the wheel", group=MACOS)] = True
+    exclude_containing: Annotated[
+        tuple[str, ...],
+        Flag("leave out libraries whose path holds this text", "TEXT", short="-e", group=MACOS, hidden=True),
+    ] = ()
+    dylibs_only: Annotated[
+        bool, Flag("look only at the wheel's .so and .dylib files", short="-d", group=MACOS, hidden=True)
+    ] = False
+    ignore_missing_dependencies: Annotated[
+        bool, Flag("only warn of libraries that are not found", group=MACOS, hidden=True)
+    ] = False
+    check_archs: Annotated[
+        bool,
+        Flag(
+            "check that libraries have their users' architectures (always done)",
+            short="-k",
+            group=MACOS,
+            hidden=True,
+        ),
     ] = False
 
     # AUDITWHEEL_PLAT applies only to a Linux wheel, so it is read once the wheel is open.

@@ -34,14 +34,14 @@ def change_each(
         results.append(result)
         terminal.partial_result["wheels"] = results
         terminal.findings(result.findings)
-        summarise(result, terminal)
+        summarise(result, terminal, verbose=options.verbose)
     terminal.json({"wheels": results})
     return 0
 
 
-def summarise(result: Result, terminal: Terminal) -> None:
+def summarise(result: Result, terminal: Terminal, *, verbose: bool = False) -> None:
     """Print a line for each changed file, and one for the wheel."""
-    rows = _rows(result)
+    rows = _rows(result, verbose)
     longest = max((len(row.path) for row in rows), default=0)
     width = min(_WIDEST_PATH_COLUMN, longest)
     for row in rows:
@@ -59,16 +59,16 @@ def summarise(result: Result, terminal: Terminal) -> None:
         terminal.line(f"wrote {result.path} ({format_size(result.size)}; {growth})")
 
 
-def _rows(result: Result) -> list[Change]:
+def _rows(result: Result, verbose: bool) -> list[Change]:
     """Return the changes to show, with many files that share a reason folded into one row."""
     groups: dict[tuple[str, str], list[Change]] = {}
     for change in result.changes:
         groups.setdefault((change.action, change.reason), []).append(change)
-    is_dry_run = result.size is None
+    lists_all = verbose or result.size is None
     rows: list[Change] = []
     for group in groups.values():
         first = group[0]
-        if len(group) <= _MOST_LISTED or is_dry_run or first.reason.startswith("needed by"):
+        if len(group) <= _MOST_LISTED or lists_all or first.reason.startswith("needed by"):
             rows += group
             continue
         folder = posixpath.commonpath([change.path for change in group])

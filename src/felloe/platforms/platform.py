@@ -146,6 +146,10 @@ class Platform(ABC):
         """Return a file that does at `alias_path` what a link to `real_path` would do."""
         return real._replace(origin="", reason=f"a copy of {real_path}")
 
+    def names_after_moves(self, plan: Plan, moves: Mapping[str, str]) -> dict[str, dict[str, str]] | None:
+        """Return each binary's new needed names once libraries have moved, if such names are paths."""
+        return None
+
     # Tags
 
     def default_tag(self) -> str | None:
@@ -196,6 +200,10 @@ class Platform(ABC):
         entries = ":".join(edge.needer.binary.search_path) or "empty"
         hint = f"run `felloe bundle`, or add {self.search_path_entry(route)} to its search path"
         return OffPath(f" ({entries})", hint)
+
+    def answers_once_loaded(self, library: HostBinary, name: str) -> bool:
+        """Whether a library that something else has loaded may then serve a need for `name`."""
+        return True
 
     def opens_anywhere(self) -> bool:
         """Whether a library that is opened by name may be found in any folder of the set."""

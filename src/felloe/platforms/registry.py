@@ -11,6 +11,7 @@ from felloe.wheel import Plan
 _PLATFORMS = {
     System.LINUX: "felloe.platforms.linux.platform:Linux",
     System.WINDOWS: "felloe.platforms.windows.platform:Windows",
+    System.MACOS: "felloe.platforms.macos.platform:MacOS",
 }
 _UNKNOWN = "felloe.platforms.unknown:UnknownPlatform"
 

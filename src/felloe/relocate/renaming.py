@@ -25,6 +25,8 @@ class Renaming:
     matched: frozenset[Match]
     # From each name that a renamed library was known by to its new file name.
     _new_names: Mapping[str, str]
+    # The same by each needer's old path, on a system whose needed names are paths.
+    _new_paths: Mapping[str, Mapping[str, str]] | None
     _old_paths: frozenset[str]
     _old_site: Site
     _old_loader: Loader
@@ -35,6 +37,8 @@ class Renaming:
 
         A file that `is_redirected` by a new search path is meant to use the wheel's copy of a system library.
         """
+        if self._new_paths is not None:
+            return dict(self._new_paths.get(self.plan.entries[path].origin or path, {}))
         site, names = self._old_site, dict(self._new_names)
         needer = site.binaries.get(site.locate(site.plans[0], self.plan.entries[path].origin or path))
         if needer is None:
@@ -81,7 +85,7 @@ def rename_libraries(plan: Plan, platform: Platform, rules: Rules) -> Renaming:
         new_name = posixpath.basename(destination)
         for old_name in {posixpath.basename(path), binary.soname} - {"", new_name}:
             new_names[old_name] = new_name
-        if binary.soname in new_names:
+        if binary.soname in new_names and "/" not in binary.soname:
             by_soname[binary.soname] = destination
     moved = plan.with_entries({path: entry for path, (_, entry) in placed.items()}, removed=moves)
     preloads, findings = find_preloads(moved, platform, new_names, by_soname)
@@ -92,6 +96,7 @@ def rename_libraries(plan: Plan, platform: Platform, rules: Rules) -> Renaming:
         preloads=preloads,
         matched=frozenset(match for flag in flags for match in flag.matching(*libraries)),
         _new_names=new_names,
+        _new_paths=platform.names_after_moves(plan, moves),
         _old_paths=frozenset(moves),
         _old_site=site,
         _old_loader=platform.site_loader(site),

@@ -33,6 +33,9 @@ class WriteOptions(Options, frozen=True, kw_only=True):
     jobs: Annotated[
         int | None, Flag("threads to use (default: one for each core)", "N", short="-j", group=OUTPUT)
     ] = None
+    verbose: Annotated[
+        bool, Flag("list every changed file, even if many share a reason", short="-v", group=OUTPUT)
+    ] = False
     dry_run: Annotated[bool, Flag("list the changes, and write nothing", group=OUTPUT)] = False
 
     def __post_init__(self) -> None:

@@ -79,8 +79,10 @@ class Catalog:
 
     def framework(self, name: str) -> str | None:
         """The project, such as torch, whose own library this is."""
-        frameworks = self._runtimes.frameworks.items()
-        return next((project for project, names in frameworks if self.matches(unhashed(name), names)), None)
+        for project, names in self._runtimes.frameworks.items():
+            if name in names or self.matches(unhashed(name), names):
+                return project
+        return None
 
     def one_per_process(self, name: str) -> str | None:
         """The pattern that all versions of this runtime match, if a process may load only one."""

@@ -45,7 +45,7 @@ def _off_path(graph: InstalledGraph, edge: Edge, *, is_reached: bool) -> Finding
     detail, hint, may_be_found = graph.platform.explain_off_path(graph, edge)
     message = f"it needs {edge.name}, which is at {graph.label(library)} but off its search path{detail}"
     # It works if something loads the library first, which only running the code can show.
-    may_work = (
+    may_work = graph.platform.answers_once_loaded(library.binary, edge.name) and (
         may_be_found
         or (is_reached and _may_come_first(graph, library, needer))
         or _is_preloaded(graph, edge.name)

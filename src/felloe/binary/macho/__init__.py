@@ -13,9 +13,20 @@ from felloe.binary.macho.fat import is_macho
 from felloe.binary.macho.reader import Dependency, MachO, Slice, macho_architectures, read_macho
 from felloe.binary.macho.signature import read_signature, stale_pages
 from felloe.binary.macho.signing import SignatureChange, needs_signature
-from felloe.binary.macho.symbols import Exports, ImportedSymbol, read_exports, read_imports
+from felloe.binary.macho.symbols import (
+    FLAT_LOOKUP,
+    SELF,
+    WEAK_LOOKUP,
+    Exports,
+    ImportedSymbol,
+    read_exports,
+    read_imports,
+)
 
 __all__ = [
+    "FLAT_LOOKUP",
+    "SELF",
+    "WEAK_LOOKUP",
     "Dependency",
     "EditedMachO",
     "Exports",

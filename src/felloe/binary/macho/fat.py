@@ -24,6 +24,10 @@ _FAT_MAGIC_64 = b"\xca\xfe\xba\xbf"
 _FAT_ENTRIES = {_FAT_MAGIC: struct.Struct(">5I"), _FAT_MAGIC_64: struct.Struct(">IIQQI4x")}
 _MAX_ALIGNMENT_LOG2 = 15
 
+ARCHIVE_MAGIC = b"!<arch>\n"
+_ARCHIVE_ALIGNMENT_LOG2 = 3
+_MAX_SKIPPED_MEMBERS = 16
+
 _CPU_ARM64 = 0x0100000C
 _CPU_X86_64 = 0x01000007
 _CPU_NAMES = {
@@ -106,17 +110,19 @@ def slice_ranges(reader: Reader) -> list[SliceRange]:
 
 
 def claimed_ranges(reader: Reader) -> list[SliceRange]:
-    """Return the slices that the file's first bytes list, without checking that they exist."""
+    """Return the slices that the file's first bytes list, without checking that they exist.
+
+    A static archive counts as one slice, since a fat file can hold it.
+    """
     head = read_exactly(reader, 0, 12, "the Mach-O header")
     if is_fat(head):
         entry = _FAT_ENTRIES[head[:4]]
         count = int.from_bytes(head[4:8], "big")
         table = read_exactly(reader, 8, count * entry.size, "the table of slices")
         return [SliceRange(*fields) for fields in entry.iter_unpack(table)]
-    if head[:4] not in THIN_MAGICS:
-        raise FormatError("it is not a Mach-O file")
-    order, _ = THIN_MAGICS[head[:4]]
-    cpu_type, cpu_subtype = struct.unpack_from(f"{order}II", head, 4)
+    if head.startswith(ARCHIVE_MAGIC):
+        return [SliceRange(*_cpu_of(_first_object(reader)), 0, reader.size, _ARCHIVE_ALIGNMENT_LOG2)]
+    cpu_type, cpu_subtype = _cpu_of(head)
     page_log2 = 14 if cpu_type == _CPU_ARM64 else 12
     return [SliceRange(cpu_type, cpu_subtype, 0, reader.size, page_log2)]
 
@@ -140,3 +146,28 @@ def lay_out_fat(slices: Sequence[SliceRange]) -> tuple[bytes, list[SliceRange]]:
             found.cpu_type, found.cpu_subtype, found.offset, found.size, found.alignment_log2
         )
     return header, placed
+
+
+def _cpu_of(head: bytes) -> tuple[int, int]:
+    if head[:4] not in THIN_MAGICS or len(head) < 12:
+        raise FormatError("it is not a Mach-O file")
+    order, _ = THIN_MAGICS[head[:4]]
+    cpu_type, cpu_subtype = struct.unpack_from(f"{order}II", head, 4)
+    return cpu_type, cpu_subtype
+
+
+def _first_object(reader: Reader) -> bytes:
+    """Return the first bytes of the first object file in a static archive. An index may precede it."""
+    offset = len(ARCHIVE_MAGIC)
+    for _ in range(_MAX_SKIPPED_MEMBERS):
+        header = read_exactly(reader, offset, 60, "a member of the archive")
+        name, size = header[:16].strip(), header[48:58].strip()
+        # A long name comes between the header and the content, and the header holds its length.
+        name_size = name.removeprefix(b"#1/") if name.startswith(b"#1/") else b"0"
+        if not size.isdigit() or not name_size.isdigit():
+            break
+        head = reader.read(offset + 60 + int(name_size), 12)
+        if head[:4] in THIN_MAGICS:
+            return head
+        offset += 60 + align_up(int(size), 2)
+    raise FormatError("it is not an archive of Mach-O files")

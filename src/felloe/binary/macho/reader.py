@@ -4,17 +4,23 @@ Only the first few kilobytes of each slice are read. Symbols and signatures are 
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
 
+from felloe.binary.host import HostBinary, Role
 from felloe.binary.macho import layout as macho
-from felloe.binary.macho.fat import SliceRange, SliceReader, claimed_ranges, is_fat, slice_ranges
+from felloe.binary.macho.fat import (
+    ARCHIVE_MAGIC,
+    SliceRange,
+    SliceReader,
+    claimed_ranges,
+    is_fat,
+    slice_ranges,
+)
+from felloe.binary.target import System, Target
 from felloe.blob import Reader
 from felloe.errors import FormatError
 
-Role = Literal["library", "program", "static", "debug", "object"]
 Version = tuple[int, int, int]
 
-_ARCHIVE_MAGIC = b"!<arch>\n"
 _BITCODE_MAGIC = b"\xde\xc0\x17\x0b"
 _PLATFORMS = {
     1: "macOS",
@@ -60,6 +66,8 @@ class Slice:
     minimum_version: Version | None = None
     sdk_version: Version | None = None
     signed: bool = False
+    # Its symbols name no library, and are looked for in all that are loaded.
+    has_flat_namespace: bool = False
     # How many bytes the load commands can grow by.
     spare_room: int = 0
 
@@ -73,58 +81,33 @@ class Slice:
         return SliceReader(file, self.offset, self.size)
 
 
-@dataclass(frozen=True, slots=True)
-class MachO:
-    """A thin or fat file. The properties sum up its slices."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MachO(HostBinary):
+    """A thin or fat file. The fields that all formats share sum up its slices.
+
+    `soname` is the install name, and `architecture` one word such as `arm64` or `arm64+x86_64`.
+    """
+
+    system = System.MACOS
 
     slices: tuple[Slice, ...]
     is_fat: bool = False
     # Set by the editor, which has just hashed every page, so that a check need not do so again.
     signatures_checked: bool = field(default=False, compare=False)
 
-    system = "macos"
+    @property
+    def target(self) -> Target:
+        return Target(self.system, tuple(sorted({found.architecture for found in self.slices})))
 
     @property
-    def architectures(self) -> tuple[str, ...]:
-        """Return the architectures that it has code for, sorted."""
-        return tuple(sorted({found.architecture for found in self.slices}))
-
-    @property
-    def architecture(self) -> str:
-        """Return the architectures as one word, such as `arm64` or `arm64+x86_64`."""
-        return "+".join(self.architectures)
-
-    @property
-    def role(self) -> Role:
-        """Return the role of the first slice that dyld would load, or else of the first slice."""
-        for found in self.slices:
-            if found.is_dynamic:
-                return found.role
-        return self.slices[0].role
-
-    @property
-    def is_dynamic(self) -> bool:
-        """Return whether dyld loads it."""
-        return self.role in ("library", "program")
-
-    @property
-    def install_name(self) -> str:
-        """Return the name that files linked against it ask for, or "" if it has none."""
-        for found in self.slices:
-            if found.install_name:
-                return found.install_name
-        return ""
-
-    @property
-    def needed(self) -> tuple[str, ...]:
-        """Return the libraries that any slice loads, each once."""
-        names = [dependency.name for found in self.slices for dependency in found.dependencies]
-        return tuple(dict.fromkeys(names))
-
-    @property
-    def rpaths(self) -> tuple[str, ...]:
-        """Return the rpaths of any slice, each once."""
+    def search_path(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(rpath for found in self.slices for rpath in found.rpaths))
+
+    @property
+    def deferred_needs(self) -> tuple[str, ...]:
+        dependencies = [dependency for found in self.slices for dependency in found.dependencies]
+        required = {dependency.name for dependency in dependencies if not dependency.weak}
+        return tuple(name for name in self.needed if name not in required)
 
     def slice_for(self, architecture: str) -> Slice | None:
         """Return the slice that a process of `architecture` would load."""
@@ -138,7 +121,16 @@ def read_macho(reader: Reader) -> MachO:
     """Read the load commands of every slice. Raises FormatError if the file is damaged."""
     fat = is_fat(reader.read(0, 8))
     slices = [_read_slice(reader, found) for found in slice_ranges(reader)]
-    return MachO(tuple(slices), fat)
+    loaded = [found for found in slices if found.is_dynamic] or slices
+    names = [dependency.name for found in loaded for dependency in found.dependencies]
+    return MachO(
+        architecture="+".join(sorted({found.architecture for found in slices})),
+        role=loaded[0].role,
+        soname=loaded[0].install_name,
+        needed=tuple(dict.fromkeys(names)),
+        slices=tuple(slices),
+        is_fat=fat,
+    )
 
 
 def macho_architectures(reader: Reader) -> tuple[str, ...]:
@@ -152,7 +144,7 @@ def macho_architectures(reader: Reader) -> tuple[str, ...]:
 def _read_slice(file: Reader, place: SliceRange) -> Slice:
     reader = SliceReader(file, place.offset, place.size)
     architecture = place.architecture
-    if reader.read(0, 8).startswith((_ARCHIVE_MAGIC, _BITCODE_MAGIC)):
+    if reader.read(0, 8).startswith((ARCHIVE_MAGIC, _BITCODE_MAGIC)):
         return Slice(architecture=architecture, offset=place.offset, size=place.size, role="object")
     layout = macho.Layout(reader)
     inner_architecture = claimed_ranges(reader)[0].architecture
@@ -186,6 +178,7 @@ def _read_slice(file: Reader, place: SliceRange) -> Slice:
         minimum_version=minimum_version,
         sdk_version=sdk_version,
         signed=layout.find(macho.LC_CODE_SIGNATURE) is not None,
+        has_flat_namespace=not layout.flags & macho.MH_TWOLEVEL,
         spare_room=layout.commands_limit - layout.commands_end,
     )
 

@@ -15,7 +15,7 @@ from felloe.errors import FormatError
 
 # Library ordinals that name no dependency.
 SELF = 0
-MAIN_PROGRAM = -1
+# -1 stands for the main program.
 FLAT_LOOKUP = -2
 WEAK_LOOKUP = -3
 
@@ -67,10 +67,6 @@ class Exports:
             else:
                 return False
         return self._is_export(node)
-
-    def names_containing(self, text: str) -> list[str]:
-        """Return the exported names that hold `text`."""
-        return [name for name in self.names() if text in name]
 
     def names(self) -> Iterator[str]:
         """Yield every exported name."""

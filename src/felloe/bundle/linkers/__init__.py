@@ -14,6 +14,7 @@ __all__ = ["Linker", "linker_for"]
 _LINKERS = {
     System.LINUX: "felloe.bundle.linkers.linux:LinuxLinker",
     System.WINDOWS: "felloe.bundle.linkers.windows:WindowsLinker",
+    System.MACOS: "felloe.bundle.linkers.macos:MacOSLinker",
     System.ANY: "felloe.bundle.linkers.pure:PureLinker",
 }
 

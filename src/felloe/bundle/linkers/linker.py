@@ -43,7 +43,7 @@ class Linker(ABC):
         return [node for node in site.binaries.values() if isinstance(node, InWheel)]
 
     def leaves_out(self, name: str, path: str) -> bool:
-        """Whether the file at `path`, which answers `name`, stays out though `--exclude` spares it."""
+        """Whether `name` stays out though `--exclude` spares it. `path` is the file found, or empty."""
         return False
 
     def choose_names(self, graph: BundleGraph) -> Names:

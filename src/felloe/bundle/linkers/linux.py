@@ -4,27 +4,16 @@ import posixpath
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from felloe.blob import BytesBlob
 from felloe.bundle.graph import BundleGraph
 from felloe.bundle.layout import Layout
+from felloe.bundle.linkers.commands import command_home, launchers
 from felloe.bundle.linkers.linker import Linker
 from felloe.bundle.linkers.preloading import preload_for_python
 from felloe.bundle.linkers.rpaths import rewire
 from felloe.bundle.naming import Names, hashed_names, own_names
 from felloe.findings import Finding
-from felloe.platforms import InWheel, Node, OnDisk
-from felloe.wheel import PROGRAM, Entry, Plan
-
-_LAUNCHER = """\
-#!python
-# Added by felloe. The program lies with the packages, from where it can find its libraries.
-import os
-import sys
-from importlib.metadata import distribution
-
-program = str(distribution({project!a}).locate_file({path!a}))
-os.execv(program, [program, *sys.argv[1:]])
-"""
+from felloe.platforms import InWheel, Node
+from felloe.wheel import Entry, Plan
 
 
 class LinuxLinker(Linker):
@@ -34,14 +23,7 @@ class LinuxLinker(Linker):
         return hashed_names(graph, self.settings, own_names(graph))
 
     def choose_path(self, graph: BundleGraph, node: InWheel) -> str:
-        """Move a command that needs the wheel's libraries. No fixed route leads from the scripts to those."""
-        scripts = f"{node.plan.data_folder}/scripts/"
-        if not node.path.startswith(scripts) or node.binary.role != "program":
-            return node.path
-        targets = [edge.target for edge in graph.edges[node] if edge.target]
-        if any(isinstance(other, OnDisk) or graph.site.in_packages(other.location) for other in targets):
-            return f"{node.plan.name.distribution}.scripts/{node.path.removeprefix(scripts)}"
-        return node.path
+        return command_home(graph, node)
 
     def strip(self, plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
         # It imports subprocess, which most runs can do without.
@@ -50,7 +32,7 @@ class LinuxLinker(Linker):
         return stripped(plan, paths, spool)
 
     def connect(self, plan: Plan, graph: BundleGraph, layout: Layout) -> Plan:
-        plan = plan.with_entries(_launchers(plan, graph, layout))
+        plan = plan.with_entries(launchers(plan, graph, layout))
         plan = plan.with_new_entries(self._aliases(plan, graph, layout))
         plan = rewire(plan, graph, layout, self.options)
         return preload_for_python(plan, graph, layout, self.settings.namespaces)
@@ -77,14 +59,3 @@ class LinuxLinker(Linker):
                 if path not in plan.entries:
                     aliases[path] = self.platform.alias(plan.entries[real_path], real_path, path)
         return aliases
-
-
-def _launchers(plan: Plan, graph: BundleGraph, layout: Layout) -> dict[str, Entry]:
-    """Return a script for the old place of each command that has moved."""
-    launchers = {}
-    for node in graph.own():
-        home = layout.paths[node]
-        if home != node.path:
-            script = _LAUNCHER.format(project=plan.name.distribution, path=home)
-            launchers[node.path] = Entry(BytesBlob(script.encode()), PROGRAM, reason=f"starts {home}")
-    return launchers

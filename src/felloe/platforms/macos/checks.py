@@ -1,0 +1,192 @@
+"""What only dyld, the kernel's signature check and macOS's tags find wrong with a wheel."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from felloe.binary.macho import MachO, Slice, needs_signature, read_signature, stale_pages
+from felloe.errors import FormatError
+from felloe.findings import Finding, Severity
+from felloe.platforms.graph import Edge, Source
+from felloe.platforms.installed import InstalledGraph
+from felloe.platforms.macos import tags
+from felloe.platforms.macos.search import can_match_install_name, is_portable
+from felloe.platforms.nodes import Installed
+from felloe.wheel import Plan, is_extension_name
+
+# dyld refuses a library named twice only in files that were built with this SDK or a later one.
+_SDK_THAT_REFUSES_DUPLICATES = (15, 0, 0)
+
+
+def check_releases(plan: Plan) -> Iterator[Finding]:
+    """Report the files that need a newer macOS than the tags promise."""
+    promised = tags.promised_releases(plan.name.platforms)
+    for code, path, message in tags.violations(plan, promised):
+        if code == "tag-not-earned":
+            earned = ".".join(tags.format_tags(tags.needed_releases(plan)))
+            hint = f"build it with an older MACOSX_DEPLOYMENT_TARGET, or retag the wheel {earned}"
+            yield Finding.of(code, path, f"{message}, which the wheel's tag does not promise", hint)
+
+
+def check_minor_versions(plan: Plan) -> Iterator[Finding]:
+    """Report, for each architecture, a file that needs a later update of macOS than a tag can state."""
+    for architecture, release in tags.promised_releases(plan.name.platforms).items():
+        releases = tags.slice_releases(plan, architecture)
+        later = {
+            path: needed for path, needed in releases.items() if tags.tag_release(needed) == release < needed
+        }
+        if later:
+            path = max(later, key=later.__getitem__)
+            message = (
+                f"it needs macOS {tags.format_release(later[path])} on {architecture}, and a tag cannot say "
+                f"more than {release[0]}, so the wheel also installs on {tags.format_release(release)}"
+            )
+            hint = f"build it for {release[0]}.0, or tell users which release they need"
+            yield Finding.of("macos-minor-version", path, message, hint)
+
+
+def check_headers(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
+    """Report what in a Mach-O file's headers and signatures macOS refuses, or what leads out of the wheel."""
+    binary, path = node.binary, graph.label(node)
+    assert isinstance(binary, MachO)
+    leaked = [rpath or '""' for rpath in binary.search_path if not is_portable(rpath)]
+    if leaked:
+        message = f"its rpaths hold {', '.join(leaked)}, which is outside the wheel"
+        hint = "whatever a user has there is loaded; `felloe bundle` removes such rpaths"
+        yield Finding("search-path-leak", "warning", path, message, hint)
+    yield from _check_own_architectures(graph, node, binary)
+    for found in _loaded_slices(node, binary):
+        if not tags.is_for_macos(found):
+            message = f"its {found.architecture} code is built for {found.platforms[0]}, and not for macOS"
+            yield Finding("wrong-architecture", "error", path, message, "build it against the macOS SDK")
+        yield from _check_duplicates(path, found)
+        if not binary.signatures_checked:
+            yield from _check_signature(path, node, found)
+
+
+def check_edges(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
+    """Report libraries that lack an architecture or share an install name, and a need for libpython."""
+    for edge in graph.edges[node]:
+        if edge.source in (Source.WHEEL, Source.INHERITED):
+            yield from _check_library_architectures(graph, node, edge)
+            yield from _check_install_name(graph, edge)
+        elif edge.source is Source.INTERPRETER:
+            message = f"it needs {edge.name}; under any other Python it fails to load, or crashes"
+            hint = "link an extension with `-undefined dynamic_lookup`, and not against Python's library"
+            yield Finding("needs-libpython", "warning", graph.label(node), message, hint)
+    yield from _check_second_runtime(graph, node)
+
+
+def check_architectures(graph: InstalledGraph) -> Iterator[Finding]:
+    """Report only the files that lack code for an architecture on which they are wanted."""
+    for node in graph.nodes:
+        assert isinstance(node.binary, MachO)
+        yield from _check_own_architectures(graph, node, node.binary)
+        for edge in graph.edges[node]:
+            if edge.source in (Source.WHEEL, Source.INHERITED):
+                yield from _check_library_architectures(graph, node, edge)
+
+
+def _loaded_slices(node: Installed, binary: MachO) -> list[Slice]:
+    """Return the slices that some machine of the wheel's tags loads."""
+    architectures = node.plan.target.architectures
+    return [found for found in binary.slices if found.is_dynamic and found.architecture in architectures]
+
+
+def _check_own_architectures(graph: InstalledGraph, node: Installed, binary: MachO) -> Iterator[Finding]:
+    absent = sorted(set(node.plan.target.architectures) - set(binary.target.architectures))
+    if not absent:
+        return
+    is_module = is_extension_name(node.path) and not binary.soname
+    # A library that only some slices need may be thin. Whoever needs it is checked for that.
+    if not is_module and any(edge.target is node for edge in graph.all_edges()):
+        return
+    severity: Severity = "error" if is_module else "warning"
+    message = f"it has no code for {' or '.join(absent)}, which the wheel's tag promises"
+    hint = f"build it for each architecture, or tag the wheel for {binary.architecture} alone with --plat"
+    yield Finding("wrong-architecture", severity, graph.label(node), message, hint)
+
+
+def _check_library_architectures(graph: InstalledGraph, node: Installed, edge: Edge) -> Iterator[Finding]:
+    assert isinstance(node.binary, MachO) and edge.target is not None
+    for found in _loaded_slices(node, node.binary):
+        needs_it = any(each.name == edge.name and not each.weak for each in found.dependencies)
+        if needs_it and found.architecture not in edge.target.binary.target.architectures:
+            library = graph.label(edge.target)
+            message = f"its {found.architecture} code needs {library}, which has none for that architecture"
+            hint = "bundle a universal build of that library, or make two wheels and use `felloe merge`"
+            yield Finding("wrong-architecture", "error", graph.label(node), message, hint)
+
+
+def _check_install_name(graph: InstalledGraph, edge: Edge) -> Iterator[Finding]:
+    assert edge.target is not None
+    if not can_match_install_name(edge.name):
+        return
+    for other in graph.named(edge.name):
+        is_rival = other.binary.soname == edge.name and other.binary.target.overlaps(
+            edge.target.binary.target
+        )
+        if (
+            is_rival
+            and other is not edge.target
+            and other.entry.blob.sha256() != edge.target.entry.blob.sha256()
+        ):
+            message = (
+                f"it needs {edge.name} and means {graph.label(edge.target)}, but gets {graph.label(other)}, "
+                "which has that install name, if that is loaded first"
+            )
+            hint = "run `felloe bundle`, which refers to each library by its path"
+            yield Finding.of("install-name-collision", graph.label(edge.needer), message, hint)
+
+
+def _check_second_runtime(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
+    """Report an OpenMP runtime in a wheel that extends a framework, which brings its own.
+
+    On Linux the second would answer to the first one's SONAME. dyld loads both.
+    """
+    if not graph.catalog.one_per_process(node.name):
+        return
+    for edge in graph.all_edges():
+        is_framework = edge.source in (Source.REQUIREMENT, Source.UNDECLARED) and graph.catalog.framework(
+            edge.name
+        )
+        if is_framework and graph.installed(edge.needer).plan is node.plan:
+            message = f"{edge.project} loads its own OpenMP runtime, and a process with two of them crashes"
+            hint = f"use that one: give {edge.project}'s wheel to `felloe bundle --provided-by`"
+            yield Finding("duplicate-runtime", "warning", graph.label(node), message, hint)
+            return
+
+
+def _check_duplicates(path: str, found: Slice) -> Iterator[Finding]:
+    for rpath, count in Counter(found.rpaths).items():
+        if count > 1:
+            message = f"it has the rpath {rpath} {count} times, which dyld refuses from macOS 15.4"
+            yield Finding.of("duplicate-load-command", path, message, "`felloe bundle` removes the repeats")
+    is_refused = found.sdk_version is not None and found.sdk_version >= _SDK_THAT_REFUSES_DUPLICATES
+    for name, count in Counter(dependency.name for dependency in found.dependencies).items():
+        if count > 1:
+            severity: Severity = "error" if is_refused else "warning"
+            message = f"it names {name} {count} times, which dyld refuses in files built with SDK 15 or later"
+            yield Finding("duplicate-load-command", severity, path, message, "link it with that library once")
+
+
+def _check_signature(path: str, node: Installed, found: Slice) -> Iterator[Finding]:
+    hint = "`felloe bundle` signs it, as does `codesign --force --sign -`"
+    if not found.signed:
+        if needs_signature(found):
+            message = f"its {found.architecture} code is not signed, and macOS runs no such code"
+            yield Finding.of("signature-missing", path, message, hint)
+        return
+    reader = found.open(node.entry.blob.reader())
+    try:
+        signature = read_signature(reader)
+    except FormatError as error:
+        yield Finding.of("signature-invalid", path, f"on {found.architecture}, {error.message}", hint)
+        return
+    assert signature is not None
+    stale = stale_pages(reader, signature)
+    if stale:
+        message = (
+            f"its {found.architecture} code was changed after it was signed, first in the page at "
+            f"{stale[0]:#x}, so macOS kills the process that loads it"
+        )
+        yield Finding.of("signature-invalid", path, message, hint)
