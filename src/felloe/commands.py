@@ -13,7 +13,7 @@ COMMANDS = {
     "detect": "list this machine's GPUs",
     "install": "install a matching set of PyTorch and SDK packages",
     "jit": "fill, list or prune the cache of compiled custom ops",
-    "new": "start a PyTorch device backend project",
+    "new": "start a PyTorch extension or device backend project",
 }
 
 # What auditwheel and delvewheel call them, so that a build script changes by one word.

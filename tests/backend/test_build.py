@@ -368,7 +368,7 @@ def test_aarch64_against_a_cuda_torch_with_no_toolkit(project, tmp_path):
     torch = Project(tmp_path / "torch")
     torch.write("version.py", "__version__ = '2.13.0+cu130'\n")
     torch.write("__init__.py", "raise SystemExit('imported')\n")
-    torch.write("share/cmake/Torch/TorchConfig.cmake", "find_package(CUDA REQUIRED)\n# CXX_STANDARD 20\n")
+    torch.write("share/cmake/Torch/TorchConfig.cmake", "find_package(CUDA REQUIRED)\nCXX_STANDARD 20\n")
     (torch.root / "include").symlink_to(TORCH.root / "include")
     (torch.root / "lib").mkdir()
     for name in ("libc10.so", "libtorch.so", "libtorch_cpu.so", "libtorch_python.so"):

@@ -2,7 +2,8 @@ import pytest
 
 from felloe.backend.codegen import generate
 from felloe.backend.op_list import find_mistake
-from felloe.backend.project import read_request, resolve_project
+from felloe.backend.project import resolve_project
+from felloe.backend.project_settings import read_project_settings
 from felloe.errors import Error
 from support.backends import TORCH, call_library
 
@@ -34,7 +35,7 @@ def runs(project, tmp_path):
 @pytest.fixture
 def outputs(project, tmp_path):
     (tmp_path / "work").mkdir()
-    return lambda: generate(resolve_project(read_request(project.root, {})), tmp_path / "work")
+    return lambda: generate(resolve_project(read_project_settings(project.root, {})), tmp_path / "work")
 
 
 def test_only_what_a_generator_changed_is_compiled_again(project, runs):

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from felloe.backend.config import Config, Override
-from felloe.backend.switches import BUILT_IN
+from felloe.backend.switches import BUILT_IN, FOR_EXTENSIONS
 from support.backends import CMAKE, RELEASE, manual_blocks, overlay_environment, tiny_project
 from support.commands import run
 from support.rigs import ROOT, require
@@ -17,7 +17,7 @@ from support.rigs import ROOT, require
 def test_every_setting_and_switch_is_in_the_reference():
     text = (ROOT / "docs/backend-settings.md").read_text(encoding="utf-8")
     keys = [field.encode_name for table in (Config, Override) for field in msgspec.structs.fields(table)]
-    assert [name for name in (*keys, *BUILT_IN) if not re.search(f"`{name}[`=]", text)] == []
+    assert [name for name in (*keys, *BUILT_IN, *FOR_EXTENSIONS) if not re.search(f"`{name}[`=]", text)] == []
 
 
 @pytest.mark.full

@@ -193,7 +193,9 @@ def test_bad_requirements(project, refusal, text, expected):
         ("[tool.felloe.bundel]", "did you mean [tool.felloe.bundle]?"),
         ("[tool.felloe.Verify]", "did you mean [tool.felloe.verify]?"),
         ('[tool.felloe.bundle]\nlocal = "x"', "cannot have local in a build"),
-        ('[tool.felloe.bundle]\nplat = "${PLAT:-auto}"', "which a build does not expand"),
+        ('[tool.felloe.bundle]\nlocal = "${UNSET_LABEL:-x}"', "cannot have local in a build"),
+        ('[tool.felloe.bundle]\nrecipe = "absent.toml"', "neither a built-in recipe nor a file"),
+        ('gpu = ["sm_90"]', "are for an extension with an SDK"),
         ("verify = true\n[tool.felloe.verify]\nstrikt = true", "did you mean 'strict'?"),
         ("format = 2", "reads up to format 1"),
         (
@@ -216,7 +218,7 @@ def test_bad_settings(project, sdk, refusal, settings, expected):
     [
         ("felloe.backend]", "felloe.bakend]", "did you mean [tool.felloe.backend]?"),
         ("felloe.backend]", "other]", "has no [tool.felloe.backend] table"),
-        ('device = "tiny"', "", "missing key `device`"),
+        ('device = "tiny"', 'backend-stubs = "ops.yaml"', "has backend-stubs but no device"),
         ('"tiny"', '"tiny2"', "cannot name a device"),
         ('"tiny"', "“tiny”", "is not valid TOML"),
         ('module = "felloe.backend"', 'module = "other"', "[[tool.dynamic-metadata]]"),

@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 import resource
 import signal
 import sys
@@ -8,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import yaml
 
 import felloe as api
 from felloe.backend import new_project
-from support.backends import RELEASE
+from support.backends import PROFILE, RELEASE
 from support.commands import felloe, run
 from support.environments import interrupt_at
 from support.jit_project import without_privilege
@@ -161,7 +163,8 @@ def test_of_two_runs_at_once_one_writes_a_whole_project(tmp_path, target):
 
 
 @pytest.mark.parametrize(
-    ("words", "hint"), [([], "--device acme"), (["--devise=a"], "did you mean '--device'")]
+    ("words", "hint"),
+    [([], "--extension myops for custom ops, or --device acme"), (["--devise=a"], "did you mean '--device'")],
 )
 def test_a_missing_or_mistyped_flag(tmp_path, words, hint):
     assert hint in felloe("new", tmp_path, *words, status=2).stderr
@@ -169,3 +172,59 @@ def test_a_missing_or_mistyped_flag(tmp_path, words, hint):
 
 def test_help_has_an_example():
     assert "felloe new torch_acme --device acme" in felloe("new", "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("sdk", "kernel", "absent"),
+    [
+        (None, None, "(?i)cuda|hip|rocm"),
+        ("cuda", "kernels.cu", "(?i)hip|rocm"),
+        ("rocm", "kernels.hip", "cuda[A-Z/]"),
+    ],
+)
+def test_an_extension_has_the_files_of_its_sdk_alone(tmp_path, sdk, kernel, absent):
+    words = ["--sdk", sdk] if sdk else []
+    result = felloe("new", tmp_path, "--extension", "Fast-ops2", *words, "--json").json
+    files = {name: data.decode() for name, data in tree(tmp_path).items()}
+    assert (result["package"], result["device"]) == ("Fast_ops2", None)
+    assert (f"csrc/gpu/{kernel}" in files) == (sdk is not None)
+    assert [name for name, text in files.items() if re.search(r"myops|@[A-Z]|(?m:^@\w+ )", text)] == []
+    assert [name for name, text in files.items() if re.search(absent, text)] == []
+    assert tomllib.loads(files["pyproject.toml"])["tool"]["felloe"]["backend"].get("sdk") == sdk
+    steps = yaml.safe_load(files[".github/workflows/wheels.yml"])["jobs"]["wheel"]["steps"]
+    assert [step["name"] for step in steps if "run" in step] == [
+        "Install",
+        "Build",
+        "Bundle",
+        "Verify",
+        "Test",
+    ]
+
+
+@pytest.mark.parametrize("kind", ["device", "extension"])
+def test_a_profiles_file_is_copied_into_the_project(tmp_path, kind):
+    profile = tmp_path / 'the "widget".toml'
+    profile.write_text(PROFILE)
+    new_project(tmp_path / "new", **{kind: "acme"}, sdk=profile)
+    table = tomllib.loads((tmp_path / "new/pyproject.toml").read_text())["tool"]["felloe"]["backend"]
+    assert (tmp_path / "new" / table["sdk"]).read_text() == PROFILE
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ({"extension": "my ops"}, "such as 'my_ops'"),
+        ({"extension": "3d"}, "starting with a letter"),
+        ({"extension": "ops\n"}, "cannot name an extension"),
+        ({"extension": "../up"}, "cannot name an extension"),
+        ({"extension": ""}, "such as 'myops'"),
+        *(({"extension": name}, "Python uses it") for name in ("class", "json")),
+        *(({"extension": name}, "torch or its tools use it") for name in ("aten", "quantized", "torch")),
+        ({"extension": "ops", "device": "acme"}, "not both"),
+        ({"extension": "ops", "sdk": "cdua"}, "did you mean 'cuda'?"),
+    ],
+)
+def test_an_extension_that_could_not_work_is_refused(tmp_path, arguments, reason):
+    with pytest.raises(api.Error, match=reason):
+        new_project(tmp_path / "new", **arguments)
+    assert list(tmp_path.iterdir()) == []

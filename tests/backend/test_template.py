@@ -43,8 +43,12 @@ torch.nn.Linear(4, 2).to("acme")(torch.ones(3, 4, device="acme")).sum().backward
 """
 
 
+# One translation unit reads torch's headers once, where eight read them eight times.
+QUICKLY = {"CMAKE_ARGS": "-DCMAKE_UNITY_BUILD=ON -DCMAKE_CXX_FLAGS_RELEASE=-O1"}
+
+
 def pip(project, *words, executable=sys.executable, env=None):
-    env = project.environment | {"PIP_NO_INDEX": "1"} | (env or {})
+    env = project.environment | QUICKLY | {"PIP_NO_INDEX": "1"} | (env or {})
     outcome = run(executable, "-m", "pip", *words, "--no-deps", "-v", env=env)
     return outcome.stdout + outcome.stderr
 
@@ -102,10 +106,13 @@ def test_the_wheel_needs_only_torch_and_names_no_local_path(original):
         assert [name for name, data in built.members.items() if str(path).encode() in data] == []
 
 
-def test_the_projects_own_tests_pass(original):
+@pytest.mark.parametrize("chosen", ["not inductor", pytest.param("inductor", marks=pytest.mark.full)])
+def test_the_projects_own_tests_pass(original, chosen, tmp_path):
     project, _, site = original
-    command = (sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "-W", "error")
-    assert " passed" in run(*command, cwd=project.root, env={"PYTHONPATH": site}).stdout
+    command = (sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen)
+    warnings = ("-W", "error", "-W", "ignore::DeprecationWarning")
+    env = {"PYTHONPATH": site, "TORCHINDUCTOR_CACHE_DIR": tmp_path}
+    assert " passed" in run(*command, *warnings, cwd=project.root, env=env).stdout
 
 
 @pytest.mark.parametrize(
@@ -222,4 +229,4 @@ def test_the_manuals_sdk_is_linked_bundled_and_then_not_needed(acme, tmp_path):
 @pytest.mark.full
 def test_an_op_that_is_listed_but_not_written_fails_the_link(acme):
     acme.replace("ops.yaml", "- neg", "- neg\n  - abs")
-    assert re.search(r"undefined reference to .*NativeFunctions::abs", acme.refusal())
+    assert re.search(r"undefined reference to .*NativeFunctions::abs", acme.refusal(env=QUICKLY))

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from email import message_from_bytes
 from pathlib import Path
 
-from felloe.backend.switches import BUILT_IN
-from felloe.sdk.torch_build import find_torch
+from felloe.backend.switches import BUILT_IN, FOR_EXTENSIONS
+from felloe.sdk import find_torch
 from support.commands import run
 from support.rigs import ROOT, require
 
@@ -22,6 +22,7 @@ RELEASE = TORCH.version.partition("+")[0]
 # Whatever of these the developer has set must not reach a test's build. The job count may.
 STRAY_VARIABLES = [
     *(name for name in BUILT_IN if name not in ("CPU_COUNT", "MAX_JOBS")),
+    *FOR_EXTENSIONS,
     *("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CMAKE_ARGS", "CMAKE_BUILD_TYPE", "PYTHONPATH"),
 ]
 

@@ -1,4 +1,4 @@
-"""`build-backend = "felloe.backend"`: builds an out-of-tree PyTorch device backend."""
+"""`build-backend = "felloe.backend"`: builds a PyTorch extension, or an out-of-tree device backend."""
 
 from felloe.backend.hooks import (
     build_editable,
@@ -11,9 +11,12 @@ from felloe.backend.hooks import (
     prepare_metadata_for_build_wheel,
 )
 from felloe.backend.metadata import dynamic_metadata, dynamic_wheel
-from felloe.backend.scaffold import new_project
+from felloe.backend.options import NewOptions
+from felloe.backend.scaffold import TESTED_TORCH, installed_torch, new_project
 
 __all__ = [
+    "TESTED_TORCH",
+    "NewOptions",
     "build_editable",
     "build_sdist",
     "build_wheel",
@@ -22,6 +25,7 @@ __all__ = [
     "get_requires_for_build_editable",
     "get_requires_for_build_sdist",
     "get_requires_for_build_wheel",
+    "installed_torch",
     "new_project",
     "prepare_metadata_for_build_editable",
     "prepare_metadata_for_build_wheel",

@@ -14,12 +14,12 @@ from wcmatch import glob
 
 from felloe.backend.build import OWN_FOLDER
 from felloe.backend.config import Step
+from felloe.backend.log import status
 from felloe.backend.op_list import find_mistake
 from felloe.backend.project import Project
-from felloe.backend.report import status
-from felloe.backend.text import write_if_changed
 from felloe.errors import Error, SettingsError
-from felloe.sdk.placeholders import fill
+from felloe.sdk import fill
+from felloe.text import write_if_changed
 
 
 class _File(msgspec.Struct, frozen=True):
@@ -37,21 +37,23 @@ def generate(project: Project, work: Path) -> list[Path]:
     output, log = work / "generated", work / OWN_FOLDER / "generated.json"
     output.mkdir(exist_ok=True)
     earlier = _read_log(log)
-    known = {name: file for run in earlier for name, file in run.outputs.items()}
+    known: dict[str, _File] = {}
+    for earlier_run in earlier:
+        known |= earlier_run.outputs
+    current: dict[str, _File] = {}
     runs: list[_Run] = []
     for step, folder in _steps(project, output):
         command = _command(project, step, output)
         key = _key(project, step, output)
-        run = next((run for run in earlier if run.key == key and _intact(run, output)), None)
+        run = _reusable_run(earlier, key, output)
         if run is None:
             # A generator that no longer writes a file must not appear to.
-            claimed = {name for done in runs for name in done.outputs}
-            for name in set(_matches(step.outputs, output)) - claimed:
+            for name in set(_matches(step.outputs, output)) - current.keys():
                 (output / name).unlink()
             _execute(command, folder, project)
             run = _Run(key, _collect(step, command, output, known))
         runs.append(run)
-    current = {name: None for run in runs for name in run.outputs}
+        current |= run.outputs
     for name in known.keys() - current:
         (output / name).unlink(missing_ok=True)
     write_if_changed(log, msgspec.json.encode(runs).decode())
@@ -59,8 +61,8 @@ def generate(project: Project, work: Path) -> list[Path]:
 
 
 def _steps(project: Project, output: Path) -> list[tuple[Step, Path]]:
-    """Each step, and the folder to run it in."""
-    steps = [(step, project.request.root) for step in project.config.generate]
+    """Return each generator, and the folder to run it in."""
+    steps = [(step, project.settings.root) for step in project.config.generate]
     if project.config.backend_stubs:
         ops = _ops_file(project)
         if not ops.is_file():
@@ -79,17 +81,19 @@ def _steps(project: Project, output: Path) -> list[tuple[Step, Path]]:
 
 
 def _ops_file(project: Project) -> Path:
-    return project.request.path(project.config.backend_stubs or "")
+    return project.settings.path(project.config.backend_stubs or "")
 
 
 def _placeholders(project: Project, output: Path) -> dict[str, object]:
-    values = {
+    values: dict[str, object] = {
         "python": sys.executable,
         "output": output,
         "torch": project.torch_release,
         "torch-dir": project.torch.root,
     }
-    return values | ({"sdk-dir": project.sdk.root} if project.sdk else {})
+    if project.sdk:
+        values["sdk-dir"] = project.sdk.root
+    return values
 
 
 def _command(project: Project, step: Step, output: Path) -> list[str]:
@@ -97,24 +101,25 @@ def _command(project: Project, step: Step, output: Path) -> list[str]:
 
 
 def _key(project: Project, step: Step, output: Path) -> str:
-    root = project.request.root
+    root = project.settings.root
     literals = {name: glob.escape(str(value)) for name, value in _placeholders(project, output).items()}
     digests: dict[str, str] = {}
     for pattern in step.inputs:
-        if not (names := _matches([fill(pattern, literals, "a generate input")], root)):
+        names = _matches([fill(pattern, literals, "a generate input")], root)
+        if not names:
             raise SettingsError(f"the generate input {pattern!r} matches no file in {root}", "correct it")
         digests |= {name: _digest(root / name) for name in names}
     # The command as declared: an isolated build has a new path to Python each time.
-    sdk = project.sdk and project.sdk.root, project.sdk_version
-    facts = (step, digests, project.torch.version, project.torch.git_version, sdk)
+    sdk_root = project.sdk.root if project.sdk else None
+    facts = (step, digests, project.torch.version, project.torch.git_version, (sdk_root, project.sdk_version))
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def _execute(command: list[str], folder: Path, project: Project) -> None:
     status(f"generating: {shlex.join(command)}")
     environment = dict(os.environ)
-    is_torchgen = folder != project.request.root
-    if is_torchgen and project.request.switches.text("PYTORCH_INSTALL_DIR"):
+    is_torchgen = folder != project.settings.root
+    if is_torchgen and project.settings.switches.text("PYTORCH_INSTALL_DIR"):
         # torchgen must be the one that came with the torch being built against.
         search = [str(project.torch.root.parent), environment.get("PYTHONPATH", "")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, search))
@@ -127,15 +132,18 @@ def _execute(command: list[str], folder: Path, project: Project) -> None:
         ) from error
     if not code:
         return
-    if is_torchgen and (mistake := find_mistake(_ops_file(project), project.torch.root)):
-        raise mistake
+    if is_torchgen:
+        mistake = find_mistake(_ops_file(project), project.torch.root)
+        if mistake is not None:
+            raise mistake
     raise Error(f"the generator failed with status {code}: {shlex.join(command)}", "see its output above")
 
 
 def _collect(step: Step, command: list[str], output: Path, known: dict[str, _File]) -> dict[str, _File]:
     files = {}
     for pattern in step.outputs:
-        if not (names := _matches([pattern], output)):
+        names = _matches([pattern], output)
+        if not names:
             raise Error(
                 f"the generator wrote no {pattern} in {output}: {shlex.join(command)}",
                 "make it write to {output}, or correct `outputs`; torchgen needs at least one supported op",
@@ -148,6 +156,13 @@ def _collect(step: Step, command: list[str], output: Path, known: dict[str, _Fil
                 os.utime(path, ns=(before.modified, before.modified))
             files[name] = _File(digest, path.stat().st_mtime_ns)
     return files
+
+
+def _reusable_run(earlier: list[_Run], key: str, output: Path) -> _Run | None:
+    for run in earlier:
+        if run.key == key and _intact(run, output):
+            return run
+    return None
 
 
 def _intact(run: _Run, output: Path) -> bool:

@@ -23,6 +23,8 @@ class Feature(Table, frozen=True):
 
 
 class Flags(Table, frozen=True):
+    """Flags for one make of compiler."""
+
     compile_flags: Words = ()
     link_flags: Words = ()
 
@@ -53,10 +55,14 @@ class Override(Table, frozen=True):
     library_dirs: Words | None = None
     compile_flags: Words | None = None
     link_flags: Words | None = None
+    gpu: Words | None = None
+    gpu_flags: Words | None = None
 
 
 class Config(Table, frozen=True):
-    device: str
+    """The table itself. With a `device` the project is a device backend, and without one an extension."""
+
+    device: str | None = None
     format: int = FORMAT
     package: Identifier | None = None
     device_module: str | None = None
@@ -70,7 +76,12 @@ class Config(Table, frozen=True):
     sdk_libraries: Words | None = None
     requires_sdk: str = ""
 
-    version: str = "{torch}+{sdk}.{date}"
+    gpu: Words = ()
+    gpu_flags: Words = ()
+    relocatable_device_code: bool = False
+
+    # None: the default for this kind of project.
+    version: str | None = None
     summary: str | None = None
     requirements: str | None = None
 
@@ -94,5 +105,14 @@ class Config(Table, frozen=True):
     when: dict[Identifier, Override] = field(default_factory=dict)
 
     def overridden(self, override: Override) -> "Config":
-        given = {key: value for key, value in msgspec.structs.asdict(override).items() if value is not None}
+        """Return this table with the keys that `override` gives replaced."""
+        values = msgspec.structs.asdict(override)
+        given = {key: value for key, value in values.items() if value is not None}
         return msgspec.structs.replace(self, **given)
+
+    def feature(self, name: str) -> Feature:
+        """Return a feature in its long form. One that is not declared is off by default."""
+        declared = self.features.get(name, False)
+        if isinstance(declared, bool):
+            return Feature(default=declared)
+        return declared

@@ -9,69 +9,78 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from felloe.atomic import replacing
 from felloe.backend.build import Build
-from felloe.backend.byproducts import write_byproducts
-from felloe.backend.cmake_package import write_cmake_package
+from felloe.backend.cmake_package import ROCM_STAND_IN, write_cmake_package
 from felloe.backend.codegen import generate
-from felloe.backend.contents import check_contents
-from felloe.backend.finishing import Finishing, finish, plan_finishing
+from felloe.backend.extra_outputs import write_extra_outputs
+from felloe.backend.gpu import HIP, choose_targets, cmake_architecture, compiler_defines
+from felloe.backend.log import status
 from felloe.backend.metadata import project_fields, providing
-from felloe.backend.preset import choose_preset
-from felloe.backend.project import Project, Request
-from felloe.backend.report import status
-from felloe.backend.shipped import with_autoload, write_python_files
+from felloe.backend.post_build import PostBuild, read_post_build, run_post_build
+from felloe.backend.preset import Preset, choose_preset
+from felloe.backend.project import Project
+from felloe.backend.project_settings import ProjectSettings
+from felloe.backend.python_files import with_autoload, write_python_files
+from felloe.backend.scikit_build import scikit_build_hooks, scikit_build_settings
 from felloe.backend.source import RECORD
 from felloe.backend.switches import ConfigSettings
-from felloe.backend.text import write_if_changed
+from felloe.backend.wheel_checks import check_wheel
 from felloe.backend.workspace import workspace
-from felloe.backend.wrapped import wrapped_backend, wrapped_settings
 from felloe.errors import Error, SettingsError
+from felloe.text import write_if_changed
+
+if TYPE_CHECKING:
+    from scikit_build_core.settings.skbuild_model import ScikitBuildSettings
 
 # CMake reads these once, and then keeps what it made of them in its cache.
 _CACHED_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CMAKE_ARGS", "CMAKE_TOOLCHAIN_FILE")
+_CACHED_GPU_VARIABLES = ("CUDAHOSTCXX", "CUDAFLAGS")
 
 
 def make_wheel(project: Project, destination: Path, metadata: str | None, *, editable: bool) -> str:
-    request, switches = project.request, project.request.switches
+    """Build a wheel into `destination`, and return its file name."""
+    settings = project.settings
     if sys.platform != "linux":
         raise Error(f"felloe.backend builds on Linux, and this is {sys.platform}", "use a Linux machine")
-    theirs = wrapped_settings(request, "editable" if editable else "wheel")
+    theirs = scikit_build_settings(settings, "editable" if editable else "wheel")
     if editable and theirs.editable.mode == "inplace":
         raise SettingsError("an inplace editable install would write to the source tree", "use 'redirect'")
-    if not isinstance(default_type := theirs.cmake.build_type, str):
-        raise SettingsError("cmake.build-type is a list, and a backend is built one way", "give one type")
-    preset = choose_preset(switches, default_type or "Release")
-    fields, jobs = project_fields(project), switches.jobs()
-    finishing = Finishing() if editable else plan_finishing(request)
-    chosen = switches.text("BUILD_DIR") or project.config.build_dir
+    preset = _preset(settings, theirs)
+    gpu_defines = _gpu_defines(project, theirs)
+    post_build = PostBuild() if editable else read_post_build(settings)
+    build_dir = _chosen_build_dir(settings)
     # An unpacked sdist is built once and thrown away.
-    keep = editable or preset.coverage or not (request.root / "PKG-INFO").is_file()
+    keep = editable or preset.coverage or not (settings.root / "PKG-INFO").is_file()
     with (
-        workspace(request.root, request.path(chosen) if chosen else None, preset.name, keep=keep) as work,
-        _environment(request.root, jobs),
-        providing(fields),
+        _environment(settings.root, settings.switches.jobs()),
+        providing(project_fields(project)),
+        workspace(settings.root, build_dir, preset.name, keep=keep) as work,
         tempfile.TemporaryDirectory(prefix="felloe-") as staging,
     ):
         build = Build(project=project, preset=preset, editable=editable, work=work)
-        sdk = f", {project.sdk.profile.label} in {project.sdk.root}" if project.sdk else ""
-        status(f"building {preset.name} in {work}, against torch {project.torch.version}{sdk}")
-        _drop_stale_state(build, (theirs.cmake.define, theirs.cmake.args, theirs.cmake.toolchain_file))
-        write_cmake_package(build, generate(project, work))
-        write_python_files(build)
-        settings = _settings(build, use_own_folder=bool(chosen or not theirs.build_dir))
-        if theirs.wheel.packages is None:
-            settings |= _package_setting(request)
-        hook = wrapped_backend().build_editable if editable else wrapped_backend().build_wheel
-        wheel = Path(staging, hook(staging, settings, metadata))
-        check_contents(build, wheel)
-        wheel = with_autoload(build, wheel) if editable else finish(build, finishing, wheel)
-        write_byproducts(build)
-        return _publish(wheel, destination)
+        _announce(build, gpu_defines)
+        _drop_stale_cmake_cache(build, theirs, gpu_defines)
+        if settings.switches.flag("FETCH_DEPS"):
+            _drop_fetched_dependencies(build)
+        write_cmake_package(build, generate(project, work), write_python_files(build))
+
+        hooks = scikit_build_hooks()
+        hook = hooks.build_editable if editable else hooks.build_wheel
+        wheel = Path(staging, hook(staging, _config_settings(build, theirs, gpu_defines), metadata))
+
+        check_wheel(build, wheel)
+        if editable and not settings.is_extension:
+            wheel = with_autoload(project, wheel)
+        wheel = run_post_build(build, post_build, wheel)
+        write_extra_outputs(build)
+        return _copy_into(destination, wheel)
 
 
 def make_metadata_by_building(project: Project, destination: Path, *, editable: bool) -> str:
+    """Build a wheel, unpack its .dist-info folder into `destination`, and return that folder's name."""
     with tempfile.TemporaryDirectory(prefix="felloe-") as folder:
         name = make_wheel(project, Path(folder), None, editable=editable)
         with zipfile.ZipFile(Path(folder, name)) as wheel:
@@ -81,61 +90,119 @@ def make_metadata_by_building(project: Project, destination: Path, *, editable: 
 
 
 def make_sdist(project: Project, destination: Path) -> str:
-    theirs = wrapped_settings(project.request, "sdist")
+    """Build an sdist that records its commit, and return its file name."""
+    settings = project.settings
+    theirs = scikit_build_settings(settings, "sdist")
     with providing(project_fields(project)), tempfile.TemporaryDirectory(prefix="felloe-") as staging:
         record = Path(staging, RECORD)
         write_if_changed(record, project.source.as_toml())
-        settings = project.request.switches.others | {f"sdist.force-include.{record}": RECORD}
-        if (project.request.root / RECORD).exists():
-            settings["sdist.exclude"] = [*theirs.sdist.exclude, RECORD]
-        return _publish(Path(staging, wrapped_backend().build_sdist(staging, settings)), destination)
+        config_settings = settings.switches.others | {f"sdist.force-include.{record}": RECORD}
+        if (settings.root / RECORD).exists():
+            config_settings["sdist.exclude"] = [*theirs.sdist.exclude, RECORD]
+        sdist = Path(staging, scikit_build_hooks().build_sdist(staging, config_settings))
+        return _copy_into(destination, sdist)
 
 
-def _settings(build: Build, *, use_own_folder: bool) -> ConfigSettings:
+def _preset(settings: ProjectSettings, theirs: "ScikitBuildSettings") -> Preset:
+    default_type = theirs.cmake.build_type
+    if not isinstance(default_type, str):
+        raise SettingsError("cmake.build-type is a list, and a wheel is built one way", "give one type")
+    return choose_preset(settings.switches, default_type or "Release")
+
+
+def _chosen_build_dir(settings: ProjectSettings) -> Path | None:
+    chosen = settings.switches.text("BUILD_DIR") or settings.config.build_dir
+    return settings.path(chosen) if chosen else None
+
+
+def _gpu_defines(project: Project, theirs: "ScikitBuildSettings") -> dict[str, str]:
+    """Return the CMake variables for the GPU's compiler and targets, less any that the project defines."""
+    language = project.gpu_language
+    if language is None or project.build_sdk is None:
+        return {}
+    defines = compiler_defines(language, project.build_sdk)
+    targets = choose_targets(project.settings, language, project.torch)
+    defines[f"CMAKE_{language.name}_ARCHITECTURES"] = ";".join(map(cmake_architecture, targets))
+    return {name: value for name, value in defines.items() if name not in theirs.cmake.define}
+
+
+def _announce(build: Build, gpu_defines: dict[str, str]) -> None:
+    project = build.project
+    against = f"torch {project.torch.version}"
+    if project.sdk is not None:
+        against += f", {project.sdk.profile.label} in {project.sdk.root}"
+    status(f"building {build.preset.name} in {build.work}, against {against}")
+    for name, value in gpu_defines.items():
+        status(f"{name} is {value}")
+    if project.hipified:
+        status("translating the CUDA sources with torch's hipify")
+
+
+def _config_settings(
+    build: Build, theirs: "ScikitBuildSettings", gpu_defines: dict[str, str]
+) -> ConfigSettings:
+    """Return the config settings that scikit-build-core is called with."""
+    settings = build.project.settings
     ours: ConfigSettings = {
         "cmake.build-type": build.preset.build_type,
         "cmake.define.Felloe_DIR": str(build.own_dir),
     }
-    if use_own_folder:
+    for name, value in gpu_defines.items():
+        ours[f"cmake.define.{name}"] = value
+    if build.project.gpu_language is HIP:
+        ours["cmake.define.CMAKE_HIP_COMPILER_ROCM_ROOT"] = str(build.own_dir / ROCM_STAND_IN)
+    if _chosen_build_dir(settings) or not theirs.build_dir:
         ours["build-dir"] = str(build.work).replace("{", "{{").replace("}", "}}")
     if build.preset.instrumented:
         ours["install.strip"] = "false"
     elif build.debug_symbols_dir:
         ours["install.strip"] = "true"
-    return build.project.request.switches.others | ours
+    # scikit-build-core looks in the same places, but only for a package with the project's name.
+    package_folder = settings.package_folder()
+    if theirs.wheel.packages is None and package_folder is not None:
+        ours["wheel.packages"] = [str(package_folder.relative_to(settings.root))]
+    return settings.switches.others | ours
 
 
-def _package_setting(request: Request) -> ConfigSettings:
-    """scikit-build-core looks in the same places, but only for a package with the project's name."""
-    for parent in ("src", "python", "."):
-        if (request.root / parent / request.package / "__init__.py").is_file():
-            return {"wheel.packages": [str(Path(parent, request.package))]}
-    return {}
+def _cmake_binary_dir(build: Build) -> Path:
+    return Path(build.cmake_report().get("binary-dir", build.work))
 
 
-def _drop_stale_state(build: Build, defines: object) -> None:
-    binary_dir = Path(build.cmake_report().get("binary-dir", build.work))
-    given = [os.environ.get(name) for name in _CACHED_VARIABLES], defines
-    key, stamp = hashlib.sha256(ascii(given).encode()).hexdigest(), build.own_dir / "cached"
+def _drop_stale_cmake_cache(build: Build, theirs: "ScikitBuildSettings", gpu_defines: dict[str, str]) -> None:
+    """Make CMake start afresh if something has changed that it would otherwise go on remembering."""
+    given: tuple[object, ...] = (
+        [os.environ.get(name) for name in _CACHED_VARIABLES],
+        (theirs.cmake.define, theirs.cmake.args, theirs.cmake.toolchain_file),
+    )
+    if gpu_defines:
+        given += ([os.environ.get(name) for name in _CACHED_GPU_VARIABLES], gpu_defines)
+    key = hashlib.sha256(ascii(given).encode()).hexdigest()
+    stamp = build.own_dir / "cached"
     if stamp.is_file() and stamp.read_text() != key:
-        (binary_dir / "CMakeCache.txt").unlink(missing_ok=True)
+        (_cmake_binary_dir(build) / "CMakeCache.txt").unlink(missing_ok=True)
     write_if_changed(stamp, key)
-    if not build.project.request.switches.flag("FETCH_DEPS"):
-        return
+
+
+def _drop_fetched_dependencies(build: Build) -> None:
     # Newer CMakes note what they have fetched outside _deps.
     for name in ("_deps", "CMakeFiles/fc-stamp"):
-        if (binary_dir / name).is_dir():
-            status(f"removing {binary_dir / name}")
-            shutil.rmtree(binary_dir / name)
+        folder = _cmake_binary_dir(build) / name
+        if folder.is_dir():
+            status(f"removing {folder}")
+            shutil.rmtree(folder)
 
 
 @contextmanager
 def _environment(root: Path, jobs: int | None) -> Iterator[None]:
-    """For generators and CMake steps: no backend loads with torch, and no __pycache__ is left behind."""
-    added = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "PYTHONDONTWRITEBYTECODE": "1"}
-    # CMake spells paths as PWD does, and a spelling through a link would escape the prefix maps.
-    added["PWD"] = str(root)
-    added |= {"CMAKE_BUILD_PARALLEL_LEVEL": str(jobs)} if jobs else {}
+    """Set the variables that generators and CMake run with."""
+    added = {
+        "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        # CMake spells paths as PWD does, and a spelling through a link would escape the prefix maps.
+        "PWD": str(root),
+    }
+    if jobs:
+        added["CMAKE_BUILD_PARALLEL_LEVEL"] = str(jobs)
     before = {name: os.environ[name] for name in added if name in os.environ}
     os.environ.update(added)
     try:
@@ -146,7 +213,7 @@ def _environment(root: Path, jobs: int | None) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _publish(file: Path, destination: Path) -> str:
+def _copy_into(destination: Path, file: Path) -> str:
     with replacing(destination / file.name) as copy, file.open("rb") as source:
         shutil.copyfileobj(source, copy)
     return file.name

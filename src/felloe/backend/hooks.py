@@ -9,85 +9,101 @@ from pathlib import Path
 from typing import Literal
 
 from felloe.backend.metadata import check_declarations, project_fields, providing
-from felloe.backend.project import Request, read_request, resolve_project
+from felloe.backend.project import resolve_project
+from felloe.backend.project_settings import ProjectSettings, read_project_settings
+from felloe.backend.scikit_build import scikit_build_hooks, scikit_build_settings
 from felloe.backend.switches import ConfigSettings
-from felloe.backend.wrapped import wrapped_backend, wrapped_settings
 from felloe.errors import Error
 
 
 def build_wheel(
     wheel_directory: str, config_settings: ConfigSettings | None = None, metadata_directory: str | None = None
 ) -> str:
+    """Build a wheel, and return its file name."""
     from felloe.backend.driver import make_wheel
 
-    with _request(config_settings) as request:
-        return make_wheel(resolve_project(request), Path(wheel_directory), metadata_directory, editable=False)
+    with _settings(config_settings) as settings:
+        project = resolve_project(settings)
+        return make_wheel(project, Path(wheel_directory), metadata_directory, editable=False)
 
 
 def build_editable(
     wheel_directory: str, config_settings: ConfigSettings | None = None, metadata_directory: str | None = None
 ) -> str:
+    """Build a wheel that points at the source tree, and return its file name."""
     from felloe.backend.driver import make_wheel
 
-    with _request(config_settings) as request:
-        return make_wheel(resolve_project(request), Path(wheel_directory), metadata_directory, editable=True)
+    with _settings(config_settings) as settings:
+        project = resolve_project(settings)
+        return make_wheel(project, Path(wheel_directory), metadata_directory, editable=True)
 
 
 def build_sdist(sdist_directory: str, config_settings: ConfigSettings | None = None) -> str:
+    """Build an sdist, and return its file name."""
     from felloe.backend.driver import make_sdist
 
-    with _request(config_settings) as request:
-        return make_sdist(resolve_project(request), Path(sdist_directory))
+    with _settings(config_settings) as settings:
+        return make_sdist(resolve_project(settings), Path(sdist_directory))
 
 
 def prepare_metadata_for_build_wheel(
     metadata_directory: str, config_settings: ConfigSettings | None = None
 ) -> str:
-    return _prepare_metadata(metadata_directory, config_settings, editable=False)
+    """Write the wheel's .dist-info folder, and return its name."""
+    return _prepare_metadata(metadata_directory, config_settings, "wheel")
 
 
 def prepare_metadata_for_build_editable(
     metadata_directory: str, config_settings: ConfigSettings | None = None
 ) -> str:
-    return _prepare_metadata(metadata_directory, config_settings, editable=True)
+    """Write the editable wheel's .dist-info folder, and return its name."""
+    return _prepare_metadata(metadata_directory, config_settings, "editable")
 
 
 def get_requires_for_build_wheel(config_settings: ConfigSettings | None = None) -> list[str]:
-    with _request(config_settings) as request:
-        return list(wrapped_backend().get_requires_for_build_wheel(request.switches.others))
+    """Return what else must be installed to build a wheel."""
+    with _settings(config_settings) as settings:
+        return list(scikit_build_hooks().get_requires_for_build_wheel(settings.switches.others))
 
 
 def get_requires_for_build_editable(config_settings: ConfigSettings | None = None) -> list[str]:
-    with _request(config_settings) as request:
-        return list(wrapped_backend().get_requires_for_build_editable(request.switches.others))
+    """Return what else must be installed to build an editable wheel."""
+    with _settings(config_settings) as settings:
+        return list(scikit_build_hooks().get_requires_for_build_editable(settings.switches.others))
 
 
 def get_requires_for_build_sdist(config_settings: ConfigSettings | None = None) -> list[str]:
-    with _request(config_settings) as request:
-        return list(wrapped_backend().get_requires_for_build_sdist(request.switches.others))
+    """Return what else must be installed to build an sdist."""
+    with _settings(config_settings) as settings:
+        return list(scikit_build_hooks().get_requires_for_build_sdist(settings.switches.others))
 
 
-def _prepare_metadata(directory: str, config_settings: ConfigSettings | None, *, editable: bool) -> str:
-    state: Literal["editable", "wheel"] = "editable" if editable else "wheel"
-    with _request(config_settings) as request:
-        wrapped_settings(request, state)
-        project = resolve_project(request)
-        if hook := getattr(wrapped_backend(), f"prepare_metadata_for_build_{state}", None):
+def _prepare_metadata(
+    directory: str, config_settings: ConfigSettings | None, state: Literal["editable", "wheel"]
+) -> str:
+    with _settings(config_settings) as settings:
+        scikit_build_settings(settings, state)
+        project = resolve_project(settings)
+        hook = getattr(scikit_build_hooks(), f"prepare_metadata_for_build_{state}", None)
+        if hook is not None:
             with providing(project_fields(project)):
-                return str(hook(directory, request.switches.others))
+                return str(hook(directory, settings.switches.others))
         # scikit-build-core has no such hook when an override depends on how the build goes.
         from felloe.backend.driver import make_metadata_by_building
 
-        return make_metadata_by_building(project, Path(directory), editable=editable)
+        return make_metadata_by_building(project, Path(directory), editable=state == "editable")
 
 
 @contextmanager
-def _request(config_settings: ConfigSettings | None) -> Iterator[Request]:
-    """Front ends show a hook's whole traceback, so an error ends the process with its message alone."""
+def _settings(config_settings: ConfigSettings | None) -> Iterator[ProjectSettings]:
+    """Yield the project's settings. An error in the block ends the process with its message alone.
+
+    Front ends would otherwise show the whole traceback.
+    """
     try:
-        request = read_request(Path.cwd(), config_settings or {})
-        check_declarations(request)
-        yield request
+        settings = read_project_settings(Path.cwd(), config_settings or {})
+        check_declarations(settings)
+        yield settings
     except Error as error:
         raise SystemExit(f"error: {error}") from error
     except OSError as error:

@@ -17,21 +17,25 @@ _CONTEXT = re.compile(r": in function [`'].*':$|^>>> ")
 
 
 def main(allowed: str, command: list[str]) -> int:
+    """Run the linker, and return its status, or 1 if a symbol is undefined and not allowed."""
     done = subprocess.run(
         command, stderr=subprocess.PIPE, text=True, errors="replace", env=os.environ | {"LC_ALL": "C"}
     )
     undefined = set()
     for line in done.stderr.splitlines():
-        if match := _UNDEFINED.search(line):
-            if not re.fullmatch(rf"({allowed})\w*", symbol := match[1] or match[2]):
+        match = _UNDEFINED.search(line)
+        if match:
+            symbol = match[1] or match[2]
+            if not re.fullmatch(rf"({allowed})\w*", symbol):
                 undefined.add(symbol)
         elif line and (done.returncode or not _CONTEXT.search(line)):
             sys.stderr.write(f"{line}\n")
     for symbol in sorted(undefined):
         sys.stderr.write(f"error: undefined reference to `{symbol}'\n")
-    if undefined and not done.returncode:
+    if undefined and done.returncode == 0:
         os.unlink(command[command.index("-o") + 1])
-    return done.returncode or int(bool(undefined))
+        return 1
+    return done.returncode
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""Which names torch can take for a device."""
+"""Which names torch can take for a device, and for an extension."""
 
 import keyword
 import re
+import sys
 from pathlib import Path
 
 from felloe.errors import SettingsError
@@ -12,10 +13,36 @@ _TAKEN = frozenset(
     | {"mtia", "opencl", "opengl", "privateuseone", "ve", "vulkan", "xla", "xpu", "python", "global_deps"}
     | {"debug", "git_version", "sdk_version", "torch_version"}  # The other names in version.py.
 )
+# Namespaces of ops that torch defines itself, where a second definition aborts the process, and the
+# packages that a new project imports.
+_TAKEN_BY_EXTENSIONS = frozenset(
+    {"aten", "c10d", "cuda", "debugprims", "export", "fsdp", "higher_order", "inductor", "mkl", "mkldnn"}
+    | {"mkldnn_prepacked", "onednn", "onnx", "prepacked", "prim", "prims", "profiler", "quantization"}
+    | {"quantized", "quantized_decomposed", "rngprims", "sparse", "static_runtime", "symm_mem", "triton"}
+    | {"felloe", "functorch", "numpy", "pytest", "torch", "torchgen"}
+)
+
+
+def extension_package(name: str) -> str:
+    """Return the package of an extension called `name`, which is also the namespace of its ops."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*", name):
+        close = "_".join(re.findall(r"[A-Za-z][A-Za-z0-9]*", name)) or "myops"
+        raise SettingsError(
+            f"{name!r} cannot name an extension",
+            f"use letters, digits and underscores, starting with a letter, such as {close!r}",
+        )
+    package = name.replace("-", "_")
+    if keyword.iskeyword(package) or package in sys.stdlib_module_names:
+        raise SettingsError(f"{name!r} cannot name an extension: Python uses it", "choose another name")
+    if package.lower() in _TAKEN_BY_EXTENSIONS:
+        raise SettingsError(
+            f"{name!r} cannot name an extension: torch or its tools use it", "choose another name"
+        )
+    return package
 
 
 def check_device_name(name: str, torch_root: Path | None = None) -> None:
-    """With `torch_root`, also refuse a name that would collide with an attribute of that torch."""
+    """Refuse a name that torch cannot take. With `torch_root`, that torch's attributes count too."""
     if not re.fullmatch(r"[a-z]+(_[a-z]+)*", name):
         close = "_".join(re.findall(r"[a-z]+", name.lower())) or "acme"
         raise SettingsError(

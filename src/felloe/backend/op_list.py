@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from felloe.errors import SettingsError
-from felloe.settings import suggest
+from felloe.spelling import did_you_mean
 
 _OP_LISTS = ("supported", "autograd", "symint")
 _KEYS = (
@@ -14,7 +14,10 @@ _KEYS = (
 
 
 def find_mistake(path: Path, torch_root: Path) -> SettingsError | None:
-    """Asked only once torchgen has failed, so that no file is refused which some release of it takes."""
+    """Return an error that names the mistake in a list of ops, if one is found.
+
+    Ask only once torchgen has failed, so that no file is refused which some release of it takes.
+    """
     import yaml
 
     try:
@@ -27,15 +30,21 @@ def find_mistake(path: Path, torch_root: Path) -> SettingsError | None:
         return None
     for key in table:
         if key not in _KEYS:
-            return SettingsError(f"{path} has the unknown key {key!r}", suggest(str(key), _KEYS))
-    if not str(backend := table.get("backend")).startswith("PrivateUse"):
+            return SettingsError(f"{path} has the unknown key {key!r}", did_you_mean(str(key), _KEYS))
+    backend = table.get("backend")
+    if not str(backend).startswith("PrivateUse"):
         return SettingsError(
             f"{path} gives {backend!r} as the backend",
             "write `backend: PrivateUse1`, whatever the device's name",
         )
     known = _op_names(torch_root)
-    listed = (str(op) for key in _OP_LISTS if isinstance(table.get(key), list) for op in table[key])
-    for op in listed if known else ():
+    if not known:
+        return None
+    listed: list[str] = []
+    for key in _OP_LISTS:
+        if isinstance(table.get(key), list):
+            listed += map(str, table[key])
+    for op in listed:
         if op not in known:
             return SettingsError(f"{path} lists {op!r}, which is not one of torch's ops", _advice(op, known))
     return None
@@ -43,7 +52,9 @@ def find_mistake(path: Path, torch_root: Path) -> SettingsError | None:
 
 def _op_names(torch_root: Path) -> set[str]:
     catalogue = torch_root.parent / "torchgen/packaged/ATen/native/native_functions.yaml"
-    text = catalogue.read_text(encoding="utf-8") if catalogue.is_file() else ""
+    if not catalogue.is_file():
+        return set()
+    text = catalogue.read_text(encoding="utf-8")
     # The forms that torchgen derives are named after `autogen`.
     lines = re.findall(r"^(?:- func| +autogen): ([^(\n]+)", text, re.MULTILINE)
     return {name.strip() for line in lines for name in line.split(",")}
@@ -51,7 +62,7 @@ def _op_names(torch_root: Path) -> set[str]:
 
 def _advice(op: str, known: set[str]) -> str:
     stem = op.removeprefix("aten::").partition(".")[0]
-    if overloads := sorted(name for name in known if name.partition(".")[0] == stem):
+    overloads = sorted(name for name in known if name.partition(".")[0] == stem)
+    if overloads:
         return f"write one of: {', '.join(overloads)}"
-    hint = suggest(op, known)
-    return hint if hint.endswith("?") else "name it as torchgen's native_functions.yaml does"
+    return did_you_mean(op, known, "name it as torchgen's native_functions.yaml does")

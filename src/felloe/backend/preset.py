@@ -2,31 +2,41 @@
 
 from dataclasses import dataclass
 
-from felloe.backend.config import Config, Feature
+from felloe.backend.config import Config
 from felloe.backend.switches import Switches
 from felloe.errors import SettingsError
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Preset:
+    """A CMake build type, and any instrumentation."""
+
     build_type: str
     sanitizer: str | None
     coverage: bool
 
     @property
     def name(self) -> str:
-        """Names the build folder, so that changing presets back and forth recompiles nothing."""
-        return "-".join(filter(None, [self.build_type, self.sanitizer, "coverage" if self.coverage else ""]))
+        """The name of the preset's build folder. Changing presets back and forth recompiles nothing."""
+        parts = [self.build_type]
+        if self.sanitizer:
+            parts.append(self.sanitizer)
+        if self.coverage:
+            parts.append("coverage")
+        return "-".join(parts)
 
     @property
     def debug(self) -> bool:
+        """Whether the code is unoptimized."""
         return self.build_type == "Debug"
 
     @property
     def instrumented(self) -> bool:
+        """Whether the code reports on itself, and so is not for release."""
         return bool(self.sanitizer or self.coverage)
 
     def compile_flags(self) -> list[str]:
+        """Return the flags for GCC or Clang."""
         flags = ["-fstack-protector-strong"]
         if self.debug:
             flags += ["-O0", "-g"]
@@ -40,35 +50,38 @@ class Preset:
         return flags
 
     def link_flags(self) -> list[str]:
+        """Return the hardening flags, and a build ID by which a debugger finds the symbols."""
         return ["-Wl,-z,now,-z,relro,-z,noexecstack", "-Wl,--build-id=sha1"]
 
 
 def choose_preset(switches: Switches, default_type: str) -> Preset:
-    debug, with_symbols = switches.flag("DEBUG"), switches.flag("REL_WITH_DEB_INFO")
+    """Return the preset that the switches ask for."""
+    debug = switches.flag("DEBUG")
+    with_symbols = switches.flag("REL_WITH_DEB_INFO")
     if debug and with_symbols:
         raise SettingsError("DEBUG and REL_WITH_DEB_INFO are both on", "turn one of them off")
-    return Preset(
-        build_type="Debug" if debug else "RelWithDebInfo" if with_symbols else default_type,
-        sanitizer=switches.sanitizer(),
-        coverage=switches.flag("USE_COVERAGE"),
-    )
+    build_type = default_type
+    if debug:
+        build_type = "Debug"
+    elif with_symbols:
+        build_type = "RelWithDebInfo"
+    coverage = switches.flag("USE_COVERAGE")
+    return Preset(build_type=build_type, sanitizer=switches.sanitizer(), coverage=coverage)
 
 
 def feature_states(config: Config, switches: Switches) -> dict[str, bool]:
-    return {name: switches.flag(name, _feature(config, name).default) for name in config.features}
+    """Return whether each of the project's features is on."""
+    return {name: switches.flag(name, config.feature(name).default) for name in config.features}
 
 
 def feature_defines(config: Config, states: dict[str, bool]) -> list[str]:
+    """Return the -D flags for features in those states."""
     defines = []
     for name, enabled in states.items():
-        feature = _feature(config, name)
-        if (value := feature.on if enabled else feature.off) is not None:
+        feature = config.feature(name)
+        value = feature.on if enabled else feature.off
+        if value is not None:
             defines.append(f"-D{name}={value}")
         elif enabled:
             defines.append(f"-D{name}")
     return defines
-
-
-def _feature(config: Config, name: str) -> Feature:
-    declared = config.features[name]
-    return Feature(default=declared) if isinstance(declared, bool) else declared

@@ -1,167 +1,171 @@
 """A project as one build sees it: its settings, and the torch, SDK and commit that they lead to."""
 
-import codecs
-import difflib
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from felloe.backend.config import FORMAT, TABLE, Config
-from felloe.backend.names import check_device_name
-from felloe.backend.source import Source, describe_source
-from felloe.backend.switches import BUILT_IN, Switches
-from felloe.backend.text import read_text
+from felloe.backend.config import TABLE, Config
+from felloe.backend.gpu import GPU_LANGUAGES, GpuLanguage, choose_gpu_sdk
+from felloe.backend.project_settings import WHERE, ProjectSettings
+from felloe.backend.source import SourceRecord, describe_source
 from felloe.errors import Error, SettingsError
-from felloe.sdk import Sdk, load_profile, locate
-from felloe.sdk.torch_build import TorchBuild, find_torch
-from felloe.settings import check_format, convert, read_toml
-
-WHERE = f"{TABLE} in pyproject.toml"
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Request:
-    """The checked pyproject.toml and switches. Reading them needs neither torch nor the SDK."""
-
-    root: Path
-    pyproject: dict[str, Any]
-    config: Config
-    switches: Switches
-    package: str
-
-    @property
-    def device_module(self) -> str:
-        return self.config.device_module or f"{self.package}.device"
-
-    def table(self, command: str) -> dict[str, Any] | None:
-        return _table(self.pyproject, "tool", "felloe", command)
-
-    def path(self, text: str) -> Path:
-        return self.root / Path(text).expanduser()
+from felloe.sdk import (
+    BuildSdk,
+    Profile,
+    Sdk,
+    TorchBuild,
+    find_build_sdk,
+    find_sdk,
+    find_torch,
+    how_to_name,
+    load_profile,
+)
+from felloe.text import read_text
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Project:
-    request: Request
+    """A project, and what it is being built from and against."""
+
+    settings: ProjectSettings
     torch: TorchBuild
-    sdk: Sdk | None
+    build_sdk: BuildSdk | None
     sdk_version: str | None
-    source: Source
+    # CUDA or HIP, if this is an extension whose GPU code is being compiled.
+    gpu_language: GpuLanguage | None
+    # Its CUDA sources are being translated, for a ROCm build of torch.
+    hipified: bool
+    source: SourceRecord
 
     @property
     def config(self) -> Config:
-        return self.request.config
+        """The project's `[tool.felloe.backend]`."""
+        return self.settings.config
+
+    @property
+    def sdk(self) -> Sdk | None:
+        """The copy of the SDK that is compiled with."""
+        return self.build_sdk.sdk if self.build_sdk else None
 
     @property
     def torch_release(self) -> str:
         """Torch's version without its local label."""
         return Version(self.torch.version).public
 
-
-def read_request(root: Path, settings: Mapping[str, str | list[str]]) -> Request:
-    path = root / "pyproject.toml"
-    pyproject = read_toml(path)
-    if path.read_bytes().startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise SettingsError(
-            f"{path} starts with a byte order mark, which pip and scikit-build-core cannot read",
-            "save the file as UTF-8 without one",
-        )
-    _refuse_mistyped_tables(pyproject)
-    table = _table(pyproject, "tool", "felloe", "backend")
-    if table is None:
-        raise SettingsError(f"{path} has no {TABLE} table", 'add one, with at least device = "NAME"')
-    check_format(table, FORMAT, WHERE)
-    config = convert(table, Config, WHERE)
-    check_device_name(config.device)
-    if taken := sorted({name.upper() for name in config.features} & set(BUILT_IN)):
-        raise SettingsError(f"{WHERE}: the feature {taken[0]} is a built-in switch", "give it another name")
-    switches = Switches(settings, [*config.features, *config.when])
-    for variable, override in config.when.items():
-        feature = config.features.get(variable, False)
-        if switches.flag(variable, feature if isinstance(feature, bool) else feature.default):
-            config = config.overridden(override)
-    name = (_table(pyproject, "project") or {}).get("name")
-    if not isinstance(name, str):
-        raise SettingsError(f"{path} does not name the project", 'add name = "..." under [project]')
-    package = config.package or re.sub(r"[-_.]+", "_", name)
-    return Request(root=root, pyproject=pyproject, config=config, switches=switches, package=package)
+    @property
+    def pinned_torch(self) -> str:
+        """The version of torch that the wheel requires, and checks for as it loads."""
+        return self.torch.version if self.config.pin_torch_label else self.torch_release
 
 
-def resolve_project(request: Request) -> Project:
+def resolve_project(settings: ProjectSettings) -> Project:
     """Find torch and the SDK, and refuse versions that the project does not support."""
-    config, switches = request.config, request.switches
-    given = switches.text("PYTORCH_INSTALL_DIR")
-    torch = find_torch(request.path(given) if given else None)
+    config = settings.config
+    torch_dir = settings.switches.text("PYTORCH_INSTALL_DIR")
+    torch = find_torch(settings.path(torch_dir) if torch_dir else None)
     _require("torch", torch.version, torch.root, config.requires_torch, "requires-torch")
-    sdk = _find_sdk(request)
-    if config.sdk_version_file:
-        origin = request.path(config.sdk_version_file)
-        sdk_version = read_text(origin, "sdk-version-file").strip().partition("\n")[0].strip()
-        if not sdk_version:
-            raise SettingsError(f"{origin} is empty", "write the SDK's version on its first line")
+
+    profile = _load_profile(settings)
+    gpu_language = None
+    hipified = False
+    if settings.is_extension and profile is not None and profile.name in GPU_LANGUAGES:
+        sdk_name = choose_gpu_sdk(settings, profile, torch)
+        if sdk_name is None:
+            profile = None
+        else:
+            gpu_language = GPU_LANGUAGES[sdk_name]
+            hipified = sdk_name != profile.name
+
+    # The keys that describe the SDK describe the one that the project names, and no other.
+    if hipified:
+        build_sdk = _find_sdk(load_profile("rocm"), None, torch)
+        sdk_version = build_sdk.sdk.version()
+    elif profile is not None:
+        build_sdk = _find_sdk(profile, settings.path(config.sdk_path) if config.sdk_path else None, torch)
+        sdk_version = _checked_sdk_version(settings, build_sdk.sdk)
     else:
-        origin = sdk.root if sdk else request.root
-        sdk_version = (sdk and sdk.version()) or ""
-    if config.requires_sdk:
-        label = sdk.profile.label if sdk else "the SDK"
-        _require(label, sdk_version, origin, config.requires_sdk, "requires-sdk")
-    source = describe_source(request.root)
-    if commit := switches.text("PACKAGE_COMMITID").strip():
+        build_sdk = None
+        sdk_version = None if config.sdk else _checked_sdk_version(settings, None)
+    if gpu_language and build_sdk and build_sdk.mismatch:
+        raise Error(
+            build_sdk.mismatch, f"install that major version, and {_how_to_set(build_sdk.sdk.profile)}"
+        )
+
+    return Project(
+        settings=settings,
+        torch=torch,
+        build_sdk=build_sdk,
+        sdk_version=sdk_version,
+        gpu_language=gpu_language,
+        hipified=hipified,
+        source=_source(settings),
+    )
+
+
+def _source(settings: ProjectSettings) -> SourceRecord:
+    """Return the commit being built, with what the switches replace in it."""
+    source = describe_source(settings.root)
+    commit = settings.switches.text("PACKAGE_COMMITID").strip()
+    if commit:
         source = msgspec.structs.replace(source, commit=commit)
-    if switches.flag("FIX_VERSION"):
+    label = settings.switches.text("PACKAGE_VERSION").strip()
+    if settings.switches.flag("FIX_VERSION"):
         source = msgspec.structs.replace(source, label="")
-    elif label := switches.text("PACKAGE_VERSION").strip():
+    elif label:
         source = msgspec.structs.replace(source, label=label)
-    return Project(request=request, torch=torch, sdk=sdk, sdk_version=sdk_version or None, source=source)
+    return source
 
 
-def _table(pyproject: dict[str, Any], *keys: str) -> dict[str, Any] | None:
-    table = pyproject
-    for key in keys:
-        if key not in table:
-            return None
-        table = table[key]
-        if not isinstance(table, dict):
-            raise SettingsError(f"{key} in pyproject.toml is not a table", f"write [{'.'.join(keys)}]")
-    return table
-
-
-def _refuse_mistyped_tables(pyproject: dict[str, Any]) -> None:
-    """A misspelt `bundle` would silently give a bare wheel. Other commands' tables may be there too."""
-    for name in _table(pyproject, "tool", "felloe") or ():
-        close = difflib.get_close_matches(name.lower(), ("backend", "bundle", "verify"), n=1)
-        if close and close != [name]:
-            raise SettingsError(
-                f"pyproject.toml has the unknown table [tool.felloe.{name}]",
-                f"did you mean [tool.felloe.{close[0]}]?",
-            )
-
-
-def _find_sdk(request: Request) -> Sdk | None:
-    config = request.config
+def _load_profile(settings: ProjectSettings) -> Profile | None:
+    config = settings.config
     if config.sdk is None:
         if config.sdk_path:
             raise SettingsError(f"{WHERE} has sdk-path but no sdk", 'name a profile: sdk = "FILE.toml"')
         return None
-    file = request.path(config.sdk)
-    profile = load_profile(file if file.is_file() else config.sdk)
-    path = request.path(config.sdk_path) if config.sdk_path else None
-    if path and not path.is_dir():
-        raise SettingsError(f"{path}, which sdk-path gives for {profile.label}, is no folder", "correct it")
-    sdk = locate(profile, path)
-    ways = " or ".join([*profile.find.variables[:1], f"sdk-path in {TABLE}"])
-    if sdk is None:
-        looked = f" in {', '.join(profile.find.folders)}" if profile.find.folders else ""
-        raise Error(f"{profile.label} was not found{looked}", f"set {ways}")
-    if sdk.is_wheel:
-        raise Error(f"{sdk.root} is a wheel, and the compiler needs a folder", f"unpack it, and set {ways}")
-    return sdk
+    file = settings.path(config.sdk)
+    return load_profile(file if file.is_file() else config.sdk)
+
+
+def _find_sdk(profile: Profile, path: Path | None, torch: TorchBuild) -> BuildSdk:
+    if path is not None:
+        if not path.is_dir():
+            raise SettingsError(
+                f"{path}, which sdk-path gives for {profile.label}, is no folder", "correct it"
+            )
+        return find_build_sdk(find_sdk(profile, path), torch)
+    try:
+        return find_build_sdk(profile, torch)
+    except Error as error:
+        # A build has no --sdk flag.
+        hint = (error.hint or "").replace(how_to_name(profile), _how_to_set(profile))
+        raise Error(error.message, hint) from error
+
+
+def _how_to_set(profile: Profile) -> str:
+    return "set " + " or ".join([*profile.find.variables[:1], f"sdk-path in {TABLE}"])
+
+
+def _checked_sdk_version(settings: ProjectSettings, sdk: Sdk | None) -> str | None:
+    """Return the SDK's version, which must meet `requires-sdk`."""
+    config = settings.config
+    version = None
+    origin = settings.root
+    if config.sdk_version_file:
+        origin = settings.path(config.sdk_version_file)
+        version = read_text(origin, "correct sdk-version-file").strip().partition("\n")[0].strip()
+        if not version:
+            raise SettingsError(f"{origin} is empty", "write the SDK's version on its first line")
+    elif sdk is not None:
+        origin = sdk.root
+        version = sdk.version()
+    if config.requires_sdk:
+        title = sdk.profile.label if sdk else "the SDK"
+        _require(title, version or "", origin, config.requires_sdk, "requires-sdk")
+    return version
 
 
 def _require(what: str, found: str, place: Path, needed: str, key: str) -> None:
@@ -175,7 +179,8 @@ def _require(what: str, found: str, place: Path, needed: str, key: str) -> None:
         version = Version(found)
     except InvalidVersion as error:
         # SDKs add build names that PEP 440 has no place for: "3.1.0-rc_internal".
-        if not (numbers := re.search(r"\d+(\.\d+)*", found)):
+        numbers = re.search(r"\d+(\.\d+)*", found)
+        if numbers is None:
             raise Error(
                 f"this project needs {what} {needed}, but {place} states no version",
                 "add a [[version]] probe to the SDK's profile, or set sdk-version-file",

@@ -1,53 +1,82 @@
-"""Writing a new backend project from the template."""
+"""Writing a new project from a template.
 
-import glob
+A template is a folder of files. In their names and text, each of a few words is replaced. A line that
+starts with `@gpu `, `@cpu `, `@cuda `, `@rocm `, `@sdk ` or `@nosdk ` is kept only in such a project.
+"""
+
 import os
 import re
-import shutil
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+import tomli_w
 from packaging.version import Version
 
-from felloe.backend.names import check_device_name
-from felloe.errors import Error
-from felloe.sdk.torch_build import find_torch
+from felloe.backend.gpu import GPU_LANGUAGES
+from felloe.backend.names import check_device_name, extension_package
+from felloe.backend.new_folder import write_folder
+from felloe.errors import Error, SettingsError
+from felloe.sdk import TorchBuild, find_torch, load_profile
+from felloe.text import read_text
 
-# The torch that the template's C++ is tested against.
+# A new project asks for this torch where none is installed.
 TESTED_TORCH = Version("2.13.0")
+# The CI file names these where the installed torch was not built with the SDK.
+_DEFAULT_SDK_VERSIONS = {"cuda": "13.0", "rocm": "7.2"}
 
-_TEMPLATE = Path(__file__).with_name("template")
-# Under their real names, packaging tools would take these files for felloe's own.
-_RENAMED = {"gitignore": ".gitignore", "pyproject.toml.in": "pyproject.toml"}
-_STAGING = ".felloe-new."
-# It makes a folder a project, so it arrives once all else has.
-_LAST = "pyproject.toml"
+_TEMPLATES = Path(__file__).with_name("template")
+_CONDITION = re.compile(r"@(gpu|cpu|cuda|rocm|sdk|nosdk)(?: |$)")
 
 
-def new_project(folder: str | os.PathLike[str], device: str) -> list[Path]:
-    """Write the project `torch_<device>` into `folder`, which must be new or empty. Returns its files."""
-    target = Path(folder)
-    root, torch = installed_torch()
-    check_device_name(device, root)
-    words = {
-        "acme": device,
-        "ACME": device.upper(),
-        "@TORCH@": torch.public,
-        "@TORCH_SERIES@": f"{torch.major}.{torch.minor}",
-    }
+@dataclass(frozen=True, slots=True)
+class _Template:
+    folders: list[str]
+    words: dict[str, str]
+    conditions: set[str]
 
-    def adapted(text: str) -> str:
-        return re.sub("|".join(words), lambda match: words[match[0]], text)
 
+def new_project(
+    folder: str | os.PathLike[str],
+    device: str | None = None,
+    *,
+    extension: str | None = None,
+    sdk: str | os.PathLike[str] | None = None,
+) -> list[Path]:
+    """Write a project into `folder`, which must be new or empty, and return its files.
+
+    With `extension`, it is a package of that name with one custom op. With `device`, it is the backend
+    `torch_<device>`. `sdk` is a built-in profile's name, or a profile's file, which is copied in.
+    """
+    torch = installed_torch()
+    if extension is not None and device is not None:
+        raise SettingsError("a project is an extension or a device backend, not both", "give one of the two")
+    if extension is not None:
+        template = _extension_template(extension, sdk, torch)
+    elif device is not None:
+        check_device_name(device, torch.root if torch else None)
+        template = _Template(["device"], {"acme": device, "ACME": device.upper()}, set())
+    else:
+        raise SettingsError(
+            "the project has no name", "give --extension myops for custom ops, or --device acme for a device"
+        )
+
+    version = Version(torch.version) if torch else TESTED_TORCH
+    template.words["@TORCH@"] = version.public
+    template.words["@TORCH_SERIES@"] = f"{version.major}.{version.minor}"
     files = {}
-    for path in sorted(_TEMPLATE.rglob("*")):
-        name = path.relative_to(_TEMPLATE)
-        if path.is_file() and "__pycache__" not in name.parts:
-            files[adapted(_RENAMED.get(str(name), str(name)))] = adapted(path.read_text(encoding="utf-8"))
+    if sdk is not None:
+        profile = load_profile(sdk)
+        setting = profile.name
+        if os.path.isfile(sdk):
+            setting = f"{profile.name}-sdk.toml" if Path(sdk).name == "pyproject.toml" else Path(sdk).name
+            files[setting] = read_text(Path(sdk))
+        template.words["@SDK_SETTING@"] = tomli_w.dumps({"sdk": setting}).strip()
+    template.conditions.add("nosdk" if sdk is None else "sdk")
+    files |= _render(template)
+
+    target = Path(folder)
     try:
-        _write_whole(target.resolve(), files)
+        write_folder(target.resolve(), files)
     except OSError as error:
         raise Error(
             f"cannot write {target}: {error.strerror}",
@@ -56,75 +85,53 @@ def new_project(folder: str | os.PathLike[str], device: str) -> list[Path]:
     return [target / name for name in files]
 
 
-def installed_torch() -> tuple[Path | None, Version]:
-    """Where torch is, if anywhere, and the version that a new project asks for."""
+def installed_torch() -> TorchBuild | None:
+    """Return the torch that a new project will ask for, if one is installed."""
     try:
-        torch = find_torch()
+        return find_torch()
     except Error:
-        return None, TESTED_TORCH
-    return torch.root, Version(torch.version)
+        return None
 
 
-def _write_whole(target: Path, files: dict[str, str]) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with _turn_in(target.parent) as alone:
-        exists = target.exists()
-        if exists and not target.is_dir():
-            raise Error(f"{target} is a file", "name a new or empty folder")
-        # A folder that exists is kept, not replaced: a shell may be standing in it.
-        home, prefix = target if exists else target.parent, f"{_STAGING}{target.name[:48]}."
-        staging = home / f"{prefix}{os.urandom(6).hex()}.partial"
-        present = _entries_of_killed_run(target, files) if exists else set()
-        for abandoned in home.glob(f"{glob.escape(prefix)}*.partial") if alone else ():
-            shutil.rmtree(abandoned, ignore_errors=True)
-        moved: list[Path] = []
-        try:
-            for name, text in files.items():
-                (staging / name).parent.mkdir(parents=True, exist_ok=True)
-                (staging / name).write_text(text, encoding="utf-8", newline="\n")
-            if not exists:
-                staging.rename(target)
-                return
-            # Folders go first: with no lock, still only one of two runs can move one in.
-            for entry in sorted(
-                staging.iterdir(), key=lambda path: (path.is_file(), path.name == _LAST, path)
-            ):
-                if entry.name not in present:
-                    moved.append(entry.rename(target / entry.name))
-        except BaseException:
-            for entry in moved:
-                entry.rename(staging / entry.name)
-            raise
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
+def _extension_template(name: str, sdk: str | os.PathLike[str] | None, torch: TorchBuild | None) -> _Template:
+    words = {"myops": extension_package(name), "@PROJECT@": name}
+    sdk_name = load_profile(sdk).name if sdk is not None else None
+    if sdk_name not in GPU_LANGUAGES:
+        return _Template(["extension"], words, {"cpu"})
+    words["@SUFFIX@"] = "cu" if sdk_name == "cuda" else "hip"
+    sdk_version = _DEFAULT_SDK_VERSIONS[sdk_name]
+    if torch is not None and torch.sdk_name == sdk_name and torch.sdk_version:
+        sdk_version = ".".join(torch.sdk_version.split(".")[:2])
+    words["@SDK_VERSION@"] = sdk_version
+    words["@PACKED_SDK_VERSION@"] = sdk_version.replace(".", "")
+    return _Template(["extension", "extension-gpu"], words, {"gpu", sdk_name})
 
 
-@contextmanager
-def _turn_in(folder: Path) -> Iterator[bool]:
-    """Wait for any other run in `folder`. Yields False where folders cannot be locked."""
-    locked = False
-    with ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
+def _render(template: _Template) -> dict[str, str]:
+    def replace_words(text: str) -> str:
+        return re.sub("|".join(template.words), lambda match: template.words[match[0]], text)
 
-            with suppress(OSError):
-                descriptor = os.open(folder, os.O_RDONLY)
-                stack.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                locked = True
-        yield locked
-
-
-def _entries_of_killed_run(target: Path, files: dict[str, str]) -> set[str]:
-    """What an unfinished run moved in and nobody has changed. Anything else but `.git` is refused."""
-    entries = sorted(path for path in target.iterdir() if path.name != ".git" and _STAGING not in path.name)
-    for entry in entries:
-        wanted = {name: text.encode() for name, text in files.items() if Path(name).parts[0] == entry.name}
-        if not wanted or (target / _LAST).exists() or _content(entry) != wanted:
-            raise Error(f"{target} is not empty: it holds {entry.name}", "name a new or empty folder")
-    return {entry.name for entry in entries}
+    files = {}
+    for folder in template.folders:
+        for path in sorted((_TEMPLATES / folder).rglob("*")):
+            relative = path.relative_to(_TEMPLATES / folder)
+            if not path.is_file() or "__pycache__" in relative.parts:
+                continue
+            # Under their real names, git and packaging tools would take some files for felloe's own.
+            name = relative.as_posix().removesuffix(".in")
+            if name.startswith("git"):
+                name = f".{name}"
+            text = _select_lines(path.read_text(encoding="utf-8"), template.conditions)
+            files[replace_words(name)] = replace_words(text)
+    return files
 
 
-def _content(entry: Path) -> dict[str, bytes]:
-    files = filter(Path.is_file, [entry, *entry.rglob("*")])
-    return {str(path.relative_to(entry.parent)): path.read_bytes() for path in files}
+def _select_lines(text: str, conditions: set[str]) -> str:
+    kept = []
+    for line in text.splitlines():
+        condition = _CONDITION.match(line)
+        if condition is None:
+            kept.append(line)
+        elif condition[1] in conditions:
+            kept.append(line[condition.end() :])
+    return "\n".join(kept) + "\n"

@@ -4,15 +4,18 @@ import subprocess
 from pathlib import Path
 
 import msgspec
+import tomli_w
 
-from felloe.backend.report import warn
+from felloe.backend.log import warn
 from felloe.settings import Table, check_format, convert, read_toml
 
 RECORD = "felloe-source.toml"
 FORMAT = 1
 
 
-class Source(Table, frozen=True):
+class SourceRecord(Table, frozen=True):
+    """The commit that is being built. An sdist carries it as felloe-source.toml."""
+
     format: int = FORMAT
     commit: str = ""
     # YYYYMMDD, in the committer's time zone.
@@ -21,29 +24,30 @@ class Source(Table, frozen=True):
     label: str | None = None
 
     def as_toml(self) -> str:
-        # A JSON string is a TOML string.
-        fields = msgspec.structs.asdict(self).items()
-        return "".join(
-            f"{key} = {msgspec.json.encode(value).decode()}\n" for key, value in fields if value is not None
-        )
+        """Return the text of felloe-source.toml."""
+        fields = msgspec.structs.asdict(self)
+        if self.label is None:
+            del fields["label"]
+        return tomli_w.dumps(fields)
 
 
-def describe_source(root: Path) -> Source:
+def describe_source(root: Path) -> SourceRecord:
+    """Return the record of an unpacked sdist, or what git says of a checkout, or else an empty one."""
     if (root / "PKG-INFO").is_file() and (root / RECORD).is_file():
         table = read_toml(root / RECORD)
         check_format(table, FORMAT, RECORD)
-        return convert(table, Source, RECORD)
+        return convert(table, SourceRecord, RECORD)
     # A project that merely lies inside someone else's checkout must not take its commit.
     if not (root / ".git").exists() and not _git(root, "ls-files", "pyproject.toml"):
-        return Source()
+        return SourceRecord()
     words = _git(root, "log", "-1", "--no-show-signature", "--date=format:%Y%m%d", "--format=%H %cd").split()
     if len(words) != 2:
         warn(
             f"git names no commit for {root}, so the version has no date",
             "run `git log -1` there to see why, or set PACKAGE_VERSION and PACKAGE_COMMITID",
         )
-        return Source()
-    return Source(commit=words[0], date=words[1])
+        return SourceRecord()
+    return SourceRecord(commit=words[0], date=words[1])
 
 
 def _git(root: Path, *words: str) -> str:

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from felloe.backend.report import status, warn
-from felloe.backend.text import write_if_changed
+from felloe.backend.log import status, warn
 from felloe.cache import cache_folder
 from felloe.errors import Error
+from felloe.text import write_if_changed
 
 _SOURCE_NOTE = "source"
 
@@ -20,7 +20,9 @@ _SOURCE_NOTE = "source"
 @contextmanager
 def workspace(root: Path, chosen: Path | None, preset: str, *, keep: bool) -> Iterator[Path]:
     """Yield the folder of one preset, locked against other builds. Without `keep` it may be temporary."""
-    parent = chosen or (_cached_folder(root) if keep else None)
+    parent = chosen
+    if parent is None and keep:
+        parent = _cached_folder(root)
     if parent is None:
         with tempfile.TemporaryDirectory(prefix="felloe-") as temporary:
             yield Path(temporary).resolve()
@@ -63,7 +65,7 @@ def _cached_folder(root: Path) -> Path | None:
 
 
 def _remove_orphans(cache: Path) -> None:
-    """Installers build in temporary checkouts, whose build folders would otherwise pile up."""
+    """Delete the folders of projects that are gone, such as the temporary checkouts of installers."""
     for note in cache.glob(f"*/{_SOURCE_NOTE}"):
         with suppress(OSError):
             if not os.path.exists(note.read_bytes()):

@@ -1,46 +1,61 @@
 """`felloe new`."""
 
-import argparse
 import os
 import shlex
 from importlib.util import find_spec
 
+from packaging.version import Version
+
+from felloe.backend import TESTED_TORCH, NewOptions, installed_torch, new_project
+from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.terminal import Terminal
-from felloe.errors import SettingsError
 
+OPTIONS = NewOptions
+OPERANDS = [Operand("DIR", None, "a new or empty folder")]
 EXAMPLE = """\
+felloe new myops --extension myops --sdk cuda
 felloe new torch_acme --device acme
-pip install --no-build-isolation ./torch_acme
-python -c 'import torch; print(torch.ones(2, device="acme") + 1)'"""
+pip install --no-build-isolation ./torch_acme"""
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", help="a new or empty folder")
-    parser.add_argument(
-        "--device",
-        metavar="NAME",
-        help="required: the device's name in torch; the package is torch_NAME",
+def run(invocation: Invocation[NewOptions], terminal: Terminal) -> int:
+    """Write the project, and say what is missing to build it."""
+    options = invocation.options
+    folder = invocation.operands[0]
+    files = new_project(folder, options.device, extension=options.extension, sdk=options.sdk)
+    package = next(path.parent.name for path in files if path.name == "__init__.py")
+    terminal.line(f"wrote {package} to {folder} ({len(files)} files)")
+    terminal.json(
+        {
+            "path": folder,
+            "package": package,
+            "device": options.device,
+            "extension": options.extension,
+            "sdk": options.sdk,
+            "files": files,
+        }
     )
-
-
-def run(args: argparse.Namespace, terminal: Terminal) -> int:
-    from felloe.backend.scaffold import TESTED_TORCH, installed_torch, new_project
-
-    # Checked here, since argparse would report its absence before a mistyped flag could get its hint.
-    if args.device is None:
-        raise SettingsError("the device has no name", "give one, as in --device acme")
-    files = new_project(args.folder, args.device)
-    package = f"torch_{args.device}"
-    terminal.line(f"wrote {package} to {args.folder} ({len(files)} files)")
-    terminal.json({"path": args.folder, "package": package, "device": args.device, "files": files})
-    root, torch = installed_torch()
-    if root is None:
-        terminal.note("torch is not installed here", f"the project builds against torch=={torch}")
-    elif torch.release[:2] != TESTED_TORCH.release[:2]:
-        terminal.warn(f"the project asks for this torch, {torch}, but its C++ was written for {TESTED_TORCH}")
+    _report_torch(options, terminal)
     if find_spec("scikit_build_core") is None:
         terminal.note("scikit-build-core is not installed here", "building needs felloe's `backend` extra")
     # Without a slash, pip would take the folder's name for a package on an index.
-    path = shlex.quote(os.path.join(".", args.folder))
+    path = shlex.quote(os.path.join(".", folder))
     terminal.status(f"next: pip install --no-build-isolation {path}")
     return 0
+
+
+def _report_torch(options: NewOptions, terminal: Terminal) -> None:
+    torch = installed_torch()
+    if torch is None:
+        terminal.note("torch is not installed here", f"the project builds against torch=={TESTED_TORCH}")
+    elif options.device and Version(torch.version).release[:2] != TESTED_TORCH.release[:2]:
+        terminal.warn(
+            f"the project asks for this torch, {torch.version}, but its C++ was written for {TESTED_TORCH}"
+        )
+    elif (
+        options.extension and options.sdk in ("cuda", "rocm") and torch.sdk_name not in (options.sdk, "rocm")
+    ):
+        terminal.note(
+            f"torch {torch.version} here is not a {options.sdk} build",
+            "a build against it leaves out the GPU kernel",
+        )

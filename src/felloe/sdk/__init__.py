@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from felloe.sdk.catalog import Catalog, is_exact, unhashed
 from felloe.sdk.locate import Sdk, find_sdk, how_to_name, locate, parse_sdk_spec
+from felloe.sdk.placeholders import fill
 from felloe.sdk.profile import Companion, Platform, Profile, built_in_profiles, load_profile
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ __all__ = [
     "TorchVersion",
     "built_in_profiles",
     "built_targets",
+    "fill",
     "find_build_sdk",
     "find_sdk",
     "find_torch",

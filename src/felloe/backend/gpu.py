@@ -1,0 +1,153 @@
+"""Whether an extension's GPU code is compiled, by which compiler, and for which GPUs."""
+
+import os
+import re
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from felloe.backend.config import TABLE
+from felloe.backend.log import warn
+from felloe.backend.project_settings import ProjectSettings
+from felloe.errors import Error, SettingsError
+from felloe.sdk import (
+    TARGET_VARIABLES,
+    BuildSdk,
+    Profile,
+    TorchBuild,
+    built_in_profiles,
+    built_targets,
+    parse_target_variable,
+)
+from felloe.sdk.targets import GpuRules
+
+
+@dataclass(frozen=True, slots=True)
+class GpuLanguage:
+    """One of CMake's languages for GPU code."""
+
+    name: str
+    sdk_name: str
+    # The library that launches kernels, as for -l.
+    runtime: str
+
+
+CUDA = GpuLanguage("CUDA", "cuda", "cudart")
+HIP = GpuLanguage("HIP", "rocm", "amdhip64")
+GPU_LANGUAGES = {language.sdk_name: language for language in (CUDA, HIP)}
+
+_ROCM_LOCATION_FLAGS = ("--rocm-", "--hip-path", "--hip-version", "--hip-device-lib-path")
+
+
+def choose_gpu_sdk(settings: ProjectSettings, profile: Profile, torch: TorchBuild) -> str | None:
+    """Return the SDK to compile a CUDA or ROCm extension with, or None to build it for the CPU alone.
+
+    Torch decides, since the code links to its GPU libraries. A ROCm torch takes CUDA sources too.
+    """
+    if not settings.switches.flag("USE_GPU", default=True):
+        return None
+    if torch.sdk_name in (profile.name, HIP.sdk_name):
+        return torch.sdk_name
+    problem = f"torch {torch.version} in {torch.root} is not a {profile.label} build"
+    if settings.switches.flag("USE_GPU"):
+        raise Error(f"USE_GPU is on, but {problem}", "install a torch that is, or turn USE_GPU off")
+    warn(
+        f"{problem}, so the GPU kernels are left out",
+        "install a torch that is; USE_GPU=1 makes this an error, and USE_GPU=0 accepts it",
+    )
+    return None
+
+
+def choose_targets(settings: ProjectSettings, language: GpuLanguage, torch: TorchBuild) -> list[str]:
+    """Return the GPU targets: from torch's variable, else the `gpu` key, else those that torch has."""
+    value = settings.switches.text(TARGET_VARIABLES[language.sdk_name])
+    if value.strip() == "native":
+        return ["native"]
+    from_variable = parse_target_variable(language.sdk_name, value, torch)
+    if from_variable:
+        return from_variable
+    # A project that builds for both vendors lists the targets of both.
+    rules = GpuRules(built_in_profiles())
+    listed = []
+    for target in rules.parse_code(settings.config.gpu):
+        vendor = rules.vendor(target)
+        if vendor is not None and vendor.name == language.sdk_name:
+            listed.append(str(target))
+    if settings.config.gpu and not listed:
+        raise SettingsError(
+            f"gpu in {TABLE} lists no target that {language.name} compiles for",
+            f"add one, or set {TARGET_VARIABLES[language.sdk_name]}",
+        )
+    return listed or built_targets(torch)
+
+
+def cmake_architecture(target: str) -> str:
+    """Return a target as CMAKE_CUDA_ARCHITECTURES or CMAKE_HIP_ARCHITECTURES spells it."""
+    kind, _, number = target.partition("_")
+    if kind == "sm":
+        return f"{number}-real"
+    if kind == "compute":
+        return f"{number}-virtual"
+    return target
+
+
+def compiler_defines(language: GpuLanguage, build_sdk: BuildSdk) -> dict[str, str]:
+    """Return the CMake variables that make it compile `language` with this copy of the SDK."""
+    if language is CUDA:
+        if build_sdk.compiler is None:
+            raise _no_compiler(build_sdk, "nvcc")
+        return {"CMAKE_CUDA_COMPILER": str(build_sdk.compiler)}
+    # CMake refuses hipcc, and wants the Clang behind it.
+    clang, *flags = _ask_hipcc(build_sdk) or _clang_without_hipcc(build_sdk)
+    # Clang takes the lld beside the name that it was run by, and /usr/bin may hold another version's.
+    beside_its_tools = Path(clang).resolve().with_name("clang++")
+    if beside_its_tools.is_file():
+        clang = str(beside_its_tools)
+    if not any(flag.startswith("--rocm-path") for flag in flags):
+        flags.append(f"--rocm-path={build_sdk.sdk.root}")
+    return {
+        "CMAKE_HIP_COMPILER": os.environ.get("HIPCXX") or clang,
+        "CMAKE_HIP_FLAGS": f"{shlex.join(flags)} {os.environ.get('HIPFLAGS', '')}".strip(),
+    }
+
+
+def _no_compiler(build_sdk: BuildSdk, program: str) -> Error:
+    profile = build_sdk.sdk.profile
+    return Error(
+        f"{profile.label} in {build_sdk.sdk.root} has no {program}",
+        f"{profile.toolchain.device.how_to_install or 'install it'}; USE_GPU=0 builds for the CPU alone",
+    )
+
+
+def _ask_hipcc(build_sdk: BuildSdk) -> list[str] | None:
+    """Return the Clang that hipcc runs, and the flags with which it tells Clang where ROCm is."""
+    if build_sdk.compiler is None:
+        return None
+    variables = {"HIPCC_VERBOSE": "1", "HIP_PLATFORM": "amd", "ROCM_PATH": str(build_sdk.sdk.root)}
+    done = subprocess.run(
+        [build_sdk.compiler, "--offload-arch=gfx90a", "-###", "-c", "-x", "hip", os.devnull],
+        env=os.environ | variables,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    command = re.search(r"^hipcc-cmd: *(\S.*)", done.stdout, re.MULTILINE)
+    if command is None:
+        return None
+    clang, *flags = shlex.split(command[1])
+    return [clang, *(flag for flag in flags if flag.startswith(_ROCM_LOCATION_FLAGS))]
+
+
+def _clang_without_hipcc(build_sdk: BuildSdk) -> list[str]:
+    sdk = build_sdk.sdk
+    for pattern in sdk.profile.toolchain.device.tools:
+        found = [path for path in sdk.root.glob(pattern) if path.name.startswith("clang++")]
+        if found:
+            return [str(max(found, key=_clang_version))]
+    raise _no_compiler(build_sdk, "hipcc or clang++")
+
+
+def _clang_version(path: Path) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", path.name)]

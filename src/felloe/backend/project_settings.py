@@ -1,0 +1,121 @@
+"""Reading and checking a project's pyproject.toml, which needs neither torch nor the SDK."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from felloe.backend.config import FORMAT, TABLE, Config
+from felloe.backend.log import status
+from felloe.backend.names import check_device_name
+from felloe.backend.switches import BUILT_IN, FOR_EXTENSIONS, Switches
+from felloe.errors import SettingsError
+from felloe.settings import check_format, convert, read_project_table, read_toml
+
+WHERE = f"{TABLE} in pyproject.toml"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ProjectSettings:
+    """A project's pyproject.toml, and the switches of one build."""
+
+    root: Path
+    pyproject: dict[str, Any]
+    config: Config
+    switches: Switches
+    package: str
+
+    @property
+    def is_extension(self) -> bool:
+        """Whether the project adds ops to torch's own devices, and no device."""
+        return self.config.device is None
+
+    @property
+    def device_module(self) -> str:
+        """The module that a device backend registers as `torch.<device>`."""
+        return self.config.device_module or f"{self.package}.device"
+
+    @property
+    def autoload_module(self) -> str:
+        """The module that `import torch` calls in a device backend."""
+        # Outside the package, so that nothing in the package's __init__.py can break `import torch`.
+        return f"_{self.package}_autoload"
+
+    def has_table(self, command: str) -> bool:
+        """Return whether the project has `[tool.felloe.COMMAND]`, even an empty one."""
+        return _table(self.pyproject, "tool", "felloe", command) is not None
+
+    def path(self, text: str) -> Path:
+        """Return the path that a setting means."""
+        return self.root / Path(text).expanduser()
+
+    def package_folder(self) -> Path | None:
+        """Return the package's folder, if it is in one of the usual places."""
+        for parent in ("src", "python", "."):
+            folder = self.root / parent / self.package
+            if (folder / "__init__.py").is_file():
+                return folder
+        return None
+
+
+def read_project_settings(root: Path, config_settings: Mapping[str, str | list[str]]) -> ProjectSettings:
+    """Read the project in `root`, and apply the `when` tables whose switches are on."""
+    path = root / "pyproject.toml"
+    pyproject = read_toml(path)
+    if not path.read_bytes()[:1].isascii():
+        raise SettingsError(
+            f"{path} starts with a byte order mark, which pip and scikit-build-core cannot read",
+            "save the file as UTF-8 without one",
+        )
+    table, warnings = read_project_table(path, "backend")
+    for warning in warnings:
+        status(f"warning: {warning}")
+    if _table(pyproject, "tool", "felloe", "backend") is None:
+        raise SettingsError(
+            f"{path} has no {TABLE} table", 'add one; a device backend needs device = "NAME" in it'
+        )
+    check_format(table, FORMAT, WHERE)
+    config = convert(table, Config, WHERE)
+    _check_kind(config)
+
+    built_in = BUILT_IN if config.device else BUILT_IN + FOR_EXTENSIONS
+    for name in config.features:
+        if name.upper() in built_in:
+            raise SettingsError(f"{WHERE}: the feature {name} is a built-in switch", "give it another name")
+    switches = Switches(config_settings, [*built_in, *config.features, *config.when])
+    for variable, override in config.when.items():
+        if switches.flag(variable, config.feature(variable).default):
+            config = config.overridden(override)
+
+    project_name = (_table(pyproject, "project") or {}).get("name")
+    if not isinstance(project_name, str):
+        raise SettingsError(f"{path} does not name the project", 'add name = "..." under [project]')
+    package = config.package or re.sub(r"[-_.]+", "_", project_name)
+    return ProjectSettings(root=root, pyproject=pyproject, config=config, switches=switches, package=package)
+
+
+def _check_kind(config: Config) -> None:
+    """Refuse keys that would do nothing in this kind of project."""
+    if config.device is not None:
+        check_device_name(config.device)
+    elif config.device_module or config.backend_stubs:
+        key = "device-module" if config.device_module else "backend-stubs"
+        raise SettingsError(f"{WHERE} has {key} but no device", 'add device = "NAME"')
+    has_gpu_keys = config.gpu or config.gpu_flags or config.relocatable_device_code
+    if has_gpu_keys and (config.device or not config.sdk):
+        raise SettingsError(
+            f"{WHERE}: gpu, gpu-flags and relocatable-device-code are for an extension with an SDK",
+            'remove them, or set sdk = "cuda" or "rocm", and no device',
+        )
+
+
+def _table(pyproject: dict[str, Any], *keys: str) -> dict[str, Any] | None:
+    table = pyproject
+    for key in keys:
+        if key not in table:
+            return None
+        table = table[key]
+        if not isinstance(table, dict):
+            raise SettingsError(f"{key} in pyproject.toml is not a table", f"write [{'.'.join(keys)}]")
+    return table

@@ -1,0 +1,84 @@
+"""The version of the package that is being built, and its label."""
+
+import re
+
+from packaging.version import InvalidVersion, Version
+
+from felloe.backend.project import Project
+from felloe.errors import SettingsError
+from felloe.sdk import fill
+
+_DEVICE_VERSION = "{torch}+{sdk}.{date}"
+_EXTENSION_LABEL = "{built-for}"
+
+
+def package_version(project: Project) -> str:
+    """Return the version: the static one in `[project]`, or else the filled `version` template."""
+    static = project.settings.pyproject["project"].get("version")
+    if static:
+        return str(static)
+    template = _template(project)
+    public_template, _, label_template = template.partition("+")
+    text = fill(public_template, version_placeholders(project), "version")
+    label = _label(project, label_template)
+    if label:
+        text += f"+{label}"
+    try:
+        return str(Version(text))
+    except InvalidVersion as error:
+        raise SettingsError(
+            f"the version template {template!r} gives {text!r}, which is not a version",
+            "keep numbers before the +, and put names and parts that may be absent after it",
+        ) from error
+
+
+def version_placeholders(project: Project) -> dict[str, str]:
+    """Return the value of each placeholder of a version template. It is empty where there is none."""
+    commit = project.source.commit
+    is_hash = re.fullmatch(r"[0-9a-f]{40,64}", commit)
+    return {
+        "torch": project.torch_release,
+        "sdk": project.sdk_version or "",
+        "built-for": f"{_sdk_label(project)}torch{project.torch_release}",
+        "date": project.source.date,
+        "commit": commit[:7] if is_hash else commit,
+    }
+
+
+def _template(project: Project) -> str:
+    template = project.config.version
+    if not project.settings.is_extension:
+        return template or _DEVICE_VERSION
+    # Without a label, an extension's builds for two torches would have one file name.
+    if template and "+" in template:
+        return template
+    return f"{template or '{torch}'}+{_EXTENSION_LABEL}"
+
+
+def _label(project: Project, template: str) -> str:
+    given = project.source.label
+    if given is None:
+        # A part with no value, such as the date without git, drops out along with its dot.
+        filled = fill(template, version_placeholders(project), "version")
+        return ".".join(re.findall(r"[A-Za-z0-9]+", filled))
+    if given and not re.fullmatch(r"\+?[A-Za-z0-9]+([-_.][A-Za-z0-9]+)*", given):
+        raise SettingsError(
+            f"PACKAGE_VERSION is {given!r}, which cannot follow the + of a version",
+            "use letters and digits, separated by dots",
+        )
+    return given.removeprefix("+")
+
+
+def _sdk_label(project: Project) -> str:
+    """Return the SDK and its version as torch's own labels spell them: cu130, rocm7.2."""
+    if project.sdk is None:
+        return ""
+    profile = project.sdk.profile
+    # GPU code shares torch's runtime, so torch's version of the SDK counts and not the compiler's.
+    version = project.torch.sdk_version if project.gpu_language else project.sdk_version
+    numbers = re.findall(r"\d+", version or "")[:2]
+    word = profile.install.labels[0] if profile.install.labels else profile.name
+    if not numbers:
+        return f"{word}."
+    separator = "" if profile.install.packed_label else "."
+    return word + separator.join(numbers)

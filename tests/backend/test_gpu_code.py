@@ -1,0 +1,118 @@
+"""Real builds of small kernels with nvcc and with ROCm's Clang."""
+
+import re
+
+import pytest
+
+from support.backends import RELEASE, readelf
+from support.commands import felloe
+from support.extensions import (
+    CMAKE,
+    linkable_gpu_torch,
+    require_nvcc,
+    tiny_extension,
+)
+from support.rigs import published_wheel, require
+from support.wheels import unpack
+
+LIBRARY = "torch_tiny/lib/libtiny.so"
+# Without torch's macros, the comparison is ambiguous. Without relocatable device code, `twice` is undefined.
+CUDA_KERNEL = """
+#include <c10/util/Half.h>
+#include "twice.cuh"
+static_assert(FROM_FLAGS == 2 && WITH_CUDA);
+__global__ void smaller(c10::Half* x, float* y) { y[0] = twice(x[0] < x[1]); }
+extern "C" const char* launch() {
+  smaller<<<1, 1>>>(nullptr, nullptr);
+  return cudaGetLastError() ? __FILE__ : "";
+}
+"""
+HIP_KERNEL = """
+#include <hip/hip_runtime.h>
+#if !defined(USE_ROCM) || !defined(__HIP_NO_HALF_OPERATORS__) || !defined(WITH_HIP)
+#error
+#endif
+__device__ float twice(float x);
+__global__ void kernel(float* y) { y[0] = twice(y[1]); }
+extern "C" const char* launch() {
+  kernel<<<1, 1>>>(nullptr);
+  return hipGetLastError() ? __FILE__ : "";
+}
+"""
+TWICE = "__device__ float twice(float x) { return 2 * x; }\n"
+
+
+def targets(built):
+    return re.findall(r"\b(?:sm_|compute_|gfx)\w+", felloe("inspect", built.path).stdout)
+
+
+def needed(library):
+    return re.findall(r"Shared library: \[(.*)\]", readelf(library, "--dynamic"))
+
+
+@pytest.fixture
+def rocm_torch(tmp_path):
+    require("hipcc", "clang++-15")
+    return linkable_gpu_torch(tmp_path / "site", hip="5.2.21153")
+
+
+def test_cuda_gets_torchs_macros_targets_libraries_and_runtime(tmp_path):
+    version = require_nvcc()
+    site = tmp_path / "site"
+    torch = linkable_gpu_torch(site, cuda=version)
+    unpack(published_wheel("nvidia-cuda-runtime==13.0.96"), site)
+    settings = 'sdk = "cuda"\ngpu = ["sm_75"]\ngpu-flags = ["-DFROM_FLAGS=2"]\nrelocatable-device-code = true'
+    project = tiny_extension(tmp_path / "un projet, l'été", f'version = "1"\n{settings}')
+    project.write("CMakeLists.txt", CMAKE + "felloe_add_library(tiny kernel.cu twice.cu)\n")
+    project.write("kernel.cu", CUDA_KERNEL)
+    project.write("twice.cuh", "__device__ float twice(float x);\n")
+    project.write("twice.cu", TWICE)
+    built = project.wheel(env={"PYTORCH_INSTALL_DIR": torch.root, "TORCH_CUDA_ARCH_LIST": "9.0"})
+
+    assert built.metadata["Version"] == f"1+cu{version.replace('.', '')}torch{RELEASE}"
+    assert built.metadata.get_all("Requires-Dist") == [f"torch=={RELEASE}", "nvidia-cuda-runtime<14,>=13.0"]
+    assert set(targets(built)) == {"sm_90"}
+    library = built.unpack() / LIBRARY
+    assert {"libcudart.so.13", "libc10_cuda.so", "libtorch_cuda.so"} <= set(needed(library))
+    assert re.search(r"UND cudaGetLastError", readelf(library, "--dyn-syms"))
+    search_path = "$ORIGIN:$ORIGIN/../../torch/lib:$ORIGIN/../../nvidia/cu13/lib"
+    assert f"[{search_path}]" in readelf(library, "--dynamic")
+    assert b"\0./kernel.cu\0" in library.read_bytes()
+    assert "warning" not in built.log.lower()
+
+
+def test_hip_gets_torchs_macros_targets_and_libraries(tmp_path, rocm_torch):
+    settings = 'version = "1"\nsdk = "rocm"\ngpu = ["sm_90", "gfx90a:xnack-"]\nrelocatable-device-code = true'
+    project = tiny_extension(tmp_path / "project", settings)
+    project.write("CMakeLists.txt", CMAKE + "felloe_add_library(tiny kernel.hip twice.hip)\n")
+    project.write("kernel.hip", HIP_KERNEL)
+    project.write("twice.hip", f"#include <hip/hip_runtime.h>\n{TWICE}")
+    built = project.wheel(env={"PYTORCH_INSTALL_DIR": rocm_torch.root})
+
+    assert built.metadata["Version"] == f"1+rocm5.2torch{RELEASE}"
+    assert set(targets(built)) == {"gfx90a"}
+    assert {"libamdhip64.so.5", "libc10_hip.so", "libtorch_hip.so"} <= set(needed(built.unpack() / LIBRARY))
+
+
+@pytest.mark.full
+def test_a_cuda_project_is_translated_for_a_rocm_torch_and_again_after_an_edit(tmp_path, rocm_torch):
+    project = tiny_extension(tmp_path / "project", 'version = "1"\nsdk = "cuda"\ninclude-dirs = ["include"]')
+    project.write("CMakeLists.txt", CMAKE + "felloe_add_library(tiny kernel.cu)\n")
+    project.write("include/status.h", "#include <cuda_runtime.h>\n#define STATUS() cudaGetLastError()\n")
+    project.write(
+        "kernel.cu",
+        """
+        #include <status.h>
+        __global__ void kernel(float* y) { y[0] = 1; }
+        extern "C" int launch() { kernel<<<1, 1>>>(nullptr); return STATUS(); }
+        """,
+    )
+    before = project.snapshot()
+    env = {"PYTORCH_INSTALL_DIR": rocm_torch.root, "PYTORCH_ROCM_ARCH": "gfx1030"}
+    built = project.wheel(env=env)
+    assert project.snapshot() == before
+    assert built.metadata["Version"] == f"1+rocm5.2torch{RELEASE}"
+    assert set(targets(built)) == {"gfx1030"}
+    assert b"hipGetLastError" in built.members[LIBRARY]
+    project.replace("include/status.h", "cudaGetLastError", "cudaDeviceSynchronize")
+    assert b"hipDeviceSynchronize" in project.wheel(env=env).members[LIBRARY]

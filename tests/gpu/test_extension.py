@@ -1,0 +1,36 @@
+"""The extension that `felloe new` writes launches its kernel, and gives the CPU's values."""
+
+import os
+import sys
+
+from support.backends import Built, python
+from support.commands import felloe, run
+
+COMPARE = """
+import torch, myops
+for dtype in (torch.float64, torch.float32, torch.float16, torch.bfloat16):
+    # More elements than one pass of the grid covers.
+    x, y = torch.randn(2, 17_000_001).to(dtype)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        on_gpu = myops.scale_add(x.cuda(), y.cuda(), 2.5).cpu()
+    torch.testing.assert_close(on_gpu, myops.scale_add(x, y, 2.5))
+"""
+
+
+def test_the_kernel_gives_the_cpus_values(gpu, tmp_path):
+    project = tmp_path / "project"
+    felloe("new", project, "--extension", "myops", "--sdk", gpu.sdk)
+    settings = project / "pyproject.toml"
+    settings.write_text(settings.read_text().replace("# gpu = ", f'gpu = ["{gpu.target}"]\n# '))
+    pip_wheel = (sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index")
+    run(*pip_wheel, "-w", tmp_path / "dist", project, env={"USE_GPU": 1, "FELLOE_CACHE_DIR": tmp_path})
+    built = Built(next(tmp_path.glob("dist/*.whl")))
+    felloe("verify", built.path, "--gpu", gpu.target)
+    folders = [built.unpack(), *filter(None, [os.environ.get("PYTHONPATH")])]
+    has_kernel = "torch._C._dispatch_has_kernel_for_dispatch_key('myops::scale_add', 'CUDA')"
+    assert python(f"import torch, myops; print({has_kernel})", *folders).stdout == "True\n"
+
+    gpu.require_device()
+    python(COMPARE, *folders)
+    own_tests = python("import pytest; sys.exit(pytest.main(['-q']))", *folders, cwd=project)
+    assert "32 passed" in own_tests.stdout
