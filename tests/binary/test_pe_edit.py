@@ -157,3 +157,12 @@ def test_appended_data_stays_at_the_end(built):
 def test_an_impossible_name_is_refused(built, name):
     with pytest.raises(felloe.Error, match="cannot be the name"):
         edited((built / "user.dll").read_bytes(), rename_needed={"dep.dll": name})
+
+
+def test_the_reader_gives_the_targets_of_forwarders(built, tmp_path):
+    (tmp_path / "x.def").write_text("EXPORTS\nx\none = dep.dep\ntwo = dep.other\nsleep = KERNEL32.Sleep\n")
+    data = windows.dll(tmp_path / "x.dll", flags=[tmp_path / "x.def"]).read_bytes()
+    oracle = {each.forwarder for each in pefile.PE(data=data).DIRECTORY_ENTRY_EXPORT.symbols}
+    assert oracle == {None, b"dep.dep", b"dep.other", b"KERNEL32.Sleep"}
+    assert sorted(read_pe(BytesBlob(data)).forwarded) == ["KERNEL32.dll", "dep.dll"]
+    assert read_pe(BytesBlob((built / "user.dll").read_bytes())).forwarded == ()

@@ -60,8 +60,8 @@ def read_imports(reader: Reader) -> list[DllImports]:
 class PeExports:
     """The exports of one file. Names are decoded only as a search passes them."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._image = image = Image(reader)
+    def __init__(self, source: Reader | Image) -> None:
+        self._image = image = source if isinstance(source, Image) else Image(source)
         start, size = image.directory(EXPORTS)
         # An address inside the export directory is that of a forwarder's text.
         self._forwarders = range(start, start + size)
