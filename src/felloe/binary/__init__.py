@@ -4,19 +4,19 @@ from felloe.binary.elf.layout import ELF_MAGIC, elf_architecture
 from felloe.binary.elf.reader import Elf, read_elf
 from felloe.binary.gpu.reader import GpuFile, is_gpu_file
 from felloe.binary.host import HostBinary
-from felloe.binary.macho import MachO, is_macho, macho_architectures, read_macho
 from felloe.binary.pe.reader import Pe, pe_architecture, read_pe
 from felloe.binary.target import System, Target
 from felloe.blob import Reader
 
 Binary = HostBinary | GpuFile
+# Mach-O's reader is imported only for a file that may need it, which most runs never meet.
+_MACHO_STARTS = (b"\xcf\xfa", b"\xce\xfa", b"\xfe\xed", b"\xca\xfe")
 
 __all__ = [
     "Binary",
     "Elf",
     "GpuFile",
     "HostBinary",
-    "MachO",
     "Pe",
     "System",
     "Target",
@@ -33,8 +33,10 @@ def read_binary(reader: Reader) -> Binary | None:
         return read_elf(reader)
     if head.startswith(b"MZ") and pe_architecture(reader):
         return read_pe(reader)
-    if is_macho(head):
-        return read_macho(reader)
+    if head.startswith(_MACHO_STARTS):
+        from felloe.binary.macho import is_macho, read_macho
+
+        return read_macho(reader) if is_macho(head) else None
     if is_gpu_file(head):
         return GpuFile()
     return None
@@ -43,7 +45,9 @@ def read_binary(reader: Reader) -> Binary | None:
 def architecture_of(reader: Reader) -> tuple[System, str]:
     """Return the system and architecture that a binary's first bytes claim, however damaged the rest is."""
     head = reader.read(0, 32)
-    if is_macho(head):
+    if head.startswith(_MACHO_STARTS):
+        from felloe.binary.macho import macho_architectures
+
         return System.MACOS, "+".join(macho_architectures(reader))
     if head.startswith(ELF_MAGIC):
         return System.LINUX, elf_architecture(head)

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from felloe.binary import HostBinary, MachO
-from felloe.binary.macho import MachOEdit
+from felloe.binary import HostBinary
+from felloe.binary.macho import MachO, MachOEdit
 from felloe.errors import Error
 from felloe.findings import Finding
 from felloe.platforms.graph import Edge
