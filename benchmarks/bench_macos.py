@@ -45,7 +45,12 @@ def main(arguments: list[str]) -> None:
         flags = ["--require-archs", "arm64", "-w", OUT, wheel]
         environment = {"DYLD_LIBRARY_PATH": str(libraries)}
         ours = measure("felloe", "bundle", *flags, output=OUT, runs=RUNS, env=environment)
-        cells = [f"`{name}`", f"{ours.seconds:.2f} s", f"{ours.cpu_seconds:.2f} s", f"{ours.memory / 1e6:.0f} MB"]
+        cells = [
+            f"`{name}`",
+            f"{ours.seconds:.2f} s",
+            f"{ours.cpu_seconds:.2f} s",
+            f"{ours.memory / 1e6:.0f} MB",
+        ]
         if "--alone" in arguments:
             print_row(*cells, "", "", "", "", f"{ours.size} bytes")
             continue

@@ -251,6 +251,15 @@ def test_a_torch_extension_bundles_with_no_flags(small_torch, tmp_path):
     assert findings(outcome.wheel, small_torch) == []
 
 
+def test_torchs_own_wheel_gets_its_libraries_with_the_install_names_that_extensions_use(
+    small_torch, tmp_path
+):
+    folder = small_torch.parent / "lib"
+    module = extension(tmp_path / "_C.so", folder / "libc10.dylib", rpaths=[folder])
+    wheel = make_wheel(tmp_path, {"torch/__init__.py": "", "torch/_C.so": module}, name="torch", tag=TAG)
+    assert commands(installed(bundle(wheel)) / "torch/.dylibs/libc10.dylib")["id"] == ["@rpath/libc10.dylib"]
+
+
 def test_a_second_openmp_draws_a_warning_and_can_be_shared(small_torch, tmp_path):
     openmp = dylib(tmp_path / "brew/libomp.dylib")
     module = extension(tmp_path / "_C.so", small_torch.parent / "lib/libc10.dylib", openmp)

@@ -54,7 +54,8 @@ class Chooser:
         nearest = self._nearest_in_site(file_name, needer)
         if nearest:
             return Choice(Source.WHEEL, self.resolve_alias(nearest))
-        if self.catalog.framework(name):
+        # The framework's own wheel is the one that must hold its libraries.
+        if self.catalog.framework(name) not in (None, self.site.wheels[0].name.project):
             return Choice(Source.REQUIREMENT)
         # A provider's files cannot be edited, so nothing can be bundled for them.
         if not isinstance(needer.node, InProvider):

@@ -41,7 +41,7 @@ def hashed_names(graph: BundleGraph, settings: BundleSettings, names: Mapping[No
         spellings = (name, graph.loaded[node].name)
         forced, spared = settings.mangle.matching(*spellings), settings.no_mangle.matching(*spellings)
         matched |= forced | spared
-        keeps_name = settings.options.no_mangle_all or node in opened or _is_shared(graph, node, name)
+        keeps_name = settings.options.no_mangle_all or node in opened or is_shared(graph, node, name)
         if not spared and (forced or not keeps_name):
             hashed.append(node)
     renamed = dict(names)
@@ -65,9 +65,11 @@ def check_distinct(graph: BundleGraph, paths: Mapping[Node, str]) -> None:
             )
 
 
-def _is_shared(graph: BundleGraph, node: Node, name: str) -> bool:
+def is_shared(graph: BundleGraph, node: Node, name: str) -> bool:
     """Whether other wheels in the same process must find this library under its own name."""
-    return bool(graph.catalog.one_per_process(name) or graph.catalog.owner(name) or node in graph.sdks)
+    catalog = graph.catalog
+    is_known = catalog.one_per_process(name) or catalog.owner(name) or catalog.framework(name)
+    return bool(is_known or node in graph.sdks)
 
 
 def _digests(

@@ -14,7 +14,7 @@ from felloe.bundle.layout import Layout
 from felloe.bundle.linkers.commands import command_home, launchers
 from felloe.bundle.linkers.linker import Linker
 from felloe.bundle.linkers.load_commands import Wiring
-from felloe.bundle.naming import Names, own_names
+from felloe.bundle.naming import Names, is_shared, own_names
 from felloe.bundle.options import BundleOptions
 from felloe.errors import DefectError, Error, SettingsError
 from felloe.findings import Finding
@@ -178,8 +178,7 @@ class MacOSLinker(Linker):
         """Return whether code outside the graph may ask for a copy by its name, so that it must keep that."""
         name = graph.loaded[node].name
         is_opened = any(node is opened for _, opened in _opened(graph))
-        is_shared = graph.catalog.one_per_process(name) or graph.catalog.owner(name) or node in graph.sdks
-        return bool(is_opened or is_shared or self.settings.no_mangle.match(name))
+        return is_opened or is_shared(graph, node, name) or self.settings.no_mangle.match(name)
 
     def _hashed_name(self, node: Node, name: str) -> str:
         digest = hashlib.sha256(self.options.salt.encode() + node.entry.blob.sha256()).hexdigest()
