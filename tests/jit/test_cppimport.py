@@ -256,6 +256,26 @@ print(package.fast.__name__, value, importlib.util.find_spec("package.unmarked")
     assert python(program).stdout == "package.fast 7 None\n"
 
 
+def test_imp_needs_no_mark_and_a_dotted_name_is_set_on_its_package(project):
+    for package in ("pkg", "other"):
+        project.write(f"{package}/__init__.py", "")
+    project.write("pkg/fast.c", C_MODULE.removeprefix("// cppimport"))
+    program = """
+from felloe import jit
+try:
+    jit.imp("pkg.fast", opt_in=True)
+except ImportError as error:
+    print(error.message)
+module = jit.imp("pkg.fast")
+jit.load_module("pkg/fast.c", name="other.fast")
+import other, pkg
+print(module is pkg.fast, other.fast.value, jit.load_module("pkg/fast.c", name="nowhere.fast").value)
+"""
+    refusal, values = python(program).stdout.splitlines()
+    assert "pkg/fast.c with `cppimport` in its first line" in refusal
+    assert values == "True 7 7"
+
+
 def test_a_module_must_have_the_name_asked_for(project):
     source = project.write("other.c", C_MODULE)
     with pytest.raises(felloe.Error, match="defines no Python module called 'other'"):
@@ -305,4 +325,5 @@ except felloe.Error as error:
     values, hint = python(program).stdout.splitlines()
     assert values == "1 2 2 1"
     assert "module_local" in hint
-    assert len([line for line in project.runs() if "-std=c++11 -fvisibility=hidden -O0" in line]) == 4
+    compiles = [line for line in project.runs() if " -c " in line]
+    assert len([line for line in compiles if "-std=c++11 -fvisibility=hidden -O0" in line]) == 4

@@ -44,6 +44,7 @@ def test_the_examples_print_what_they_say(project, name):
     [program] = [text for text in examples("jit", "python") if name in text]
     project.write(name, source)
     assert python(program).stdout == program.rpartition("# ")[2]
+    project.settle()
     shutil.rmtree(project.cache)
 
 
@@ -67,6 +68,6 @@ def test_the_example_profile_is_valid(project):
 
 def test_every_name_option_and_key_is_documented():
     for name in (*jit.__all__, *request.PATH_LISTS, *request.WORD_LISTS):
-        assert re.search(rf"`(felloe\.jit\.)?{name}\b", page("jit")), name
+        assert re.search(rf"`(felloe\.jit\.)?{name}\b", page("jit") + page("jit-cache")), name
     for field in (*msgspec.structs.fields(Toolchain), *msgspec.structs.fields(DeviceCompiler)):
         assert re.search(rf"[`.]{field.encode_name}[]`]", page("jit-sdks")), field.encode_name

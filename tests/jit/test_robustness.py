@@ -8,6 +8,7 @@ import signal
 import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -154,6 +155,15 @@ def test_pruning_again_and_again_does_not_starve_a_builder(project):
     assert project.answer(sources=[project.write("src/other.cpp", "int other;\n")]) == 1
     assert Path("pruned").read_text().count("freed") == 2
     assert project.compiled() == ["op.cpp", "other.cpp"]
+
+
+def test_a_prune_does_not_take_another_prune_for_a_builder(project):
+    project.answer()
+    with ExitStack() as stack:
+        for path in project.cached("locks/*"):
+            fcntl.flock(stack.enter_context(path.open("rb")), fcntl.LOCK_SH)
+        jit.prune_cache(max_size=0)
+    assert jit.list_cache().size == 0
 
 
 def test_an_unloadable_entry_is_linked_once_more_and_then_reported(project):

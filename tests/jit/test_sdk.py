@@ -8,7 +8,7 @@ import pytest
 import felloe
 from felloe import hardware, jit
 from support.commands import run
-from support.jit_project import ANSWER, edit_unseen, python
+from support.jit_project import edit_unseen, python
 from support.rigs import require
 
 PROFILE = """
@@ -240,18 +240,11 @@ targets = ["ac_*"]
         machine_with(*targets)
         assert project.answer(**options) == 321
         assert len(project.compiled()) == compiles
-    with pytest.raises(felloe.Error, match="'native' is not a GPU target of Acme SDK"):
-        project.answer(gpu="native", **options)
+    with pytest.raises(felloe.Error, match="'sm_90' is not a GPU target of Acme SDK"):
+        project.answer(gpu="sm_90", **options)
     Path("acme.toml").write_text(Path("acme.toml").read_text().replace("{number}", "{numbr}"))
     with pytest.raises(felloe.Error, match="did you mean 'number'"):
         project.answer(gpu="ac_7", **options)
-
-
-def test_a_device_source_needs_an_sdk(project):
-    with pytest.raises(felloe.Error, match="pass sdk='rocm'"):
-        jit.load_lib(project.write("k.hip", ANSWER))
-    with pytest.raises(felloe.Error, match="pass sdk='rocm'"):
-        jit.load_folder(project.write("ops/k.hip", "// cppimport\n").parent)
 
 
 def check_device_source(project, source, sdk, targets):
@@ -296,5 +289,5 @@ def test_host_code_links_to_the_real_rocm(project):
 def test_nvcc(project):
     require("nvcc")
     source = project.write("my opé/k.cu", "#define API(name) cuda##name\n" + KERNEL)
-    library = check_device_source(project, source, "cuda", ["8.0;sm_90"])
+    library = check_device_source(project, source, None, ["8.0;sm_90"])
     assert set(re.findall(rb"-arch (sm_\d+)", library)) == {b"sm_80", b"sm_90"}

@@ -3,7 +3,6 @@
 import re
 import shutil
 import sys
-import types
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ from felloe import jit
 from felloe.jit.includes import worth_precompiling
 from felloe.jit.torch_ops import registrations_in
 from support.commands import run
-from support.jit_project import edit_unseen, python
+from support.jit_project import edit_unseen, python, wait_until
 from support.rigs import require
 
 OP = """
@@ -119,6 +118,7 @@ import torch
 print(module.shift(torch.ones(1)).item(), torch.ops.demo.shift(torch.ones(1)).item())
 """
         assert python(program).stdout.split() == [f"{1.0 + amount}"] * 2
+        project.settle()
     assert len(project.cached("files/*.gch")) == 1
     shutil.rmtree(project.cache)
 
@@ -137,30 +137,9 @@ def test_an_op_with_a_hip_kernel(project):
     )
 
 
-@pytest.fixture
-def small_torch(project):
-    """Makes a torch of one header, and has `import torch` give it."""
-
-    def make(folder="site", *, version="2.0.0", value=1, abi=1):
-        project.write(f"{folder}/torch/version.py", f"__version__ = '{version}'\n")
-        project.write(
-            f"{folder}/torch/share/cmake/Torch/TorchConfig.cmake", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"
-        )
-        project.write(f"{folder}/torch/include/c10/value.h", f"#pragma once\n#define VALUE {value}\n")
-        project.write(f"{folder}/torch/include/torch/extension.h", "#pragma once\n#include <c10/value.h>\n")
-        root = project.folder / folder / "torch"
-        module = types.ModuleType("torch")
-        module.__file__ = str(root / "__init__.py")
-        module.__spec__ = types.SimpleNamespace(origin=module.__file__)
-        project.env.setitem(sys.modules, "torch", module)
-        return root
-
-    project.source.write_text('#include <torch/extension.h>\nextern "C" int answer() { return VALUE; }\n')
-    return make
-
-
 def counts(project):
     """How many headers were precompiled, how many files were compiled, and how many of those used one."""
+    project.settle()
     runs = project.runs()
     marks = "c++-header", " -c ", r"-include-pch|-include \S*/precompiled\.h"
     return tuple(len([line for line in runs if re.search(mark.replace("+", r"\+"), line)]) for mark in marks)
@@ -171,18 +150,18 @@ def counts(project):
 def test_the_precompiled_header_is_shared_and_its_own_headers_are_inputs(project, small_torch, real):
     project.compiler(real=real)
     header = small_torch() / "include/c10/value.h"
-    assert (project.answer(), counts(project)) == (1, (1, 1, 1))
+    assert (project.answer(), counts(project)) == (1, (1, 1, 0))
     header.touch()
     project.source = project.write("elsewhere/other.cpp", project.source.read_text())
     assert (project.answer(), counts(project)) == (1, (0, 1, 1))
     edit_unseen(header, header.read_text().replace("1", "2"))
-    assert (project.answer(), counts(project)) == (2, (1, 1, 1))
-    assert (project.answer(extra_compile_args=["-O3"]), counts(project)) == (2, (1, 1, 1))
+    assert (project.answer(), counts(project)) == (2, (1, 1, 0))
+    assert (project.answer(extra_compile_args=["-O3"]), counts(project)) == (2, (1, 1, 0))
     assert (project.answer(extra_compile_args=["-O1"], pch=False), counts(project)) == (2, (0, 1, 0))
     for path in project.cached("files/*.gch"):
         path.write_bytes(path.read_bytes()[:1000])
     assert (project.answer(), counts(project)) == (2, (0, 0, 0))
-    assert (project.answer(name="renamed"), counts(project)) == (2, (1, 1, 1))
+    assert (project.answer(name="renamed"), counts(project)) == (2, (1, 1, 0))
 
 
 @pytest.mark.filterwarnings("error")
@@ -206,13 +185,13 @@ def test_unused_parts_of_the_umbrella_are_left_out_until_they_are_needed(project
         )
         return project.answer(), counts(project)
 
-    assert build("tensor") == (1, (1, 1, 1))
+    assert build("tensor") == (1, (1, 1, 0))
     [lean] = project.cached("files/*.h")
     assert "torch/types.h" in lean.read_text()
     assert not re.search("nn.h|python.h", lean.read_text())
     assert build("abs(-2.5) * 2") == (5, (0, 1, 1))
-    assert build("py::object") == (4, (1, 1, 1))
-    assert build("nn::layer") == (2, (1, 1, 1))
+    assert build("py::object") == (4, (1, 1, 0))
+    assert build("nn::layer") == (2, (1, 1, 0))
     with pytest.raises(jit.CompileError, match="mistake"):
         build("mistake")
     project.runs()
@@ -229,6 +208,31 @@ def test_the_precompiled_header_that_torch_leaves_in_its_own_folder_is_not_used(
     assert project.answer(pch=pch) == 2
 
 
+def test_a_build_does_not_wait_for_the_precompiled_header(project, small_torch):
+    small_torch()
+    project.env.setenv("MAX_JOBS", "2")
+    stall = 'case "$*" in *c++-header*) touch started; until [ -e go ]; do sleep 0.02; done;; esac'
+    project.env.setenv(
+        "CXX", str(project.write("slow", f'#!/bin/sh\n{stall}\nexec bin/cxx "$@"\n', executable=True))
+    )
+    try:
+        assert project.answer() == 1
+        wait_until(Path("started").exists)
+        assert project.answer(name="second") == 1
+    finally:
+        Path("go").touch()
+    assert counts(project) == (1, 2, 0)
+    assert (project.answer(name="third"), counts(project)) == (1, (0, 1, 1))
+
+
+def test_many_sources_wait_for_the_precompiled_header(project, small_torch):
+    small_torch()
+    sources = [
+        project.write(f"src/{name}.cpp", f"#include <torch/extension.h>\nint {name};") for name in "ab"
+    ]
+    assert (project.answer(sources=sources), counts(project)) == (1, (1, 3, 3))
+
+
 def test_a_forced_include_rules_out_precompiling(project, small_torch):
     small_torch()
     project.write("first.h", "int once;\n")
@@ -239,8 +243,9 @@ def test_a_forced_include_rules_out_precompiling(project, small_torch):
 def test_a_rejected_precompiled_header_draws_a_warning(project, small_torch, real):
     small_torch()
     project.compiler(real=real, flags="$late", before="late=-fno-exceptions")
+    assert (project.answer(), counts(project)) == (1, (1, 1, 0))
     with pytest.warns(UserWarning, match="without its precompiled header"):
-        assert project.answer() == 1
+        assert project.answer(name="other") == 1
 
 
 def test_torch_and_its_abi_are_in_the_key(project, small_torch):

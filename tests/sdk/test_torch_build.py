@@ -93,7 +93,7 @@ def test_the_target_variables(sdk, value, targets):
     assert parse_target_variable(sdk, value, find_torch()) == targets.split()
 
 
-@pytest.mark.parametrize(("sdk", "word"), [("cuda", "80"), ("cuda", "Amper"), ("rocm", "8.0")])
+@pytest.mark.parametrize(("sdk", "word"), [("cuda", "gfx90a"), ("cuda", "Amper"), ("rocm", "8.0")])
 def test_a_wrong_target_names_its_variable(sdk, word):
     with pytest.raises(felloe.Error, match=f"ARCH(_LIST)? holds '{word}'"):
         parse_target_variable(sdk, word, find_torch())

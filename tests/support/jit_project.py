@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from felloe import jit
@@ -83,6 +84,10 @@ case " $* " in *" -c "*) ;; *) exec {command};; esac
         self.compiler(before=f"if mkdir '{started}' 2>/dev/null; then {wait}; fi")
         return started, go
 
+    def settle(self):
+        """Wait for the processes that precompile headers in the background."""
+        wait_until(lambda: not precompiling_in(self.folder))
+
     def cached(self, pattern):
         return sorted((self.cache / "jit-v1").glob(pattern))
 
@@ -90,6 +95,15 @@ case " $* " in *" -c "*) ;; *) exec {command};; esac
         source = self.write(f"{name}.c", code)
         run(require("gcc"), "-shared", "-fPIC", source, "-o", self.folder / name, *flags)
         return self.folder / name
+
+
+def precompiling_in(folder):
+    """Whether a process that was started in that folder is precompiling a header."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if os.path.samefile(process / "cwd", folder) and b"run_job" in (process / "cmdline").read_bytes():
+                return True
+    return False
 
 
 def python(code, **options):
@@ -105,7 +119,7 @@ def edit_unseen(path, content):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 300
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)

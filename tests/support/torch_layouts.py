@@ -3,6 +3,7 @@
 import re
 
 from felloe.sdk import find_torch
+from support.commands import run
 
 REAL = find_torch().root
 
@@ -23,7 +24,9 @@ def gpu_torch(site_packages, *, cuda=None, hip=None, targets="sm_80 sm_90"):
         flags = ";".join(f"-gencode;arch=compute_{name[3:]},code={name}" for name in targets.split())
         (root / "include/ATen/cuda/CUDAConfig.h").write_text(f'#define NVCC_FLAGS_EXTRA "{flags}"\n')
     else:
-        (root / "lib/libtorch_python.so").write_bytes(f"\0gfx942\0is gfx90a\0{targets}\0".encode())
+        source = site_packages / "strings.c"
+        source.write_text(f'const char *one = "gfx942", *other = "is gfx90a", *all = "{targets}";')
+        run("gcc", "-shared", "-fPIC", source, "-o", root / "lib/libtorch_python.so")
     return find_torch(root)
 
 

@@ -1,6 +1,5 @@
-"""felloe jit"""
+"""`felloe jit`."""
 
-import argparse
 import logging
 import re
 import warnings
@@ -9,83 +8,45 @@ from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
+from felloe import jit
+from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
-from felloe.settings import suggest
+from felloe.jit import JitOptions
 from felloe.sizes import format_size, parse_size
+from felloe.spelling import did_you_mean
 
+OPTIONS = JitOptions
+OPERANDS = [
+    Operand("build|list|prune", help="what to do with the cache"),
+    Operand("PATH", "*", "sources, or folders of sources marked `// cppimport`: what to build, or to list"),
+]
 EXAMPLE = """\
 felloe jit build ops/scale.cpp
-felloe jit build ops/kernel.hip --sdk rocm --gpu gfx90a --compile-arg=-O3
+felloe jit build ops/kernel.hip --gpu gfx90a --compile-arg=-O3
 felloe jit list --why
 felloe jit prune --max-size 5GB --max-age 30d"""
 
-# Each flag of `build` that takes a list, and the option of felloe.jit that it fills.
-_LISTS = {
-    "--source": ("sources", "FILE", "another file to compile in"),
-    "--dependency": ("dependencies", "FILE", "a file that the compiler does not report, such as an .incbin"),
-    "--include-dir": ("include_dirs", "DIR", "a folder of headers"),
-    "--library-dir": ("library_dirs", "DIR", "a folder of libraries, searched at run time too"),
-    "--library": ("libraries", "NAME", "a library to link, named as for -l"),
-    "--compile-arg": ("extra_compile_args", "ARG", "a flag for the compiler, as in --compile-arg=-O3"),
-    "--device-arg": ("extra_device_args", "ARG", "a flag for the SDK's device compiler"),
-    "--link-arg": ("extra_link_args", "ARG", "a flag for the link"),
-    "--gpu": ("gpu", "TARGET", "a GPU target to compile for (default: this machine's)"),
-}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    # One flat parser, so that a recipe or [tool.felloe.jit] can hold the flags of all three actions.
-    parser.add_argument("action", metavar="build|list|prune", help="what to do with the cache")
-    parser.add_argument(
-        "paths",
-        nargs="*",
-        default=[],
-        metavar="PATH",
-        help="sources, or folders of sources marked `// cppimport`: what to build, or to list",
-    )
-    build = parser.add_argument_group("build (give the options that the program will load with)")
-    build.add_argument("--sdk", metavar="PROFILE[=PATH]", help="the SDK to compile against")
-    for flag, (option, metavar, text) in _LISTS.items():
-        build.add_argument(flag, dest=option, metavar=metavar, action="append", default=[], help=text)
-    build.add_argument(
-        "--torch",
-        action=argparse.BooleanOptionalAction,
-        help="use torch's flags (default: if it is included)",
-    )
-    build.add_argument("--name", help="the module's name (default: the file's)")
-    build.add_argument("--no-pch", action="store_true", help="make no precompiled header")
-    build.add_argument("--force", action="store_true", help="compile even what the cache holds")
-    build.add_argument(
-        "--timeout", type=float, default=300, metavar="SECONDS", help="how long to wait for another builder"
-    )
-    listing = parser.add_argument_group("list")
-    listing.add_argument("--why", action="store_true", help="say why each library had to be built")
-    prune = parser.add_argument_group("prune")
-    prune.add_argument("--max-size", metavar="SIZE", help="keep at most this much, such as 5GB; 0 empties it")
-    prune.add_argument("--max-age", metavar="AGE", help="remove what is unused for this long, such as 30d")
-
-
-def run(args: argparse.Namespace, terminal: Terminal) -> int:
+def run(invocation: Invocation[JitOptions], terminal: Terminal) -> int:
+    """Fill, list or prune the cache."""
+    action, *paths = invocation.operands
     actions = {"build": _build, "list": _list, "prune": _prune}
-    if args.action not in actions:
-        raise SettingsError(f"felloe jit has no action {args.action!r}", suggest(args.action, actions))
-    actions[args.action](args, terminal)
+    if action not in actions:
+        raise SettingsError(f"felloe jit has no action {action!r}", did_you_mean(action, actions))
+    actions[action](paths, invocation.options, terminal)
     return 0
 
 
-def _build(args: argparse.Namespace, terminal: Terminal) -> None:
-    from felloe import jit
-
-    if not args.paths:
+def _build(paths: list[str], options: JitOptions, terminal: Terminal) -> None:
+    if not paths:
         raise SettingsError("nothing to build", "name a source or a folder: felloe jit build ops/scale.cpp")
-    options = {option: getattr(args, option) for option, _, _ in _LISTS.values()}
-    options |= {"torch": args.torch, "name": args.name, "pch": not args.no_pch, "force": args.force}
     builds = []
     with _reporting(terminal):
-        for path in args.paths:
-            for build in jit.build(path, args.timeout, sdk=args.sdk, **options):
+        for path in paths:
+            for build in jit.build(path, options.timeout, sdk=options.sdk, **options.build_keywords()):
                 builds.append(build)
                 for warning in build.warnings:
                     terminal.warn(warning)
@@ -94,11 +55,9 @@ def _build(args: argparse.Namespace, terminal: Terminal) -> None:
     terminal.json({"builds": builds})
 
 
-def _list(args: argparse.Namespace, terminal: Terminal) -> None:
-    from felloe import jit
-
+def _list(paths: list[str], options: JitOptions, terminal: Terminal) -> None:
     cache = jit.list_cache()
-    wanted = [Path(path).resolve() for path in args.paths]
+    wanted = [Path(path).resolve() for path in paths]
     builds = [
         build
         for build in cache.builds
@@ -108,26 +67,25 @@ def _list(args: argparse.Namespace, terminal: Terminal) -> None:
         terminal.line(
             f"{build.last_used.astimezone():%Y-%m-%d %H:%M}  {format_size(build.size):>8}  {build.source}"
         )
-        for reason in build.why if args.why else ():
-            terminal.line(f"    {reason}")
+        if options.why:
+            for reason in build.why:
+                terminal.line(f"    {reason}")
     count = f"{len(cache.builds)} {'library' if len(cache.builds) == 1 else 'libraries'}"
     terminal.line(f"{cache.folder} holds {count}, and {format_size(cache.size)} in all")
     terminal.json({"folder": cache.folder, "size": cache.size, "builds": builds})
 
 
-def _prune(args: argparse.Namespace, terminal: Terminal) -> None:
-    from felloe import jit
-
-    if args.paths:
+def _prune(paths: list[str], options: JitOptions, terminal: Terminal) -> None:
+    if paths:
         raise SettingsError(
-            f"prune takes no path, and was given {args.paths[0]}", "FELLOE_CACHE_DIR names the cache"
+            f"prune takes no path, and was given {paths[0]}", "FELLOE_CACHE_DIR names the cache"
         )
-    if args.max_size is None and args.max_age is None:
+    if options.max_size is None and options.max_age is None:
         raise SettingsError(
             "prune needs a limit", "pass --max-size 5GB or --max-age 30d; --max-size 0 empties it"
         )
-    size = None if args.max_size is None else _size(args.max_size)
-    age = None if args.max_age is None else _age(args.max_age)
+    size = None if options.max_size is None else _size(options.max_size)
+    age = None if options.max_age is None else _age(options.max_age)
     freed = jit.prune_cache(max_size=size, max_age=age)
     cache = jit.list_cache()
     terminal.line(f"freed {format_size(freed)}; {cache.folder} holds {format_size(cache.size)}")
@@ -135,7 +93,8 @@ def _prune(args: argparse.Namespace, terminal: Terminal) -> None:
 
 
 def _size(text: str) -> int:
-    if (size := parse_size(text)) is None:
+    size = parse_size(text)
+    if size is None:
         raise SettingsError(f"--max-size is {text!r}", "write a size such as 500MB or 5GiB")
     return size
 
@@ -153,7 +112,8 @@ def _reporting(terminal: Terminal) -> Iterator[None]:
 
     class Progress(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            terminal.status(record.getMessage())
+            show = terminal.warn if record.levelno >= logging.WARNING else terminal.status
+            show(record.getMessage())
 
     logger, handler = logging.getLogger("felloe.jit"), Progress()
     level = logger.level

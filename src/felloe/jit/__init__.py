@@ -2,7 +2,7 @@
 
 Every function that builds takes the same keyword options, which docs/jit.md describes: `sources`,
 `dependencies`, `include_dirs`, `library_dirs`, `libraries`, `extra_compile_args`, `extra_device_args`,
-`extra_link_args`, `gpu`, `torch`, `name`, `pch` and `force`.
+`extra_link_args`, `gpu`, `torch`, `name`, `pch` and `force`. `load` and `load_inline` take torch's arguments.
 """
 
 # A hit should cost little more than importing ctypes, so all else is imported where it is used.
@@ -19,25 +19,40 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from datetime import timedelta
     from types import ModuleType
-    from typing import Unpack
+    from typing import Any, Unpack
 
+    from felloe.jit.cache import Build, Cache
     from felloe.jit.errors import CompileError
+    from felloe.jit.options import JitOptions
     from felloe.jit.request import Options, StrPath
-    from felloe.jit.upkeep import Build, Cache
+    from felloe.jit.torch_calls import load, load_inline
     from felloe.sdk import Sdk
 
 __all__ = [
     "Build",
     "Cache",
     "CompileError",
+    "JitOptions",
     "build",
+    "imp",
     "install_import_hook",
     "list_cache",
+    "load",
     "load_folder",
+    "load_inline",
     "load_lib",
     "load_module",
     "prune_cache",
 ]
+# The module of each name that is imported on first use.
+_HOMES = {
+    "Build": "cache",
+    "Cache": "cache",
+    "CompileError": "errors",
+    "JitOptions": "options",
+    "load": "torch_calls",
+    "load_inline": "torch_calls",
+}
 
 
 def load_lib(
@@ -67,6 +82,24 @@ def load_module(
     from felloe.jit.modules import import_module
 
     return import_module(_Request(filepath, timeout, sdk, options))
+
+
+def imp(
+    fullname: str,
+    opt_in: bool = False,
+    *,
+    timeout: float | None = 300,
+    sdk: StrPath | Sdk | None = None,
+    **options: Unpack[Options],
+) -> ModuleType:
+    """Find the source of a module on `sys.path`, compile it if need be, and import it, as cppimport does.
+
+    With `opt_in`, only a source with `cppimport` in its first line counts.
+    """
+    from felloe.jit.modules import find_source, import_module
+
+    source = find_source(fullname, only_marked=opt_in)
+    return import_module(_Request(source, timeout, sdk, {**options, "name": fullname}))
 
 
 def load_folder(
@@ -102,18 +135,18 @@ def build(
     **options: Unpack[Options],
 ) -> list[Build]:
     """Fill the cache for a source, or for every marked source under a folder, and load nothing."""
+    from felloe.jit import cache
     from felloe.jit.folders import marked_sources
-    from felloe.jit.upkeep import fill
 
     sources = marked_sources(os.fspath(path), sdk) if os.path.isdir(path) else [os.fspath(path)]
-    return [fill(request) for request in _requests(sources, timeout, sdk, options)]
+    return [cache.build(request) for request in _requests(sources, timeout, sdk, options)]
 
 
 def list_cache() -> Cache:
-    """What the cache holds, most recently used first."""
-    from felloe.jit.upkeep import survey
+    """Return what the cache holds, most recently used first."""
+    from felloe.jit import cache
 
-    return survey()
+    return cache.list_cache()
 
 
 def prune_cache(*, max_size: int | None = None, max_age: timedelta | None = None) -> int:
@@ -121,7 +154,7 @@ def prune_cache(*, max_size: int | None = None, max_age: timedelta | None = None
 
     Returns the number of bytes freed. It is safe beside running jobs.
     """
-    from felloe.jit.upkeep import prune
+    from felloe.jit.cache import prune
 
     return prune(max_size, max_age)
 
@@ -130,16 +163,19 @@ def _requests(
     sources: list[str], timeout: float | None, sdk: StrPath | Sdk | None, options: Options
 ) -> list[_Request]:
     # An option may be an iterator, which the first request would use up.
-    lasting = {key: list(value) if hasattr(value, "__next__") else value for key, value in options.items()}  # type: ignore[call-overload]
+    lasting: dict[str, Any] = dict(options)
+    for key, value in lasting.items():
+        if hasattr(value, "__next__"):
+            lasting[key] = list(value)
     return [_Request(source, timeout, sdk, lasting) for source in sources]
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'felloe.jit' has no attribute {name!r}")
-    from felloe.jit import errors, upkeep
+    from importlib import import_module
 
-    return getattr(errors if name == "CompileError" else upkeep, name)
+    return getattr(import_module(f"felloe.jit.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

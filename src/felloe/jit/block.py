@@ -1,20 +1,19 @@
 """Reading the main source, and running its cppimport blocks."""
 
 import ast
-import codecs
 import os
 from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any, NamedTuple
 
-from felloe.errors import Error, SettingsError
+from felloe.errors import SettingsError
 from felloe.jit import scan
-from felloe.jit.inputs import digest_of, key_of
-from felloe.jit.request import PATH_LISTS, Request
-from felloe.jit.template import line_directive, render
+from felloe.jit.inputs import key_of
+from felloe.jit.request import PATH_LISTS
+from felloe.jit.sources import Source, read_source, with_line_directive
+from felloe.jit.template import render
 
 _LISTS = (*PATH_LISTS, "libraries", "extra_compile_args", "extra_link_args")
 _ALIASES = {"compiler_args": "extra_compile_args", "linker_args": "extra_link_args"}
-_UTF16 = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 _CONSTANT_NODES = (
     *(ast.Module, ast.Expr, ast.Assign, ast.AugAssign, ast.Subscript, ast.Constant, ast.List, ast.Tuple),
     *(ast.BinOp, ast.Add, ast.Call, ast.keyword, ast.Dict, ast.Load, ast.Store, ast.Pass),
@@ -22,11 +21,9 @@ _CONSTANT_NODES = (
 
 
 class MainFile(NamedTuple):
-    # The digest of the file as it was read.
-    content: str
-    text: str
-    # What is compiled in the file's place, if the file itself will not do.
-    rendered: bytes | None
+    """The source that a call names, and what its blocks ask for."""
+
+    source: Source
     lists: dict[str, list[str]]
     is_cppimport: bool
     wants_pybind11: bool
@@ -36,7 +33,8 @@ class MainFile(NamedTuple):
 
     @property
     def digest(self) -> str:
-        return key_of(self.rendered, self.lists, self.wants_pybind11)
+        """A name for all that the blocks gave."""
+        return key_of(self.source.stand_in, self.lists, self.wants_pybind11)
 
 
 class _Cfg(dict[str, Any]):
@@ -52,37 +50,10 @@ class _Cfg(dict[str, Any]):
         return self.setdefault(key, [])
 
 
-def read_main_file(request: Request) -> MainFile:
-    if ("block", "") not in request.answers:
-        request.answers["block", ""] = _read(request.source, request.name)
-    main: MainFile = request.answers["block", ""]
-    return main
-
-
-def read_source(path: str) -> tuple[bytes, str]:
-    """A source's bytes, and its text. Bytes that are not UTF-8 survive in the text as they are."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read()
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}", "check its permissions") from error
-    text = (
-        data.decode("utf-16", "replace")
-        if data.startswith(_UTF16)
-        else data.decode("utf-8-sig", "surrogateescape")
-    )
-    return data, text.replace("\r\n", "\n")
-
-
-def stand_in(path: str, data: bytes, text: str, *, changed: bool = False) -> bytes | None:
-    """The bytes to compile in place of a file that was rendered, or that no compiler could read."""
-    if changed or data.startswith(_UTF16):
-        return (line_directive(1, path) + text).encode("utf-8", "surrogateescape")
-    return None
-
-
-def _read(source: str, name: str) -> MainFile:
-    data, text = read_source(source)
+def read_main_file(source: str, name: str) -> MainFile:
+    """Read the source, run its blocks and render it if it is a template."""
+    file = read_source(source)
+    text = file.text
     cfg = _Cfg({key: [] for key in _LISTS}, parallel=False)
     pieces = scan.split(text) or []
     marked = scan.is_marked(text)
@@ -97,10 +68,10 @@ def _read(source: str, name: str) -> MainFile:
             _run(tree, source, scope)
         text = "".join(map(_without_mako, pieces))
     lists, warnings = _checked(cfg, source)
+    if pieces:
+        file = file._replace(text=text, stand_in=with_line_directive(source, text))
     return MainFile(
-        content=digest_of(data),
-        text=text,
-        rendered=stand_in(source, data, text, changed=bool(pieces)),
+        source=file,
         lists=lists,
         is_cppimport=marked or bool(pieces),
         wants_pybind11=cfg.wants_pybind11,
@@ -141,11 +112,10 @@ def _run(tree: ast.Module, source: str, scope: dict[str, Any]) -> None:
         import traceback
 
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == source] or [
-            getattr(error, "lineno", 1)
-        ]
+        lines = [frame.lineno for frame in frames if frame.filename == source]
+        line = lines[-1] if lines else getattr(error, "lineno", 1)
         raise SettingsError(
-            f"{source}, line {lines[-1]}: the block raised {type(error).__name__}: {error}",
+            f"{source}, line {line}: the block raised {type(error).__name__}: {error}",
             "mend the code between <% and %>",
         ) from error
 
@@ -157,7 +127,7 @@ def _without_mako(piece: scan.Piece) -> str:
 
 
 def _is_constant(tree: ast.Module) -> bool:
-    """Whether the block only puts literals into `cfg`."""
+    """Return whether the block only puts literals into `cfg`."""
 
     def allowed(node: ast.AST) -> bool:
         if isinstance(node, ast.Name):
@@ -182,9 +152,9 @@ def _checked(cfg: _Cfg, source: str) -> tuple[dict[str, list[str]], list[str]]:
             if "\0" in "".join(lists[key]):
                 raise SettingsError(f"{source}: cfg[{typed!r}] holds a NUL character", "remove it")
         elif key != "parallel":
-            from felloe.settings import suggest
+            from felloe.spelling import did_you_mean
 
-            hint = suggest(str(key), [*_LISTS, *_ALIASES, "parallel"])
+            hint = did_you_mean(str(key), [*_LISTS, *_ALIASES, "parallel"])
             warnings.append(f"{source}: cfg[{key!r}] is unknown and has no effect; {hint}")
     for key in PATH_LISTS:
         lists[key] = [os.path.join(os.path.dirname(source), path) for path in lists[key]]

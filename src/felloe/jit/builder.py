@@ -7,12 +7,16 @@ from itertools import islice
 from typing import NamedTuple
 
 from felloe.errors import Error
-from felloe.jit import compiling, workspace
-from felloe.jit.errors import UnsettledError
-from felloe.jit.inputs import Inputs, key_of
-from felloe.jit.plan import Plan
-from felloe.jit.processes import job_count
-from felloe.jit.request import Request
+from felloe.jit import workspace
+from felloe.jit.errors import InputsChangedError
+from felloe.jit.facts import Facts
+from felloe.jit.inputs import key_of
+from felloe.jit.linking import link_objects
+from felloe.jit.moving import pinned_folders
+from felloe.jit.objects import compile_all
+from felloe.jit.plan import make_plan
+from felloe.jit.project import read_project
+from felloe.jit.recorder import Recorder
 from felloe.jit.steps import Steps
 from felloe.jit.store import Record, Store
 
@@ -20,43 +24,40 @@ log = logging.getLogger("felloe.jit")
 
 _ATTEMPTS = 5
 _MOST_REASONS = 5
-_HEAVY_JOB_BYTES = 2 << 30
-_LIGHT_JOB_BYTES = 512 << 20
 
 
 class Outcome(NamedTuple):
+    """The record of a whole call, and what had to be done for it."""
+
     record: Record
     compiled: list[str]
     linked: bool
 
 
-def build(request: Request, store: Store, *, unloadable: str | None = None) -> Outcome:
-    """`unloadable` names a cached library that must not be offered again."""
-    if store.prebuilt and os.path.isdir(store.root) and not os.access(store.root, os.R_OK | os.X_OK):
-        raise Error(f"the cache {store.root} is private to its owner", "open it to others with chmod -R a+rX")
+def build(facts: Facts, store: Store, *, unloadable: str | None = None) -> Outcome:
+    """Build what `facts.request` asks for. `unloadable` names a cached library that must not be offered."""
+    request = facts.request
     if store.prebuilt:
-        raise Error(
-            f"{store.root} has no build of {request.source} to use: {'; '.join(_reasons(request, store))}",
-            "FELLOE_JIT_PREBUILT forbids compiling; run `felloe jit build` without it, on the same path "
-            "and with the options of this call",
-        )
-    steps = Steps(request, store)
-    steps.spoiled.add(unloadable)
-    with steps.lock(key_of(request.source, request.settings), request.source):
-        # The builder we waited for may have done it.
-        if not request.force and (record := store.find_load(request)) and record.output != unloadable:
+        raise _not_prebuilt(facts, store)
+    steps = Steps(facts, store)
+    if unloadable is not None:
+        steps.invalid_outputs.add(unloadable)
+    with steps.lock(key_of(request.subject, request.key), request.source):
+        # The builder that we waited for may have done it.
+        record = None if request.force else store.find_load(facts)
+        if record is not None and record.output != unloadable:
             return Outcome(record, [], False)
         workspace.remove_abandoned_work(store)
-        why = ["the cached library could not be loaded"] if unloadable else _reasons(request, store)
+        why = ["the cached library could not be loaded"] if unloadable else _reasons(facts, store)
         log.info("building %s: %s", request.source, "; ".join(why))
         for _ in range(_ATTEMPTS):
             try:
                 record = _attempt(steps, why)
                 return Outcome(record, sorted(set(steps.compiled)), steps.linked)
-            except UnsettledError as error:
+            except InputsChangedError as error:
                 problem = f"{error} during the build"
                 log.info("%s; starting again", problem)
-                request.answers.clear()
+                facts.forget()
     raise Error(
         f"{request.source} was built {_ATTEMPTS} times and never from steady inputs: {problem}",
         "stop whatever keeps writing to it, and try again",
@@ -64,51 +65,66 @@ def build(request: Request, store: Store, *, unloadable: str | None = None) -> O
 
 
 def _attempt(steps: Steps, why: list[str]) -> Record:
-    request, store = steps.request, steps.store
-    inputs = Inputs()
-    inputs.add_fact("felloe", "", request)
-    plan = Plan(steps, inputs)
-    jobs = job_count(_HEAVY_JOB_BYTES if any(unit.is_heavy for unit in plan.units) else _LIGHT_JOB_BYTES)
-    objects = steps.runner.map(
-        lambda unit: compiling.compile_unit(unit, plan.data_files, steps), plan.units, jobs
-    )
-    library = compiling.link(plan, objects, why, steps)
+    request = steps.request
+    inputs = Recorder(steps.facts)
+    inputs.add_fact("felloe")
+    project = read_project(inputs)
+    plan = make_plan(project, steps, inputs)
+    objects = compile_all(plan.units, steps)
+    library = link_objects(plan.link, objects, why, steps)
     for step in (*objects, library):
         inputs.merge(step.inputs)
-    if change := next(inputs.changes(request), None):
-        raise UnsettledError(change)
+    change = next(inputs.changes(steps.facts), None)
+    if change is not None:
+        raise InputsChangedError(change)
     notes = library.notes | {
         "source": request.source,
+        "subject": request.subject,
         "settings": request.settings,
-        "compiler": plan.linker.version,
-        "torch": plan.torch is not None,
-        "warnings": plan.main.warnings,
+        "folders": request.movable_folders,
+        "pinned": pinned_folders(project, objects, inputs),
+        "compiler": plan.link.linker.version,
+        "torch": project.torch is not None,
+        "warnings": project.warnings,
     }
-    name = f"{key_of(request.settings)}-{inputs.digest()}"
-    record = Record(f"{store.loads_of(request)}/{name}", inputs, library.output, library.state, notes)
+    path = f"{steps.store.loads_of(request)}/{request.key}-{inputs.digest()}"
+    record = Record(path, inputs, library.output, library.state, notes)
     # This record only saves time, and a read-only cache may have held every step.
     with suppress(OSError):
         record.save()
     return record
 
 
-def _reasons(request: Request, store: Store) -> list[str]:
-    """How this call differs from the last with the same arguments, or else from the last of any."""
+def _not_prebuilt(facts: Facts, store: Store) -> Error:
+    if os.path.isdir(store.root) and not os.access(store.root, os.R_OK | os.X_OK):
+        return Error(
+            f"the cache {store.root} is private to its owner", "open it to others with chmod -R a+rX"
+        )
+    return Error(
+        f"{store.root} has no build of {facts.request.source} to use: {'; '.join(_reasons(facts, store))}",
+        "FELLOE_JIT_PREBUILT forbids compiling; run `felloe jit build` without it, on the same path "
+        "and with the options of this call",
+    )
+
+
+def _reasons(facts: Facts, store: Store) -> list[str]:
+    """Say how this call differs from the last with the same arguments, or else from the last of any."""
+    request = facts.request
     if request.force:
         return ["a rebuild was asked for"]
     folder = store.loads_of(request)
-    last = next(store.records(folder, key_of(request.settings)), None) or next(store.records(folder), None)
+    last = next(store.candidates(folder, request, request.key), None)
+    last = last or next(store.candidates(folder, request), None)
     if last is None:
         return ["the cache has no earlier build of it"]
-    was = last.notes["settings"]
-    reasons = [
-        f"{key} changed from {was.get(key)!r} to {now!r}"
-        for key, now in request.settings.items()
-        if was.get(key) != now
-    ]
-    reasons = reasons or list(
-        islice(last.inputs.changes(request, forgiving=store.prebuilt), _MOST_REASONS + 1)
-    )
+    record, inputs = last
+    reasons = []
+    for key, now in request.settings.items():
+        was = record.notes["settings"].get(key)
+        if was != now:
+            reasons.append(f"{key} changed from {was!r} to {now!r}")
+    if not reasons:
+        reasons = list(islice(inputs.changes(facts, allow_missing=store.prebuilt), _MOST_REASONS + 1))
     if len(reasons) > _MOST_REASONS:
         reasons[_MOST_REASONS:] = ["and more"]
-    return list(dict.fromkeys(reasons)) or ["the cached library was damaged or removed"]
+    return list(dict.fromkeys(reasons)) or ["its text changed, or the cached library was damaged or removed"]

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from felloe.errors import Error
-from felloe.jit import facts, flags
+from felloe.jit import facts, flags, reports
 from felloe.jit.errors import CompileError
-from felloe.jit.inputs import Inputs, key_of
-from felloe.jit.steps import Made, Steps
+from felloe.jit.inputs import key_of
+from felloe.jit.recorder import Recorder
+from felloe.jit.steps import StepResult, Steps
 
 # What GCC, Clang and their linkers take from the environment.
 VARIABLES = (
@@ -20,6 +21,8 @@ _CHOICES = {"c": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "cla
 
 
 class Compiler(NamedTuple):
+    """A GCC or Clang. `words` is the command that runs it, with any wrapper."""
+
     words: list[str]
     is_clang: bool
     version: str
@@ -31,32 +34,39 @@ class Compiler(NamedTuple):
     is_native: bool
 
 
-def find_compiler(language: str, steps: Steps, inputs: Inputs) -> Compiler:
-    """The compiler for "c" or "c++". What decided the choice is added to `inputs`."""
-    variable, *usual = _CHOICES[language]
-    chosen = inputs.add_fact("variable", variable, steps.request)
-    # A path with a space in it is one word.
-    words = [chosen] if chosen and os.path.isfile(chosen) else flags.from_variable(variable)
-    for name in words[:1] or usual:
-        if program := inputs.add_fact("program", name, steps.request):
-            break
-    else:
-        raise Error(
-            f"{variable} is {chosen!r}, which is not a program"
-            if words
-            else f"no {language.upper()} compiler was found: none of {', '.join(usual)} is on PATH",
-            f"install GCC or Clang, or name one in {variable}; "
-            "to load only what `felloe jit build` has built, set FELLOE_JIT_PREBUILT=1",
-        )
-    words = [program, *words[1:]]
-    values = [inputs.add_fact("variable", name, steps.request) for name in VARIABLES]
+def find_compiler(language: str, steps: Steps, inputs: Recorder) -> Compiler:
+    """Return the compiler for "c" or "c++". What decided the choice is added to `inputs`."""
+    words = _choose(language, inputs)
+    values = [inputs.add_fact("variable", name) for name in VARIABLES]
     key = key_of("compiler", words, language, values)
-    record = steps.result(key, steps.request.source, lambda work: _examine(words, language, steps))
+    # Release 0.1 recorded all that matters of a compiler.
+    record = steps.result(
+        key, steps.request.source, lambda work: _examine(words, language, steps), lambda old, work: old.inputs
+    )
     inputs.merge(record.inputs)
     return Compiler(words=words, identity=key_of(key, record.inputs.digest()), **record.notes)
 
 
-def _examine(words: list[str], language: str, steps: Steps) -> Made:
+def _choose(language: str, inputs: Recorder) -> list[str]:
+    variable, *usual = _CHOICES[language]
+    chosen = inputs.add_fact("variable", variable)
+    # A path with a space in it is one word.
+    words = [chosen] if chosen and os.path.isfile(chosen) else flags.from_variable(variable)
+    for name in words[:1] or usual:
+        program = inputs.add_fact("program", name)
+        if program is not None:
+            return [program, *words[1:]]
+    problem = f"no {language.upper()} compiler was found: none of {', '.join(usual)} is on PATH"
+    if words:
+        problem = f"{variable} is {chosen!r}, which is not a program"
+    raise Error(
+        problem,
+        f"install GCC or Clang, or name one in {variable}; "
+        "to load only what `felloe jit build` has built, set FELLOE_JIT_PREBUILT=1",
+    )
+
+
+def _examine(words: list[str], language: str, steps: Steps) -> StepResult:
     def ask(*question: str) -> tuple[str, str]:
         return steps.runner.run(f"use {words[0]} as a compiler", [*words, *question], {"LC_ALL": "C"})
 
@@ -73,26 +83,27 @@ def _examine(words: list[str], language: str, steps: Steps) -> Made:
     for quoted, bare in re.findall(r'^ (?:"([^"]+)"|(/.+?)) -(?:E|cc1) ', report, re.MULTILINE):
         programs.append(quoted or bare)
     programs += (ask(f"-print-prog-name={tool}")[0].strip() for tool in ("as", "ld"))
-    inputs = Inputs()
+    inputs = Recorder(steps.facts)
     for name in programs:
-        if facts.which(name) and (path := inputs.add_fact("program", name, steps.request)):
+        path = facts.which(name)
+        if path is not None:
+            inputs.add_fact("program", name)
             inputs.add_file(path)
     # Clang takes its C++ library from the newest GCC that it finds.
-    if selected := re.search(r"^Selected GCC installation: (.+)", report, re.MULTILINE):
+    selected = re.search(r"^Selected GCC installation: (.+)", report, re.MULTILINE)
+    if selected:
         inputs.add_search([os.path.dirname(selected[1])], None)
     span.confirm(inputs)
     version = re.search(r"^.*(?:gcc|clang) version \S+", report, re.MULTILINE)
-    listed = report.partition("search starts here:")[2].partition("End of search list")[0]
     libraries = re.search(r"^libraries: =?(.*)", ask("-print-search-dirs")[0], re.MULTILINE)
     notes = {
         "is_clang": "#define __clang__" in macros,
         "version": f"{words[0]} ({version[0]})" if version else words[0],
-        "include_dirs": re.findall(r"^ (.+)", listed, re.MULTILINE)
-        + re.findall(r'ignoring nonexistent directory "(.+)"', report),
+        "include_dirs": reports.include_dirs(report),
         "library_dirs": sorted({*map(os.path.realpath, libraries[1].split(":"))}) if libraries else [],
         "is_native": _passes_native(inputs.files),
     }
-    return Made(None, inputs, notes)
+    return StepResult(None, inputs, notes)
 
 
 def _passes_native(programs: Iterable[str]) -> bool:

@@ -39,21 +39,43 @@ class CompileError(Error):
     output: str = ""
 
 
+class LoadError(Error, ImportError):
+    """The library was built, and cannot be loaded."""
+
+
+class NoModuleError(LoadError):
+    """The library has no Python module of the name that was asked for."""
+
+
+class SourceNotFoundError(Error, ImportError):
+    """No source stands for a module's name."""
+
+
+class SecondRegistrationError(Error):
+    """Loading the library would define ops that torch already has."""
+
+    # They are in the namespace TORCH_EXTENSION_NAME, so another name would do.
+    follows_name = False
+
+
 class MissingFileError(Error, FileNotFoundError):
+    """A source or a dependency is not there."""
+
     def __reduce__(self) -> tuple[type, tuple[str, str | None]]:
         # OSError would add the file name to the arguments.
         return type(self), (self.message, self.hint)
 
 
 class LockTimeoutError(Error, TimeoutError):
-    pass
+    """Another builder took longer than the caller would wait."""
 
 
-class UnsettledError(Exception):
+class InputsChangedError(Exception):
     """Something changed under a running build, which must therefore start again."""
 
 
 def compile_error(action: str, command: Sequence[str], status: int, output: str) -> CompileError:
+    """Return the error for a command that failed, with a hint chosen by its output."""
     evidence = output + ("Killed signal" if status in (-9, 137) else "")
     hints = (hint for pattern, hint in _COMPILE_HINTS if re.search(pattern, evidence))
     ending = f"signal {-status}" if status < 0 else f"status {status}"
@@ -66,24 +88,26 @@ def compile_error(action: str, command: Sequence[str], status: int, output: str)
 
 
 def missing_file(path: str, role: str = "") -> MissingFileError:
-    from felloe.settings import suggest
+    """Return the error for a path that is not a file. `role` is the option that lists it."""
+    from felloe.spelling import did_you_mean
 
     subject = f"{path}, which is listed in {role}," if role else path
     if os.path.isdir(path):
         error = MissingFileError(f"{subject} is a folder", "name a file; load_folder takes a folder")
     else:
         folder, name = os.path.split(path)
-        hint = (
-            suggest(name, os.listdir(folder)) if os.access(folder, os.R_OK) and os.path.isdir(folder) else ""
-        )
+        neighbours = os.listdir(folder) if os.access(folder, os.R_OK) and os.path.isdir(folder) else []
+        hint = did_you_mean(name, neighbours)
         problem = "is not a regular file" if os.path.exists(path) else "does not exist"
         error = MissingFileError(f"{subject} {problem}", hint if hint.endswith("?") else "check the path")
     error.errno, error.strerror, error.filename = errno.ENOENT, os.strerror(errno.ENOENT), path
     return error
 
 
-def load_error(source: str, failure: str, compiler: str) -> Error:
-    if match := re.search(r"(/.*?): version `((?:GLIBCXX|CXXABI)_[\d.]+)' not found", failure):
+def load_error(source: str, failure: str, compiler: str) -> LoadError:
+    """Return the error for the loader's message `failure`."""
+    match = re.search(r"(/.*?): version `((?:GLIBCXX|CXXABI)_[\d.]+)' not found", failure)
+    if match:
         hint = (
             f"{compiler} needs {match[2]}, and this process has loaded the older {match[1]}; "
             "update that library, or set CXX to a compiler that matches it"
@@ -96,4 +120,4 @@ def load_error(source: str, failure: str, compiler: str) -> Error:
         hint = "the cache may be on a noexec mount; set FELLOE_CACHE_DIR to another folder"
     else:
         hint = "if a library is missing, add its folder to library_dirs or LD_LIBRARY_PATH"
-    return Error(f"the library built from {source} cannot be loaded: {failure}", hint)
+    return LoadError(f"the library built from {source} cannot be loaded: {failure}", hint)

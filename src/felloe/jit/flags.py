@@ -1,4 +1,4 @@
-"""Reading a compiler's command line and its lists of inputs."""
+"""Reading and adjusting a compiler's command line."""
 
 import os
 import re
@@ -10,21 +10,35 @@ from felloe.errors import SettingsError
 INCLUDE_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-directory=")
 _TWO_WORDS = ("-D", "-U", "-I", "-isystem", "-include")
 _PORTABLE = re.compile(r"-[DUI].+|-std=c\+\+\d+|-O[0-3]|-g")
+# The next word is for another tool, as in `-Xptxas -O3`.
+_PASSES_ON = re.compile(r"-X[a-z_]+|--[a-z]+-options|-mllvm")
+# Each of these, or the word after it, is a macro or a file that is written.
+_NOT_AN_INPUT = re.compile(r"(-D|--?Map|--dependency-file|--out-implib|-fopt-info[\w-]*)(.*)", re.DOTALL)
+_DEEPEST_RESPONSE_FILE = 8
 
 
 def from_variable(name: str) -> list[str]:
+    """Return the words of an environment variable such as CXXFLAGS."""
     try:
         return shlex.split(os.environ.get(name, ""))
     except ValueError as error:
         raise SettingsError(f"{name} cannot be split into words: {error}", "correct its quotes") from error
 
 
+def each(option: str, values: Iterable[str]) -> list[str]:
+    """Return `option` and a value as two words, for each value."""
+    return [word for value in values for word in (option, value)]
+
+
 def expanded(flags: Iterable[str], depth: int = 0) -> list[str]:
-    """The flags, with the words of each response file after the `@file` that names it."""
+    """Return the words that the tools get: -Wl, -Wp and -Wa are unwrapped, and each `@file` is read."""
     words = []
     for flag in flags:
-        words.append(flag)
-        if flag.startswith("@") and depth < 8:
+        if flag.startswith(("-Wl,", "-Wp,", "-Wa,")):
+            words += expanded(flag.split(",")[1:], depth)
+        elif flag not in ("-Xlinker", "-Xpreprocessor"):
+            words.append(flag)
+        if flag.startswith("@") and depth < _DEEPEST_RESPONSE_FILE:
             try:
                 with open(flag[1:], encoding="utf-8", errors="surrogateescape") as file:
                     words += expanded(shlex.split(file.read()), depth + 1)
@@ -34,46 +48,41 @@ def expanded(flags: Iterable[str], depth: int = 0) -> list[str]:
 
 
 def values_of(options: Sequence[str], flags: Sequence[str]) -> list[str]:
-    """What follows each of `options`, joined to it or as the next word."""
-    values: list[str] = []
+    """Return what follows each of `options`, joined to it or as the next word."""
+    values = []
     for flag, following in zip(flags, [*flags[1:], ""], strict=False):
-        values += (flag[len(option) :] or following for option in options if flag.startswith(option))
+        for option in options:
+            if flag.startswith(option):
+                values.append(flag.removeprefix(option).removeprefix("=") or following)
     return [value for value in values if value]
 
 
 def files_named(flags: Iterable[str]) -> list[str]:
-    """Files that flags point at and no list of inputs shows: response files, scripts, plug-ins, profiles."""
-    parts = (
-        part
-        for flag in flags
-        if not flag.startswith(("-D", "-Wl,-Map"))
-        for part in (flag, *re.split(r"[,=]|^@|^-T", flag))
-    )
-    return [part for part in dict.fromkeys(parts) if os.path.isfile(part) and not is_shared_library(part)]
-
-
-def is_shared_library(path: str) -> bool:
-    try:
-        with open(path, "rb") as file:
-            header = file.read(18)
-    except OSError:
-        return False
-    return header.startswith(b"\x7fELF") and header[16:] in (b"\3\0", b"\0\3")
+    """Return the files that any flag points at: response files, scripts, plug-ins, profiles and so on."""
+    parts: list[str] = []
+    skip_next = False
+    for flag in flags:
+        excluded = _NOT_AN_INPUT.fullmatch(flag)
+        if not (skip_next or excluded):
+            parts += (flag, *re.split(r"[,=]|^@|^-[TR]", flag))
+        skip_next = excluded is not None and not excluded[2] and not flag.startswith("-f")
+    return [part for part in dict.fromkeys(parts) if os.path.isfile(part)]
 
 
 def for_language(flags: Iterable[str], language: str) -> list[str]:
-    """One list of flags serves C and C++ sources alike, and Clang refuses the other's -std."""
-    return [flag for flag in flags if not flag.startswith("-std=") or ("++" in flag) == (language != "c")]
+    """Leave out the other language's -std, since one list serves C and C++ and Clang refuses it."""
+    is_cxx = language != "c"
+    return [flag for flag in flags if not flag.startswith("-std=") or ("++" in flag) == is_cxx]
 
 
 def without_dependency_options(flags: Sequence[str]) -> list[str]:
-    """Flags copied from a Makefile would redirect our list of headers, or drop the system's from it."""
-    valued = ("-MF", "-MT", "-MQ")
-    return [
-        flag
-        for previous, flag in zip(["", *flags], flags, strict=False)
-        if previous not in valued and not re.fullmatch(r"-M(?:M?D|P|[FTQ].*)|-Wp,-M.*", flag)
-    ]
+    """Leave out the -M flags of a Makefile, which would redirect our list of headers or shorten it."""
+    kept = []
+    for previous, flag in zip(["", *flags], flags, strict=False):
+        is_option = re.fullmatch(r"-M(?:M?D|P|[FTQ].*)|-Wp,-M.*|--write-(?:user-)?dependencies", flag)
+        if not is_option and previous not in ("-MF", "-MT", "-MQ"):
+            kept.append(flag)
+    return kept
 
 
 def for_device(flags: Sequence[str], host_flag: str) -> Iterator[str]:
@@ -84,28 +93,9 @@ def for_device(flags: Sequence[str], host_flag: str) -> Iterator[str]:
 
 
 def without_overridden(flags: Sequence[str]) -> list[str]:
-    """Only the last -O and the last -std, since a device compiler may complain of two."""
-    kinds = [match[0] if (match := re.match(r"-O(?=\d$)|-std=", flag)) else None for flag in flags]
+    """Keep only the last -O and the last -std, since a device compiler may complain of two."""
+    kinds = []
+    for previous, flag in zip(["", *flags], flags, strict=False):
+        match = re.match(r"-O(?=\d$)|-std=", flag)
+        kinds.append(match[0] if match and not _PASSES_ON.fullmatch(previous) else None)
     return [flag for at, flag in enumerate(flags) if not kinds[at] or kinds[at] not in kinds[at + 1 :]]
-
-
-def prerequisites(rules: str) -> list[str]:
-    """The files on the right of make rules, as compilers write them."""
-    files = []
-    for rule in rules.replace("\\\n", " ").split("\n"):
-        right = re.split(r"(?<!\\):(?:[ \t]|$)", rule, maxsplit=1)[1:]
-        for word in re.findall(r"(?:\\.|[^ \t\\])+", right[0] if right else ""):
-            files.append(re.sub(r"\\([ \t#:])", r"\1", word).replace("$$", "$"))
-    return list(dict.fromkeys(files))
-
-
-def linked_files(trace: str) -> list[str]:
-    """The files in the output of the linker's -t, in the forms that ld, gold, lld and mold print."""
-    files = []
-    for line in trace.split("\n"):
-        line = line.removeprefix("trace: ")
-        forms = (
-            re.fullmatch(form, line) for form in (r"(.+)", r"(.+)\(.+\)", r"\((.+)\).+", r"-l\S+ \((.+)\)")
-        )
-        files += [match[1] for match in forms if match and os.path.isfile(match[1])][:1]
-    return list(dict.fromkeys(files))

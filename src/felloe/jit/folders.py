@@ -13,6 +13,7 @@ LANGUAGES = {".c": "c", ".cpp": "c++", ".cc": "c++", ".cxx": "c++", ".c++": "c++
 
 
 def is_marked(path: str) -> bool:
+    """Return whether the file has `cppimport` in its first line."""
     if not os.path.isfile(path):
         return False
     try:
@@ -24,7 +25,7 @@ def is_marked(path: str) -> bool:
 
 
 def marked_sources(folder: str, sdk: StrPath | Sdk | None) -> list[str]:
-    """In a fixed order, leaving out hidden files and folders."""
+    """Return the marked sources under a folder in a fixed order, leaving out hidden files and folders."""
     found: list[str] = []
     for parent, folders, names in os.walk(os.path.abspath(folder)):
         folders[:] = [name for name in folders if not name.startswith(".")]

@@ -6,6 +6,7 @@ import _thread
 import ctypes
 import os
 
+from felloe.jit.facts import Facts
 from felloe.jit.store import Store
 
 TYPE_CHECKING = False
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from felloe.jit.request import Request
     from felloe.jit.store import Record
 
-# What this process has loaded, by source and content. A rebuild may give the same bytes a new name.
+# What this process has loaded, by subject and content. A rebuild may give the same bytes a new name.
 _loaded: dict[tuple[str, str | None], tuple[str, Record]] = {}
 _loading = _thread.RLock()
 if hasattr(os, "register_at_fork"):
@@ -22,9 +23,9 @@ if hasattr(os, "register_at_fork"):
 
 
 def load(request: Request, mode: int) -> tuple[ctypes.CDLL, str]:
-    """The library and its path."""
-    store = Store()
-    record = None if request.force else store.find_load(request)
+    """Return the request's library and its path, after building it if need be."""
+    store, facts = Store(), Facts(request)
+    record = None if request.force else store.find_load(facts)
     failure = None
     if record:
         try:
@@ -42,7 +43,7 @@ def load(request: Request, mode: int) -> tuple[ctypes.CDLL, str]:
         vanished = record is not None and not os.path.exists(store.file(record.output))
         if relinked and not vanished:
             break
-        record, _, relinked = build(request, store, unloadable=record.output if record else None)
+        record, _, relinked = build(facts, store, unloadable=record.output if record else None)
         try:
             return _open(store, record, request, mode)
         except OSError as error:
@@ -57,9 +58,10 @@ def _open(store: Store, record: Record, request: Request, mode: int) -> tuple[ct
     if record.notes["torch"]:
         import torch  # noqa: F401  It must load its own libraries, in its own order.
     with _loading:
-        key = request.source, record.state[1]
+        key = request.subject, record.state[1]
         if key in _loaded:
-            return ctypes.CDLL(_loaded[key][0], mode), _loaded[key][0]
+            path = _loaded[key][0]
+            return ctypes.CDLL(path, mode), path
         path = store.file(record.output)
         earlier = [other for _, other in _loaded.values()]
         if record.notes["namespaces"] or record.notes["fragments"]:
@@ -68,7 +70,8 @@ def _open(store: Store, record: Record, request: Request, mode: int) -> tuple[ct
             refuse_second_registration(path, record, earlier)
         for other in earlier:
             for name, wanted in record.notes["shared"].items():
-                if (held := other.notes["shared"].get(name, wanted)) != wanted:
+                held = other.notes["shared"].get(name, wanted)
+                if held != wanted:
                     _warn(
                         f"{request.source} was linked to {wanted}, but this process has already loaded "
                         f"{held} and will use that; start a new process to change over"

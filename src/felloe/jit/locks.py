@@ -42,16 +42,18 @@ def holding(path: str, timeout: float | None = None, subject: str = "") -> Itera
 
 
 def is_held(path: str) -> bool:
+    """Return whether a builder holds the lock file."""
     try:
-        with open(path, "r+b") as file:
-            return not _acquire(file.fileno())
+        with open(path, "rb") as file:
+            # Shared, so that two who only ask do not take each other for a builder.
+            return not _acquire(file.fileno(), fcntl.LOCK_SH)
     except OSError:
         return False
 
 
-def _acquire(descriptor: int) -> bool:
+def _acquire(descriptor: int, kind: int) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError:
@@ -62,7 +64,7 @@ def _acquire(descriptor: int) -> bool:
 def _wait_for(descriptor: int, timeout: float | None, subject: str) -> None:
     start = time.monotonic()
     announced = False
-    while not _acquire(descriptor):
+    while not _acquire(descriptor, fcntl.LOCK_EX):
         waited = time.monotonic() - start
         holder = os.pread(descriptor, 200, 0).decode(errors="replace") or "another process"
         if timeout is not None and waited >= timeout:

@@ -1,291 +1,254 @@
-"""From a request to the flags of each compile and of the link."""
+"""From a project to the command of each compile and of the link."""
 
 import os
 import re
 import sysconfig
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
-from felloe.errors import Error, SettingsError
+from felloe.errors import Error
 from felloe.jit import flags, includes, umbrella
-from felloe.jit.block import MainFile, read_main_file, read_source, stand_in
 from felloe.jit.compiler import Compiler, find_compiler
-from felloe.jit.errors import missing_file
 from felloe.jit.folders import LANGUAGES
-from felloe.jit.inputs import Inputs, digest_of
+from felloe.jit.link_flags import link_flags, link_time_flags, missing_links
+from felloe.jit.moving import folders_to_hide
+from felloe.jit.project import Project, unknown_language
+from felloe.jit.recorder import Recorder
+from felloe.jit.sources import Source
 from felloe.jit.steps import Steps
+from felloe.jit.unit import Link, Unit
 
 if TYPE_CHECKING:
     from felloe.jit.sdk_setup import SdkSetup
-    from felloe.sdk.torch_build import TorchBuild
 
-_HEADERS = (".h", ".hh", ".hpp", ".hxx")
-
-
-class Unit(NamedTuple):
-    """One source, and how to compile it."""
-
-    source: str
-    # Compiled in place of the file, if not None.
-    stand_in: bytes | None
-    content: str
-    host: Compiler
-    # The program and the flags that a precompiled header shares, and then the flags for this source alone.
-    command: list[str]
-    own_flags: list[str]
-    dependency_flags: tuple[str, ...]
-    environment: dict[str, str]
-    precompiled: list[str]
-    # Fewer headers that will probably do in place of those.
-    trimmed: list[str]
-    identity: list[object]
-    on_device: bool
-    is_heavy: bool
+_NATIVE_GPU = re.compile(r"(?:^| )--?(?:offload-arch|arch|gpu-architecture)[= ]native\b")
 
 
-class Plan:
-    """Everything that is looked at on the way is added to `inputs`."""
+class Plan(NamedTuple):
+    """Every command of one build."""
 
-    def __init__(self, steps: Steps, inputs: Inputs) -> None:
+    units: list[Unit]
+    link: Link
+
+
+def make_plan(project: Project, steps: Steps, inputs: Recorder) -> Plan:
+    """Work out the commands. Everything that is looked at on the way is added to `inputs`."""
+    planner = _Planner(project, steps, inputs)
+    units = [planner.unit(source) for source in project.sources]
+    return Plan(units, planner.link(units))
+
+
+class _Planner:
+    def __init__(self, project: Project, steps: Steps, inputs: Recorder) -> None:
+        self._project = project
         self._steps = steps
-        self._request = request = steps.request
         self._inputs = inputs
         self._compilers: dict[str, Compiler] = {}
-        self.main: MainFile = read_main_file(request)
-        inputs.files[request.source] = None, self.main.content
-        if self.main.varies:
-            inputs.add_fact("block", "", request)
-        self._lists = {key: [*self.main.lists.get(key, ()), *given] for key, given in request.lists.items()}
-        self.data_files = self._add_dependencies()
-        self._sources = self._read_sources()
-        self._sdk: SdkSetup | None = None
-        if request.sdk is not None:
-            from felloe.jit import sdk_setup
+        self._extension_name = re.sub(r"\W", "_", project.request.name.rpartition(".")[2])
+        self._is_program = project.extension is not None and project.extension.is_program
+        self._system_dirs = self._find_system_dirs()
 
-            self._sdk = sdk_setup.set_up(request, inputs)
-        given = flags.values_of(flags.INCLUDE_OPTIONS, self._lists["extra_compile_args"])
-        texts = {path: text for path, (text, _, _) in self._sources.items()}
-        self._needs = includes.needs_of(texts, [*self._lists["include_dirs"], *given])
-        self.torch = (
-            self._find_torch() if request.torch or (request.torch is None and self._needs.torch) else None
+    def unit(self, source: Source) -> Unit:
+        sdk = self._project.sdk
+        suffix = os.path.splitext(source.path)[1]
+        if sdk is not None and suffix in sdk.found.sdk.profile.toolchain.device.suffixes:
+            return self._device_unit(source, sdk)
+        if suffix not in LANGUAGES:
+            raise unknown_language(source.path)
+        # torch gives every source to the C++ compiler.
+        return self._host_unit(source, "c++" if self._project.extension else LANGUAGES[suffix])
+
+    def link(self, units: list[Unit]) -> Link:
+        project = self._project
+        only_c = all(source.path.endswith(".c") for source in project.sources)
+        is_c = only_c and not project.is_cppimport and project.extension is None
+        linker = self._compiler("c" if is_c else "c++")
+        words = link_flags(project, self._inputs)
+        links = missing_links(project, self._inputs)
+        identity = self._identity(linker, words)
+        if links or self._is_program:
+            identity += [links, self._is_program]
+        return Link(
+            linker=linker,
+            shared_flags=link_time_flags(units),
+            flags=words,
+            identity=identity,
+            is_program=self._is_program,
+            extension_name=self._extension_name,
+            missing_links=links,
         )
-        self.extension_name = re.sub(r"\W", "_", request.name.rpartition(".")[2])
-        self.units = [self._unit(path) for path in self._sources]
-        only_c = all(unit.source.endswith(".c") for unit in self.units) and not self.main.is_cppimport
-        self.linker = self._compiler("c" if only_c else "c++")
-        self.link_flags = self._link_flags()
-        self.link_identity = self._identity(self.linker, self.link_flags)
 
-    def _add_dependencies(self) -> list[str]:
-        for path in self._lists["dependencies"]:
-            if self._inputs.add_file(path) is None:
-                raise missing_file(path, "dependencies")
-        # The compiler reports which sources read a header. Any source could embed a file of another kind.
-        return [path for path in self._lists["dependencies"] if not path.endswith(_HEADERS)]
-
-    def _read_sources(self) -> dict[str, tuple[str, bytes | None, str]]:
-        sources = {}
-        seen = {os.path.realpath(self._request.source)}
-        for path in self._lists["sources"]:
-            if not os.path.isfile(path):
-                raise missing_file(path, "sources")
-            if os.path.realpath(path) not in seen:
-                seen.add(os.path.realpath(path))
-                data, text = read_source(path)
-                self._inputs.files[path] = None, digest_of(data)
-                sources[path] = text, stand_in(path, data, text), digest_of(data)
-        return sources | {self._request.source: (self.main.text, self.main.rendered, self.main.content)}
-
-    def _find_torch(self) -> "TorchBuild":
-        from felloe.sdk.torch_build import find_torch
-
-        if folder := self._inputs.add_fact("package", "torch", self._request):
-            self._inputs.add_file(f"{folder}/version.py")
-            self._inputs.add_file(f"{folder}/share/cmake/Torch/TorchConfig.cmake")
-            return find_torch()
-        raise Error(
-            f"{self._request.source} needs torch, and none is installed",
-            "install it, or pass torch=False",
+    def _host_unit(self, source: Source, language: str) -> Unit:
+        project, torch = self._project, self._project.torch
+        host = self._compiler(language)
+        # torch's own `load` does not optimise at all, and -O2 would double the time of each rebuild.
+        shared = ["-Og" if torch else "-O2", *self._shared_flags(host, language, with_callers=True)]
+        if not host.is_clang:
+            # GCC would let a new build share the statics of its inline functions with the one before.
+            shared.append("-fno-gnu-unique")
+        own = self._own_flags()
+        if project.extension is None:
+            # The main file's folder is searched last, and kept out of the shared precompiled header.
+            option = "-I" if project.is_cppimport and not torch else "-idirafter"
+            own += [option, os.path.dirname(project.request.source)]
+        if source.stand_in is not None or project.translations:
+            own += ["-iquote", os.path.dirname(source.path)]
+        unit = self._plain_unit(source, host, [*host.words, *shared], own)
+        unit = unit._replace(is_heavy=torch is not None or project.needs.pybind11)
+        forced = flags.values_of(["-include", "--include", "-imacros"], flags.expanded(shared))
+        if torch is None or language != "c++" or forced:
+            return unit
+        precompiled = includes.worth_precompiling(
+            source.path, unit.translations.get(source.path, source.text)
         )
+        if project.translations and precompiled != [umbrella.UMBRELLA]:
+            return unit  # They may come from a header of the project's, which names them as CUDA's.
+        trimmed = []
+        if precompiled == [umbrella.UMBRELLA]:
+            trimmed = umbrella.parts_needed(project.needs.texts.values(), torch.include_dirs, self._inputs)
+        return unit._replace(precompiled=tuple(precompiled), trimmed=tuple(trimmed))
+
+    def _device_unit(self, source: Source, sdk: "SdkSetup") -> Unit:
+        from felloe.jit.sdk_setup import set_up_device
+
+        project, torch = self._project, self._project.torch
+        device = sdk.found.sdk.profile.toolchain.device
+        # torch keeps the flags for C++ from nvcc, and gives it CC as the host compiler.
+        as_torch_runs_nvcc = project.extension is not None and sdk.name == "cuda"
+        names_cc = as_torch_runs_nvcc and self._inputs.add_fact("variable", "CC") is not None
+        host = self._compiler("c" if names_cc else "c++")
+        shared = [
+            "-O3",
+            *self._shared_flags(self._compiler("c++"), "c++", with_callers=not as_torch_runs_nvcc),
+        ]
+        # A device compiler that is itself Clang takes no flag of GCC's.
+        if not host.is_clang and device.host_flag != "{flag}":
+            shared.append("-fno-gnu-unique")
+        # Of "ccache g++", a device compiler can be given only the compiler.
+        program = [word for word in host.words if not word.startswith("-") and "=" not in word][-1]
+        given = flags.without_dependency_options(project.lists["extra_device_args"])
+        setup = set_up_device(sdk.found, program, [*shared, *given], torch, self._inputs)
+        words = [*setup.flags, *flags.for_device(shared, device.host_flag)]
+        if torch is not None:
+            words += [flag for flag in torch.gpu_flags(sdk.name).device_sources if flag not in words]
+            if sdk.name == "rocm":
+                words.append("-DWITH_HIP")
+        # nvcc passes a flag on through a shell, which would take such a path apart.
+        own = [flag for flag in self._own_flags() if re.fullmatch(r"[\w./=+@-]+", flag)]
+        own = list(flags.for_device(own, device.host_flag))
+        if project.extension is None:
+            own += ["-I", os.path.dirname(project.request.source)]
+        elif source.stand_in is not None or project.translations:
+            own += ["-I", os.path.dirname(source.path)]
+        unit = self._plain_unit(
+            source, host, [setup.program, *flags.without_overridden([*words, *given])], own
+        )
+        return unit._replace(
+            identity=[*unit.identity, setup.identity],
+            on_device=True,
+            is_heavy=True,
+            environment=setup.environment,
+            dependency_flags=device.dependency_flags,
+            search_flags=device.search_flags,
+        )
+
+    def _plain_unit(self, source: Source, host: Compiler, command: list[str], own_flags: list[str]) -> Unit:
+        return Unit(
+            source=source,
+            host=host,
+            command=command,
+            own_flags=own_flags,
+            identity=self._identity(host, command),
+            system_dirs=[*self._system_dirs, *host.include_dirs],
+            data_files=self._project.data_files,
+            translations=self._project.translations.get(source.path, {}),
+            translated_dirs=tuple(self._project.lists["include_dirs"]),
+        )
+
+    def _shared_flags(self, host: Compiler, language: str, *, with_callers: bool) -> list[str]:
+        """Return the flags of every source. `with_callers` adds the caller's flags for the host compiler."""
+        project, torch = self._project, self._project.torch
+        words = ["-fPIC"]
+        if project.is_cppimport:
+            # Those of Python's own flags, which cppimport uses, that change what code does.
+            words += ["-DNDEBUG", "-fwrapv"]
+        given = project.lists["extra_compile_args"] if with_callers else []
+        if torch is not None:
+            words += [f"-std=c++{torch.cxx_standard}", f"-D{torch.abi_define}"]
+            if not self._is_program:
+                words.append("-DTORCH_API_INCLUDE_EXTENSION_H")
+            # A ROCm torch's headers need these with or without the SDK, or they take the wrong warp size.
+            words += torch.gpu_flags(project.sdk.name if project.sdk else torch.sdk_name or "").every_source
+            # setup_pybind11 asks for this, and torch's headers need more.
+            given = [flag for flag in given if flag != "-std=c++11"]
+        if project.sdk is not None:
+            words += project.sdk.compile_flags
+        words += flags.each("-I", project.lists["include_dirs"])
+        if project.extension is None:
+            words += self._variable("CPPFLAGS")
+            words += self._variable("CFLAGS" if language == "c" else "CXXFLAGS")
+        words = flags.without_dependency_options([*words, *given])
+        # Naming one of the compiler's own folders would reorder them and break #include_next.
+        built_in = {os.path.realpath(folder) for folder in host.include_dirs}
+        system = [folder for folder in self._system_dirs if os.path.realpath(folder) not in built_in]
+        return flags.for_language([*words, *flags.each("-isystem", system)], language)
+
+    def _own_flags(self) -> list[str]:
+        """Return the flags that would keep other projects from sharing a precompiled header."""
+        words = []
+        if self._project.torch is not None and not self._is_program:
+            words.append(f"-DTORCH_EXTENSION_NAME={self._extension_name}")
+        return words + [f"-fmacro-prefix-map={folder}/=" for folder in folders_to_hide(self._project)]
+
+    def _find_system_dirs(self) -> list[str]:
+        project = self._project
+        folders: list[str] = []
+        if project.sdk is not None:
+            folders += map(str, project.sdk.found.include_dirs)
+        if project.extension is not None and project.sdk is not None and project.sdk.name == "cuda":
+            for variable, below in (
+                ("CUDA_INC_PATH", ""),
+                ("CUDNN_HOME", "include"),
+                ("CUDNN_PATH", "include"),
+            ):
+                value = self._inputs.add_fact("variable", variable)
+                if value is not None:
+                    folders.append(os.path.join(value, below))
+        uses_pybind11 = project.wants_pybind11 or project.needs.pybind11
+        if project.torch is not None:
+            folders += map(str, project.torch.include_dirs)
+        elif uses_pybind11:
+            package = self._inputs.add_fact("package", "pybind11")
+            if package is not None:
+                folders.append(f"{package}/include")
+            elif project.wants_pybind11:
+                raise Error(
+                    f"{project.request.source} needs pybind11, which is not installed", "install felloe[jit]"
+                )
+        if project.torch or uses_pybind11 or project.needs.python or project.is_cppimport:
+            self._inputs.add_fact("python")
+            folders += (sysconfig.get_path("include"), sysconfig.get_path("platinclude"))
+        return list(dict.fromkeys(folders))
 
     def _compiler(self, language: str) -> Compiler:
         if language not in self._compilers:
             self._compilers[language] = find_compiler(language, self._steps, self._inputs)
         return self._compilers[language]
 
-    def _unit(self, source: str) -> Unit:
-        text, replacement, content = self._sources[source]
-        suffix = os.path.splitext(source)[1]
-        device = self._sdk.sdk.profile.toolchain.device if self._sdk else None
-        on_device = device is not None and suffix in device.suffixes
-        if not on_device and suffix not in LANGUAGES:
-            raise _unknown_suffix(source, suffix)
-        language = "c++" if on_device else LANGUAGES[suffix]
-        host = self._compiler(language)
-        # torch's own `load` does not optimise at all, and -O2 would double the time of each rebuild.
-        shared = [
-            "-O3" if on_device else "-Og" if self.torch else "-O2",
-            *self._compile_flags(host, language),
-        ]
-        # A device compiler that is itself Clang takes no flag of GCC's.
-        if not host.is_clang and not (device and on_device and device.host_flag == "{flag}"):
-            # GCC would let a new build share the statics of its inline functions with the one before.
-            shared.append("-fno-gnu-unique")
-        forced = flags.values_of(["-include", "-imacros"], flags.expanded(shared))
-        may_precompile = self.torch and language == "c++" and not on_device and not forced
-        precompiled = includes.worth_precompiling(source, text) if may_precompile else []
-        trimmed = []
-        if self.torch and precompiled == [umbrella.UMBRELLA]:
-            trimmed = umbrella.parts_needed(self._needs.texts, self.torch.include_dirs, self._inputs)
-        own = [f"-DTORCH_EXTENSION_NAME={self.extension_name}"] if self.torch else []
-        # The main file's folder is searched last, and kept out of the shared precompiled header.
-        folder = os.path.dirname(self._request.source)
-        own += ["-I" if on_device or (self.main.is_cppimport and not self.torch) else "-idirafter", folder]
-        unit = Unit(
-            source=source,
-            stand_in=replacement,
-            content=content if replacement is None else digest_of(replacement),
-            host=host,
-            command=[*host.words, *shared],
-            own_flags=[*own, "-iquote", os.path.dirname(source)] if replacement and not on_device else own,
-            dependency_flags=("-MD", "-MF", "{file}"),
-            environment={},
-            precompiled=precompiled,
-            trimmed=trimmed,
-            identity=self._identity(host, shared),
-            on_device=on_device,
-            is_heavy=on_device or self.torch is not None or self._needs.pybind11,
-        )
-        return self._for_device(unit) if on_device else unit
-
-    def _for_device(self, unit: Unit) -> Unit:
-        from felloe.jit.sdk_setup import set_up_device
-
-        assert self._sdk
-        device = self._sdk.sdk.profile.toolchain.device
-        # Of "ccache g++", a device compiler can be given only the compiler.
-        program = [word for word in unit.host.words if not word.startswith("-") and "=" not in word][-1]
-        setup = set_up_device(self._sdk.sdk, program, self._request, self._inputs)
-        words = [
-            *setup.flags,
-            *flags.for_device(unit.command[len(unit.host.words) :], device.host_flag),
-            *self._lists["extra_device_args"],
-        ]
-        return unit._replace(
-            command=[setup.program, *flags.without_overridden(words)],
-            dependency_flags=device.dependency_flags,
-            environment=setup.environment,
-            identity=[*unit.identity, setup.identity],
-        )
-
-    def _compile_flags(self, host: Compiler, language: str) -> list[str]:
-        words = ["-fPIC"]
-        if self.main.is_cppimport:
-            # Those of Python's own flags, which cppimport uses, that change what code does.
-            words += ["-DNDEBUG", "-fwrapv"]
-        given = self._lists["extra_compile_args"]
-        if self.torch:
-            words += [f"-std=c++{self.torch.cxx_standard}", f"-D{self.torch.abi_define}"]
-            words.append("-DTORCH_API_INCLUDE_EXTENSION_H")
-            # setup_pybind11 asks for this, and torch's headers need more.
-            given = [flag for flag in given if flag != "-std=c++11"]
-        words += self._sdk.compile_flags if self._sdk else []
-        words += _each("-I", self._lists["include_dirs"])
-        words += [
-            *self._variable("CPPFLAGS"),
-            *self._variable("CFLAGS" if language == "c" else "CXXFLAGS"),
-            *given,
-        ]
-        # Naming one of the compiler's own folders would reorder them and break #include_next.
-        built_in = {os.path.realpath(folder) for folder in host.include_dirs}
-        system = [
-            folder for folder in self._system_include_dirs() if os.path.realpath(folder) not in built_in
-        ]
-        return flags.for_language(
-            [*flags.without_dependency_options(words), *_each("-isystem", system)], language
-        )
-
-    def _system_include_dirs(self) -> list[str]:
-        folders = list(self._sdk.include_dirs) if self._sdk else []
-        pybind11 = self.main.wants_pybind11 or self._needs.pybind11
-        if self.torch:
-            folders += map(str, self.torch.include_dirs)
-        elif pybind11:
-            if package := self._inputs.add_fact("package", "pybind11", self._request):
-                folders.append(f"{package}/include")
-            elif self.main.wants_pybind11:
-                raise Error(
-                    f"{self._request.source} needs pybind11, which is not installed", "install felloe[jit]"
-                )
-        if self.torch or pybind11 or self._needs.python or self.main.is_cppimport:
-            self._inputs.add_fact("python", "", self._request)
-            folders += (sysconfig.get_path("include"), sysconfig.get_path("platinclude"))
-        return list(dict.fromkeys(folders))
-
-    def _link_flags(self) -> list[str]:
-        folders, searched = list(self._lists["library_dirs"]), list(self._lists["library_dirs"])
-        optional: list[str] = []
-        words: list[str] = []
-        if self._sdk:
-            folders += self._sdk.library_dirs
-            searched += self._sdk.run_time_dirs
-            optional += (f"-l:{name}" for name in self._sdk.libraries)
-            words += self._sdk.link_flags
-        if self.torch:
-            folders.append(str(self.torch.library_dir))
-            searched.append(str(self.torch.library_dir))
-            devices = [
-                path.stem.removeprefix("libc10_") for path in self.torch.library_dir.glob("libc10_*.so")
-            ]
-            names = ["torch_python", "torch", "torch_cpu", "c10"]
-            names += (f"{library}_{device}" for device in sorted(devices) for library in ("torch", "c10"))
-            optional += (f"-l{name}" for name in names if (self.torch.library_dir / f"lib{name}.so").exists())
-        return [
-            # A library calls its own functions, even if an earlier build of it is loaded globally.
-            "-Wl,-Bsymbolic-functions",
-            # RPATH, unlike RUNPATH, outranks LD_LIBRARY_PATH and serves the SDK's own dependencies.
-            "-Wl,--disable-new-dtags",
-            *(f"-L{folder}" for folder in folders),
-            *_each("-Xlinker", (f"-rpath={folder}" for folder in searched)),
-            *self._variable("LDFLAGS"),
-            *(f"-l{name}" for name in self._lists["libraries"]),
-            *self._lists["extra_link_args"],
-            *words,
-            *("-Wl,--as-needed", *optional, "-lm"),
-        ]
-
     def _identity(self, compiler: Compiler, words: list[str]) -> list[object]:
-        """What shapes a command's result without showing in its words."""
-        native = compiler.is_native or any(
-            "=native" in word for word in flags.expanded([*compiler.words, *words])
-        )
-        return [
+        """Return what shapes a command's result without showing in its words."""
+        torch, sdk = self._project.torch, self._project.sdk
+        all_words = flags.expanded([*compiler.words, *words])
+        is_native = compiler.is_native or any("=native" in word for word in all_words)
+        identity: list[object] = [
             compiler.identity,
-            self._sdk and self._sdk.identity,
-            self.torch and (self.torch.version, self.torch.git_version, self.torch.cxx11_abi),
-            native and self._inputs.add_fact("cpu", "", self._request),
+            sdk and sdk.identity,
+            torch and (torch.version, torch.git_version, torch.cxx11_abi),
+            is_native and self._inputs.add_fact("cpu"),
         ]
+        if _NATIVE_GPU.search(" ".join(all_words)):
+            identity.append(self._inputs.add_fact("gpus"))
+        return identity
 
     def _variable(self, name: str) -> list[str]:
-        self._inputs.add_fact("variable", name, self._request)
+        self._inputs.add_fact("variable", name)
         return flags.from_variable(name)
-
-
-def _each(option: str, folders: Iterable[str]) -> list[str]:
-    return [word for folder in folders for word in (option, folder)]
-
-
-def _unknown_suffix(source: str, suffix: str) -> Error:
-    from felloe.sdk import built_in_profiles
-
-    sdks = [
-        repr(profile.name) for profile in built_in_profiles() if suffix in profile.toolchain.device.suffixes
-    ]
-    if sdks:
-        return SettingsError(
-            f"{source} needs the device compiler of an SDK", f"pass sdk={' or sdk='.join(sdks)}"
-        )
-    return SettingsError(
-        f"cannot tell what language {source} is in",
-        f"a source ends in {', '.join(LANGUAGES)}; objects and libraries go in extra_link_args",
-    )

@@ -1,8 +1,10 @@
 """Running compilers: how many at once, and stopping them all."""
 
 import glob
+import logging
 import os
 import re
+import shlex
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
@@ -16,14 +18,19 @@ from felloe.jit.errors import compile_error
 T = TypeVar("T")
 R = TypeVar("R")
 
+log = logging.getLogger("felloe.jit")
+
 
 class Runner:
+    """Runs the commands of one build, and ends them all if it is interrupted."""
+
     def __init__(self) -> None:
         self._running: set[subprocess.Popen[bytes]] = set()
         self._stopped = False
 
     def run(self, action: str, command: Sequence[str], environment: Mapping[str, str]) -> tuple[str, str]:
-        """What the command wrote to its standard output and standard error."""
+        """Run a command, and return what it wrote to its standard output and standard error."""
+        log.debug("%s", shlex.join(command))
         try:
             process = subprocess.Popen(
                 command,
@@ -55,6 +62,7 @@ class Runner:
         return os.fsdecode(output), os.fsdecode(messages)
 
     def map(self, function: Callable[[T], R], items: Sequence[T], jobs: int) -> list[R]:
+        """Call `function` on each item, `jobs` at a time, and return the results in order."""
         if min(jobs, len(items)) == 1:
             return [function(item) for item in items]
         from concurrent.futures import ThreadPoolExecutor
@@ -63,8 +71,10 @@ class Runner:
 
         def guarded(item: T) -> list[R]:
             # After a failure nothing new starts, but what is running is worth finishing and keeping.
+            if failures or self._stopped:
+                return []
             try:
-                return [] if failures or self._stopped else [function(item)]
+                return [function(item)]
             except Exception as error:
                 failures.append(error)
                 return []
@@ -86,15 +96,16 @@ class Runner:
 
 
 def job_count(bytes_per_job: int, system_root: Path = Path("/")) -> int:
-    """MAX_JOBS or else the number of cores, but no more than the free memory can hold."""
+    """Return MAX_JOBS or else the number of cores, but no more than the free memory can hold."""
     wanted = os.environ.get("MAX_JOBS", "").strip() or str(len(os.sched_getaffinity(0)))
     if not wanted.isdecimal() or int(wanted) < 1:
         raise SettingsError(f"MAX_JOBS is {wanted!r}", "set it to a whole number of 1 or more, or unset it")
-    return max(1, min([int(wanted), *(free // bytes_per_job for free in _free_memory(system_root))]))
+    affordable = [free // bytes_per_job for free in _free_memory(system_root)]
+    return max(1, min([int(wanted), *affordable]))
 
 
 def _free_memory(root: Path) -> list[int]:
-    """What the machine has to spare, and what each control group around this process still allows."""
+    """Return what the machine has to spare, and what each of our control groups still allows."""
     free = [kilobytes * 1024 for kilobytes in _numbers(root / "proc/meminfo", r"MemAvailable:\s*(\d+)")]
     for controller, group in re.findall(
         r"^\d+:(memory|):/(.*)", _text(root / "proc/self/cgroup"), re.MULTILINE
@@ -120,7 +131,7 @@ def _text(path: Path) -> str:
 
 
 def _kill_tree(pid: int) -> None:
-    """A compiler driver does not pass a signal on to the programs that it runs."""
+    """Kill a process and its children, to which a compiler driver would not pass the signal on."""
     children = [
         child for path in glob.glob(f"/proc/{pid}/task/*/children") for child in _numbers(Path(path), r"\d+")
     ]

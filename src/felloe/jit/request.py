@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from felloe.jit.inputs import key_of
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     Paths: TypeAlias = StrPath | Iterable[StrPath]
 
     class Options(TypedDict, total=False):
+        """The keyword options of every function that builds."""
+
         sources: Paths
         dependencies: Paths
         include_dirs: Paths
@@ -47,32 +51,48 @@ _OTHER_NAMES = {
 
 
 class Request:
+    """What one call asks for."""
+
     def __init__(
         self, filepath: StrPath, timeout: float | None, sdk: StrPath | Sdk | None, options: Mapping[str, Any]
     ) -> None:
         require_linux()
-        _check(timeout, options)
-        self.source = _absolute(_text("filepath", filepath))
-        if not os.path.isfile(self.source):
-            from felloe.jit.errors import missing_file
-
-            raise missing_file(self.source)
+        _check_timeout(timeout)
+        _check_options(options)
+        self.source = absolute(_text("filepath", filepath))
+        self.require_source()
         self.timeout = timeout
         self.sdk = _text("sdk", sdk) if isinstance(sdk, str | os.PathLike) else sdk
         self.name: str = options.get("name") or os.path.splitext(os.path.basename(self.source))[0]
         self.torch: bool | None = options.get("torch")
         self.pch: bool = options.get("pch", True)
         self.force: bool = options.get("force", False)
-        self.lists = {key: _words(key, options.get(key)) for key in WORD_LISTS}
-        self.lists |= {key: [*map(_absolute, _words(key, options.get(key)))] for key in PATH_LISTS}
+        self.lists = {key: words_of(key, options.get(key)) for key in WORD_LISTS}
+        for key in PATH_LISTS:
+            self.lists[key] = [absolute(path) for path in words_of(key, options.get(key))]
         self.lists["gpu"] = sorted(set(self.lists["gpu"]))
+        # The builds of one subject are kept together, and are each other's earlier versions.
+        self.subject = self.source
         # The arguments that decide what is built.
         self.settings = {**self.lists, "name": self.name, "torch": self.torch, "sdk": _name_sdk(self.sdk)}
-        # Answers that are slow to get, so that one call asks once.
-        self.answers: dict[tuple[str, str], Any] = {}
+        # The project's folders, if a build of the same files in other folders will do.
+        self.movable_folders: list[str] = []
+
+    @property
+    def key(self) -> str:
+        """The name that the records of calls with these arguments begin with."""
+        return key_of(self.settings)
+
+    def require_source(self) -> None:
+        """Raise an error if the main source is not a file."""
+        if not os.path.isfile(self.source):
+            from felloe.jit.errors import missing_file
+
+            raise missing_file(self.source)
 
 
 def require_linux() -> None:
+    """Raise an error on a system where the JIT does not work."""
     if sys.platform != "linux":
         raise _refusal(
             f"felloe.jit compiles with GCC or Clang on Linux, and this is {sys.platform}",
@@ -80,15 +100,19 @@ def require_linux() -> None:
         )
 
 
-def _check(timeout: object, options: Mapping[str, Any]) -> None:
+def _check_timeout(timeout: object) -> None:
     if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
         raise _refusal(f"timeout is {timeout!r}", "give a number of seconds, or None to wait without limit")
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
     known = (*PATH_LISTS, *WORD_LISTS, *_SWITCHES, "name")
     for key, value in options.items():
         if key not in known:
-            from felloe.settings import suggest
+            from felloe.spelling import did_you_mean
 
-            raise _refusal(f"there is no option {key!r}", suggest(_OTHER_NAMES.get(key, key), known))
+            hint = f"did you mean {_OTHER_NAMES[key]!r}?" if key in _OTHER_NAMES else did_you_mean(key, known)
+            raise _refusal(f"there is no option {key!r}", hint)
         if key.endswith("_args") and isinstance(value, str) and " -" in value:
             raise _refusal(f"{key} is {value!r}, which would be one word", "give a list, one word an item")
         if key in _SWITCHES and value is not _SWITCHES[key] and not isinstance(value, bool):
@@ -101,7 +125,6 @@ def _check(timeout: object, options: Mapping[str, Any]) -> None:
 def _name_sdk(sdk: str | Sdk | None) -> str | None:
     if sdk is None or isinstance(sdk, str):
         return sdk
-    from felloe.jit.inputs import key_of
     from felloe.sdk import Sdk
 
     if not isinstance(sdk, Sdk):
@@ -109,18 +132,20 @@ def _name_sdk(sdk: str | Sdk | None) -> str | None:
     return f"{sdk.name}={sdk.root} (profile {key_of(sdk.profile)[:12]})"
 
 
-def _absolute(path: str) -> str:
-    # Only the file system knows where ".." leads after a symbolic link.
+def absolute(path: str) -> str:
+    """Return an absolute path. Any ".." stays, since only the file system knows where it leads."""
     return os.path.join(os.getcwd(), path) if ".." in path.split("/") else os.path.abspath(path)
 
 
-def _words(key: str, value: Any) -> list[str]:
+def words_of(key: str, value: Any) -> list[str]:
+    """Return the option `key` as a list of text. It may be None, one item or any iterable."""
     if value is None:
         return []
     if isinstance(value, set | frozenset):
         value = sorted(value, key=str)
-    single = isinstance(value, str | bytes) or not hasattr(value, "__iter__")
-    return [_text(key, item) for item in ([value] if single else value)]
+    if isinstance(value, str | bytes) or not hasattr(value, "__iter__"):
+        value = [value]
+    return [_text(key, item) for item in value]
 
 
 def _text(key: str, value: object) -> str:

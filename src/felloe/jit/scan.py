@@ -6,6 +6,7 @@ import keyword
 import re
 import warnings
 from collections.abc import Iterator
+from itertools import islice
 from typing import Literal, NamedTuple
 
 GIVEN_NAMES = (
@@ -37,12 +38,13 @@ _MAKO_START = re.compile(
 )
 _ENDINGS = {"//": r"(?<!\\)\n", "/*": r"\*/", '"': r'\\[\s\S]|"|\n'}
 _CONFIGURES = re.compile(r"\b(?:cfg|setup_pybind11)\b")
+_MOST_CLOSINGS = 8
 
 Kind = Literal["code", "quoted", "block", "expression", "control", "tag", "remark", "percent"]
 
 
 class Piece(NamedTuple):
-    """`code` is plain C++, and `quoted` is the inside of its comments and strings."""
+    """A stretch of a source. `code` is plain C++, and `quoted` is the inside of its comments and strings."""
 
     kind: Kind
     text: str
@@ -52,11 +54,12 @@ class Piece(NamedTuple):
 
 
 def is_marked(text: str) -> bool:
+    """Return whether the first line has cppimport's mark."""
     return "cppimport" in text.partition("\n")[0]
 
 
 def split(text: str) -> list[Piece] | None:
-    """The pieces of a file that uses blocks or Mako, or None for ordinary C++."""
+    """Return the pieces of a file that uses blocks or Mako, or None for ordinary C++."""
     if not re.search(r"<%|\$\{|^[ \t]*%", text, re.MULTILINE):
         return None
     pieces = list(_pieces(text))
@@ -64,16 +67,14 @@ def split(text: str) -> list[Piece] | None:
     if not any(_asks_for_rendering(piece, marked) for piece in pieces):
         return None
     defined = set(GIVEN_NAMES).union(*map(_names_defined, pieces))
-    return [
-        piece._replace(kind="quoted")
-        if piece.kind == "expression" and piece.enclosed and not _uses_only(piece.text[2:-1], defined)
-        else piece
-        for piece in pieces
-    ]
+    for at, piece in enumerate(pieces):
+        if piece.kind == "expression" and piece.enclosed and not _uses_only(piece.text[2:-1], defined):
+            pieces[at] = piece._replace(kind="quoted")
+    return pieces
 
 
 def python_of(block: str) -> str:
-    """The code between `<%` and `%>`, without its margin and with its lines where they were."""
+    """Return the code between `<%` and `%>`, without its margin and with its lines where they were."""
     lines = block[2:-2].removeprefix("!").split("\n")
     if len(lines) > 1 and all(line.lstrip().startswith("//") for line in lines[1:]):
         lines[1:] = [line.lstrip()[2:] for line in lines[1:]]
@@ -83,6 +84,7 @@ def python_of(block: str) -> str:
 
 
 def parse(code: str) -> ast.Module | None:
+    """Return the syntax tree of Python code, or None if it is not valid."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(code)
@@ -120,7 +122,7 @@ def _pieces(text: str) -> Iterator[Piece]:
 
 
 def _is_mere_text(kind: Kind, construct: str, *, in_string: bool) -> bool:
-    """For a construct inside a C++ comment or string."""
+    """Return whether a construct inside a C++ comment or string is only part of that."""
     if kind == "block":
         return in_string and not re.search(r"\bcfg\[|\bsetup_pybind11\(", construct)
     return kind in ("remark", "percent") and not construct.startswith("<%doc")
@@ -147,21 +149,17 @@ def _next_construct(text: str, position: int) -> tuple[Kind, int, int]:
 
 
 def _block_end(text: str, start: int) -> int | None:
-    ends: list[int] = []
-    position = start + 2
+    first_end = None
     # The first "%>" may be inside one of the block's own strings.
-    while len(ends) < 8 and (position := text.find("%>", position) + 2) > 1:
-        if parse(python_of(text[start:position])):
-            return position
-        ends.append(position)
+    for closing in islice(re.compile("%>").finditer(text, start + 2), _MOST_CLOSINGS):
+        if parse(python_of(text[start : closing.end()])):
+            return closing.end()
+        first_end = first_end or closing.end()
     # A block with a mistake in it is to be reported, not passed to the compiler as a comment.
-    broken = text[start + 2 : ends[0]] if ends else text[start + 2 : start + 200]
-    if (
-        "<%" not in broken
-        and re.search(r"\bcfg\s*\[|\bsetup_pybind11\s*\(", broken)
-        and broken[0] in " \t\n!cs"
-    ):
-        return ends[0] if ends else len(text)
+    broken = text[start + 2 : first_end or start + 200]
+    configures = re.search(r"\bcfg\s*\[|\bsetup_pybind11\s*\(", broken)
+    if configures and "<%" not in broken and broken[0] in " \t\n!cs":
+        return first_end or len(text)
     return None
 
 
@@ -199,7 +197,7 @@ def _names_bound(tree: ast.Module) -> set[str]:
 
 
 def _uses_only(expression: str, defined: set[str]) -> bool:
-    """Whether `${expression}` is about the template's own names, unlike the shell's `${HOME}`."""
+    """Return whether `${expression}` is about the template's own names, unlike the shell's `${HOME}`."""
     tree = parse(f"({expression})")
     assert tree
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - _names_bound(tree)

@@ -5,7 +5,9 @@
     jit-v1/files/                                what the records name; never changed once there
     jit-v1/locks/  jit-v1/work/
 
-A record is 32 hex digits of checksum, then a tuple in version 4 of marshal's format.
+A record is 32 hex digits of checksum, then a tuple in version 4 of marshal's format. Release 0.1 recorded
+fewer inputs, and cannot check all of today's. So `REVISION` is part of the name of each record's folder,
+and the two releases can share one cache.
 """
 
 from __future__ import annotations
@@ -18,13 +20,15 @@ from felloe.jit.request import require_linux
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterator
     from typing import Any
 
+    from felloe.jit.facts import Facts
     from felloe.jit.inputs import FileState
     from felloe.jit.request import Request
 
 FORMAT = 1
+REVISION = 2
 _CHECKSUM = 32
 
 
@@ -42,6 +46,7 @@ class Record:
 
     @classmethod
     def read(cls, path: str) -> Record | None:
+        """Return the record at `path`, or None if it is absent or damaged."""
         try:
             with open(path, "rb") as file:
                 checksum, body = file.read(_CHECKSUM), file.read()
@@ -53,6 +58,7 @@ class Record:
         return cls(path, Inputs(*inputs), output, state, notes)
 
     def save(self) -> None:
+        """Write the record to its path, all at once."""
         inputs = self.inputs.facts, self.inputs.files, self.inputs.searches
         body = marshal.dumps((inputs, self.output, self.state, self.notes), 4)
         folder = os.path.dirname(self.path)
@@ -68,6 +74,8 @@ class Record:
 
 
 class Store:
+    """The cache that the environment names."""
+
     def __init__(self) -> None:
         require_linux()
         chosen = os.environ.get("FELLOE_CACHE_DIR")
@@ -79,7 +87,7 @@ class Store:
             self.check_owner()
 
     def check_owner(self) -> None:
-        """Whoever can write to the cache can run code in every process that loads from it."""
+        """Refuse a cache that others control, since they could run code in every process that uses it."""
         try:
             status = os.stat(self.root)
         except OSError:
@@ -95,22 +103,31 @@ class Store:
             )
 
     def file(self, name: str | None) -> str:
+        """Return the path of a file that a record names."""
         return f"{self.root}/files/{name}"
 
     def loads_of(self, request: Request) -> str:
-        return f"{self.root}/loads/{key_of(request.source, os.uname().machine)}"
+        """Return the folder of the records of whole calls for this source."""
+        return f"{self.root}/loads/{key_of(REVISION, request.subject, os.uname().machine)}"
 
-    def find_load(self, request: Request) -> Record | None:
-        return self.find(self.loads_of(request), request, key_of(request.settings))
+    def find_load(self, facts: Facts) -> Record | None:
+        """Return the record of an earlier call that answers this one."""
+        request = facts.request
+        record = self.find(self.loads_of(request), facts, request.key)
+        if record is None and self.prebuilt:
+            # Where compiling is allowed, what release 0.1 built is taken step by step, with more checks.
+            released = f"{self.root}/loads/{key_of(request.source, os.uname().machine)}"
+            record = self.find(released, facts, request.key)
+        return record
 
-    def find(self, folder: str, request: Request, prefix: str = "") -> Record | None:
-        """The record in `folder` whose inputs hold and whose file is whole."""
-        records: Iterable[Record] = self.records(folder, prefix)
+    def find(self, folder: str, facts: Facts, prefix: str = "") -> Record | None:
+        """Return the record in `folder` whose inputs hold and whose file is whole."""
+        candidates = self.candidates(folder, facts.request, prefix)
         if self.prebuilt:
-            # Several may hold once what is absent is forgiven. Take the one with the least to forgive.
-            records = sorted(records, key=lambda record: len(list(record.inputs.changes(request))))
-        for record in records:
-            if record.inputs.hold(request, forgiving=self.prebuilt) and self.is_whole(record):
+            # Several may hold once what is absent is allowed for. Take the one that lacks the least.
+            candidates = iter(sorted(candidates, key=lambda pair: len(list(pair[1].changes(facts)))))
+        for record, inputs in candidates:
+            if inputs.hold(facts, allow_missing=self.prebuilt) and self.is_whole(record):
                 try:
                     if record.inputs.renewed:
                         record.save()
@@ -120,7 +137,18 @@ class Store:
                 return record
         return None
 
+    def candidates(self, folder: str, request: Request, prefix: str = "") -> Iterator[tuple[Record, Inputs]]:
+        """Yield each record that could serve the request, and its inputs as they apply to it."""
+        for record in self.records(folder, prefix):
+            pairs = zip(record.notes.get("folders", ()), request.movable_folders, strict=False)
+            moves = {old: new for old, new in pairs if old != new}
+            if not moves:
+                yield record, record.inputs
+            elif moves.keys().isdisjoint(record.notes["pinned"]):
+                yield record, record.inputs.moved(moves)
+
     def is_whole(self, record: Record) -> bool:
+        """Return whether the record's file still has the content that it was published with."""
         if record.output is None:
             return True
         state = observe(self.file(record.output), record.state)
@@ -131,7 +159,7 @@ class Store:
         return True
 
     def records(self, folder: str, prefix: str = "") -> Iterator[Record]:
-        """Most recently used first."""
+        """Yield the records in a folder, the most recently used first."""
         used = {}
         for name in names_in(folder):
             if name.startswith(prefix) and not name.startswith("."):
@@ -140,11 +168,13 @@ class Store:
                 except OSError:
                     continue
         for name in sorted(used, key=used.__getitem__, reverse=True):
-            if record := Record.read(f"{folder}/{name}"):
+            record = Record.read(f"{folder}/{name}")
+            if record is not None:
                 yield record
 
 
 def names_in(folder: str) -> list[str]:
+    """Return a folder's entries, or none if it cannot be read."""
     try:
         return os.listdir(folder)
     except OSError:
@@ -153,10 +183,9 @@ def names_in(folder: str) -> list[str]:
 
 def _is_prebuilt() -> bool:
     value = os.environ.get("FELLOE_JIT_PREBUILT", "")
-    if value.strip().upper() in ("ON", "1", "YES", "TRUE", "Y"):
-        return True
-    if value.strip().upper() in ("OFF", "0", "NO", "FALSE", "N", ""):
-        return False
-    from felloe.errors import SettingsError
+    # The usual values need no import.
+    if value in ("", "0", "1"):
+        return value == "1"
+    from felloe.text import parse_switch
 
-    raise SettingsError(f"FELLOE_JIT_PREBUILT is {value!r}, which is neither on nor off", "set it to 1 or 0")
+    return parse_switch("FELLOE_JIT_PREBUILT", value)

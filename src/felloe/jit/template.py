@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from felloe.errors import Error
+from felloe.includes import line_directive
 from felloe.jit.scan import Piece, python_of
 
 # Stands at the start of a line of C++, and holds that line's number in the source.
@@ -12,6 +13,7 @@ _MARK = re.compile("\0(\\d+)\0")
 
 
 def render(pieces: list[Piece], source: str, scope: dict[str, Any]) -> str:
+    """Return the C++ that the pieces generate, with `#line` directives that lead back to the source."""
     try:
         from mako.lookup import TemplateLookup
         from mako.template import Template
@@ -30,7 +32,8 @@ def render(pieces: list[Piece], source: str, scope: dict[str, Any]) -> str:
         elif piece.kind == "control":
             parts.append(f"\\\n{piece.text}\n")
         elif piece.kind == "block":
-            parts.append(f"<%{'!' * piece.text.startswith('<%!')}\n{python_of(piece.text)}\n%>")
+            opening = "<%!" if piece.text.startswith("<%!") else "<%"
+            parts.append(f"{opening}\n{python_of(piece.text)}\n%>")
         elif piece.kind != "remark":
             parts.append(piece.text)
         at_line_start = piece.text.endswith("\n")
@@ -48,11 +51,6 @@ def render(pieces: list[Piece], source: str, scope: dict[str, Any]) -> str:
             f"the template {source} failed: {type(error).__name__}: {problem}",
             "mend its Python or its Mako syntax",
         ) from error
-
-
-def line_directive(line: int, source: str) -> str:
-    escaped = source.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f'#line {line} "{escaped}"\n'
 
 
 def _marked(piece: Piece, at_line_start: bool) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from felloe.errors import Error
+from felloe.jit.errors import SecondRegistrationError
 from felloe.jit.store import Record
 
 # The static object that TORCH_LIBRARY and its relatives define, as a mangled name: a length, then the name.
@@ -15,7 +15,7 @@ _HINT = "torch cannot unload an op: start a new process, or give this build a na
 
 
 def registrations_in(binaries: Iterable[str], extension_name: str) -> tuple[list[str], list[str]]:
-    """The namespaces that the code defines, and those that it adds fragments to."""
+    """Return the namespaces that the code defines, and those that it adds fragments to."""
     namespaces: set[str] = set()
     fragments: set[str] = set()
     for path in binaries:
@@ -26,31 +26,49 @@ def registrations_in(binaries: Iterable[str], extension_name: str) -> tuple[list
             # The name of an enclosing namespace may end in a digit.
             length = int(digits) if int(digits) <= len(prefix + rest) else int(digits[-2:])
             name = rest[: length - len(prefix)].decode()
-            name = name.rpartition("_")[0] if is_fragment else name
+            if is_fragment:
+                name = name.rpartition("_")[0]
             # The symbol is pasted together from the macro's name; torch registers its value.
-            (fragments if is_fragment else namespaces).add(
-                extension_name if name == "TORCH_EXTENSION_NAME" else name
-            )
+            if name == "TORCH_EXTENSION_NAME":
+                name = extension_name
+            found = fragments if is_fragment else namespaces
+            found.add(name)
     return sorted(namespaces), sorted(fragments)
 
 
 def refuse_second_registration(path: str, record: Record, loaded: Sequence[Record]) -> None:
-    source = record.notes["source"]
-    torch = sys.modules.get("torch")
-    for namespace in record.notes["namespaces"]:
-        owners = [other.notes["source"] for other in loaded if namespace in other.notes["namespaces"]]
-        if owners or (torch and _is_defined(torch, namespace)):
-            owner = "an earlier build of it" if source in owners else owners[0] if owners else "other code"
-            raise Error(f"cannot load {source}: {owner} has defined the op namespace {namespace!r}", _HINT)
+    """Raise an error if the library at `path` would define a namespace or an op for the second time."""
     for namespace in (*record.notes["namespaces"], *record.notes["fragments"]):
-        if any(other.notes["source"] == source and namespace in other.notes["fragments"] for other in loaded):
-            raise Error(f"cannot load {source}: an earlier build of it has added ops to {namespace!r}", _HINT)
-        if torch and (op := _defined_again(torch, namespace, path)):
-            raise Error(f"cannot load {source}: the op {op} is already defined", _HINT)
+        problem = _conflict(namespace, path, record, loaded)
+        if problem is not None:
+            error = SecondRegistrationError(f"cannot load {record.notes['source']}: {problem}", _HINT)
+            error.follows_name = namespace == record.notes.get("named_namespace")
+            raise error
+
+
+def _conflict(namespace: str, path: str, record: Record, loaded: Sequence[Record]) -> str | None:
+    torch = sys.modules.get("torch")
+    earlier = [other for other in loaded if _subject(other) == _subject(record)]
+    if namespace in record.notes["namespaces"]:
+        for other in loaded:
+            if namespace in other.notes["namespaces"]:
+                owner = "an earlier build of it" if other in earlier else other.notes["source"]
+                return f"{owner} has defined the op namespace {namespace!r}"
+        if torch and _is_defined(torch, namespace):
+            return f"other code has defined the op namespace {namespace!r}"
+    if any(namespace in other.notes["fragments"] for other in earlier):
+        return f"an earlier build of it has added ops to {namespace!r}"
+    op = _defined_again(torch, namespace, path) if torch else None
+    return None if op is None else f"the op {op} is already defined"
+
+
+def _subject(record: Record) -> str:
+    subject: str = record.notes.get("subject", record.notes["source"])
+    return subject
 
 
 def _is_defined(torch: Any, namespace: str) -> bool:
-    """Asked from Python, the question raises an exception in place of aborting."""
+    """Try to define the namespace from Python, where a clash is an exception and does not abort."""
     try:
         torch._C._dispatch_library("DEF", namespace, "", __file__, 0).reset()
     except RuntimeError:
@@ -59,7 +77,7 @@ def _is_defined(torch: Any, namespace: str) -> bool:
 
 
 def _defined_again(torch: Any, namespace: str, path: str) -> str | None:
-    """An op that torch has, and whose schema is spelled out in the library."""
+    """Return an op that torch has, and whose schema is spelled out in the library."""
     known = [op for op in torch._C._dispatch_get_all_op_names() if op.startswith(f"{namespace}::")]
     if not known:
         return None

@@ -1,4 +1,4 @@
-"""Leaving the parts of torch/extension.h that a project does not use out of its precompiled header.
+"""Leaving out the parts of torch/extension.h that a project does not use.
 
 GCC instantiates a header's templates in every compile, precompiled or not, and most of that time goes
 to the module library and the Python bindings. A source that does need a part that was left out fails to
@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from felloe.jit.inputs import Inputs
+from felloe.jit.recorder import Recorder
 
 UMBRELLA = "torch/extension.h"
 
@@ -22,8 +22,8 @@ _USES_BINDINGS = re.compile(r"\b(?:py\s*::|pybind11|PYBIND11_|THP)")
 _STANDARD = ("Python.h", "fstream", "iostream", "random", "thread")
 
 
-def parts_needed(texts: Iterable[str], include_dirs: list[Path], inputs: Inputs) -> list[str]:
-    """The headers that can stand for the umbrella in these sources. Empty if all of it is needed."""
+def parts_needed(texts: Iterable[str], include_dirs: list[Path], inputs: Recorder) -> list[str]:
+    """Return the headers that can stand for the umbrella in these sources, or none if all of it is needed."""
     text = "\n".join(texts)
     if _USES_FRONT_END.search(text):
         return []
@@ -31,14 +31,19 @@ def parts_needed(texts: Iterable[str], include_dirs: list[Path], inputs: Inputs)
     if _included_by(UMBRELLA, include_dirs, inputs) != ["torch/all.h", "torch/python.h"]:
         return []
     kept = [name for name in _included_by("torch/all.h", include_dirs, inputs) if name not in _FRONT_END]
-    bindings = ["torch/python.h"] if _USES_BINDINGS.search(text) else []
-    return [*kept, *bindings, *_STANDARD] if kept else []
+    if not kept:
+        return []
+    if _USES_BINDINGS.search(text):
+        kept.append("torch/python.h")
+    return [*kept, *_STANDARD]
 
 
-def _included_by(name: str, include_dirs: list[Path], inputs: Inputs) -> list[str]:
+def _included_by(name: str, include_dirs: list[Path], inputs: Recorder) -> list[str]:
+    """Return what a header includes, if it does nothing else."""
     for folder in include_dirs:
         if inputs.add_file(str(folder / name)):
             text = (folder / name).read_text(errors="replace")
-            only_includes = not re.search(r"^\s*#\s*define|;\s*$", text, re.MULTILINE)
-            return re.findall(r"^#include <(.+)>", text, re.MULTILINE) if only_includes else []
+            if re.search(r"^\s*#\s*define|;\s*$", text, re.MULTILINE):
+                return []
+            return re.findall(r"^#include <(.+)>", text, re.MULTILINE)
     return []

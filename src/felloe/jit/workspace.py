@@ -9,7 +9,7 @@ from typing import Any
 
 from felloe.errors import Error
 from felloe.jit import locks
-from felloe.jit.errors import CACHE_HINT, UnsettledError
+from felloe.jit.errors import CACHE_HINT, InputsChangedError
 from felloe.jit.inputs import Inputs, key_of, observe, signature_of
 from felloe.jit.store import Record, Store, names_in
 
@@ -17,13 +17,14 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 def create_root(store: Store) -> None:
+    """Make the cache's folder, for its owner alone."""
     os.makedirs(store.root, mode=0o700, exist_ok=True)
     store.check_owner()
 
 
 @contextmanager
 def work_folder(store: Store, subject: str) -> Iterator[str]:
-    """A folder of our own on the cache's file system."""
+    """Make a folder of our own on the cache's file system."""
     folder = f"{store.root}/work/{_host()}-{os.getpid()}-{os.urandom(4).hex()}"
     try:
         create_root(store)
@@ -33,7 +34,7 @@ def work_folder(store: Store, subject: str) -> Iterator[str]:
                 yield folder
             except (OSError, Error) as error:
                 if not os.path.isdir(folder):
-                    raise UnsettledError(f"{folder} was removed") from error
+                    raise InputsChangedError(f"{folder} was removed") from error
                 raise
     except OSError as error:
         raise Error(
@@ -63,7 +64,7 @@ def publish(store: Store, folder: str, inputs: Inputs, made: str | None, notes: 
     try:
         record.save()
     except FileNotFoundError as error:
-        raise UnsettledError(f"{folder} was pruned") from error
+        raise InputsChangedError(f"{folder} was pruned") from error
     return record
 
 
@@ -80,7 +81,7 @@ def remove_abandoned_work(store: Store) -> None:
 
 
 def _host() -> str:
-    """Names the space in which our process number means something."""
+    """Name the space in which our process number means something."""
     try:
         return key_of(os.uname().nodename, os.readlink("/proc/self/ns/pid"))[:8]
     except OSError:

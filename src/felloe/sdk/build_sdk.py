@@ -175,7 +175,7 @@ def _complete(sdk: Sdk, torch: TorchBuild | None, lookups: Lookups) -> BuildSdk:
     profile = sdk.profile
     is_torchs = torch is not None and torch.sdk_name == profile.name
     major = _major(torch.sdk_version) if torch and is_torchs else None
-    compilers = _of_major(lookups.matches(sdk.root, profile.toolchain.device.compiler), major)
+    compilers = _of_major(lookups.matches(sdk.root, profile.toolchain.device.compiler), sdk, major)
     include_dirs, library_dirs = _folders(sdk, major, lookups)
     mismatch = None
     if torch and is_torchs:
@@ -202,15 +202,16 @@ def _complete(sdk: Sdk, torch: TorchBuild | None, lookups: Lookups) -> BuildSdk:
 def _folders(sdk: Sdk, major: str | None, lookups: Lookups) -> tuple[list[Path], list[Path]]:
     """Return one copy's folders of headers and of libraries."""
     include_dirs = [path for path in lookups.matches(sdk.root, sdk.profile.include_dirs) if path.is_dir()]
+    # Asked so that the JIT notes what the next line looks at.
     lookups.matches(sdk.root, sdk.profile.linux.library_dirs)
-    return _of_major(include_dirs, major), _of_major(building.own_library_dirs(sdk), major)
+    return _of_major(include_dirs, sdk, major), _of_major(building.own_library_dirs(sdk), sdk, major)
 
 
-def _of_major(paths: list[Path], major: str | None) -> list[Path]:
+def _of_major(paths: list[Path], sdk: Sdk, major: str | None) -> list[Path]:
     """Leave out `nvidia/cu13` for a torch of CUDA 12: one environment can hold the wheels of both."""
     kept = []
     for path in paths:
-        versioned = re.search(r"/nvidia/cu(\d+)/", path.as_posix())
+        versioned = re.match(r"/nvidia/cu(\d+)/", path.as_posix().removeprefix(sdk.root.as_posix()))
         if major is None or versioned is None or versioned[1] == major:
             kept.append(path)
     return kept

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from felloe.errors import Error
-from felloe.sdk.includes import line_directive, scan_includes
+from felloe.includes import line_directive, scan_includes
 from felloe.sdk.torch_build import UNREADABLE_HINT, TorchBuild
 
 HIPIFY_PACKAGE = "utils/hipify"

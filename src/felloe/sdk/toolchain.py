@@ -25,6 +25,8 @@ class DeviceCompiler(Table, frozen=True):
     host_flag: str = "{flag}"
     # Makes it list the headers it read, in make's syntax: into {file}, or else on standard output.
     dependency_flags: Words = ("-MD", "-MF", "{file}")
+    # Makes it print the folders that it searches for headers, as GCC does, when given an empty source.
+    search_flags: Words = ("-M", "-v")
     # Set while it runs. {root} is the SDK's root.
     environment: dict[str, str] = field(default_factory=dict)
 

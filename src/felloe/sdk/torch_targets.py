@@ -4,16 +4,22 @@ Targets are returned as the compilers name them: `sm_90a`, `compute_90` (PTX) an
 """
 
 import re
+from collections.abc import Iterable
 
 from felloe.errors import Error, SettingsError
-from felloe.sdk.torch_build import CPP_EXTENSION, UNREADABLE_HINT, TorchBuild, read_text
+from felloe.sdk.profile import load_profile
+from felloe.sdk.targets import GpuRules, split_targets
+from felloe.sdk.torch_build import CPP_EXTENSION, TorchBuild, read_text
 
 TARGET_VARIABLES = {"cuda": "TORCH_CUDA_ARCH_LIST", "rocm": "PYTORCH_ROCM_ARCH"}
 
 _CUDA_CONFIG = "include/ATen/cuda/CUDAConfig.h"
 _PYTHON_LIBRARY = "lib/libtorch_python.so"
-_CAPABILITY = re.compile(r"(\d{1,2})\.(\d[af]?)(\+PTX)?", re.IGNORECASE)
-_NAMED_ARCHITECTURE = re.compile(r"""\(['"]([A-Z][A-Za-z+]+)['"], *['"](\d+\.\d[\d.;+PTXaf]*)['"]\)""")
+_EXAMPLES = {"cuda": "8.0;9.0+PTX", "rocm": "gfx90a;gfx942"}
+_GENERATION = re.compile(r"""\(['"]([A-Z][A-Za-z+]+)['"], *['"](\d+\.\d[\d.;+PTXaf]*)['"]\)""")
+_TARGET_FLAG = re.compile(
+    r"--?(?:arch|gpu-architecture|gencode|generate-code|offload-arch|amdgpu-target)(?:=|$)"
+)
 _GFX = r"gfx[0-9][0-9a-z-]*(?::[a-z]+[+-])*"
 
 
@@ -21,23 +27,30 @@ def parse_target_variable(sdk_name: str, value: str, torch: TorchBuild | None) -
     """Return the targets that a value of `TARGET_VARIABLES[sdk_name]` names.
 
     The list is empty for no value and for "native", which both mean this machine's GPUs. Names such as
-    "Ampere" change their meaning between releases, so they are looked up in `torch`.
+    "Ampere" change their meaning between releases, so they are looked up in `torch` first.
     """
-    words = _words(value)
-    if words == ["native"]:
+    entries = split_targets([value])
+    if entries == ["native"]:
         return []
+    generations: dict[str, str] = {}
+    if torch is not None and sdk_name == "cuda":
+        generations.update(_GENERATION.findall(read_text(torch.root / CPP_EXTENSION)))
+    rules = GpuRules([load_profile(sdk_name)])
     targets = []
-    for word in words:
-        if sdk_name == "cuda":
-            targets += _cuda_targets(word, torch)
-        elif re.fullmatch(_GFX, word) or word == "amdgcnspirv":
-            targets.append(word)
-        else:
+    for entry in entries:
+        try:
+            targets += rules.parse_code([generations.get(entry, entry)])
+        except SettingsError:
             raise SettingsError(
-                f"{TARGET_VARIABLES[sdk_name]} holds {word!r}, which is not a GPU target",
-                "write a list such as 'gfx90a;gfx942'",
-            )
-    return list(dict.fromkeys(targets))
+                f"{TARGET_VARIABLES[sdk_name]} holds {entry!r}, which is not a GPU target",
+                f"write a list such as {_EXAMPLES[sdk_name]!r}",
+            ) from None
+    return list(dict.fromkeys(map(str, targets)))
+
+
+def flags_name_targets(flags: Iterable[str]) -> bool:
+    """Return whether flags for nvcc or hipcc choose targets, in which case torch adds none of its own."""
+    return any(_TARGET_FLAG.match(flag) for flag in flags)
 
 
 def built_targets(torch: TorchBuild) -> list[str]:
@@ -59,46 +72,3 @@ def built_targets(torch: TorchBuild) -> list[str]:
             f"name the targets in {TARGET_VARIABLES[torch.sdk_name]}",
         )
     return list(dict.fromkeys(targets))
-
-
-def _words(value: str) -> list[str]:
-    # Quotes stay in a value that was set in a Dockerfile's or an editor's file of variables.
-    return re.findall(r"""[^\s;,"']+""", value)
-
-
-def _cuda_targets(word: str, torch: TorchBuild | None) -> list[str]:
-    numbers = word if word[0].isdigit() else _expand_name(word, torch)
-    targets = []
-    for capability in _words(numbers):
-        match = _CAPABILITY.fullmatch(capability)
-        if match is None:
-            raise SettingsError(
-                f"TORCH_CUDA_ARCH_LIST holds {word!r}, which is not a GPU target",
-                "write a list such as '8.0;9.0+PTX'",
-            )
-        major, minor, ptx = match.groups()
-        targets.append(f"sm_{major}{minor.lower()}")
-        if ptx:
-            targets.append(f"compute_{major}{minor.lower()}")
-    return targets
-
-
-def _expand_name(word: str, torch: TorchBuild | None) -> str:
-    if torch is None:
-        raise SettingsError(
-            f"TORCH_CUDA_ARCH_LIST holds {word!r}, a name that only torch can look up, and none is installed",
-            "write numbers, such as '8.0;9.0+PTX'",
-        )
-    path = torch.root / CPP_EXTENSION
-    meanings: dict[str, str] = dict(_NAMED_ARCHITECTURE.findall(read_text(path)))
-    if not meanings:
-        raise Error(f"cannot read the names of GPU architectures from {path}", UNREADABLE_HINT)
-    if word in meanings:
-        return meanings[word]
-    name = word.removesuffix("+PTX")
-    if name in meanings:
-        return meanings[name].removesuffix("+PTX") + "+PTX"
-    raise SettingsError(
-        f"TORCH_CUDA_ARCH_LIST holds {word!r}, which torch {torch.version} does not know",
-        f"write numbers, such as '8.0;9.0+PTX', or some of: {', '.join(meanings)}",
-    )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from felloe.errors import Error, SettingsError
 from felloe.jit import locks, workspace
+from felloe.jit.facts import Facts
 from felloe.jit.request import Request
 from felloe.jit.store import Record, Store, names_in
 
@@ -43,21 +44,26 @@ class Cache:
     builds: tuple[Build, ...]
 
 
-def fill(request: Request) -> Build:
-    store = Store()
-    if not request.force and (record := store.find_load(request)):
+def build(request: Request) -> Build:
+    """Put the request's library into the cache, unless it is there."""
+    store, facts = Store(), Facts(request)
+    record = None if request.force else store.find_load(facts)
+    if record is not None:
         return _describe(record, store, time.time())
-    from felloe.jit.builder import build
+    from felloe.jit import builder
 
-    record, compiled, linked = build(request, store)
-    return replace(_describe(record, store, time.time()), compiled=tuple(map(Path, compiled)), linked=linked)
+    outcome = builder.build(facts, store)
+    described = _describe(outcome.record, store, time.time())
+    return replace(described, compiled=tuple(map(Path, outcome.compiled)), linked=outcome.linked)
 
 
-def survey() -> Cache:
+def list_cache() -> Cache:
+    """Return what the cache holds."""
     store = Store()
     builds: dict[str | None, Build] = {}
     for path, status in sorted(_record_files(store, "loads"), key=lambda found: -found[1].st_mtime):
-        if (record := _published(path)) and os.path.exists(store.file(record.output)):
+        record = _published(path)
+        if record is not None and os.path.exists(store.file(record.output)):
             builds.setdefault(record.output, _describe(record, store, status.st_mtime))
     files = [*_files_in(store.file("")), *_record_files(store, "loads", "steps")]
     size = sum(status.st_size for _, status in files)
@@ -65,6 +71,7 @@ def survey() -> Cache:
 
 
 def prune(max_size: int | None, max_age: timedelta | None) -> int:
+    """Remove what is past the limits and what is of no use, and return the number of bytes freed."""
     if max_size is not None and not (isinstance(max_size, int | float) and max_size >= 0):
         raise SettingsError(f"max_size is {max_size!r}", "give a number of bytes")
     if max_age is not None and not (isinstance(max_age, timedelta) and max_age >= timedelta()):
@@ -82,11 +89,9 @@ def prune(max_size: int | None, max_age: timedelta | None) -> int:
         if used >= in_use_since:
             break
         too_old = max_age is not None and now - used > max_age.total_seconds()
-        if (
-            too_old
-            or (max_size is not None and size > max_size)
-            or (is_rubbish and now - used > _GRACE_SECONDS)
-        ):
+        too_large = max_size is not None and size > max_size
+        abandoned = is_rubbish and now - used > _GRACE_SECONDS
+        if too_old or too_large or abandoned:
             # Records go first. A process that has already read one finds the file gone, and rebuilds.
             for path, status in files:
                 freed += status.st_size if _remove(path) else 0
@@ -97,7 +102,7 @@ def prune(max_size: int | None, max_age: timedelta | None) -> int:
 
 
 def _groups(store: Store) -> Iterator[tuple[float, bool, list[tuple[str, os.stat_result]]]]:
-    """Each file with the records that name it: when they were last used, and whether they are of no use."""
+    """Yield each file with the records that name it, after their last use and whether they are rubbish."""
     files = {os.path.basename(path): (path, status) for path, status in _files_in(store.file(""))}
     users: dict[str, list[tuple[str, os.stat_result]]] = defaultdict(list)
     for path, status in _record_files(store, "loads", "steps"):
@@ -112,12 +117,12 @@ def _groups(store: Store) -> Iterator[tuple[float, bool, list[tuple[str, os.stat
 
 
 def _published(path: str) -> Record | None:
-    """A writer that was killed before its rename leaves a whole record under a hidden name."""
+    """Read a record, unless it has the hidden name that a writer left when it was killed."""
     return None if os.path.basename(path).startswith(".") else Record.read(path)
 
 
 def _remove(path: str) -> bool:
-    """False if another process got there first."""
+    """Remove a file. Return False if another process got there first."""
     try:
         os.unlink(path)
     except FileNotFoundError:
