@@ -16,12 +16,13 @@ from support.rigs import published_wheel
 
 OUT = WORK / "out-macos"
 RUNS = 5
+TORCH = ("torch==2.14.1", "macosx_14_0_arm64")
 # For each workload: the published wheel, and which of its files are moved out of it first.
 WORKLOADS = {
-    "macos-torch": (
-        ("torch==2.14.1", "macosx_14_0_arm64"),
-        r"/torch/lib/lib(?!torch_global_deps)\w+\.dylib$",
-    ),
+    # The one library that torch's build brings in. Its user, of 386 MB, is edited inside the wheel.
+    "macos-torch": (TORCH, r"/libomp\.dylib$"),
+    # torch's own libraries too, so that 419 MB must be compressed anew.
+    "macos-torch-all": (TORCH, r"/torch/lib/lib(?!torch_global_deps)\w+\.dylib$"),
     "macos-pillow": (("pillow==13.0.0", "macosx_11_0_arm64"), r"/\.dylibs/"),
 }
 
