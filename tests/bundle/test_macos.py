@@ -81,7 +81,9 @@ def test_the_deployment_target_raises_the_tag_and_refuses_newer_files(simple):
 
 
 def test_delocates_flags(simple, tmp_path):
-    assert names(bundle(simple, "-e", "/deep/", "-L", "libs").wheel) == [
+    outcome = bundle(simple, "-e", "/deep/", "-L", "libs")
+    assert "it needs @rpath/libb.1.dylib and has no rpath" in outcome.stderr
+    assert names(outcome.wheel) == [
         "demo/_C.so",
         "demo/__init__.py",
         "demo/libs/liba.dylib",
@@ -227,6 +229,18 @@ def test_a_profile_brings_what_its_library_opens_and_reads(tmp_path):
     assert commands(folder / "libacme.dylib")["id"] == ["@rpath/libacme.dylib"]
     assert commands(folder / "libacme.dylib")["rpaths"] == ["@loader_path"]
     assert findings(outcome.wheel, "--sdk", tmp_path / "acme.toml") == []
+
+
+def test_a_whole_tree_is_embedded_and_connected(tmp_path):
+    sdk = tmp_path / "sdk"
+    inner = dylib(sdk / "lib/libinner.1.dylib", install_name=sdk / "lib/libinner.1.dylib")
+    (sdk / "lib/libinner.dylib").symlink_to(inner.name)
+    macos.program(sdk / "bin/acmec", inner)
+    (tmp_path / "acme.toml").write_text('name = "acme"\n')
+    wheel = package(tmp_path, extension(tmp_path / "_C.so", inner))
+    tree = installed(bundle(wheel, "--sdk", f"{tmp_path}/acme.toml={sdk}", "--tree")) / "demo/lib/acme"
+    assert commands(tree / "bin/acmec")["needed"][0] == "@loader_path/../lib/libinner.1.dylib"
+    assert commands(tree / "lib/libinner.1.dylib")["id"] == ["@rpath/libinner.1.dylib"]
 
 
 @pytest.fixture(scope="module")

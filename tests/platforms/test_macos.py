@@ -38,7 +38,7 @@ def test_the_tag_follows_the_newest_slice(chain):
         ("macosx_12_3_arm64", "macosx_12_0_arm64"),
         ("macosx_10_9_arm64", "macosx_11_0_arm64"),
     ):
-        assert f"write {instead}" in rewrite("retag", chain, "--plat", tag, status=2).stderr
+        assert f"they do is {instead}" in rewrite("retag", chain, "--plat", tag, status=2).stderr
 
 
 @pytest.mark.parametrize(

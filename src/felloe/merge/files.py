@@ -52,7 +52,7 @@ def unite(first: Plan, second: Plan, keep_first: Patterns, keep_second: Patterns
             # Each document describes one architecture's libraries, and a wheel may hold any number.
             folder, name = posixpath.split(path)
             del union.entries[path]
-            union.entries[f"{folder}/{_label(first)}-{name}"] = ours
+            union.entries[f"{folder}/{_label(first)}-{name}"] = ours._replace(reason=f"was {name}")
             union.entries[f"{folder}/{_label(second)}-{name}"] = taken
         else:
             union.conflicts.append(_conflict(path, ours, theirs))

@@ -29,7 +29,9 @@ def check_loading(graph: InstalledGraph) -> Iterator[Finding]:
 def _missing(graph: InstalledGraph, edge: Edge) -> Finding:
     severity: Severity = "error"
     when = ""
-    if edge.name in edge.needer.binary.deferred_needs:
+    if graph.platform.is_optional_need(edge.needer.binary, edge.name):
+        severity, when = "warning", " for some of its functions"
+    elif edge.name in edge.needer.binary.deferred_needs:
         severity, when = "warning", " at its first use"
     message = f"it needs {edge.name}{when}, which neither the wheel nor the platform has"
     hint = "run `felloe bundle`, or declare it the host's with --exclude"

@@ -163,7 +163,9 @@ class Wiring:
     def _install_name(self, node: Node, savings: _Savings) -> str | None:
         """Return a copy's install name. The wheel's own files keep theirs, which other wheels may link to."""
         if not isinstance(node, OnDisk):
-            return None
+            # A library of an SDK's tree may still bear the path at which the SDK was installed.
+            is_from_tree = node.entry.is_new and node.binary.soname.startswith("/")
+            return f"{RPATH}/{posixpath.basename(node.binary.soname)}" if is_from_tree else None
         path = self._layout.paths[node]
         if node in self._public:
             return f"{RPATH}/{posixpath.basename(path)}"

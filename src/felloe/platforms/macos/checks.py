@@ -9,9 +9,9 @@ from felloe.findings import Finding, Severity
 from felloe.platforms.graph import Edge, Source
 from felloe.platforms.installed import InstalledGraph
 from felloe.platforms.macos import tags
-from felloe.platforms.macos.search import can_match_install_name, is_portable
+from felloe.platforms.macos.search import RPATH, can_match_install_name, is_portable
 from felloe.platforms.nodes import Installed
-from felloe.wheel import Plan, is_extension_name
+from felloe.wheel import Plan
 
 # dyld refuses a library named twice only in files that were built with this SDK or a later one.
 _SDK_THAT_REFUSES_DUPLICATES = (15, 0, 0)
@@ -19,6 +19,9 @@ _SDK_THAT_REFUSES_DUPLICATES = (15, 0, 0)
 
 def check_releases(plan: Plan) -> Iterator[Finding]:
     """Report the files that need a newer macOS than the tags promise."""
+    for tag in plan.name.platforms:
+        for code, _, message in tags.unusable_version(tag):
+            yield Finding.of(code, "", f"it is tagged {tag}, and {message}", "run `felloe retag`")
     promised = tags.promised_releases(plan.name.platforms)
     for code, path, message in tags.violations(plan, promised):
         if code == "tag-not-earned":
@@ -69,6 +72,10 @@ def check_edges(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
         if edge.source in (Source.WHEEL, Source.INHERITED):
             yield from _check_library_architectures(graph, node, edge)
             yield from _check_install_name(graph, edge)
+        elif edge.source is Source.EXCLUDED and edge.name.startswith(RPATH) and not node.binary.search_path:
+            message = f"it needs {edge.name} and has no rpath, so it loads only after that library"
+            hint = "import the package that holds it first, or keep the rpaths with --no-sanitize-rpaths"
+            yield Finding("library-off-path", "warning", graph.label(node), message, hint)
         elif edge.source is Source.INTERPRETER:
             message = f"it needs {edge.name}; under any other Python it fails to load, or crashes"
             hint = "link an extension with `-undefined dynamic_lookup`, and not against Python's library"
@@ -96,7 +103,7 @@ def _check_own_architectures(graph: InstalledGraph, node: Installed, binary: Mac
     absent = sorted(set(node.plan.target.architectures) - set(binary.target.architectures))
     if not absent:
         return
-    is_module = is_extension_name(node.path) and not binary.soname
+    is_module = tags.is_module(node.path, binary)
     # A library that only some slices need may be thin. Whoever needs it is checked for that.
     if not is_module and any(edge.target is node for edge in graph.all_edges()):
         return

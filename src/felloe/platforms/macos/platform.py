@@ -113,7 +113,7 @@ class MacOS(Platform):
         tags.validate_tag(tag)
 
     def violations(self, plan: Plan, tag: str) -> list[PolicyViolation]:
-        return list(tags.violations(plan, tags.promised_releases([tag])))
+        return [*tags.unusable_version(tag), *tags.violations(plan, tags.promised_releases([tag]))]
 
     def check_tags(self, plan: Plan) -> Iterable[Finding]:
         return [*checks.check_releases(plan), *checks.check_minor_versions(plan)]

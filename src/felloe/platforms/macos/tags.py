@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from felloe.binary import Target
+from felloe.binary import HostBinary, Target
 from felloe.binary.macho import MachO, Slice
 from felloe.errors import SettingsError
 from felloe.platforms.platform import PolicyViolation
@@ -17,6 +17,7 @@ _FIRST_ON_ARM = (11, 0)
 _ASSUMED = (10, 9)
 _TAG = re.compile(r"macosx_(\d{1,3})_(\d{1,3})_(\w+)")
 _ARCHITECTURES = {"arm64", "x86_64", "i386", "ppc", "ppc64"}
+_OLD_FAT_FORMATS = {"fat", "fat3", "fat32", "fat64"}
 
 
 def macho_files(plan: Plan) -> dict[str, MachO]:
@@ -52,14 +53,22 @@ def parse_architectures(text: str, origin: str) -> set[str]:
 
 
 def validate_tag(tag: str) -> None:
-    """Raise SettingsError for a macOS tag that no installer would ever match."""
+    """Raise SettingsError for a macOS tag of the wrong form or for an unknown architecture."""
     match = _TAG.fullmatch(tag)
-    if match is None or not set(Target.from_tag(tag).architectures) <= _ARCHITECTURES or int(match[1]) < 10:
+    if match is None or not set(Target.from_tag(tag).architectures) <= _ARCHITECTURES | _OLD_FAT_FORMATS:
         raise SettingsError(f"there is no platform tag {tag}", "write it like macosx_11_0_arm64")
+
+
+def unusable_version(tag: str) -> Iterator[PolicyViolation]:
+    """Yield a violation if installers never ask for the version in `tag`, such as 12_3."""
+    match = _TAG.fullmatch(tag)
+    if match is None:
+        return
     release = (int(match[1]), int(match[2]))
     usable = tag_release(on_architecture(release, match[3]))
     if usable != release:
-        raise SettingsError(f"no installer accepts the platform tag {tag}", f"write {_tag(usable, match[3])}")
+        message = f"no installer accepts it; the nearest that they do is {_tag(usable, match[3])}"
+        yield PolicyViolation("tag-not-earned", tag, message)
 
 
 def on_architecture(release: Release, architecture: str) -> Release:
@@ -138,8 +147,15 @@ def violations(plan: Plan, promised: Mapping[str, Release]) -> Iterator[PolicyVi
                 message = f"it needs macOS {format_release(needed)} on {architecture}"
                 yield PolicyViolation("tag-not-earned", path, message)
         for path, binary in macho_files(plan).items():
-            if is_extension_name(path) and not binary.soname and binary.slice_for(architecture) is None:
+            if is_module(path, binary) and binary.slice_for(architecture) is None:
                 yield PolicyViolation("wrong-architecture", path, f"it has no code for {architecture}")
+
+
+def is_module(path: str, binary: HostBinary) -> bool:
+    """Return whether a file is an extension module. Most are bundles; Rust's are libraries."""
+    if path.endswith(("-darwin.so", ".abi3.so")):
+        return True
+    return is_extension_name(path) and not binary.soname
 
 
 def is_for_macos(found: Slice) -> bool:
