@@ -9,6 +9,8 @@ from typing import BinaryIO, NamedTuple, Self
 from felloe.errors import Error
 
 _BUFFER = 1 << 18
+# A file with no name must stay open. Past this many, the oldest gets a temporary name.
+_MOST_OPEN = 64
 
 
 @contextmanager
@@ -46,12 +48,13 @@ class Batch:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         with self._cleanup:
             if failure is None:
-                self._close_all()
+                for pending in self._pending[-_MOST_OPEN:]:
+                    self._close(pending)
                 self._rename_all()
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[BinaryIO]:
-        """Yield the file that will replace `path`. It stays open until the batch ends."""
+        """Yield the file that will replace `path`. It is readable too."""
         with _reporting(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             partial = self._temporary_name(path)
@@ -61,19 +64,20 @@ class Batch:
             self._pending.append(_Pending(path, partial, file, unnamed is not None))
             yield file
             file.flush()
+        if len(self._pending) > _MOST_OPEN:
+            self._close(self._pending[-_MOST_OPEN - 1])
 
     def _temporary_name(self, path: Path) -> Path:
         name = path.with_name(f".{path.name[:48]}.{os.urandom(6).hex()}.partial")
         self._cleanup.callback(_remove, name)
         return name
 
-    def _close_all(self) -> None:
-        for pending in self._pending:
-            with _reporting(pending.path):
-                _flush(pending.file, self._durable)
-                if pending.is_unnamed:
-                    _give_name(pending.file, pending.partial, self._durable)
-                pending.file.close()
+    def _close(self, pending: _Pending) -> None:
+        with _reporting(pending.path):
+            _flush(pending.file, self._durable)
+            if pending.is_unnamed:
+                _give_name(pending.file, pending.partial, self._durable)
+            pending.file.close()
 
     def _rename_all(self) -> None:
         with ExitStack() as undo:

@@ -12,7 +12,16 @@ from support.commands import run
 from support.parsers import PARSERS, mutate, seeds
 from support.rigs import ROOT
 
-ROUNDS = {"elf": 6000, "pe": 6000, "macho": 3000, "gpu": 10000, "zip": 1500, "members": 400, "name": 10000}
+ROUNDS = {
+    "elf": 6000,
+    "pe": 6000,
+    "macho": 3000,
+    "gpu": 10000,
+    "slim": 800,
+    "zip": 1500,
+    "members": 400,
+    "name": 10000,
+}
 
 
 def try_mutations(parser, rounds, valid):

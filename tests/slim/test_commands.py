@@ -11,6 +11,7 @@ from felloe.wheel import Wheel
 from felloe.wheel.gpu_record import parse_gpu_record, read_gpu_record
 from felloe.wheel.scan import scan
 from support.commands import felloe
+from support.containers import bundle as bundle_of
 from support.containers import fatbin
 from support.manual import blocks
 from support.native import call, library
@@ -150,6 +151,17 @@ def test_a_split_that_fails_leaves_the_earlier_output(tmp_path, wheel, flags, op
     assert message in felloe("split", wheel, "-w", tmp_path, *flags, status=status, **options).stderr
     assert written(tmp_path) == [f"sm_90/{NAME}"]
     assert (tmp_path / "sm_90" / NAME).read_text() == "earlier"
+
+
+def test_split_writes_more_wheels_than_it_may_hold_open(tmp_path):
+    data = bundle_of(images(*(f"gfx{number}" for number in range(1000, 1150)), size=8), alignment=8)
+    source = make_wheel(tmp_path, {"demo/k.bin": data})
+
+    def limit_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+
+    felloe("split", source, "-w", tmp_path / "out", preexec_fn=limit_descriptors)
+    assert len(written(tmp_path / "out")) == 151
 
 
 def test_mistakes_are_refused_with_their_cause(tmp_path, wheel):

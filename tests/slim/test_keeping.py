@@ -7,6 +7,7 @@ import pytest
 
 from felloe import Error
 from support.containers import bundle, compressed, digests, fatbin, images_in, kernel_pack, read_kernel_pack
+from support.native import library
 from support.slimming import LIBRARY, SIX, could_take, gpu_library, images, slim_files, walk
 
 CUDA = [
@@ -145,6 +146,21 @@ def test_loose_files_go_by_name_unless_their_content_is_of_use(tmp_path):
     assert {file.path: file.action for file in result.files} == dict.fromkeys(dropped, "removed")
     record = json.loads((site / "demo-1.0.dist-info/felloe-gpus.json").read_text())
     assert record["dropped"] == ["gfx900", "gfx908", "gfx11xx", "sm_80"]
+
+
+def test_a_library_for_one_gpu_goes_unless_something_links_it(tmp_path):
+    files = {}
+    for gpu in ("gfx906", "gfx90a", "gfx942"):
+        name = f"libMIOpenCKGroupedConv_{gpu}.so"
+        files[f"demo/{name}"] = gpu_library(
+            tmp_path / name, [bundle(images(gpu))], flags=[f"-Wl,-soname,{name}"]
+        )
+    linked = files["demo/libMIOpenCKGroupedConv_gfx942.so"]
+    files["demo/libuser.so"] = library(tmp_path / "libuser.so", needs=[linked], source="int user;")
+    result, _ = slim_files(tmp_path, files, "gfx90a")
+    assert [(file.path, file.action) for file in result.files] == [
+        ("demo/libMIOpenCKGroupedConv_gfx906.so", "removed")
+    ]
 
 
 def test_another_vendors_profile_describes_its_files(tmp_path):

@@ -15,15 +15,19 @@ from felloe.binary import Elf, Pe, macho, read_binary
 from felloe.binary.elf.edit import ElfEdit, edit_elf
 from felloe.binary.pe.editor import PeEdit, edit_pe
 from felloe.blob import BytesBlob
+from felloe.gpu_code import SlimRules
 from felloe.inspect.page import render_page
+from felloe.slim.step import Slimmer
 from felloe.verify.gpu import device_code
-from felloe.wheel import Entry, WheelName
-from support import macos, windows
+from felloe.wheel import Entry, Plan, WheelName
+from felloe.wheel.gpu_record import parse_gpu_record
+from support import containers, macos, slimming, windows
 from support.commands import run
 from support.native import library, opener_source, program
 from support.wheels import Link, make_wheel
 
 _NAME = "demo-1.0-py3-none-linux_x86_64.whl"
+_SLIM_RULES = SlimRules()
 _EDIT = ElfEdit(
     soname="libother.so",
     search_path=("$ORIGIN/" + "x" * 99,),
@@ -41,6 +45,18 @@ def parse_binary(data):
     if isinstance(binary, Pe):
         renames = {name: "x" * 250 + name[:1] for name in binary.needed}
         edit_pe(blob, binary, PeEdit(rename_needed=renames, clear_load_flags=True))
+
+
+def parse_slim(data):
+    if data.startswith(b"{"):
+        parse_gpu_record(data, _NAME).serves("sm_90", _SLIM_RULES.could_use)
+        return
+    blob = BytesBlob(data)
+    plan = Plan.new(WheelName.parse(_NAME), {"demo/k": Entry(blob, binary=read_binary(blob))})
+    waived = frozenset({"orphan", "unwrapped"})
+    slimmed = Slimmer(plan, _SLIM_RULES, jobs=1).slim(["sm_90", "gfx90a"], waived)
+    for entry in slimmed.plan.entries.values():
+        assert len(entry.read()) == entry.blob.size
 
 
 def parse_macho(data):
@@ -124,6 +140,22 @@ def _gpu_seeds(folder):
         yield code[:8] + b"\x08" + code[9:18] + struct.pack("<H", machine) + code[20:]
 
 
+def _slim_seeds(folder):
+    cuda = containers.fatbin(slimming.images("sm_80", "sm_90", "compute_90", "lto_100", size=8))
+    amd = slimming.images("gfx906", "gfx90a:xnack-", size=40)
+    yield cuda
+    yield containers.bundle(amd, alignment=8)
+    for version, method in ((1, 0), (2, 1), (3, 1)):
+        yield containers.compressed(amd, version, method)
+    for scheme in ("none", "zstd-per-kernel"):
+        yield containers.kernel_pack({"libk.so#0": amd}, scheme)
+    large = containers.fatbin(slimming.images("sm_80", "sm_90", size=9000))
+    small = ["-s", "-Wl,-z,noseparate-code,-z,norelro"]
+    yield slimming.gpu_library(folder / "libk.so", [large, cuda], flags=small)
+    yield slimming.packed_library(folder / "libpacked.so", "libk.so", "../k_@GFXARCH@.kpack", flags=small)
+    yield b'{"format": 1, "targets": ["sm_80"], "machine_code": ["sm_80"], "dropped": ["gfx90a:xnack-"]}'
+
+
 def _zip_seeds(folder):
     files = {"demo/__init__.py": "x = 1\n" * 9, "demo/": "", "demo/é": Link("__init__.py")}
     yield make_wheel(folder / "deflated", files)
@@ -166,6 +198,7 @@ PARSERS = {
     "pe": (parse_binary, _pe_seeds),
     "macho": (parse_macho, _macho_seeds),
     "gpu": (parse_binary, _gpu_seeds),
+    "slim": (parse_slim, _slim_seeds),
     "zip": (parse_zip, _zip_seeds),
     "members": (parse_members, _member_seeds),
     "name": (parse_name, _name_seeds),

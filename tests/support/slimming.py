@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import msgspec
 from filelock import FileLock
 
 import felloe
@@ -69,6 +70,15 @@ def gpu_library(path, wrapped, unwrapped=(), *, flags=(), cc="gcc"):
     # A real one calls the C library, which shows which that is.
     source += 'int puts(const char *); int greet(void) { return puts(""); }\n'
     return compile_c(path, source, "-w", "-shared", "-fPIC", *flags, cc=cc)
+
+
+def packed_library(path, kernel_name, *search_paths, flags=()):
+    """A library as ROCm ships it once its kernels are in packs: an emptied section, and a reference."""
+    reference = msgspec.msgpack.encode({"kpack_search_paths": search_paths, "kernel_name": kernel_name})
+    numbers = ", ".join(map(str, reference))
+    source = f"""__asm__(".section .hip_fatbin,\\"aw\\",@nobits\\n.zero 4096\\n.text");
+    __attribute__((section(".rocm_kpack_ref"))) const char reference[] = {{{numbers}, 0}};"""
+    return compile_c(path, source, "-w", "-shared", "-fPIC", *flags)
 
 
 def slim_files(folder, files, *gpus, name="demo", tag="py3-none-linux_x86_64", **options):

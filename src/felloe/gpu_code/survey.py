@@ -1,5 +1,6 @@
 """Reading, once, everything about a wheel's GPU code that the choice of what to keep depends on."""
 
+import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -68,10 +69,12 @@ def _survey_file(plan: Plan, path: str, rules: SlimRules, code: DeviceCode | Non
     binary = entry.binary
     is_gpu_code = isinstance(binary, GpuFile) or (isinstance(binary, Elf) and binary.role == "gpu")
     is_host_file = binary is not None and not is_gpu_code
-    named_targets = () if is_host_file else rules.named_targets(path)
     wrapped: frozenset[int] = frozenset()
     if code is None:
         code = read_device_code(entry.blob.reader())
+    named_targets = rules.named_targets(path)
+    if is_host_file and named_targets and not _is_kernel_plugin(plan, path, code):
+        named_targets = ()
     if not code and not named_targets:
         return None
     if is_host_file and code.containers:
@@ -80,6 +83,15 @@ def _survey_file(plan: Plan, path: str, rules: SlimRules, code: DeviceCode | Non
     return SurveyedFile(
         entry=entry, code=code, named_targets=named_targets, wrapped=wrapped, protection=protection
     )
+
+
+def _is_kernel_plugin(plan: Plan, path: str, code: DeviceCode) -> bool:
+    """Tell whether a library that is named after a GPU has kernels, and is only ever opened by name."""
+    library = plan.host_binaries().get(path)
+    if library is None or not code:
+        return False
+    names = {posixpath.basename(path), library.soname}
+    return all(names.isdisjoint(other.needed) for other in plan.host_binaries().values())
 
 
 def _wrapped_offsets(entry: Entry) -> frozenset[int]:

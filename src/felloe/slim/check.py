@@ -1,6 +1,6 @@
 """The proof, made on every run, that a slimmed file offers its GPUs what the whole one did."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from felloe.binary.elf.comparison import load_differences, loaded_view
 from felloe.binary.gpu import Container, Image, image_digests, read_container
@@ -11,11 +11,16 @@ from felloe.slim.editing import SlimmedFile
 
 
 def check_slimmed(
-    path: str, before: Blob, slimmed: SlimmedFile, gpus: Sequence[str], rules: SlimRules
+    path: str,
+    before: Blob,
+    slimmed: SlimmedFile,
+    gpus: Sequence[str],
+    rules: SlimRules,
+    advance: Callable[[int], None],
 ) -> None:
     """Raise Error unless only containers and headers changed, and each GPU is offered the same images."""
     try:
-        fault = next(_faults(before, slimmed, gpus, rules), None)
+        fault = next(_faults(before, slimmed, gpus, rules, advance), None)
     except FormatError as error:
         fault = error.message
     if fault is not None:
@@ -26,7 +31,9 @@ def check_slimmed(
         )
 
 
-def _faults(before: Blob, slimmed: SlimmedFile, gpus: Sequence[str], rules: SlimRules) -> Iterator[str]:
+def _faults(
+    before: Blob, slimmed: SlimmedFile, gpus: Sequence[str], rules: SlimRules, advance: Callable[[int], None]
+) -> Iterator[str]:
     containers = [trim.container for trim in slimmed.done]
     changed = [range(container.offset, container.offset + container.size) for container in containers]
     growth = slimmed.uncut.size - before.size
@@ -43,6 +50,7 @@ def _faults(before: Blob, slimmed: SlimmedFile, gpus: Sequence[str], rules: Slim
         after = loaded_view(before, slimmed.blob)
     comparison = _Comparison(before, after)
     for old in containers:
+        advance(old.size)
         new = read_container(comparison.new_reader, old.offset, min(old.offset + old.size, after.size))
         if new.format != old.format:
             yield f"the container at byte {old.offset} changed its format"
@@ -56,6 +64,10 @@ def _offered(container: Container, gpu: str, rules: SlimRules) -> tuple[Image, .
     return tuple(image for image in container.images if rules.must_keep(image.target, gpu))
 
 
+def _without_offsets(images: Sequence[Image]) -> list[Image]:
+    return [image._replace(offset=0) for image in images]
+
+
 class _Comparison:
     def __init__(self, before: Blob, after: Blob) -> None:
         self._before = before
@@ -67,9 +79,7 @@ class _Comparison:
         self, old: Container, old_images: Sequence[Image], new: Container, new_images: Sequence[Image]
     ) -> bool:
         """Tell whether two lists of images have the same names and bytes, in the same order."""
-        if [image._replace(offset=0) for image in old_images] != [
-            image._replace(offset=0) for image in new_images
-        ]:
+        if _without_offsets(old_images) != _without_offsets(new_images):
             return False
         if old.format == "compressed-bundle":
             old_digests = image_digests(self._old_reader, old, old_images)

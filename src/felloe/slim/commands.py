@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -87,7 +88,7 @@ def split_wheels(
             for gpus in groups:
                 slimmed = slimmer.slim(gpus, options.waived_cautions(), holes=options.holes)
                 outputs.append(_Output(wheel, Path(options.wheel_dir, "-".join(gpus), name), gpus, slimmed))
-            whole = Slimmed(slimmer.plan, {}, (), is_changed=False)
+            whole = Slimmed(replace(slimmer.plan, findings=()), {}, (), is_changed=False)
             outputs.append(_Output(wheel, Path(options.wheel_dir, WHOLE, name), (), whole))
         return _write_all(outputs, options, progress)
 
@@ -159,10 +160,12 @@ def _write_all(outputs: list[_Output], options: SlimOptions, progress: Progress 
 
 
 def _content(output: _Output, options: SlimOptions) -> Plan | Blob:
-    """A wheel that slimming did not change keeps its bytes, and so its hash."""
+    """Return what to write. A sound wheel that slimming did not change keeps its bytes, and so its hash."""
+    plan = output.slimmed.plan
     is_recompressed = bool(output.gpus) and options.zip_compression_level is not None
-    if output.slimmed.is_changed or is_recompressed:
-        return output.slimmed.plan
+    is_mended = any(finding.code == "record-mended" for finding in plan.findings)
+    if output.slimmed.is_changed or is_recompressed or is_mended:
+        return plan
     return FileBlob(output.source.path)
 
 

@@ -1,5 +1,6 @@
 """Dropping images from the containers of one file."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from felloe.archive import Spool
@@ -25,8 +26,13 @@ class SlimmedFile(NamedTuple):
     failed: list[tuple[Trim, str]]
 
 
-def slim_file(blob: Blob, trims: list[Trim], spool: Spool, *, may_shrink: bool) -> SlimmedFile:
-    """Close up each container at its own offset, and zero or cut out the bytes that this frees."""
+def slim_file(
+    blob: Blob, trims: list[Trim], spool: Spool, advance: Callable[[int], None], *, may_shrink: bool
+) -> SlimmedFile:
+    """Close up each container at its own offset, and zero or cut out the bytes that this frees.
+
+    `advance` is given the size of each container as its turn comes.
+    """
     reader = blob.reader()
     # A container that is a file of its own has nothing after it that must keep its offset.
     is_whole_file = may_shrink and not trims[0].container.section
@@ -35,6 +41,7 @@ def slim_file(blob: Blob, trims: list[Trim], spool: Spool, *, may_shrink: bool) 
     position = 0
     for trim in trims:
         container = trim.container
+        advance(container.size)
         try:
             parts = rebuild_container(reader, container, trim.kept)
         except FormatError as error:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from felloe.archive import Spool
 from felloe.binary import Elf, read_binary
-from felloe.errors import Error, SettingsError
+from felloe.errors import FormatError, SettingsError
 from felloe.findings import Finding
 from felloe.gpu_code import (
     Caution,
@@ -41,11 +41,6 @@ class Slimmed:
     actions: dict[str, Action]
     left_alone: tuple[LeftAlone, ...]
     is_changed: bool
-
-
-class _Outcome(NamedTuple):
-    selection: FileSelection
-    slimmed: SlimmedFile | None
 
 
 def slim_plan(
@@ -95,14 +90,15 @@ class Slimmer:
         self, gpus: Sequence[str], waived: frozenset[Caution] = frozenset(), *, holes: bool = True
     ) -> Slimmed:
         """Slim the plan for `gpus`. One with no GPU code, or that a licence keeps whole, gets no record."""
-        outcomes = self._slim_files(gpus, waived, holes)
+        selections = {path: select(file, gpus, self.rules, waived) for path, file in self.survey.items()}
+        edited = self._edit_files(selections, gpus, holes)
         changed: dict[str, Entry] = {}
         actions: dict[str, Action] = {}
         dropped: set[str] = set()
         left_alone: list[LeftAlone] = []
         findings: list[Finding] = []
         for path, file in self.survey.items():
-            selection, slimmed = outcomes[path]
+            selection, slimmed = selections[path], edited.get(path)
             if selection.is_removed:
                 actions[path] = "removed"
                 dropped |= targets_of(file)
@@ -111,46 +107,44 @@ class Slimmer:
                 changed[path] = _changed_entry(file.entry, slimmed, gpus)
                 dropped |= {image.target for trim in slimmed.done for image in trim.dropped}
             left_alone += left_alone_in(path, file, selection, slimmed)
-            findings += self._uncovered(path, file, gpus)
+            if not selection.is_removed:
+                findings += self._uncovered(path, file, gpus)
         removed = [path for path, action in actions.items() if action == "removed"]
         plan = self.plan.with_entries(changed, removed)
         is_protected = any(file.protection for file in self.survey.values())
         is_changed = bool(dropped) or (bool(self.targets) and not is_protected)
         if is_changed:
-            record = self._record(gpus, dropped, outcomes)
+            record = self._record(gpus, dropped, plan)
             plan = plan.with_file(f"{plan.dist_info}/{GPU_RECORD}", record.encode(), "lists the GPUs served")
         plan = plan.with_findings([*findings, *findings_for(left_alone)])
         return Slimmed(plan, actions, tuple(left_alone), is_changed)
 
-    def _slim_files(
-        self, gpus: Sequence[str], waived: frozenset[Caution], holes: bool
-    ) -> dict[str, _Outcome]:
-        sizes = {path: file.entry.blob.size for path, file in self.survey.items()}
-        with working("slimming", sum(sizes.values()), self._jobs, self._progress) as workers:
+    def _edit_files(
+        self, selections: dict[str, FileSelection], gpus: Sequence[str], holes: bool
+    ) -> dict[str, SlimmedFile]:
+        """Edit and check the files that have containers to trim, the largest first."""
+        sizes = {}
+        for path, selection in selections.items():
+            if selection.trims:
+                sizes[path] = sum(trim.container.size for trim in selection.trims)
+        # Each container is counted twice: when it is rebuilt, and when it is checked.
+        with working("slimming", 2 * sum(sizes.values()), self._jobs, self._progress) as workers:
 
-            def slim_one(path: str) -> _Outcome:
-                outcome = self._slim_file(path, gpus, waived, holes)
-                workers.advance(sizes[path])
-                return outcome
+            def edit(path: str) -> SlimmedFile:
+                file, trims = self.survey[path], selections[path].trims
+                is_host_file = bool(trims[0].container.section)
+                may_shrink = can_shrink(self.plan, file) and (holes or not is_host_file)
+                try:
+                    slimmed = slim_file(
+                        file.entry.blob, trims, self._spool, workers.advance, may_shrink=may_shrink
+                    )
+                except FormatError as error:
+                    raise FormatError(f"cannot slim {path}: {error.message}", "try --no-holes") from error
+                check_slimmed(path, file.entry.blob, slimmed, gpus, self.rules, workers.advance)
+                return slimmed
 
-            largest_first = sorted(sizes, key=lambda path: -sizes[path])
-            return dict(zip(largest_first, workers.pool.map(slim_one, largest_first), strict=True))
-
-    def _slim_file(self, path: str, gpus: Sequence[str], waived: frozenset[Caution], holes: bool) -> _Outcome:
-        file = self.survey[path]
-        selection = select(file, gpus, self.rules, waived)
-        if not selection.trims:
-            return _Outcome(selection, None)
-        is_host_file = bool(selection.trims[0].container.section)
-        may_shrink = can_shrink(self.plan, file) and (holes or not is_host_file)
-        try:
-            slimmed = slim_file(file.entry.blob, selection.trims, self._spool, may_shrink=may_shrink)
-        except Error as error:
-            raise type(error)(
-                f"cannot slim {path}: {error.message}", error.hint or "try --no-holes"
-            ) from error
-        check_slimmed(path, file.entry.blob, slimmed, gpus, self.rules)
-        return _Outcome(selection, slimmed)
+            paths = sorted(sizes, key=lambda path: -sizes[path])
+            return dict(zip(paths, workers.pool.map(edit, paths), strict=True))
 
     def _uncovered(self, path: str, file: SurveyedFile, gpus: Sequence[str]) -> list[Finding]:
         """Warn of a library that has nothing for a GPU of its vendor, as it had nothing before."""
@@ -166,10 +160,10 @@ class Slimmer:
                 findings.append(Finding.of("slim-not-covered", path, message, hint))
         return findings
 
-    def _record(self, gpus: Sequence[str], dropped: set[str], outcomes: dict[str, _Outcome]) -> GpuRecord:
+    def _record(self, gpus: Sequence[str], dropped: set[str], slimmed: Plan) -> GpuRecord:
         machine_code: set[str] = set()
         for path, file in self.survey.items():
-            if not outcomes[path].selection.is_removed:
+            if path in slimmed.entries:
                 machine_code |= targets_of(file, machine_code_only=True)
         dropped = dropped | set(self.record.dropped if self.record else ())
         return GpuRecord(

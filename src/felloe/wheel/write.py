@@ -50,15 +50,14 @@ def write_wheels(
 ) -> None:
     """Write several wheels, so that all of them appear or none does.
 
-    A blob in place of a plan is a finished wheel, and is copied as it is. Once everything is written,
-    `before_rename` gets each file, positioned at its end, and may raise to keep all from appearing.
+    A blob in place of a plan is a finished wheel, and is copied as it is. `before_rename` gets each
+    file once it is written, positioned at its end, and may raise to keep all from appearing.
     `durable` waits for the disk first, for when an output replaces its own input.
     """
     for output in outputs.values():
         if isinstance(output, Plan):
             _check_paths(output)
     source_date = _source_date()
-    files = {}
     with Batch(durable=durable) as batch:
         for path, output in outputs.items():
             with batch.writing(path) as file:
@@ -66,9 +65,8 @@ def write_wheels(
                     _write_plan(output, file, source_date, level, jobs, progress)
                 else:
                     file.writelines(output.chunks())
-            files[path] = file
-        for path, file in files.items():
-            before_rename(path, file)
+                file.flush()
+                before_rename(path, file)
 
 
 def _write_plan(

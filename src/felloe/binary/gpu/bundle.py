@@ -18,7 +18,7 @@ _ENTRY = struct.Struct("<3Q")
 _LARGEST_ALIGNMENT = 4096
 # An id is KIND-TRIPLE-TARGET. A generic target has dashes of its own.
 _ID = re.compile(rb"[a-z0-9]+-[!-~]*")
-_TARGET = re.compile(r"-(gfx\d.*|sm_\d+[af]?|amdgcnspirv)$")
+_TARGET = re.compile(r"-(gfx\d[\w:+-]{0,99}|sm_\d{2,3}[af]?|amdgcnspirv)$")
 
 
 def read_bundle(reader: Reader, start: int, limit: int) -> Container:

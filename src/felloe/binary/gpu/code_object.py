@@ -91,7 +91,7 @@ def _amdgpu_name_in_notes(layout: elf.Layout) -> str:
     notes = [section for section in layout.sections if section.type == elf.SHT_NOTE]
     for note in notes[:4]:
         tail = layout.reader.read(max(note.offset, note.end - 4096), 4096)
-        match = re.search(rb"amdhsa--(gfx[0-9a-z-]+)", tail)
+        match = re.search(rb"amdhsa--(gfx[0-9a-z-]{1,99})", tail)
         if match:
             return match[1].decode()
     return ""

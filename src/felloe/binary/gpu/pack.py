@@ -3,6 +3,7 @@
 A pack is a 16-byte header, the code objects, and a MessagePack table of contents that runs to the end.
 """
 
+import re
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ _HEADER = struct.Struct("<4sIQ")
 _LENGTH = struct.Struct("<I")
 _ALIGNMENT = 64
 _LONGEST_REFERENCE = 1 << 16
+_TARGET = re.compile(r"[\w:+-]{1,99}", re.ASCII)
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -75,6 +77,8 @@ def read_pack(reader: Reader) -> Container:
     images = []
     for key, kernels in contents.toc.items():
         for target, kernel in kernels.items():
+            if not _TARGET.fullmatch(target):
+                raise FormatError(f"the kernel pack names the impossible target {target[:40]!r}")
             if not 0 <= kernel.ordinal < len(places):
                 raise FormatError(f"the kernel pack lists a kernel for {target} that it does not hold")
             place = places[kernel.ordinal]
@@ -101,8 +105,7 @@ def rebuild_pack(reader: Reader, kept: Sequence[Image]) -> list[Piece]:
         body = _zstd_body(list(ordinals))
     table |= {"toc": toc, **body.fields}
     if isinstance(table.get("gfx_arches"), list):
-        targets = sorted({image.target for image in kept})
-        table["gfx_arches"] = targets
+        table["gfx_arches"] = sorted({image.target for image in kept})
     header = _HEADER.pack(PACK_MAGIC, 1, body.end).ljust(_ALIGNMENT, b"\0")
     return [header, *body.pieces, msgspec.msgpack.encode(table)]
 

@@ -13,6 +13,7 @@ from felloe.binary.gpu.fatbin import FATBIN_MAGIC, read_fatbin
 from felloe.binary.gpu.pack import PACK_MAGIC, parse_pack_reference, read_pack
 from felloe.binary.gpu.records import Container, DeviceCode, Image, PackReference, Unreadable
 from felloe.binary.gpu.sections import DataSection, data_sections
+from felloe.binary.pe.reader import pe_architecture
 from felloe.blob import CHUNK, Reader
 from felloe.errors import FormatError
 
@@ -52,7 +53,7 @@ def read_device_code(reader: Reader) -> DeviceCode:
     try:
         if head.startswith(elf.ELF_MAGIC) and elf.elf_architecture(head) in elf.GPU_ARCHITECTURES:
             return _read_code_object(reader)
-        if head.startswith((elf.ELF_MAGIC, b"MZ")):
+        if head.startswith(elf.ELF_MAGIC) or (head.startswith(b"MZ") and pe_architecture(reader)):
             return _read_host_file(reader)
         if not is_gpu_file(head):
             return DeviceCode()

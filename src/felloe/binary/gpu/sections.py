@@ -3,8 +3,8 @@
 import struct
 from typing import NamedTuple
 
-from felloe.binary.bounded import read_exactly
 from felloe.binary.elf import layout as elf
+from felloe.binary.pe.image import Image
 from felloe.blob import Reader
 
 # PE names are cut to eight letters, so these are compared as prefixes.
@@ -12,7 +12,6 @@ _GPU_CODE = (".nv_fatb", "__nv_rel", ".hip_fat")
 _WRAPPERS = (".nvFatBi", ".hipFatB")
 _PACK_REFERENCE = (".rocm_kpack_ref", ".kpackrf")
 _PE_EXECUTABLE = 0x20000000
-_PE32_PLUS = 0x20B
 
 
 class DataSection(NamedTuple):
@@ -68,15 +67,12 @@ def _elf_sections(layout: elf.Layout) -> list[DataSection]:
 
 
 def _pe_sections(reader: Reader) -> list[DataSection]:
-    start = int.from_bytes(reader.read(0x3C, 4), "little") + 4
-    header = read_exactly(reader, start, 52, "the PE header")
-    count, optional_size, magic, base = struct.unpack("<2xH12xH2xH22xQ", header)
-    if magic != _PE32_PLUS:
-        base >>= 32
-    table = read_exactly(reader, start + 20 + optional_size, 40 * count, "the section table")
+    image = Image(reader)
+    (base,) = struct.unpack_from("<24xQ" if image.is_64_bit else "<28xI", image.optional)
     sections = []
-    for name, memory_size, address, file_size, offset, flags in struct.iter_unpack("<8sIIII12xI", table):
-        if not flags & _PE_EXECUTABLE:
-            size = min(file_size, memory_size or file_size)
-            sections.append(DataSection(name.rstrip(b"\0").decode("latin-1"), offset, size, base + address))
+    for section in image.sections:
+        if not section.flags & _PE_EXECUTABLE:
+            name = section.name.rstrip(b"\0").decode("latin-1")
+            size = min(section.file_size, section.memory_end - section.address)
+            sections.append(DataSection(name, section.offset, size, base + section.address))
     return sections

@@ -1,0 +1,96 @@
+"""`felloe slim` and `split` beside `wheel unpack` and `wheel pack`. Name rows to run only those.
+
+`cuda-set` is run only when named, because it downloads 2.9 GB.
+"""
+
+import shutil
+import subprocess
+import sys
+import zipfile
+from functools import cache
+from pathlib import Path
+
+from measure import Figures, measure, print_header, print_row
+from workloads import WORK
+
+from support.rigs import CACHE, published_wheel
+from support.slimming import SIX, rocsparse
+from support.wheels import make_wheel
+
+OUT = WORK / "out"
+TORCH = "torch==2.14.1"
+_UNPACK_AND_PACK = 'cd "$2" && wheel unpack "$1" -d unpacked && wheel pack unpacked/* && rm -r unpacked'
+
+
+def rocsparse_wheel() -> Path:
+    folder = WORK / "rocsparse"
+    if not list(folder.glob("*.whl")):
+        files = {"rocsparse/librocsparse.so.0": rocsparse()}
+        make_wheel(WORK / "rocsparse.partial", files, name="rocsparse").parent.rename(folder)
+    return next(folder.glob("*.whl"))
+
+
+def cuda_set() -> list[Path]:
+    folder = CACHE / "cuda-set"
+    if not list(folder.glob("torch-*.whl")):
+        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "-d", folder, TORCH], check=True)
+    return sorted(folder.glob("*.whl"))
+
+
+def sizes(wheels: list[Path]) -> tuple[int, int]:
+    """The download size and the installed size."""
+    installed = 0
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            installed += sum(entry.file_size for entry in archive.infolist())
+    return sum(wheel.stat().st_size for wheel in wheels), installed
+
+
+def slim(wheels: list[Path], *flags: str, runs: int = 3) -> tuple[Figures, list[str]]:
+    figures = measure("felloe", "slim", *wheels, *flags, "-w", OUT, output=OUT, runs=runs)
+    pairs = zip(sizes(wheels), sizes(list(OUT.glob("*.whl"))), strict=True)
+    return figures, [f"{before / 1e6:.0f} to {after / 1e6:.0f} MB" for before, after in pairs]
+
+
+@cache
+def slim_torch() -> tuple[Figures, list[str]]:
+    return slim([published_wheel(TORCH)], "--gpu", "sm_90")
+
+
+def report(name: str, figures: Figures, changes: list[str], comparison: str = "") -> None:
+    time = [f"{figures.seconds:.1f} s", f"{figures.cpu_seconds:.1f} s", f"{figures.memory / 1e6:.0f} MB"]
+    print_row(f"`{name}`", *changes, *time, comparison)
+
+
+def torch_row() -> None:
+    ours, changes = slim_torch()
+    peer = measure("bash", "-c", _UNPACK_AND_PACK, "-", published_wheel(TORCH).resolve(), OUT, output=OUT)
+    speed_up = f"{peer.seconds / ours.seconds:.1f}x `wheel unpack` and `pack` ({peer.seconds:.0f} s)"
+    report("torch", ours, changes, speed_up)
+
+
+def split_row() -> None:
+    flags = [f"--gpu={gpu}" for gpu in SIX]
+    ours = measure("felloe", "split", published_wheel(TORCH), *flags, "-w", OUT, output=OUT, runs=3)
+    report("split", ours, ["", ""], f"{ours.seconds / slim_torch()[0].seconds:.1f} times one `slim`")
+
+
+def rocsparse_row() -> None:
+    report("rocsparse", *slim([rocsparse_wheel()], "--gpu", "gfx90a"))
+
+
+def cuda_set_row() -> None:
+    flags: list[str] = []
+    report("cuda-set", *slim(cuda_set(), "--gpu", "sm_90", runs=1))
+    for flag in ("--include-protected", "--include-unwrapped", "--empty-orphans"):
+        flags.append(flag)
+        report("cuda-set", *slim(cuda_set(), "--gpu", "sm_90", *flags, runs=1), f"also `{flag}`")
+
+
+ROWS = {"torch": torch_row, "split": split_row, "rocsparse": rocsparse_row, "cuda-set": cuda_set_row}
+
+if __name__ == "__main__":
+    print_header("Input", "Download", "Installed", "Time", "CPU", "Memory", "")
+    for row in sys.argv[1:] or ["torch", "split", "rocsparse"]:
+        ROWS[row]()
+    shutil.rmtree(OUT, ignore_errors=True)
