@@ -17,4 +17,11 @@ COMMANDS = {
 }
 
 # What auditwheel and delvewheel call them, so that a build script changes by one word.
-COMMAND_ALIASES = {"repair": "bundle", "show": "inspect"}
+COMMAND_ALIASES = {"repair": "bundle", "show": "bundle"}
+
+# Their commands that take a single binary. --help leaves them out, since `inspect` and `relocate` do more.
+PEER_TOOLS = {
+    "lddtree": "List every library that a binary loads on this machine.",
+    "needed": "List the libraries that a binary names.",
+    "replace-needed": "Rename the DLLs that a Windows binary imports, in place.",
+}

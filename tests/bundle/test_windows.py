@@ -73,7 +73,7 @@ def test_exclude_and_include_take_lists_and_a_plug_in_is_a_root(tmp_path):
     assert result_of(bundle(wheel, "--add-path", host).wheel) == "-1"
     assert result_of(bundle(wheel, "--add-path", host, "--include", "PLUG.dll").wheel) == "9"
     assert names(bundle(wheel, "--add-path", host, "--exclude", "a.dll;OPENER.*").wheel) == names(wheel)
-    assert "does not rename DLLs" in bundle(wheel, "--mangle", "*", status=2).stderr
+    assert result_of(bundle(wheel, "--add-path", host, "--include", "plug.dll", "--mangle", "*").wheel) == "9"
 
 
 def test_a_delay_loaded_dll_is_preloaded(tmp_path):
@@ -111,9 +111,8 @@ def test_system_and_driver_dlls_stay_out_and_path_is_not_searched(tmp_path):
     dll(host / "kernel32.dll")
     wheel = package(tmp_path, x)
     assert "x.dll   needed by demo/_C.pyd" in bundle(wheel, env={"PATH": host}, status=2).stderr
-    assert [name for name in names(bundle(wheel, "--add-path", host).wheel) if ".libs" in name] == [
-        "demo.libs/x.dll"
-    ]
+    result = bundle(wheel, "--add-path", host, "--no-mangle-all").wheel
+    assert [name for name in names(result) if ".libs" in name] == ["demo.libs/x.dll"]
 
 
 def with_linker_version(path, major, minor):

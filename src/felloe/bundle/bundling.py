@@ -11,6 +11,7 @@ from felloe.bundle.choosing import Chooser
 from felloe.bundle.data_files import find_data
 from felloe.bundle.finder import Finder
 from felloe.bundle.graph import BundleGraph
+from felloe.bundle.includes import check_included
 from felloe.bundle.kernel_data import keep_only
 from felloe.bundle.layout import Layout, choose_layout, copy_in
 from felloe.bundle.linkers import Linker, linker_for
@@ -72,6 +73,8 @@ def _bundle(plan: Plan, linker: Linker, read_wheel: ReadWheel, stack: ExitStack)
     trees = embed_trees(plan, linker.platform, finder, settings)
     graph = resolve_wheel(trees, providers, finder, linker)
     check_complete(graph, finder, settings.ignored)
+    if options.require_included:
+        check_included(settings.included, trees.matched | graph.matched)
     layout = choose_layout(graph, find_data(graph, finder, settings), linker, trees.library_folders)
     plan = copy_in(trees.plan, graph, layout)
     if options.strip:
@@ -106,7 +109,7 @@ def make_finder(linker: Linker, read_wheel: ReadWheel) -> Finder:
     platform, options = linker.platform, linker.options
     sources = Sources(platform.target, read_wheel)
     sdks = Sdks(options.sdk, platform.target.system, sources)
-    return Finder(platform, linker.host_loader(sources), sources, sdks, options.add_path)
+    return Finder(platform, linker.host_loader(sources), sources, sdks, linker.added_paths())
 
 
 def resolve_wheel(trees: Trees, providers: Sequence[Provider], finder: Finder, linker: Linker) -> BundleGraph:

@@ -49,6 +49,8 @@ class Chooser:
         if found and (isinstance(found.node, InWheel) or not self._excluded.match(file_name)):
             return Choice(Source.WHEEL, self.resolve_alias(found))
         left_out = self.left_out(name)
+        if left_out and left_out.source is Source.SYSTEM:
+            return self._namesake(name, needer) or left_out
         if left_out:
             return left_out
         nearest = self._nearest_in_site(file_name, needer)
@@ -99,6 +101,22 @@ class Chooser:
         if not found.binary.is_alias:
             return found
         return self.loader.find(found.binary.needed[0], found) or found
+
+    def _namesake(self, name: str, needer: Loaded) -> Choice | None:
+        """Choose the project's own library, if it has one that is called like a rare one of the system's."""
+        if not self.platform.may_be_namesake(name) or isinstance(needer.node, InProvider):
+            return None
+        nearest = self._nearest_in_site(name, needer)
+        if nearest:
+            return Choice(Source.WHEEL, nearest)
+        found = self.finder.find(name, needer)
+        if (
+            found
+            and self.platform.may_be_namesake(found.path)
+            and not self.finder.is_system_folder(found.path)
+        ):
+            return self.unless_excluded(name, found)
+        return None
 
     def _nearest_in_site(self, file_name: str, needer: Loaded) -> Loaded | None:
         """Return the library of that name that is off the search path: the wheel's own, and the closest."""

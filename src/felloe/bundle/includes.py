@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from felloe.bundle.choosing import Chooser
 from felloe.errors import Error
+from felloe.globs import Match, Patterns
 from felloe.platforms import Loaded
 
 
@@ -45,3 +46,12 @@ def worth_including(
         if is_wanted and not is_the_users:
             kept[name] = library
     return kept
+
+
+def check_included(included: Patterns, matched: frozenset[Match]) -> None:
+    """Raise an error for the globs of `--include` that matched nothing."""
+    absent = included.unused(matched)
+    if absent:
+        raise Error(
+            f"{', '.join(absent)} must be included, and was not found", "pass its folder with --add-path"
+        )

@@ -1,6 +1,6 @@
 """The options of `felloe bundle`."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from felloe.errors import SettingsError
 from felloe.rewrite import OUTPUT, RetagOptions
@@ -9,7 +9,12 @@ from felloe.settings import Flag
 WHERE = "where to look"
 WHAT = "what to bundle"
 EDITS = "names and edits"
+WINDOWS = "Windows wheels"
 MACOS = "macOS wheels"
+
+
+def _unneeded(reason: str) -> Flag:
+    return Flag("accepted for another tool's sake", hidden=True, unneeded=reason)
 
 
 class BundleOptions(RetagOptions, frozen=True, kw_only=True):
@@ -39,9 +44,17 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
 
     include: Annotated[
         tuple[str, ...],
-        Flag("also bundle these libraries, which are opened by name at run time", "GLOB", group=WHAT),
+        Flag(
+            "also bundle these libraries, which are opened by name at run time",
+            "GLOB",
+            group=WHAT,
+            aliases=("--add-dll",),
+        ),
     ] = ()
-    exclude: Annotated[tuple[str, ...], Flag("leave these to the user's machine", "GLOB", group=WHAT)] = ()
+    require_included: Annotated[bool, Flag("fail if an --include matches nothing", group=WHAT)] = False
+    exclude: Annotated[
+        tuple[str, ...], Flag("leave these to the user's machine", "GLOB", group=WHAT, aliases=("--no-dll",))
+    ] = ()
     tree: Annotated[bool, Flag("embed the SDK's whole tree", group=WHAT)] = False
     tree_dir: Annotated[
         str | None, Flag("where the tree goes (default: PACKAGE/lib/SDK)", "DIR", group=WHAT)
@@ -72,6 +85,12 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
     clear_execstack: Annotated[
         bool, Flag("take the executable stack from libraries that ask for one", group=EDITS)
     ] = False
+
+    use_path: Annotated[
+        bool, Flag("search PATH for DLLs too, last (default: only as `felloe repair`)", group=WINDOWS)
+    ] = False
+    include_symbols: Annotated[bool, Flag("also bundle the .pdb file beside each DLL", group=WINDOWS)] = False
+    include_imports: Annotated[bool, Flag("also bundle the .lib file beside each DLL", group=WINDOWS)] = False
 
     require_archs: Annotated[
         str | None,
@@ -124,3 +143,33 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
         super().__post_init__()
         if self.slim and not self.gpu:
             raise SettingsError("--slim needs the GPUs to keep code for", "add --gpu, as in --gpu sm_90")
+
+    zip_compression_level: Annotated[
+        int | None,
+        Flag(
+            "compress every file anew, at level 0 to 9",
+            "LEVEL",
+            short="-z",
+            group=OUTPUT,
+            env="AUDITWHEEL_ZIP_COMPRESSION_LEVEL",
+        ),
+    ] = None
+
+    # auditwheel's and delvewheel's own flags, which the page on migrating explains.
+    disable_isa_ext_check: Annotated[bool, Flag("tag without regard to the x86-64 level", hidden=True)] = (
+        False
+    )
+    patcher: Annotated[
+        Literal["patchelf", "lief-patchelf", "none"] | None,
+        Flag("with `none`, fail if an ELF file must be edited", env="AUDITWHEEL_PATCHER", hidden=True),
+    ] = None
+    ignore_existing: Annotated[
+        bool, Flag("do not edit the wheel's own DLLs", aliases=("--ignore-in-wheel",), hidden=True)
+    ] = False
+    with_mangle: Annotated[bool, Flag("edit them in spite of --ignore-existing", hidden=True)] = False
+    custom_patch: Annotated[bool, Flag("run the start-up code at `# delvewheel: patch`", hidden=True)] = False
+    allow_pure_python_wheel: Annotated[bool, _unneeded("a pure wheel always passes through")] = False
+    analyze_existing: Annotated[bool, _unneeded("the wheel's own DLLs are always read")] = False
+    analyze_existing_exes: Annotated[bool, _unneeded("the wheel's own programs are always read")] = False
+    no_diagnostic: Annotated[bool, _unneeded("the wheel never records the command line")] = False
+    extract_dir: Annotated[str | None, _unneeded("the wheel is never unpacked")] = None

@@ -62,6 +62,10 @@ class _Walk:
             self._matched.add(Match("--include", pattern))
         kept = worth_including(pattern, found, self._chooser, allow_drivers=allow_drivers)
         for name, library in kept.items():
+            left_out = self._chooser.left_out(name)
+            if left_out and left_out.source is Source.EXCLUDED:
+                message = f"--include and --exclude both match {name}, and it is bundled"
+                self._findings.append(Finding.of("flags-conflict", "", message, "take it out of one of them"))
             self._included[name] = library.node
             self._reasons.setdefault(library.node, f"--include {pattern}")
             self._first_answers.setdefault(self._name_key(name), library.node)
@@ -141,6 +145,12 @@ class _Walk:
             for name in dict.fromkeys(names):
                 self._add_edge(opener, name, choice, Reason.OPENED)
             if choice.found:
+                libraries.append(choice.found)
+        for name in self._chooser.platform.forwards_to(opener.node):
+            # A target that is absent matters only if that export is used, which the check of symbols finds.
+            choice = self._chooser.choose(name, opener, beside=True)
+            if choice.found and choice.found.node is not opener.node:
+                self._add_edge(opener, name, choice, Reason.OPENED)
                 libraries.append(choice.found)
         return libraries
 

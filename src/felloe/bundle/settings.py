@@ -37,8 +37,6 @@ def parse_settings(
     """Parse the options. `split` takes apart the lists that the platform's other tools accept."""
     if options.tree_dir and not options.tree:
         raise SettingsError("--tree-dir has no effect without --tree", "pass both")
-    if options.no_update_tags and options.only_plat:
-        raise SettingsError("--only-plat has no effect with --no-update-tags", "pass one of them")
     ignore_case = platform.target.system.ignores_case
     return BundleSettings(
         options=options,

@@ -70,19 +70,7 @@ def add_start_up(plan: Plan, package: str, start_up: StartUp, hooks: Sequence[st
     if not (start_up.folders or start_up.preload or start_up.provided):
         return plan
     path, init = f"{package}/{MODULE}.py", f"{package}/__init__.py"
-    earlier = _constants(path, plan.entries[path].read()) if path in plan.entries else {}
-    text = Path(__file__).with_name("start_up.py.in").read_text()
-    text = text.replace("DEPTH = 1", f"DEPTH = {importable_path(plan, package).count('/') + 1}")
-    lists = {"FOLDERS": start_up.folders, "PRELOAD": start_up.preload, "PROVIDED": start_up.provided}
-
-    def filled(match: re.Match[str]) -> str:
-        items = "".join(
-            f"    {item!a},\n" for item in dict.fromkeys([*earlier.get(match[1], []), *lists[match[1]]])
-        )
-        return f"{match[1]} = [\n{items}]" if items else match[0]
-
-    text = re.sub(rf"^({'|'.join(lists)}) = \[\]", filled, text, flags=re.MULTILINE)
-    plan = plan.with_file(path, text.encode(), "start-up code")
+    plan = with_start_up_module(plan, path, start_up)
 
     imported = {
         alias.name
@@ -102,6 +90,23 @@ def add_start_up(plan: Plan, package: str, start_up: StartUp, hooks: Sequence[st
                 caller, _NEW_HOOK.encode(), f"the hook that {posixpath.basename(package)} calls"
             )
     return plan.with_file(caller, with_call(caller, plan.entries[caller].read()), "runs the start-up code")
+
+
+def with_start_up_module(plan: Plan, path: str, start_up: StartUp) -> Plan:
+    """Write the start-up code to the module at `path`, keeping what an earlier run put there."""
+    earlier = _constants(path, plan.entries[path].read()) if path in plan.entries else {}
+    text = Path(__file__).with_name("start_up.py.in").read_text()
+    text = text.replace("DEPTH = 1", f"DEPTH = {importable_path(plan, path).count('/')}")
+    lists = {"FOLDERS": start_up.folders, "PRELOAD": start_up.preload, "PROVIDED": start_up.provided}
+
+    def filled(match: re.Match[str]) -> str:
+        items = "".join(
+            f"    {item!a},\n" for item in dict.fromkeys([*earlier.get(match[1], []), *lists[match[1]]])
+        )
+        return f"{match[1]} = [\n{items}]" if items else match[0]
+
+    text = re.sub(rf"^({'|'.join(lists)}) = \[\]", filled, text, flags=re.MULTILINE)
+    return plan.with_file(path, text.encode(), "start-up code")
 
 
 def with_call(path: str, source: bytes) -> bytes:

@@ -1,10 +1,17 @@
-"""`felloe bundle`."""
+"""`felloe bundle`, which is also auditwheel's and delvewheel's `repair` and `show`."""
+
+import dataclasses
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from felloe.bundle import BundleOptions, bundle_wheel
-from felloe.cli.changes import change_each
+from felloe.cli.changes import change_each, summarise
 from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
+from felloe.errors import Error
+from felloe.rewrite import Result
 
 OPTIONS = BundleOptions
 OPERANDS = [Operand("WHEEL", "+", "a wheel, or a folder of wheels")]
@@ -15,4 +22,38 @@ felloe bundle torch-2.14.1-cp311-cp311-win_amd64.whl --sdk rocm=/opt/rocm --tree
 
 def run(invocation: Invocation[BundleOptions], terminal: Terminal) -> int:
     """Bundle each wheel, and list what was added."""
-    return change_each(wheel_paths(invocation.operands), bundle_wheel, invocation.options, terminal)
+    options, wheels = invocation.options, wheel_paths(invocation.operands)
+    # Under delvewheel's spellings, its defaults apply.
+    if invocation.command in ("repair", "show") and "use_path" not in invocation.given:
+        options = replace(options, use_path=True)
+    if invocation.typed.get("include") == "--add-dll":
+        options = replace(options, require_included=True)
+    if "patcher" in invocation.typed and options.patcher != "none":
+        terminal.note("--patcher is not needed: felloe edits ELF files itself")
+    if invocation.command == "show":
+        return _show(wheels, options, terminal)
+    return change_each(wheels, bundle_wheel, options, terminal)
+
+
+def _show(wheels: list[Path], options: BundleOptions, terminal: Terminal) -> int:
+    """Report what bundling would do. What would stop it is part of the report, and no failure."""
+    results = []
+    for wheel in wheels:
+        result = _dry_run_past_errors(wheel, replace(options, dry_run=True))
+        summarise(result, terminal)
+        terminal.findings(result.findings, is_result=True)
+        results.append(result)
+    terminal.json({"wheels": results})
+    return 0
+
+
+def _dry_run_past_errors(wheel: Path, options: BundleOptions) -> Result:
+    try:
+        return bundle_wheel(wheel, options)
+    except Error as error:
+        obstacles = [each for each in error.findings if each.severity == "error"]
+        codes = {each.code for each in obstacles} - set(options.ignore)
+        if not codes or "member-damaged" in codes:
+            raise
+    result = _dry_run_past_errors(wheel, replace(options, ignore=(*options.ignore, *sorted(codes))))
+    return dataclasses.replace(result, findings=(*obstacles, *result.findings))

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import felloe
 from felloe.cli.terminal import Terminal, open_closed_streams
-from felloe.commands import COMMAND_ALIASES, COMMANDS
+from felloe.commands import COMMAND_ALIASES, COMMANDS, PEER_TOOLS
 from felloe.errors import DefectError, Error, SettingsError
 from felloe.spelling import did_you_mean
 
@@ -57,13 +57,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(words: list[str], terminal: Terminal) -> int:
     if _is_delocate_line(words):
-        return _run_command("bundle", words, terminal)
+        return _run_command("", words, terminal)
     names = [word for word in words if not word.startswith("-")]
     if not names or words[0].startswith("--completion"):
         return _run_without_command(words)
     words.remove(names[0])
-    name = COMMAND_ALIASES.get(names[0], names[0])
-    if name not in COMMANDS:
+    name = names[0]
+    if name in PEER_TOOLS:
+        from felloe.cli.peers import run_tool
+
+        return run_tool(Parser(prog=f"felloe {name}", description=PEER_TOOLS[name]), name, words, terminal)
+    if name not in COMMANDS and name not in COMMAND_ALIASES:
         raise SettingsError(f"there is no command {name!r}", did_you_mean(name, COMMANDS))
     return _run_command(name, words, terminal)
 
@@ -78,14 +82,16 @@ def _is_delocate_line(words: list[str]) -> bool:
     return words[0].startswith("-") or words[0].endswith(".whl")
 
 
-def _run_command(name: str, words: list[str], terminal: Terminal) -> int:
+def _run_command(typed_name: str, words: list[str], terminal: Terminal) -> int:
+    """Run a command. `typed_name` may be another tool's word for it, or empty for delocate's lack of one."""
     # `felloe --help` and `felloe --version` need none of these.
     from pathlib import Path
 
     from felloe.cli.invocation import Invocation
-    from felloe.cli.parser import parse_command_line
-    from felloe.settings import load_settings
+    from felloe.cli.parser import long_flags, parse_command_line
+    from felloe.settings import load_settings, settings_of
 
+    name = COMMAND_ALIASES.get(typed_name, typed_name) or "bundle"
     module = import_module(f"felloe.cli.{name}")
     parser = Parser(prog=f"felloe {name}", **_parser_style(name))
     _configure(parser, name)
@@ -96,14 +102,20 @@ def _run_command(name: str, words: list[str], terminal: Terminal) -> int:
         terminal.json_mode = args.json
         return int(module.run(args, terminal))
 
+    if typed_name != name:
+        from felloe.cli.abbreviations import expand_abbreviations
+
+        words = expand_abbreviations(words, long_flags(module.OPTIONS, hidden_too=True))
     typed, operands = parse_command_line(parser, module.OPTIONS, words)
     settings = load_settings(module.OPTIONS, name, Path("pyproject.toml"), typed)
     terminal.json_mode, terminal.debug = settings.json, settings.debug
     for message in settings.warnings:
         terminal.warn(message)
-    status: int = module.run(
-        Invocation(settings.options, operands, typed.spellings, settings.given), terminal
-    )
+    for setting in settings_of(module.OPTIONS):
+        if setting.flag.unneeded and setting.name in typed.spellings:
+            terminal.note(f"{typed.spellings[setting.name]} is not needed: {setting.flag.unneeded}")
+    invocation = Invocation(settings.options, operands, typed.spellings, settings.given, typed_name)
+    status: int = module.run(invocation, terminal)
     return status
 
 

@@ -27,6 +27,8 @@ class Invocation(msgspec.Struct, Generic[T], frozen=True):
     typed: Mapping[str, str]
     # The fields that were set by any source.
     given: frozenset[str]
+    # The command as it was typed, which may be another tool's word for it.
+    command: str = ""
 
     def refuse_typed(self, fields: Iterable[str], when: str) -> None:
         """Refuse a typed flag that would have no effect. A saved one may be for other runs, so it passes."""

@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser, kind: type[Options], operands
 
     groups = grouped_settings(kind)
     groups[""] += COMMON_SETTINGS
-    taken = _long_flags(kind, hidden_too=True)
+    taken = long_flags(kind, hidden_too=True)
     for title, settings in groups.items():
         group = parser.add_argument_group(title) if title else parser
         for setting in settings:
@@ -61,7 +61,7 @@ def parse_command_line(
     for word in extra:
         if word.startswith("-"):
             flag = word.partition("=")[0]
-            raise SettingsError(f"{parser.prog} has no flag {flag}", did_you_mean(flag, _long_flags(kind)))
+            raise SettingsError(f"{parser.prog} has no flag {flag}", did_you_mean(flag, long_flags(kind)))
     if extra:
         # These are operands that follow a flag, as in `A.whl -w DIR B.whl`.
         namespace = parser.parse_intermixed_args(words)
@@ -98,7 +98,8 @@ def _arguments_for(setting: Setting, taken: list[str]) -> list[tuple[list[str], 
     return sets
 
 
-def _long_flags(kind: type[Options], *, hidden_too: bool = False) -> list[str]:
+def long_flags(kind: type[Options], *, hidden_too: bool = False) -> list[str]:
+    """Return the command's long flags, without the opposites of its switches."""
     flags = ["--help"]
     for setting in (*settings_of(kind), *COMMON_SETTINGS):
         if hidden_too:

@@ -80,6 +80,10 @@ class Platform(ABC):
         """Return the platform as the machines of `tag` have it, which may have fewer system libraries."""
         return self
 
+    def without_isa_check(self) -> Self:
+        """Return the platform whose tags do not depend on the processor level that a binary asks for."""
+        return self
+
     # Names
 
     def name_key(self, name: str) -> str:
@@ -93,6 +97,10 @@ class Platform(ABC):
     @abstractmethod
     def is_system_library(self, name: str) -> bool:
         """Whether every machine of the platform has this library."""
+
+    def may_be_namesake(self, path: str) -> bool:
+        """Whether a file with a system library's name may be a project's own library."""
+        return False
 
     @abstractmethod
     def is_library_name(self, name: str) -> bool:
@@ -123,6 +131,10 @@ class Platform(ABC):
     def is_optional_need(self, needer: HostBinary, name: str) -> bool:
         """Whether a binary is built to work without a library that its headers name."""
         return False
+
+    def forwards_to(self, node: Node) -> Sequence[str]:
+        """Return the libraries to which a binary passes on some of its exports, without needing them."""
+        return ()
 
     def is_portable(self, entry: str) -> bool:
         """Whether a search path entry means the same on another machine."""

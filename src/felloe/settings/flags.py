@@ -25,6 +25,8 @@ class Flag(msgspec.Struct, frozen=True):
     env: str = ""
     # Accepted, but shown neither by --help nor in the manual.
     hidden: bool = False
+    # For a flag that is accepted only because another tool has it: why it is not needed. A note says so.
+    unneeded: str = ""
     # The value that the flag has when it is typed without one.
     bare: str | None = None
     # A saved `key = ""` normally means that the key is not set. With this it means the empty text.

@@ -24,6 +24,8 @@ class Linker(ABC):
         self.settings = parse_settings(options, platform, self.split_values)
         # An older tag promises fewer system libraries, so more must be bundled for it.
         self.platform = platform.for_tag(self.settings.plat.split(".")[0])
+        if options.disable_isa_ext_check:
+            self.platform = self.platform.without_isa_check()
         self.check_options()
 
     def split_values(self, values: Sequence[str]) -> tuple[str, ...]:
@@ -32,6 +34,10 @@ class Linker(ABC):
 
     def check_options(self) -> None:  # noqa: B027
         """Raise SettingsError for an option that has no meaning on this system."""
+
+    def added_paths(self) -> Sequence[str]:
+        """Return the folders and wheels of `--add-path`."""
+        return self.options.add_path
 
     def host_loader(self, files: Files) -> Loader:
         """Return the loader that searches this machine."""

@@ -11,6 +11,7 @@ from felloe.bundle.linkers.linker import Linker
 from felloe.bundle.linkers.preloading import preload_for_python
 from felloe.bundle.linkers.rpaths import rewire
 from felloe.bundle.naming import Names, hashed_names, own_names
+from felloe.errors import Error
 from felloe.findings import Finding
 from felloe.platforms import InWheel, Node
 from felloe.wheel import Entry, Plan
@@ -34,7 +35,10 @@ class LinuxLinker(Linker):
     def connect(self, plan: Plan, graph: BundleGraph, layout: Layout) -> Plan:
         plan = plan.with_entries(launchers(plan, graph, layout))
         plan = plan.with_new_entries(self._aliases(plan, graph, layout))
-        plan = rewire(plan, graph, layout, self.options)
+        rewired = rewire(plan, graph, layout, self.options)
+        if self.options.patcher == "none":
+            _check_unedited(plan, rewired)
+        plan = rewired
         return preload_for_python(plan, graph, layout, self.settings.namespaces)
 
     def check_provided(self, graph: BundleGraph, provided: Sequence[Node]) -> Iterable[Finding]:
@@ -59,3 +63,10 @@ class LinuxLinker(Linker):
                 if path not in plan.entries:
                     aliases[path] = self.platform.alias(plan.entries[real_path], real_path, path)
         return aliases
+
+
+def _check_unedited(before: Plan, after: Plan) -> None:
+    for path, entry in before.entries.items():
+        if path in after.entries and after.entries[path].blob is not entry.blob:
+            hint = "leave out --patcher and AUDITWHEEL_PATCHER"
+            raise Error(f"{path} must be edited, and the patcher is `none`", hint)

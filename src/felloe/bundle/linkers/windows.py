@@ -1,21 +1,30 @@
-"""Making a Windows wheel find its DLLs, none of which is ever edited."""
+"""Making a Windows wheel find its DLLs."""
 
+import os
 import posixpath
+import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from felloe.binary import Pe
+from felloe.blob import FileBlob
 from felloe.bundle.graph import BundleGraph
 from felloe.bundle.layout import Layout
+from felloe.bundle.linkers.custom_patch import patch_at_marks
+from felloe.bundle.linkers.dll_names import choose_dll_names, edit_importers
 from felloe.bundle.linkers.linker import Linker
 from felloe.bundle.naming import Names
+from felloe.bundle.sources import real_path
 from felloe.bundle.start_up import MODULE, StartUp, add_start_up, main_package, package_of
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding
-from felloe.globs import Match
-from felloe.platforms import Node, OnDisk, Site, relative_path
+from felloe.platforms import Files, Installed, Loader, Node, OnDisk, Site, relative_path, split_path_list
 from felloe.platforms.windows import AddedFolders
-from felloe.wheel import Plan
+from felloe.wheel import Entry, Plan
+
+# delvewheel's lists are separated by ; on Windows and by : elsewhere. A drive's colon separates nothing.
+_SEPARATOR = re.compile(r";|(?<!^[A-Za-z])(?<![;: ][A-Za-z]):|:(?![\\/])")
 
 
 class _Needs(NamedTuple):
@@ -26,55 +35,87 @@ class _Needs(NamedTuple):
 
 
 class WindowsLinker(Linker):
-    """Adds start-up code that makes the DLLs' folders known, and loads what is opened by name."""
+    """Gives ordinary DLLs hashed names, and adds start-up code that makes their folders known."""
 
     def split_values(self, values: Sequence[str]) -> tuple[str, ...]:
-        # delvewheel's lists are separated by semicolons.
-        return tuple(item for value in values for item in value.split(";") if item)
+        items = [item.strip() for value in values for item in _SEPARATOR.split(value)]
+        return tuple(filter(None, items))
 
     def check_options(self) -> None:
         options = self.options
-        if options.mangle:
+        if options.runpath or options.clear_execstack:
             raise SettingsError(
-                "felloe does not rename DLLs, so --mangle cannot apply to a Windows wheel", "leave it out"
-            )
-        if options.strip or options.runpath or options.clear_execstack:
-            raise SettingsError(
-                "--strip, --runpath and --clear-execstack edit ELF files, and DLLs are never edited",
+                "--runpath and --clear-execstack are for ELF files, and this is a Windows wheel",
                 "leave them out",
             )
+        if options.with_mangle and not options.ignore_existing:
+            raise SettingsError(
+                "--with-mangle has no effect without --ignore-existing", "pass both, or neither"
+            )
+
+    def added_paths(self) -> Sequence[str]:
+        # One list often serves every machine of a build matrix, so a path that is absent is passed over.
+        return [path for path in self._listed_paths() if os.path.exists(path)]
+
+    def host_loader(self, files: Files) -> Loader:
+        folders = split_path_list(os.environ.get("PATH", "")) if self.options.use_path else []
+        return self.platform.host_loader(files, [real_path(folder.strip('"')) for folder in folders])
+
+    def roots(self, site: Site) -> list[Installed]:
+        """Leave out extension modules that are installed as data, where nothing imports them."""
+        roots = []
+        for node in super().roots(site):
+            is_data = (
+                node.path.startswith(f"{node.plan.data_folder}/data/") and "/site-packages/" not in node.path
+            )
+            if not (is_data and node.name.lower().endswith(".pyd")):
+                roots.append(node)
+        return roots
 
     def choose_names(self, graph: BundleGraph) -> Names:
-        no_mangle = self.settings.no_mangle
-        satisfied = frozenset(Match(no_mangle.flag, pattern) for pattern in no_mangle.patterns)
-        return Names({node: node.name for node in graph.copies()}, satisfied)
+        return choose_dll_names(graph, self.settings)
+
+    def strip(self, plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
+        message = "--strip is not needed: felloe renames a DLL's imports without removing its overlay"
+        return plan.with_findings([Finding("not-stripped", "note", "", message)])
 
     def connect(self, plan: Plan, graph: BundleGraph, layout: Layout) -> Plan:
         site, paths = Site([plan]), layout.paths
         own = [node for node, path in paths.items() if not plan.entries[path].is_new]
+        by_package = self._by_package(plan, graph, layout, own)
+        loose = by_package.get(None, [])
+        plan = edit_importers(plan, graph, layout, set(graph.reachable(loose)))
+        plan = plan.with_new_entries(self._build_files(graph, layout))
+
         # A wheel with code of its own for a folder is trusted with the DLLs that it came with there.
         added_folders = AddedFolders(site, apart_from=f"{MODULE}.py")
         trusted = {node for node in own if added_folders.includes(site.node(plan, paths[node]).folder)}
-        in_packages = {
-            node: relative_path(site.locate(plan, path), site.packages) for node, path in paths.items()
-        }
-        by_package = self._by_package(plan, graph, layout, own)
         always = _always_preloaded(plan, graph, layout)
         hooks = [profile.windows.start_up_hook for profile in graph.catalog.profiles]
 
+        if self.options.custom_patch:
+            needs = _needs_of(plan, graph, layout, own, always, trusted)
+            if needs.searched or layout.tree_folders:
+                plan = patch_at_marks(plan, _start_up(plan, layout, needs))
+            programs = [node for node in loose if node.binary.role == "program"]
+            return _copy_beside(plan, graph, layout, programs, move=False)
+
         for package, roots in by_package.items():
             extra = always if package or len(by_package) == 1 else []
-            searched, preloaded = _needs_of(graph, layout, roots, extra, trusted)
+            needs = _needs_of(plan, graph, layout, roots, extra, trusted)
             if package is not None:
-                folders = [*layout.tree_folders, *(posixpath.dirname(in_packages[node]) for node in searched)]
-                start_up = StartUp(folders=folders, preload=[in_packages[node] for node in preloaded])
-                plan = add_start_up(plan, package, start_up, list(filter(None, hooks)))
-            elif preloaded and any(root.binary.role == "library" for root in roots):
-                raise Error(
-                    f"{paths[preloaded[0]]} must be loaded at start-up, and no package is there to do so",
-                    "put the module in a package with an __init__.py",
-                )
-        return _copy_beside(plan, graph, layout, by_package.get(None, []), move=len(by_package) == 1)
+                plan = add_start_up(plan, package, _start_up(plan, layout, needs), list(filter(None, hooks)))
+            elif needs.preloaded and any(root.binary.role == "library" for root in roots):
+                _check_needs_no_code(graph, layout, roots, needs)
+        return _copy_beside(plan, graph, layout, loose, move=len(by_package) == 1)
+
+    def finish(self, plan: Plan, graph: BundleGraph) -> Plan:
+        findings = []
+        for path in self._listed_paths():
+            if not os.path.exists(path):
+                message = f"--add-path names {path}, which does not exist"
+                findings.append(Finding.of("pattern-unused", "", message, "it was passed over"))
+        return plan.with_findings(findings)
 
     def unreachable_in_providers(self, graph: BundleGraph, provided: Sequence[Node]) -> set[Node]:
         # The start-up code adds the folder of every provided DLL to the search.
@@ -85,6 +126,27 @@ class WindowsLinker(Linker):
             f"{path} is in no package, so no code can lead it to another wheel's DLLs",
             "put it in a package with an __init__.py",
         )
+
+    def _listed_paths(self) -> list[str]:
+        paths: list[str] = []
+        for value in self.options.add_path:
+            paths += [value] if os.path.exists(value) else self.split_values([value])
+        return paths
+
+    def _build_files(self, graph: BundleGraph, layout: Layout) -> dict[str, Entry]:
+        """Return the symbol files and import libraries that lie beside the copies, if they are asked for."""
+        wanted = {".pdb": self.options.include_symbols, ".lib": self.options.include_imports}
+        suffixes = [suffix for suffix, is_wanted in wanted.items() if is_wanted]
+        files = {}
+        for node in graph.copies():
+            if not suffixes or not os.path.isdir(node.folder):
+                continue
+            names = [posixpath.splitext(node.name)[0].lower() + suffix for suffix in suffixes]
+            for file in sorted(Path(node.folder).iterdir()):
+                if file.name.lower() in names and file.is_file():
+                    path = posixpath.join(posixpath.dirname(layout.paths[node]), file.name)
+                    files[path] = Entry(FileBlob(file), reason=f"belongs to {node.name}")
+        return files
 
     def _by_package(
         self, plan: Plan, graph: BundleGraph, layout: Layout, own: list[Node]
@@ -103,6 +165,38 @@ class WindowsLinker(Linker):
         return by_package
 
 
+def _start_up(plan: Plan, layout: Layout, needs: _Needs) -> StartUp:
+    site = Site([plan])
+
+    def in_packages(path: str) -> str:
+        return relative_path(site.locate(plan, path), site.packages)
+
+    folders = [posixpath.dirname(in_packages(layout.paths[node])) for node in needs.searched]
+    preload = [in_packages(path) for node in needs.preloaded for path in _paths_of(node, plan, layout)]
+    return StartUp(folders=[*layout.tree_folders, *folders], preload=preload)
+
+
+def _paths_of(node: Node, plan: Plan, layout: Layout) -> list[str]:
+    """Return a file's path, and that of its copy under its own name if --mangle has made one necessary."""
+    path = layout.paths[node]
+    own_path = posixpath.join(posixpath.dirname(path), node.name)
+    if own_path != path and own_path in plan.entries:
+        return [path, own_path]
+    return [path]
+
+
+def _check_needs_no_code(graph: BundleGraph, layout: Layout, roots: list[Node], needs: _Needs) -> None:
+    """Raise an error if modules outside any package need a DLL that only start-up code could load."""
+    # The loader looks for a forwarder's target as it does for an import, so a copy beside them will do.
+    forwarded = {name.lower() for node in graph.reachable(roots) for name in graph.platform.forwards_to(node)}
+    for node in needs.preloaded:
+        if node.name.lower() not in forwarded:
+            raise Error(
+                f"{layout.paths[node]} must be loaded at start-up, and no package is there to do so",
+                "put the module in a package with an __init__.py",
+            )
+
+
 def _always_preloaded(plan: Plan, graph: BundleGraph, layout: Layout) -> list[Node]:
     preloaded = list(graph.included.values())
     # Anything in a tree may be loaded, so whatever it opens by name has to be there first.
@@ -114,18 +208,18 @@ def _always_preloaded(plan: Plan, graph: BundleGraph, layout: Layout) -> list[No
 
 
 def _needs_of(
-    graph: BundleGraph, layout: Layout, roots: list[Node], extra: list[Node], trusted: set[Node]
+    plan: Plan, graph: BundleGraph, layout: Layout, roots: list[Node], extra: list[Node], trusted: set[Node]
 ) -> _Needs:
     paths = layout.paths
     in_wheel = [node for node in graph.reachable([*roots, *extra]) if node in paths]
     searched, by_full_path = [], set(extra)
     for node in in_wheel:
-        binary = node.binary
-        assert isinstance(binary, Pe)
+        as_edited = plan.entries[paths[node]].binary
+        assert isinstance(as_edited, Pe)
         by_full_path.update(graph.opens(node).values())
         for name, other in graph.needs(node).items():
             # Neither kind of import looks in added folders.
-            if name in binary.delayed or binary.load_flags:
+            if name in node.binary.deferred_needs or as_edited.load_flags:
                 by_full_path.add(other)
             if other not in paths:
                 continue
@@ -140,22 +234,21 @@ def _needs_of(
 
 def _copy_beside(plan: Plan, graph: BundleGraph, layout: Layout, roots: list[Node], *, move: bool) -> Plan:
     """Put DLLs beside programs and modules outside any package, before which no code runs."""
-    paths, copies, moved = layout.paths, {}, set()
+    copies, moved = {}, set()
     for root in roots:
-        for node in graph.reachable([root]):
-            if node not in paths:
-                continue
-            beside = posixpath.join(posixpath.dirname(paths[root]), posixpath.basename(paths[node]))
-            entry = plan.entries[paths[node]]
-            if beside == paths[node]:
-                continue
-            if entry.is_new:
-                copies[beside] = entry
-                # A tree's file stays in the tree.
-                if move and isinstance(node, OnDisk):
-                    moved.add(paths[node])
-            elif paths[root].endswith(".pyd"):
-                copies[beside] = entry._replace(
-                    origin="", reason=f"a copy of {paths[node]}, for {paths[root]}"
-                )
+        root_path = layout.paths[root]
+        loaded = [node for node in graph.reachable([root]) if node in layout.paths]
+        for node in loaded:
+            for path in _paths_of(node, plan, layout):
+                beside = posixpath.join(posixpath.dirname(root_path), posixpath.basename(path))
+                entry = plan.entries[path]
+                if beside == path:
+                    continue
+                if entry.is_new:
+                    copies[beside] = entry
+                    # A tree's file stays in the tree.
+                    if move and isinstance(node, OnDisk):
+                        moved.add(path)
+                elif root_path.endswith(".pyd"):
+                    copies[beside] = entry._replace(origin="", reason=f"a copy of {path}, for {root_path}")
     return plan.with_new_entries(copies).with_entries({}, removed=moved)

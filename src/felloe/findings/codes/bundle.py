@@ -16,7 +16,12 @@ SUBJECT = Subject(
             "sdk-version-unknown", "warning", "No probe of the profile gave a version, so the SBOM lacks it"
         ),
         Code("not-redistributable", "warning", "The profile marks this file as not to be shipped"),
-        Code("not-stripped", "warning", "`strip` would break this file, so it stays whole"),
+        Code(
+            "not-stripped",
+            "warning",
+            "`strip` would break this file, so it stays whole; a note if the wheel is for Windows",
+            also=("note",),
+        ),
         Code(
             "no-preloader",
             "warning",
@@ -37,6 +42,17 @@ SUBJECT = Subject(
             "A bundled library has a folder of this machine built in, which no edit can change",
         ),
         Code("gpu-data-dropped", "note", "What `--gpu` left out"),
+        Code(
+            "flags-conflict",
+            "warning",
+            "`--include` and `--exclude` match the same library, which is bundled",
+        ),
+        Code("signature-dropped", "warning", "A signed DLL had to be edited, and is now unsigned"),
+        Code(
+            "bundled-twice",
+            "warning",
+            "`--mangle` renamed a DLL that something asks for by name, so a copy keeps that name",
+        ),
         Code("local-version", "note", "The version now has a local label, which PyPI refuses"),
     ),
 )

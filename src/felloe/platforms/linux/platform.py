@@ -31,6 +31,8 @@ class Linux(Platform):
         super().__init__(target)
         self.libc = libc
         self._policy = policy
+        # The codes of the violations that do not count towards a tag.
+        self._unchecked: tuple[str, ...] = ()
 
     @classmethod
     def for_plan(cls, plan: Plan) -> Self:
@@ -39,6 +41,11 @@ class Linux(Platform):
     def for_tag(self, tag: str) -> Self:
         policy = policy_for(tag, self.target.architecture)
         return type(self)(self.target, policy.libc, policy) if policy else self
+
+    def without_isa_check(self) -> Self:
+        platform = type(self)(self.target, self.libc, self._policy)
+        platform._unchecked = ("isa-level",)
+        return platform
 
     @cached_property
     def policy(self) -> Policy:
@@ -91,7 +98,7 @@ class Linux(Platform):
         return os.environ.get("AUDITWHEEL_PLAT")
 
     def best_tags(self, plan: Plan) -> TagVerdict:
-        policy, held_back_by = tags.most_compatible_policy(plan)
+        policy, held_back_by = tags.most_compatible_policy(plan, self._unchecked)
         if policy is None:
             return TagVerdict((f"linux_{self.target.architecture}",), None, tuple(held_back_by))
         return TagVerdict(policy.tags, policy.tag, tuple(held_back_by))
@@ -104,12 +111,13 @@ class Linux(Platform):
 
     def violations(self, plan: Plan, tag: str) -> list[PolicyViolation]:
         policy = policy_for(tag, self.target.architecture)
-        return tags.violations(plan, policy) if policy else []
+        found = tags.violations(plan, policy) if policy else []
+        return [violation for violation in found if violation.code not in self._unchecked]
 
     def wider_tags(self, plan: Plan, asked: Sequence[str]) -> list[str]:
         policies = [policy_for(tag, self.target.architecture) for tag in asked]
         promised = [policy for policy in policies if policy]
-        earned = tags.most_compatible_policy(plan)[0] if promised else None
+        earned = tags.most_compatible_policy(plan, self._unchecked)[0] if promised else None
         if earned and all(earned.libc is each.libc and earned.version < each.version for each in promised):
             return [earned.tag]
         return []

@@ -4,11 +4,19 @@ import posixpath
 import re
 from functools import cache, cached_property
 
+from felloe.binary import Pe
 from felloe.platforms.site import Site
 
 _ADDS_FOLDERS = re.compile(
     rb"add_dll_directory|(?:Add|Set)DllDirectory|LoadLibraryEx|(?:Win|C)DLL\((?![\"'])"
 )
+# LOAD_LIBRARY_SEARCH_USER_DIRS and LOAD_LIBRARY_SEARCH_DEFAULT_DIRS.
+_SEARCH_USER_FOLDERS = 0x400 | 0x1000
+
+
+def hides_added_folders(binary: Pe) -> bool:
+    """Return whether a file's DependentLoadFlags keep its imports from being looked for in added folders."""
+    return binary.load_flags != 0 and not binary.load_flags & _SEARCH_USER_FOLDERS
 
 
 class AddedFolders:

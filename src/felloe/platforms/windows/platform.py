@@ -1,17 +1,19 @@
 """Windows."""
 
+import posixpath
 from collections.abc import Iterable, Sequence
 
 from felloe.findings import Finding
 from felloe.platforms.graph import Edge, Source
 from felloe.platforms.installed import InstalledGraph
 from felloe.platforms.loader import Files, Loader
-from felloe.platforms.nodes import Installed
+from felloe.platforms.nodes import Installed, Node
 from felloe.platforms.platform import OffPath, Platform, TagVerdict
 from felloe.platforms.site import Site
 from felloe.platforms.windows.checks import check_headers
 from felloe.platforms.windows.paths import check_windows_paths
-from felloe.platforms.windows.search import DllLoader, SiteDllLoader, is_system_dll
+from felloe.platforms.windows.search import DllLoader, SiteDllLoader
+from felloe.platforms.windows.system_dlls import is_core_dll, is_system_dll
 from felloe.wheel import Plan
 
 
@@ -22,6 +24,18 @@ class Windows(Platform):
 
     def is_system_library(self, name: str) -> bool:
         return is_system_dll(name)
+
+    def may_be_namesake(self, path: str) -> bool:
+        folder, name = posixpath.split(path.lower())
+        return not is_core_dll(name) and posixpath.basename(folder) not in ("system32", "syswow64")
+
+    def forwards_to(self, node: Node) -> list[str]:
+        from felloe.binary.pe.symbols import PeExports
+
+        if node.binary.role != "library":
+            return []
+        forwarders = PeExports(node.entry.blob.reader()).forwarders()
+        return list(dict.fromkeys(forwarder.dll for forwarder in forwarders))
 
     def is_library_name(self, name: str) -> bool:
         return name.lower().endswith((".dll", ".pyd"))
@@ -34,7 +48,7 @@ class Windows(Platform):
 
     def host_loader(self, files: Files, library_path: Sequence[str] | None = None) -> Loader:
         # Only declared folders count: whatever is first on PATH is too often an old runtime.
-        return DllLoader(files)
+        return DllLoader(files, library_path or ())
 
     def best_tags(self, plan: Plan) -> TagVerdict:
         if plan.name.target == self.target:

@@ -1,29 +1,23 @@
 """How Windows finds the DLLs of a Python extension. Names never differ by case there."""
 
 import posixpath
-from collections.abc import Iterable, Iterator
-from functools import cache
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 
-from felloe.platforms.loader import Loaded, Loader
+from felloe.platforms.loader import Files, Loaded, Loader
 from felloe.platforms.site import Site
 from felloe.platforms.windows.added_folders import AddedFolders
-
-
-@cache
-def _system_dlls() -> frozenset[str]:
-    lines = Path(__file__).with_name("windows_dlls.txt").read_text().splitlines()
-    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())
-
-
-def is_system_dll(name: str) -> bool:
-    """Whether Windows itself supplies this DLL."""
-    name = name.lower()
-    return name.startswith(("api-ms-", "ext-ms-")) or name.removesuffix(".dll") in _system_dlls()
+from felloe.platforms.windows.system_dlls import is_core_dll
 
 
 class DllLoader(Loader):
     """Looks beside the file that is being loaded. Since Python 3.8, PATH plays no part."""
+
+    def __init__(self, files: Files, last_folders: Sequence[str] = ()) -> None:
+        super().__init__(files)
+        self._last_folders = last_folders
+
+    def system_folders(self, needer: Loaded | None = None, name: str | None = None) -> Iterable[str]:
+        return self._last_folders
 
     def folders(self, needer: Loaded, name: str | None = None) -> Iterator[str]:
         yield posixpath.dirname(needer.path)
@@ -48,5 +42,5 @@ class SiteDllLoader(DllLoader):
     def folders(self, needer: Loaded, name: str | None = None) -> Iterator[str]:
         yield from super().folders(needer, name)
         # A program is a process of its own, which no folder that Python added reaches.
-        if name is not None and needer.binary.role == "library" and not is_system_dll(name):
+        if name is not None and needer.binary.role == "library" and not is_core_dll(name):
             yield from filter(self.added_folders.includes, self._folders_by_name.get(name.lower(), ()))

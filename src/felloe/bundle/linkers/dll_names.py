@@ -1,0 +1,129 @@
+"""Which bundled DLLs get a hashed name, and the edits that lead their importers to it.
+
+Windows loads one DLL of a name for a whole process, so two wheels' builds of one library need two names.
+"""
+
+import posixpath
+import re
+from collections.abc import Collection, Mapping
+
+from felloe.binary import Pe
+from felloe.binary.pe.editor import NoRoomForNamesError
+from felloe.bundle.graph import BundleGraph
+from felloe.bundle.layout import Layout
+from felloe.bundle.linkers.dll_mentions import mentioned_by_name
+from felloe.bundle.naming import Names, hashed_names
+from felloe.bundle.settings import BundleSettings
+from felloe.findings import Finding
+from felloe.globs import Match
+from felloe.platforms import InProvider, Node
+from felloe.platforms.windows import edited, hides_added_folders
+from felloe.wheel import Entry, Plan
+
+# Microsoft's licence allows its runtime to be passed on only as it is.
+_MICROSOFT_RUNTIME = re.compile(
+    r"(vcruntime|vccorlib|msvc[pr]|concrt|vcamp|vcomp|mfcm?|libomp)\d{2,3}.*\.dll|ucrtbased?\.dll",
+    re.IGNORECASE,
+)
+
+
+def choose_dll_names(graph: BundleGraph, settings: BundleSettings) -> Names:
+    """Return the file name of each copy: hashed, unless something depends on the name that it has."""
+    names: dict[Node, str] = {node: node.name for node in graph.copies()}
+    forced = {node for node in names if settings.mangle.matching(node.name)}
+    kept = {node for node in names if _is_microsofts(node) or not node.name.lower().endswith(".dll")}
+    for node in graph.edges:
+        if _is_better_unedited(node, graph, settings):
+            kept.update(graph.needs(node).values())
+
+    def choose() -> Names:
+        free = {node: name for node, name in names.items() if node in forced or node not in kept}
+        return hashed_names(graph, settings, free)
+
+    # Searching the files costs the most, so it is done only for what would otherwise be renamed.
+    candidates = [node for node, name in choose().by_node.items() if name != node.name]
+    kept.update(mentioned_by_name(graph, set(candidates) - forced))
+    chosen = choose()
+    for node in graph.edges:
+        if not _has_room(node, graph, chosen.by_node):
+            kept.update(graph.needs(node).values())
+    chosen = choose()
+
+    matched: set[Match] = set(chosen.matched)
+    for node in names:
+        matched |= settings.no_mangle.matching(node.name)
+    return Names({**names, **chosen.by_node}, frozenset(matched))
+
+
+def edit_importers(plan: Plan, graph: BundleGraph, layout: Layout, unreached: Collection[Node]) -> Plan:
+    """Return the plan in which each file imports the new names, and no load flags hide the wheel's DLLs.
+
+    `unreached` are the files before which no start-up code runs, so that nothing can be loaded for them.
+    """
+    names = {node: posixpath.basename(path) for node, path in layout.paths.items()}
+    changed: dict[str, Entry] = {}
+    unsigned = []
+    # Those that --mangle has renamed, though something can ask for them only by their own name.
+    doubled = {node for opener in graph.edges for node in graph.opens(opener).values()}
+    doubled.update(graph.included.values())
+    for node, path in layout.paths.items():
+        binary = node.binary
+        assert isinstance(binary, Pe)
+        if _is_microsofts(node):
+            doubled.update(graph.needs(node).values())
+            continue
+        renames = _renames(node, graph, names)
+        is_hindered = hides_added_folders(binary) and bool(graph.needs(node))
+        # A signed file keeps its flags, and so its signature, if its DLLs can be loaded first.
+        clears_flags = is_hindered and (bool(renames) or not binary.signed or node in unreached)
+        entry = edited(path, plan.entries[path], renames, clear_load_flags=clears_flags)
+        if entry is not plan.entries[path]:
+            changed[path] = entry
+            if binary.signed:
+                unsigned.append(path)
+
+    plan = plan.with_entries(changed)
+    findings = []
+    for path in unsigned:
+        hint = "sign it again, or keep its DLLs' names with --no-mangle"
+        findings.append(
+            Finding.of("signature-dropped", path, "it was edited, so it is no longer signed", hint)
+        )
+    for node in graph.copies():
+        path = layout.paths[node]
+        if node in doubled and names[node] != node.name:
+            own_path = posixpath.join(posixpath.dirname(path), node.name)
+            plan = plan.with_new_entries({own_path: graph.platform.alias(plan.entries[path], path, own_path)})
+            message = "something asks for it by this name, so a process may load it beside the renamed copy"
+            findings.append(Finding.of("bundled-twice", own_path, message, f"pass --no-mangle {node.name}"))
+    return plan.with_findings(findings)
+
+
+def _is_microsofts(node: Node) -> bool:
+    return _MICROSOFT_RUNTIME.fullmatch(node.name) is not None
+
+
+def _is_better_unedited(node: Node, graph: BundleGraph, settings: BundleSettings) -> bool:
+    """Whether the DLLs that `node` imports keep their names for its sake."""
+    assert isinstance(node.binary, Pe)
+    if _is_microsofts(node) or isinstance(node, InProvider):
+        return True
+    is_vendors = node in graph.sdks or graph.catalog.owner(node.name) is not None
+    if is_vendors and node.binary.signed:
+        return True
+    options = settings.options
+    is_existing_dll = not node.entry.is_new and node in graph.own() and node.name.lower().endswith(".dll")
+    return is_existing_dll and options.ignore_existing and not options.with_mangle
+
+
+def _renames(node: Node, graph: BundleGraph, names: Mapping[Node, str]) -> dict[str, str]:
+    needs = graph.needs(node).items()
+    return {name: names[other] for name, other in needs if names.get(other, other.name) != other.name}
+
+
+def _has_room(node: Node, graph: BundleGraph, names: Mapping[Node, str]) -> bool:
+    try:
+        edited(graph.label(node), node.entry, _renames(node, graph, names))
+    except NoRoomForNamesError:
+        return False
+    return True
