@@ -19,7 +19,14 @@ if TYPE_CHECKING:
     from felloe.merge import MergeOptions, merge_wheels
     from felloe.sdk import Sdk, find_sdk
     from felloe.slim import SlimOptions, SlimResult, SplitOptions, slim_wheel, slim_wheels, split_wheels
-    from felloe.verify import Inspection, Verification, VerifyOptions, inspect_path, verify_wheels
+    from felloe.verify import (
+        Inspection,
+        Verification,
+        VerifyOptions,
+        inspect_path,
+        verify_environment,
+        verify_wheels,
+    )
 
 _HOMES = {
     "bundle": (
@@ -36,7 +43,14 @@ _HOMES = {
     "merge": ("MergeOptions", "merge_wheels"),
     "sdk": ("Sdk", "find_sdk"),
     "slim": ("SlimOptions", "SlimResult", "SplitOptions", "slim_wheel", "slim_wheels", "split_wheels"),
-    "verify": ("Inspection", "Verification", "VerifyOptions", "inspect_path", "verify_wheels"),
+    "verify": (
+        "Inspection",
+        "Verification",
+        "VerifyOptions",
+        "inspect_path",
+        "verify_environment",
+        "verify_wheels",
+    ),
 }
 
 __all__ = [
@@ -64,6 +78,7 @@ __all__ = [
     "slim_wheel",
     "slim_wheels",
     "split_wheels",
+    "verify_environment",
     "verify_wheels",
 ]
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import felloe
 from felloe.binary import Elf, Pe, macho, read_binary
 from felloe.binary.elf.edit import ElfEdit, edit_elf
+from felloe.binary.gpu import read_device_code
 from felloe.binary.pe.editor import PeEdit, edit_pe
 from felloe.blob import BytesBlob
 from felloe.gpu_code import SlimRules
 from felloe.inspect.page import render_page
 from felloe.slim.step import Slimmer
-from felloe.verify.gpu import device_code
 from felloe.wheel import Entry, Plan, WheelName
 from felloe.wheel.gpu_record import parse_gpu_record
 from support import containers, macos, slimming, windows
@@ -39,7 +39,7 @@ _EDIT = ElfEdit(
 def parse_binary(data):
     blob = BytesBlob(data)
     binary = read_binary(blob)
-    device_code(Entry(blob, binary=binary))
+    read_device_code(blob)
     if isinstance(binary, Elf) and binary.is_dynamic:
         edit_elf(blob, binary, _EDIT)
     if isinstance(binary, Pe):

@@ -86,6 +86,7 @@ def test_a_set_resolves_across_its_wheels(tmp_path):
     x = library(tmp_path / "libx.so")
     wheel = wheel_needing(tmp_path, x, rpath="$ORIGIN/../sdk")
     assert codes(wheel) == [("error", "library-missing")]
+    wheel = wheel_needing(tmp_path, x, rpath="$ORIGIN/../sdk", requires=["sdk"])
     assert codes(wheel, make_wheel(tmp_path, {"sdk/libx.so": x}, name="sdk")) == []
 
 

@@ -1,13 +1,9 @@
 """A throw-away virtual environment that holds one set of wheels and nothing else."""
 
 import io
-import json
 import os
 import stat
-import subprocess
-import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -17,90 +13,53 @@ from installer.sources import WheelContentElement, WheelSource
 
 from felloe.blob import Blob
 from felloe.errors import Error
+from felloe.interpreter import Interpreter
 from felloe.platforms import split_path_list
 from felloe.wheel import Wheel
 
-_DESCRIBE = """
-import json, os, site, sys, sysconfig
-paths = sysconfig.get_paths(vars={"base": sys.base_prefix, "platbase": sys.base_exec_prefix})
-print(json.dumps({
-    "executable": os.path.realpath(getattr(sys, "_base_executable", sys.executable)),
-    "prefix": sys.base_prefix,
-    "library_folders": sorted({paths["stdlib"], paths["platstdlib"]}),
-    "package_folders": site.getsitepackages([sys.base_prefix]),
-    "version": "%d.%d" % sys.version_info[:2],
-    "abi": sysconfig.get_config_var("SOABI") or "",
-    "machine": os.uname().machine,
-}))
-"""
 _DEVICE_VARIABLES = ("_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Interpreter:
-    executable: str
-    prefix: str
-    library_folders: list[str]
-    package_folders: list[str]
-    version: str
-    abi: str
-    machine: str
-
-    @classmethod
-    def describe(cls, python: str | None) -> "Interpreter":
-        try:
-            answer = subprocess.run(
-                [python or sys.executable, "-I", "-c", _DESCRIBE], capture_output=True, check=True
-            )
-            return cls(**json.loads(answer.stdout))
-        except (OSError, subprocess.CalledProcessError, ValueError) as error:
-            raise Error(f"{python} is not a Python that runs here", "correct --python") from error
-
-    @property
-    def library_path(self) -> tuple[str, ...]:
-        """Some builds of Python find their own library only through LD_LIBRARY_PATH."""
-        own = os.path.join(self.prefix, "lib")
-        needs_it = self.prefix not in ("/usr", "/usr/local") and own in split_path_list(
-            os.environ.get("LD_LIBRARY_PATH", "")
-        )
-        return (own,) if needs_it else ()
-
-    def environment(self, room: Path) -> dict[str, str]:
-        """No variable that could lead to an SDK survives."""
-        variables = {name: value for name, value in os.environ.items() if name.endswith(_DEVICE_VARIABLES)}
-        variables |= {
-            "PATH": f"{room}/env/bin:/usr/bin:/bin",
-            "HOME": f"{room}/home",
-            "TMPDIR": f"{room}/home",
-        }
-        return (
-            variables
-            | {"LANG": "C.UTF-8"}
-            | ({"LD_LIBRARY_PATH": self.library_path[0]} if self.library_path else {})
-        )
-
-    def check_fits(self, wheel: Wheel) -> None:
-        name, (major, minor) = wheel.name, map(int, self.version.split("."))
-        pythons = {f"py{major}", *(f"py{major}{older}" for older in range(minor + 1))}
-        pythons |= {f"cp{major}{older}" for older in range(0 if "abi3" in name.abis else minor, minor + 1)}
-        pythons |= {f"pp{major}{minor}"} if "pypy" in self.abi else set()
-        if not pythons & set(name.pythons):
-            message = f"{name} does not install on Python {self.version}"
-            raise Error(message, "pass --python with an interpreter that fits the wheel")
-        if name.system != "any" and (name.system, name.architecture) != ("linux", self.machine):
-            raise Error(
-                f"{name} cannot run on this machine",
-                "leave out --import and --run, or verify it on its own platform",
-            )
+def own_library_path(interpreter: Interpreter) -> tuple[str, ...]:
+    """Return the interpreter's folder of libraries, if it finds that only through LD_LIBRARY_PATH."""
+    folder = os.path.join(interpreter.base_prefix, "lib")
+    is_listed = folder in split_path_list(os.environ.get("LD_LIBRARY_PATH", ""))
+    if is_listed and interpreter.base_prefix not in ("/usr", "/usr/local"):
+        return (folder,)
+    return ()
 
 
-def create_environment(interpreter: Interpreter, wheels: list[Wheel], folder: Path) -> Path:
-    """Returns its Python."""
+def clean_variables(interpreter: Interpreter, room: Path) -> dict[str, str]:
+    """Return the variables of a run. None that could lead to an SDK survives."""
+    variables = {name: value for name, value in os.environ.items() if name.endswith(_DEVICE_VARIABLES)}
+    variables["PATH"] = f"{room}/env/bin:/usr/bin:/bin"
+    variables["HOME"] = variables["TMPDIR"] = f"{room}/home"
+    variables["LANG"] = "C.UTF-8"
+    for folder in own_library_path(interpreter):
+        variables["LD_LIBRARY_PATH"] = folder
+    return variables
+
+
+def check_fits(interpreter: Interpreter, wheel: Wheel) -> None:
+    """Raise Error unless an installer would take the wheel for this interpreter."""
+    name = wheel.name
+    if not set(map(str, name.tags)).isdisjoint(interpreter.tags):
+        return
+    platforms = {tag.rpartition("-")[2] for tag in interpreter.tags}
+    if platforms.isdisjoint(name.platforms):
+        hint = "leave out --import and --run, or verify it on its own platform"
+        raise Error(f"{name} cannot run on this machine", hint)
+    hint = "pass --python with an interpreter that fits the wheel"
+    raise Error(f"{name} does not install on Python {interpreter.version}", hint)
+
+
+def create_environment(interpreter: Interpreter, wheels: Sequence[Wheel], folder: Path) -> Path:
+    """Make a virtual environment with `wheels` in it, and return its Python."""
     python = folder / "bin" / "python"
     python.parent.mkdir(parents=True)
-    python.symlink_to(interpreter.executable)
+    python.symlink_to(interpreter.base_executable)
     (folder / "lib64").symlink_to("lib")
-    home = os.path.dirname(interpreter.executable)
+    home = os.path.dirname(interpreter.base_executable)
     (folder / "pyvenv.cfg").write_text(f"home = {home}\ninclude-system-site-packages = false\n")
     packages = folder / "lib" / os.path.basename(interpreter.library_folders[0]) / "site-packages"
     for wheel in wheels:
@@ -134,14 +93,13 @@ class _Source(WheelSource):
     def get_contents(self) -> Iterator[WheelContentElement]:
         for name, member in self._wheel.members.items():
             stream = io.BufferedReader(_Stream(member), 1 << 16)
-            yield (
-                (name, "", ""),
-                cast(BinaryIO, stream),
-                stat.S_ISREG(member.mode) and bool(member.mode & 0o111),
-            )
+            is_executable = stat.S_ISREG(member.mode) and bool(member.mode & 0o111)
+            yield (name, "", ""), cast(BinaryIO, stream), is_executable
 
 
 class _Stream(io.RawIOBase):
+    """A blob as a file."""
+
     def __init__(self, blob: Blob) -> None:
         self._reader = blob.reader()
         self._position = 0

@@ -10,6 +10,8 @@ _REQUEST = re.compile(r"file=(.*?) \[\d+\];  (needed|dynamically loaded) by (.*)
 
 @dataclass(slots=True)
 class Request:
+    """One library that the loader was asked for."""
+
     name: str
     caller: str
     by_dlopen: bool
@@ -18,14 +20,16 @@ class Request:
 
 
 def read_trace(lines: Iterable[str]) -> list[Request]:
-    """The requests of one program, and of the processes that it forked, in order."""
+    """Return the requests of one program, and of the processes that it forked, in order."""
     requests: list[Request] = []
     pending: dict[str, tuple[Request, str]] = {}
     for line in lines:
-        if not (match := _LINE.match(line)):
+        match = _LINE.match(line)
+        if match is None:
             continue
         process, text = match.groups()
-        if asked := _REQUEST.match(text):
+        asked = _REQUEST.match(text)
+        if asked:
             requests.append(Request(asked[1], asked[3], asked[2] != "needed"))
             pending[process] = requests[-1], asked[1]
         elif process not in pending:

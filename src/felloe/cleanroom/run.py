@@ -6,23 +6,21 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, NamedTuple
 
-from felloe.cleanroom.environment import Interpreter, create_environment
-from felloe.cleanroom.load_trace import Request, read_trace
+from felloe.cleanroom.environment import check_fits, clean_variables, create_environment
+from felloe.cleanroom.load_trace import read_trace
+from felloe.cleanroom.loads import Load, LoadClassifier
 from felloe.cleanroom.sandbox import sandbox_command
 from felloe.errors import Error
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding
+from felloe.interpreter import find_python, inspect_interpreter
 from felloe.platforms import InstalledGraph
 from felloe.wheel import Wheel
 
-if TYPE_CHECKING:
-    from felloe.verify.options import VerifyOptions
-
-Origin = Literal["wheel", "system", "interpreter", "driver", "excluded", "host"]
 _OUTPUT_KEPT = 8000
 _RUNNER = """
 import importlib, sys
@@ -37,16 +35,19 @@ for kind, text in zip(steps[::2], steps[1::2]):
 """
 
 
-@dataclass(frozen=True, slots=True)
-class Load:
-    name: str
-    path: str
-    origin: Origin
-    caller: str
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Code:
+    """What to run: modules to import, then statements, within `timeout` seconds."""
+
+    imports: Sequence[str]
+    statements: Sequence[str]
+    timeout: float
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Trial:
+class RunReport:
+    """How the code was isolated, what it loaded, and the end of what it printed."""
+
     isolation: Literal["bubblewrap", "load-report"]
     # Why there was no sandbox, if there was none.
     reason: str
@@ -54,49 +55,68 @@ class Trial:
     output: str
 
 
+class Run(NamedTuple):
+    """The outcome of a run."""
+
+    report: RunReport
+    findings: list[Finding]
+    # The file names of the libraries that the loader was asked for.
+    asked_names: list[str]
+
+
 def run_in_clean_room(
-    wheels: list[Wheel], graph: InstalledGraph, options: "VerifyOptions"
-) -> tuple[Trial, list[Finding]]:
+    wheels: Sequence[Wheel], graph: InstalledGraph, code: Code, *, python: str | None, use_sandbox: bool
+) -> Run:
+    """Install `wheels` and nothing else for `python`, run the code there, and judge what it loads."""
     if not sys.platform.startswith("linux"):
         raise Error("--import and --run need a Linux host", "leave them out; the other checks work anywhere")
-    interpreter = Interpreter.describe(options.python)
+    executable = find_python(python) if python else sys.executable
+    interpreter = inspect_interpreter(executable, isolated=True, run_hooks=False)
     for wheel in wheels:
-        interpreter.check_fits(wheel)
+        check_fits(interpreter, wheel)
     with tempfile.TemporaryDirectory(prefix="felloe-") as temporary:
         room = Path(temporary).resolve()
         (room / "home").mkdir()
-        python = create_environment(interpreter, wheels, room / "env")
-        sandbox, reason = (
-            ([], "--no-sandbox was given")
-            if options.no_sandbox
-            else sandbox_command(interpreter, graph, room, python)
-        )
-        steps = [word for module in options.imports for word in ("import", module)]
-        steps += [word for code in options.run for word in ("run", code)]
-        command = [str(python), "-I", "-u", "-X", "faulthandler", "-c", _RUNNER, *steps]
-        status, output = _run(sandbox, command, interpreter.environment(room), room, options.timeout)
-        judge = _Judge(interpreter, graph, room / "env")
+        room_python = create_environment(interpreter, wheels, room / "env")
+        sandbox: list[str] = []
+        reason = "--no-sandbox was given"
+        if use_sandbox:
+            sandbox, reason = sandbox_command(interpreter, graph, room, room_python)
+        command = _command(room_python, code)
+        status, output = _run(sandbox, command, clean_variables(interpreter, room), room, code.timeout)
+
         traces = sorted(room.glob("trace.*"), key=lambda path: int(path.suffix[1:]))
         if not traces and status is not None:
             raise Error("this Python's loader does not report what it loads", "use a Python built on glibc")
+        classifier = LoadClassifier(interpreter, graph, room / "env")
         for trace in traces:
             with trace.open(errors="replace") as lines:
-                judge.add(read_trace(lines))
+                classifier.add(read_trace(lines))
     output = output.replace(f"{room}/env/", "")
-    findings = [
-        *_outcome(status, output, options.timeout, sandboxed=bool(sandbox)),
-        *judge.findings(failed=status != 0),
-    ]
-    isolation: Literal["bubblewrap", "load-report"] = "bubblewrap" if sandbox else "load-report"
-    return Trial(
-        isolation=isolation, reason=reason, loads=tuple(judge.loads.values()), output=output
-    ), findings
+    findings = list(_outcome(status, output, code.timeout, sandboxed=bool(sandbox)))
+    findings += classifier.findings(failed=status != 0)
+    report = RunReport(
+        isolation="bubblewrap" if sandbox else "load-report",
+        reason=reason,
+        loads=tuple(classifier.loads.values()),
+        output=output,
+    )
+    return Run(report, findings, classifier.asked_names)
+
+
+def _command(python: Path, code: Code) -> list[str]:
+    command = [str(python), "-I", "-u", "-X", "faulthandler", "-c", _RUNNER]
+    for module in code.imports:
+        command += ["import", module]
+    for statement in code.statements:
+        command += ["run", statement]
+    return command
 
 
 def _run(
     sandbox: list[str], command: list[str], variables: dict[str, str], room: Path, timeout: float
 ) -> tuple[int | None, str]:
-    """The exit status, or None after the time limit; and the end of the output."""
+    """Return the exit status, or None after the time limit; and the end of the output."""
     tracing = {"LD_DEBUG": "files,libs", "LD_DEBUG_OUTPUT": str(room / "trace")}
     if sandbox:
         command = [*sandbox, *(word for pair in tracing.items() for word in ("--setenv", *pair)), *command]
@@ -124,104 +144,19 @@ def _run(
 
 def _outcome(status: int | None, output: str, timeout: float, *, sandboxed: bool) -> Iterator[Finding]:
     if status is None:
-        yield Finding(
-            "run-timed-out",
-            "error",
-            "",
-            f"the code did not finish in {timeout:g} s",
-            "raise --timeout if it needs longer",
-        )
+        message = f"the code did not finish in {timeout:g} s"
+        yield Finding.of("run-timed-out", "", message, "raise --timeout if it needs longer")
         return
-    # bubblewrap reports a signal as a shell does.
-    number = -status if status < 0 else status - 128 if sandboxed else 0
-    if number in set(signal.Signals):
-        message = f"the process was ended by {signal.Signals(number).name}"
-        yield Finding("run-crashed", "error", "", message, "a library that failed to open is the usual cause")
+    signal_number = -status
+    if sandboxed and status > 0:
+        # bubblewrap reports a signal as a shell does.
+        signal_number = status - 128
+    if signal_number in set(signal.Signals):
+        message = f"the process was ended by {signal.Signals(signal_number).name}"
+        yield Finding.of("run-crashed", "", message, "a library that failed to open is the usual cause")
     elif status:
-        last = output.strip().rpartition("\n")[2] or "it printed nothing"
-        needs_more = "ModuleNotFoundError" in last
-        hint = (
-            "pass the wheels of its requirements too: only the set is installed"
-            if needs_more
-            else "see its output"
-        )
-        yield Finding("run-failed", "error", "", f"the code exited with status {status}: {last}", hint)
-
-
-class _Judge:
-    def __init__(self, interpreter: Interpreter, graph: InstalledGraph, environment: Path) -> None:
-        self._interpreter = interpreter
-        self._graph = graph
-        self._environment = f"{environment}/"
-        self._room = environment.parent
-        self.loads: dict[str, Load] = {}
-        self._failures: list[Request] = []
-
-    def add(self, requests: list[Request]) -> None:
-        program = requests[0].caller if requests else ""
-        # Another program that the code starts, such as a shell, answers for its own libraries.
-        if (
-            not program.startswith(self._environment)
-            and "/" in program
-            and program != self._interpreter.executable
-        ):
-            return
-        if "/" not in program and not os.path.exists(f"{self._environment}bin/{program}"):
-            return
-        is_python = os.path.basename(program).startswith("python")
-        origins: dict[str, Origin] = {program: "interpreter" if is_python else "wheel"}
-        for request in requests:
-            if request.path:
-                origin = origins[request.path] = self._origin(request, origins.get(request.caller, "host"))
-                path = self._shown(request.path)
-                self.loads.setdefault(
-                    path, Load(os.path.basename(request.name), path, origin, self._shown(request.caller))
-                )
-            elif origins.get(request.caller) in ("wheel", "interpreter"):
-                self._failures.append(request)
-
-    def findings(self, *, failed: bool) -> Iterator[Finding]:
-        for load in self.loads.values():
-            if load.origin == "host":
-                message = f"it loaded {load.name} from {load.path}, which is outside the wheels"
-                hint = "bundle that library, or declare it the host's with --exclude"
-                yield Finding("loaded-from-host", "error", load.caller, message, hint)
-        loaded = {load.name for load in self.loads.values()}
-        for request in self._failures:
-            name = os.path.basename(request.name)
-            if name in loaded or (not request.by_dlopen and not failed):
-                continue
-            expected = self._graph.catalog.is_driver(name) or self._graph.excluded.match(name)
-            severity: Severity = "note" if expected else "error" if failed else "warning"
-            verb = "tried to open" if request.by_dlopen else "needs"
-            hint = "this machine lacks it" if expected else "if it is needed, bundle it with --include"
-            message = f"it {verb} {self._shown(request.name)}, which was not found"
-            yield Finding("dlopen-failed", severity, self._shown(request.caller), message, hint)
-
-    def _origin(self, request: Request, caller: Origin) -> Origin:
-        path, name = os.path.normpath(request.path), os.path.basename(request.name)
-        # The room holds only the set and what its code made. The log hides where a relative path began.
-        if path.startswith(f"{self._room}/") or (
-            not path.startswith(("/", "../")) and name in self._graph.by_name
-        ):
-            return "wheel"
-        if self._graph.platform.is_system_library(name):
-            return "system"
-        if self._graph.catalog.is_driver(name):
-            return "driver"
-        if self._graph.excluded.match(name):
-            return "excluded"
-        interpreter = self._interpreter
-        if path.startswith(tuple(f"{folder}/" for folder in interpreter.library_folders)):
-            return "host" if path.startswith(tuple(interpreter.package_folders)) else "interpreter"
-        if caller in ("wheel", "host"):
-            return "host"
-        # What Python, ctypes or libffi opens, it opens on the code's behalf.
-        on_behalf = os.path.basename(request.caller).startswith(("python", "libpython", "_ctypes", "libffi"))
-        return "host" if request.by_dlopen and on_behalf else caller
-
-    def _shown(self, path: str) -> str:
-        path = os.path.normpath(path) if "/" in path else path
-        if not path.startswith(self._environment):
-            return path
-        return path.removeprefix(self._environment).rpartition("/site-packages/")[2]
+        last_line = output.strip().rpartition("\n")[2] or "it printed nothing"
+        hint = "see its output"
+        if "ModuleNotFoundError" in last_line:
+            hint = "give the wheels of its requirements with --with: nothing else is installed"
+        yield Finding.of("run-failed", "", f"the code exited with status {status}: {last_line}", hint)

@@ -1,46 +1,113 @@
 """`felloe verify`."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
-from felloe.verify import VerifyOptions, verify_wheels
+from felloe.errors import SettingsError
+from felloe.findings import Finding
+from felloe.verify import EnvironmentSummary, Verification, VerifyOptions, split_details, with_details
 
 if TYPE_CHECKING:
-    from felloe.cleanroom.run import Trial
+    from felloe.cleanroom import RunReport
 
 OPTIONS = VerifyOptions
-OPERANDS = [Operand("WHEEL", "+", "one wheel, or a set that is installed together")]
-EXAMPLE = "felloe verify wheelhouse/*.whl --gpu gfx90a --import hipdemo --run 'hipdemo.compile()'"
+OPERANDS = [Operand("WHEEL", "*", "one wheel, or a set that is installed together")]
+EXAMPLE = """\
+felloe verify wheelhouse/*.whl --gpu gfx90a --import hipdemo --run 'hipdemo.compile()'
+felloe verify dist/*.whl --with deps/ --gpu sm_90 --strict
+felloe verify --env .venv"""
+
+_DETAILS_SHOWN, _DETAILS_SHOWN_FOR_ENV = 10, 3
+_FOR_WHEELS_ONLY = ("with_", "imports", "run", "python", "timeout", "no_sandbox")
 
 
 def run(invocation: Invocation[VerifyOptions], terminal: Terminal) -> int:
-    """Verify the wheels as one set, and print the findings."""
-    wheels = wheel_paths(invocation.operands)
-    with terminal.progress() as progress:
-        verification = verify_wheels(wheels, invocation.options, progress=progress)
-    if verification.trial:
-        _report_trial(verification.trial, terminal)
-    terminal.findings(verification.findings, is_result=True)
-    counts = Counter(finding.severity for finding in verification.findings)
-    tally = ", ".join(f"{count} {severity}{'s' * (count > 1)}" for severity, count in counts.items())
-    subject = wheels[0].name if len(wheels) == 1 else f"{len(wheels)} wheels"
-    terminal.line(f"{subject} {'passed' if verification.passed else 'failed'}: {tally or 'no findings'}")
+    """Verify the wheels as one set, or an installed environment, and print the findings."""
+    if invocation.operands:
+        invocation.refuse_typed(["env"], "when wheels are named")
+        verification = _verify_wheels(invocation, terminal)
+    elif invocation.options.env is not None:
+        invocation.refuse_typed(_FOR_WHEELS_ONLY, "with --env")
+        verification = _verify_environment(invocation.options, terminal)
+    else:
+        raise SettingsError("there is nothing to verify", "name a wheel, or an environment with --env")
     terminal.json(verification)
     return 0 if verification.passed else 1
 
 
-def _report_trial(trial: "Trial", terminal: Terminal) -> None:
-    if trial.isolation == "bubblewrap":
+def _verify_wheels(invocation: Invocation[VerifyOptions], terminal: Terminal) -> Verification:
+    from felloe.verify import verify_wheels
+
+    wheels = wheel_paths(invocation.operands)
+    with terminal.progress() as progress:
+        verification = verify_wheels(wheels, invocation.options, progress=progress)
+    if verification.trial:
+        _print_run(verification.trial, terminal)
+    terminal.findings([_shortened(each, _DETAILS_SHOWN) for each in verification.findings], is_result=True)
+    subject = wheels[0].name if len(wheels) == 1 else f"{len(wheels)} wheels"
+    terminal.line(f"{subject} {_verdict(verification)}")
+    return verification
+
+
+def _verify_environment(options: VerifyOptions, terminal: Terminal) -> Verification:
+    from felloe.verify import verify_environment
+
+    verification = verify_environment(options=options)
+    summary = verification.environment
+    assert summary is not None
+    _print_summary(summary, terminal)
+    # The hints come once each, at the end.
+    findings = [replace(_shortened(each, _DETAILS_SHOWN_FOR_ENV), hint="") for each in verification.findings]
+    terminal.findings(findings, is_result=True)
+    terminal.line(f"{summary.package_count} packages {_verdict(verification)}")
+    if summary.remedies:
+        terminal.line("To mend it:")
+    for remedy in summary.remedies:
+        terminal.line(f"  - {remedy}")
+    return verification
+
+
+def _print_summary(summary: EnvironmentSummary, terminal: Terminal) -> None:
+    terminal.line(f"{summary.path}: {summary.python} on {summary.platform}")
+    gpus = (
+        f"GPU: {', '.join(summary.gpus)}" if summary.gpus else "no GPU was found, so GPU code was not checked"
+    )
+    terminal.line("; ".join([*summary.frameworks, gpus]))
+
+
+def _shortened(finding: Finding, most: int) -> Finding:
+    """Return the finding with only its first details, set apart from the files that follow."""
+    heading, details = split_details(finding.message)
+    if len(details) > most + 1:
+        details = [*details[:most], f"and {len(details) - most} more, which --json lists"]
+    message = with_details(heading, details)
+    if details and finding.files:
+        message += "\nin these files:"
+    return replace(finding, message=message)
+
+
+def _verdict(verification: Verification) -> str:
+    counts = Counter(finding.severity for finding in verification.findings)
+    tally = [f"{count} {severity}{'s' if count > 1 else ''}" for severity, count in counts.items()]
+    verdict = f"{'passed' if verification.passed else 'failed'}: {', '.join(tally) or 'no findings'}"
+    if any(finding.code == "not-checked" for finding in verification.findings):
+        verdict += "; some of it was not checked"
+    return verdict
+
+
+def _print_run(report: "RunReport", terminal: Terminal) -> None:
+    if report.isolation == "bubblewrap":
         terminal.line("clean room: a bubblewrap sandbox, and the load report")
     else:
-        terminal.line(f"clean room: the load report alone, with no sandbox ({trial.reason})")
-    for load in trial.loads:
-        if load.origin != "interpreter":
-            terminal.line(f"  {load.origin:9}{load.path}")
-    if own := sum(load.origin == "interpreter" for load in trial.loads):
-        terminal.line(f"  and {own} of the interpreter's own")
-    for line in trial.output.splitlines():
+        terminal.line(f"clean room: the load report alone, with no sandbox ({report.reason})")
+    others = [load for load in report.loads if load.origin != "interpreter"]
+    for load in others:
+        terminal.line(f"  {load.origin:9}{load.path}")
+    if len(others) < len(report.loads):
+        terminal.line(f"  and {len(report.loads) - len(others)} of the interpreter's own")
+    for line in report.output.splitlines():
         terminal.line(f"  | {line}")

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from felloe.findings import Finding
@@ -12,6 +12,8 @@ from felloe.sdk import unhashed
 
 @dataclass(frozen=True, slots=True)
 class Dependency:
+    """One library that a binary asks for, and where it comes from."""
+
     name: str
     # One of `Source`'s values; "opened" at run time; or, for a single binary, found on this "host".
     source: str
@@ -21,6 +23,8 @@ class Dependency:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class InspectedBinary:
+    """A library, a program or a file of GPU code."""
+
     path: str
     role: str
     architecture: str
@@ -31,10 +35,24 @@ class InspectedBinary:
     dependencies: tuple[Dependency, ...] = ()
     gpu_targets: tuple[str, ...] = ()
     gpu_bytes: dict[str, int]
+    # How much of its GPU code is from `nvcc -rdc`, which the driver links if nothing else fits.
+    relocatable_gpu_bytes: int = 0
+    # For a ROCm library whose kernels were moved out: globs for its packs, from its own folder.
+    kernel_packs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Saving:
+    """The bytes that `felloe slim` for one GPU would take off a wheel."""
+
+    download: int
+    installed: int
 
 
 @dataclass(frozen=True, slots=True)
 class InspectedFile:
+    """Any file, with its size before and after compression."""
+
     path: str
     size: int
     packed_size: int
@@ -42,6 +60,8 @@ class InspectedFile:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Inspection:
+    """What a wheel or a single binary needs and holds."""
+
     name: str
     kind: Literal["wheel", "binary"]
     # The widest Linux tag that the symbol versions earn, and what stands in the way of a wider one.
@@ -53,15 +73,17 @@ class Inspection:
     # The largest first.
     files: tuple[InspectedFile, ...]
     gpu_bytes: dict[str, int]
+    savings: dict[str, Saving] = field(default_factory=dict)
     oldest_driver: dict[str, str]
     # What could not be read.
     findings: tuple[Finding, ...]
 
     def graph(self) -> dict[str, InspectedBinary]:
+        """Return every binary by its path, which is how a dependency names its supplier."""
         return {binary.path: binary for binary in (*self.binaries, *self.host_libraries)}
 
     def roots(self) -> list[InspectedBinary]:
-        """The binaries that no other needs, and one of each cycle that none of those reaches."""
+        """Return the binaries that no other needs, and one of each cycle that none of those reaches."""
         graph = self.graph()
         needed = {dependency.supplier for binary in graph.values() for dependency in binary.dependencies}
         roots, reached = [], set[str]()
@@ -70,31 +92,38 @@ class Inspection:
                 roots.append(binary)
                 pending = [binary.path]
                 while pending:
-                    if (path := pending.pop()) in graph and path not in reached:
+                    path = pending.pop()
+                    if path in graph and path not in reached:
                         reached.add(path)
                         pending += (dependency.supplier for dependency in graph[path].dependencies)
         return roots
 
     def why(self, library: str) -> list[list[str]]:
-        """From each root that pulls in `library` (a name or glob), the shortest chain to it."""
-        graph, chains = self.graph(), []
+        """Return the shortest chain to `library`, a name or a glob, from each root that pulls it in."""
+        graph = self.graph()
+        chains = (_shortest_chain(graph, root.path, library) for root in self.roots())
+        return [chain for chain in chains if chain]
 
-        def is_wanted(name: str) -> bool:
-            names = (name, unhashed(name), unhashed(name).partition(".")[0])
-            return any(
-                matches(n, library, ignore_case=True) or posixpath.basename(n).startswith(f"{library}.")
-                for n in names
-            )
 
-        for root in self.roots():
-            queue, seen = deque([[root.path]]), {root.path}
-            while queue:
-                chain = queue.popleft()
-                dependencies = graph[chain[-1]].dependencies
-                if hit := next((d for d in dependencies if is_wanted(d.name) or d.supplier == library), None):
-                    chains.append([*chain, hit.supplier if hit.supplier in graph else hit.name])
-                    break
-                fresh = [d.supplier for d in dependencies if d.supplier in graph and d.supplier not in seen]
-                seen.update(fresh)
-                queue += ([*chain, path] for path in fresh)
-        return chains
+def _shortest_chain(graph: dict[str, InspectedBinary], root: str, library: str) -> list[str]:
+    queue, seen = deque([[root]]), {root}
+    while queue:
+        chain = queue.popleft()
+        for dependency in graph[chain[-1]].dependencies:
+            is_inside = dependency.supplier in graph
+            if dependency.supplier == library or _is_named(dependency.name, library):
+                return [*chain, dependency.supplier if is_inside else dependency.name]
+            if is_inside and dependency.supplier not in seen:
+                seen.add(dependency.supplier)
+                queue.append([*chain, dependency.supplier])
+    return []
+
+
+def _is_named(name: str, wanted: str) -> bool:
+    """Return whether `wanted` is the name, a glob for it, or its start up to a dot, hashed or not."""
+    for spelling in (name, unhashed(name), unhashed(name).partition(".")[0]):
+        if matches(spelling, wanted, ignore_case=True) or posixpath.basename(spelling).startswith(
+            f"{wanted}."
+        ):
+            return True
+    return False

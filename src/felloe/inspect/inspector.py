@@ -2,23 +2,23 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from packaging.version import Version
 
-from felloe.archive.member import Member
+from felloe.archive import Member
 from felloe.binary import HostBinary, read_binary
+from felloe.binary.gpu import DeviceCode
 from felloe.blob import BytesBlob, FileBlob
 from felloe.errors import FormatError
 from felloe.findings import Finding
-from felloe.inspect.inspection import Dependency, InspectedBinary, InspectedFile, Inspection
+from felloe.inspect.inspection import Dependency, InspectedBinary, InspectedFile, Inspection, Saving
 from felloe.platforms import HostFiles, InstalledGraph, Loaded, Node, Site, Source, platform_for
-from felloe.sdk import Catalog, load_profile
-from felloe.verify.companions import opened_in_set
-from felloe.verify.gpu import device_code
+from felloe.sdk import Catalog, Profile, load_profile
+from felloe.verify import opened_in_set, read_all_device_code
 from felloe.wheel import Entry, Plan, Wheel, WheelName
 from felloe.wheel.scan import DAMAGE_CODES, scan
 from felloe.wheel.workers import Progress
@@ -31,11 +31,16 @@ def inspect_path(
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Inspection:
-    """`sdk` names further profiles."""
+    """Describe what a wheel or a single binary needs and holds. `sdk` names further profiles."""
     path = Path(path)
+    profiles = [load_profile(name) for name in sdk]
     if path.suffix == ".whl":
         with Wheel(path) as wheel:
-            return _inspect(scan(wheel, jobs=jobs, progress=progress), path, sdk, "wheel")
+            return _inspect(scan(wheel, jobs=jobs, progress=progress), path, profiles, "wheel", jobs)
+    return _inspect(_plan_of_binary(path), path, profiles, "binary", jobs)
+
+
+def _plan_of_binary(path: Path) -> Plan:
     blob = FileBlob(path)
     try:
         binary = read_binary(blob)
@@ -48,35 +53,34 @@ def inspect_path(
     name = WheelName(
         distribution="binary", version=Version("0"), pythons=("py3",), abis=("none",), platforms=("any",)
     )
-    return _inspect(Plan.new(name, {path.name: Entry(blob, binary=binary)}), path, sdk, "binary")
+    return Plan.new(name, {path.name: Entry(blob, binary=binary)})
 
 
-def _inspect(plan: Plan, path: Path, sdk: tuple[str, ...], kind: Literal["wheel", "binary"]) -> Inspection:
+def _inspect(
+    plan: Plan, path: Path, profiles: Sequence[Profile], kind: Literal["wheel", "binary"], jobs: int | None
+) -> Inspection:
     findings = [finding for finding in plan.findings if finding.code in DAMAGE_CODES]
-    for finding in findings:
-        if finding.code == "member-damaged":
-            plan = plan.with_entries({finding.path: Entry(BytesBlob(b""))})
+    damaged = [finding.path for finding in findings if finding.code == "member-damaged"]
+    plan = plan.with_entries(dict.fromkeys(damaged, Entry(BytesBlob(b""))))
     platform = platform_for(plan)
-    catalog = Catalog(plan.target.system, map(load_profile, sdk))
+    catalog = Catalog(plan.target.system, profiles)
     graph = InstalledGraph(Site([plan]), platform, catalog)
+
+    entries = {name: entry for name, entry in plan.entries.items() if entry.binary is not None}
+    codes = dict(zip(entries, read_all_device_code(list(entries.values()), jobs), strict=True))
     binaries = []
-    for name, entry in plan.entries.items():
-        if entry.binary is not None:
-            try:
-                code = device_code(entry)
-            except FormatError as error:
-                code = Counter()
-                findings.append(Finding("gpu-unknown", "warning", name, error.message))
-            binaries.append(_describe(name, entry, code, _dependencies(graph, graph.site.locate(plan, name))))
+    gpu_bytes: Counter[str] = Counter()
+    for name, entry in entries.items():
+        binaries.append(
+            _describe(name, entry, codes[name], _dependencies(graph, graph.site.locate(plan, name)))
+        )
+        gpu_bytes.update(binaries[-1].gpu_bytes)
+        for unreadable in codes[name].unreadable[:1]:
+            findings.append(Finding.of("gpu-unknown", name, unreadable.reason))
     on_host: list[InspectedBinary] = []
     if kind == "binary" and plan.host_binaries() and platform.searches_host:
         binaries[0], on_host = _resolve_on_host(binaries[0], path, graph)
     verdict = platform.best_tags(plan)
-    files = [
-        InspectedFile(name, e.blob.size, e.blob.packed_size if isinstance(e.blob, Member) else e.blob.size)
-        for name, e in plan.entries.items()
-        if kind == "wheel" or e.binary
-    ]
     return Inspection(
         name=path.name,
         kind=kind,
@@ -84,26 +88,48 @@ def _inspect(plan: Plan, path: Path, sdk: tuple[str, ...], kind: Literal["wheel"
         held_back_by=tuple(f"{violation.path}: {violation.message}" for violation in verdict.held_back_by),
         binaries=tuple(binaries),
         host_libraries=tuple(on_host),
-        files=tuple(sorted(files, key=lambda file: -file.size)),
-        gpu_bytes=dict(
-            sorted(sum((Counter(binary.gpu_bytes) for binary in binaries), Counter[str]()).items())
-        ),
+        files=_files_by_size(plan.entries if kind == "wheel" else entries),
+        gpu_bytes=dict(sorted(gpu_bytes.items())),
+        savings=_savings(plan, profiles, codes, jobs) if kind == "wheel" and len(gpu_bytes) > 1 else {},
         oldest_driver=_oldest_driver(catalog, binaries),
         findings=tuple(findings),
     )
 
 
+def _files_by_size(entries: Mapping[str, Entry]) -> tuple[InspectedFile, ...]:
+    files = []
+    for path, entry in entries.items():
+        blob = entry.blob
+        files.append(
+            InspectedFile(path, blob.size, blob.packed_size if isinstance(blob, Member) else blob.size)
+        )
+    return tuple(sorted(files, key=lambda file: -file.size))
+
+
+def _savings(
+    plan: Plan, profiles: Sequence[Profile], codes: Mapping[str, DeviceCode], jobs: int | None
+) -> dict[str, Saving]:
+    from felloe.gpu_code import SlimRules, estimate_savings
+
+    estimates = estimate_savings(plan, SlimRules(profiles), known=codes, jobs=jobs)
+    return {gpu: Saving(each.download, each.installed) for gpu, each in estimates.items()}
+
+
 def _describe(
-    path: str, entry: Entry, code: Counter[str], dependencies: Iterator[Dependency]
+    path: str, entry: Entry, code: DeviceCode, dependencies: Iterable[Dependency]
 ) -> InspectedBinary:
     binary = entry.binary
+    gpu_bytes = dict(sorted(code.bytes_by_target().items()))
+    relocatable = DeviceCode(tuple(container for container in code.containers if container.is_relocatable))
     described = InspectedBinary(
         path=path,
         role="gpu",
         architecture="",
         size=entry.blob.size,
-        gpu_targets=tuple(sorted(code)),
-        gpu_bytes=dict(sorted(code.items())),
+        gpu_targets=tuple(gpu_bytes),
+        gpu_bytes=gpu_bytes,
+        relocatable_gpu_bytes=relocatable.bytes_by_target().total(),
+        kernel_packs=tuple(code.pack_reference.paths_for("*")) if code.pack_reference else (),
     )
     if not isinstance(binary, HostBinary):
         return described
@@ -159,7 +185,7 @@ def _resolve_on_host(
         dependencies[needer.node].append(dependency)
     own = tuple(dependencies.pop(node))
     others = [
-        _describe(other.location, other.entry, Counter(), iter(its)) for other, its in dependencies.items()
+        _describe(other.location, other.entry, DeviceCode(), its) for other, its in dependencies.items()
     ]
     return replace(binary, dependencies=own), others
 

@@ -59,5 +59,8 @@ class Binder(Protocol):
     def in_use(self, blob: Blob, symbols: Iterable[Import]) -> list[Import]:
         """Return those of the file's `symbols` that the loader really looks up. It is asked only of few."""
 
+    def system_library_of(self, symbol: str) -> str | None:
+        """Return the system's library that surely defines a symbol, for a file that is not linked to it."""
+
     def system_may_define(self, symbol: str, libraries: Collection[str]) -> bool:
         """Return whether the C library, or one of the system's `libraries`, may define the symbol."""

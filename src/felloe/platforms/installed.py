@@ -1,16 +1,17 @@
 """The graph of a set of wheels once it is installed. This machine is never consulted."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from felloe.globs import Patterns
 from felloe.platforms.graph import Edge, Graph, Source
-from felloe.platforms.loader import Loaded
+from felloe.platforms.loader import Loaded, Loader
 from felloe.platforms.nodes import Installed, Node
 from felloe.platforms.platform import Platform
 from felloe.platforms.site import Site
-from felloe.platforms.suppliers import guess_supplier
+from felloe.platforms.suppliers import find_supplier
 from felloe.sdk import Catalog
 from felloe.wheel import Plan
 
@@ -31,20 +32,41 @@ def opens_libraries(python_source: bytes) -> bool:
     return any(call in python_source for call in _LOADING_CALLS)
 
 
+def _imports(plan: Plan, package: str) -> bool:
+    """Whether some module of a wheel imports `package` as it starts."""
+    statement = re.compile(rb"^(?:import|from) %b\b" % re.escape(package.encode()), re.MULTILINE)
+    return any(
+        path.endswith(".py") and statement.search(entry.read()) for path, entry in plan.entries.items()
+    )
+
+
 class InstalledGraph(Graph):
     """Where each library that the site's binaries need comes from, when each is loaded alone."""
 
+    # The program and library that define Python's own symbols. Only a real environment has them.
+    interpreter_files: Sequence[Node] = ()
+
     def __init__(
-        self, site: Site, platform: Platform, catalog: Catalog, excluded: Patterns | None = None
+        self,
+        site: Site,
+        platform: Platform,
+        catalog: Catalog,
+        excluded: Patterns | None = None,
+        loader: Loader | None = None,
     ) -> None:
         self.site = site
         self.platform = platform
         self.catalog = catalog
         self.excluded = excluded or Patterns()
-        self.loader = platform.site_loader(site)
+        self.loader = loader or platform.site_loader(site)
         self.nodes: Sequence[Installed] = tuple(site.binaries.values())
         self._requirements: dict[str, dict[str, bool]] = {}
+        self._imported_frameworks: dict[str, set[str]] = {}
         self.edges = {node: self._edges_of(node) for node in self.nodes}
+
+    def as_root(self, node: Node) -> Loaded:
+        """Return a binary as the first of the set's that a process loads."""
+        return Loaded.as_root(node)
 
     def installed(self, node: Node) -> Installed:
         """Return `node` with the wheel that holds it."""
@@ -52,8 +74,9 @@ class InstalledGraph(Graph):
 
     def label(self, node: Node) -> str:
         """Return a binary's path in its wheel, behind the project's name if there are several wheels."""
-        installed = self.installed(node)
-        return self.label_in(installed.plan, installed.path)
+        if not isinstance(node, Installed):
+            return node.location
+        return self.label_in(node.plan, node.path)
 
     def label_in(self, plan: Plan, path: str) -> str:
         """Return the label of any member of a plan."""
@@ -85,13 +108,6 @@ class InstalledGraph(Graph):
                 reached.update(processes[-1].files)
         return processes
 
-    @cached_property
-    def loading_code(self) -> list[bytes]:
-        """The set's Python sources that load libraries by hand."""
-        files = self.site.files.items()
-        sources = (file.entry.read() for location, file in files if location.endswith(".py"))
-        return list(filter(opens_libraries, sources))
-
     def requirements(self, plan: Plan) -> dict[str, bool]:
         """Return each project that may be installed with `plan`, and whether that is so without an extra."""
         # Most wheels never get here, and the parser is slow to import.
@@ -101,15 +117,46 @@ class InstalledGraph(Graph):
             self._requirements[plan.dist_info] = required_projects(plan)
         return self._requirements[plan.dist_info]
 
+    def frameworks_of(self, node: Installed) -> set[str]:
+        """Return the frameworks, such as torch, that are imported before a library of another project loads.
+
+        The library links to them, or its wheel both requires and imports them.
+        """
+        if node.binary.role != "library":
+            return set()
+        plan = node.plan
+        linked = {project for project in map(self.catalog.framework, node.binary.needed) if project}
+        if not linked and plan.dist_info not in self._imported_frameworks:
+            required = [project for project, always in self.requirements(plan).items() if always]
+            frameworks = filter(self.catalog.is_framework, required)
+            self._imported_frameworks[plan.dist_info] = {each for each in frameworks if _imports(plan, each)}
+        return (linked or self._imported_frameworks[plan.dist_info]) - {plan.name.project}
+
     def declared_supplier(self, node: Node, name: str) -> str | None:
-        """Return the requirement outside the set that, by the signs there are, holds the library `name`."""
+        """Return the requirement outside the set that, by evidence, holds the library `name`."""
         needer = self.installed(node)
-        return guess_supplier(
-            name, needer, self.requirements(needer.plan), self.site, self.loader, self.catalog
+        required = self.requirements(needer.plan)
+        supplier = find_supplier(
+            name, needer, required, self.frameworks_of(needer), self.site, self.loader, self.catalog
+        )
+        return supplier or next(
+            (each for each in self._absent_frameworks(needer, name) if each in required), None
         )
 
+    def _absent_frameworks(self, node: Installed, name: str) -> list[str]:
+        """Return the frameworks outside the set that would have loaded `name` before `node`."""
+        framework = self.catalog.framework(name)
+        if framework:
+            projects = {framework}
+        elif self.catalog.owner(name) or self.catalog.one_per_process(name):
+            # torch brings its SDK and its OpenMP.
+            projects = self.frameworks_of(node)
+        else:
+            return []
+        return sorted(projects - {plan.name.project for plan in self.site.plans})
+
     def _process(self, root: Node) -> Process:
-        loaded = Loaded.as_root(root)
+        loaded = self.as_root(root)
         process = Process(root, {root: loaded}, {})
         for needer, name, found in self.loader.load(loaded):
             if found:
@@ -118,7 +165,7 @@ class InstalledGraph(Graph):
         return process
 
     def _edges_of(self, node: Installed) -> tuple[Edge, ...]:
-        root = Loaded.as_root(node)
+        root = self.as_root(node)
         return tuple(self._edge(root, node, name) for name in node.binary.needed)
 
     def _edge(self, root: Loaded, node: Installed, name: str) -> Edge:
@@ -127,15 +174,33 @@ class InstalledGraph(Graph):
             return Edge(node, name, Source.WHEEL, found.node)
         if self.platform.is_system_library(name):
             return Edge(node, name, Source.SYSTEM)
-        inherited = self._inherited(node, name) if self.named(name) else None
-        if inherited:
-            return Edge(node, name, Source.INHERITED, inherited)
+        loaded = self._loaded_already(node, name)
+        if loaded:
+            return Edge(node, name, Source.INHERITED, loaded)
         return self._edge_to_outside(node, name)
+
+    def _loaded_already(self, node: Installed, name: str) -> Node | None:
+        """Return the library of the set that has been loaded under `name` by the time that `node` asks."""
+        if not self.named(name):
+            return None
+        return self._loaded_by_framework(node, name) or self._inherited(node, name)
 
     def _inherited(self, node: Node, name: str) -> Node | None:
         """Return the file that answers `name` in every process that loads `node`, if one does."""
         answers = [process.answers.get((node, name)) for process in self.processes if node in process.files]
         return answers[0] if answers and all(answers) else None
+
+    def _loaded_by_framework(self, node: Installed, name: str) -> Node | None:
+        """Return the copy of a library that the framework which `node` extends has loaded by its import."""
+        frameworks = self.frameworks_of(node)
+        for copy in self.named(name) if frameworks else ():
+            if copy.plan.name.project in frameworks and self.catalog.framework(name):
+                return copy
+            for process in self.processes:
+                is_the_frameworks = self.installed(process.root).plan.name.project in frameworks
+                if is_the_frameworks and copy in process.files and copy is not process.root:
+                    return copy
+        return None
 
     def _edge_to_outside(self, node: Installed, name: str) -> Edge:
         catalog, copies = self.catalog, self.named(name)
@@ -145,20 +210,16 @@ class InstalledGraph(Graph):
             return Edge(node, name, Source.INTERPRETER)
         if catalog.is_driver(name):
             return Edge(node, name, Source.DRIVER)
-        framework = catalog.framework(name)
-        if framework and framework != node.plan.name.project:
-            if framework not in self.requirements(node.plan):
-                return Edge(node, name, Source.UNDECLARED, project=framework)
-            if all(plan.name.project != framework for plan in self.site.plans):
-                return Edge(node, name, Source.REQUIREMENT, project=framework)
-            # An extension is imported after its framework, which has loaded the library by then.
-            if copies:
-                return Edge(node, name, Source.INHERITED, copies[0])
         if catalog.is_compiler_runtime(name):
             return Edge(node, name, Source.COMPILER_RUNTIME)
-        if copies:
+        frameworks = self._absent_frameworks(node, name)
+        # A renamed copy answers only by its SONAME, so the framework's own is the likelier one.
+        is_held = any(self.platform.name_key(copy.name) == self.platform.name_key(name) for copy in copies)
+        if copies and (not frameworks or (is_held and not catalog.framework(name))):
             return Edge(node, name, Source.OFF_PATH, max(copies, key=lambda copy: copy.name == name))
         supplier = self.declared_supplier(node, name)
         if supplier:
             return Edge(node, name, Source.REQUIREMENT, project=supplier)
+        if frameworks:
+            return Edge(node, name, Source.UNDECLARED, project=frameworks[0])
         return Edge(node, name, Source.MISSING)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 from felloe.binary import HostBinary, Target
 from felloe.errors import Error
 from felloe.findings import Finding, Severity
+from felloe.platforms.binding import Binder
 from felloe.platforms.graph import Edge
 from felloe.platforms.loader import Files, Loader
 from felloe.platforms.nodes import Installed, Node
@@ -67,6 +68,8 @@ class Platform(ABC):
     searches_host: ClassVar[bool] = True
     # How grave it is that two members' names differ only by case.
     case_collision: ClassVar[Severity] = "error"
+    # A script starts through the program that its first line names.
+    reads_shebangs: ClassVar[bool] = True
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -204,6 +207,14 @@ class Platform(ABC):
     def check_edges(self, graph: "InstalledGraph", node: Installed) -> Iterable[Finding]:
         """Report where the libraries that a binary finds are not those that it was linked against."""
         return ()
+
+    def load_refusals(self, node: Node, *, is_opened: bool) -> Iterable[str]:
+        """Yield why the loader refuses a library. `is_opened` means at run time, as by an import."""
+        return ()
+
+    def binder(self) -> Binder | None:
+        """Return the system's rules for binding symbols, or None if felloe does not know them."""
+        return None
 
     def explain_off_path(self, graph: "InstalledGraph", edge: Edge) -> OffPath:
         """Describe an edge whose library is in the set, where its needer does not look."""

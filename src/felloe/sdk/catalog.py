@@ -84,6 +84,10 @@ class Catalog:
                 return project
         return None
 
+    def is_framework(self, project: str) -> bool:
+        """Whether other projects' extensions link to this project's libraries, as to torch's."""
+        return project in self._runtimes.frameworks
+
     def one_per_process(self, name: str) -> str | None:
         """The pattern that all versions of this runtime match, if a process may load only one."""
         patterns = [glob for p in self.profiles for glob in p.platform(self.system).one_per_process]

@@ -1,18 +1,36 @@
-"""Checks that return findings."""
+"""Checks that return findings: about wheels, and about an installed environment."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from felloe.verify.archive import check_archive, check_names
-from felloe.verify.gpu import check_gpu_coverage
+from felloe.verify.companions import opened_in_set
 from felloe.verify.loading import check_loading
-from felloe.verify.options import VerifyOptions
-from felloe.verify.wheels import Verification, check_set, verify_wheels
+from felloe.verify.quick import check_set
 
 if TYPE_CHECKING:
     from felloe.inspect import Inspection, inspect_path
+    from felloe.verify.environment import verify_environment
+    from felloe.verify.gpu import check_gpu_coverage, read_all_device_code
+    from felloe.verify.options import VerifyOptions
+    from felloe.verify.report import split_details, with_details
+    from felloe.verify.result import EnvironmentSummary, Verification
+    from felloe.verify.wheels import verify_wheels
+
+# The commands that write wheels import this package for a few checks, and should not pay for the rest.
+_HOMES = {
+    "felloe.verify.environment": ("verify_environment",),
+    "felloe.verify.gpu": ("check_gpu_coverage", "read_all_device_code"),
+    "felloe.verify.options": ("VerifyOptions",),
+    "felloe.verify.report": ("split_details", "with_details"),
+    "felloe.verify.result": ("EnvironmentSummary", "Verification"),
+    "felloe.verify.wheels": ("verify_wheels",),
+    # These two were released under this package's name.
+    "felloe.inspect": ("Inspection", "inspect_path"),
+}
 
 __all__ = [
+    "EnvironmentSummary",
     "Inspection",
     "Verification",
     "VerifyOptions",
@@ -22,12 +40,17 @@ __all__ = [
     "check_names",
     "check_set",
     "inspect_path",
+    "opened_in_set",
+    "read_all_device_code",
+    "split_details",
+    "verify_environment",
     "verify_wheels",
+    "with_details",
 ]
 
 
 def __getattr__(name: str) -> object:
-    # These two were released under this package's name, and live in one that imports it.
-    if name in ("Inspection", "inspect_path"):
-        return getattr(import_module("felloe.inspect"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,9 +1,11 @@
-"""Will the archive upload, and install the same way everywhere?"""
+"""Whether the archive will upload, and install the same way everywhere."""
 
+import contextlib
 import stat
 import unicodedata
 from collections.abc import Iterator
 
+from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -18,9 +20,11 @@ _REPACK = "`felloe retag` writes the archive afresh"
 
 
 def check_archive(wheel: Wheel) -> Iterator[Finding]:
+    """Report what PyPI or uv refuses in the ZIP archive itself."""
     for path, breach in strict_breaches(wheel.archive):
         yield Finding("zip-strict", "error", path, f"{breach}, so PyPI or uv refuses the wheel", _REPACK)
-    if streamed := [member.name for member in wheel.archive.members if member.flags & FLAG_DESCRIPTOR]:
+    streamed = [member.name for member in wheel.archive.members if member.flags & FLAG_DESCRIPTOR]
+    if streamed:
         message = f"{len(streamed)} members have data descriptors, which PyPI refuses in new uploads"
         yield Finding("zip-descriptor", "warning", streamed[0], message, _REPACK)
     for path, member in wheel.members.items():
@@ -31,13 +35,15 @@ def check_archive(wheel: Wheel) -> Iterator[Finding]:
 
 
 def check_contents(plan: Plan) -> Iterator[Finding]:
+    """Report metadata that disagrees with the file name, links, lost run bits and unfit names."""
     yield from _check_identity(plan)
+    yield from _check_tags_agree(plan)
     yield from _check_modes(plan)
     yield from check_names(plan)
 
 
 def _check_identity(plan: Plan) -> Iterator[Finding]:
-    name, metadata, wheel = plan.name, f"{plan.dist_info}/METADATA", f"{plan.dist_info}/WHEEL"
+    name, metadata = plan.name, f"{plan.dist_info}/METADATA"
     project, version = (", ".join(fields_of(plan, "METADATA", key)) for key in ("Name", "Version"))
     folder_project, _, folder_version = plan.dist_info.removesuffix(".dist-info").rpartition("-")
     for path, found in ((metadata, project), (plan.dist_info, folder_project)):
@@ -48,24 +54,26 @@ def _check_identity(plan: Plan) -> Iterator[Finding]:
         if _version(found) != name.version:
             message = f"it gives the version {found!r}, and the file name says {str(name.version)!r}"
             yield Finding("version-mismatch", "error", path, message, "`felloe retag` makes them agree")
-    listed = fields_of(plan, "WHEEL", "Tag")
-    expanded = {
-        f"{python}-{abi}-{platform}".lower()
-        for fields in (tag.split("-") for tag in listed if tag.count("-") == 2)
-        for python in fields[0].split(".")
-        for abi in fields[1].split(".")
-        for platform in fields[2].split(".")
-    }
-    if expanded != (tags := set(map(str, name.tags))):
-        message = (
-            f"it lists {', '.join(listed) or 'no tag'}, and the file name says {', '.join(sorted(tags))}"
-        )
+
+
+def _check_tags_agree(plan: Plan) -> Iterator[Finding]:
+    name, path = plan.name, f"{plan.dist_info}/WHEEL"
+    hint = "`felloe retag` makes them agree"
+    lines = fields_of(plan, "WHEEL", "Tag")
+    listed: set[Tag] = set()
+    for line in lines:
+        with contextlib.suppress(ValueError):
+            listed |= parse_tag(line)
+    if listed != name.tags:
+        named = ", ".join(sorted(map(str, name.tags)))
+        message = f"it lists {', '.join(lines) or 'no tag'}, and the file name says {named}"
         # Installers are misled only if the two have nothing in common.
-        severity: Severity = "warning" if expanded & tags else "error"
-        yield Finding("tag-mismatch", severity, wheel, message, "`felloe retag` makes them agree")
-    if (build := "".join(fields_of(plan, "WHEEL", "Build"))) != name.build:
+        severity: Severity = "warning" if listed & name.tags else "error"
+        yield Finding("tag-mismatch", severity, path, message, hint)
+    build = "".join(fields_of(plan, "WHEEL", "Build"))
+    if build != name.build:
         message = f"it gives the build tag {build!r}, and the file name says {name.build!r}"
-        yield Finding("tag-mismatch", "warning", wheel, message, "`felloe retag` makes them agree")
+        yield Finding("tag-mismatch", "warning", path, message, hint)
 
 
 def _version(text: str) -> Version | None:

@@ -5,21 +5,45 @@ import re
 import stat
 from collections.abc import Iterator
 
+from felloe.errors import FormatError
 from felloe.findings import Finding, Severity
-from felloe.platforms import Installed, InstalledGraph, Loaded, is_modelled
+from felloe.platforms import Installed, InstalledGraph, InWheel, Loaded, is_modelled
 from felloe.sdk import unhashed
+from felloe.verify.wheel_set import WheelSet
 
 _EXTENSION = re.compile(r"\.(?:abi3|cpython-[\w-]+)\.so$|\.pyd$")
 
 
-def check_binaries(graph: InstalledGraph) -> Iterator[Finding]:
+def check_binaries(wheel_set: WheelSet) -> Iterator[Finding]:
     """Report faults in each binary's headers, and files that do not belong in a wheel."""
+    graph = wheel_set.graph
     used = {edge.target for edge in graph.all_edges()}
-    for node in graph.nodes:
+    for node in wheel_set.judged:
         yield from graph.platform.check_headers(graph, node)
         yield from _check_belongs(graph, node, is_used=node in used)
-    yield from _check_runtimes(graph)
+    yield from _check_runtimes(graph, is_installed=wheel_set.python is not None)
     yield from _check_non_binaries(graph)
+
+
+def check_refusals(wheel_set: WheelSet) -> Iterator[Finding]:
+    """Report the libraries that the loader finds, and then refuses."""
+    graph = wheel_set.graph
+    hint = "build it again, with a linker and flags that are meant for this platform"
+    programs_load = set(graph.reachable(node for node in graph.nodes if node.binary.role == "program"))
+    needers = {edge.target: edge.needer for edge in graph.all_edges() if edge.needer.binary.role == "library"}
+    roots = (node for node in graph.nodes if node not in programs_load)
+    opened = set(graph.reachable(roots))
+    for node in wheel_set.judged:
+        label = graph.label(node)
+        if node.binary.role == "program" and node in needers:
+            message = f"it is a program, and {graph.label(needers[node])} needs it as a library"
+            yield Finding.of("load-refused", label, message, "link it as a shared library")
+        elif node.binary.role == "library":
+            try:
+                for reason in graph.platform.load_refusals(node, is_opened=node in opened):
+                    yield Finding.of("load-refused", label, f"the loader refuses it: {reason}", hint)
+            except FormatError as error:
+                wheel_set.unreadable[node] = error.message
 
 
 def _check_belongs(graph: InstalledGraph, node: Installed, *, is_used: bool) -> Iterator[Finding]:
@@ -43,7 +67,7 @@ def _check_non_binaries(graph: InstalledGraph) -> Iterator[Finding]:
     site = graph.site
     suspects = {
         site.locate(plan, path): graph.label_in(plan, path)
-        for plan in site.plans
+        for plan in site.wheels
         if is_modelled(plan.name.target)
         for path, entry in plan.entries.items()
         if entry.binary is None
@@ -67,7 +91,8 @@ def _check_non_binaries(graph: InstalledGraph) -> Iterator[Finding]:
             yield Finding("binary-malformed", "error", suspects[first], message, "remove it from the wheel")
 
 
-def _check_runtimes(graph: InstalledGraph) -> Iterator[Finding]:
+def _check_runtimes(graph: InstalledGraph, *, is_installed: bool) -> Iterator[Finding]:
+    """Report second copies of the libraries of which a process should hold one, such as OpenMP's."""
     copies: dict[str, dict[Installed, str]] = {}
     for node in graph.nodes:
         name = posixpath.basename(node.binary.soname) or node.name
@@ -77,6 +102,8 @@ def _check_runtimes(graph: InstalledGraph) -> Iterator[Finding]:
     for names in copies.values():
         first, *others = names
         path, plain = graph.label(first), unhashed(names[first])
+        if not isinstance(first, InWheel):
+            continue
         if others:
             requested = {edge.name for edge in graph.all_edges() if edge.target in names}
             # The loader shares one copy only if everybody asks for it by the same name.
@@ -85,7 +112,11 @@ def _check_runtimes(graph: InstalledGraph) -> Iterator[Finding]:
             outcome = "both will load" if both_load else "whichever loads first serves both"
             message = f"a process may hold only one {plain}, and {listed} is another: {outcome}"
             hint = "let one wheel hold it, and give that wheel to `felloe bundle --provided-by` for the rest"
-            yield Finding("duplicate-runtime", "error" if both_load else "warning", path, message, hint)
+            severity: Severity = "error" if both_load else "warning"
+            if is_installed:
+                # Most environments have two OpenMP runtimes, which is slow and seldom fatal.
+                severity, hint = "warning", ""
+            yield Finding("duplicate-runtime", severity, path, message, hint)
         elif names[first] != plain:
             message = f"under this name it loads beside any other {plain} in the process"
             yield Finding("runtime-renamed", "note", path, message, "bundle it under its own name")

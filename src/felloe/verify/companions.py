@@ -1,17 +1,20 @@
-"""Is everything there that a profile says a library opens or reads at run time?"""
+"""Whether everything is there that a profile says a library opens or reads at run time."""
 
 from collections.abc import Iterator
 
 from felloe.findings import Finding, Severity
-from felloe.platforms import Installed, InstalledGraph, Loaded
+from felloe.platforms import Installed, InstalledGraph
 from felloe.sdk import is_exact, unhashed
+from felloe.verify.python_code import encode
+from felloe.verify.wheel_set import WheelSet
 
 
-def check_companions(graph: InstalledGraph) -> Iterator[Finding]:
+def check_companions(wheel_set: WheelSet) -> Iterator[Finding]:
     """Report the libraries and data that a profile requires of a binary, and that the set lacks."""
-    for node in graph.nodes:
-        for pattern, spelled in _required_names(graph, node).items():
-            yield from _check_opened(graph, node, pattern, spelled)
+    graph = wheel_set.graph
+    for node in wheel_set.judged:
+        for pattern, spelled in _required_names(wheel_set, node).items():
+            yield from _check_opened(wheel_set, node, pattern, spelled)
         for pattern in _required_data(graph, node):
             if not graph.site.files_matching(node.folder, pattern) and not graph.excluded.match(pattern):
                 message = f"it reads {pattern} from beside itself at run time, and no such file is there"
@@ -19,12 +22,12 @@ def check_companions(graph: InstalledGraph) -> Iterator[Finding]:
                 yield Finding("data-missing", "error", graph.label(node), message, hint)
 
 
-def companion_names(graph: InstalledGraph) -> Iterator[str]:
+def companion_names(wheel_set: WheelSet) -> Iterator[str]:
     """Yield every spelling under which `--exclude` can name something that a profile requires."""
-    for node in graph.nodes:
-        for pattern, spelled in _required_names(graph, node).items():
+    for node in wheel_set.judged:
+        for pattern, spelled in _required_names(wheel_set, node).items():
             yield from (pattern.rstrip("*"), *spelled)
-        yield from _required_data(graph, node)
+        yield from _required_data(wheel_set.graph, node)
 
 
 def opened_in_set(graph: InstalledGraph, node: Installed) -> Iterator[tuple[str, Installed]]:
@@ -38,9 +41,29 @@ def opened_in_set(graph: InstalledGraph, node: Installed) -> Iterator[tuple[str,
         yield from ((name, opened) for opened, name in found.items())
 
 
-def _required_names(graph: InstalledGraph, node: Installed) -> dict[str, list[str]]:
+def required_companions(graph: InstalledGraph, node: Installed) -> list[Installed]:
+    """Return the libraries in the set that a profile says this one must be able to open."""
+    patterns = _required_patterns(graph, node)
+    if not patterns:
+        return []
+    return [other for other in graph.nodes if graph.catalog.matches(unhashed(other.name), patterns)]
+
+
+def _required_patterns(graph: InstalledGraph, node: Installed) -> list[str]:
     companions = [] if node.binary.is_alias else graph.catalog.companions(node.location, node.binary.soname)
-    patterns = [pattern for companion in companions for pattern in companion.opens]
+    return [pattern for companion in companions for pattern in companion.opens]
+
+
+def _required_names(wheel_set: WheelSet, node: Installed) -> dict[str, list[str]]:
+    """Return each glob that a profile requires of a library, with the names that it spells out."""
+    graph = wheel_set.graph
+    patterns = _required_patterns(graph, node)
+    if patterns and wheel_set.python:
+        # Searching a large library takes longer than an import. Trust what its own package put beside it.
+        beside = [each.name for each in wheel_set.binaries_of(node.plan) if each.folder == node.folder]
+        patterns = [
+            each for each in patterns if not any(graph.catalog.matches(name, [each]) for name in beside)
+        ]
     return graph.catalog.opened_names(node.entry.blob, patterns)
 
 
@@ -50,12 +73,13 @@ def _required_data(graph: InstalledGraph, node: Installed) -> list[str]:
 
 
 def _check_opened(
-    graph: InstalledGraph, node: Installed, pattern: str, spelled: list[str]
+    wheel_set: WheelSet, node: Installed, pattern: str, spelled: list[str]
 ) -> Iterator[Finding]:
+    graph = wheel_set.graph
     similar = [name for name in graph.by_name if graph.catalog.matches(unhashed(name), [pattern])]
     exact = [name for name in spelled if is_exact(name)]
     acceptable = spelled if exact else [name for name in similar if name == unhashed(name)]
-    if any(_can_open(graph, node, name) for name in acceptable):
+    if any(_can_open(wheel_set, node, name) for name in acceptable):
         return
     if graph.excluded.match(*spelled, pattern.rstrip("*")):
         return
@@ -78,17 +102,20 @@ def _check_opened(
         return
     supplier = graph.declared_supplier(node, (exact or [pattern.rstrip("*")])[0])
     if supplier:
-        hint = f"verify {supplier}'s wheel together with this one to be sure"
+        hint = f"give {supplier}'s wheel with --with to be sure"
         yield Finding("library-from-requirement", "note", path, f"{opens}, expected from {supplier}", hint)
     else:
         hint = "bundle the original wheel with felloe, which adds it"
         yield Finding("companion-missing", "error", path, f"{opens}, and the wheel does not hold it", hint)
 
 
-def _can_open(graph: InstalledGraph, node: Installed, name: str) -> bool:
+def _can_open(wheel_set: WheelSet, node: Installed, name: str) -> bool:
+    graph = wheel_set.graph
+    if graph.loader.find(name, graph.as_root(node)):
+        return True
     if not graph.named(name):
         return False
-    if graph.platform.opens_anywhere() or graph.loader.find(name, Loaded.as_root(node)):
+    if graph.platform.opens_anywhere():
         return True
     processes = [process.files for process in graph.processes if node in process.files]
     if all(
@@ -96,4 +123,5 @@ def _can_open(graph: InstalledGraph, node: Installed, name: str) -> bool:
         for process in processes
     ):
         return True
-    return any(name.encode() in source for source in graph.loading_code)
+    plans = [*wheel_set.site.wheels, graph.named(name)[0].plan]
+    return any(encode(name) in source for plan in plans for source in wheel_set.code(plan).loaders)

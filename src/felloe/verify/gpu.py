@@ -1,77 +1,194 @@
-"""Which GPUs a wheel holds code and kernel data for."""
+"""Whether a set of wheels holds code and kernel data for the GPUs that it must serve."""
 
-from collections import Counter
+import posixpath
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
-from felloe.binary import GpuFile, HostBinary
-from felloe.binary.gpu.reader import code_object_target, container_targets
+from felloe.binary import HostBinary
+from felloe.binary.gpu import DeviceCode, PackReference, read_device_code
 from felloe.errors import FormatError
-from felloe.findings import Finding
-from felloe.sdk.targets import Target, Targets
+from felloe.findings import Finding, Severity
+from felloe.platforms import Site
+from felloe.sdk.targets import GpuRules, GpuTarget
 from felloe.wheel import Entry, Plan
+from felloe.wheel.gpu_record import GPU_RECORD, read_gpu_record
+from felloe.wheel.workers import working
 
 
-def device_code(entry: Entry) -> Counter[str]:
-    """Bytes of GPU code by target. Raises FormatError for code that cannot be read."""
-    binary = entry.binary
-    if isinstance(binary, GpuFile):
-        return container_targets(entry.blob.reader(), [(0, entry.blob.size)])
-    if isinstance(binary, HostBinary) and binary.role == "gpu":
-        target = code_object_target(entry.blob.reader())
-        return Counter({target: entry.blob.size} if target else {})
-    if binary is not None and binary.device_sections:
-        return container_targets(entry.blob.reader(), binary.device_sections)
-    return Counter()
+@dataclass(slots=True)
+class _Holder:
+    """A library, or a folder of kernel files, which must cover each GPU by itself."""
+
+    project: str
+    targets: set[GpuTarget] = field(default_factory=set)
+    # Why `targets` may not be all.
+    doubt: str = ""
+    # The glob of the kernel packs that it looks for, if the set has only other libraries' packs there.
+    absent_packs: str = ""
 
 
-def check_gpu_coverage(plans: Sequence[Plan], rules: Targets, gpus: Sequence[Target]) -> Iterator[Finding]:
-    """Each library must cover each GPU by itself; the loose files of one folder do so together."""
-    holders, unknown = _holders(plans, rules)
+def read_all_device_code(entries: Sequence[Entry], jobs: int | None = None) -> list[DeviceCode]:
+    """Return the GPU code of each binary, searching several at once."""
+    with working("searching", 0, jobs, None) as workers:
+        order = sorted(range(len(entries)), key=lambda index: -entries[index].blob.size)
+        found = workers.pool.map(lambda index: read_device_code(entries[index].blob.reader()), order)
+        by_index = dict(zip(order, found, strict=True))
+    return [by_index[index] for index in range(len(entries))]
+
+
+def check_gpu_coverage(
+    plans: Sequence[Plan], rules: GpuRules, gpus: Sequence[GpuTarget], *, jobs: int | None = None
+) -> Iterator[Finding]:
+    """Report the libraries and kernel folders of `plans` that have nothing for one of `gpus`."""
+    return check_site_coverage(Site(plans), rules, gpus, jobs=jobs)
+
+
+def check_site_coverage(
+    site: Site, rules: GpuRules, gpus: Sequence[GpuTarget], *, jobs: int | None = None
+) -> Iterator[Finding]:
+    """Like `check_gpu_coverage`, for a site's wheels. Its providers may hold their kernel packs."""
+    holders = _Survey(site, rules, jobs).holders
     for gpu in gpus:
+        slimmed = {}
+        for plan in site.wheels:
+            finding = _check_record(site, plan, rules, gpu)
+            if finding:
+                slimmed[plan.name.project] = finding
+        yield from slimmed.values()
         vendor = rules.vendor(gpu)
         relevant = {
-            path: held for path, held in holders.items() if any(rules.vendor(t) is vendor for t in held)
+            label: holder
+            for label, holder in holders.items()
+            if holder.doubt
+            or holder.absent_packs
+            or any(rules.vendor(each) is vendor for each in holder.targets)
         }
-        for path, held in (relevant or ({} if unknown else holders)).items():
-            if not any(rules.runs_on(code, gpu) for code in held):
-                message = f"it has nothing for {gpu}, only for {', '.join(sorted(map(str, held)))}"
-                yield Finding(
-                    "gpu-not-covered",
-                    "error",
-                    path,
-                    message,
-                    f"build for {gpu}, or take an SDK that supports it",
+        # Code for another vendor is a fault only where there is none for this one.
+        for label, holder in (relevant or holders).items():
+            if holder.project not in slimmed and not any(rules.runs_on(code, gpu) for code in holder.targets):
+                yield _not_covered(label, holder, gpu)
+        if not holders:
+            yield _no_device_code(gpu, has_context=bool(site.providers))
+
+
+def _check_record(site: Site, plan: Plan, rules: GpuRules, gpu: GpuTarget) -> Finding | None:
+    """Return a finding if the wheel was slimmed for other GPUs, whatever code is left in it."""
+    label = _label(site, plan, f"{plan.dist_info}/{GPU_RECORD}")
+    try:
+        record = read_gpu_record(plan)
+    except FormatError as error:
+        return Finding.of("gpu-unknown", label, error.message, error.hint or "")
+
+    def could_use(code: str, chip: str) -> bool:
+        return rules.may_run_on(GpuTarget.parse(code), GpuTarget.parse(chip))
+
+    lost = record.lost_for(str(gpu), could_use) if record else []
+    if record is None or not lost:
+        return None
+    served, dropped = ", ".join(record.targets), ", ".join(lost)
+    message = f"the wheel was slimmed for {served}, and has lost the {dropped} code that {gpu} could use"
+    return Finding.of("gpu-not-covered", label, message, f"take the wheel of {plan.name.project} for {gpu}")
+
+
+def _label(site: Site, plan: Plan, path: str) -> str:
+    return path if len(site.plans) == 1 else f"{plan.name.project}:{path}"
+
+
+def _not_covered(label: str, holder: _Holder, gpu: GpuTarget) -> Finding:
+    if holder.doubt:
+        hint = "give the wheel that holds the device code with --with"
+        return Finding.of("gpu-unknown", label, f"whether it supports {gpu} is unknown: {holder.doubt}", hint)
+    if holder.absent_packs:
+        message = f"it has nothing for {gpu}: none of its kernel packs, {holder.absent_packs}, is there"
+        return Finding.of("gpu-not-covered", label, message, f"install or bundle its pack for {gpu}")
+    message = f"it has nothing for {gpu}, only for {', '.join(sorted(map(str, holder.targets)))}"
+    hint = f"build {holder.project} for {gpu}, or take a release of it or its SDK that supports that GPU"
+    return Finding.of("gpu-not-covered", label, message, hint)
+
+
+def _no_device_code(gpu: GpuTarget, *, has_context: bool) -> Finding:
+    # With context, the user has said where the kernels are, and that those wheels are not to be judged.
+    severity: Severity = "note" if has_context else "warning"
+    message = f"whether the wheel supports {gpu} is unknown: it holds no device code"
+    hint = "kernels may be compiled at run time, or lie in another wheel; verify that one with this one"
+    return Finding("gpu-unknown", severity, "", message, hint)
+
+
+class _Survey:
+    """Finds the holders of GPU code in a site's wheels, by label."""
+
+    def __init__(self, site: Site, rules: GpuRules, jobs: int | None) -> None:
+        self._site = site
+        self.holders: dict[str, _Holder] = {}
+        self._packs: dict[str, DeviceCode] = {}
+        binaries: list[tuple[Plan, str]] = []
+        for plan in site.wheels:
+            for path, entry in plan.entries.items():
+                is_pack = path.endswith(".kpack") and entry.binary is not None
+                folder, named = ("", []) if is_pack or _is_library(entry) else rules.of_kernel_data(path)
+                if named:
+                    self._holder(plan, f"{folder}/").targets.update(named)
+                elif entry.binary is not None:
+                    binaries.append((plan, path))
+        codes = read_all_device_code([plan.entries[path] for plan, path in binaries], jobs)
+        claimed = {code.pack_reference.kernel_name for code in codes if code.pack_reference}
+        for (plan, path), code in zip(binaries, codes, strict=True):
+            if code and not _is_library(plan.entries[path]):
+                self._packs[site.locate(plan, path)] = code
+                self._add_loose_file(plan, path, code, claimed)
+        for (plan, path), code in zip(binaries, codes, strict=True):
+            if code and _is_library(plan.entries[path]):
+                self._add_library(plan, path, code)
+
+    def _holder(self, plan: Plan, path: str) -> _Holder:
+        return self.holders.setdefault(_label(self._site, plan, path), _Holder(plan.name.project))
+
+    def _add_loose_file(self, plan: Plan, path: str, code: DeviceCode, claimed: set[str]) -> None:
+        folder = f"{posixpath.dirname(path)}/"
+        for container in code.containers:
+            for image in container.images:
+                # A folder's packs belong to several libraries, and one's cannot stand in for another's.
+                library = image.name.partition("#")[0] if container.format == "kernel-pack" else ""
+                if image.target and library not in claimed:
+                    place = f"{folder} ({library})" if library else folder
+                    self._holder(plan, place).targets.add(GpuTarget.parse(image.target))
+        if code.unreadable:
+            self._holder(plan, path).doubt = code.unreadable[0].reason
+
+    def _add_library(self, plan: Plan, path: str, code: DeviceCode) -> None:
+        targets = set(map(GpuTarget.parse, code.bytes_by_target()))
+        if not (targets or code.unreadable or code.pack_reference or code.was_moved_out):
+            return
+        holder = self._holder(plan, path)
+        holder.targets |= targets
+        if code.unreadable:
+            holder.doubt = code.unreadable[0].reason
+        elif code.pack_reference:
+            self._add_packs(holder, posixpath.dirname(self._site.locate(plan, path)), code.pack_reference)
+        elif not targets:
+            holder.doubt = "its device code was moved to other files"
+
+    def _add_packs(self, holder: _Holder, folder: str, reference: PackReference) -> None:
+        patterns = reference.paths_for("*")
+        for pattern in patterns:
+            for location in self._site.files_matching(folder, pattern):
+                images = [image for each in self._pack(location).containers for image in each.images]
+                holder.targets.update(
+                    GpuTarget.parse(image.target) for image in images if reference.owns(image)
                 )
-        for path, why in unknown.items():
-            hint = "verify it together with the wheel that holds the device code"
-            yield Finding(
-                "gpu-unknown", "warning", path, f"whether it supports {gpu} is unknown: {why}", hint
-            )
-        if not holders and not unknown:
-            message = f"whether the wheel supports {gpu} is unknown: it holds no device code"
-            hint = (
-                "kernels may be compiled at run time, or lie in another wheel; verify that one with this one"
-            )
-            yield Finding("gpu-unknown", "warning", "", message, hint)
+        if holder.targets:
+            return
+        neighbours = (posixpath.join(posixpath.dirname(pattern), "*.kpack") for pattern in patterns)
+        if any(self._site.files_matching(folder, pattern) for pattern in neighbours):
+            holder.absent_packs = ", ".join(patterns)
+        else:
+            holder.doubt = f"its device code was moved to {', '.join(patterns)}, and the set has no such file"
+
+    def _pack(self, location: str) -> DeviceCode:
+        if location not in self._packs:
+            self._packs[location] = read_device_code(self._site.files[location].entry.blob.reader())
+        return self._packs[location]
 
 
-def _holders(plans: Sequence[Plan], rules: Targets) -> tuple[dict[str, set[Target]], dict[str, str]]:
-    holders: dict[str, set[Target]] = {}
-    unknown: dict[str, str] = {}
-    for plan in plans:
-        for path, entry in plan.entries.items():
-            is_host = isinstance(entry.binary, HostBinary) and entry.binary.is_dynamic
-            folder, named = ("", []) if is_host else rules.of_kernel_data(path)
-            if named:
-                holders.setdefault(f"{folder}/", set()).update(named)
-                continue
-            try:
-                found = {Target.parse(target) for target in device_code(entry)}
-            except FormatError as error:
-                unknown[path] = error.message
-                continue
-            if found:
-                holders.setdefault(path if is_host else f"{path.rpartition('/')[0]}/", set()).update(found)
-            elif isinstance(entry.binary, HostBinary) and entry.binary.device_sections:
-                unknown[path] = "its device code was moved to other files"
-    return holders, unknown
+def _is_library(entry: Entry) -> bool:
+    return isinstance(entry.binary, HostBinary) and entry.binary.is_dynamic

@@ -1,109 +1,169 @@
-"""Will every binary's libraries be found?"""
+"""Whether the loader finds every library that a set's binaries need."""
 
 from collections.abc import Iterator
 
 from felloe.findings import Finding, Severity
-from felloe.platforms import Edge, InstalledGraph, Node, Source
+from felloe.platforms import Edge, Installed, InstalledGraph, Node, Source
+from felloe.sdk import unhashed
+from felloe.verify.python_code import encode
+from felloe.verify.report import for_files
+from felloe.verify.wheel_set import WheelSet
 
-_NOT_REPORTED = (Source.WHEEL, Source.INHERITED, Source.SYSTEM, Source.INTERPRETER)
+_FROM_ELSEWHERE = (
+    Source.UNDECLARED,
+    Source.COMPILER_RUNTIME,
+    Source.REQUIREMENT,
+    Source.DRIVER,
+    Source.EXCLUDED,
+)
 
 
 def check_loading(graph: InstalledGraph) -> Iterator[Finding]:
     """Report each library that is missing or off the search path, and those that come from elsewhere."""
-    edges = graph.all_edges()
-    reached = {edge.target for edge in edges if edge.source in (Source.WHEEL, Source.INHERITED)}
-    supplied: dict[tuple[Source, str], list[Edge]] = {}
-    for edge in edges:
-        if edge.source is Source.MISSING:
-            yield _missing(graph, edge)
-        elif edge.source is Source.OFF_PATH:
-            yield _off_path(graph, edge, is_reached=edge.target in reached)
-        elif edge.source not in _NOT_REPORTED:
-            supplied.setdefault((edge.source, edge.project), []).append(edge)
-    for (source, project), group in supplied.items():
-        yield _supplied(graph, source, project, group)
-    for node in graph.nodes:
+    return check_libraries(WheelSet(graph))
+
+
+def check_libraries(wheel_set: WheelSet) -> Iterator[Finding]:
+    """Like `check_loading`, with what other checks have learnt about the set."""
+    graph = wheel_set.graph
+    supplied: dict[tuple[Source, str, str], list[Edge]] = {}
+    for node in wheel_set.judged:
+        for edge in graph.edges[node]:
+            if edge.source is Source.MISSING:
+                yield _missing(wheel_set, node, edge)
+            elif edge.source is Source.OFF_PATH:
+                yield _off_path(wheel_set, node, edge)
+            elif edge.source in _FROM_ELSEWHERE:
+                supplied.setdefault((edge.source, edge.project, node.plan.dist_info), []).append(edge)
+    for edges in supplied.values():
+        files = dict.fromkeys(graph.label(edge.needer) for edge in edges)
+        yield for_files(_supplied(graph, edges), list(files))
+    for node in wheel_set.judged:
         yield from graph.platform.check_edges(graph, node)
 
 
-def _missing(graph: InstalledGraph, edge: Edge) -> Finding:
+def _missing(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:
+    graph, project = wheel_set.graph, needer.plan.name.project
     severity: Severity = "error"
     when = ""
-    if graph.platform.is_optional_need(edge.needer.binary, edge.name):
+    if graph.platform.is_optional_need(needer.binary, edge.name):
         severity, when = "warning", " for some of its functions"
-    elif edge.name in edge.needer.binary.deferred_needs:
+    elif edge.name in needer.binary.deferred_needs:
         severity, when = "warning", " at its first use"
-    message = f"it needs {edge.name}{when}, which neither the wheel nor the platform has"
-    hint = "run `felloe bundle`, or declare it the host's with --exclude"
-    owner = graph.catalog.owner(edge.name)
-    if owner:
-        hint = f"it belongs to {owner.label}; {hint}"
-    return Finding("library-missing", severity, graph.label(edge.needer), message, hint)
+    if wheel_set.python:
+        message = f"it needs {edge.name}{when}, which neither the environment nor this machine has"
+        hint = f"install {edge.project or _description(graph, edge.name)}"
+    else:
+        message = f"it needs {edge.name}{when}, which neither the wheel nor the platform has"
+        hint = "run `felloe bundle`, or declare it the host's with --exclude"
+        owner = graph.catalog.owner(edge.name)
+        if owner:
+            hint = f"it belongs to {owner.label}; {hint}"
+    other_build = _other_build(wheel_set, needer, edge.name)
+    if other_build:
+        supplier, evidence = other_build
+        message += f"; {evidence}"
+        hint = f"rebuild {project} against {supplier}, or install the build of that which it was made for"
+    return Finding("library-missing", severity, graph.label(needer), message, hint)
 
 
-def _off_path(graph: InstalledGraph, edge: Edge, *, is_reached: bool) -> Finding:
-    needer, library = graph.installed(edge.needer), edge.target
-    assert library is not None
+def _description(graph: InstalledGraph, name: str) -> str:
+    """Return what to install for a library that a machine lacks."""
+    if graph.catalog.is_driver(name):
+        return "the GPU's driver"
+    if graph.platform.is_system_library(name):
+        return f"the system's package that holds {name}"
+    owner = graph.catalog.owner(name)
+    return f"the part of {owner.label} that holds {name}" if owner else f"the package that holds {name}"
+
+
+def _other_build(wheel_set: WheelSet, needer: Installed, name: str) -> tuple[str, str] | None:
+    """Return the wheel that has another build or version of a missing library, and what shows that."""
+    platform, framework = wheel_set.graph.platform, wheel_set.graph.catalog.framework(name)
+    for plan in wheel_set.site.plans:
+        if plan is needer.plan:
+            continue
+        supplier = f"{plan.name.project} {plan.name.version}"
+        if plan.name.project == framework:
+            return supplier, f"{supplier} lacks it, so it is another build of {framework}"
+        for other in wheel_set.library_names(plan):
+            if (
+                other != name
+                and other == unhashed(other)
+                and platform.unversioned(other) == platform.unversioned(name)
+            ):
+                return supplier, f"{supplier} has {other}, so it was built for another release"
+    return None
+
+
+def _off_path(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:
+    graph = wheel_set.graph
+    assert edge.target is not None
+    library = graph.installed(edge.target)
     detail, hint, may_be_found = graph.platform.explain_off_path(graph, edge)
     message = f"it needs {edge.name}, which is at {graph.label(library)} but off its search path{detail}"
-    # It works if something loads the library first, which only running the code can show.
-    may_work = graph.platform.answers_once_loaded(library.binary, edge.name) and (
-        may_be_found
-        or (is_reached and _may_come_first(graph, library, needer))
-        or _is_preloaded(graph, edge.name)
-        or _extends_holder(graph, needer, library)
-    )
+    if wheel_set.python:
+        hint = (
+            f"load {library.name} before {needer.plan.name.project}, or rebuild that with a search path to it"
+        )
     severity: Severity = "error"
-    if may_work and needer.binary.role == "library":
-        message += ", so it loads only after that library"
+    # It works if something loads the library first, which only running the code can show.
+    can_be_helped = graph.platform.answers_once_loaded(
+        library.binary, edge.name
+    ) and not wheel_set.is_command(needer.location)
+    if can_be_helped and (may_be_found or _may_be_loaded_first(wheel_set, needer, library, edge.name)):
         severity = "warning"
-    elif may_work:
-        message += ", so it does not start by itself"
-        is_command = ".data/scripts/" in needer.path
-        severity = "error" if is_command else "warning"
+        if needer.binary.role == "library":
+            message += ", so it loads only after that library"
+        else:
+            message += ", so it does not start by itself"
     return Finding("library-off-path", severity, graph.label(needer), message, hint)
 
 
-def _may_come_first(graph: InstalledGraph, library: Node, needer: Node) -> bool:
-    """Whether some process loads the library without the needer, which would fail before it got there."""
+def _may_be_loaded_first(wheel_set: WheelSet, needer: Installed, library: Installed, name: str) -> bool:
+    graph = wheel_set.graph
+    holder = library.plan.name.project
+    if any(graph.catalog.framework(other) == holder for other in needer.binary.needed):
+        return True
+    if _is_loaded_without(graph, library, needer):
+        return True
+    stem = encode(graph.platform.library_stem(name))
+    plans = (
+        (*wheel_set.site.wheels, library.plan) if wheel_set.python is None else (needer.plan, library.plan)
+    )
+    return any(stem in source for plan in plans for source in wheel_set.code(plan).loaders)
+
+
+def _is_loaded_without(graph: InstalledGraph, library: Node, needer: Node) -> bool:
+    """Return whether some process loads the library without the needer, which would fail before it."""
     return any(
         library in process.files and library is not process.root and needer not in process.files
         for process in graph.processes
     )
 
 
-def _extends_holder(graph: InstalledGraph, needer: Node, library: Node) -> bool:
-    holder = graph.installed(library).plan.name.project
-    return any(graph.catalog.framework(name) == holder for name in needer.binary.needed)
-
-
-def _is_preloaded(graph: InstalledGraph, name: str) -> bool:
-    stem = graph.platform.library_stem(name).encode("utf-8", "surrogateescape")
-    return any(stem in source for source in graph.loading_code)
-
-
-def _supplied(graph: InstalledGraph, source: Source, project: str, edges: list[Edge]) -> Finding:
-    """Make one finding for all the libraries that come from one place."""
-    names = ", ".join(sorted({edge.name for edge in edges}))
-    needers = list(dict.fromkeys(edge.needer for edge in edges))
-    path = graph.label(needers[0])
-    needs = f"it and {len(needers) - 1} more need {names}" if len(needers) > 1 else f"it needs {names}"
+def _supplied(graph: InstalledGraph, edges: list[Edge]) -> Finding:
+    """Return one finding for all the libraries that one wheel takes from one place."""
+    needer, _, source, _, _, project = edges[0]
+    needs = f"it needs {', '.join(sorted({edge.name for edge in edges}))}"
     if source is Source.UNDECLARED:
         message = f"{needs} from {project}, and METADATA does not require {project}"
-        hint = f"depend on the {project} it was built against"
-        return Finding("requirement-missing", "error", path, message, hint)
+        return Finding.of("requirement-missing", "", message, f"depend on the {project} it was built against")
     if source is Source.COMPILER_RUNTIME:
-        message = f"{needs}, which Python does not supply"
         hint = "users may have to install the Visual C++ runtime; `felloe bundle --add-path` can bundle it"
-        return Finding("msvc-runtime-missing", "warning", path, message, hint)
+        return Finding.of("msvc-runtime-missing", "", f"{needs}, which Python does not supply", hint)
     if source is Source.REQUIREMENT:
-        hint = f"verify {project}'s wheel together with this one to be sure"
-        if not graph.requirements(graph.installed(needers[0]).plan)[project]:
-            message = f"{needs}, expected from {project}, which only an extra installs"
-            return Finding("library-from-requirement", "warning", path, message, hint)
-        return Finding("library-from-requirement", "note", path, f"{needs}, expected from {project}", hint)
+        severity: Severity = "note"
+        message = f"{needs}, expected from {project}"
+        if not graph.requirements(graph.installed(needer).plan).get(project, True):
+            severity = "warning"
+            message += ", which only an extra installs"
+        message += "; their symbols were not checked"
+        hint = f"give {project}'s wheel with --with to be sure"
+        return Finding("library-from-requirement", severity, "", message, hint)
     if source is Source.DRIVER:
-        message = f"{needs} from the driver"
-        return Finding("library-from-driver", "note", path, message, "users need the driver installed")
-    message = f"{needs}, declared to be the host's"
-    return Finding("library-excluded", "note", path, message, "users must install that")
+        return Finding.of(
+            "library-from-driver", "", f"{needs} from the driver", "users need the driver installed"
+        )
+    message = f"{needs}, declared to be the host's; their symbols were not checked"
+    return Finding.of("library-excluded", "", message, "users must install that")

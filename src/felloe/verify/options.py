@@ -1,23 +1,32 @@
 """The options of `felloe verify`."""
 
+import os
 from typing import Annotated, ClassVar
 
 from msgspec import field
 
+from felloe.sdk import Profile, load_profile
 from felloe.settings import Flag, Jobs, Options
 
 CLEAN_ROOM = "clean room"
 
 
 class VerifyOptions(Options, frozen=True, kw_only=True):
-    """The options of `felloe verify`. `imports` is `--import`."""
+    """The options of `felloe verify`. `imports` is `--import`, and `with_` is `--with`."""
 
     COMMAND: ClassVar[str] = "verify"
 
+    with_: Annotated[
+        tuple[str, ...], Flag("wheels that are installed alongside, to be used and not judged", "WHEEL|DIR")
+    ] = field(default=(), name="with")
+    env: Annotated[str | None, Flag("check what is installed there, in place of wheels", "PYTHON|DIR")] = None
     gpu: Annotated[
         tuple[str, ...], Flag("check that the GPU code and kernel data cover this target", "TARGET")
     ] = ()
     exclude: Annotated[tuple[str, ...], Flag("libraries that the user's machine supplies", "GLOB")] = ()
+    optional: Annotated[
+        tuple[str, ...], Flag("libraries and modules in the wheels that need not load everywhere", "GLOB")
+    ] = ()
     sdk: Annotated[tuple[str, ...], Flag("also apply this profile, a TOML file", "PROFILE")] = ()
     ignore: Annotated[
         tuple[str, ...],
@@ -40,3 +49,7 @@ class VerifyOptions(Options, frozen=True, kw_only=True):
     no_sandbox: Annotated[
         bool, Flag("do not use bubblewrap; rely on the load report alone", group=CLEAN_ROOM)
     ] = False
+
+    def profiles(self) -> list[Profile]:
+        """Return the profiles of `--sdk`. A folder after `=`, as `bundle` takes it, plays no part."""
+        return [load_profile(spec if os.path.isfile(spec) else spec.partition("=")[0]) for spec in self.sdk]

@@ -1,4 +1,4 @@
-"""Does a wheel keep the promise of its platform tag?"""
+"""Whether a wheel keeps the promise of its platform tag."""
 
 from collections.abc import Iterator
 

@@ -3,39 +3,35 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from felloe.binary import System
 from felloe.errors import Error, SettingsError
-from felloe.findings import Finding, in_order, unused_patterns
-from felloe.globs import Match, Patterns
-from felloe.platforms import InstalledGraph, Site, Source, host_platform, platform_for_set
-from felloe.sdk import Catalog, load_profile
-from felloe.sdk.targets import Target, Targets
+from felloe.findings import Finding
+from felloe.globs import Patterns
+from felloe.platforms import InstalledGraph, Site, host_platform, platform_for_set
+from felloe.sdk import Catalog, Profile
+from felloe.sdk.targets import GpuRules
 from felloe.verify.archive import check_archive, check_contents
-from felloe.verify.binaries import check_binaries
-from felloe.verify.codes import known_codes
-from felloe.verify.companions import check_companions, companion_names
-from felloe.verify.gpu import check_gpu_coverage
-from felloe.verify.loading import check_loading
+from felloe.verify.commands import check_commands
+from felloe.verify.context import Context, choose_context, context_paths, fits
+from felloe.verify.gate import Report, check_contents_of_set, check_linking
 from felloe.verify.options import VerifyOptions
 from felloe.verify.platform_tags import check_platform_tag
-from felloe.wheel import Plan, Wheel
+from felloe.verify.report import files_of, for_files
+from felloe.verify.result import Verification
+from felloe.verify.siblings import check_siblings
+from felloe.verify.wheel_set import WheelSet
+from felloe.wheel import Plan, Wheel, WheelName
 from felloe.wheel.scan import scan
 from felloe.wheel.workers import Progress
 
 if TYPE_CHECKING:
-    from felloe.cleanroom.run import Trial
+    from felloe.cleanroom import RunReport
 
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Verification:
-    findings: tuple[Finding, ...]
-    # No error was found; with `strict`, no warning either.
-    passed: bool
-    # What happened in the clean room, if code was run.
-    trial: "Trial | None" = None
+# A context library that has not been read yet may be the answer to these.
+_MAY_NEED_MORE_CONTEXT = ("symbol-missing", "not-checked", "library-off-path")
 
 
 def verify_wheels(
@@ -44,71 +40,111 @@ def verify_wheels(
     *,
     progress: Progress | None = None,
 ) -> Verification:
+    """Check that wheels which are installed together will work on another machine.
+
+    A defect is a finding of the result. Raises Error only if the checks cannot be made.
+    """
     options = options or VerifyOptions()
-    ignored = known_codes(options.ignore)
-    profiles = [
-        load_profile(spec if os.path.isfile(spec) else spec.partition("=")[0]) for spec in options.sdk
-    ]
+    report, profiles = Report(options), options.profiles()
+    gpus = GpuRules(Catalog(System.ANY, profiles).profiles).parse_flags(options.gpu, _this_machines_gpus)
+    offered = context_paths(options.with_)
     trial = None
     with ExitStack() as stack:
         paths = [wheels] if isinstance(wheels, str | os.PathLike) else wheels
         opened = [stack.enter_context(Wheel(path)) for path in paths]
         if not opened:
             raise SettingsError("there is no wheel to verify", "name at least one")
-        gpus = Targets(Catalog(System.ANY, profiles).profiles).parse_flags(options.gpu)
+        _refuse_misfits(offered, [wheel.name for wheel in opened])
         plans = [scan(wheel, jobs=options.jobs, progress=progress) for wheel in opened]
-        findings: list[Finding] = []
         for wheel, plan in zip(opened, plans, strict=True):
-            own = [*plan.findings, *check_archive(wheel)]
-            if not _is_damaged(plan):
-                own += [*check_contents(plan), *check_platform_tag(plan)]
-            findings += own if len(plans) == 1 else (_attributed(finding, plan, plans) for finding in own)
-        matched: set[Match] = set()
+            found = _check_alone(wheel, plan)
+            report.add(report.sift(_attributed(found, plan, plans) if len(plans) > 1 else found))
+
         sets = [] if any(map(_is_damaged, plans)) else _installable_sets(plans)
+        runs_code = bool(options.imports or options.run)
+        if runs_code and len(sets) > 1:
+            raise Error("these wheels cannot be installed together", "run the code on one set at a time")
         for members in sets:
-            platform = platform_for_set(members)
-            # Code that is for any system runs on this one.
-            if platform.target.system is System.ANY and (options.imports or options.run):
-                platform = host_platform()
-            system = platform.target.system
-            excluded = Patterns("--exclude", options.exclude, system.ignores_case)
-            graph = InstalledGraph(Site(members), platform, Catalog(system, profiles), excluded)
-            found = list(check_set(graph, gpus))
-            findings += found if len(sets) == 1 else (_attributed(f, members[0], plans) for f in found)
-            if options.imports or options.run:
-                if len(sets) > 1:
-                    raise Error(
-                        "these wheels cannot be installed together", "run the code on one set at a time"
-                    )
-                from felloe.cleanroom.run import run_in_clean_room
-
-                trial, found = run_in_clean_room(opened, graph, options)
-                findings += found
-            if excluded:
-                matched |= excluded.matching(*_asked_names(graph, trial))
-        if sets:
-            findings += unused_patterns([excluded], matched)
-    kept = in_order(finding for finding in findings if finding.code not in ignored)
-    failing = ("error", "warning") if options.strict else ("error",)
-    return Verification(findings=kept, passed=not any(f.severity in failing for f in kept), trial=trial)
+            siblings = _shared_wheels(members, plans)
+            chosen = choose_context(offered, [plan.name for plan in (*members, *siblings)])
+            context = Context(chosen, stack, options.jobs, progress)
+            wheel_set, found = _link(members, siblings, context, options, profiles)
+            found += _check_tags(wheel_set)
+            found += check_contents_of_set(wheel_set, gpus, options.jobs)
+            found += [*check_siblings(wheel_set), *check_commands(wheel_set)]
+            found = report.sift(found, wheel_set)
+            report.add(_attributed(found, members[0], plans) if len(sets) > 1 else found)
+            if runs_code:
+                trial = _run_code([*opened, *context.wheels], wheel_set.graph, options, report)
+    findings, passed = report.finish()
+    return Verification(findings=findings, passed=passed, trial=trial)
 
 
-def check_set(graph: InstalledGraph, gpus: Sequence[Target] = ()) -> Iterator[Finding]:
-    """The checks that look across files, which `bundle` runs on its plan as well."""
-    yield from check_loading(graph)
-    yield from check_binaries(graph)
-    yield from check_companions(graph)
-    if gpus:
-        yield from check_gpu_coverage(graph.site.plans, Targets(graph.catalog.profiles), gpus)
+def _this_machines_gpus() -> list[str]:
+    from felloe.hardware import detect
+
+    return [gpu.target for gpu in detect().gpus if gpu.target]
 
 
-def _asked_names(graph: InstalledGraph, trial: "Trial | None") -> list[str]:
-    """Return every name that `--exclude` may have been given for."""
-    names = [edge.name for edge in graph.all_edges() if edge.source is Source.EXCLUDED]
-    names += companion_names(graph)
-    if trial:
-        names += [load.name for load in trial.loads]
-    return names
+def _refuse_misfits(offered: dict[Path, bool], judged: list[WheelName]) -> None:
+    """Refuse a wheel that `--with` names itself, and that is of no use. A folder may hold anything."""
+    for path, is_named in offered.items():
+        if is_named and not any(fits(WheelName.parse(path.name), [name]) for name in judged):
+            raise SettingsError(
+                f"--with {path.name} cannot be installed beside {judged[0]}",
+                "give its wheel for the same Python and platform",
+            )
+
+
+def _check_alone(wheel: Wheel, plan: Plan) -> list[Finding]:
+    findings = [*plan.findings, *check_archive(wheel)]
+    if not _is_damaged(plan):
+        findings += check_contents(plan)
+    return findings
+
+
+def _check_tags(wheel_set: WheelSet) -> Iterator[Finding]:
+    for plan in wheel_set.site.wheels:
+        for finding in check_platform_tag(plan):
+            yield for_files(finding, [wheel_set.graph.label_in(plan, path) for path in files_of(finding)])
+
+
+def _link(
+    members: list[Plan],
+    siblings: list[Plan],
+    context: Context,
+    options: VerifyOptions,
+    profiles: list[Profile],
+) -> tuple[WheelSet, list[Finding]]:
+    """Resolve the set, reading no more of the context than it takes to answer its libraries and symbols."""
+    platform = platform_for_set(members)
+    # Code that is for any system runs on this one.
+    if platform.target.system is System.ANY and (options.imports or options.run):
+        platform = host_platform()
+    system = platform.target.system
+    catalog = Catalog(system, profiles)
+    excluded = Patterns("--exclude", options.exclude, system.ignores_case)
+    if context.wheels:
+        context.read_neighbours(members, platform, catalog)
+    while True:
+        site = Site(members, [*siblings, *context.plans])
+        wheel_set = WheelSet(InstalledGraph(site, platform, catalog, excluded))
+        findings = check_linking(wheel_set)
+        is_settled = all(finding.code not in _MAY_NEED_MORE_CONTEXT for finding in findings)
+        if is_settled or not context.read_further(platform, catalog):
+            return wheel_set, findings
+
+
+def _run_code(
+    wheels: list[Wheel], graph: InstalledGraph, options: VerifyOptions, report: Report
+) -> "RunReport":
+    from felloe.cleanroom import Code, run_in_clean_room
+
+    code = Code(imports=options.imports, statements=options.run, timeout=options.timeout)
+    run = run_in_clean_room(wheels, graph, code, python=options.python, use_sandbox=not options.no_sandbox)
+    report.add(report.sift(run.findings))
+    report.mark_asked(graph, run.asked_names)
+    return run.report
 
 
 def _is_damaged(plan: Plan) -> bool:
@@ -116,14 +152,33 @@ def _is_damaged(plan: Plan) -> bool:
 
 
 def _installable_sets(plans: list[Plan]) -> list[list[Plan]]:
-    """A folder of builds for several Pythons or machines is not one set: each is then checked alone."""
+    """Return the plans as one set, or each alone if they are builds for several Pythons or machines."""
     targets = {plan.target for plan in plans if plan.name.system is not System.ANY}
-    together = len({plan.name.project for plan in plans}) == len(plans) and len(targets) <= 1
-    return [plans] if together else [[plan] for plan in plans]
+    has_repeats = len({plan.name.project for plan in plans}) < len(plans)
+    overlap = all(one.overlaps(other) for one in targets for other in targets)
+    if has_repeats or not overlap:
+        return [[plan] for plan in plans]
+    return [plans]
 
 
-def _attributed(finding: Finding, plan: Plan, plans: list[Plan]) -> Finding:
-    is_unique = sum(other.name.project == plan.name.project for other in plans) == 1
-    return replace(
-        finding, path=f"{plan.name.project if is_unique else plan.name}:{finding.path}".rstrip(":")
-    )
+def _shared_wheels(members: list[Plan], plans: list[Plan]) -> list[Plan]:
+    """Return the other given wheels that go with `members`, for each project that has exactly one."""
+    names = [plan.name for plan in members]
+    own_projects = {name.project for name in names}
+    by_project: dict[str, list[Plan]] = {}
+    for plan in plans:
+        if plan.name.project not in own_projects and fits(plan.name, names):
+            by_project.setdefault(plan.name.project, []).append(plan)
+    return [builds[0] for builds in by_project.values() if len(builds) == 1]
+
+
+def _attributed(findings: Iterable[Finding], plan: Plan, plans: Sequence[Plan]) -> list[Finding]:
+    """Put the project in front of each path, or the whole file name if that project has several wheels."""
+    project = plan.name.project
+    is_unique = sum(other.name.project == project for other in plans) == 1
+    owner = project if is_unique else str(plan.name)
+    attributed = []
+    for finding in findings:
+        paths = [path.removeprefix(f"{project}:") for path in files_of(finding)]
+        attributed.append(for_files(finding, [f"{owner}:{path}".rstrip(":") for path in paths]))
+    return attributed

@@ -8,7 +8,7 @@ import struct
 import sys
 from array import array
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from felloe.binary.bounded import read_exactly
@@ -74,13 +74,31 @@ class ElfExports:
     """The symbols that one library or program offers to others. Raises FormatError if they are damaged."""
 
     def __init__(self, reader: Reader) -> None:
-        self._layout = layout = elf.Layout(reader)
+        # The tables are copied out, since a reader of a wheel's member may hold all of that member.
+        layout = elf.Layout(reader)
+        self._is_wide = layout.wide
+        self._entry = struct.Struct(layout.order + ("IBBHQ8x" if layout.wide else "II4xBBH"))
         self._table: _GnuTable | _SysvTable | None = None
         if elf.DT_GNU_HASH in layout.tags:
             self._table = _GnuTable(layout)
         elif elf.DT_HASH in layout.tags:
             self._table = _SysvTable(layout)
-        self._entry = struct.Struct(layout.order + ("IBBHQ8x" if layout.wide else "II4xBBH"))
+        self._count = self._table.symbol_count if self._table else 0
+        self._symbols = self._strings = b""
+        self._version_indexes: array[int] | None = None
+        self._version_names = version_names(layout)
+        if not self._count:
+            return
+        if elf.DT_SYMTAB not in layout.tags:
+            raise FormatError("it has a hash table and no symbols")
+        what = "the dynamic symbols"
+        offset = layout.offset_of(layout.tags[elf.DT_SYMTAB], what)
+        self._symbols = read_exactly(reader, offset, self._count * self._entry.size, what)
+        self._strings = layout.strings
+        if elf.DT_VERSYM in layout.tags:
+            what = "the symbol versions"
+            offset = layout.offset_of(layout.tags[elf.DT_VERSYM], what)
+            self._version_indexes = _read_array(layout, "H", offset, self._count, what)
 
     def definitions(self, name: str) -> list[Definition]:
         """Return each definition of `name` that the loader can find."""
@@ -90,7 +108,7 @@ class ElfExports:
         found = []
         for index in self._table.candidates(encoded):
             symbol = self._symbol(index)
-            if _is_exported(symbol) and self._layout.strings.startswith(encoded + b"\0", symbol.name):
+            if _is_exported(symbol) and self._strings.startswith(encoded + b"\0", symbol.name):
                 found.append(self._definition(index, symbol))
         return found
 
@@ -99,48 +117,24 @@ class ElfExports:
 
     def names_containing(self, text: str) -> Iterator[str]:
         """Yield the exported names that hold `text`, without decoding the others."""
-        strings, needle = self._layout.strings, text.encode("utf-8", "surrogateescape")
+        strings, needle = self._strings, text.encode("utf-8", "surrogateescape")
         at = strings.find(needle)
         while at >= 0:
-            name = self._layout.string(strings.rfind(b"\0", 0, at) + 1)
+            name = elf.string_at(self._strings, strings.rfind(b"\0", 0, at) + 1)
             if name in self:
                 yield name
-            at = strings.find(needle, strings.find(b"\0", at) + 1)
+            at = strings.find(needle, strings.index(b"\0", at) + 1)
 
     def names(self) -> Iterator[str]:
         """Yield every exported name. This is the slow way."""
         for index in range(self._count):
             symbol = self._symbol(index)
             if symbol.name and _is_exported(symbol):
-                yield self._layout.string(symbol.name)
-
-    @property
-    def _count(self) -> int:
-        return self._table.symbol_count if self._table else 0
-
-    @cached_property
-    def _symbols(self) -> bytes:
-        if elf.DT_SYMTAB not in self._layout.tags:
-            raise FormatError("it has a hash table and no symbols")
-        what = "the dynamic symbols"
-        offset = self._layout.offset_of(self._layout.tags[elf.DT_SYMTAB], what)
-        return read_exactly(self._layout.reader, offset, self._count * self._entry.size, what)
-
-    @cached_property
-    def _version_indexes(self) -> "array[int] | None":
-        if elf.DT_VERSYM not in self._layout.tags:
-            return None
-        what = "the symbol versions"
-        offset = self._layout.offset_of(self._layout.tags[elf.DT_VERSYM], what)
-        return _read_array(self._layout, "H", offset, self._count, what)
-
-    @cached_property
-    def _version_names(self) -> dict[int, str]:
-        return version_names(self._layout)
+                yield elf.string_at(self._strings, symbol.name)
 
     def _symbol(self, index: int) -> _Symbol:
         fields = self._entry.unpack_from(self._symbols, index * self._entry.size)
-        if self._layout.wide:
+        if self._is_wide:
             return _Symbol(*fields)
         name, value, info, other, section = fields
         return _Symbol(name, info, other, section, value)
@@ -156,25 +150,30 @@ class ElfExports:
         return Definition(version, number, not stored & _NOT_DEFAULT, is_weak)
 
 
-def relocated_names(reader: Reader) -> set[str]:
-    """Return the symbols that some relocation refers to. The loader looks up no others."""
-    layout = elf.Layout(reader)
+def relocation_infos(layout: elf.Layout) -> set[tuple[int, int]]:
+    """Return the symbol's index and the type of each dynamic relocation."""
     tags = layout.tags
     tables = [
         (_DT_RELA, _DT_RELASZ, True),
         (_DT_REL, _DT_RELSZ, False),
         (_DT_JMPREL, _DT_PLTRELSZ, tags.get(_DT_PLTREL) == _DT_RELA),
     ]
-    word_size, index_shift = (8, 32) if layout.wide else (4, 8)
-    indexes: set[int] = set()
+    word_size, type_bits = (8, 32) if layout.wide else (4, 8)
+    infos: set[int] = set()
     for address_tag, size_tag, has_addends in tables:
         if address_tag in tags and tags.get(size_tag):
             what = "the relocations"
             offset = layout.offset_of(tags[address_tag], what)
             words = _read_array(layout, layout.word, offset, tags[size_tag] // word_size, what)
-            infos = set(words[1 :: 3 if has_addends else 2])
-            indexes.update(info >> index_shift for info in infos)
-    indexes.discard(0)
+            infos.update(words[1 :: 3 if has_addends else 2])
+    return {divmod(info, 1 << type_bits) for info in infos}
+
+
+def relocated_names(reader: Reader) -> set[str]:
+    """Return the symbols that some relocation refers to. The loader looks up no others."""
+    layout = elf.Layout(reader)
+    tags = layout.tags
+    indexes = {index for index, _ in relocation_infos(layout) if index}
     if not indexes or elf.DT_SYMTAB not in tags:
         return set()
     what, words_per_symbol = "the dynamic symbols", 6 if layout.wide else 4

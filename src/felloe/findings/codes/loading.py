@@ -8,20 +8,21 @@ SUBJECT = Subject(
         Code(
             "library-missing",
             "error",
-            "A needed library is nowhere; a warning if it is delay-loaded. Bundle it, or pass `--exclude`",
-            also=("warning",),
+            "A needed library is nowhere. Bundle it, or pass `--exclude`. Milder if it is delay-loaded, or"
+            " if its needer is [optional](verify.md#optional-libraries)",
+            also=("warning", "note"),
         ),
         Code(
             "library-off-path",
             "error",
             "It is in the set, but off the search path; a warning if something else may load it first",
-            also=("warning",),
+            also=("warning", "note"),
         ),
         Code(
             "library-from-requirement",
             "note",
-            "It is expected from a declared requirement; a warning if only an extra installs that. Verify "
-            "that wheel with this one to be sure",
+            "It is expected from a declared requirement, and its symbols were not checked; a warning if only"
+            " an extra installs that. Give that wheel with `--with`",
             also=("warning",),
         ),
         Code("library-from-driver", "note", "It comes from the user's GPU driver"),
@@ -29,9 +30,69 @@ SUBJECT = Subject(
         Code(
             "requirement-missing",
             "error",
-            "An extension needs torch's libraries, and METADATA does not require torch. In `bundle`, a "
-            "warning",
+            "It needs a library of torch, or of another wheel of the set, and METADATA does not require that"
+            " project. A warning in `bundle`, or if a third wheel requires both",
+            also=("warning", "note"),
         ),
+        Code(
+            "requirement-conflict",
+            "error",
+            "The version at hand does not meet a requirement; with `--env`, also one that is not installed",
+        ),
+        Code(
+            "build-mismatch",
+            "error",
+            "Its version's label names another torch, SDK or C++ ABI than the set has; a warning if it loads"
+            " another major version of an SDK's library than torch does",
+            also=("warning",),
+        ),
+        Code(
+            "symbol-missing",
+            "error",
+            "No library that it loads defines a symbol that it needs; a warning if that is delay-loaded",
+            also=("warning", "note"),
+        ),
+        Code(
+            "not-checked",
+            "warning",
+            "felloe cannot read a binary or its symbols; a note if it is not for the wheel's platform, or if"
+            " a library that was not given may define the symbols",
+            also=("note",),
+        ),
+        Code(
+            "wrong-python",
+            "error",
+            "A Python that may install the wheel does not look for this file name, or is not the one that it"
+            " links to; a warning if the wheel has a fallback, or builds for some of its Pythons",
+            also=("warning", "note"),
+        ),
+        Code(
+            "module-init-missing",
+            "error",
+            "An extension module does not export the `PyInit_` function for its name",
+            also=("warning", "note"),
+        ),
+        Code("abi3-violation", "error", "An abi3 wheel uses more than the stable ABI of its oldest Python"),
+        Code(
+            "load-refused",
+            "error",
+            "The loader refuses the file for something in its headers, such as too much static TLS",
+            also=("warning", "note"),
+        ),
+        Code(
+            "library-clash",
+            "error",
+            "Two different libraries have one name, and one lacks what the other's user needs; a warning if"
+            " either could serve both",
+            also=("warning", "note"),
+        ),
+        Code(
+            "file-clash",
+            "error",
+            "Two packages install different libraries at one path; a warning for Python modules",
+            also=("warning",),
+        ),
+        Code("command-broken", "error", "A script's `#!` line or an entry point leads nowhere"),
         Code("needs-libpython", "warning", "It links libpython, which a statically linked Python lacks"),
         Code(
             "symbol-version-missing",

@@ -91,6 +91,10 @@ class ElfBinder:
                     return exports
         return None
 
+    def system_library_of(self, symbol: str) -> str | None:
+        """Return the C++ library for its symbols: linking with gcc in place of g++ leaves it out."""
+        return "libstdc++" if re.match(_CXX_LIBRARY, symbol) else None
+
     def system_may_define(self, symbol: str, libraries: Collection[str]) -> bool:
         """Return whether the C library, or one of the system's `libraries`, may define the symbol."""
         if symbol in _c_library_symbols() or re.match(_NEWER_C_LIBRARY, symbol):

@@ -4,13 +4,14 @@ import posixpath
 from collections.abc import Iterator
 
 from felloe.binary import Elf
+from felloe.binary.symbol_names import demangle
 from felloe.findings import Finding, Severity
 from felloe.platforms.graph import Edge, Source
 from felloe.platforms.installed import InstalledGraph
 from felloe.platforms.linux.policy import Libc, Policy, policy_for
 from felloe.platforms.linux.search import is_portable
 from felloe.platforms.linux.tags import elf_files, most_compatible_policy, violations
-from felloe.platforms.nodes import Installed
+from felloe.platforms.nodes import Installed, Node
 from felloe.wheel import Plan
 
 _LARGE_PAGE_MACHINES = ("aarch64", "ppc64le", "ppc64")
@@ -72,12 +73,20 @@ def check_headers(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
         yield Finding("page-size", "warning", path, message, "link with -z max-page-size=65536")
 
 
+def load_refusals(node: Node, libc: Libc, *, is_opened: bool) -> Iterator[str]:
+    """Yield each reason in an ELF library's headers for which the loader refuses it."""
+    from felloe.binary.elf.refusals import glibc_refusals, musl_refusals
+
+    refusals = musl_refusals if libc is Libc.MUSL else glibc_refusals
+    return refusals(node.entry.blob.reader(), is_opened=is_opened)
+
+
 def check_edges(graph: InstalledGraph, node: Installed, libc: Libc) -> Iterator[Finding]:
     """Report symbol versions that the libraries of an ELF file lack, and a need for libpython."""
     binary = node.binary
     assert isinstance(binary, Elf)
     for edge in graph.edges[node]:
-        if edge.source in (Source.WHEEL, Source.INHERITED) and libc is Libc.GLIBC:
+        if edge.target and edge.source is not Source.OFF_PATH and libc is Libc.GLIBC:
             yield from _check_versions(graph, edge, binary)
         elif edge.source is Source.INTERPRETER:
             message = f"it needs {edge.name}, which a statically linked Python lacks"
@@ -97,7 +106,13 @@ def _check_versions(graph: InstalledGraph, edge: Edge, needer: Elf) -> Iterator[
         # glibc only complains about a library that has no versions at all.
         severity: Severity = "error" if defined else "warning"
         message = f"it needs {', '.join(absent)} from {edge.name}, and {graph.label(edge.target)} lacks that"
+        symbol = next((name for name, version in needer.imports.items() if version in absent), None)
+        if symbol:
+            message += f"; one such symbol is {demangle(symbol)}"
         hint = "bundle the release of that library that it was linked against"
+        if not isinstance(edge.target, Installed):
+            project = graph.installed(edge.needer).plan.name.project
+            hint = f"install a newer {edge.name}, or rebuild {project} on this machine"
         yield Finding("symbol-version-missing", severity, graph.label(edge.needer), message, hint)
 
 

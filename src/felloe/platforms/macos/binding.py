@@ -74,6 +74,10 @@ class MachOBinder:
         """Return all of `symbols`: they were read from the tables that dyld binds."""
         return list(symbols)
 
+    def system_library_of(self, symbol: str) -> str | None:
+        """Return None: every process has the system's C++ library."""
+        return None
+
     def system_may_define(self, symbol: str, libraries: Collection[str]) -> bool:
         """Return whether a flat lookup may find the symbol in a library that every process has.
 

@@ -31,6 +31,10 @@ class PeBinder:
         """Return all of `symbols`: Windows binds every import."""
         return list(symbols)
 
+    def system_library_of(self, symbol: str) -> str | None:
+        """Return None: a file cannot import from a DLL without naming it."""
+        return None
+
     def system_may_define(self, symbol: str, libraries: Collection[str]) -> bool:
         """Return False: a symbol is only ever looked for in the DLL that its import names."""
         return False

@@ -6,7 +6,7 @@ from felloe.binary import Pe
 from felloe.findings import Finding
 from felloe.platforms.graph import Source
 from felloe.platforms.installed import InstalledGraph
-from felloe.platforms.nodes import Installed
+from felloe.platforms.nodes import Installed, Node
 from felloe.sdk import unhashed
 
 _SEARCH_USER_FOLDERS = 0x400 | 0x1000
@@ -32,3 +32,10 @@ def check_headers(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
             message = f"it was built with toolset {built}, and the bundled {edge.name} is from {bundled}"
             hint = "bundle the runtime of the newest toolset in use"
             yield Finding("msvc-runtime-old", "warning", path, message, hint)
+
+
+def load_refusals(node: Node) -> Iterator[str]:
+    """Yield each reason in a DLL's headers for which Windows refuses it."""
+    from felloe.binary.pe.refusals import header_refusals
+
+    return header_refusals(node.entry.blob.reader())

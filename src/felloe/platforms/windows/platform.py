@@ -4,13 +4,14 @@ import posixpath
 from collections.abc import Iterable, Sequence
 
 from felloe.findings import Finding
+from felloe.platforms.binding import Binder
 from felloe.platforms.graph import Edge, Source
 from felloe.platforms.installed import InstalledGraph
 from felloe.platforms.loader import Files, Loader
 from felloe.platforms.nodes import Installed, Node
 from felloe.platforms.platform import OffPath, Platform, TagVerdict
 from felloe.platforms.site import Site
-from felloe.platforms.windows.checks import check_headers
+from felloe.platforms.windows.checks import check_headers, load_refusals
 from felloe.platforms.windows.paths import check_windows_paths
 from felloe.platforms.windows.search import DllLoader, SiteDllLoader
 from felloe.platforms.windows.system_dlls import is_core_dll, is_system_dll
@@ -21,6 +22,7 @@ class Windows(Platform):
     """PE files, and the search for DLLs as Python sets it up."""
 
     searches_host = False
+    reads_shebangs = False
 
     def is_system_library(self, name: str) -> bool:
         return is_system_dll(name)
@@ -61,6 +63,14 @@ class Windows(Platform):
 
     def check_headers(self, graph: InstalledGraph, node: Installed) -> Iterable[Finding]:
         return check_headers(graph, node)
+
+    def load_refusals(self, node: Node, *, is_opened: bool) -> Iterable[str]:
+        return load_refusals(node)
+
+    def binder(self) -> Binder:
+        from felloe.platforms.windows.binding import PeBinder
+
+        return PeBinder()
 
     def explain_off_path(self, graph: InstalledGraph, edge: Edge) -> OffPath:
         assert isinstance(graph.loader, SiteDllLoader)

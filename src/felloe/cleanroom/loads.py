@@ -1,0 +1,134 @@
+"""Telling where each library of a run came from, and which failures to find one matter."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from felloe.cleanroom.load_trace import Request
+from felloe.findings import Finding, Severity
+from felloe.interpreter import Interpreter
+from felloe.platforms import InstalledGraph
+
+Origin = Literal["wheel", "system", "interpreter", "driver", "excluded", "host"]
+# What these open, they open on behalf of Python code.
+_GO_BETWEENS = ("python", "libpython", "_ctypes", "libffi")
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """One library that a run loaded, and the file that asked for it."""
+
+    name: str
+    path: str
+    origin: Origin
+    caller: str
+
+
+class LoadClassifier:
+    """Collects the loader's requests in one run. `environment` is the folder that the set is installed in."""
+
+    def __init__(self, interpreter: Interpreter, graph: InstalledGraph, environment: Path) -> None:
+        self._interpreter = interpreter
+        self._graph = graph
+        self._environment = f"{environment}/"
+        self._room = environment.parent
+        self.loads: dict[str, Load] = {}
+        self._found: list[Request] = []
+        self._failed: list[Request] = []
+
+    @property
+    def asked_names(self) -> list[str]:
+        """The file name of every library that was asked for, whether or not it was found."""
+        return [os.path.basename(request.name) for request in (*self._found, *self._failed)]
+
+    def add(self, requests: list[Request]) -> None:
+        """Take the requests of one program."""
+        if not requests or not self._is_ours(requests[0].caller):
+            return
+        program = requests[0].caller
+        is_python = os.path.basename(program).startswith("python")
+        origins: dict[str, Origin] = {program: "interpreter" if is_python else "wheel"}
+        for request in requests:
+            if request.path:
+                origin = origins[request.path] = self._origin(request, origins.get(request.caller, "host"))
+                path, name = self._shown(request.path), os.path.basename(request.name)
+                self.loads.setdefault(path, Load(name, path, origin, self._shown(request.caller)))
+                self._found.append(request)
+            elif origins.get(request.caller) in ("wheel", "interpreter"):
+                self._failed.append(request)
+
+    def findings(self, *, failed: bool) -> Iterator[Finding]:
+        """Report what came from the host, and what was never found. `failed` is the code's outcome."""
+        for load in self.loads.values():
+            if load.origin == "host":
+                severity: Severity = "note" if self._is_context(load.caller) else "error"
+                message = f"it loaded {load.name} from {load.path}, which is outside the wheels"
+                hint = "bundle that library, or declare it the host's with --exclude"
+                yield Finding("loaded-from-host", severity, load.caller, message, hint)
+        for request in self._failed:
+            caller = self._shown(request.caller)
+            is_harmless = not failed and (not request.by_dlopen or self._is_context(caller))
+            if not is_harmless and not self._was_found_otherwise(request):
+                yield self._failure(request, failed=failed)
+
+    def _failure(self, request: Request, *, failed: bool) -> Finding:
+        name = os.path.basename(request.name)
+        severity: Severity = "error" if failed else "warning"
+        hint = "if it is needed, bundle it with --include"
+        if self._graph.catalog.is_driver(name) or self._graph.excluded.match(name):
+            severity, hint = "note", "this machine lacks it"
+        verb = "tried to open" if request.by_dlopen else "needs"
+        message = f"it {verb} {self._shown(request.name)}, which was not found"
+        return Finding("dlopen-failed", severity, self._shown(request.caller), message, hint)
+
+    def _was_found_otherwise(self, failure: Request) -> bool:
+        """Return whether a failure was one attempt of several, as at libx.so.9.24 before libx.so.9."""
+        unversioned = self._graph.platform.unversioned
+        wanted = os.path.basename(failure.name)
+        for request in self._found:
+            found = os.path.basename(request.name)
+            if found == wanted:
+                return True
+            if failure.by_dlopen and unversioned(found) == unversioned(wanted):
+                is_same_release = f"{wanted}.".startswith(f"{found}.") or found.startswith(f"{wanted}.")
+                if is_same_release or request.caller == failure.caller:
+                    return True
+        return False
+
+    def _is_ours(self, program: str) -> bool:
+        """Return whether a program is Python or the set's. Another, such as a shell, answers for itself."""
+        if "/" not in program:
+            return os.path.exists(f"{self._environment}bin/{program}")
+        return program.startswith(self._environment) or program == self._interpreter.base_executable
+
+    def _is_context(self, caller: str) -> bool:
+        return any(caller in plan.entries for plan in self._graph.site.providers)
+
+    def _origin(self, request: Request, caller: Origin) -> Origin:
+        path, name = os.path.normpath(request.path), os.path.basename(request.name)
+        # The room holds only the set and what its code made. The log hides where a relative path began.
+        is_relative = not path.startswith(("/", "../"))
+        if path.startswith(f"{self._room}/") or (is_relative and self._graph.named(name)):
+            return "wheel"
+        if self._graph.platform.is_system_library(name):
+            return "system"
+        if self._graph.catalog.is_driver(name):
+            return "driver"
+        if self._graph.excluded.match(name):
+            return "excluded"
+        if path.startswith(tuple(self._interpreter.base_package_folders)):
+            return "host"
+        if path.startswith(tuple(f"{folder}/" for folder in self._interpreter.library_folders)):
+            return "interpreter"
+        is_for_the_code = request.by_dlopen and os.path.basename(request.caller).startswith(_GO_BETWEENS)
+        return "host" if caller == "wheel" or is_for_the_code else caller
+
+    def _shown(self, path: str) -> str:
+        """Return a path in the environment as the wheel has it."""
+        if "/" in path:
+            path = os.path.normpath(path)
+        if not path.startswith(self._environment):
+            return path
+        return path.removeprefix(self._environment).rpartition("/site-packages/")[2]

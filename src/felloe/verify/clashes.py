@@ -1,0 +1,99 @@
+"""Two different files where a process, or an environment, has room for one."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from felloe.binary import HostBinary
+from felloe.binary.symbol_names import demangle
+from felloe.errors import FormatError
+from felloe.findings import Finding, Severity
+from felloe.platforms import Edge, Installed, InWheel
+from felloe.sdk import unhashed
+from felloe.verify.report import for_files
+from felloe.verify.wheel_set import WheelSet
+from felloe.wheel import Entry, Plan
+
+
+def check_library_clashes(wheel_set: WheelSet) -> Iterator[Finding]:
+    """Report different libraries that are needed under one name: the first to load serves everybody."""
+    graph = wheel_set.graph
+    users: dict[str, dict[Installed, list[Edge]]] = {}
+    for edge in graph.all_edges():
+        key = graph.loader.reuse_key(edge.name)
+        if key and isinstance(edge.target, Installed):
+            users.setdefault(key, {}).setdefault(edge.target, []).append(edge)
+    for name, copies in users.items():
+        # A hash in the name vouches for the content, and runtimes have a check of their own.
+        if len(copies) < 2 or name != unhashed(name) or graph.catalog.one_per_process(name):
+            continue
+        for one, other in combinations(copies, 2):
+            if isinstance(other, InWheel) and not isinstance(one, InWheel):
+                one, other = other, one
+            if isinstance(one, InWheel) and differ(one.entry, other.entry):
+                yield from _library_clash(wheel_set, one, other, copies)
+
+
+def _library_clash(
+    wheel_set: WheelSet, one: Installed, other: Installed, users: dict[Installed, list[Edge]]
+) -> Iterator[Finding]:
+    graph, name = wheel_set.graph, users[one][0].name
+    message = f"it and {graph.label(other)} are different libraries under the name {name}"
+    hint = "give each copy a name of its own, as `felloe bundle` does, or let all share one"
+    for meant, loaded in ((one, other), (other, one)):
+        for edge in users[meant]:
+            symbol = _lost_symbol(wheel_set, edge, meant, loaded)
+            if symbol:
+                message += (
+                    f"; once {graph.label(loaded)} is loaded, {graph.label(edge.needer)} lacks {symbol}"
+                )
+                yield Finding("library-clash", "error", graph.label(one), message, hint)
+                return
+    # Copies of the C++ runtime differ by release, and the check of symbols above is all that can be said.
+    if not graph.catalog.is_compiler_runtime(name) and not graph.catalog.is_interpreter(name):
+        message += ", and whichever loads first serves both"
+        yield Finding("library-clash", "warning", graph.label(one), message, hint)
+
+
+def _lost_symbol(wheel_set: WheelSet, edge: Edge, meant: Installed, loaded: Installed) -> str | None:
+    """Return a symbol that the needer takes from its own copy, and that the other copy lacks."""
+    binder = wheel_set.graph.platform.binder()
+    own, other = wheel_set.exports(meant), wheel_set.exports(loaded)
+    if binder is None or own is None or other is None:
+        return None
+    try:
+        imports = binder.read_imports(edge.needer.entry.blob, edge.needer.binary)
+    except FormatError:
+        return None
+    lost = (symbol.name for symbol in imports if symbol.name in own and symbol.name not in other)
+    return next(map(demangle, lost), None)
+
+
+def check_file_clashes(wheel_set: WheelSet) -> Iterator[Finding]:
+    """Report packages that install different libraries or modules at one path."""
+    site = wheel_set.site
+    if len(site.plans) < 2:
+        return
+    owners: dict[str, tuple[Plan, str]] = {}
+    shared: dict[tuple[str, str], list[tuple[Plan, str]]] = {}
+    judged = {plan.dist_info for plan in site.wheels}
+    for plan in site.plans:
+        for path, entry in plan.entries.items():
+            # The __init__.py of a namespace package differs only in its comments.
+            is_module = path.endswith(".py") and not path.endswith("/__init__.py")
+            if not is_module and not entry.binary and not wheel_set.graph.platform.is_library_name(path):
+                continue
+            first, first_path = owners.setdefault(site.locate(plan, path), (plan, path))
+            if first is not plan and first.dist_info in judged and differ(first.entries[first_path], entry):
+                shared.setdefault((first.name.project, plan.name.project), []).append((first, first_path))
+    for (one, other), files in shared.items():
+        binaries = [(plan, path) for plan, path in files if isinstance(plan.entries[path].binary, HostBinary)]
+        severity: Severity = "error" if binaries else "warning"
+        labels = [wheel_set.graph.label_in(plan, path) for plan, path in binaries or files]
+        message = f"{one} and {other} install different files at this path, so one overwrites the other"
+        hint = f"uninstall both, then install only one of {one} and {other}"
+        yield for_files(Finding("file-clash", severity, "", message, hint), labels)
+
+
+def differ(one: Entry, other: Entry) -> bool:
+    """Return whether two files have different content."""
+    return one.blob.size != other.blob.size or one.blob.sha256() != other.blob.sha256()

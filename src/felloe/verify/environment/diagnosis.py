@@ -1,0 +1,174 @@
+"""Diagnosing an installed environment, without importing any of it."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from felloe.binary import Target
+from felloe.errors import SettingsError
+from felloe.findings import Finding
+from felloe.globs import Patterns
+from felloe.hardware import detect
+from felloe.interpreter import (
+    InstalledPackage,
+    find_python,
+    inspect_interpreter,
+    python_in,
+    read_installed_packages,
+)
+from felloe.platforms import platform_for_set, platform_for_target
+from felloe.platforms.extensions import Python
+from felloe.sdk import Catalog
+from felloe.sdk.targets import GpuRules, GpuTarget
+from felloe.verify.builds import describe_frameworks
+from felloe.verify.environment.graph import EnvironmentGraph, EnvironmentSite
+from felloe.verify.environment.plans import installed_plan, wheel_name
+from felloe.verify.gate import Report, check_contents_of_set, check_linking
+from felloe.verify.options import VerifyOptions
+from felloe.verify.report import files_of, for_files
+from felloe.verify.result import EnvironmentSummary, Verification
+from felloe.verify.wheel_set import WheelSet
+from felloe.wheel import Plan
+
+# These concern other machines, or how a wheel was made. They tell this machine's user nothing.
+_FOR_PUBLISHERS = ("search-path-leak", "needs-libpython", "page-size", "segment-layout", "bundled-stub")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Environment:
+    path: str
+    # None for a folder of packages that has no Python of its own.
+    executable: str | None
+    python: Python
+    platform_tag: str
+    markers: dict[str, str]
+    packages: list[InstalledPackage]
+
+
+def verify_environment(
+    python: str | os.PathLike[str] | None = None, options: VerifyOptions | None = None
+) -> Verification:
+    """Check what is installed for a Python, or in an environment's or a site-packages folder.
+
+    The default is `options.env`, or else the running Python. Libraries are looked for as an import in this
+    process's environment would, with its LD_LIBRARY_PATH. Without `options.gpu`, the GPUs are this machine's.
+    """
+    options = options or VerifyOptions()
+    report = Report(options)
+    environment = _examine(os.fspath(python or options.env or sys.executable))
+    target = Target.from_tag(environment.platform_tag)
+    catalog = Catalog(target.system, options.profiles())
+    gpus = _gpus(GpuRules(catalog.profiles), options)
+    plans = [
+        installed_plan(package, platform_for_target(target), environment.python, gpu_code=bool(gpus))
+        for package in environment.packages
+    ]
+    frameworks: list[str] = []
+    if plans:
+        wheel_set = _installed_set(environment, plans, catalog, options)
+        findings = [*_read_faults(wheel_set), *check_linking(wheel_set)]
+        findings += check_contents_of_set(wheel_set, gpus, options.jobs)
+        report.add(_for_a_user(report.sift(findings, wheel_set), gpus_were_named=bool(options.gpu)))
+        frameworks = describe_frameworks(wheel_set)
+    kept, passed = report.finish()
+    remedies = dict.fromkeys(finding.hint for finding in kept if finding.hint and finding.severity != "note")
+    summary = EnvironmentSummary(
+        path=environment.path,
+        python=str(environment.python),
+        platform=environment.platform_tag,
+        package_count=len(plans),
+        frameworks=tuple(frameworks),
+        gpus=tuple(map(str, gpus)),
+        remedies=tuple(remedies),
+    )
+    return Verification(findings=kept, passed=passed, environment=summary)
+
+
+def _examine(given: str) -> _Environment:
+    is_packages_folder = os.path.isdir(given) and python_in(given) is None
+    if is_packages_folder and not read_installed_packages([given]):
+        raise SettingsError(
+            f"{given}, which --env gives, is neither an environment nor a folder of installed packages",
+            "name a Python, the folder of a virtual environment, or a site-packages folder",
+        )
+    executable = _python_above(Path(given)) if is_packages_folder else find_python(given, "--env")
+    interpreter = inspect_interpreter(executable or sys.executable, run_hooks=False)
+    markers = dict(interpreter.markers)
+    implementation = "pp" if markers["implementation_name"] == "pypy" else "cp"
+    is_free_threaded = interpreter.tags[0].split("-")[1].endswith("t")
+    python = Python(implementation, int(interpreter.version.split(".")[1]), is_free_threaded)
+    packages = interpreter.packages if executable else read_installed_packages([given])
+    if executable is None:
+        python = _python_of(list(packages.values())) or python
+        markers |= {"python_version": f"3.{python.minor}", "python_full_version": f"3.{python.minor}.99"}
+    platforms = [tag.rpartition("-")[2] for tag in interpreter.tags]
+    return _Environment(
+        path=interpreter.prefix if executable else os.path.abspath(given),
+        executable=executable,
+        python=python,
+        # A versioned tag says more than the plain one, which may come first.
+        platform_tag=next((tag for tag in platforms if re.search(r"_\d+_\d+_", tag)), platforms[0]),
+        markers=markers,
+        packages=list(packages.values()),
+    )
+
+
+def _python_above(folder: Path) -> str | None:
+    """Return the Python of the virtual environment whose site-packages this is."""
+    if folder.resolve().name == "site-packages":
+        for parent in folder.resolve().parents[:3]:
+            if (parent / "pyvenv.cfg").is_file():
+                return python_in(parent)
+    return None
+
+
+def _python_of(packages: list[InstalledPackage]) -> Python | None:
+    """Return the one CPython that the packages' wheels were for, if there is one."""
+    abis = {abi for package in packages for abi in wheel_name(package).abis}
+    matches = list(filter(None, (re.fullmatch(r"cp3(\d+)(t?)", abi) for abi in abis)))
+    return Python("cp", int(matches[0][1]), bool(matches[0][2])) if len(matches) == 1 else None
+
+
+def _gpus(rules: GpuRules, options: VerifyOptions) -> list[GpuTarget]:
+    def detected() -> list[str]:
+        names = (gpu.target for gpu in detect().gpus if gpu.visible)
+        return [name for name in names if name and rules.vendor(GpuTarget.parse(name))]
+
+    return rules.parse_flags(options.gpu or ["native"], detected)
+
+
+def _installed_set(
+    environment: _Environment, plans: list[Plan], catalog: Catalog, options: VerifyOptions
+) -> WheelSet:
+    target = Target.from_tag(environment.platform_tag)
+    platform = platform_for_set(plans)
+    if not platform.target.overlaps(target):
+        platform = platform_for_target(target)
+    packages_folder = Path(os.path.realpath(environment.packages[-1].dist_info.parent)).as_posix()
+    excluded = Patterns("--exclude", options.exclude, target.system.ignores_case)
+    graph = EnvironmentGraph(
+        EnvironmentSite(plans, packages_folder), platform, catalog, excluded, environment.executable
+    )
+    return WheelSet(graph, environment.python, environment.markers)
+
+
+def _read_faults(wheel_set: WheelSet) -> Iterator[Finding]:
+    for plan in wheel_set.site.plans:
+        for finding in plan.findings:
+            yield for_files(finding, [wheel_set.graph.label_in(plan, path) for path in files_of(finding)])
+
+
+def _for_a_user(findings: list[Finding], *, gpus_were_named: bool) -> Iterator[Finding]:
+    """Yield what bears on this machine, and what was not checked."""
+    for finding in findings:
+        if finding.severity == "note" and finding.code != "not-checked":
+            continue
+        if finding.severity == "warning" and finding.code in _FOR_PUBLISHERS:
+            continue
+        # An environment need not hold any GPU code.
+        if finding.code == "gpu-unknown" and not finding.path and not gpus_were_named:
+            continue
+        yield finding

@@ -1,0 +1,105 @@
+"""Judging the faults of optional libraries more mildly than those that fail an import."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from felloe.findings import Finding, Severity
+from felloe.platforms import Installed, Source
+from felloe.verify.report import files_of, for_files, split_details, with_details
+from felloe.verify.usage import Optionality, Usage
+from felloe.verify.wheel_set import WheelSet
+
+# These say that a file lacks something which its user may well supply.
+_WANTS = frozenset(
+    {
+        "companion-missing",
+        "data-missing",
+        "library-from-requirement",
+        "library-missing",
+        "library-off-path",
+        "msvc-runtime-missing",
+        "requirement-missing",
+        "symbol-missing",
+    }
+)
+# These say that it is broken for everybody.
+_DEFECTS = frozenset(
+    {
+        "companion-renamed",
+        "library-clash",
+        "load-refused",
+        "module-init-missing",
+        "symbol-version-missing",
+        "version-need-orphaned",
+        "wrong-python",
+    }
+)
+# These hold for every file that may be used, however late.
+_PROMISES = frozenset({"gpu-not-covered", "tag-not-earned", "isa-level"})
+_HINT = "nothing fails until it is used; --optional marks it as meant to be so"
+
+
+def soften_optional(findings: Sequence[Finding], wheel_set: WheelSet, usage: Usage) -> Iterator[Finding]:
+    """Yield the findings, with those about optional libraries as notes or warnings that say why."""
+    nodes = {wheel_set.graph.label(node): node for node in wheel_set.judged}
+    # The files that cannot load, under "", and those that break each promise.
+    failing: dict[str, set[Installed]] = {}
+    for finding in findings:
+        if finding.severity == "error":
+            failing.setdefault(_kind(finding), set()).update(
+                nodes[path] for path in files_of(finding) if path in nodes
+            )
+    for finding in findings:
+        if finding.severity == "note" or finding.code not in _WANTS | _DEFECTS | _PROMISES:
+            yield finding
+            continue
+        broken = failing.get(_kind(finding), set())
+        by_verdict: dict[tuple[Optionality, Severity] | None, list[str]] = {}
+        for path in files_of(finding):
+            verdict = _verdict(finding, nodes[path], usage, broken) if path in nodes else None
+            by_verdict.setdefault(verdict, []).append(path)
+        for verdict, paths in by_verdict.items():
+            part = for_files(finding, paths)
+            yield _softened(part, wheel_set, nodes[paths[0]], *verdict) if verdict else part
+
+
+def _kind(finding: Finding) -> str:
+    return finding.code if finding.code in _PROMISES else ""
+
+
+def _verdict(
+    finding: Finding, node: Installed, usage: Usage, broken: set[Installed]
+) -> tuple[Optionality, Severity] | None:
+    """Return why a file is optional and how grave the finding then is, or None if it stands."""
+    reason = usage.why_optional(node)
+    if reason is None:
+        return None
+    if reason is Optionality.DECLARED:
+        return reason, "note"
+    if finding.code in _PROMISES:
+        # Only another variant that keeps the promise helps.
+        if reason is not Optionality.VARIANT or broken.issuperset(usage.variants(node)):
+            return None
+        return reason, "note" if finding.code == "gpu-not-covered" else "warning"
+    if finding.severity == "warning":
+        return reason, "note"
+    has_no_working_variant = bool(usage.variants(node)) and broken.issuperset(usage.variants(node))
+    if finding.code in _DEFECTS or reason is Optionality.ON_DEMAND or has_no_working_variant:
+        return reason, "warning"
+    # Whatever opens a plug-in may define its symbols, and need not be in the set.
+    is_certain = finding.code == "symbol-missing" and reason is not Optionality.PLUG_IN
+    return reason, "warning" if is_certain else "note"
+
+
+def _softened(
+    finding: Finding, wheel_set: WheelSet, node: Installed, reason: Optionality, severity: Severity
+) -> Finding:
+    if finding.code == "library-missing":
+        # All that a wheel's optional libraries lack is then joined into one finding.
+        names = [edge.name for edge in wheel_set.graph.edges[node] if edge.source is Source.MISSING]
+        heading = f"it is {reason.value}, and loads only where the user has:"
+        hint = "" if reason is Optionality.DECLARED else _HINT
+        return replace(finding, severity=severity, message=with_details(heading, names), hint=hint)
+    heading, details = split_details(finding.message)
+    message = with_details(f"it is {reason.value}; {heading}", details)
+    return replace(finding, severity=severity, message=message)
