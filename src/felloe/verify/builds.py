@@ -6,6 +6,8 @@ from felloe.findings import Finding
 from felloe.platforms import Installed
 from felloe.verify.wheel_set import WheelSet
 
+_TORCH = "torch"
+
 
 def check_builds(wheel_set: WheelSet) -> Iterator[Finding]:
     """Report the extensions whose label or libraries show another build than their framework's."""
@@ -13,8 +15,19 @@ def check_builds(wheel_set: WheelSet) -> Iterator[Finding]:
 
 
 def describe_frameworks(wheel_set: WheelSet) -> list[str]:
-    """Return each framework of the set in words."""
-    return []
+    """Return the set's torch in words, such as "torch 2.14.1 for CUDA 13.0"; or nothing if it has none."""
+    from felloe.sdk import parse_torch_version
+
+    plan = wheel_set.requirements.plans.get(_TORCH)
+    if plan is None:
+        return []
+    description = f"{_TORCH} {plan.name.version}"
+    version_file = plan.entries.get(f"{_TORCH}/version.py")
+    stated = parse_torch_version(version_file.read().decode("utf-8", "replace")) if version_file else None
+    for profile in wheel_set.graph.catalog.profiles:
+        if stated and profile.name == stated.sdk_name:
+            return [f"{description} for {profile.label} {stated.sdk_version}"]
+    return [f"{description} for the CPU" if stated else description]
 
 
 def _check_sdk_versions(wheel_set: WheelSet) -> Iterator[Finding]:

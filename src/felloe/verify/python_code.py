@@ -40,18 +40,13 @@ class PythonCode:
         """The sources that make a library's symbols visible to all that is loaded later."""
         return [source for source in self._sources if b"RTLD_GLOBAL" in source]
 
-    def holds(self, text: str) -> bool:
-        """Return whether `text` occurs in any source."""
-        encoded = encode(text)
-        return any(encoded in source for source in self._sources)
-
     def spells(self, stem: str) -> bool:
         """Return whether a string in some source is `stem`, or a file name or path made of it."""
-        return self._search(stem, rb"""["'/\\}]%b["'.{%%*]""")
+        return self._search(stem, rb"""%b(?<=["'/\\}]%b)["'.{%%*]""")
 
     def completes(self, start: str) -> bool:
         """Return whether some source makes a name of `start` and a value that it learns at run time."""
-        return self._search(start, rb"""["'/\\.]%b[_-]?(?:[{%%*]|["'] *\+)""")
+        return self._search(start, rb"""%b(?<=["'/\\.]%b)[_-]?(?:[{%%*]|["'] *\+)""")
 
     def imports(self, package: str, module: str) -> bool:
         """Return whether an import statement names `module`, relatively or somewhere in `package`."""
@@ -106,6 +101,7 @@ class PythonCode:
                     yield function
 
     def _search(self, word: str, template: bytes) -> bool:
+        """Search for a pattern in which each %b is `word`. One that starts with it is much the fastest."""
         encoded = encode(word)
         pattern = re.compile(template % ((re.escape(encoded),) * template.count(b"%b")))
         return any(encoded in source and pattern.search(source) for source in self._sources)
@@ -116,8 +112,7 @@ class PythonCode:
         for path, entry in self._plan.entries.items():
             if path.endswith((".py", ".pth")):
                 try:
-                    if entry.blob.size <= _LARGEST_SOURCE:
-                        sources.append(entry.read())
+                    sources.append(entry.blob.reader().read(0, _LARGEST_SOURCE))
                 except Error:
                     # A source that cannot be read is no evidence, and other checks report it.
                     continue

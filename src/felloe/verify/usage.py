@@ -96,7 +96,7 @@ class Usage:
             # A module is one of several only if code picks its name at run time.
             package = node.path.partition("/")[0]
             return not self.variants(node) or code.imports(package, stem)
-        spelled = [name for name in self._spellings(node) if code.spells(name)]
+        spelled = self._spellings(node)
         # Code names each variant somewhere, on its way to choosing one.
         directly = bool(spelled and self.variants(node))
         return any(code.needs_at_import(name, directly=directly) for name in spelled)
@@ -108,12 +108,11 @@ class Usage:
         if self.variants(top):
             return Optionality.VARIANT
         if self._has_library_in_use(top.plan):
-            is_named = any(map(self._set.code(top.plan).spells, self._spellings(top)))
-            return Optionality.ON_DEMAND if is_named else Optionality.UNUSED
+            return Optionality.ON_DEMAND if self._spellings(top) else Optionality.UNUSED
         return Optionality.PLUG_IN if self._is_plug_in(top) else None
 
     def _has_library_in_use(self, plan: Plan) -> bool:
-        """Return whether another wheel or an import uses one of a wheel's libraries. Its programs do not count."""
+        """Return whether another wheel, or an import, uses one of a wheel's libraries."""
         libraries = [node for node in self._set.binaries_of(plan) if node.binary.role == "library"]
         if any(needer.plan is not plan for node in libraries for needer in self._needers.get(node, ())):
             return True
@@ -200,11 +199,11 @@ class Usage:
         return name.module if name else self._graph.platform.library_stem(node.name)
 
     def _spellings(self, node: Installed) -> list[str]:
-        """Return how Python code may name a library: `"libx.so"`, or `f"lib{name}.so"` with `"x"`."""
+        """Return how code names a library to load it: `"libx.so"`, or `"x"` for `f"lib{name}.so"`."""
         stem = self._stem(node)
         code = self._set.code(node.plan)
-        if not code.loads_by_path:
-            return []
-        if stem.startswith("lib") and code.completes("lib"):
-            return [stem, stem.removeprefix("lib")]
-        return [stem]
+        spellings = [stem] if code.spells(stem) else []
+        bare = stem.removeprefix("lib")
+        if bare != stem and code.spells(bare) and code.completes("lib"):
+            spellings.append(bare)
+        return spellings if spellings and code.loads_by_path else []

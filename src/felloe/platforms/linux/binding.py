@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from felloe.binary import Elf, HostBinary
@@ -67,14 +68,19 @@ class ElfBinder:
     def unbound(self, blob: Blob, binary: HostBinary, order: LoadOrder) -> list[Import]:
         """Return the imports that no file of `order` defines."""
         unbound = []
+        # Only whether a symbol is bound matters here, so the files that have bound one are asked first.
+        recent: list[Exports] = []
         for symbol in self.read_imports(blob, binary):
             if symbol.library:
                 expected = order.named(symbol.library)
                 # Any file may define it, but looking in the expected one first saves reading the others.
                 if expected is None or self.bind(symbol, [expected]) is not None:
                     continue
-            if self.bind(symbol, order) is None:
+            provider = self.bind(symbol, chain(recent, order))
+            if provider is None:
                 unbound.append(symbol)
+            elif provider not in recent:
+                recent.insert(0, provider)
         return unbound
 
     def in_use(self, blob: Blob, symbols: Iterable[Import]) -> list[Import]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.tags import parse_tag
 
 from felloe.binary import read_binary
-from felloe.blob import Blob, BytesBlob, FileBlob, Reader
+from felloe.blob import Blob, BytesBlob, Reader
 from felloe.errors import Error
 from felloe.findings import Finding
 from felloe.interpreter import InstalledPackage
@@ -28,18 +28,32 @@ _GPU_CODE = (".cubin", ".fatbin", ".hsaco", ".co", ".kpack")
 class _InstalledFile(Blob):
     """A file that is not looked at until it is read. Its hash is the one that RECORD gives."""
 
-    __slots__ = ("_path", "_recorded")
+    __slots__ = ("_path", "_recorded", "_size")
 
     def __init__(self, path: str, recorded: str) -> None:
         self._path = path
         self._recorded = recorded
+        self._size: int | None = None
 
     @property
     def size(self) -> int:  # type: ignore[override]
-        return os.path.getsize(self._path) if os.path.isfile(self._path) else 0
+        if self._size is None:
+            self._size = os.path.getsize(self._path) if os.path.isfile(self._path) else 0
+        return self._size
 
     def reader(self) -> Reader:
-        return FileBlob(Path(self._path)) if os.path.isfile(self._path) else BytesBlob(b"")
+        return self
+
+    def read(self, offset: int, size: int) -> bytes:
+        if not os.path.isfile(self._path):
+            return b""
+        try:
+            with open(self._path, "rb", buffering=0) as file:
+                available = file.seek(0, os.SEEK_END) - offset
+                file.seek(offset)
+                return file.read(max(0, min(size, available)))
+        except OSError as error:
+            raise Error(f"cannot read {self._path}: {error.strerror}", "check its permissions") from error
 
     def sha256(self) -> bytes:
         if re.fullmatch(r"sha256=[\w-]{43}", self._recorded, re.ASCII):
