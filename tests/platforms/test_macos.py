@@ -115,7 +115,9 @@ def test_damaged_files_and_files_for_another_system(tmp_path):
     assert "is built for iOS" in felloe("verify", package(tmp_path, {"_C.so": for_ios}), status=1).stdout
     # A Linux wheel may carry Mach-O files and Java classes as data.
     files = {"tool.dylib": whole[:5000], "A.class": b"\xca\xfe\xba\xbe\0\0\0\x34" + bytes(40)}
-    assert codes(package(tmp_path, files, tag="py3-none-linux_x86_64")) == []
+    assert codes(package(tmp_path, files, tag="py3-none-linux_x86_64")) == [
+        ("note", "not-checked", "demo/tool.dylib")
+    ]
 
 
 def test_symbols_are_bound_slice_by_slice_and_through_reexports(tmp_path):

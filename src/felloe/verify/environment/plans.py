@@ -4,6 +4,7 @@ import base64
 import os
 import re
 from pathlib import Path
+from typing import cast
 
 from packaging.tags import parse_tag
 
@@ -42,7 +43,7 @@ class _InstalledFile(Blob):
         return self._size
 
     def reader(self) -> Reader:
-        return self
+        return cast(Reader, self)
 
     def read(self, offset: int, size: int) -> bytes:
         if not os.path.isfile(self._path):
