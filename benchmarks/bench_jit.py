@@ -1,7 +1,7 @@
 """felloe.jit beside cppimport and torch's `load`. Prints a Markdown table.
 
-Every figure comes from new processes, and the tools take turns. With --quick, the torch rows, which take
-several minutes and 1.5 GB of disk, are left out.
+Every figure comes from new processes, and the tools take turns. The rows for a small function take ten
+seconds. Those for a torch op, and for one with bindings, take three minutes each and 1.5 GB of disk.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 FUNCTION = '// cppimport\n#include "value.h"\nextern "C" int answer() { return VALUE; }\n'
@@ -30,10 +31,8 @@ if is_build_needed(data):
 result = ctypes.CDLL(data["ext_path"]).answer()
 """
 USE_OP = "result = int(torch.ops.bench.shift(torch.zeros(1)))"
-FELLOE_OP = f"from felloe import jit; jit.load_lib('op.cpp'); {USE_OP}"
-TORCH_OP = (
-    f"from torch.utils.cpp_extension import load; load('bench', ['op.cpp'], is_python_module=False); {USE_OP}"
-)
+LOAD_OP = f"from {{}} import load; load('bench', ['op.cpp'], is_python_module=False); {USE_OP}"
+LOAD_MODULE = "from {} import load; result = int(load('bench', ['op.cpp']).shift(torch.zeros(1)))"
 
 TIMED = """
 import os, time
@@ -75,7 +74,15 @@ class Tool:
         result, wall, cpu = done.stdout.split()[-3:]
         if int(result) != expected:
             sys.exit(f"{self.folder.name} answered {result} in place of {expected}")
+        self.wait_for_background()
         return float(wall), float(cpu)
+
+    def wait_for_background(self):
+        """Let felloe finish precompiling, so that it takes nothing from the next run."""
+        if "import torch" in self.program:
+            time.sleep(2)
+            while any(self.folder.glob("cache/jit-v1/work/*")):
+                time.sleep(0.5)
 
 
 def row(title, peer, tools, rounds, target=None):
@@ -99,35 +106,51 @@ def show(seconds):
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
+def small_function(root):
+    tools = Tool(root / "felloe", FELLOE_FUNCTION), Tool(root / "cppimport", CPPIMPORT_FUNCTION)
+    first = {"op.cpp": FUNCTION, "value.h": "#define VALUE 0\n"}
+    row("Small function: import and first build", "cppimport", tools, [(0, first)])
+    edits = [(n, {"op.cpp": FUNCTION.replace("VALUE;", f"VALUE + {n};")}) for n in range(1, 6)]
+    row("Small function: import and rebuild after an edit", "cppimport", tools, edits)
+    row("Small function: import and warm hit", "cppimport", tools, [(5, {})] * 21, target=25)
+
+
+def both_loads(root, call):
+    # A program that uses an op has imported torch anyway, so neither tool is charged for that.
+    modules = "felloe.jit", "torch.utils.cpp_extension"
+    return [Tool(root / module, call.format(module), "import torch") for module in modules]
+
+
+def torch_op(root):
+    tools = both_loads(root, LOAD_OP)
+    row("`torch/extension.h` op: first `load`", "torch", tools, [(0, {"op.cpp": OP % 0})], target=1)
+    edits = [(n, {"op.cpp": OP % n}) for n in range(1, 4)]
+    row("`torch/extension.h` op: rebuild after a one-line edit", "torch", tools, edits, target=5)
+    row("`torch/extension.h` op: import and warm `load`", "torch", tools, [(3, {})] * 5)
+
+
+def with_bindings(root):
+    tools = both_loads(root, LOAD_MODULE)
+    first, *edits = [(n, {"op.cpp": OP % n + BINDINGS}) for n in range(3)]
+    row("With pybind11 bindings: first `load`", "torch", tools, [first])
+    row("With pybind11 bindings: rebuild after a one-line edit", "torch", tools, edits)
+
+
+WORKLOADS = {"small": small_function, "op": torch_op, "bindings": with_bindings}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="leave out the torch rows")
-    quick = parser.parse_args().quick
+    parser.add_argument("--only", action="append", choices=WORKLOADS, help="run only this workload")
+    parser.add_argument("--quick", action="store_true", help="the same as --only small")
+    arguments = parser.parse_args()
+    chosen = ["small"] if arguments.quick else arguments.only or WORKLOADS
     print("| JIT workload | felloe | Peer | Speed-up | In CPU time | Target |\n|---|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
-        tools = Tool(root / "felloe", FELLOE_FUNCTION), Tool(root / "cppimport", CPPIMPORT_FUNCTION)
-        first = {"op.cpp": FUNCTION, "value.h": "#define VALUE 0\n"}
-        row("Small function: import and first build", "cppimport", tools, [(0, first)])
-        edits = [(n, {"op.cpp": FUNCTION.replace("VALUE;", f"VALUE + {n};")}) for n in range(1, 6)]
-        row("Small function: import and rebuild after an edit", "cppimport", tools, edits)
-        row("Small function: import and warm hit", "cppimport", tools, [(5, {})] * 21, target=10)
-        if quick:
-            return
-        # A program that uses an op has imported torch anyway, so neither tool is charged for that.
-        tools = (
-            Tool(root / "felloe-op", FELLOE_OP, "import torch"),
-            Tool(root / "torch", TORCH_OP, "import torch"),
-        )
-        row("`torch/extension.h` op: first build", "torch `load`", tools, [(0, {"op.cpp": OP % 0})])
-        edits = [(n, {"op.cpp": OP % n}) for n in range(1, 4)]
-        row("`torch/extension.h` op: rebuild after a one-line edit", "torch `load`", tools, edits, target=3)
-        row("`torch/extension.h` op: import and warm hit", "torch `load`", tools, [(3, {})] * 5)
-        bound = [(n, {"op.cpp": OP % n + BINDINGS}) for n in range(3)]
-        tools[0].seconds(*bound[0])
-        row(
-            "The same with pybind11 bindings: rebuild after a one-line edit", "torch `load`", tools, bound[1:]
-        )
+    for name in chosen:
+        with tempfile.TemporaryDirectory() as scratch:
+            WORKLOADS[name](Path(scratch))
+    if set(chosen) != {"small"}:
+        print("\nThe times of a first `load` leave out the precompiling that felloe does in the background.")
 
 
 if __name__ == "__main__":

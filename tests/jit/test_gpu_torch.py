@@ -9,6 +9,7 @@ import pytest
 
 import felloe
 from felloe import hardware, jit
+from felloe.jit import loading
 from support.jit_project import python
 from support.rigs import require
 from support.torch_layouts import cuda_files, gpu_torch
@@ -31,6 +32,9 @@ exec g++ -xc++ "$@"
 def use_torch(project):
     for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"):
         project.env.delenv(name, raising=False)
+
+    # Each test's stand-ins have the same names as the last one's, which would draw a warning.
+    project.env.setattr(loading, "_loaded", {})
 
     def use(*gpus, **build):
         torch = gpu_torch(project.folder / "site", **build)
@@ -102,7 +106,7 @@ def test_a_library_of_the_wheels_links_by_its_plain_name(project, use_torch, nvc
         path = jit.load("blas", [project.source], **options)
         assert python(f"import ctypes; print(ctypes.CDLL({path!r}).answer())").stdout == f"{major}\n"
         # This process holds the first, so it warns of the second.
-        jit.loading._loaded.clear()
+        loading._loaded.clear()
 
 
 def test_a_toolkit_of_another_major_version_draws_a_warning(project, use_torch, nvcc):

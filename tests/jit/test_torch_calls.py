@@ -1,6 +1,5 @@
 """`load` and `load_inline`. A torch of one header stands in where the real one would only add time."""
 
-import ast
 import ctypes
 import inspect
 import os
@@ -15,7 +14,7 @@ from felloe import jit
 from felloe.jit import load, load_inline
 from support.commands import run
 from support.jit_project import python
-from support.torch_layouts import REAL
+from support.torch_layouts import REAL, torchs_parameters
 
 MODULE = """
 #define JOIN(a, b) a##b
@@ -38,14 +37,6 @@ LIBRARY = '#include "value.h"\n#include <far.h>\nextern "C" int answer() { retur
 @pytest.fixture(autouse=True)
 def torch(small_torch):
     return small_torch()
-
-
-def torchs_parameters(root, function):
-    tree = ast.parse((root / "utils/cpp_extension.py").read_text())
-    [node] = [node for node in tree.body if getattr(node, "name", "") == function]
-    required = [inspect.Parameter.empty] * (len(node.args.args) - len(node.args.defaults))
-    defaults = required + [ast.literal_eval(default) for default in node.args.defaults]
-    return list(zip([argument.arg for argument in node.args.args], defaults, strict=True))
 
 
 @pytest.mark.parametrize("function", [load, load_inline])

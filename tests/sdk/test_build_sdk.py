@@ -13,7 +13,7 @@ WHEELS = {"target": "nvidia/cu13", "libraries": ("libcudart.so.13", "libcublas.s
 @pytest.fixture
 def cuda(tmp_path, monkeypatch):
     """The CUDA profile on a machine where only what the test makes can be found."""
-    for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "ROCM_PATH", "ROCM_HOME", "HIP_PATH"):
+    for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", str(tmp_path / "on path/bin"))
     profile = load_profile("cuda")
@@ -72,7 +72,9 @@ def test_absence_says_what_to_install(cuda):
         find_build_sdk(cuda)
 
 
-def test_rocm_from_wheels(tmp_path, cuda):
+def test_rocm_from_wheels(tmp_path, monkeypatch):
+    for name in load_profile("rocm").find.variables:
+        monkeypatch.delenv(name, raising=False)
     torch = gpu_torch(tmp_path, hip="7.2.1")
     for name in ("_rocm_sdk_core", "_rocm_sdk_devel"):
         for file, text in (("bin/hipcc", ""), (".info/version", "7.2.0\n")):

@@ -1,5 +1,7 @@
 """Stand-ins for GPU builds of torch, made of the installed CPU torch's files, and for CUDA's layouts."""
 
+import ast
+import inspect
 import re
 
 from felloe.sdk import find_torch
@@ -42,3 +44,12 @@ def cuda_files(root, version="13.0", *, target=".", nvcc="bin/nvcc", libraries=(
         (root / nvcc).parent.mkdir(parents=True, exist_ok=True)
         (root / nvcc).touch(0o755)
     return root
+
+
+def torchs_parameters(root, function):
+    """The name and default of each parameter of a function in that torch's cpp_extension.py."""
+    tree = ast.parse((root / "utils/cpp_extension.py").read_text())
+    [node] = [node for node in tree.body if getattr(node, "name", "") == function]
+    required = [inspect.Parameter.empty] * (len(node.args.args) - len(node.args.defaults))
+    defaults = required + [ast.literal_eval(default) for default in node.args.defaults]
+    return list(zip([argument.arg for argument in node.args.args], defaults, strict=True))

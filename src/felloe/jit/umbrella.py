@@ -15,9 +15,11 @@ UMBRELLA = "torch/extension.h"
 
 _FRONT_END = ("torch/data.h", "torch/jit.h", "torch/nn.h", "torch/optim.h", "torch/serialize.h")
 _USES_FRONT_END = re.compile(
-    r"\b(?:nn|optim|jit|serialize|OrderedDict|TORCH_MODULE)\b|torch::(?:data|save|load)\b"
+    r"\b(?:nn|optim|jit|serialize|OrderedDict|TORCH_MODULE)\b|torch::(?:data|save|load|python)\b"
 )
 _USES_BINDINGS = re.compile(r"\b(?:py\s*::|pybind11|PYBIND11_|THP)")
+_MODULE_LIBRARY = "torch/nn/module.h"
+_INCLUDE = re.compile(r"^#include <(.+)>", re.MULTILINE)
 # These come with the parts left out. Python.h brings math.h, whose overloads decide what abs(x) means.
 _STANDARD = ("Python.h", "fstream", "iostream", "random", "thread")
 
@@ -34,16 +36,28 @@ def parts_needed(texts: Iterable[str], include_dirs: list[Path], inputs: Recorde
     if not kept:
         return []
     if _USES_BINDINGS.search(text):
-        kept.append("torch/python.h")
+        kept += _bindings(include_dirs, inputs)
     return [*kept, *_STANDARD]
+
+
+def _bindings(include_dirs: list[Path], inputs: Recorder) -> list[str]:
+    """Return the headers behind torch/python.h, whose own code only binds the module library."""
+    names = _INCLUDE.findall(_text("torch/python.h", include_dirs, inputs))
+    if _MODULE_LIBRARY not in names:
+        return ["torch/python.h"]
+    return [name for name in names if name != _MODULE_LIBRARY]
 
 
 def _included_by(name: str, include_dirs: list[Path], inputs: Recorder) -> list[str]:
     """Return what a header includes, if it does nothing else."""
+    text = _text(name, include_dirs, inputs)
+    if re.search(r"^\s*#\s*define|;\s*$", text, re.MULTILINE):
+        return []
+    return _INCLUDE.findall(text)
+
+
+def _text(name: str, include_dirs: list[Path], inputs: Recorder) -> str:
     for folder in include_dirs:
         if inputs.add_file(str(folder / name)):
-            text = (folder / name).read_text(errors="replace")
-            if re.search(r"^\s*#\s*define|;\s*$", text, re.MULTILINE):
-                return []
-            return re.findall(r"^#include <(.+)>", text, re.MULTILINE)
-    return []
+            return (folder / name).read_text(errors="replace")
+    return ""

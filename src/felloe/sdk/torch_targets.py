@@ -38,8 +38,12 @@ def parse_target_variable(sdk_name: str, value: str, torch: TorchBuild | None) -
     rules = GpuRules([load_profile(sdk_name)])
     targets = []
     for entry in entries:
+        name = entry.removesuffix("+PTX")
+        numbers = generations.get(name, name)
+        if name != entry and not numbers.endswith("+PTX"):
+            numbers += "+PTX"
         try:
-            targets += rules.parse_code([generations.get(entry, entry)])
+            targets += rules.parse_code([numbers])
         except SettingsError:
             raise SettingsError(
                 f"{TARGET_VARIABLES[sdk_name]} holds {entry!r}, which is not a GPU target",
