@@ -39,7 +39,7 @@ root, sdk = sys.argv[1:]
 vars(torch.version).update(runpy.run_path(root + "/version.py"))
 if sdk == "rocm":
     torch.version.cuda, torch.version.hip, torch.version.rocm = None, "7.0.0", "7.0.0"
-torch.cuda._is_compiled = lambda: True
+torch.cuda._is_compiled, torch.cuda.is_available = lambda: True, lambda: False
 sys.modules["theirs"] = types.ModuleType("theirs")
 sys.modules["theirs"].__path__ = [root + "/utils"]
 theirs = importlib.import_module("theirs.cpp_extension")

@@ -156,8 +156,8 @@ def test_the_build_folder_gets_the_very_file_that_is_loaded(project):
 
 def test_a_program(project):
     source = project.write("main.cpp", '#include <cstdio>\nint main() { puts("ran"); }\n')
-    path = load("tool", source, is_python_module=False, is_standalone=True, build_directory=project.folder)
-    assert path == str(project.folder / "tool")
+    path = load("my-tool", source, is_python_module=False, is_standalone=True, build_directory=project.folder)
+    assert path == str(project.folder / "my-tool")
     assert run(Path(path)).stdout == "ran\n"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from felloe.jit import flags, reports
-from felloe.jit.header_names import header_names
+from felloe.jit.header_names import HeaderNames, header_names
 from felloe.jit.inputs import observe
 from felloe.jit.questions import add_tools, ask
 from felloe.jit.recorder import Recorder
@@ -17,6 +17,7 @@ from felloe.jit.unit import Unit
 from felloe.jit.watch import ancestors
 
 _COMPILER_PROGRAMS = ("cc1", "cc1plus", "as")
+_PROFILE_OPTIONS = ("-fprofile-use", "-fauto-profile", "-fprofile-instr-use")
 
 
 class CompilerSetup(NamedTuple):
@@ -55,6 +56,25 @@ def compile_inputs(
     project = [path for path in project if not os.path.realpath(path).startswith(system)]
     spelled = header_names(texts, project, flags.values_of(["-D"], setup.words))
 
+    _add_searches(inputs, headers, texts, project, spelled, setup)
+    for path in flags.files_named(setup.words):
+        if not steps.is_ours(path):
+            inputs.add_file(path)
+    add_tools(inputs, setup.report, setup.words, _COMPILER_PROGRAMS)
+
+    _add_unknowns(inputs, unit, spelled, setup.words)
+    return inputs
+
+
+def _add_searches(
+    inputs: Recorder,
+    headers: list[str],
+    texts: Iterable[str],
+    project: list[str],
+    spelled: HeaderNames,
+    setup: CompilerSetup,
+) -> None:
+    """Note which parts of the headers' names each folder holds, wherever the compiler could look."""
     names = spelled.names
     # A macro may have given the name of a header, which then shows only in its path.
     roots = [os.path.join(folder, "") for folder in setup.include_dirs]
@@ -66,8 +86,7 @@ def compile_inputs(
             names.setdefault(path, set())
     folders = {os.path.dirname(path) or "." for path in texts} | {root[:-1] or "/" for root in roots}
     # The preprocessor looks for a forced include in the working folder first, as the assembler does.
-    forced = flags.values_of(["-include", "--include", "-imacros"], setup.words)
-    for name in [*forced, *spelled.embedded]:
+    for name in [*flags.forced_includes(setup.words), *spelled.embedded]:
         names[name].add(".")
         folders.add(".")
     folders |= _folders_outside(names, [*setup.include_dirs, *map(os.path.dirname, project)])
@@ -75,19 +94,19 @@ def compile_inputs(
     present = inputs.add_search(folders, {part for name in names for part in name.split("/")})
     _add_unlisted(inputs, present, {os.path.basename(name) for name in spelled.embedded})
 
-    for path in flags.files_named(setup.words):
-        if not steps.is_ours(path):
-            inputs.add_file(path)
-    add_tools(inputs, setup.report, setup.words, _COMPILER_PROGRAMS)
 
+def _add_unknowns(inputs: Recorder, unit: Unit, spelled: HeaderNames, words: list[str]) -> None:
     for path in sorted(spelled.computed_tests):
         inputs.add_unknown(f"{path} computes the name that it gives to __has_include")
     moves_assembler = any(re.match(r"-Wa,.*-I|-Xassembler", word) for word in unit.command)
     if not unit.data_files and (spelled.computed_embeds or (spelled.embedded and moves_assembler)):
         inputs.add_unknown(f"{unit.source.path} has the assembler read a file that is not in `dependencies`")
-    if any(word in ("-fmodules", "-fmodules-ts") for word in unit.command):
-        inputs.add_unknown("the compiler does not list the modules that it imports")
-    return inputs
+    for word in dict.fromkeys(words):
+        option, _, value = word.partition("=")
+        if word in ("-fmodules", "-fmodules-ts"):
+            inputs.add_unknown("the compiler does not list the modules that it imports")
+        elif option in _PROFILE_OPTIONS and not os.path.isfile(value):
+            inputs.add_unknown(f"{word} names no file, and the compiler does not list the profiles it reads")
 
 
 def _folders_outside(names: Mapping[str, set[str]], search_path: Iterable[str]) -> set[str]:

@@ -12,8 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from felloe.jit.block import MainFile
     from felloe.jit.request import Request
-    from felloe.sdk import Sdk
-    from felloe.sdk.profile import VersionProbe
+    from felloe.sdk import Sdk, VersionProbe
 
 # Each kind of fact, and how a message names one. {} is its subject.
 _LABELS = {
@@ -131,7 +130,7 @@ class Facts:
         """Return the first of the profile's probes that gives this copy's version, and that version."""
         root = str(sdk.root)
         if root not in self._sdk_versions:
-            from felloe.sdk.version import first_answer
+            from felloe.sdk import first_answer
 
             self._sdk_versions[root] = first_answer(sdk.profile.version, sdk.root)
         return self._sdk_versions[root]

@@ -13,7 +13,7 @@ _PORTABLE = re.compile(r"-[DUI].+|-std=c\+\+\d+|-O[0-3]|-g")
 # The next word is for another tool, as in `-Xptxas -O3`.
 _PASSES_ON = re.compile(r"-X[a-z_]+|--[a-z]+-options|-mllvm")
 # Each of these, or the word after it, is a macro or a file that is written.
-_NOT_AN_INPUT = re.compile(r"(-D|--?Map|--dependency-file|--out-implib|-fopt-info[\w-]*)(.*)", re.DOTALL)
+_NOT_AN_INPUT = re.compile(r"(-D|-o$|--?Map|--dependency-file|--out-implib|-fopt-info[\w-]*)(.*)", re.DOTALL)
 _DEEPEST_RESPONSE_FILE = 8
 
 
@@ -55,6 +55,12 @@ def values_of(options: Sequence[str], flags: Sequence[str]) -> list[str]:
             if flag.startswith(option):
                 values.append(flag.removeprefix(option).removeprefix("=") or following)
     return [value for value in values if value]
+
+
+def forced_includes(flags: Sequence[str]) -> list[str]:
+    """Return the headers that the flags put before the source."""
+    others = [flag for flag in flags if not flag.startswith(("--include-", "-include-pch"))]
+    return values_of(["-include", "--include", "-imacros", "--imacros"], others)
 
 
 def files_named(flags: Iterable[str]) -> list[str]:

@@ -48,8 +48,7 @@ def _is_source(path: str, sdk: StrPath | Sdk | None) -> bool:
     suffix = os.path.splitext(path)[1]
     if suffix in LANGUAGES:
         return True
-    from felloe.sdk import Sdk, built_in_profiles
-    from felloe.sdk.locate import parse_sdk_spec
+    from felloe.sdk import Sdk, built_in_profiles, parse_sdk_spec
 
     # Another SDK's source counts too, so that it is refused with a reason and not passed over.
     profiles = built_in_profiles()

@@ -52,7 +52,7 @@ def header_names(texts: Mapping[str, bytes], project: Iterable[str], defines: It
     command_line = os.fsencode("".join(f"#define {define.replace('=', ' ', 1)}\n" for define in defines))
     macros = _Macros([*texts.values(), command_line])
     tests, parameters = _test_macros(texts.values())
-    calls = re.compile(rb"\b(?:" + b"|".join(tests) + rb")\s*\(\s*" + _OPERAND)
+    calls = re.compile(rb"\b(?:" + b"|".join(tests) + rb")[\s\\]*\([\s\\]*" + _OPERAND)
     for path, text in texts.items():
         tested = calls.findall(text) if any(test in text for test in tests) else []
         for literal, macro in [*_INCLUDE.findall(text), *tested]:

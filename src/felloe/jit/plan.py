@@ -94,7 +94,7 @@ class _Planner:
             own += ["-iquote", os.path.dirname(source.path)]
         unit = self._plain_unit(source, host, [*host.words, *shared], own)
         unit = unit._replace(is_heavy=torch is not None or project.needs.pybind11)
-        forced = flags.values_of(["-include", "--include", "-imacros"], flags.expanded(shared))
+        forced = flags.forced_includes(flags.expanded(shared))
         if torch is None or language != "c++" or forced:
             return unit
         precompiled = includes.worth_precompiling(

@@ -86,7 +86,8 @@ def precompile_in_background(names: tuple[str, ...], unit: Unit, steps: Steps) -
     """Start a process that precompiles the header and outlives this one, unless some builder is at it."""
     import pickle
 
-    if steps.is_being_made(key_for(names, unit, steps)):
+    # In a frozen application, sys.executable is not Python.
+    if getattr(sys, "frozen", False) or steps.is_being_made(key_for(names, unit, steps)):
         return
     log.info("precompiling %s in the background, for later builds", ", ".join(unit.precompiled))
     job = pickle.dumps((names, unit._replace(translations={}), steps.request))

@@ -134,15 +134,16 @@ def _source(request: Request, path: str) -> Source:
 
 
 def _find_torch(request: Request, inputs: Recorder) -> TorchBuild:
-    from felloe.sdk.torch_build import CMAKE_CONFIG, CPP_EXTENSION, VERSION_FILE, find_torch
+    from felloe.sdk import find_torch
 
     folder = inputs.add_fact("package", "torch")
     if folder is None:
         hint = "install it" if isinstance(request, ExtensionRequest) else "install it, or pass torch=False"
         raise Error(f"{request.source} needs torch, and none is installed", hint)
-    for name in (VERSION_FILE, CMAKE_CONFIG, CPP_EXTENSION):
-        inputs.add_file(f"{folder}/{name}")
-    return find_torch(Path(folder))
+    torch = find_torch(Path(folder))
+    for path in torch.described_by:
+        inputs.add_file(str(path))
+    return torch
 
 
 def _choose_sdk(

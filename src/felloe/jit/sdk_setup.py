@@ -9,8 +9,7 @@ from felloe.errors import Error
 from felloe.jit.inputs import key_of
 from felloe.jit.recorder import Recorder
 from felloe.jit.targets import choose_targets
-from felloe.sdk import BuildSdk, Lookups, Sdk, TorchBuild, building, find_build_sdk
-from felloe.sdk.version import describe_probe
+from felloe.sdk import BuildSdk, Lookups, Sdk, TorchBuild, building, describe_probe, find_build_sdk
 
 
 class SdkSetup(NamedTuple):

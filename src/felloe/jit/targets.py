@@ -5,9 +5,15 @@ from collections.abc import Sequence
 
 from felloe.errors import SettingsError
 from felloe.jit.recorder import Recorder
-from felloe.sdk import TARGET_VARIABLES, Profile, TorchBuild, built_targets, parse_target_variable
+from felloe.sdk import (
+    TARGET_VARIABLES,
+    Profile,
+    TorchBuild,
+    built_targets,
+    flags_name_targets,
+    parse_target_variable,
+)
 from felloe.sdk.targets import GpuRules, GpuTarget, split_targets
-from felloe.sdk.torch_targets import flags_name_targets
 
 log = logging.getLogger("felloe.jit")
 

@@ -10,7 +10,7 @@ import shlex
 import warnings
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from felloe.errors import Error, SettingsError
 from felloe.jit import loading
@@ -133,25 +133,16 @@ def load_inline(
     return call.run(name, build_directory, verbose)
 
 
-class _Call:
+class _Call(NamedTuple):
     """One call of either function."""
 
-    def __init__(
-        self,
-        *,
-        sources: list[str],
-        texts: dict[str, str],
-        options: dict[str, list[str]],
-        with_gpu: bool,
-        is_module: bool,
-        is_program: bool,
-    ) -> None:
-        self._sources = sources
-        self._texts = texts
-        self._options = options
-        self._with_gpu = with_gpu
-        self._is_module = is_module
-        self._is_program = is_program
+    sources: list[str]
+    # Those of the sources that are given as text.
+    texts: dict[str, str]
+    options: dict[str, list[str]]
+    with_gpu: bool
+    is_module: bool
+    is_program: bool
 
     def run(self, name: str, build_directory: StrPath | None, verbose: bool) -> ModuleType | str:
         if build_directory:
@@ -169,7 +160,7 @@ class _Call:
                 hint = "write PYBIND11_MODULE(TORCH_EXTENSION_NAME, m), or pass is_python_module=False"
                 raise NoModuleError(error.message, hint) from None
         if build_directory:
-            path = _link_into(build_directory, name if self._is_program else f"{name}.so", path)
+            path = _link_into(build_directory, name if self.is_program else f"{name}.so", path)
         return path if module is None else module
 
     def _load_under_free_name(self, name: str) -> tuple[str, ModuleType | None, str]:
@@ -189,18 +180,20 @@ class _Call:
         return versioned, module, path
 
     def _load(self, name: str) -> tuple[ModuleType | None, str]:
+        # torch takes a name such as "my-ops" for anything but a module.
+        identifier = re.sub(r"\W|^(?=\d)", "_", name)
         request = ExtensionRequest(
-            self._sources,
-            {**self._options, "name": name},
-            texts=self._texts,
-            with_gpu=self._with_gpu,
-            is_program=self._is_program,
+            self.sources,
+            {**self.options, "name": identifier},
+            texts=self.texts,
+            with_gpu=self.with_gpu,
+            is_program=self.is_program,
         )
-        if self._is_program:
+        if self.is_program:
             from felloe.jit import cache
 
             return None, str(cache.build(request).library)
-        if self._is_module:
+        if self.is_module:
             module = module_of(request)
             return module, str(module.__file__)
         _, path = loading.load(request, ctypes.RTLD_LOCAL)
@@ -215,7 +208,7 @@ class _Call:
         from felloe.text import write_if_changed
 
         with _writing_to(build_directory):
-            for path, text in self._texts.items():
+            for path, text in self.texts.items():
                 write_if_changed(Path(path), text)
 
 

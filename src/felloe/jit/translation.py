@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from felloe.includes import scan_includes
 from felloe.jit.recorder import Recorder
 from felloe.jit.sources import Source, read_source
-from felloe.sdk import TorchBuild
-from felloe.sdk.hipify import HIPIFY_PACKAGE, translate
+from felloe.sdk import TorchBuild, translate_to_hip
 
 # The HIP text of one source and of the project's headers that it includes, by their paths.
 Translation = dict[str, str]
@@ -31,7 +30,7 @@ def translate_sources(
         scan = scan_includes({source.path: source.text}, include_dirs, read)
         files_of[source.path] = list(scan.texts)
         inputs.add_search(set(map(os.path.dirname, scan.absent)), set(map(os.path.basename, scan.absent)))
-    for path in sorted((torch.root / HIPIFY_PACKAGE).glob("*.py")):
+    for path in sorted(torch.hipify_dir.glob("*.py")):
         inputs.add_file(str(path))
-    translated = translate(torch, originals)
+    translated = translate_to_hip(torch, originals)
     return {source: {path: translated[path] for path in paths} for source, paths in files_of.items()}

@@ -5,20 +5,26 @@ from typing import TYPE_CHECKING
 from felloe.sdk.catalog import Catalog, is_exact, unhashed
 from felloe.sdk.locate import Sdk, find_sdk, how_to_name, locate, parse_sdk_spec
 from felloe.sdk.placeholders import fill
-from felloe.sdk.profile import Companion, Platform, Profile, built_in_profiles, load_profile
+from felloe.sdk.profile import Companion, Platform, Profile, VersionProbe, built_in_profiles, load_profile
+from felloe.sdk.version import describe_probe, first_answer
 
 if TYPE_CHECKING:
     from felloe.sdk.build_sdk import BuildSdk, Lookups, find_build_sdk, profile_for_source
-    from felloe.sdk.hipify import Hipified, hipify_sources
+    from felloe.sdk.hipify import Hipified, hipify_sources, mirrored, translate_to_hip, write_mirror
     from felloe.sdk.torch_build import GpuFlags, TorchBuild, TorchVersion, find_torch, parse_torch_version
-    from felloe.sdk.torch_targets import TARGET_VARIABLES, built_targets, parse_target_variable
+    from felloe.sdk.torch_targets import (
+        TARGET_VARIABLES,
+        built_targets,
+        flags_name_targets,
+        parse_target_variable,
+    )
 
 # Only a build needs these, so they are imported on first use.
 _FOR_BUILDS = {
     "build_sdk": ("BuildSdk", "Lookups", "find_build_sdk", "profile_for_source"),
-    "hipify": ("Hipified", "hipify_sources"),
+    "hipify": ("Hipified", "hipify_sources", "mirrored", "translate_to_hip", "write_mirror"),
     "torch_build": ("GpuFlags", "TorchBuild", "TorchVersion", "find_torch", "parse_torch_version"),
-    "torch_targets": ("TARGET_VARIABLES", "built_targets", "parse_target_variable"),
+    "torch_targets": ("TARGET_VARIABLES", "built_targets", "flags_name_targets", "parse_target_variable"),
 }
 
 __all__ = [
@@ -34,22 +40,29 @@ __all__ = [
     "Sdk",
     "TorchBuild",
     "TorchVersion",
+    "VersionProbe",
     "built_in_profiles",
     "built_targets",
+    "describe_probe",
     "fill",
     "find_build_sdk",
     "find_sdk",
     "find_torch",
+    "first_answer",
+    "flags_name_targets",
     "hipify_sources",
     "how_to_name",
     "is_exact",
     "load_profile",
     "locate",
+    "mirrored",
     "parse_sdk_spec",
     "parse_target_variable",
     "parse_torch_version",
     "profile_for_source",
+    "translate_to_hip",
     "unhashed",
+    "write_mirror",
 ]
 
 

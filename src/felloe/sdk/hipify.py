@@ -18,8 +18,6 @@ from felloe.errors import Error
 from felloe.includes import line_directive, scan_includes
 from felloe.sdk.torch_build import UNREADABLE_HINT, TorchBuild
 
-HIPIFY_PACKAGE = "utils/hipify"
-
 # Importing hipify as a package of its own spares the import of torch.
 _RUN_HIPIFY = """
 import contextlib, importlib.util, json, sys
@@ -59,7 +57,7 @@ def hipify_sources(
     paths = [os.path.abspath(source) for source in sources]
     folders = [os.path.abspath(folder) for folder in include_dirs]
     scan = scan_includes({path: _read(path) for path in paths}, folders, _read)
-    translations = translate(torch, {path: _read(path) for path in scan.texts})
+    translations = translate_to_hip(torch, {path: _read(path) for path in scan.texts})
     write_mirror(translations, out)
     compiled = []
     for path in paths:
@@ -71,9 +69,9 @@ def hipify_sources(
     return Hipified(compiled, [mirrored(folder, out) for folder in folders], list(map(Path, translations)))
 
 
-def translate(torch: TorchBuild, texts: Mapping[str, str]) -> dict[str, str]:
+def translate_to_hip(torch: TorchBuild, texts: Mapping[str, str]) -> dict[str, str]:
     """Return the HIP form of each file's text. Messages about it will name the original's path and lines."""
-    package = torch.root / HIPIFY_PACKAGE
+    package = torch.hipify_dir
     if not (package / "hipify_python.py").is_file():
         raise Error(f"torch {torch.version} has no hipify in {package}", UNREADABLE_HINT)
     with tempfile.TemporaryDirectory(prefix="felloe-hipify-") as folder:

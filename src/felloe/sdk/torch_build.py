@@ -71,6 +71,16 @@ class TorchBuild(TorchVersion):
         return self.root / "lib"
 
     @property
+    def hipify_dir(self) -> Path:
+        """The package that translates CUDA to HIP."""
+        return self.root / "utils/hipify"
+
+    @property
+    def described_by(self) -> list[Path]:
+        """The files that the version and the flags are read from."""
+        return [self.root / name for name in (VERSION_FILE, CMAKE_CONFIG, CPP_EXTENSION)]
+
+    @property
     def abi_define(self) -> str:
         """The macro that selects torch's libstdc++ ABI, as for -D."""
         return f"_GLIBCXX_USE_CXX11_ABI={int(self.cxx11_abi)}"
