@@ -196,7 +196,7 @@ def test_an_override_is_reported_and_not_obeyed(tmp_path, monkeypatch):
         ({"ROCR_VISIBLE_DEVICES": "2,0", "HIP_VISIBLE_DEVICES": "0"}, [False, False, True]),
         ({"ROCR_VISIBLE_DEVICES": "GPU-0000000000000001"}, [True, False, False]),
         ({"CUDA_VISIBLE_DEVICES": "0,-1,1"}, [True, False, False]),
-        ({"GPU_DEVICE_ORDINAL": ""}, [False, False, False]),
+        ({"HIP_VISIBLE_DEVICES": "-1"}, [False, False, False]),
     ],
 )
 def test_hidden_gpus_are_still_listed(tmp_path, monkeypatch, variables, visible):
@@ -207,6 +207,38 @@ def test_hidden_gpus_are_still_listed(tmp_path, monkeypatch, variables, visible)
     machine = detect(tmp_path)
     assert [gpu.visible for gpu in machine.gpus] == visible
     assert set(codes(machine)) == {"gpus-hidden"}
+
+
+def test_opencls_variable_hides_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_DEVICE_ORDINAL", "1")
+    assert [gpu.visible for gpu in detect(amd_machine(tmp_path, 90010, 90010)).gpus] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("order", "visible"), [(None, "sm_89"), ("FASTEST_FIRST", "sm_89"), ("PCI_BUS_ID", "sm_61")]
+)
+def test_cuda_counts_fastest_first_unless_told_otherwise(tmp_path, monkeypatch, order, visible):
+    nvidia(tmp_path, "580.65.06", 0x1B80)
+    nvidia(tmp_path, "580.65.06", 0x2684, "0000:02:00.0")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    if order:
+        monkeypatch.setenv("CUDA_DEVICE_ORDER", order)
+    machine = detect(tmp_path)
+    assert [gpu.target for gpu in machine.gpus if gpu.visible] == [visible]
+    assert ("gpu-order-assumed" in codes(machine)) == (order != "PCI_BUS_ID")
+
+
+@pytest.mark.parametrize(
+    ("vendor", "device", "kind", "target"),
+    [
+        (0x10DE, 0x3182, 0x030200, "sm_103"),
+        (0x10DE, 0x2E12, 0x030000, "sm_121"),
+        (0x1002, 0x75C1, 0x120000, "gfx1250"),
+    ],
+)
+def test_the_newest_cards_are_in_the_table(tmp_path, vendor, device, kind, target):
+    pci_device(tmp_path, "0000:01:00.0", vendor, device, kind)
+    assert [gpu.target for gpu in detect(tmp_path).gpus] == [target]
 
 
 WORDS = st.sampled_from(

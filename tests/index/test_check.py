@@ -1,9 +1,10 @@
 import hashlib
+import os
 
 import pytest
 
 from felloe.index import check, publish
-from support.torch_builds import NATIVE, remove, rocm_set, torch, trio, wheel
+from support.torch_builds import NATIVE, extension, remove, rocm_set, torch, trio, wheel
 
 TORCH = f"torch-2.9.1+rocm7.12.0-{NATIVE}.whl"
 
@@ -141,3 +142,30 @@ def test_what_is_no_index_cannot_be_checked(serve, command, house):
     assert "answered 403" in command("index", "--check", serve().url, status=2).stderr
     assert "answered 404" in command("index", "--check", house, status=2).stderr
     assert "neither a URL nor a folder" in command("index", "--check", "absent", status=2).stderr
+
+
+def test_an_extension_that_fits_no_torch(house, site):
+    trio(house, "cu128")
+    extension(house, "flash-attn", "2.8.3+cu12torch2.9cxx11abiTRUE", in_name_only=True)
+    extension(house, "torch-scatter", "2.1+pt29cu128", requires=[])
+    publish(house, site)
+    assert [finding.code for finding in check(site)] == ["label-in-name-only"]
+    for label in ("pt210cu128", "pt29cu130", "cu12torch2.9cxx11abiFALSE"):
+        extension(house, "torch-scatter", f"2.1+{label}", requires=[])
+    publish(house, site)
+    errors = [finding for finding in check(site) if finding.severity == "error"]
+    assert [finding.code for finding in errors] == ["extension-unmatched"] * 3
+    assert "it is built for torch 2.10, not for 2.9.1+cu128" in "".join(each.message for each in errors)
+
+
+@pytest.mark.parametrize("content", ["", "<html><body></body></html>"])
+def test_a_page_that_lists_nothing_beside_one_that_does(house, site, content):
+    trio(house, "cu128")
+    publish(house, site)
+    (site / "torch/index.html").write_text(content)
+    assert "forms-differ" in [finding.code for finding in check(site)]
+
+
+def test_a_site_below_a_folder_whose_name_is_not_utf_8(house, tmp_path):
+    trio(house, "cu128")
+    assert check(publish(house, tmp_path / os.fsdecode(b"l\xe9") / "site").site) == []

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from felloe.resolve.labels import Label
+from felloe.resolve.labels import Label, parse_torch_label
 from felloe.resolve.rules import Rules
 
 RULES = Rules()
@@ -101,5 +101,44 @@ segments = st.lists(pieces | st.text("abz019", min_size=1), min_size=1, max_size
 @given(local=st.lists(segments, min_size=1, max_size=8).map(".".join))
 def test_any_local_version_gives_a_label_or_none(local):
     found = label(local)
-    assert found is None or RULES.describe(found)
+    # An SDK is never invented: it is a profile's, or a word of the label.
+    assert found is None or found.sdk in RULES.profiles or found.sdk in local
     assert found is None or found.is_within(found.build)
+
+
+@pytest.mark.parametrize(
+    ("local", "sdk", "torch", "cxx11_abi"),
+    [
+        ("cu12torch2.8cxx11abiTRUE", "CUDA 12", "2.8", True),
+        ("cu122torch2.1cxx11abiFALSE", "CUDA 12.2", "2.1", False),
+        ("cu128torch2.10", "CUDA 12.8", "2.10", None),
+        ("pt28cu128", "CUDA 12.8", "2.8", None),
+        ("pt210cu130", "CUDA 13.0", "2.10", None),
+        ("pt113cpu", "CPU", "1.13", None),
+        ("pt2.8.0cu128", "CUDA 12.8", "2.8.0", None),
+        ("torch260cu124", "CUDA 12.4", "2.6.0", None),
+        ("torch2100cu130", "CUDA 13.0", "2.10.0", None),
+        ("torch210-cxx11-cu128", "CUDA 12.8", "2.10", True),
+        ("cu128torch2.9.0andhigher.post4", "CUDA 12.8", "2.9.0 or later", None),
+        ("cu130torch2.14.1.g1a2b3c4", "CUDA 13.0", "2.14.1", None),
+        ("rocm7.2torch2.14.1", "ROCm 7.2", "2.14.1", None),
+        ("cu132torch2.16.0.dev20261101", "CUDA 13.2", "2.16.0.dev20261101", None),
+        ("torch2.16.0a0", "no named SDK", "2.16.0a0", None),
+        ("torch2.13.20260101", "no named SDK", "2.13", None),
+    ],
+)
+def test_the_torch_that_an_extension_names(local, sdk, torch, cxx11_abi):
+    found = parse_torch_label(Version(f"1+{local}").local)
+    assert (RULES.describe(label(local)), str(found), found.cxx11_abi) == (sdk, torch, cxx11_abi)
+
+
+@pytest.mark.parametrize("local", ["cu128", "opt3", "rocm7.2.script2", "3.1.0.20240309", "torchless"])
+def test_other_labels_name_no_torch(local):
+    assert parse_torch_label(local) is None
+
+
+@seeded
+@given(built=st.integers(0, 30), installed=st.integers(0, 30), spelling=st.sampled_from(["pt2", "torch2."]))
+def test_torch_versions_are_compared_as_numbers(built, installed, spelling):
+    found = parse_torch_label(f"{spelling}{built}cu128")
+    assert found.allows(Version(f"2.{installed}.1+cu128")) == (built == installed)

@@ -15,7 +15,8 @@ from felloe.index import publish
 from felloe.index.site_metadata import SiteMetadata
 from felloe.index.state import STATE_FILE
 from felloe.repository.files import parse_file_name, restored_name
-from felloe.repository.metadata import PackageMetadata, metadata_in_wheel, parse_metadata, read_sdist
+from felloe.repository.metadata import PackageMetadata, parse_metadata
+from felloe.repository.packages import metadata_in_wheel, read_sdist
 from felloe.repository.pages import MOST_LINKS, parse_page
 from felloe.resolve.rules import Rules
 from support.sysroots import put
@@ -62,7 +63,7 @@ def test_archives_and_metadata(samples, kind, changes):
         if kind == "sdist":
             result = read_sdist(stream, name)
         elif kind == "wheel":
-            result = parse_metadata(metadata_in_wheel(stream, name), name)
+            result = parse_metadata(metadata_in_wheel(stream, name)[0], name)
         else:
             text = metadata("demo", "1.0+cu128", ['a[b]>=1; extra == "c"'], ["c"])
             result = parse_metadata(mutate(text.encode(), changes), name)
@@ -128,7 +129,9 @@ def test_limits():
         parse_page("http://127.0.0.1/", b'{"meta": {}, "files": [%s0]}' % (b"0," * MOST_LINKS))
     with pytest.raises(Error, match="is not a page"):
         parse_page("http://127.0.0.1/", b'{"meta":' + b"[" * 200_000)
-    assert parse_page("http://127.0.0.1/", b"<a " * 200_000).files == []
+    for unfinished in (b"<a ", b'<a href="', b"<a b= ", b"<!--", b"<script>"):
+        with pytest.raises(Error, match=r"cut short|is not a page"):
+            parse_page("http://127.0.0.1/", unfinished * 200_000)
 
     name, stream = parse_file_name("demo-1.0-py3-none-any.whl"), io.BytesIO()
     with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:

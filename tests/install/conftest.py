@@ -62,5 +62,7 @@ def vendors(serve, monkeypatch):
 
     profiles = {profile.name: moved(profile) for profile in built_in_profiles()}
     monkeypatch.setattr(felloe.resolve.rules, "built_in_profiles", profiles.values)
-    monkeypatch.setattr("felloe.sdk.load_profile", lambda name: profiles.get(name) or load_profile(name))
+    monkeypatch.setattr(
+        "felloe.install.options.load_profile", lambda name: profiles.get(name) or load_profile(name)
+    )
     return server

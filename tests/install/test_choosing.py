@@ -223,8 +223,12 @@ def test_a_build_with_only_a_commit_is_dated_by_its_sdk_package(plan, house):
     rocm_sdk(house, "7.2.1")
     torch(house, "2.8.0a0+gitfc14c65", requires=["rocm[libraries]==7.2.1"])
     assert plan("torch", "--rocm-version", "7.2")["rocm[libraries]"] == "7.2.1"
+    assert plan.outcome.json["sdk"] == "ROCm 7.2.1"
+    assert "is built for ROCm 7.2.1, by its requirements" in plan("torch", "--rocm-version", "7.1", status=2)
+    torch(house, "2.8.0a0+gitfc14c65")
+    plan("torch", "--sdk", "rocm")
     assert "label-missing" in plan.outcome.stderr
-    assert "nothing shows" in plan("torch", "--rocm-version", "7.1", status=2)
+    assert "nothing shows" in plan("torch", "--rocm-version", "7.2", status=2)
 
 
 def test_an_open_requirement_takes_the_sdk_of_the_label(plan, house):

@@ -53,13 +53,15 @@ def test_the_scripts_command_line_on_a_per_family_index(serve, install, house, e
 
 
 @both
-def test_a_second_run_upgrades_and_a_third_fetches_no_wheel(serve, install, house, env, installer):
+def test_an_upgrade_takes_the_newer_set_and_another_fetches_no_wheel(serve, install, house, env, installer):
     server = serve()
     for sdk in ("7.14.0", "10.0.0", "10.0.0"):
         rocm_set(house, sdk, gpus=["gfx1100", "gfx942"])
         url = server.publish(house, sidecars=True, hashes=True)
         server.hits.clear()
-        install("--index-url", url, "--gpu", "gfx1100", "--installer", installer, "--skip-verify")
+        install(
+            "--index-url", url, "--gpu", "gfx1100", "--installer", installer, "--skip-verify", "--upgrade"
+        )
         assert env.versions()["amd-torch-device-gfx1100"] == f"2.9.1+rocm{sdk}"
     assert server.sent(".whl") == 0
     assert [path.name for path in (env.site / "torch/.kpack").iterdir()] == ["gfx1100.kpack"]

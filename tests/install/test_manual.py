@@ -33,7 +33,7 @@ def world(vendors, env, machine, tmp_path, monkeypatch):
     Returns a function that moves an example's addresses to loopback.
     """
     found = detect(amd_machine(machine, 110003, 110000))
-    for home in ("felloe.hardware", "felloe.install.target"):
+    for home in ("felloe.hardware", "felloe.cli.detect", "felloe.install.target"):
         monkeypatch.setattr(f"{home}.detect", lambda sysroot=None: detect(sysroot) if sysroot else found)
     monkeypatch.setenv("VIRTUAL_ENV", str(env.path))
     monkeypatch.setenv("FAKE_GPUS", "gfx1103!,gfx1100")

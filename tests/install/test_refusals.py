@@ -30,7 +30,7 @@ from support.torch_builds import NATIVE, rocm_set, trio
         (["torch @ http://127.0.0.1/torch.whl"], "is not a project's name"),
         (["torch[optre]"], "has no extra optre"),
         (["torch", "torchvison"], "did you mean 'torchvision'"),
-        (["--gpu", "sm89"], "did you mean 'sm_89'"),
+        (["--gpu", "ms_89"], "did you mean 'sm_89'"),
         (["--sdk", "rcom"], "did you mean 'rocm'"),
         (["--amdgpu-family", "gfx110-all"], "did you mean 'gfx110X-all'"),
         (["toch"], "did you mean 'torch'"),

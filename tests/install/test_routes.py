@@ -7,7 +7,7 @@ import pytest
 from felloe import Error
 from felloe.hardware import detect
 from felloe.install import Request, recommend
-from felloe.install.indexes import routes
+from felloe.install.indexes import profile_indexes
 from felloe.install.target import InstallTarget
 from felloe.sdk import built_in_profiles
 from support.sysroots import amd_machine, nvidia, pci_device, put
@@ -15,7 +15,10 @@ from support.torch_builds import NATIVE, rocm_set, trio, wheel
 
 
 def addresses(machine, system="linux", **fields):
-    return [route.address for route in routes(InstallTarget(Request(sysroot=machine, **fields)), system)[0]]
+    return [
+        route.address
+        for route in profile_indexes(InstallTarget(Request(sysroot=machine, **fields)), system)[0]
+    ]
 
 
 @pytest.mark.parametrize(

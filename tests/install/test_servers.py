@@ -70,7 +70,9 @@ def test_a_broken_wheel_costs_only_its_own_set(server, attempt, house, content):
     torch(house, "2.8.0+cu128")
     server.publish(house)
     server.routes[f"/whl/torch/{TORCH}"] = content
-    assert "torch==2.8.0+cu128" in attempt().stdout
+    outcome = attempt()
+    assert "torch==2.8.0+cu128" in outcome.stdout
+    assert "warning[file-damaged]: torch 2.9.1+cu128 is passed over" in outcome.stderr
 
 
 def test_pages_are_parsed_as_html(server, attempt):
@@ -272,7 +274,7 @@ def test_credentials_reach_their_own_server_and_nothing_else(
     assert env.versions()["filelock"] == "3.0"
     assert bool(mirror.hits) == (layout != "structured")
     assert not any(hit.authorization for hit in mirror.hits)
-    written = [path.read_text() for path in (tmp_path / "pylock.toml", *env.site.glob("*/direct_url.json"))]
+    written = [path.read_text() for path in (tmp_path / "pylock.toml", *env.site.glob("*.dist-info/*.json"))]
     assert "word-1" not in "".join([outcome.stdout, outcome.stderr, *written])
 
 

@@ -12,9 +12,15 @@ import pip
 import pytest
 from packaging.utils import canonicalize_name
 
+from felloe import Error
 from felloe.cli import main
 from felloe.repository.fetch import Fetcher
 from support.commands import Outcome, run
+
+_AMBIENT_VARIABLES = (
+    *("FELLOE_GPU", "VIRTUAL_ENV", "NETRC", "CUDA_DEVICE_ORDER"),
+    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CLIENT_CERT"),
+)
 
 
 class Venv:
@@ -73,28 +79,36 @@ def command(capsys):
 
 @pytest.fixture(autouse=True)
 def loopback_only(monkeypatch, tmp_path):
-    """No test may reach a vendor's index, or depend on this machine's caches and GPU variables."""
-    original = Fetcher._open
+    """No test may reach a vendor's index, or depend on this machine's mirrors, caches and GPUs."""
+    original = Fetcher._request
+    strays = []
 
     def guarded(self, url, headers):
-        if urlsplit(url).hostname not in (None, "127.0.0.1"):
-            pytest.fail(f"the test tried to reach {url}")
+        if urlsplit(url).hostname != "127.0.0.1":
+            # Some requests are made in other threads, where a failure would go unseen.
+            strays.append(url)
+            raise Error(f"the test tried to reach {url}")
         return original(self, url, headers)
 
-    monkeypatch.setattr(Fetcher, "_open", guarded)
+    monkeypatch.setattr(Fetcher, "_request", guarded)
     for name in list(os.environ):
-        if name.endswith(("_VISIBLE_DEVICES", "_proxy", "_PROXY")) or name in (
-            "FELLOE_GPU",
-            "VIRTUAL_ENV",
-            "CONDA_PREFIX",
-        ):
+        is_ambient = name.startswith(("PIP_", "UV_", "XDG_", "CONDA_")) or name in _AMBIENT_VARIABLES
+        if is_ambient or name.endswith(("_VISIBLE_DEVICES", "_proxy", "_PROXY")):
             monkeypatch.delenv(name)
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setattr("felloe.repository.installer_settings._system_files", lambda tool, name: [])
     for name in ("FELLOE_CACHE_DIR", "PIP_CACHE_DIR", "UV_CACHE_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "caches" / name))
-    # Beside a flat page, pip and uv turn to their default index.
+    # Without a mirror, pip and uv would turn to their default index.
+    (tmp_path / "no-index").mkdir()
     for name in ("PIP_INDEX_URL", "UV_INDEX_URL"):
         monkeypatch.setenv(name, (tmp_path / "no-index").as_uri())
     monkeypatch.chdir(tmp_path)
+    yield
+    assert strays == []
 
 
 _DYING_FELLOE = """

@@ -29,6 +29,7 @@ class Server(ThreadingHTTPServer):
     """Serves `routes` (bytes, a file, or a function of the handler), and then the files of `folder`."""
 
     daemon_threads = True
+    request_queue_size = 128
 
     def __init__(self, folder=None, *, absent=403, ranges=True, login=None, certificate=None):
         super().__init__(("127.0.0.1", 0), _Handler)

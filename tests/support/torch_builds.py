@@ -128,6 +128,15 @@ def torchvision(folder, version, *, tag=NATIVE, requires=("torch",), code="", **
     return wheel(folder, "torchvision", version, tag=tag, files=files, requires=requires, **fields)
 
 
+def extension(folder, name, version, *, in_name_only=False, tag=NATIVE, requires=("torch",), **fields):
+    """A prebuilt extension, whose `built_for` is its label. Many have that label in the file name only."""
+    public, _, label = version.partition("+")
+    files = {f"{name.replace('-', '_')}/__init__.py": f"built_for = {label!r}\n"}
+    stated = public if in_name_only else version
+    path = wheel(folder, name, stated, tag=tag, files=files, requires=requires, **fields)
+    return path.rename(path.with_name(path.name.replace(f"-{stated}-", f"-{version}-")))
+
+
 def trio(folder, label, versions=("2.9.1", "0.24.1", "2.9.1"), *, tag=NATIVE, **torch_fields):
     """torch, torchvision and torchaudio under one label. Like AMD's, the companions do not pin torch."""
     torch_version, vision, audio = (f"{each}+{label}" if each and label else each for each in versions)

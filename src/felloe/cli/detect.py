@@ -1,40 +1,27 @@
-"""felloe detect"""
+"""`felloe detect`."""
 
-import argparse
-
+from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.terminal import Terminal
+from felloe.hardware import Gpu, detect
+from felloe.install import DetectOptions, recommend
 
+OPTIONS = DetectOptions
+OPERANDS: list[Operand] = []
 EXAMPLE = """\
 felloe detect
 felloe detect --sysroot /host --json"""
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--sysroot", metavar="DIR", help="read another root's sys and proc, and run no tool")
-    parser.add_argument("--sdk", metavar="PROFILE", help="say what would be chosen from this profile")
-    parser.add_argument("--channel", metavar="NAME", help="say what would be chosen from this channel")
-
-
-def run(args: argparse.Namespace, terminal: Terminal) -> int:
-    from felloe.hardware import detect
-    from felloe.install import recommend
-
-    machine = detect(args.sysroot)
-    advice = recommend(machine, sdk=args.sdk, channel=args.channel)
+def run(invocation: Invocation[DetectOptions], terminal: Terminal) -> int:
+    """List the GPUs, and say which build `felloe install` would look for."""
+    options = invocation.options
+    machine = detect(options.sysroot)
+    advice = recommend(machine, sdk=options.sdk, channel=options.channel)
     findings = [*machine.findings, *advice.findings]
     for finding in findings:
         terminal.finding(finding)
     for number, gpu in enumerate(machine.gpus):
-        facts = {
-            gpu.name: gpu.name,
-            "integrated": gpu.integrated,
-            f"driver {gpu.driver}": gpu.driver,
-            "no driver": not gpu.ready,
-            "hidden": not gpu.visible,
-            f"from {gpu.source}": gpu.source,
-        }
-        details = ", ".join(text for text, holds in facts.items() if holds)
-        terminal.line(f"GPU {number}: {gpu.vendor} {gpu.target or 'unknown'}  ({details})")
+        terminal.line(f"GPU {number}: {gpu.vendor} {gpu.target or 'unknown'}  ({_details(gpu)})")
     if advice.sdk:
         gpus = f" for {', '.join(advice.gpus)}" if advice.gpus else ""
         terminal.line(f"felloe install would take the {advice.sdk} build{gpus} from {advice.index_url}")
@@ -45,3 +32,18 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     build = {"sdk": advice.sdk, "gpus": advice.gpus, "index_url": advice.index_url, "reasons": advice.reasons}
     terminal.json({"system": machine.system, "gpus": machine.gpus, "build": build, "findings": findings})
     return 0
+
+
+def _details(gpu: Gpu) -> str:
+    details = [gpu.name] if gpu.name else []
+    if gpu.integrated:
+        details.append("integrated")
+    if gpu.driver:
+        details.append(f"driver {gpu.driver}")
+    if not gpu.ready:
+        details.append("no driver")
+    if not gpu.visible:
+        details.append("hidden")
+    if gpu.source:
+        details.append(f"from {gpu.source}")
+    return ", ".join(details)

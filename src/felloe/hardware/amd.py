@@ -12,6 +12,7 @@ _NODES = "sys/class/kfd/kfd/topology/nodes"
 
 
 def amd_gpus(host: Host, adapters: list[Adapter]) -> list[Gpu]:
+    """Return the machine's AMD GPUs. `adapters` are that vendor's."""
     if host.system != "linux":
         gpus = _completed_by_clinfo(host, [adapter.as_gpu() for adapter in adapters])
         # Under WSL there is normally no KFD, but a custom kernel can have one.
@@ -53,7 +54,10 @@ def _node_gpu(host: Host, node: str, values: dict[str, int]) -> Gpu:
     adapter = Adapter(vendor_id=0x1002, device_id=values.get("device_id", 0), source=f"KFD node {node}")
     # Old kernels do not give the version.
     version = values.get("gfx_target_version")
-    target = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else adapter.target
+    target = adapter.target
+    if version:
+        major, minor, stepping = version // 10000, version // 100 % 100, version % 100
+        target = f"gfx{major}{minor:x}{stepping:x}"
     name = host.text(f"{_NODES}/{node}/name")
     return Gpu(
         vendor="amd",
@@ -67,12 +71,16 @@ def _node_gpu(host: Host, node: str, values: dict[str, int]) -> Gpu:
 
 
 def _completed_by_clinfo(host: Host, gpus: list[Gpu]) -> list[Gpu]:
-    """The display driver ships clinfo, which knows cards that are newer than the table of IDs."""
-    if (gpus and all(gpu.target for gpu in gpus)) or not (clinfo := host.tool("clinfo", "clinfo.exe")):
+    """Fill in targets from the display driver's clinfo, which knows cards that are newer than the table."""
+    if gpus and all(gpu.target for gpu in gpus):
+        return gpus
+    clinfo = host.tool("clinfo", "clinfo.exe")
+    if clinfo is None:
         return gpus
     listed = re.findall(r"(?m)^\s*(?:Device )?Name:?\s+(gfx[0-9a-f]+)", host.output(clinfo, may_fail=True))
     # Each OpenCL platform lists every GPU again.
-    new = [target for target in dict.fromkeys(listed) if target not in {gpu.target for gpu in gpus}]
+    known = {gpu.target for gpu in gpus}
+    new = [target for target in dict.fromkeys(listed) if target not in known]
     unknown = [gpu for gpu in gpus if not gpu.target]
     if not new:
         return gpus

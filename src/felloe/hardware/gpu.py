@@ -7,6 +7,8 @@ from felloe.findings import Finding
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Gpu:
+    """Describes one GPU."""
+
     # amd, nvidia, intel, or another maker's PCI vendor ID, such as 0x1ed5.
     vendor: str
     # What code is compiled for: gfx1100, sm_86, bmg. None if that is not known.
@@ -23,11 +25,14 @@ class Gpu:
     source: str = ""
 
     def __str__(self) -> str:
-        return f"{self.vendor} {self.target or 'GPU'}" + (f" ({self.name})" if self.name else "")
+        kind = f"{self.vendor} {self.target or 'GPU'}"
+        return f"{kind} ({self.name})" if self.name else kind
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Machine:
+    """Describes a machine: its system, its GPUs, and what is doubtful about them."""
+
     # linux, wsl, windows or macos.
     system: str
     gpus: tuple[Gpu, ...]

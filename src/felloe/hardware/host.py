@@ -15,6 +15,8 @@ _TOOL_SECONDS = 30
 
 @dataclass(slots=True, kw_only=True)
 class Host:
+    """Reads a machine's files, runs its tools, and collects the warnings of the probes."""
+
     root: Path
     system: str
     # False under another root, about which this machine's tools know nothing.
@@ -22,29 +24,32 @@ class Host:
     findings: list[Finding] = field(default_factory=list)
 
     def read(self, path: str) -> str:
-        """A small file's text. Raises OSError."""
+        """Return a small file's text. Raises OSError."""
         with (self.root / path).open("rb") as file:
             return file.read(_LARGEST_FILE).decode("utf-8-sig", "replace").strip()
 
     def text(self, path: str) -> str:
-        """A small file's text, or nothing if it cannot be read."""
+        """Return a small file's text, or nothing if it cannot be read."""
         try:
             return self.read(path)
         except OSError:
             return ""
 
     def entries(self, folder: str) -> list[str]:
+        """Return the sorted names in a folder, or none if it cannot be read."""
         try:
             return sorted(os.listdir(self.root / folder))
         except OSError:
             return []
 
     def tool(self, *names: str) -> str | None:
-        """The first of these programs that is installed."""
-        return next(filter(None, map(shutil.which, names)), None) if self.runs_tools else None
+        """Return the first of these programs that is installed."""
+        if not self.runs_tools:
+            return None
+        return next(filter(None, map(shutil.which, names)), None)
 
     def output(self, *command: str, may_fail: bool = False) -> str:
-        """What a tool prints. If it fails, nothing, and a warning unless `may_fail`."""
+        """Return what a tool prints. If it fails, return nothing, and warn unless it `may_fail`."""
         try:
             done = subprocess.run(
                 command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_TOOL_SECONDS, check=False
@@ -63,10 +68,11 @@ class Host:
         return ""
 
     def warn(self, code: str, message: str, hint: str = "") -> None:
+        """Record a warning."""
         self.findings.append(Finding(code, "warning", "", message, hint))
 
 
 def number(text: str, base: int = 10) -> int:
-    """The number that the kernel wrote, or 0 for anything else."""
+    """Return the number that the kernel wrote, or 0 for anything else."""
     digits = r"(0x)?[0-9a-f]{1,16}" if base == 16 else r"[0-9]{1,20}"
     return int(text, base) if re.fullmatch(digits, text, re.IGNORECASE | re.ASCII) else 0

@@ -8,22 +8,21 @@ from felloe.hardware.gpu import Gpu
 from felloe.hardware.host import Host, number
 
 # Each stage numbers the GPUs that the one before left. Within a stage, the first variable set counts.
+# GPU_DEVICE_ORDINAL is not here, since only OpenCL obeys it.
 _STAGES = {
-    "amd": (
-        ("ROCR_VISIBLE_DEVICES",),
-        ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
-    ),
+    "amd": (("ROCR_VISIBLE_DEVICES",), ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")),
     "nvidia": (("CUDA_VISIBLE_DEVICES",),),
     "intel": (("ZE_AFFINITY_MASK",),),
 }
 
 
 def apply_overrides(host: Host, gpus: list[Gpu]) -> list[Gpu]:
-    for variable in sorted(os.environ):
-        if re.fullmatch(r"HSA_OVERRIDE_GFX_VERSION(_[0-9]+)?", variable) and os.environ[variable]:
+    """Mark the GPUs that a variable hides, and warn of each such variable."""
+    for variable, value in sorted(os.environ.items()):
+        if value and re.fullmatch(r"HSA_OVERRIDE_GFX_VERSION(_[0-9]+)?", variable):
             host.warn(
                 "target-overridden",
-                f"{variable}={os.environ[variable]} makes ROCm take a GPU for another kind;"
+                f"{variable}={value} makes ROCm take a GPU for another kind;"
                 " felloe goes by what the kernel reports",
                 f"unset {variable}: kernels for another target can crash",
             )
@@ -34,30 +33,61 @@ def apply_overrides(host: Host, gpus: list[Gpu]) -> list[Gpu]:
             name = next((name for name in variables if name in os.environ), None)
             if name is None or not places:
                 continue
-            left = [places[at] for at in _listed(os.environ[name], [gpus[place] for place in places])]
+            value = os.environ[name]
+            if vendor == "nvidia":
+                places = _in_cuda_order(host, gpus, places, value)
+            positions = _listed_positions(value, [gpus[place] for place in places])
+            visible = [places[position] for position in positions]
             host.warn(
                 "gpus-hidden",
-                f"{name}={os.environ[name]} leaves {len(left)} of {len(places)} {vendor} GPUs visible",
+                f"{name}={value} leaves {len(visible)} of {len(places)} {vendor} GPUs visible",
                 f"unset {name} to have them all considered",
             )
-            hidden |= set(places) - set(left)
-            places = left
+            hidden |= set(places) - set(visible)
+            places = visible
     return [replace(gpu, visible=place not in hidden) for place, gpu in enumerate(gpus)]
 
 
-def _listed(value: str, gpus: list[Gpu]) -> list[int]:
-    """The positions that a list of numbers and UUIDs names. Runtimes stop at the first bad entry."""
+def _in_cuda_order(host: Host, gpus: list[Gpu], places: list[int], value: str) -> list[int]:
+    """Return `places`, which are in bus order, as CUDA numbers them: fastest first unless told otherwise."""
+    if os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        return places
+    numbers = {entry.strip() for entry in value.split(",") if entry.strip().isdecimal()}
+    if len({gpus[place].target for place in places}) > 1 and 0 < len(numbers) < len(places):
+        host.warn(
+            "gpu-order-assumed",
+            "CUDA numbers GPUs fastest first, and felloe takes the newest for the fastest",
+            "set CUDA_DEVICE_ORDER=PCI_BUS_ID, or list UUIDs in CUDA_VISIBLE_DEVICES",
+        )
+
+    def capability(place: int) -> int:
+        target = gpus[place].target
+        # A card that is not in the table is newer than the table.
+        return number(target.removeprefix("sm_")) if target else 1 << 16
+
+    return sorted(places, key=capability, reverse=True)
+
+
+def _listed_positions(value: str, gpus: list[Gpu]) -> list[int]:
+    """Return the positions that a list of numbers and UUIDs names. Runtimes stop at the first bad entry."""
     positions: list[int] = []
-    for entry in value.split(","):
+    for text in value.split(","):
         # Intel writes a part of a GPU as GPU.TILE.
-        entry = entry.strip().lower().partition(".")[0]
+        entry = text.strip().lower().partition(".")[0]
         if entry.startswith("mig-"):
+            # Nothing here says which GPU a MIG instance is part of.
             return list(range(len(gpus)))
-        if entry.isdecimal():
-            found = [number(entry)] if number(entry) < len(gpus) else []
-        else:
-            found = [at for at, gpu in enumerate(gpus) if entry and gpu.uuid.lower().startswith(entry)]
-        if not found:
+        position = _position_of(entry, gpus)
+        if position is None:
             break
-        positions.append(found[0])
+        positions.append(position)
     return list(dict.fromkeys(positions))
+
+
+def _position_of(entry: str, gpus: list[Gpu]) -> int | None:
+    if entry.isdecimal():
+        return number(entry) if number(entry) < len(gpus) else None
+    for position, gpu in enumerate(gpus):
+        if entry and gpu.uuid.lower().startswith(entry):
+            return position
+    return None

@@ -30,6 +30,8 @@ _UNKNOWN = _Vendor(id="")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Adapter:
+    """Describes a PCI device that may be a GPU."""
+
     vendor_id: int
     device_id: int
     source: str
@@ -39,11 +41,15 @@ class Adapter:
 
     @property
     def vendor(self) -> str:
-        known = (name for name, facts in _table().vendors.items() if facts.id == f"{self.vendor_id:04x}")
-        return next(known, f"0x{self.vendor_id:04x}")
+        """Return the vendor's name, or its ID if the table lacks it."""
+        for name, vendor in _table().vendors.items():
+            if vendor.id == f"{self.vendor_id:04x}":
+                return name
+        return f"0x{self.vendor_id:04x}"
 
     @property
     def target(self) -> str | None:
+        """Return the target that the table gives for the device's ID."""
         for target, ranges in _table().vendors.get(self.vendor, _UNKNOWN).targets.items():
             if any(int(ids[:4], 16) <= self.device_id <= int(ids[-4:], 16) for ids in ranges):
                 return target
@@ -51,9 +57,11 @@ class Adapter:
 
     @property
     def only_displays(self) -> bool:
+        """Return whether its maker sells only framebuffers."""
         return f"{self.vendor_id:04x}" in _table().display_only
 
     def as_gpu(self, *, ready: bool = True) -> Gpu:
+        """Return the GPU as far as the IDs describe it."""
         target = self.target
         integrated = is_integrated(self.vendor, target)
         if self.vendor == "intel" and not target:
@@ -71,14 +79,17 @@ class Adapter:
 
 
 def is_integrated(vendor: str, target: str | None) -> bool:
+    """Return whether a target is that of graphics in a processor."""
     return target in _table().vendors.get(vendor, _UNKNOWN).integrated
 
 
 def known_targets() -> list[str]:
+    """Return every target in the table of devices."""
     return [target for vendor in _table().vendors.values() for target in vendor.targets]
 
 
 def linux_adapters(host: Host) -> list[Adapter]:
+    """Return the display adapters and known accelerators on the PCI bus."""
     adapters = []
     for address in host.entries(_DEVICES):
         kind = number(host.text(f"{_DEVICES}/{address}/class"), 16) >> 16

@@ -27,6 +27,7 @@ def detect(sysroot: str | os.PathLike[str] | None = None) -> Machine:
 
 
 def examine(host: Host) -> Machine:
+    """Run each vendor's probe on a host."""
     kernel = host.text("proc/sys/kernel/osrelease") or host.text("proc/version")
     if host.system == "linux" and ("microsoft" in kernel.lower() or (host.root / "dev/dxg").exists()):
         host.system = "wsl"

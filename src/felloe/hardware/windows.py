@@ -14,7 +14,9 @@ _FROM_WSL = "mnt/c/Windows/System32/WindowsPowerShell/v1.0/powershell.exe"
 
 
 def windows_adapters(host: Host) -> list[Adapter]:
-    if not (shell := host.tool("powershell.exe", "pwsh.exe", str(host.root / _FROM_WSL))):
+    """Return the PCI display adapters that PowerShell lists."""
+    shell = host.tool("powershell.exe", "pwsh.exe", str(host.root / _FROM_WSL))
+    if shell is None:
         return []
     try:
         listed = json.loads(host.output(shell, "-NoProfile", "-NonInteractive", "-Command", _QUERY) or "[]")
@@ -23,9 +25,12 @@ def windows_adapters(host: Host) -> list[Adapter]:
         return []
     adapters = []
     # PowerShell writes a single adapter without the list around it.
-    for entry in listed if isinstance(listed, list) else [listed]:
+    if not isinstance(listed, list):
+        listed = [listed]
+    for entry in listed:
         identity = str(entry.get("PNPDeviceID")) if isinstance(entry, dict) else ""
-        if match := re.match(r"PCI\\VEN_([0-9A-F]{4})&DEV_([0-9A-F]{4})", identity, re.IGNORECASE):
+        match = re.match(r"PCI\\VEN_([0-9A-F]{4})&DEV_([0-9A-F]{4})", identity, re.IGNORECASE)
+        if match:
             adapters.append(
                 Adapter(
                     vendor_id=int(match[1], 16),

@@ -1,36 +1,33 @@
 """Checking a published index as its users see it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
-from typing import NamedTuple
-from urllib.parse import urlsplit
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from packaging.utils import canonicalize_name
 
 from felloe.errors import Error, FormatError
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding
+from felloe.index.file_checks import REPUBLISH, FileVerdict, check_file
 from felloe.index.site_metadata import SiteMetadata
 from felloe.index.survey import Survey
-from felloe.repository.fetch import CONNECTIONS, AbsentError
-from felloe.repository.files import IndexFile
-from felloe.repository.pages import Page
-from felloe.repository.ranges import size_of
-from felloe.repository.remote import RemoteIndex
-from felloe.repository.urls import index_address, join_url, redact_url
-from felloe.resolve.rules import Rules, parse_requirement
+from felloe.repository import (
+    IndexFile,
+    PackageMetadata,
+    Page,
+    RemoteIndex,
+    index_address,
+    join_url,
+    read_installer_settings,
+    redact_url,
+)
+from felloe.resolve import Rules, parse_requirement
 from felloe.sdk import Profile, load_profile
 
-# Without `deep`, a larger file on a server is not fetched for its hash.
-LARGEST_FETCHED = 16 << 20
-_REPUBLISH = "publish or upload the site again"
-
-
-class _Verdict(NamedTuple):
-    findings: list[Finding]
-    is_unhashed: bool = False
+_THREADS = 8
 
 
 def check(
@@ -46,32 +43,58 @@ def check(
 ) -> list[Finding]:
     """Find the incomplete sets, broken links, wrong hashes and wrong sidecars of a URL or a folder."""
     profile = load_profile(sdk) if isinstance(sdk, str | os.PathLike) else sdk
-    declared = [
-        str(parse_requirement(text)) for text in packages or (profile.install.packages if profile else ())
-    ]
+    if not packages and profile is not None:
+        packages = profile.install.packages
+    declared = [str(parse_requirement(text)) for text in packages]
+    network = read_installer_settings(timeout=timeout, retries=retries).network
     with ExitStack() as stack:
-        top, *others = (
-            stack.enter_context(RemoteIndex(index_address(each), timeout=timeout, retries=retries))
-            for each in (location, *extra_index_urls)
-        )
+
+        def open_index(address: str) -> RemoteIndex:
+            return stack.enter_context(RemoteIndex(address, network))
+
+        top = open_index(index_address(location))
+        others = [open_index(index_address(url)) for url in extra_index_urls]
         root = top.read_root()
         if root is None or not (root.files or root.folders):
-            answer = "lists no packages" if root else f"answered {top.absent[redact_url(top.address)]}"
-            raise Error(
-                f"{redact_url(top.address)} {answer}", "name the site's root, as given to --index-url"
-            )
-        notes = SiteMetadata.read(root)
-        rules = Rules(profile or notes.profile, pairs or notes.pairs)
-        audit = _Audit(rules, declared or notes.packages, others, deep)
-        findings, families = audit.index(top, root)
+            address = redact_url(top.address)
+            answer = "lists no packages" if root else f"answered {top.absent[address]}"
+            raise Error(f"{address} {answer}", "name the site's root, as given to --index-url")
+        site = SiteMetadata.read(root)
+        rules = Rules(profile or site.profile, pairs or site.pairs)
+        audit = _Audit(rules, declared or site.packages, others, deep)
+        findings, families = audit.check_index(top, root)
         for family in families:
-            index = stack.enter_context(
-                RemoteIndex(join_url(top.address, family), timeout=timeout, retries=retries)
-            )
+            index = open_index(join_url(top.address, family))
             page = index.read_root()
-            inner = audit.index(index, page)[0] if page else []
-            findings += [replace(each, path=f"{family}/{each.path}") for each in inner]
+            if page is not None:
+                inner, _ = audit.check_index(index, page)
+                findings += [replace(finding, path=f"{family}/{finding.path}") for finding in inner]
         return findings
+
+
+@dataclass(frozen=True, slots=True)
+class _Folder:
+    """What one link of a root page leads to."""
+
+    is_project: bool = False
+    is_family: bool = False
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class _ReadableFiles:
+    """An index whose damaged pages, which have been reported, count as empty."""
+
+    index: RemoteIndex
+
+    def files(self, project: str) -> Sequence[IndexFile]:
+        try:
+            return self.index.files(project)
+        except FormatError:
+            return ()
+
+    def metadata(self, file: IndexFile) -> PackageMetadata:
+        return self.index.metadata(file)
 
 
 class _Audit:
@@ -81,131 +104,97 @@ class _Audit:
         self._others = others
         self._deep = deep
         # Families share files.
-        self._verdicts: dict[object, _Verdict] = {}
+        self._verdicts: dict[object, FileVerdict] = {}
 
-    def index(self, index: RemoteIndex, root: Page) -> tuple[list[Finding], list[str]]:
-        """The findings of one index, and the folders in it that are indexes themselves."""
+    def check_index(self, index: RemoteIndex, root: Page) -> tuple[list[Finding], list[str]]:
+        """Return the findings of one index, and the folders in it that are indexes themselves."""
         findings: list[Finding] = []
         families: list[str] = []
         projects = {file.name.project for file in root.files}
-        pool = ThreadPoolExecutor(CONNECTIONS)
+        names = [] if projects else list(root.folders)
+        pool = ThreadPoolExecutor(_THREADS)
         try:
-            names = [] if projects else list(root.folders)
-            for name, (kind, found) in zip(
-                names, pool.map(lambda name: _folder(index, root, name), names), strict=True
-            ):
-                findings += found
-                if kind == "family":
+            for name, folder in zip(names, pool.map(partial(_check_folder, index, root), names), strict=True):
+                findings += folder.findings
+                if folder.is_family:
                     families.append(name)
-                elif kind == "project":
+                elif folder.is_project:
                     projects.add(canonicalize_name(name))
             files = [file for project in sorted(projects) for file in index.files(project)]
-            verdicts = list(pool.map(lambda file: self._verdict(index, file), files))
+            verdicts = list(pool.map(partial(self._check_file, index), files))
         finally:
             pool.shutdown(cancel_futures=True)
-        findings += [finding for verdict in verdicts for finding in verdict.findings]
-        if unhashed := sum(verdict.is_unhashed for verdict in verdicts):
-            message = f"the hashes of {unhashed} large files were not compared with their bytes"
-            findings.append(Finding("hashes-unchecked", "note", "", message, "pass --deep to fetch them"))
-        if hashless := sum(file.digest is None for file in files):
-            message = f"{hashless} files are listed without a hash"
-            findings.append(Finding("hash-missing", "warning", "", message, "installers cannot verify those"))
-        survey = Survey(index, projects, self._rules, self._packages)
-        findings += survey.incomplete()
+        for verdict in verdicts:
+            findings += verdict.findings
+        findings += _hash_findings(files, verdicts)
+        survey = Survey(_ReadableFiles(index), projects, self._rules, self._packages)
+        findings += survey.problems()
         # A flat page is used beside another index, and so is a site that names one.
-        if self._others or not (index.is_flat or SiteMetadata.read(root).extra_index_urls):
+        stands_alone = not (index.is_flat or SiteMetadata.read(root).extra_index_urls)
+        if self._others or stands_alone:
             findings += survey.missing_dependencies(self._others)
-        return findings + [each for each in index.findings if each.code != "sidecar-broken"], families
+        if not index.is_flat:
+            findings += survey.labels_in_names_only()
+        # A broken sidecar has been reported with its file.
+        findings += [finding for finding in index.findings if finding.code != "sidecar-broken"]
+        return findings, families
 
-    def _verdict(self, index: RemoteIndex, file: IndexFile) -> _Verdict:
+    def _check_file(self, index: RemoteIndex, file: IndexFile) -> FileVerdict:
         key = file.url, file.digest, file.sidecar_digest, file.requires_python
         if key not in self._verdicts:
-            self._verdicts[key] = self._examine(index, file)
+            self._verdicts[key] = check_file(index, file, deep=self._deep)
         return self._verdicts[key]
 
-    def _examine(self, index: RemoteIndex, file: IndexFile) -> _Verdict:
-        findings = []
 
-        def report(code: str, message: str, hint: str = _REPUBLISH, severity: Severity = "error") -> None:
-            findings.append(Finding(code, severity, file.name.text, message, hint))
-
-        if "+" in urlsplit(file.url).path.rpartition("/")[2]:
-            report(
-                "link-unescaped",
-                "its link holds a +, which buckets read as a space",
-                "write it as %2B",
-                "warning",
-            )
-        try:
-            size = size_of(index.fetcher, file.url)
-        except FormatError as error:
-            report("link-broken", error.message)
-            return _Verdict(findings)
-        is_cheap = file.url.startswith("file:") or (size or 0) <= LARGEST_FETCHED
-        if None not in (size, file.size) and size != file.size:
-            report("hash-mismatch", f"has {size} bytes, and its page says {file.size}")
-        elif (
-            file.digest
-            and (self._deep or is_cheap)
-            and index.measure(file, file.digest[0])[0] != file.digest[1]
-        ):
-            report("hash-mismatch", f"does not have the {file.digest[0]} that its page lists")
-        try:
-            if file.has_sidecar and file.name.wheel and (problem := _sidecar_problem(index, file)):
-                report("sidecar-broken", problem)
-            if file.name.is_installable:
-                stated = index.metadata(file).requires_python
-                if file.requires_python and _clauses(stated) != _clauses(file.requires_python):
-                    message = f"its Requires-Python is {stated!r}, and its page says {file.requires_python!r}"
-                    report("requires-python-mismatch", message, severity="warning")
-        except FormatError as error:
-            report("file-damaged", error.message)
-        return _Verdict(findings, file.digest is not None and not (self._deep or is_cheap))
+def _hash_findings(files: Sequence[IndexFile], verdicts: Sequence[FileVerdict]) -> list[Finding]:
+    findings = []
+    unchecked = sum(verdict.is_hash_unchecked for verdict in verdicts)
+    if unchecked:
+        message = f"the hashes of {unchecked} large files were not compared with their bytes"
+        findings.append(Finding.of("hashes-unchecked", "", message, "pass --deep to fetch them"))
+    without_hash = sum(file.digest is None for file in files)
+    if without_hash:
+        message = f"{without_hash} files are listed without a hash"
+        findings.append(Finding.of("hash-missing", "", message, "installers cannot verify those"))
+    return findings
 
 
-def _folder(index: RemoteIndex, root: Page, name: str) -> tuple[str, list[Finding]]:
-    """Whether a link of the root page leads to a project or to a family, and what is wrong with it."""
+def _check_folder(index: RemoteIndex, root: Page, name: str) -> _Folder:
     project = canonicalize_name(name)
+    # Other generators write no index.json, and their servers may answer anything for it.
+    has_both_forms = "felloe:format" in root.meta
     try:
-        if files := index.files(project):
-            # Other generators write no index.json, and their servers may answer anything for it.
-            has_both_forms = "felloe:format" in root.meta
-            return "project", list(_forms_differ(index, project, files)) if has_both_forms else []
+        files = index.files(project)
+        if files:
+            return _Folder(
+                is_project=True, findings=_compare_forms(index, project, files) if has_both_forms else []
+            )
         page = index.page(join_url(index.address, name))
     except FormatError as error:
-        return "", [Finding("link-broken", "error", f"{name}/", error.message, _REPUBLISH)]
+        findings = [Finding("link-broken", "error", f"{name}/", error.message, REPUBLISH)]
+        if has_both_forms:
+            findings += _compare_forms(index, project, ())
+        return _Folder(findings=findings)
     if page and page.folders:
-        return "family", []
+        return _Folder(is_family=True)
     if page and (name == project or not page.files):
-        return "", []
+        return _Folder(findings=_compare_forms(index, name, ()) if has_both_forms else [])
     message = f"{redact_url(join_url(index.address, project))}, which installers ask for, is not there"
-    return "", [Finding("link-broken", "error", f"{name}/", message, _REPUBLISH)]
+    return _Folder(findings=[Finding("link-broken", "error", f"{name}/", message, REPUBLISH)])
 
 
-def _forms_differ(index: RemoteIndex, project: str, files: Sequence[IndexFile]) -> Iterator[Finding]:
+def _compare_forms(index: RemoteIndex, folder: str, files: Sequence[IndexFile]) -> list[Finding]:
+    """Report an index.json that lists other files than `files`, which the HTML page lists."""
+
     def facts(listed: Sequence[IndexFile]) -> set[object]:
         return {(file.name.text, file.url, file.digest, file.sidecar_digest, file.yanked) for file in listed}
 
-    path, mark, query = join_url(index.address, project).partition("?")
-    page = index.page(f"{path}index.json{mark}{query}")
-    if page is None or facts(page.files) != facts(files):
-        message = "does not list the same files as the HTML page"
-        yield Finding("forms-differ", "error", f"{project}/index.json", message, _REPUBLISH)
-
-
-def _sidecar_problem(index: RemoteIndex, file: IndexFile) -> str | None:
+    path, mark, query = join_url(index.address, folder).partition("?")
+    message = "does not list the same files as the HTML page"
     try:
-        sidecar = index.sidecar(file)
-    except AbsentError as error:
-        return f"its page lists a metadata file, and {error.message}"
+        page = index.page(f"{path}index.json{mark}{query}")
+        if page is not None and facts(page.files) == facts(files):
+            return []
     except FormatError as error:
-        return error.message
-    return (
-        None
-        if sidecar == index.inner_metadata(file)
-        else "its metadata file differs from the wheel's METADATA"
-    )
-
-
-def _clauses(specifiers: str) -> set[str]:
-    return set(specifiers.replace(" ", "").split(","))
+        message = error.message
+    return [Finding.of("forms-differ", f"{folder}/index.json", message, REPUBLISH)]

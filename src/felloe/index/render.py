@@ -4,12 +4,15 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
-from felloe.repository.files import IndexFile
+import msgspec
+
+from felloe.repository import IndexFile
 
 API_VERSION = "1.1"
 
 
 def project_pages(project: str, files: Sequence[IndexFile]) -> dict[str, bytes]:
+    """Return a project's pages by file name."""
     files = sorted(files, key=lambda file: (file.name.version, file.name.text))
     links = "".join(f"{_link(file)}<br>\n" for file in files)
     html = (
@@ -23,21 +26,23 @@ def project_pages(project: str, files: Sequence[IndexFile]) -> dict[str, bytes]:
     return {"index.json": _json(listing), "index.html": html.encode("utf-8", "replace")}
 
 
-def root_json(names: Iterable[str], notes: Mapping[str, str]) -> bytes:
-    return _json({"_felloe": notes, "projects": [{"name": name} for name in names]})
+def root_json(names: Iterable[str], metadata: Mapping[str, str]) -> bytes:
+    """Return the JSON form of a root page."""
+    return _json({"_felloe": metadata, "projects": [{"name": name} for name in names]})
 
 
 def _link(file: IndexFile) -> str:
-    attributes = {"href": f"{file.url}#{'='.join(file.digest or ())}"}
+    attributes = {"href": f"{file.link}#{'='.join(file.digest or ())}"}
     if file.requires_python:
         attributes["data-requires-python"] = file.requires_python
     if file.sidecar_digest:
         # Older installers know only the second name.
-        attributes["data-core-metadata"] = attributes["data-dist-info-metadata"] = "=".join(
-            file.sidecar_digest
-        )
+        for name in ("data-core-metadata", "data-dist-info-metadata"):
+            attributes[name] = "=".join(file.sidecar_digest)
     if file.yanked is not None:
         attributes["data-yanked"] = file.yanked
+    if file.gpu_record:
+        attributes["data-felloe-gpus"] = msgspec.json.encode(file.gpu_record).decode()
     attributes |= {"data-size": str(file.size), "data-upload-time": file.uploaded}
     listed = " ".join(f'{name}="{escape(value)}"' for name, value in attributes.items())
     return f"<a {listed}>{file.name.text}</a>"
@@ -46,10 +51,11 @@ def _link(file: IndexFile) -> str:
 def _record(file: IndexFile) -> dict[str, object]:
     record: dict[str, object] = {
         "filename": file.name.text,
-        "url": file.url,
+        "url": file.link,
         "hashes": dict([file.digest]) if file.digest else {},
         "size": file.size,
         "upload-time": file.uploaded,
+        # The reason, or else whether it is yanked at all.
         "yanked": file.yanked or file.yanked is not None,
     }
     if file.requires_python:
@@ -57,6 +63,8 @@ def _record(file: IndexFile) -> dict[str, object]:
     # The older key, dist-info-metadata, makes some releases of pip crash.
     if file.sidecar_digest:
         record["core-metadata"] = dict([file.sidecar_digest])
+    if file.gpu_record:
+        record["_felloe-gpus"] = msgspec.json.encode(file.gpu_record).decode()
     return record
 
 

@@ -19,16 +19,15 @@ from felloe.index.state import (
     listed_in,
     name_of,
     read_state,
-    write_if_changed,
     write_state,
 )
 from felloe.index.survey import Survey
 from felloe.index.wheelhouse import InputFile, checked_family, family_of, scan
-from felloe.repository.files import VARIANTS_SUFFIX
-from felloe.repository.urls import index_address, redact_url
-from felloe.resolve.rules import Rules, parse_pair, parse_requirement
-from felloe.resolve.spelling import meant
+from felloe.repository import VARIANTS_SUFFIX, index_address, redact_url
+from felloe.resolve import Rules, parse_pair, parse_requirement
 from felloe.sdk import Profile, load_profile
+from felloe.spelling import did_you_mean
+from felloe.text import write_if_changed
 
 _LOCK_FILE = ".felloe-index.lock"
 _PAGES = ("index.html", "index.json")
@@ -38,6 +37,8 @@ Progress = Callable[[str, int, int], None]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Publication:
+    """Describes what `publish` changed."""
+
     site: Path
     # IndexFile names, each after its family if it has one.
     added: tuple[str, ...]
@@ -77,17 +78,19 @@ def publish(
     if keep is not None and keep < 1:
         raise SettingsError(f"--keep {keep} would leave nothing", "keep at least 1")
     settings = _settings(profile, packages, pairs, title, url, extra_index_urls)
+    inputs: list[InputFile] = []
     findings: list[Finding] = []
-    offers = scan(Path(wheelhouse), root, findings) if wheelhouse is not None else []
-    _check_site(root, wheelhouse, offers)
+    if wheelhouse is not None:
+        inputs, findings = scan(Path(wheelhouse), root)
+    _check_site(root, wheelhouse, inputs)
     with nullcontext() if dry_run else _exclusive(root):
         state = _state_for(root, per_family or family is not None)
         for name, value in settings.items():
             setattr(state, name, value)
         rules = Rules(state.profile.whole() if state.profile else None, state.pairs)
         before = _listed(state)
-        placed = _placed(state, offers, rules, family)
-        sources = edits.add_files(state, placed, _counter(progress, "reading", offers))
+        placed = _placed(state, inputs, rules, family)
+        sources = edits.add_files(state, placed, _counter(progress, "reading", inputs))
         _check_families(state, family)
         findings += edits.set_yanked(state, yank, _storable(reason), family)
         findings += edits.set_yanked(state, unyank, None, family)
@@ -122,29 +125,30 @@ def _settings(
     url: str | None,
     extra_index_urls: Sequence[str],
 ) -> dict[str, object]:
-    """The fields of the state that this run sets."""
+    """Return the fields of the state that this run sets."""
     settings: dict[str, object] = {}
     if profile:
         settings["profile"] = SiteProfile.of(profile)
-    if packages := packages or (profile.install.packages if profile else ()):
+        packages = packages or profile.install.packages
+    if packages:
         settings["packages"] = tuple(str(parse_requirement(text)) for text in packages if text)
     if pairs:
         settings["pairs"] = tuple(":".join(map(str, parse_pair(text))) for text in pairs if text)
     if title is not None:
         settings["title"] = _storable(title)
     if url is not None:
-        settings["url"] = url and _public_address(url)
+        settings["url"] = _public_address(url) if url else ""
     if extra_index_urls:
         settings["extra_index_urls"] = tuple(_public_address(each) for each in extra_index_urls if each)
     return settings
 
 
-def _check_site(site: Path, wheelhouse: object, offers: list[InputFile]) -> None:
+def _check_site(site: Path, wheelhouse: object, inputs: list[InputFile]) -> None:
     if os.path.isfile(site / STATE_FILE):
         return
     if wheelhouse is None:
         raise SettingsError(f"{site} is not a published site", "name a folder of wheels to publish there")
-    if not offers:
+    if not inputs:
         raise SettingsError(f"{wheelhouse} holds no wheels or sdists", "name the folder that does")
 
 
@@ -166,7 +170,7 @@ def _state_for(site: Path, per_family: bool) -> State:
 
 @contextmanager
 def _exclusive(site: Path) -> Iterator[None]:
-    """A second run waits its turn."""
+    """Lock the site, so that a second run waits its turn. A new folder that stays empty is removed."""
     from filelock import FileLock
 
     is_new = not os.path.exists(site)
@@ -175,9 +179,9 @@ def _exclusive(site: Path) -> Iterator[None]:
         with FileLock(site / _LOCK_FILE):
             yield
     except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
         raise Error(
-            f"cannot publish to {site}: {error.strerror}"
-            + (f" ({error.filename})" if error.filename else ""),
+            f"cannot publish to {site}: {error.strerror}{place}",
             "check that it is a folder you may write to, and that its disk has room",
         ) from error
     finally:
@@ -188,17 +192,20 @@ def _exclusive(site: Path) -> Iterator[None]:
 
 
 def _placed(
-    state: State, offers: list[InputFile], rules: Rules, family: str | None
+    state: State, inputs: list[InputFile], rules: Rules, family: str | None
 ) -> list[tuple[InputFile, str | None]]:
-    if family is not None or not state.per_family:
-        return [(offer, None if family is None else checked_family(family)) for offer in offers]
-    known = {*state.indexes, *filter(None, (offer.folder for offer in offers))}
-    return [(offer, family_of(offer, rules, known)) for offer in offers]
+    """Pair each file with its family, or with None if every index lists it."""
+    if family is not None:
+        return [(file, checked_family(family)) for file in inputs]
+    if not state.per_family:
+        return [(file, None) for file in inputs]
+    known = {*state.indexes, *filter(None, (file.folder for file in inputs))}
+    return [(file, family_of(file, rules, known)) for file in inputs]
 
 
 def _check_families(state: State, family: str | None) -> None:
     if family is not None and state.indexes and family not in state.indexes:
-        hint = meant(family, state.indexes, f"choose from: {', '.join(state.indexes)}")
+        hint = did_you_mean(family, state.indexes)
         raise SettingsError(f"the site has no family {family!r}", hint)
     if not state.indexes:
         raise SettingsError(
@@ -207,27 +214,33 @@ def _check_families(state: State, family: str | None) -> None:
         )
     spellings: dict[str, str] = {}
     for name in state.indexes:
-        if (other := spellings.setdefault(name.lower(), name)) != name:
+        other = spellings.setdefault(name.lower(), name)
+        if other != name:
             raise SettingsError(f"the families {other} and {name} differ only in case", "use one spelling")
 
 
 def _listed(state: State) -> set[tuple[str, str]]:
-    return {
-        (f"{each.family}/{each.name}" if each.family else each.name, each.sha256)
-        for each in state.files
-        if each.stored
-    }
+    """Return each stored file's name, after its family if it has one, with its hash."""
+    listed = set()
+    for entry in state.files:
+        if entry.stored:
+            name = f"{entry.family}/{entry.name}" if entry.family else entry.name
+            listed.add((name, entry.sha256))
+    return listed
 
 
 def _warnings(
     state: State, indexes: Mapping[str, SiteIndex], surveys: Mapping[str, Survey]
 ) -> Iterator[Finding]:
     for family, survey in surveys.items():
-        found = survey.incomplete() + ([] if state.extra_index_urls else survey.missing_dependencies())
-        for finding in (*found, *_variants_unlisted(indexes[family])):
-            yield replace(
-                finding, severity="warning", path=f"{family}/{finding.path}" if family else finding.path
-            )
+        findings = survey.problems()
+        if not state.extra_index_urls:
+            findings += survey.missing_dependencies()
+        findings += survey.labels_in_names_only()
+        findings += _variants_unlisted(indexes[family])
+        for finding in findings:
+            path = f"{family}/{finding.path}" if family else finding.path
+            yield replace(finding, severity="warning", path=path)
 
 
 def _variants_unlisted(index: SiteIndex) -> Iterator[Finding]:
@@ -236,7 +249,7 @@ def _variants_unlisted(index: SiteIndex) -> Iterator[Finding]:
     for name in names:
         if name.wheel and name.wheel.variant and (name.project, name.version) not in described:
             described.add((name.project, name.version))
-            wanted = f"{name.wheel.distribution}-{name.version}{VARIANTS_SUFFIX}"
+            wanted = f"{name.text.partition('-')[0]}-{name.version}{VARIANTS_SUFFIX}"
             yield Finding(
                 "variants-missing",
                 "warning",
@@ -270,7 +283,7 @@ def _write_pages(
     for family, index in indexes.items():
         # A set is found through its anchor, whose page therefore comes last.
         anchors = {release.project for release in surveys[family].anchors}
-        for project in sorted(index.projects, key=anchors.__contains__):
+        for project in sorted(index.projects, key=lambda name: name in anchors):
             _write_folder(site / family / project, project_pages(project, index.projects[project]))
         _write_folder(site / family, root_pages(state, rules, surveys, family))
         for project in ever_listed - index.projects.keys():
@@ -288,8 +301,10 @@ def _write_folder(folder: Path, pages: Mapping[str, bytes]) -> None:
         write_if_changed(folder / name, content)
 
 
-def _counter(progress: Progress | None, stage: str, offers: Iterable[InputFile]) -> Callable[[int], None]:
-    total, done = sum(offer.size for offer in offers), 0
+def _counter(progress: Progress | None, stage: str, inputs: Iterable[InputFile]) -> Callable[[int], None]:
+    """Return a function that reports each number of bytes as progress through `inputs`."""
+    total = sum(file.size for file in inputs)
+    done = 0
 
     def advance(size: int) -> None:
         nonlocal done
@@ -309,5 +324,5 @@ def _public_address(url: str) -> str:
 
 
 def _storable(text: str) -> str:
-    """Bytes of a command line that are not UTF-8 arrive as surrogates, which JSON cannot hold."""
+    """Replace the surrogates that stand for a command line's stray bytes, which JSON cannot hold."""
     return text.encode("utf-8", "replace").decode()

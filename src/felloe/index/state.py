@@ -7,13 +7,12 @@ from typing import Annotated, Self
 import msgspec
 from msgspec import Meta, Struct, field
 
-from felloe.atomic import replacing
 from felloe.errors import Error, FormatError
-from felloe.repository.files import FileName, IndexFile, parse_file_name
-from felloe.repository.metadata import PackageMetadata, parse_dependency
+from felloe.repository import FileName, IndexFile, PackageMetadata, parse_dependency, parse_file_name
 from felloe.sdk import Profile, built_in_profiles
 from felloe.sdk.indexes import Family, Install
-from felloe.settings import check_format, decode_text
+from felloe.settings import check_format
+from felloe.text import decode_text, write_if_changed
 
 FORMAT = 1
 STATE_FILE = "felloe-index.json"
@@ -25,6 +24,8 @@ _RESTORE = "restore it from a backup, or publish every wheel again into an empty
 
 
 class PublishedFile(Struct, kw_only=True, omit_defaults=True, rename="kebab"):
+    """Describes one file that the site has published, even if it is pruned by now."""
+
     name: str
     sha256: Digest
     size: int
@@ -42,12 +43,12 @@ class PublishedFile(Struct, kw_only=True, omit_defaults=True, rename="kebab"):
 
     @property
     def path(self) -> str:
-        """Named by content, so that equal wheels are stored once and no URL ever changes its bytes."""
+        """Return its place in the site, named by content: equal files are stored once, and no URL changes."""
         return f"{STORE}/{self.sha256[:16]}/{self.name}"
 
 
 class SiteProfile(Struct, frozen=True):
-    """The part of a vendor's own profile that defines its sets."""
+    """Holds the part of a vendor's own profile that defines its sets."""
 
     name: str
     title: str
@@ -55,16 +56,19 @@ class SiteProfile(Struct, frozen=True):
 
     @classmethod
     def of(cls, profile: Profile) -> Self | None:
-        """None for a built-in one. Its addresses are left out, since they may be private."""
+        """Return what to store: nothing of a built-in profile, and no address, as it may be private."""
         if profile in built_in_profiles():
             return None
         return cls(profile.name, profile.title, msgspec.structs.replace(profile.install, indexes=()))
 
     def whole(self) -> Profile:
+        """Return it as a profile that has only an `[install]` table."""
         return Profile(name=self.name, title=self.title, install=self.install)
 
 
 class State(Struct, kw_only=True, rename="kebab"):
+    """Holds the contents of felloe-index.json."""
+
     format: int = FORMAT
     per_family: bool = False
     title: str = ""
@@ -77,12 +81,14 @@ class State(Struct, kw_only=True, rename="kebab"):
 
     @property
     def indexes(self) -> list[str]:
-        """The families, or the empty string for a site that is one index."""
-        return sorted({entry.family for entry in self.files if entry.family}) if self.per_family else [""]
+        """Return the families, or the empty string for a site that is one index."""
+        if not self.per_family:
+            return [""]
+        return sorted({entry.family for entry in self.files if entry.family})
 
 
 class SiteIndex:
-    """One index of a site, in the form that the solver reads."""
+    """Presents one index of a site in the form that the solver reads."""
 
     def __init__(self, family: str, entries: Sequence[PublishedFile]) -> None:
         self.family = family
@@ -95,16 +101,19 @@ class SiteIndex:
                 self.projects.setdefault(file.name.project, []).append(file)
 
     def files(self, project: str) -> Sequence[IndexFile]:
+        """Return the files of a project."""
         return self.projects.get(project, ())
 
     def metadata(self, file: IndexFile) -> PackageMetadata:
+        """Return the metadata that was read when the file was published."""
         return self.entries[file.name.text].metadata
 
     def _as_file(self, entry: PublishedFile) -> IndexFile:
+        up_to_site = "../../" if self.family else "../"
         return IndexFile(
             name=name_of(entry.name),
             # A valid name holds nothing else that a URL must escape.
-            url=("../../" if self.family else "../") + entry.path.replace("+", "%2B").replace("!", "%21"),
+            link=up_to_site + entry.path.replace("+", "%2B").replace("!", "%21"),
             digest=("sha256", entry.sha256),
             size=entry.size,
             requires_python=entry.metadata.requires_python,
@@ -112,20 +121,25 @@ class SiteIndex:
             has_sidecar=entry.sidecar_sha256 is not None,
             sidecar_digest=("sha256", entry.sidecar_sha256) if entry.sidecar_sha256 else None,
             uploaded=entry.uploaded,
+            gpu_record=entry.metadata.gpu_record,
         )
 
 
 def listed_in(state: State, family: str) -> SiteIndex:
+    """Return the files that one index of the site lists now."""
     return SiteIndex(family, [each for each in state.files if each.stored and family not in each.pruned_from])
 
 
 def name_of(text: str) -> FileName:
-    if (name := parse_file_name(text)) is None:
+    """Parse the name of a published file, or raise ValueError."""
+    name = parse_file_name(text)
+    if name is None:
         raise ValueError(f"{text!r} is not the name of a wheel or an sdist")
     return name
 
 
 def read_state(site: Path) -> State | None:
+    """Read a site's state. Return None if it has none yet."""
     path = site / STATE_FILE
     try:
         data = decode_text(path.read_bytes())
@@ -145,18 +159,8 @@ def read_state(site: Path) -> State | None:
 
 
 def write_state(site: Path, state: State) -> None:
+    """Write a site's state, and wait for the disk."""
     write_if_changed(site / STATE_FILE, msgspec.json.encode(state) + b"\n", durable=True)
-
-
-def write_if_changed(path: Path, content: bytes, *, durable: bool = False) -> None:
-    """An untouched file keeps its time, so that a sync to a bucket passes over it."""
-    try:
-        if path.read_bytes() == content:
-            return
-    except OSError:
-        pass
-    with replacing(path, durable=durable) as file:
-        file.write(content)
 
 
 class _Header(Struct):

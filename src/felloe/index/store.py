@@ -10,25 +10,27 @@ from pathlib import Path
 from felloe.atomic import replacing
 from felloe.blob import CHUNK
 from felloe.errors import Error
-from felloe.index.state import STORE, PublishedFile, name_of, write_if_changed
+from felloe.index.state import STORE, PublishedFile, name_of
 from felloe.index.wheelhouse import sidecar_of
+from felloe.text import write_if_changed
 
 
 def holds(site: Path, entry: PublishedFile) -> bool:
+    """Return whether the site has a file at its full size, with its sidecar."""
     path = f"{site}/{entry.path}"
+    if entry.sidecar_sha256 and not os.path.isfile(f"{path}.metadata"):
+        return False
     try:
-        return os.stat(path).st_size == entry.size and (
-            not entry.sidecar_sha256 or os.path.isfile(f"{path}.metadata")
-        )
+        return os.stat(path).st_size == entry.size
     except OSError:
         return False
 
 
 def put(site: Path, entry: PublishedFile, source: Path, advance: Callable[[int], None]) -> None:
-    """Copy, never link: a wheel that is rebuilt in place would change under its published name."""
+    """Copy a file into the site. A link would change if the wheel were rebuilt in place."""
     target, hasher = site / entry.path, hashlib.sha256()
     with source.open("rb") as original, replacing(target) as copy:
-        while chunk := original.read(CHUNK):
+        for chunk in iter(lambda: original.read(CHUNK), b""):
             hasher.update(chunk)
             copy.write(chunk)
             advance(len(chunk))
@@ -44,15 +46,20 @@ def sweep(site: Path, entries: Iterable[PublishedFile]) -> None:
     for entry in entries:
         wanted.setdefault(entry.sha256[:16], set()).update((entry.name, f"{entry.name}.metadata"))
     store = f"{site}/{STORE}"
-    for folder in os.listdir(store) if os.path.isdir(store) else ():
-        if re.fullmatch(r"[0-9a-f]{16}", folder):
-            for name in set(os.listdir(f"{store}/{folder}")).difference(wanted.get(folder, ())):
+    if not os.path.isdir(store):
+        return
+    for folder in os.listdir(store):
+        if not re.fullmatch(r"[0-9a-f]{16}", folder):
+            continue
+        for name in os.listdir(f"{store}/{folder}"):
+            if name not in wanted.get(folder, ()):
                 os.unlink(f"{store}/{folder}/{name}")
-            if folder not in wanted:
-                os.rmdir(f"{store}/{folder}")
+        if folder not in wanted:
+            os.rmdir(f"{store}/{folder}")
 
 
 def remove_partial_files(folder: Path) -> None:
+    """Delete the temporary files that an interrupted run left in a folder."""
     with suppress(FileNotFoundError):
         for name in os.listdir(folder):
             if name.startswith(".") and name.endswith(".partial"):

@@ -8,25 +8,36 @@ from dataclasses import dataclass, replace
 
 from felloe.errors import FormatError
 from felloe.findings import Finding
-from felloe.repository.files import IndexFile
-from felloe.repository.metadata import Dependency, parse_dependency
-from felloe.resolve.catalog import PackageSource, Release, ReleaseCatalog
-from felloe.resolve.conflicts import Conflict, active_dependencies
-from felloe.resolve.environment import (
+from felloe.repository import Dependency, IndexFile, parse_dependency
+from felloe.resolve import (
+    PYTORCH,
+    TORCH,
+    TORCH_PROJECTS,
+    Conflict,
     Environment,
+    PackageSet,
+    PackageSource,
+    Release,
+    ReleaseCatalog,
+    Rules,
+    SetMember,
+    Solver,
     describe_platform,
     python_of,
     python_order,
     synthetic_environment,
+    usable_devices,
 )
-from felloe.resolve.rules import PYTORCH, TORCH, TORCH_PROJECTS, Rules
-from felloe.resolve.solver import PackageSet, SetMember, Solver
 
-_NO_PLATFORM = "any system"
+_ANY_PLATFORM = "any"
+_INCOMPLETE_HINT = "publish what is missing, yank the release, or name the set's projects with --package"
+_UNMATCHED_HINT = "publish the torch that it is built for, or yank it"
 
 
 @dataclass(frozen=True, slots=True)
 class CompleteSet:
+    """Holds one set that can be installed from the index."""
+
     anchor: Release
     environment: Environment
     # What a user asks for; the anchor comes first.
@@ -35,9 +46,17 @@ class CompleteSet:
     # The set with the packages of each GPU that it is complete for. Empty if it has no device extras.
     by_gpu: dict[str, PackageSet]
 
+    def all_members(self) -> Iterator[SetMember]:
+        """Yield the members, and those for each GPU."""
+        for members in (self.members, *self.by_gpu.values()):
+            yield from members.values()
+
 
 class Survey:
-    """`packages` is the set that users ask for, if that is not torch and its companions."""
+    """Completes a set around every release that a user might ask for.
+
+    `packages` is the set that users ask for, if that is not torch and its companions.
+    """
 
     def __init__(
         self, source: PackageSource, projects: Collection[str], rules: Rules, packages: Sequence[str] = ()
@@ -47,111 +66,140 @@ class Survey:
         self.anchors: list[Release] = []
         self.sets: list[CompleteSet] = []
         self._source = source
-        self._problems: dict[tuple[str, str, str], list[Environment]] = defaultdict(list)
+        self._problems: dict[Finding, list[Environment]] = defaultdict(list)
         self._environments: dict[tuple[str, str], Environment] = {}
-        self._platforms: dict[str, set[str]] = defaultdict(set)
+        self._platform_tags: dict[str, set[str]] = defaultdict(set)
         self._pythons: set[str] = set()
+        # For each project, the projects that any of its files requires.
         self._requires: dict[str, set[str]] = {}
+        self._labelled_by_name_only: list[str] = []
         for project in self.projects:
             self._take_stock(project)
-        for wanted in self._wanted_sets([parse_dependency(text) for text in packages]):
-            for anchor in self.catalog[wanted[0].project].allowed_by(wanted[0]):
-                self._examine(anchor, wanted)
-            self._find_orphans(wanted)
+        main_set = self._main_set([parse_dependency(text) for text in packages])
+        if main_set:
+            self._examine_all(main_set)
+            self._find_orphans(main_set)
+        for wanted in self._other_sets({dependency.project for dependency in main_set}):
+            self._examine_all(wanted)
 
-    def incomplete(self) -> list[Finding]:
-        return [
-            Finding("set-incomplete", "error", path, f"{reason}{_where(reason, environments)}", hint)
-            for (path, reason, hint), environments in self._problems.items()
-        ]
+    def problems(self) -> list[Finding]:
+        """Return a finding for each incomplete set, and for each extension that fits no torch."""
+        findings = []
+        for finding, environments in self._problems.items():
+            findings.append(replace(finding, message=finding.message + _where(finding.message, environments)))
+        return findings
+
+    def labels_in_names_only(self) -> list[Finding]:
+        """Return a warning for each wheel that pip would refuse to take from an index."""
+        message = "its metadata has the version without the label, so pip refuses it from an index"
+        hint = "users can install it with `felloe install`, with uv, or by its address"
+        return [Finding.of("label-in-name-only", name, message, hint) for name in self._labelled_by_name_only]
 
     def missing_dependencies(self, others: Sequence[PackageSource] = ()) -> list[Finding]:
-        """What the sets need to run, or to be built, that neither this index nor `others` has."""
+        """Return what the sets need to run, or to be built, that neither this index nor `others` has."""
         everywhere = ReleaseCatalog([self._source, *others], self.catalog.rules) if others else self.catalog
         seen: set[tuple[Dependency, Environment, bool]] = set()
         missing: dict[tuple[str, bool], Release] = {}
         for found in self.sets:
             environment = found.environment
-            outside = Solver(catalog=self.catalog, environment=environment).outside(found.members)
-            pending = [(by, dependency, False) for by, dependency in outside]
-            for member in found.members.values():
-                needs = filter(environment.needs, map(parse_dependency, member.metadata.build_requires))
-                pending += [(member.release, dependency, True) for dependency in needs]
+            pending = list(self._direct_needs(found))
             while pending:
                 by, dependency, to_build = pending.pop()
                 if dependency.url or (dependency, environment, to_build) in seen:
                     continue
                 seen.add((dependency, environment, to_build))
-                files = (
-                    (each, each.file_for(environment))
-                    for each in everywhere[dependency.project].allowed_by(dependency)
-                )
-                if not (hit := next(((each, file) for each, file in files if file), None)):
+                provider = _first_fitting(everywhere, dependency, environment)
+                if provider is None:
                     missing.setdefault((str(dependency), to_build), by)
                     continue
+                release, file = provider
                 with suppress(FormatError):
-                    further = active_dependencies(hit[0].source.metadata(hit[1]), environment)
-                    pending += [(hit[0], each, to_build) for each in further]
+                    further = environment.dependencies(release.source.metadata(file))
+                    pending += [(release, each, to_build) for each in further]
         return [_missing_finding(text, by, to_build) for (text, to_build), by in sorted(missing.items())]
 
-    def _take_stock(self, project: str) -> None:
-        texts: set[str] = set()
-        for file in self._source.files(project):
-            if file.name.is_installable:
-                self._pythons.update(filter(None, [python_of(file)]))
-                for tag in file.name.wheel.platforms if file.name.wheel else ():
-                    self._platforms[describe_platform(tag)].add(tag)
-                with suppress(FormatError):
-                    metadata = self._source.metadata(file)
-                    texts.update(metadata.requires, metadata.build_requires)
-        self._requires[project] = {parse_dependency(text).project for text in texts}
+    def _direct_needs(self, found: CompleteSet) -> Iterator[tuple[Release, Dependency, bool]]:
+        """Yield each member with an ordinary package that it needs, and whether that is for building it."""
+        for by, dependency in self._solver(found.environment).ordinary_dependencies(found.members):
+            yield by, dependency, False
+        for member in found.members.values():
+            for dependency in map(parse_dependency, member.metadata.build_requires):
+                if found.environment.needs(dependency):
+                    yield member.release, dependency, True
 
-    def _wanted_sets(self, declared: list[Dependency]) -> Iterator[list[Dependency]]:
-        if not declared and TORCH in self._requires:
-            # An index with no companion at all holds torch only for other packages to use.
-            has_companions = any(name in self._requires for name in PYTORCH.companions)
-            declared = [
-                parse_dependency(name) for name in (TORCH, *(PYTORCH.companions if has_companions else ()))
-            ]
-        if declared:
-            yield sorted(declared, key=lambda each: each.project != TORCH)
-        taken = {each.project for each in declared}
-        required = {
-            name
-            for by, names in self._requires.items()
-            for name in names
-            if by not in self._requires.get(name, ())
-        }
+    def _solver(self, environment: Environment) -> Solver:
+        # A public part of the set counts as an ordinary dependency if the index has no version of it.
+        return Solver(catalog=self.catalog, environment=environment, has_default_index=True)
+
+    def _take_stock(self, project: str) -> None:
+        requirements: set[str] = set()
+        for file in self._source.files(project):
+            if not file.name.is_installable:
+                continue
+            python = python_of(file)
+            if python is not None:
+                self._pythons.add(python)
+            if file.name.wheel is not None:
+                for tag in file.name.wheel.platforms:
+                    self._platform_tags[describe_platform(tag)].add(tag)
+            with suppress(FormatError):
+                metadata = self._source.metadata(file)
+                requirements.update(metadata.requires, metadata.build_requires)
+                if metadata.omits_label:
+                    self._labelled_by_name_only.append(file.name.text)
+        self._requires[project] = {parse_dependency(text).project for text in requirements}
+
+    def _main_set(self, declared: list[Dependency]) -> list[Dependency]:
+        if declared or TORCH not in self._requires:
+            return sorted(declared, key=lambda dependency: dependency.project != TORCH)
+        names = [TORCH]
+        # An index with no companion at all holds torch only for other packages to use.
+        if any(name in self._requires for name in PYTORCH.companions):
+            names += PYTORCH.companions
+        return [parse_dependency(name) for name in names]
+
+    def _other_sets(self, taken: set[str]) -> Iterator[list[Dependency]]:
+        """Yield a request for each extension, and for each other project that nothing here requires."""
+        required = set()
+        for project, names in self._requires.items():
+            # Of two that require each other, neither would be examined.
+            required |= {name for name in names if project not in self._requires.get(name, ())}
         for project in self.projects:
             owner = self.catalog.rules.owner(project)
-            is_part = project in TORCH_PROJECTS or (owner and owner.install.sdk_package != project)
-            if not is_part and project not in required and project not in taken:
+            if project in TORCH_PROJECTS or (owner and owner.install.sdk_package != project):
+                continue
+            if self.catalog[project].is_extension and TORCH in self._requires:
+                # Some extensions name their torch in the label alone.
+                yield [parse_dependency(project), parse_dependency(TORCH)]
+            elif project not in required and project not in taken:
                 yield [parse_dependency(project)]
 
-    def _examine(self, anchor: Release, wanted: Sequence[Dependency]) -> None:
-        self.anchors.append(anchor)
-        for file in anchor.files:
-            if file.yanked is None and file.name.is_installable:
-                for alternatives in self._environments_of(file):
-                    fitting = [each for each in alternatives if anchor.file_for(each) is file]
-                    failures = [(each, self._complete(anchor, wanted, each)) for each in fitting]
-                    # A file for many Pythons or systems promises none of them in particular.
-                    if (
-                        failures
-                        and all(conflict for _, conflict in failures)
-                        and (conflict := failures[0][1])
-                    ):
-                        self._report(anchor, conflict, failures[0][0])
+    def _examine_all(self, wanted: Sequence[Dependency]) -> None:
+        for anchor in self.catalog[wanted[0].project].allowed_by(wanted[0]):
+            self.anchors.append(anchor)
+            for file in anchor.files:
+                if file.yanked is None and file.name.is_installable:
+                    self._examine(anchor, file, wanted)
+
+    def _examine(self, anchor: Release, file: IndexFile, wanted: Sequence[Dependency]) -> None:
+        for alternatives in self._environments_of(file):
+            fitting = [environment for environment in alternatives if anchor.file_for(environment) is file]
+            conflicts = [self._complete(anchor, wanted, environment) for environment in fitting]
+            # A file for many Pythons or systems promises none of them in particular.
+            if conflicts and conflicts[0] and all(conflicts):
+                self._report(anchor, conflicts[0], fitting[0])
 
     def _complete(
         self, anchor: Release, wanted: Sequence[Dependency], environment: Environment
     ) -> Conflict | None:
-        solver = Solver(catalog=self.catalog, environment=environment)
+        solver = self._solver(environment)
         members = solver.solve(anchor, wanted)
         if isinstance(members, Conflict):
             return members
-        devices = {name: solver.usable_devices(member) for name, member in members.items()}
-        gpus = [gpu for gpu in {**devices.get(TORCH, {}), **devices[anchor.project]} if gpu != "all"]
+        devices = {}
+        for name, member in members.items():
+            devices[name] = usable_devices(member.metadata, self.catalog.rules, environment)
+        gpus = [gpu for gpu in devices.get(TORCH, {}) | devices[anchor.project] if gpu != "all"]
         by_gpu = {}
         for gpu in gpus:
             extras = [f"{name}[{usable[gpu]}]" for name, usable in devices.items() if gpu in usable]
@@ -165,60 +213,73 @@ class Survey:
         return None
 
     def _environments_of(self, file: IndexFile) -> Iterator[list[Environment]]:
-        """For each platform that the file names, the environments of which one should be served."""
+        """For each platform that the file names, yield the environments of which one should be served."""
         python = python_of(file)
-        others = sorted(self._pythons, key=python_order, reverse=True)
-        pythons = [python] if python else others or ["{}.{}".format(*sys.version_info)]
-        named = {describe_platform(tag) for tag in file.name.wheel.platforms} if file.name.wheel else {"any"}
-        for platform in sorted(named):
-            platforms = (
-                [platform]
-                if platform != "any"
-                else sorted(self._platforms.keys() - {"any"}) or [_NO_PLATFORM]
-            )
-            yield [self._environment(one, two) for one in pythons for two in platforms]
+        pythons = [python] if python else sorted(self._pythons, key=python_order, reverse=True)
+        if not pythons:
+            pythons = [f"{sys.version_info.major}.{sys.version_info.minor}"]
+        tags = file.name.wheel.platforms if file.name.wheel else [_ANY_PLATFORM]
+        for named in sorted({describe_platform(tag) for tag in tags}):
+            platforms = [named]
+            if named == _ANY_PLATFORM:
+                platforms = sorted(self._platform_tags.keys() - {_ANY_PLATFORM}) or ["any system"]
+            yield [self._environment(each, platform) for each in pythons for platform in platforms]
 
     def _environment(self, python: str, platform: str) -> Environment:
         if (python, platform) not in self._environments:
-            self._environments[python, platform] = synthetic_environment(
-                python, platform, self._platforms.get(platform, ["any"])
-            )
+            tags = self._platform_tags.get(platform, [_ANY_PLATFORM])
+            self._environments[python, platform] = synthetic_environment(python, platform, tags)
         return self._environments[python, platform]
 
     def _find_orphans(self, wanted: Sequence[Dependency]) -> None:
-        leader = self.catalog[wanted[0].project]
+        """Report each companion whose own torch is not on the index."""
+        leader = wanted[0].project
         for companion in wanted[1:]:
-            for release in (
-                self.catalog[companion.project].releases if companion.project in TORCH_PROJECTS else ()
-            ):
+            if companion.project not in TORCH_PROJECTS:
+                continue
+            for release in self.catalog[companion.project].releases:
                 is_live = any(file.yanked is None for file in release.files)
-                if is_live and release.label and not leader.built_for(release.label):
+                if is_live and release.label and not self.catalog[leader].built_for(release.label):
                     sdk = self.catalog.rules.describe(release.label)
-                    self._report(release, Conflict(f"the index has no {wanted[0].project} for {sdk}"))
+                    self._report(release, Conflict(f"the index has no {leader} for {sdk}"), None)
 
-    def _report(self, release: Release, conflict: Conflict, environment: Environment | None = None) -> None:
-        hint = "publish what is missing, yank the release, or name the set's projects with --package"
-        self._problems[str(release), conflict.reason, hint] += [environment] if environment else []
+    def _report(self, release: Release, conflict: Conflict, environment: Environment | None) -> None:
+        finding = Finding.of("set-incomplete", str(release), conflict.reason, _INCOMPLETE_HINT)
+        is_about_torch = conflict.reason.startswith(
+            (f"{release} ", f"{TORCH} ", f"the index has no {TORCH} ")
+        )
+        if release.torch_label and (conflict.is_extension or is_about_torch):
+            reason = conflict.reason.replace(f"{release} ", "it ", 1)
+            message = f"fits no torch in the index: {reason}"
+            finding = Finding.of("extension-unmatched", str(release), message, _UNMATCHED_HINT)
+        environments = self._problems[finding]
+        if environment is not None:
+            environments.append(environment)
 
 
-def members_of(found: CompleteSet) -> Iterator[SetMember]:
-    for members in (found.members, *found.by_gpu.values()):
-        yield from members.values()
+def _first_fitting(
+    catalog: ReleaseCatalog, dependency: Dependency, environment: Environment
+) -> tuple[Release, IndexFile] | None:
+    for release in catalog[dependency.project].allowed_by(dependency):
+        file = release.file_for(environment)
+        if file is not None:
+            return release, file
+    return None
 
 
-def _where(reason: str, environments: list[Environment]) -> str:
-    unnamed = [each for each in environments if str(each) not in reason]
-    pythons = ", ".join(sorted({each.python for each in unnamed}, key=python_order))
-    return (
-        f" (Python {pythons} on {', '.join(sorted({each.platform for each in unnamed}))})" if unnamed else ""
-    )
+def _where(message: str, environments: list[Environment]) -> str:
+    """Name the environments that a problem concerns, unless its message does."""
+    unnamed = [environment for environment in environments if str(environment) not in message]
+    if not unnamed:
+        return ""
+    pythons = sorted({environment.python for environment in unnamed}, key=python_order)
+    platforms = sorted({environment.platform for environment in unnamed})
+    return f" (Python {', '.join(pythons)} on {', '.join(platforms)})"
 
 
 def _missing_finding(dependency: str, by: Release, to_build: bool) -> Finding:
     hint = "publish it too, or name the index that has it with --extra-index-url"
     if to_build:
         message = f"building it needs {dependency}, which is not on the index"
-        return Finding("build-dependency-missing", "error", str(by), message, hint)
-    return Finding(
-        "dependency-missing", "warning", str(by), f"needs {dependency}, which is not on the index", hint
-    )
+        return Finding.of("build-dependency-missing", str(by), message, hint)
+    return Finding.of("dependency-missing", str(by), f"needs {dependency}, which is not on the index", hint)

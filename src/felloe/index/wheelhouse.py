@@ -7,17 +7,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from packaging.utils import canonicalize_name
 
 from felloe.blob import FileBlob
 from felloe.errors import Error, FormatError, SettingsError
 from felloe.findings import Finding
 from felloe.index.state import STORE, PublishedFile
-from felloe.repository.files import VARIANTS_SUFFIX, FileName, restored_name
-from felloe.repository.metadata import check_metadata_size, parse_metadata, read_sdist
-from felloe.resolve.rules import Rules
+from felloe.repository import (
+    VARIANTS_SUFFIX,
+    FileName,
+    check_metadata_size,
+    parse_metadata,
+    read_sdist,
+    restored_name,
+)
+from felloe.resolve import Rules, parse_torch_label
 from felloe.sdk.indexes import FAMILY_PATTERN
 from felloe.wheel import Wheel
+from felloe.wheel.gpu_record import read_gpu_record
 
 DEEPEST_FOLDER = 32
 _SUFFIXES = (".whl", ".tar.gz", ".zip", VARIANTS_SUFFIX)
@@ -25,7 +33,7 @@ _SUFFIXES = (".whl", ".tar.gz", ".zip", VARIANTS_SUFFIX)
 
 @dataclass(frozen=True, slots=True)
 class InputFile:
-    """A file in the wheelhouse."""
+    """Describes a file in the wheelhouse."""
 
     path: Path
     name: FileName
@@ -35,62 +43,70 @@ class InputFile:
     modified: int
 
 
-def scan(wheelhouse: Path, site: Path, findings: list[Finding]) -> list[InputFile]:
-    offers = []
+def scan(wheelhouse: Path, site: Path) -> tuple[list[InputFile], list[Finding]]:
+    """Return the wheels and sdists below a folder, and a warning for each archive that is neither."""
+    inputs, findings = [], []
     try:
         for folder, item in _walk(wheelhouse, {site.resolve(), site.resolve() / STORE}, ()):
-            if (name := restored_name(item.name)) is None:
-                if item.name.endswith(".whl"):
-                    raise FormatError(
-                        f"{item.path} does not have the file name of a wheel",
-                        "restore its name, which has the form NAME-VERSION-PYTHON-ABI-PLATFORM.whl",
-                    )
-                findings.append(Finding("file-skipped", "warning", item.name, "is not named NAME-VERSION"))
-                continue
-            status = item.stat()
-            offers.append(InputFile(Path(item.path), name, folder, status.st_size, status.st_mtime_ns))
+            name = restored_name(item.name)
+            if name is not None:
+                status = item.stat()
+                inputs.append(InputFile(Path(item.path), name, folder, status.st_size, status.st_mtime_ns))
+            elif item.name.endswith(".whl"):
+                raise FormatError(
+                    f"{item.path} does not have the file name of a wheel",
+                    "restore its name, which has the form NAME-VERSION-PYTHON-ABI-PLATFORM.whl",
+                )
+            else:
+                findings.append(Finding.of("file-skipped", item.name, "is not named NAME-VERSION"))
     except OSError as error:
         raise Error(
             f"cannot read {error.filename}: {error.strerror}", "name a folder of wheels that you may read"
         ) from error
-    return offers
+    return inputs, findings
 
 
 def _walk(
-    folder: Path, skipped: set[Path], way: tuple[str, ...]
+    folder: Path, skipped: set[Path], parents: tuple[str, ...]
 ) -> Iterator[tuple[str | None, os.DirEntry[str]]]:
-    if len(way) > DEEPEST_FOLDER:
+    """Yield each archive, with the first folder below the wheelhouse that it lies in."""
+    if len(parents) > DEEPEST_FOLDER:
         raise SettingsError(
             f"{folder} is nested more than {DEEPEST_FOLDER} folders deep",
             "name the folder of the wheels itself",
         )
     with os.scandir(folder) as listing:
-        items = sorted(
-            (item for item in listing if not item.name.startswith(".")), key=lambda item: item.name
-        )
-    for item in items:
+        items = [item for item in listing if not item.name.startswith(".")]
+    for item in sorted(items, key=lambda item: item.name):
         if item.is_dir():
             # Remembering the way down ends a loop of links.
-            if (real := Path(item.path).resolve()) not in skipped:
-                yield from _walk(Path(item.path), skipped | {real}, (*way, item.name))
+            real = Path(item.path).resolve()
+            if real not in skipped:
+                yield from _walk(Path(item.path), skipped | {real}, (*parents, item.name))
         elif item.name.endswith(_SUFFIXES) and (item.is_file() or item.is_symlink()):
-            yield way[0] if way else None, item
+            yield (parents[0] if parents else None), item
 
 
-def family_of(offer: InputFile, rules: Rules, known: set[str]) -> str | None:
-    """Its folder, or else the family that ends its project's name. None for a shared file."""
-    if offer.folder:
-        return checked_family(offer.folder)
-    owner = rules.owner(offer.name.project)
-    # A device package ends in a target, which may be a family's name too, but its extra leads to it anyway.
-    for family in (*sorted(known), *(owner.install.families if owner else ())):
-        head = offer.name.project.removesuffix(f"-{canonicalize_name(family)}")
-        if head != offer.name.project and not rules.device_of(f"{head.rpartition('-')[2]}-{family}"):
+def family_of(file: InputFile, rules: Rules, known: set[str]) -> str | None:
+    """Return a file's folder, or else the family that ends its project's name. None is a shared file."""
+    if file.folder:
+        return checked_family(file.folder)
+    project = file.name.project
+    families = sorted(known - {"all"})
+    owner = rules.owner(project)
+    if owner is not None:
+        families += owner.install.families
+    for family in families:
+        stem = project.removesuffix(f"-{canonicalize_name(family)}")
+        # A device package ends in a target, which may be a family's name too, but its extra leads to it.
+        is_device_package = rules.device_of(f"{stem.rpartition('-')[2]}-{family}")
+        if stem != project and not is_device_package:
             return family
     return None
 
 
 def checked_family(name: str) -> str:
+    """Return the name, if it can be that of a family's folder."""
     if not re.match(FAMILY_PATTERN, name) or name.lower() == STORE or name.endswith((".html", ".json")):
         raise SettingsError(
             f"{name!r} cannot be the name of a family", f"use letters, digits, - and _, and not {STORE!r}"
@@ -98,31 +114,46 @@ def checked_family(name: str) -> str:
     return name
 
 
-def digest_of(offer: InputFile) -> str:
-    return FileBlob(offer.path).sha256().hex()
+def digest_of(file: InputFile) -> str:
+    """Return a file's SHA-256."""
+    return FileBlob(file.path).sha256().hex()
 
 
-def describe(offer: InputFile, sha256: str, family: str | None, uploaded: str) -> PublishedFile:
+def describe(file: InputFile, sha256: str, family: str | None, uploaded: str) -> PublishedFile:
+    """Read a new file's metadata, and return its entry for the site's state."""
     entry = PublishedFile(
-        name=offer.name.text,
+        name=file.name.text,
         sha256=sha256,
-        size=offer.size,
-        modified=offer.modified,
+        size=file.size,
+        modified=file.modified,
         uploaded=uploaded,
         family=family,
     )
-    if offer.name.wheel:
-        sidecar = sidecar_of(offer.path, offer.name)
-        entry.metadata = parse_metadata(sidecar, offer.name)
+    if file.name.wheel:
+        with Wheel(file.path) as wheel:
+            sidecar = _read_metadata(wheel, file.name)
+            metadata = parse_metadata(sidecar, file.name)
+            entry.metadata = msgspec.structs.replace(metadata, gpu_record=read_gpu_record(wheel))
         entry.sidecar_sha256 = hashlib.sha256(sidecar).hexdigest()
-    elif offer.name.is_installable:
-        with offer.path.open("rb") as file:
-            entry.metadata = read_sdist(file, offer.name)
+    elif file.name.is_installable:
+        with file.path.open("rb") as stream:
+            entry.metadata = read_sdist(stream, file.name)
+    # Extensions are often published so. Any other such wheel was renamed by mistake.
+    if entry.metadata.omits_label and parse_torch_label(file.name.version.local) is None:
+        raise FormatError(
+            f"the metadata of {file.name.text} describes {file.name.project} {file.name.version.public}",
+            "installers refuse a renamed file; restore its name, or change its version with `felloe retag`",
+        )
     return entry
 
 
 def sidecar_of(path: Path, name: FileName) -> bytes:
+    """Return a wheel's METADATA."""
     with Wheel(path) as wheel:
-        member = f"{wheel.dist_info}/METADATA"
-        check_metadata_size(wheel.members[member].size, name)
-        return wheel.read(member)
+        return _read_metadata(wheel, name)
+
+
+def _read_metadata(wheel: Wheel, name: FileName) -> bytes:
+    member = f"{wheel.dist_info}/METADATA"
+    check_metadata_size(wheel.members[member].size, name)
+    return wheel.read(member)

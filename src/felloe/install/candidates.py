@@ -2,47 +2,85 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from packaging.version import Version
 
-from felloe.errors import Error, SettingsError
+from felloe.errors import Error, FormatError, SettingsError
 from felloe.install.request import asked_sdk_version, named_requirements, version_requirements, versions_named
 from felloe.install.target import InstallTarget
-from felloe.resolve.catalog import Release, ReleaseCatalog
-from felloe.resolve.environment import Environment
-from felloe.resolve.labels import Label
-from felloe.resolve.rules import PYTORCH, TORCH, TORCH_PROJECTS
+from felloe.repository import Dependency
+from felloe.resolve import PYTORCH, TORCH, TORCH_PROJECTS, Build, Environment, Label, Release, ReleaseCatalog
 from felloe.sdk import Profile
 
 
+def chosen_profile(target: InstallTarget) -> Profile | None:
+    """Return the SDK that is settled before any index is read. An index that was named has its say."""
+    return target.profile if target.request.index_url is None else target.given_profile
+
+
+def asked_requirements(target: InstallTarget, environment: Environment) -> list[Dependency]:
+    """Return the requirements of the request that apply to this interpreter."""
+    named = named_requirements(target.request, chosen_profile(target))
+    applying = [dependency for dependency in named if environment.needs(dependency)]
+    if not applying:
+        raise SettingsError(f"no requirement applies to {environment}", "check their markers")
+    return applying
+
+
 class Candidates:
-    def __init__(self, aim: InstallTarget, environment: Environment, catalog: ReleaseCatalog) -> None:
-        self._aim = aim
-        self._rules = aim.rules
+    """Lists the releases to build a set around. `installed_torch` is one that may stay."""
+
+    def __init__(
+        self,
+        target: InstallTarget,
+        environment: Environment,
+        catalog: ReleaseCatalog,
+        installed_torch: Build | None,
+    ) -> None:
+        self._target = target
+        self._rules = target.rules
         self._environment = environment
         self._catalog = catalog
-        request = aim.request
-        # Without an address, a profile has brought the user here, and its SDK is as good as chosen.
-        chosen = aim.given_profile if request.index_url is not None else aim.profile
-        self.sdk_version = asked_sdk_version(request)
-        self.named = [each for each in named_requirements(request, chosen) if environment.needs(each)]
-        if not self.named:
-            raise SettingsError(f"no requirement applies to {environment}", "check their markers")
-        self.limits = version_requirements(request)
+        self._installed_torch = installed_torch
+        self._chosen = chosen_profile(target)
+        self.sdk_version = asked_sdk_version(target.request)
+        self.named = asked_requirements(target, environment)
+        self.limits = version_requirements(target.request)
         self.project = self._anchor_project()
         self._own = [each for each in (*self.named, *self.limits) if each.project == self.project]
-        self._published = catalog[self.project].releases
-        self._fitting = [each for each in self._published if each.file_for(environment, allow_yanked=True)]
-        self.releases = self._built_for(chosen) if chosen else self._of_one_sdk()
-        self.profile = chosen or self._rules.profiles.get(min(_sdks(self.releases), default=""))
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """Return the SDK that was chosen, or else the one that the index has."""
+        return self._chosen or self._rules.profiles.get(self._offered_sdk or "")
+
+    @cached_property
+    def releases(self) -> list[Release]:
+        """Return the releases that are, or may be, built for that SDK, in order of preference."""
+        if self.profile:
+            return self._built_for(self.profile)
+        return [each for each in self._published if _sdk_of(each) == self._offered_sdk]
+
+    @property
+    def has_no_labelled_build(self) -> bool:
+        """Return whether no release that fits names the SDK, so that one which shows none might still do."""
+        return self.profile is None or self.profile.name not in _sdks(self._fitting)
+
+    @property
+    def offered_sdks(self) -> set[str]:
+        """Return the SDKs that the labels on the index name."""
+        return _sdks(self._published)
 
     def is_asked_for(self, release: Release) -> bool:
+        """Return whether the release's version meets the request."""
         label = release.label
         if self.sdk_version and label and label.has_version and not label.is_within(self.sdk_version):
             return False
-        return all(each.allows(release.version) for each in self._own)
+        return all(dependency.allows(release.version) for dependency in self._own)
 
     def names_a_nightly(self) -> bool:
+        """Return whether a version in the request is that of a nightly."""
         if self.sdk_version and self.sdk_version.is_prerelease:
             return True
         for dependency in (*self.named, *self.limits):
@@ -50,90 +88,144 @@ class Candidates:
                 label = self._rules.label(dependency.project, version)
                 if (label and label.build.is_prerelease) or version.is_devrelease:
                     return True
-                # 2.10.0a0 is what AMD calls a nightly of torch, but its companions are alphas in any set.
+                # A vendor's nightly of torch may be 2.10.0a0, but its companions are alphas in any set.
                 if not label and version.is_prerelease and dependency.project == self.project:
                     return True
         return False
 
     def why_empty(self) -> str:
-        """Why no release is asked for."""
+        """Explain why no release is asked for."""
         if not self._published:
             return f"{self.project} is not on the index"
         sdk = self.profile.label if self.profile else "SDK"
         if not self.releases:
-            builds = ", ".join(sorted(self._rules.describe(Label(each)) for each in _sdks(self._published)))
+            builds = ", ".join(sorted(self._rules.describe(Label(each)) for each in self.offered_sdks))
             return f"the index has {self.project} for {builds}, but not for {sdk}"
         limits = ",".join(str(each.specifier) for each in self._own if each.specifier)
-        return f"the index has no {self.project}{limits}" + (
-            f" for {sdk} {self.sdk_version}" if self.sdk_version else ""
-        )
+        for_sdk = f" for {sdk} {self.sdk_version}" if self.sdk_version else ""
+        return f"the index has no {self.project}{limits}{for_sdk}"
 
     def nearest_first(self) -> list[Release]:
-        """By how far each release's SDK, and then its version, lies from what was asked for."""
-        named = next((version for each in self._own for version in versions_named(each)), None)
-        label = self._rules.label(self.project, named) if named else None
-        asked = self.sdk_version or (label.build if label else None), Version(named.public) if named else None
-        sdks, versions = (
-            sorted({each.age[0] for each in self.releases}),
-            sorted({each.age[1] for each in self.releases}),
-        )
-        return sorted(
-            self.releases,
-            key=lambda each: (_steps(sdks, asked[0], each.age[0]), _steps(versions, asked[1], each.age[1])),
-        )
+        """Sort the releases by how far their SDK, and then their version, lies from what was wanted."""
+        named = [version for dependency in self._own for version in versions_named(dependency)]
+        if not named and self._installed_torch and self.project == TORCH:
+            named = [self._installed_torch.version]
+        wanted_sdk, wanted_version = self.sdk_version, None
+        if named:
+            wanted_version = Version(named[0].public)
+            label = self._rules.label(self.project, named[0])
+            if label and wanted_sdk is None:
+                wanted_sdk = label.build
+        sdks = sorted({release.age[0] for release in self.releases})
+        versions = sorted({release.public_version for release in self.releases})
+
+        def distance(release: Release) -> tuple[float, float]:
+            sdk_steps = _steps(sdks, wanted_sdk, release.age[0])
+            return sdk_steps, _steps(versions, wanted_version, release.public_version)
+
+        return sorted(self.releases, key=distance)
+
+    @cached_property
+    def _published(self) -> list[Release]:
+        return self._catalog[self.project].releases
+
+    @cached_property
+    def _fitting(self) -> list[Release]:
+        return [each for each in self._published if each.file_for(self._environment, allow_yanked=True)]
 
     def _anchor_project(self) -> str:
-        """The project whose newest build decides the set: torch, or a backend that is built for an SDK."""
-        names = [each.project for each in self.named]
-        if any(name in PYTORCH.companions for name in names) and self._catalog[TORCH].releases:
-            names.append(TORCH)
+        """Return the project whose build decides the set: torch, or a backend that is built for an SDK."""
+        names = [dependency.project for dependency in self.named]
+        if TORCH in names and set(names) <= TORCH_PROJECTS:
+            return TORCH
+        others = [name for name in names if name not in TORCH_PROJECTS and not self._rules.owner(name)]
+        for name in others:
+            if self._is_backend(name):
+                return name
+        if TORCH in names or any(self._catalog[name].is_extension for name in others):
+            return TORCH
+        if self._installed_torch or self._catalog[TORCH].releases:
+            has_companion = any(name in PYTORCH.companions for name in names)
+            if has_companion or any(map(self._needs_torch, others)):
+                return TORCH
 
-        def merit(name: str) -> tuple[bool, bool, bool]:
-            labels = (each.label for each in self._catalog[name].releases)
-            is_for_sdk = any(label and not self._rules.is_host_only(label) for label in labels)
-            return is_for_sdk, name == TORCH, name not in TORCH_PROJECTS and not self._rules.owner(name)
+        def merit(name: str) -> tuple[bool, bool]:
+            labels = [each.label for each in self._catalog[name].releases if each.label]
+            return not all(map(self._rules.is_host_only, labels)), name in others
 
         return max(names, key=merit)
 
-    def _of_one_sdk(self) -> list[Release]:
-        """No SDK was chosen, and a flat page can hold every vendor's builds."""
-        asked = [each for each in self._fitting if self.is_asked_for(each)]
+    def _is_backend(self, project: str) -> bool:
+        labels = [each.label for each in self._catalog[project].releases if each.label]
+        return bool(labels) and all(map(self._rules.is_backend_sdk, labels))
+
+    def _needs_torch(self, project: str) -> bool:
+        for release in self._catalog[project].releases:
+            file = release.file_for(self._environment)
+            if file is None:
+                continue
+            try:
+                dependencies = self._environment.dependencies(release.source.metadata(file))
+            except FormatError:
+                continue
+            return any(dependency.project == TORCH for dependency in dependencies)
+        # With no release to ask, the error is best given for the set as a whole.
+        return self._installed_torch is not None
+
+    @cached_property
+    def _offered_sdk(self) -> str | None:
+        """Return the SDK to take where none was chosen. A flat page can hold every vendor's builds."""
+        asked = [release for release in self._fitting if self.is_asked_for(release)]
         # A plain build is taken from among labelled ones only by its exact version.
-        is_plain_pin = asked and not _sdks(asked) and any(each.pin for each in self._own)
-        sdks = set() if is_plain_pin else _sdks(asked) or _sdks(self._fitting) or _sdks(self._published)
-        detected = (profile.name for gpu in self._aim.best if (profile := self._aim.profile_of(gpu)))
-        sdk = next((name for name in detected if name in sdks), None)
-        if sdk is None and len(sdks) > 1:
+        if asked and not _sdks(asked) and any(dependency.pin for dependency in self._own):
+            return None
+        sdks = _sdks(asked) or _sdks(self._fitting) or _sdks(self._published)
+        preferred = [self._target.profile_of(gpu) for gpu in self._target.best_gpus]
+        names = [profile.name for profile in preferred if profile]
+        if self._installed_torch and self._installed_torch.label:
+            names.append(self._installed_torch.label.sdk)
+        for name in names:
+            if name in sdks:
+                return name
+        if len(sdks) > 1:
             raise Error(
                 f"the index has {self.project} for {', '.join(sorted(sdks))}, and nothing says which to take",
                 f"pass --gpu TARGET or --sdk PROFILE, or give the whole version of {self.project}",
             )
-        sdk = sdk or min(sdks, default=None)
-        if sdk in self._rules.profiles:
-            return self._built_for(self._rules.profiles[sdk])
-        return [each for each in self._published if (each.label and each.label.sdk) == sdk]
+        return min(sdks, default=None)
 
     def _built_for(self, profile: Profile) -> list[Release]:
-        own = [each for each in self._published if each.label and each.label.sdk == profile.name]
-        if profile.name in _sdks(self._fitting):
-            return own
-        takes_plain = profile.install.host_only or not _sdks(self._published)
+        own = [release for release in self._published if _sdk_of(release) == profile.name]
+        # The requirements of a torch that has no label may yet show it to be for this SDK.
+        unlabelled = [release for release in self._published if release.label is None]
+        if not self.has_no_labelled_build:
+            return [*own, *unlabelled] if self.project == TORCH else own
+        takes_plain = self.project == TORCH or profile.install.host_only or not self.offered_sdks
+        possible = []
+        for release in self._published:
+            if release.label is None:
+                if takes_plain or release.version.local is not None:
+                    possible.append(release)
+            elif release.project != TORCH and release.label.sdk not in self._rules.profiles:
+                possible.append(release)
+        return [*possible, *own]
 
-        def might_be(release: Release) -> bool:
-            if release.label:
-                return release.project != TORCH and release.label.sdk not in self._rules.profiles
-            # macOS builds have no label, and some Windows builds only a commit.
-            return takes_plain or release.version.local is not None
 
-        return [*filter(might_be, self._published), *own]
+def _sdk_of(release: Release) -> str | None:
+    return release.label.sdk if release.label else None
 
 
 def _sdks(releases: Iterable[Release]) -> set[str]:
-    return {each.label.sdk for each in releases if each.label}
+    return {release.label.sdk for release in releases if release.label}
 
 
-def _steps(ordered: Sequence[Version], asked: Version | None, version: Version) -> float:
-    """How many published versions lie between. Of two neighbours, the newer is nearer."""
-    if asked is None or (not asked.is_prerelease and version.release[: len(asked.release)] == asked.release):
+def _steps(ordered: Sequence[Version], wanted: Version | None, version: Version) -> float:
+    """Count the published versions that lie between. Of two neighbours, the newer is nearer."""
+    if wanted is None:
         return 0
-    return abs(bisect_left(ordered, version) - bisect_left(ordered, asked) + 0.25)
+    if not wanted.is_prerelease and version.release[: len(wanted.release)] == wanted.release:
+        return 0
+    above = bisect_left(ordered, version) - bisect_left(ordered, wanted)
+    if version > wanted and wanted not in ordered:
+        above += 1
+    return abs(above - 0.25)

@@ -1,31 +1,33 @@
 """Checking an environment: the set agrees, imports, and runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from packaging.version import InvalidVersion, Version
 
+from felloe.errors import SettingsError
 from felloe.findings import Finding
 from felloe.install.choice import Choice
-from felloe.install.consistency import (
-    disagreements,
-    missing_device_packages,
-    related_packages,
-    without_strays,
-)
+from felloe.install.consistency import disagreements, missing_gpu_code, related_packages, without_strays
+from felloe.install.coverage import check_coverage
+from felloe.install.destination import Destination, find_destination
 from felloe.install.exercise import Outcomes, exercise, modules_of
-from felloe.install.installed import Installed, inspect_interpreter
 from felloe.install.request import Request, asked_sdk_version, version_requirements
 from felloe.install.target import InstallTarget
-from felloe.resolve.labels import Label
-from felloe.resolve.rules import TORCH, TORCH_PROJECTS, parse_requirement
+from felloe.interpreter import find_python, inspect_interpreter
+from felloe.repository import Dependency
+from felloe.resolve import PYTORCH, TORCH, TORCH_PROJECTS, InstalledBuild, Label, parse_requirement
 from felloe.sdk import Profile
+
+_IMPORT_TORCH = f"import {TORCH}"
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    # versions, imports, compiled-op, sdk or gpu.
+    """Holds the outcome of one step of the check."""
+
+    # versions, libraries, imports, compiled-op, sdk or gpu.
     name: str
     status: Literal["passed", "failed", "not checked"]
     detail: str
@@ -33,55 +35,67 @@ class Step:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Report:
+    """Holds the outcome of `check`."""
+
     steps: tuple[Step, ...]
     # What torch says of itself: its version, and that of HIP or CUDA.
     runtimes: Mapping[str, str]
-    # The installed torch, triton and SDK packages.
+    # The installed torch, triton and SDK packages, and the extensions that name a torch.
     packages: Mapping[str, str]
     findings: tuple[Finding, ...]
 
     @property
     def passed(self) -> bool:
+        """Return whether no step failed."""
         return all(step.status != "failed" for step in self.steps)
 
 
 def check(subject: Choice | Request | None = None, *, require_gpu: bool = False) -> Report:
     """Check that a choice was installed and works, or that a request's environment holds a working set."""
-    return _Check(subject or Request()).report(require_gpu)
+    if isinstance(subject, Choice):
+        target, python, choice = subject.solution.target, find_python(subject.python), subject
+    else:
+        request = subject or Request()
+        found, _ = find_destination(request)
+        if found is None:
+            raise SettingsError("the project has no environment to check", "install first, without --check")
+        target, python, choice = InstallTarget(request), found, None
+    destination = Destination.of(inspect_interpreter(python), target.rules)
+    return _Check(target, destination, choice).report(require_gpu)
 
 
 class _Check:
-    def __init__(self, subject: Choice | Request) -> None:
-        choice = subject if isinstance(subject, Choice) else None
-        self._aim = aim = subject._attempt.aim if isinstance(subject, Choice) else InstallTarget(subject)
-        self._rules = rules = aim.rules
-        self._asked_sdk = asked_sdk_version(aim.request)
-        self._interpreter = inspect_interpreter(subject.python, rules)
-        installed = self._interpreter.installed
-        self._related = related_packages(self._interpreter, rules)
-        default = (aim.given_profile.install.packages if aim.given_profile else ()) or [TORCH]
-        texts = choice.requirements if choice else aim.request.requirements or default
-        self._wanted = [
-            each for each in map(parse_requirement, texts) if self._interpreter.environment.needs(each)
-        ]
-        for limit in () if choice else version_requirements(aim.request):
-            tritons = (name for name in self._related if limit.project == "triton" and "triton" in name)
-            self._wanted.append(parse_requirement(f"{next(tritons, limit.project)}{limit.specifier}"))
-        names = [each.project for each in self._wanted]
-        self._named = choice._attempt.search.wanted if choice else names
-        present = (name for name in (*names, *(() if choice else self._related)) if name in installed)
+    def __init__(self, target: InstallTarget, destination: Destination, choice: Choice | None) -> None:
+        self._target = target
+        self._rules = target.rules
+        self._destination = destination
+        self._related = related_packages(destination, target.rules)
+        installed = destination.installed
+        if choice is None:
+            wanted = self._expected_requirements()
+        else:
+            wanted = [parse_requirement(member.installed_pin) for member in choice.solution.members.values()]
+        self._wanted = [dependency for dependency in wanted if destination.environment.needs(dependency)]
+        names = [dependency.project for dependency in self._wanted]
+        if choice is None:
+            extensions = [name for name, package in installed.items() if package.torch_label]
+            self._named = [*names, *extensions]
+            # An extension takes its place after torch, which gives the build.
+            leading = [name for name in names if name not in extensions]
+            names = [*leading, *self._related, *self._named]
+        else:
+            self._named = choice.solution.named
+        present = {name: installed[name] for name in names if name in installed}
         # What an earlier set left behind draws a warning, just as it did when this one was installed.
-        self._packages = without_strays(
-            self._interpreter, rules, {name: installed[name] for name in present}, self._wanted
-        )
+        self._packages = without_strays(destination, target.rules, present, self._wanted)
         self._anchor = next(iter(self._packages.values()), None)
-        self._profile = choice._attempt.search.profile if choice else self._expected_profile()
-        self._gpus = aim.targets_for(self._profile)
+        self._profile = choice.solution.search.profile if choice else self._expected_profile()
+        self._gpus = target.gpus_for(self._profile)
 
     def report(self, require_gpu: bool) -> Report:
         modules = self._modules()
         device = self._profile.install.runtime.device if self._profile else ""
-        outcomes = exercise(self._interpreter.executable, modules, device, self._gpus)
+        outcomes = exercise(self._destination.interpreter.executable, modules, device, self._gpus)
         steps = (
             self._versions(outcomes),
             _imports(modules, outcomes),
@@ -96,188 +110,180 @@ class _Check:
             findings=tuple(self._leftovers()),
         )
 
+    def _expected_requirements(self) -> list[Dependency]:
+        request, profile = self._target.request, self._target.given_profile
+        texts = request.requirements
+        if not texts and profile is not None:
+            texts = profile.install.packages
+        expected = [parse_requirement(text) for text in texts or [TORCH]]
+        tritons = [name for name in self._related if name in PYTORCH.tritons]
+        for limit in version_requirements(request):
+            project = tritons[0] if tritons and limit.project == "triton" else limit.project
+            expected.append(parse_requirement(f"{project}{limit.specifier}"))
+        return expected
+
     def _expected_profile(self) -> Profile | None:
-        """The chosen SDK; else the installed build's, unless that can use none of this machine's GPUs."""
-        aim, label = self._aim, self._anchor.label if self._anchor else None
-        own = self._rules.profiles.get(label.sdk) if label else None
-        if aim.given_profile or self._anchor is None or self._anchor.project != TORCH:
-            return aim.given_profile or own
-        return own if aim.profile is None or (own and aim.detected_for(own)) else aim.profile
+        """Return the chosen SDK; else the installed build's, unless that can use none of the GPUs."""
+        target, anchor = self._target, self._anchor
+        own = self._rules.profiles.get(anchor.label.sdk) if anchor and anchor.label else None
+        if target.given_profile or anchor is None or anchor.project != TORCH:
+            return target.given_profile or own
+        if target.profile is None or (own and target.detected_for(own)):
+            return own
+        return target.profile
 
     def _modules(self) -> list[str]:
-        sdk_packages = {each.install.sdk_package for each in self._rules.profiles.values()}
-        names = [
-            name
-            for name in self._packages
-            if name in TORCH_PROJECTS or name in sdk_packages or name in self._named
-        ]
-        installed = self._interpreter.installed
+        sdk_packages = {profile.install.sdk_package for profile in self._rules.profiles.values()}
+        importable = {*TORCH_PROJECTS, *sdk_packages, *self._named}
+        installed = self._destination.installed
         # A backend needs torch to run a kernel, wherever torch came from.
-        first = [TORCH] if TORCH in installed else []
-        return list(
-            dict.fromkeys(module for name in (*first, *names) for module in modules_of(installed[name]))
-        )
+        names = [TORCH] if TORCH in installed else []
+        names += [name for name in self._packages if name in importable]
+        modules = [module for name in names for module in modules_of(installed[name].package)]
+        return list(dict.fromkeys(modules))
 
     def _versions(self, outcomes: Outcomes) -> Step:
         problems = [
-            *disagreements(self._interpreter, self._rules, self._packages, self._wanted),
-            *missing_device_packages(self._interpreter, self._rules, self._packages.values(), self._gpus),
+            *disagreements(self._destination, self._rules, self._packages, self._wanted),
+            *missing_gpu_code(self._destination, self._rules, self._packages.values(), self._gpus),
         ]
-        imported, torch = outcomes.results.get(f"import {TORCH}"), self._interpreter.installed.get(TORCH)
+        imported = outcomes.results.get(_IMPORT_TORCH)
+        torch = self._destination.installed.get(TORCH)
         if imported and torch and not _is_version_of(imported["version"], torch):
             problems.append(
                 f"{torch} is installed, but `import torch` finds {imported['version']} in {imported['file']}"
             )
-        return _verdict(
-            "versions",
-            dict.fromkeys(problems),
-            f"{len(self._packages)} agree" if len(self._packages) > 1 else "as asked",
-        )
+        count = len(self._packages)
+        return _verdict("versions", problems, f"{count} agree" if count > 1 else "as asked")
 
     def _sdk(self, outcomes: Outcomes) -> Step:
-        anchor, profile, build = self._anchor, self._profile, outcomes.results.get("build")
+        anchor, profile = self._anchor, self._profile
         if anchor is None:
             return Step("sdk", "not checked", "nothing is installed")
-        label, problems = anchor.label, []
-        if (
-            profile
-            and label
-            and label.sdk != profile.name
-            and (label.sdk in self._rules.profiles or anchor.project == TORCH)
-        ):
-            problems.append(
-                f"{anchor} is built for {self._rules.describe(label)}, and {profile.label} is expected"
-            )
-        labels = [each.label for each in self._packages.values() if each.label and each.label.has_version]
-        if self._asked_sdk and not (labels and labels[0].is_within(self._asked_sdk)):
-            problems.append(
-                f"{anchor} is built for {self._rules.describe(label)}, and {self._asked_sdk} is expected"
-            )
-        runtime = profile.install.runtime if profile and anchor.project == TORCH else None
-        if runtime and runtime.attribute and not problems:
-            if build is None:
+        problems = list(self._label_problems(anchor))
+        has_runtime = profile is not None and profile.install.runtime.attribute and anchor.project == TORCH
+        if profile and has_runtime and not problems:
+            if "build" not in outcomes.results:
                 return Step("sdk", "not checked", "torch did not load")
-            stated = build.get(runtime.attribute)
-            if stated is None:
-                problems.append(
-                    f"torch.version.{runtime.attribute} is not set, so {anchor} is no {runtime.title} build"
-                )
-            elif runtime.is_sdk_version and label and not _is_within(label, stated):
-                problems.append(f"torch.version.{runtime.attribute} is {stated}, but the package is {anchor}")
-        if not problems and label is None and profile is None:
+            problems += _runtime_problems(anchor, profile, outcomes.results["build"])
+        if anchor.label is not None:
+            return _verdict("sdk", problems, f"built for {self._rules.describe(anchor.label)}")
+        if profile is None and not problems:
             return Step("sdk", "not checked", f"{anchor} names no SDK, and none was asked for")
-        return _verdict(
-            "sdk",
-            problems,
-            f"built for {self._rules.describe(label) if label or not profile else profile.label}",
-        )
+        return _verdict("sdk", problems, f"built for {profile.label if profile else 'no named SDK'}")
+
+    def _label_problems(self, anchor: InstalledBuild) -> Iterator[str]:
+        profile, label = self._profile, anchor.label
+        built_for = f"{anchor} is built for {self._rules.describe(label)}"
+        # A backend's label may use a word that its profile does not list.
+        is_telling = label is not None and (label.sdk in self._rules.profiles or anchor.project == TORCH)
+        if profile and label and is_telling and label.sdk != profile.name:
+            yield f"{built_for}, and {profile.label} is expected"
+            return
+        asked = asked_sdk_version(self._target.request)
+        labels = [each.label for each in self._packages.values() if each.label and each.label.has_version]
+        if asked and not (labels and labels[0].is_within(asked)):
+            yield f"{built_for}, and {asked} is expected"
+        problem = check_coverage(self._target, self._destination.system, anchor).problem
+        if problem:
+            yield f"{built_for}, and {problem}"
 
     def _gpu(self, outcomes: Outcomes, require_gpu: bool) -> Step:
-        if error := outcomes.errors.get("kernel"):
-            return Step("gpu", "failed", error)
+        if outcomes.errors.get("kernel"):
+            return Step("gpu", "failed", outcomes.errors["kernel"])
         result = outcomes.results.get("kernel")
         if result and result["devices"]:
             return Step("gpu", "passed", f"a kernel ran on {', '.join(result['devices'])}")
-        detected = self._aim.detected_for(self._profile) if self._profile else []
-        expected = [
-            gpu
-            for gpu in detected
-            if gpu.ready and gpu.visible and (not self._aim.given_gpus or gpu.target in self._aim.given_gpus)
-        ]
-        if result is None:
-            reason = (
-                "torch did not get that far"
-                if TORCH in self._interpreter.installed
-                else "torch is not installed"
-            )
-        elif expected and self._aim.request.sysroot is None:
-            causes = [each.message for each in self._aim.machine.findings]
-            return Step(
-                "gpu", "failed", "\n".join([f"the {expected[0]} is there, but torch cannot use it", *causes])
-            )
-        else:
+        target = self._target
+        usable = []
+        if self._profile and target.request.sysroot is None:
+            usable = [gpu for gpu in target.detected_for(self._profile) if gpu.ready and gpu.visible]
+        expected = [gpu for gpu in usable if not target.given_gpus or gpu.target in target.given_gpus]
+        if result is not None and expected:
+            causes = [finding.message for finding in target.machine.findings]
+            lines = [f"the {expected[0]} is there, but torch cannot use it", *causes]
+            return Step("gpu", "failed", "\n".join(lines))
+        if result is not None:
             reason = "torch sees no GPU"
-        return (
-            Step("gpu", "failed", f"{reason}, and one is required")
-            if require_gpu
-            else Step("gpu", "not checked", reason)
-        )
+        elif TORCH in self._destination.installed:
+            reason = "torch did not get that far"
+        else:
+            reason = "torch is not installed"
+        if require_gpu:
+            return Step("gpu", "failed", f"{reason}, and one is required")
+        return Step("gpu", "not checked", reason)
 
     def _runtimes(self, outcomes: Outcomes) -> dict[str, str]:
-        imported, build = outcomes.results.get(f"import {TORCH}"), outcomes.results.get("build", {})
-        runtimes = (profile.install.runtime for profile in self._rules.profiles.values())
-        stated = {
-            each.title or each.attribute: build[each.attribute]
-            for each in runtimes
-            if each.attribute in build
-        }
-        return {TORCH: imported["version"], **stated} if imported else {}
+        if _IMPORT_TORCH not in outcomes.results:
+            return {}
+        runtimes = {TORCH: outcomes.results[_IMPORT_TORCH]["version"]}
+        build = outcomes.results.get("build", {})
+        for profile in self._rules.profiles.values():
+            runtime = profile.install.runtime
+            if runtime.attribute in build:
+                runtimes[runtime.title or runtime.attribute] = build[runtime.attribute]
+        return runtimes
 
-    def _leftovers(self) -> Iterable[Finding]:
-        """Packages of an earlier set that this one does not replace."""
-        known = set(disagreements(self._interpreter, self._rules, self._packages, ()))
-        for name in (name for name in self._related if name not in self._packages):
-            together = self._packages | {name: self._related[name]}
-            if problems := [
-                each
-                for each in disagreements(self._interpreter, self._rules, together, ())
-                if each not in known
-            ]:
-                yield Finding(
-                    "package-left-over",
-                    "warning",
-                    "",
-                    problems[0],
-                    f"uninstall {name}, or install it with the set",
-                )
+    def _leftovers(self) -> Iterator[Finding]:
+        """Warn of the packages of an earlier set that this one does not replace."""
+        known = set(disagreements(self._destination, self._rules, self._packages, ()))
+        for name, package in self._related.items():
+            if name in self._packages:
+                continue
+            together = self._packages | {name: package}
+            for problem in disagreements(self._destination, self._rules, together, ()):
+                if problem not in known:
+                    hint = f"uninstall {name}, or install it with the set"
+                    yield Finding.of("package-left-over", "", problem, hint)
+                    break
+
+
+def _runtime_problems(torch: InstalledBuild, profile: Profile, build: Mapping[str, str]) -> list[str]:
+    """Compare what `torch.version` says with what is expected."""
+    runtime = profile.install.runtime
+    stated = build.get(runtime.attribute)
+    if stated is None:
+        return [f"torch.version.{runtime.attribute} is not set, so {torch} is no {runtime.title} build"]
+    if runtime.is_sdk_version and torch.label and not _is_within(torch.label, stated):
+        return [f"torch.version.{runtime.attribute} is {stated}, but the package is {torch}"]
+    return []
 
 
 def _imports(modules: list[str], outcomes: Outcomes) -> Step:
-    problems = [
-        f"import {name}: {outcomes.errors[f'import {name}']}"
-        for name in modules
-        if f"import {name}" in outcomes.errors
-    ]
-    return (
-        _verdict("imports", problems, ", ".join(modules))
-        if modules
-        else Step("imports", "not checked", "there is no module")
-    )
+    if not modules:
+        return Step("imports", "not checked", "there is no module")
+    steps = [f"import {name}" for name in modules]
+    problems = [f"{step}: {outcomes.errors[step]}" for step in steps if step in outcomes.errors]
+    return _verdict("imports", problems, ", ".join(modules))
 
 
 def _compiled_op(modules: list[str], outcomes: Outcomes) -> Step:
-    if error := outcomes.errors.get("op"):
-        return Step("compiled-op", "failed", error)
+    if outcomes.errors.get("op"):
+        return Step("compiled-op", "failed", outcomes.errors["op"])
     if "op" in outcomes.results:
         return Step("compiled-op", "passed", "torchvision.ops.nms ran")
-    return Step(
-        "compiled-op",
-        "not checked",
-        f"torchvision {'did not load' if 'torchvision' in modules else 'is not in the set'}",
-    )
+    state = "did not load" if "torchvision" in modules else "is not in the set"
+    return Step("compiled-op", "not checked", f"torchvision {state}")
 
 
 def _verdict(name: str, problems: Iterable[str], if_none: str) -> Step:
-    text = "\n".join(problems)
+    text = "\n".join(dict.fromkeys(problems))
     return Step(name, "failed", text) if text else Step(name, "passed", if_none)
 
 
-def _is_version_of(text: str, package: Installed) -> bool:
-    """A package may leave off the label that its module shows."""
+def _is_version_of(text: str, package: InstalledBuild) -> bool:
+    """Return whether a module's version is its package's. A package may leave off the label."""
     try:
         version = Version(text)
     except InvalidVersion:
         return True
-    has_both_labels = version.local and package.version.local
-    return (
-        version == package.version
-        if has_both_labels
-        else version.base_version == package.version.base_version
-    )
+    if version.local and package.version.local:
+        return version == package.version
+    return version.base_version == package.version.base_version
 
 
 def _is_within(label: Label, stated: str) -> bool:
-    parts = [int(part) for part in stated.split(".")[:2] if part.isdecimal()]
-    return not label.has_version or all(
-        ours == theirs for ours, theirs in zip(label.build.release, parts, strict=False)
-    )
+    if not label.has_version:
+        return True
+    numbers = [int(part) for part in stated.split(".")[:2] if part.isdecimal()]
+    return all(ours == theirs for ours, theirs in zip(label.build.release, numbers, strict=False))

@@ -1,43 +1,40 @@
 """Choosing a set: which index, which packages, and why."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
-
-from packaging.utils import canonicalize_name
 
 from felloe.errors import Error
 from felloe.findings import Finding
-from felloe.install.indexes import IndexCandidate, routes
-from felloe.install.installed import Interpreter, inspect_interpreter
-from felloe.install.request import Request
+from felloe.install.candidates import asked_requirements, chosen_profile
+from felloe.install.destination import Destination, find_destination
+from felloe.install.explanation import (
+    Replacement,
+    assumptions_of,
+    reasons_for,
+    replacements_of,
+    warnings_about,
+)
+from felloe.install.folders import family_folders, split_folders
+from felloe.install.indexes import IndexCandidate, indexes_of_build, profile_indexes
+from felloe.install.keeping import judge_installed_torch
+from felloe.install.project import Project
+from felloe.install.refusal import refusal, summarise_failure
+from felloe.install.request import Request, named_requirements
 from felloe.install.search import Found, Search
-from felloe.install.target import InstallTarget, family_targets
-from felloe.repository.remote import RemoteIndex
-from felloe.repository.urls import index_address, redact_url
-from felloe.resolve.catalog import ReleaseCatalog
-from felloe.resolve.rules import TORCH
-from felloe.resolve.solver import SetMember
-from felloe.resolve.spelling import meant
-from felloe.settings import suggest
-
-_MOST_LISTED = 5
-_MOST_NAMED = 12
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Attempt:
-    """One index, and the search of it."""
-
-    aim: InstallTarget
-    interpreter: Interpreter
-    route: IndexCandidate
-    index: RemoteIndex
-    others: Sequence[RemoteIndex]
-    search: Search
+from felloe.install.solution import Solution
+from felloe.install.sources import Sources
+from felloe.install.target import InstallTarget
+from felloe.interpreter import inspect_interpreter
+from felloe.repository import UnreachableError, index_address, redact_url
+from felloe.resolve import TORCH
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Choice:
+    """Describes the set that `choose` found, and what installing it would change."""
+
     # Full pins, with their extras.
     requirements: tuple[str, ...]
     # Without credentials.
@@ -48,213 +45,242 @@ class Choice:
     python: str
     reasons: tuple[str, ...]
     findings: tuple[Finding, ...]
-    _attempt: Attempt = field(repr=False, compare=False)
-    _found: Found = field(repr=False, compare=False)
+    # The projects of the set that are installed already, and stay.
+    kept: tuple[str, ...] = ()
+    replacements: tuple[Replacement, ...] = ()
+    # What nothing showed, and was taken to be so.
+    assumptions: tuple[str, ...] = ()
+    # For a uv project: the change to its pyproject.toml, as a unified diff.
+    pyproject_diff: str = ""
+    # For `install`, `write_lock` and `check`. Its contents are not part of the interface.
+    solution: Solution = field(repr=False, compare=False)
 
 
 def choose(request: Request | None = None) -> Choice:
-    """The newest complete set that meets `request`. Nothing is installed."""
+    """Choose the set that meets `request`: around the installed torch, or else the newest complete one.
+
+    Nothing is installed or written.
+    """
     request = request or Request()
-    aim = InstallTarget(request)
-    interpreter = inspect_interpreter(request.python, aim.rules)
-    candidates, reasons = routes(aim, interpreter.system)
-    others = [_open(index_address(url), request) for url in request.extra_index_urls]
-    failed: list[Attempt] = []
-    for route in candidates:
-        if route.is_guess and any(_has_anchor(attempt) for attempt in failed):
-            continue
-        with _open(route.address, request) as index:
-            catalog = ReleaseCatalog([index], aim.rules)
-            ordinary = ReleaseCatalog([index, *others], aim.rules)
-            search = Search(aim, interpreter, catalog, ordinary, pre=route.pre)
-            # A flat page leaves ordinary packages to the installer's own index, which is not known here.
-            if index.is_flat and not others:
-                search.solver.ordinary = None
-            attempt = Attempt(
-                aim=aim, interpreter=interpreter, route=route, index=index, others=others, search=search
+    python, project = find_destination(request)
+    if project is not None:
+        request = project.complete(request)
+    executable = python
+    if executable is None:
+        assert project is not None
+        executable = project.base_python()
+    # The interpreter describes itself while the first pages arrive.
+    with ThreadPoolExecutor(1) as pool:
+        interpreter = pool.submit(inspect_interpreter, executable)
+        target = InstallTarget(request)
+        sources = Sources(request, python, project.folder if project else None)
+        _prefetch_named_sources(target, sources)
+        destination = Destination.of(interpreter.result(), target.rules, is_empty=python is None)
+    with closing(sources):
+        try:
+            sources.check_links()
+            comparison = _Comparison(target, destination, sources, project)
+            search, found = comparison.run()
+            solution = Solution(search, found, project, needs_environment=python is None)
+            return _describe(solution, comparison.reasons, comparison.findings)
+        except Error as error:
+            raise sources.explain(error) from None
+
+
+def _prefetch_named_sources(target: InstallTarget, sources: Sources) -> None:
+    request = target.request
+    indexes = list(sources.links)
+    if request.index_url is not None and request.family is None:
+        indexes.append(sources.open(index_address(request.index_url)))
+    named = named_requirements(request, chosen_profile(target))
+    sources.prefetch(indexes, dict.fromkeys([TORCH, *(dependency.project for dependency in named)]))
+
+
+class _Comparison:
+    """Looks through the indexes that could hold the set, and keeps the best set that it finds."""
+
+    def __init__(
+        self, target: InstallTarget, destination: Destination, sources: Sources, project: Project | None
+    ) -> None:
+        self.reasons: list[str] = []
+        self.findings: list[Finding] = []
+        self._target = target
+        self._destination = destination
+        self._sources = sources
+        self._is_recorded = project is not None and project.uses_uv
+        self._torch = judge_installed_torch(target, destination)
+        self._failed: list[Search] = []
+        self._best: tuple[Search, Found] | None = None
+
+    def run(self) -> tuple[Search, Found]:
+        """Return the best set, or raise the error that explains why there is none."""
+        try:
+            for rivals in self._rounds():
+                self._compare(rivals)
+                if self._is_settled():
+                    break
+        except UnreachableError as error:
+            if self._best is None:
+                lines = [error.message, *map(summarise_failure, self._failed)]
+                raise UnreachableError("\n  ".join(lines), error.hint) from None
+            self._note_unreachable(error)
+        if self._best is None:
+            raise refusal(self._failed, self.reasons)
+        self.reasons += [summarise_failure(search) for search in self._failed if search.has_anchor]
+        return self._best
+
+    def _rounds(self) -> Iterator[Sequence[IndexCandidate]]:
+        """Yield the indexes to compare. A round is reached only if those before it left the matter open."""
+        request, system = self._target.request, self._destination.system
+        if request.index_url is not None:
+            yield from self._named_index_rounds(index_address(request.index_url))
+            return
+        staying = self._torch.build if self._torch and self._torch.objection is None else None
+        # A project must be told where torch comes from, even if it is installed already.
+        needs_index = self._is_recorded and staying is not None and staying.version.local is not None
+        if (self._sources.links or staying) and not needs_index:
+            yield [IndexCandidate("")]
+        mirror = self._sources.default_mirror
+        if mirror and request.channel is None and request.family is None:
+            if staying is None:
+                self._target.require_profile()
+            yield [IndexCandidate(self._sources.mirrors[mirror].address, mirror=mirror)]
+        if staying is not None and self._wants_torch():
+            for candidate in indexes_of_build(self._target, system, staying):
+                yield [candidate]
+            if needs_index:
+                yield [IndexCandidate("")]
+            return
+        candidates, passed_over = profile_indexes(self._target, system, self._list_folders)
+        self.reasons += passed_over
+        yield candidates
+
+    def _named_index_rounds(self, address: str) -> Iterator[Sequence[IndexCandidate]]:
+        if self._target.request.family is None:
+            yield [IndexCandidate(address)]
+        # Another name of the family is a guess, for when there is no trace of the set so far.
+        for candidate in family_folders(self._target, address):
+            if not any(search.has_anchor for search in self._failed):
+                yield [candidate]
+
+    def _wants_torch(self) -> bool:
+        profile = chosen_profile(self._target)
+        return profile is None or bool(profile.install.runtime.attribute or profile.install.host_only)
+
+    def _list_folders(self, address: str) -> list[str]:
+        root = self._sources.open(address).read_root()
+        if root is None:
+            self.reasons.append(
+                f"{redact_url(address)} has no list of its indexes, so only known ones are tried"
             )
-            if found := search.best():
-                reasons += [
-                    f"{redact_url(each.route.address)} is passed over: {_summary(each)}" for each in failed
-                ]
-                return _describe(attempt, found, reasons)
-        failed.append(attempt)
-    raise _refusal(failed)
+            return []
+        return list(root.folders)
+
+    def _compare(self, rivals: Sequence[IndexCandidate]) -> None:
+        if len(rivals) > 1:
+            indexes = [self._sources.open(candidate.address) for candidate in rivals]
+            first = asked_requirements(self._target, self._destination.environment)[0]
+            self._sources.prefetch(indexes, [first.project])
+        for candidate in rivals:
+            try:
+                self._try(candidate)
+            except UnreachableError as error:
+                if self._best is None:
+                    raise
+                self._note_unreachable(error)
+
+    def _try(self, candidate: IndexCandidate) -> None:
+        search = Search(self._target, self._destination, self._sources, candidate, self._torch)
+        is_leaf = candidate.is_family or candidate.is_split or candidate.mirror
+        if search.index is not None and not is_leaf and not search.index.files(search.project):
+            folders, reasons = split_folders(self._target, search.index)
+            self.reasons += reasons
+            self._compare(folders)
+            if self._best and self._best[0].candidate in folders:
+                return
+        if self._best is not None and not self._could_win(search):
+            return
+        found = search.best()
+        if found is None or self._lacks_source(search, found):
+            self._failed.append(search)
+        elif self._best is None:
+            self._best = search, found
+        elif search.merit(found.anchor) > self._best_merit():
+            self._pass_over(self._best[0], self._best[1].anchor)
+            self._best = search, found
+        else:
+            self._pass_over(search, found.anchor)
+
+    def _lacks_source(self, search: Search, found: Found) -> bool:
+        """Return whether a project could not get the installed torch again from this index."""
+        if not (self._is_recorded and found.anchor.installed and found.anchor.version.local and search.index):
+            return False
+        return all(each.version != found.anchor.version for each in search.catalog[TORCH].releases)
+
+    def _best_merit(self) -> tuple[object, ...]:
+        assert self._best is not None
+        search, found = self._best
+        return search.merit(found.anchor)
+
+    def _could_win(self, search: Search) -> bool:
+        assert self._best is not None
+        if self._best[1].anchor.installed:
+            return False
+        newest = search.newest_offer
+        if newest is None:
+            return False
+        if search.merit(newest) < self._best_merit():
+            self._pass_over(search, newest)
+        return search.merit(newest) > self._best_merit()
+
+    def _pass_over(self, search: Search, newest: object) -> None:
+        self.reasons.append(f"{redact_url(search.candidate.address)} is passed over: it stops at {newest}")
+
+    def _is_settled(self) -> bool:
+        if self._best is not None:
+            search = self._best[0]
+            # A vendor may have a newer build for an old GPU than a mirror of the general index has.
+            lacks_code = any(conflict.is_hardware for conflict in search.rejected.values())
+            return not (search.candidate.mirror and lacks_code)
+        # No other index can mend an extension that has no build for the installed torch.
+        last = self._failed[-1] if self._failed else None
+        return bool(last and last.keeps_torch and any(each.is_extension for each in last.rejected.values()))
+
+    def _note_unreachable(self, error: Error) -> None:
+        self.findings.append(
+            Finding.of(
+                "index-unreachable", "", f"{error.message}, so a newer set may be missed", error.hint or ""
+            )
+        )
 
 
-def pin(member: SetMember) -> str:
-    extras = f"[{','.join(sorted(member.extras))}]" if member.extras else ""
-    return f"{member.release.project}{extras}=={member.release.version}"
+def _describe(solution: Solution, about_indexes: list[str], findings: list[Finding]) -> Choice:
+    search, target = solution.search, solution.target
+    about_gpus, gpu_findings = target.explain(search.profile)
+    assumptions = assumptions_of(solution)
+    named = [name for name in solution.named if name in solution.members]
+    members = [solution.members[name] for name in dict.fromkeys([*named, *solution.members])]
+    kept = [each.release.project for each in members if solution.is_in_place(each, solution.destination)]
+    python = solution.destination.interpreter.executable
+    diff = ""
+    if solution.project and solution.project.uses_uv:
+        from felloe.install.pyproject import plan_pyproject_edit
 
-
-def _open(address: str, request: Request) -> RemoteIndex:
-    return RemoteIndex(address, timeout=request.timeout, retries=request.retries)
-
-
-def _describe(attempt: Attempt, found: Found, about_routes: list[str]) -> Choice:
-    search, aim, anchor = attempt.search, attempt.aim, found.anchor
-    about_gpus, findings = aim.explain(search.profile)
-    findings += [
-        *_doubts(attempt, found),
-        *(each for index in (attempt.index, *attempt.others) for each in index.findings),
-    ]
-    kind = "stable set" if not (search.pre or anchor.is_nightly) else "set"
-    reasons = [
-        *about_gpus,
-        *about_routes,
-        f"it is the newest complete {kind} for {attempt.interpreter.environment},"
-        f" by SDK version and then by {anchor.project} version",
-    ]
-    date = (anchor.label.date if anchor.label else None) or found.members[anchor.project].file.uploaded[:10]
-    reasons += [f"it dates from {date}"] if date else []
-    reasons += _rejected(search, "is passed over")
-    reasons += [
-        f"{each.needed_by.project} needs {name}" for name, each in found.members.items() if each.needed_by
-    ]
-    wanted = search.wanted
-    members = sorted(
-        found.members.items(), key=lambda item: wanted.index(item[0]) if item[0] in wanted else len(wanted)
-    )
+        diff = plan_pyproject_edit(solution.project, solution).diff()
+        if solution.needs_environment:
+            python = str(solution.project.environment)
+    addresses = [solution.candidate.address, *(links.address for links in solution.sources.links)]
     return Choice(
-        requirements=tuple(pin(member) for _, member in members),
-        index_url=redact_url(attempt.route.address),
-        sdk=aim.rules.describe(anchor.label),
+        requirements=tuple(member.pin for member in members),
+        index_url=redact_url(next(filter(None, addresses), "")),
+        sdk=target.rules.describe(solution.found.build.label),
         gpus=tuple(search.solver.gpus or ()),
-        python=attempt.interpreter.executable,
-        reasons=tuple(reasons),
-        findings=tuple(findings),
-        _attempt=attempt,
-        _found=found,
+        python=python,
+        reasons=(*about_gpus, *dict.fromkeys(about_indexes), *reasons_for(solution)),
+        findings=(*gpu_findings, *findings, *warnings_about(solution), *solution.sources.findings()),
+        kept=tuple(kept),
+        replacements=tuple(replacements_of(solution)),
+        assumptions=tuple(assumptions),
+        pyproject_diff=diff,
+        solution=solution,
     )
-
-
-def _doubts(attempt: Attempt, found: Found) -> Iterator[Finding]:
-    search, rules, anchor = attempt.search, attempt.aim.rules, found.anchor
-
-    def warning(code: str, message: str, hint: str = "") -> Finding:
-        return Finding(code, "warning", "", message, hint)
-
-    if found.fell_back:
-        yield warning(
-            "nightly-taken", f"the index has no complete stable set, so the nightly {anchor} is taken"
-        )
-    if anchor.project == TORCH and not (
-        search.profile and search.profile.install.host_only and attempt.aim.given_profile
-    ):
-        if anchor.label is None:
-            yield warning("label-missing", f"{anchor} does not say which SDK it is built for")
-        elif rules.is_host_only(anchor.label):
-            yield warning(
-                "cpu-build", f"{anchor} is a CPU build, which uses no GPU", "if that is meant, pass --sdk cpu"
-            )
-    if ties := search.ties_of(anchor):
-        hint = f"choose one with {anchor.project}=={ties[0].version}"
-        yield warning("builds-tie", f"nothing says whether {anchor} or {ties[0].version} is newer", hint)
-    for member in found.members.values():
-        if member.file.yanked is not None:
-            yield warning(
-                "yanked", f"{member.release} is yanked: {member.file.yanked or 'no reason is given'}"
-            )
-        declared = rules.devices(member.metadata).keys() - {"all"}
-        gpus = [gpu for gpu in search.solver.gpus or () if gpu != "all"]
-        if declared and (lacking := [gpu for gpu in gpus if canonicalize_name(gpu) not in declared]):
-            yield warning(
-                "device-extra-missing", f"{member.release} has no device extra for {', '.join(lacking)}"
-            )
-    if (ordinary := search.solver.ordinary) is not None:
-        needed = {each.project for _, each in search.solver.outside(found.members) if not each.url}
-        if absent := [
-            name
-            for name in sorted(needed - attempt.interpreter.installed.keys())
-            if not ordinary[name].releases
-        ]:
-            message = f"the set needs {', '.join(absent)}, which neither the index nor the environment has"
-            yield warning("dependency-missing", message, "add --extra-index-url for ordinary packages")
-
-
-def _has_anchor(attempt: Attempt) -> bool:
-    return bool(attempt.index.files(attempt.search.project))
-
-
-def _rejected(search: Search, verb: str) -> Iterator[str]:
-    environment = search.solver.environment
-    # Those that were at least built for this interpreter tell the most.
-    telling = sorted(
-        search.rejected, key=lambda release: not release.file_for(environment, allow_yanked=True)
-    )
-    for release in telling[:_MOST_LISTED]:
-        reason = search.rejected[release].reason
-        own = reason.removeprefix(f"{release} ")
-        yield f"{release} {verb}: {reason if own == reason else f'it {own}'}"
-    if len(telling) > _MOST_LISTED:
-        yield f"and so on, for {len(telling) - _MOST_LISTED} more"
-
-
-def _summary(attempt: Attempt) -> str:
-    if obstacle := attempt.search.obstacle:
-        return obstacle.reason
-    return next(_rejected(attempt.search, "does not fit"))
-
-
-def _refusal(failed: list[Attempt]) -> Error:
-    serving = [attempt for attempt in failed if _has_anchor(attempt)]
-    if not serving:
-        return _not_found(failed)
-    lines = [f"no complete set fits {failed[0].interpreter.environment}"]
-    hints = []
-    for attempt in serving:
-        obstacles = list(filter(None, [attempt.search.obstacle]))
-        conflicts = [*obstacles, *attempt.search.rejected.values()]
-        hints += [conflict.hint for conflict in conflicts[:_MOST_LISTED] if conflict.hint]
-        lines.append(f"on {redact_url(attempt.route.address)}")
-        lines += [f"  {each.reason}" for each in obstacles]
-        lines += [f"  {line}" for line in _rejected(attempt.search, "does not fit")]
-        lines += [f"  {each.message}" for each in attempt.index.findings[:_MOST_LISTED]]
-        with attempt.index:
-            nearest = attempt.search.nearest()
-        lines += ["the nearest sets that do fit there:"] if nearest else []
-        for found in nearest:
-            lines.append(
-                "  "
-                + " ".join(f"{name}=={found.members[name].release.version}" for name in attempt.search.wanted)
-            )
-            hints.append("ask for one of those sets")
-    return Error("\n".join(lines), hints[0] if hints else "try another --python, --channel or --index-url")
-
-
-def _not_found(failed: list[Attempt]) -> Error:
-    first = failed[0]
-    project = first.search.project
-    tried = {
-        url: status
-        for attempt in failed
-        for url, status in attempt.index.absent.items()
-        if url.endswith(f"/{project}/")
-    }
-    lines = [
-        f"{project} is not on the index",
-        *(f"  {url} answered {status}" for url, status in tried.items()),
-    ]
-    lines += [f"  {each.message}" for attempt in failed for each in attempt.index.findings]
-    lines += [] if len(lines) > 1 else [f"  {redact_url(first.route.address)} lists no file of it"]
-    hint = "check the address" + (
-        " and any credentials: 403 can mean either" if 403 in tried.values() else ""
-    )
-    return Error("\n".join(lines), _advice(first, hint))
-
-
-def _advice(attempt: Attempt, otherwise: str) -> str:
-    """What to try when the index has no trace of the set."""
-    typed, project = attempt.aim.request.family, attempt.search.project
-    families = {name for each in attempt.aim.rules.profiles.values() for name in each.install.families}
-    if attempt.route.is_family:
-        otherwise += (
-            "; an index with device extras has no folder for a family, and takes --gpu TARGET instead"
-        )
-        is_known = typed and any(family_targets(each, typed) for each in attempt.aim.rules.profiles.values())
-        return otherwise if is_known or not typed else meant(typed, families, otherwise)
-    root = attempt.index.root
-    names = {*root.folders, *(each.name.project for each in root.files)} - {project} if root else set()
-    if families & names:
-        return f"it has an index for each GPU family, so pass --gpu or --family: {', '.join(sorted(names))}"
-    return suggest(project, names) if 0 < len(names) <= _MOST_NAMED else meant(project, names, otherwise)

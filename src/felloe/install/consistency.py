@@ -1,119 +1,151 @@
 """Whether installed packages are one set, going by their metadata alone."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import permutations
 
 from packaging.utils import canonicalize_name
 
-from felloe.install.installed import Installed, Interpreter
-from felloe.repository.metadata import Dependency
-from felloe.resolve.conflicts import active_dependencies, check_version_pairs, labels_agree
-from felloe.resolve.rules import PYTORCH, TORCH, TORCH_PROJECTS, Rules
+from felloe.install.destination import Destination
+from felloe.install.target import ALL_GPUS
+from felloe.repository import Dependency
+from felloe.resolve import (
+    PYTORCH,
+    TORCH,
+    TORCH_PROJECTS,
+    InstalledBuild,
+    Rules,
+    check_version_pairs,
+    extension_conflict,
+    labels_agree,
+    slimmed_conflict,
+)
+
+Packages = Mapping[str, InstalledBuild]
 
 
-def related_packages(interpreter: Interpreter, rules: Rules) -> dict[str, Installed]:
-    """torch, its companions, triton and the SDKs' packages, with torch first."""
-    names = [name for name in interpreter.installed if name in TORCH_PROJECTS or rules.owner(name)]
-    return {
-        name: interpreter.installed[name]
-        for name in sorted(names, key=lambda name: (name != TORCH, name not in TORCH_PROJECTS, name))
-    }
+def related_packages(destination: Destination, rules: Rules) -> dict[str, InstalledBuild]:
+    """Return torch, its companions, triton and the SDKs' packages, in that order."""
+    names = [name for name in destination.installed if name in TORCH_PROJECTS or rules.owner(name)]
+    names.sort(key=lambda name: (name != TORCH, name not in TORCH_PROJECTS, name))
+    return {name: destination.installed[name] for name in names}
 
 
 def without_strays(
-    interpreter: Interpreter, rules: Rules, packages: Mapping[str, Installed], wanted: Sequence[Dependency]
-) -> dict[str, Installed]:
-    """`packages`, less the SDK's packages of another build than the first, unless something needs them."""
-    kept = {
-        name: package
-        for name, package in packages.items()
-        if name in TORCH_PROJECTS or labels_agree(rules, next(iter(packages.values())), package, None)
-    }
+    destination: Destination, rules: Rules, packages: Packages, wanted: Sequence[Dependency]
+) -> dict[str, InstalledBuild]:
+    """Drop the SDK's packages of another build than the first package's, unless something needs them."""
+    if not packages:
+        return {}
+    first = next(iter(packages.values()))
+    kept = {}
+    for name, package in packages.items():
+        if name in TORCH_PROJECTS or labels_agree(rules, first, package, None):
+            kept[name] = package
     while True:
-        needed = {each.project for _, each in _requirements(interpreter, kept, wanted)} & packages.keys()
-        if needed <= kept.keys():
+        needed = {dependency.project for _, dependency in _requirements(destination, kept, wanted)}
+        missing = (needed & packages.keys()) - kept.keys()
+        if not missing:
             return {name: package for name, package in packages.items() if name in kept}
-        kept |= {name: packages[name] for name in needed}
+        kept |= {name: packages[name] for name in missing}
 
 
 def disagreements(
-    interpreter: Interpreter, rules: Rules, packages: Mapping[str, Installed], wanted: Sequence[Dependency]
+    destination: Destination, rules: Rules, packages: Packages, wanted: Sequence[Dependency]
 ) -> Iterator[str]:
-    """What is wrong with `packages` as a set. The first of them gives the build."""
-    asked_of: dict[str, Dependency] = {}
-    for by, dependency in _requirements(interpreter, packages, wanted):
-        present = interpreter.installed.get(dependency.project)
+    """Yield what is wrong with `packages` as a set. The first of them gives the build."""
+    required: dict[str, Dependency] = {}
+    for by, dependency in _requirements(destination, packages, wanted):
+        present = destination.installed.get(dependency.project)
         subject = f"{by} needs {dependency}" if by else f"{dependency} is asked for"
         if present is None:
             yield f"{subject}, which is not installed"
         elif not dependency.allows(present.version):
             yield f"{subject}, and {present.version} is installed"
-        elif by and (dependency.pin or dependency.project not in asked_of):
-            asked_of[dependency.project] = dependency
-    leads: dict[str, Installed] = {}
-    for package in packages.values():
-        for lead in leads.values():
-            if not labels_agree(rules, lead, package, asked_of.get(package.project)):
-                theirs, ours = rules.describe(package.label), rules.describe(lead.label)
-                yield f"{package} is built for {theirs}, and {lead} for {ours}"
-                break
-        else:
-            if package.label:
-                leads.setdefault(package.label.sdk, package)
-    for one, two in permutations(packages.values(), 2):
-        if conflict := check_version_pairs(rules, (one, one.metadata), (two, two.metadata)):
+        elif by and (dependency.pin or dependency.project not in required):
+            required[dependency.project] = dependency
+    yield from _label_disagreements(rules, packages, required)
+    for leader, follower in permutations(packages.values(), 2):
+        conflict = check_version_pairs(rules, leader, follower)
+        if conflict:
             yield conflict.reason
-    if len(tritons := [name for name in PYTORCH.tritons if name in packages]) > 1:
+    tritons = [name for name in PYTORCH.tritons if name in packages]
+    if len(tritons) > 1:
         yield f"{' and '.join(tritons)} are both installed, and overwrite each other's files"
 
 
-def missing_device_packages(
-    interpreter: Interpreter, rules: Rules, packages: Iterable[Installed], gpus: Sequence[str]
+def _label_disagreements(
+    rules: Rules, packages: Packages, required: Mapping[str, Dependency]
 ) -> Iterator[str]:
-    """Without them, the GPU shows as available and every kernel fails."""
+    # The first package of each SDK speaks for the rest.
+    leads: dict[str, InstalledBuild] = {}
+    torch = packages.get(TORCH)
+    for package in packages.values():
+        if torch and package.torch_label:
+            # A build for another minor version of the SDK is never chosen, but does work.
+            conflict = extension_conflict(rules, torch, package, any_minor=True)
+            if conflict:
+                yield conflict.reason
+            continue
+        dependency = required.get(package.project)
+        rivals = [lead for lead in leads.values() if not labels_agree(rules, lead, package, dependency)]
+        if rivals:
+            theirs, ours = rules.describe(package.label), rules.describe(rivals[0].label)
+            yield f"{package} is built for {theirs}, and {rivals[0]} for {ours}"
+        elif package.label:
+            leads.setdefault(package.label.sdk, package)
 
-    def lacks(package: Installed, extra: str) -> list[str]:
-        needs = active_dependencies(package.metadata, interpreter.environment, extra)
-        present = interpreter.installed
-        return [
-            str(each)
-            for each in needs
-            if each.project not in present or not each.allows(present[each.project].version)
-        ]
 
+def missing_gpu_code(
+    destination: Destination, rules: Rules, packages: Iterable[InstalledBuild], gpus: Sequence[str]
+) -> Iterator[str]:
+    """Yield each absent device package and each wheel that was slimmed for other GPUs.
+
+    In both cases the GPU shows as available, and every kernel fails.
+    """
+    named = [canonicalize_name(gpu) for gpu in gpus if gpu != ALL_GPUS]
     for package in packages:
-        devices = {
-            target: extra for target, extra in rules.devices(package.metadata).items() if target != "all"
-        }
-        for gpu in (canonicalize_name(gpu) for gpu in gpus if devices and gpu != "all"):
-            if gpu in devices and (absent := lacks(package, devices[gpu])):
-                yield f"on {gpu}, {package} needs {', '.join(absent)}, which is not installed"
+        conflict = slimmed_conflict(rules, package, package.metadata.gpu_record, gpus)
+        if conflict:
+            yield conflict.reason
+        devices = {gpu: extra for gpu, extra in rules.devices(package.metadata).items() if gpu != ALL_GPUS}
+        if not devices:
+            continue
+        absent = {gpu: _absent_for_extra(destination, package, extra) for gpu, extra in devices.items()}
+        for gpu in named:
+            if absent.get(gpu):
+                yield f"on {gpu}, {package} needs {', '.join(absent[gpu])}, which is not installed"
             elif gpu not in devices and package.project == TORCH:
                 yield f"{package} has no device extra for {gpu}"
-        if (
-            package.project == TORCH
-            and devices
-            and not gpus
-            and all(lacks(package, each) for each in devices.values())
-        ):
+        if package.project == TORCH and not gpus and all(absent.values()):
             yield f"{package} is installed without any of its device extras, so it has no GPU kernels"
 
 
+def _absent_for_extra(destination: Destination, package: InstalledBuild, extra: str) -> list[str]:
+    absent = []
+    for dependency in destination.environment.dependencies(package.metadata, extra):
+        present = destination.installed.get(dependency.project)
+        if present is None or not dependency.allows(present.version):
+            absent.append(str(dependency))
+    return absent
+
+
 def _requirements(
-    interpreter: Interpreter, packages: Mapping[str, Installed], wanted: Sequence[Dependency]
-) -> Iterator[tuple[Installed | None, Dependency]]:
-    environment = interpreter.environment
-    pending: list[tuple[Installed | None, Dependency]] = [(None, each) for each in wanted]
-    pending += [
-        (each, need) for each in packages.values() for need in active_dependencies(each.metadata, environment)
-    ]
+    destination: Destination, packages: Packages, wanted: Sequence[Dependency]
+) -> Iterator[tuple[InstalledBuild | None, Dependency]]:
+    """Yield what the user and the packages require, with what the extras in those add."""
+    environment = destination.environment
+    pending: deque[tuple[InstalledBuild | None, Dependency]] = deque((None, each) for each in wanted)
+    for package in packages.values():
+        pending.extend((package, each) for each in environment.dependencies(package.metadata))
     seen = set()
     while pending:
-        by, dependency = pending.pop(0)
+        by, dependency = pending.popleft()
         yield by, dependency
+        provider = packages.get(dependency.project)
         for extra in sorted(dependency.extras):
-            if (package := packages.get(dependency.project)) and (package.project, extra) not in seen:
-                seen.add((package.project, extra))
-                pending += [
-                    (package, need) for need in active_dependencies(package.metadata, environment, extra)
-                ]
+            if provider and (provider.project, extra) not in seen:
+                seen.add((provider.project, extra))
+                pending.extend(
+                    (provider, each) for each in environment.dependencies(provider.metadata, extra)
+                )

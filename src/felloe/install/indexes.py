@@ -1,8 +1,8 @@
-"""Which indexes to look in."""
+"""Which of a profile's indexes to look in."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -11,28 +11,42 @@ from felloe.errors import Error, SettingsError
 from felloe.findings import Finding
 from felloe.globs import matches_any
 from felloe.hardware import Machine
+from felloe.install.coverage import driver_runs_nothing, older_driver, sdk_problem
 from felloe.install.request import Request, asked_sdk_version
-from felloe.install.target import InstallTarget, family_targets
-from felloe.repository.urls import index_address, join_url, redact_url
+from felloe.install.target import ALL_GPUS, InstallTarget, family_targets
+from felloe.repository import Mirror, index_address, redact_url
+from felloe.resolve import Build
 from felloe.sdk import Profile
 from felloe.sdk.indexes import FAMILY_PATTERN, Index
-from felloe.settings import suggest
+from felloe.spelling import did_you_mean
+
+# Of the versions that a server lists. Each costs a request.
+_MOST_DISCOVERED = 6
+_VERSION_FIELD = re.compile(r"\{(version|major|minor)\}")
+
+# Gives the names of the folders at an address.
+ListFolders = Callable[[str], Iterable[str]]
 
 
 @dataclass(frozen=True, slots=True)
 class IndexCandidate:
+    """Names an index that may hold the set."""
+
+    # Empty where there is none, and only `--find-links` is read.
     address: str
     # Its channel is one of pre-releases.
     pre: bool = False
     # Another family's index has other bytes under the same names.
     is_family: bool = False
-    # Tried only if the routes before it have no trace of the set.
-    is_guess: bool = False
+    # It is a folder of wheels that were slimmed for some GPUs, or the folder of the whole ones.
+    is_split: bool = False
+    # The setting of pip or uv that names it.
+    mirror: Mirror | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Recommendation:
-    """What plain `felloe install` would look for. With no `sdk`, it would refuse, and `reasons` says why."""
+    """Says what plain `felloe install` would look for. With no `sdk`, it would refuse, for the `reasons`."""
 
     sdk: str | None
     gpus: tuple[str, ...] = ()
@@ -44,131 +58,205 @@ class Recommendation:
 def recommend(
     machine: Machine, *, sdk: str | os.PathLike[str] | Profile | None = None, channel: str | None = None
 ) -> Recommendation:
-    """Which build suits `machine`, and why. No index is contacted."""
-    aim = InstallTarget(Request(sdk=sdk, channel=channel), machine)
-    reasons, findings = aim.explain(aim.profile)
-    findings = [finding for finding in findings if finding not in machine.findings]
+    """Say which build suits `machine`, and why. No index is contacted."""
+    target = InstallTarget(Request(sdk=sdk, channel=channel), machine)
+    reasons, findings = target.explain(target.profile)
+    new_findings = tuple(finding for finding in findings if finding not in machine.findings)
     try:
-        found, why = routes(aim, "linux" if machine.system == "wsl" else machine.system)
+        profile = target.require_profile()
+        found, passed_over = profile_indexes(target, "linux" if machine.system == "wsl" else machine.system)
     except SettingsError:
         raise
     except Error as error:
         return Recommendation(
-            sdk=None, reasons=(*reasons, error.message, error.hint or ""), findings=tuple(findings)
+            sdk=None, reasons=(*reasons, error.message, error.hint or ""), findings=new_findings
         )
-    profile = aim.require_profile()
+    reasons += passed_over
+    if len(found) > 1:
+        reasons.append("another of the channel's indexes wins if it has a newer set that fits")
     return Recommendation(
         sdk=profile.name,
-        gpus=tuple(aim.targets_for(profile)),
+        gpus=tuple(target.gpus_for(profile)),
         index_url=redact_url(found[0].address),
-        reasons=(*reasons, *why),
-        findings=tuple(findings),
+        reasons=tuple(reasons),
+        findings=new_findings,
     )
 
 
-def routes(aim: InstallTarget, system: str) -> tuple[list[IndexCandidate], list[str]]:
-    """The indexes to try, best first, and the reasons for that order."""
-    request = aim.request
-    if request.family is not None and not re.match(FAMILY_PATTERN, request.family):
-        raise SettingsError(
-            f"{request.family!r} is not the name of a GPU family", "write it like gfx110X-all"
-        )
-    if request.index_url is None:
-        return _from_profile(aim, aim.require_profile(), system)
-    base = index_address(request.index_url)
-    families = _families(aim, aim.profile)
-    if request.family is not None:
-        return [
-            IndexCandidate(join_url(base, name), is_family=True, is_guess=name != families[0])
-            for name in families
-        ], []
-    return [
-        IndexCandidate(base),
-        *(IndexCandidate(join_url(base, name), is_family=True, is_guess=True) for name in families),
-    ], []
-
-
-def _families(aim: InstallTarget, profile: Profile | None) -> list[str]:
-    """The family as it was typed, and then its other spellings and names."""
-    typed = aim.request.family
+def family_names(target: InstallTarget, profile: Profile | None) -> list[str]:
+    """Return the family as it was typed, and then its other spellings and names."""
+    typed = target.request.family
+    if typed is not None and not re.match(FAMILY_PATTERN, typed):
+        raise SettingsError(f"{typed!r} is not the name of a GPU family", "write it like gfx110X-all")
+    names = [typed] if typed else []
     if profile is None:
-        return [typed] if typed else []
+        return names
     families = profile.install.families
-    targets = set(aim.given_gpus or (family_targets(profile, typed) if typed else aim.targets_for(profile)))
-    same = [name for name in families if typed and name.lower() == typed.lower()]
-    covering = [name for name, members in families.items() if targets and targets <= set(members)]
-    # A former name may have had fewer targets, which is harmless unless one of those is in use.
-    in_use = set(aim.targets_for(profile))
-    former = [name for name, members in families.items() if same and in_use <= set(members) <= targets]
-    return list(dict.fromkeys([*filter(None, [typed]), *same, *covering, *former]))
+    in_use = set(target.gpus_for(profile))
+    wanted = in_use
+    if typed and not target.given_gpus:
+        wanted = set(family_targets(profile, typed))
+    respelt = [name for name in families if typed and name.lower() == typed.lower()]
+    names += respelt
+    names += [name for name, members in families.items() if wanted and wanted <= set(members)]
+    if respelt:
+        # A former name may have had fewer targets, which is harmless unless one of those is in use.
+        names += [name for name, members in families.items() if in_use <= set(members) <= wanted]
+    return list(dict.fromkeys(names))
 
 
-def _from_profile(
-    aim: InstallTarget, profile: Profile, system: str
+def profile_indexes(
+    target: InstallTarget, system: str, list_folders: ListFolders | None = None
 ) -> tuple[list[IndexCandidate], list[str]]:
-    request = aim.request
+    """Return the indexes of the profile's channel that could serve the machine, and why others cannot.
+
+    With `list_folders`, an address that has a version in it stands for each version that its server lists.
+    """
+    request, profile = target.request, target.require_profile()
+    channel = _channel(request, profile)
+    asked = asked_sdk_version(request)
+    # A nightly's version is enough to ask for the channels that have nightlies.
+    wants_pre = request.channel is None and asked is not None and asked.is_prerelease
+    indexes = [
+        index for index in profile.install.indexes if index.channel == channel or (wants_pre and index.pre)
+    ]
+    indexes = [index for index in indexes if _applies(index, request, asked, system)]
+    families = family_names(target, profile)
+    if asked is None and driver_runs_nothing(target, system, profile):
+        list_folders = None
+    found: list[IndexCandidate] = []
+    passed_over: list[str] = []
+    seen: set[str] = set()
+    for index in indexes:
+        for version in _versions_to_try(index, indexes, asked, list_folders):
+            candidates = [each for each in _expand(index, version, families) if each.address not in seen]
+            seen.update(each.address for each in candidates)
+            # An index that was asked for by its version is always read. Its builds are still checked.
+            objection = None if asked else _objection(index, version, target, profile, system)
+            if candidates and objection:
+                passed_over.append(objection)
+            else:
+                found += candidates
+    if not found:
+        raise _no_index(request, profile, channel, system, passed_over)
+    return found, passed_over
+
+
+def indexes_of_build(target: InstallTarget, system: str, torch: Build) -> list[IndexCandidate]:
+    """Return the indexes that may have the rest of an installed torch's set, the default channel's first."""
+    profile = target.rules.profiles.get(torch.label.sdk) if torch.label else None
+    if profile is None or torch.label is None or not profile.install.indexes:
+        return []
+    request = target.request
+    version = torch.label.build if torch.label.has_version else None
+    is_nightly = torch.version.is_devrelease or torch.label.build.is_prerelease
+    channel = _channel(request, profile)
+    families = family_names(target, profile)
+    found: list[IndexCandidate] = []
+    for index in sorted(profile.install.indexes, key=lambda index: index.channel != channel):
+        is_of_channel = index.channel == channel if request.channel else index.pre == is_nightly
+        has_address = version is not None or not _VERSION_FIELD.search(index.url)
+        if is_of_channel and has_address and _applies(index, request, version, system):
+            found += _expand(index, version, families)
+    return list(dict.fromkeys(found))
+
+
+def _channel(request: Request, profile: Profile) -> str:
     channels = list(dict.fromkeys(index.channel for index in profile.install.indexes))
     if not channels:
         raise Error(f"the profile {profile.name} names no index", "pass --index-url URL")
     channel = request.channel or ("stable" if "stable" in channels else channels[0])
     if channel not in channels:
-        raise SettingsError(f"{profile.label} has no channel {channel!r}", suggest(channel, channels))
-    asked = asked_sdk_version(request)
-    # A nightly's version is enough to ask for the channels that have nightlies.
-    wants_pre = request.channel is None and asked is not None and asked.is_prerelease
-    found: list[IndexCandidate] = []
-    passed_over: list[str] = []
-    before: list[str] = []
-    for index in profile.install.indexes:
-        if (index.channel == channel or (wants_pre and index.pre)) and _applies(
-            index, request, asked, system
-        ):
-            if objection := None if asked else _objection(index, aim, profile, system):
-                passed_over.append(objection)
-                before += [] if found else [objection]
-            else:
-                is_family = "{family}" in index.url
-                addresses = map(index_address, _expand(index.url, asked, _families(aim, profile)))
-                found += [IndexCandidate(address, index.pre, is_family) for address in addresses]
-    if not found:
-        hint = "choose a version with --sdk-version, or an index with --index-url"
-        if request.family and not passed_over:
-            hint = f"no index of that version is laid out by family; pass --gpu TARGET, or {hint}"
-        lines = "".join(f"\n  {line}" for line in passed_over)
-        raise Error(
-            f"the {channel} channel of {profile.label} has no index for this {system} machine{lines}", hint
-        )
-    return list(dict.fromkeys(found)), before
+        raise SettingsError(f"{profile.label} has no channel {channel!r}", did_you_mean(channel, channels))
+    return channel
 
 
 def _applies(index: Index, request: Request, asked: Version | None, system: str) -> bool:
-    if (index.systems and system not in index.systems) or (request.family and "{family}" not in index.url):
+    if index.systems and system not in index.systems:
         return False
-    if asked is None:
-        return not re.search(r"\{(version|major|minor)\}", index.url)
-    # One is the beginning of the other.
-    return not index.versions or any(
-        all(ours == theirs for ours, theirs in zip(Version(each).release, asked.release, strict=False))
-        for each in index.versions
-    )
+    if request.family and "{family}" not in index.url:
+        return False
+    if asked is None or not index.versions:
+        return True
+    for prefix in index.versions:
+        release = Version(prefix).release
+        shared = min(len(release), len(asked.release))
+        if release[:shared] == asked.release[:shared]:
+            return True
+    return False
 
 
-def _objection(index: Index, aim: InstallTarget, profile: Profile, system: str) -> str | None:
-    name = f"{profile.label} {', '.join(index.versions)}" if index.versions else redact_url(index.url)
-    for target in aim.targets_for(profile) if index.gpus else ():
-        if target != "all" and not matches_any(target, index.gpus):
-            return f"{name} is passed over: it has no kernels for {target}"
-    driver = aim.driver_for(profile) or ""
-    oldest = next((version for each, version in index.oldest_driver.items() if each == system), None)
-    if oldest and re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})*", driver) and Version(driver) < Version(oldest):
-        return f"{name} is passed over: it needs driver {oldest}, and this one is {driver}"
-    return None
+def _versions_to_try(
+    index: Index, siblings: Sequence[Index], asked: Version | None, list_folders: ListFolders | None
+) -> Sequence[Version | None]:
+    if not _VERSION_FIELD.search(index.url):
+        return [asked]
+    # `--sdk-version 13` leaves the minor version to be found.
+    is_exact = asked is not None and len(asked.release) > 1
+    if is_exact or list_folders is None:
+        return [asked] if asked else []
+    listed = _listed_versions(index.url, list_folders)
+    if asked is not None:
+        return [version for version in listed if version.major == asked.major] or [asked]
+    known = [Version(prefix) for each in siblings for prefix in each.versions]
+    return [version for version in listed if not known or version > min(known)][:_MOST_DISCOVERED]
 
 
-def _expand(url: str, asked: Version | None, families: Sequence[str]) -> Iterator[str]:
-    major, minor, *rest = (*asked.release, 0) if asked else (0, 0)
-    # AMD's folder for 7.2.0 is 7.2, and PyTorch's for 7.2.1 is too.
-    versions = [f"{major}.{minor}.{rest[0]}"] if rest and rest[0] else []
-    for version in (*versions, f"{major}.{minor}"):
-        for family in families if "{family}" in url else [""]:
-            yield url.format(family=family, version=version, major=major, minor=minor)
+def _listed_versions(url: str, list_folders: ListFolders) -> list[Version]:
+    """Return the versions for which the server has a folder, newest first."""
+    parent, _, template = url.rstrip("/").rpartition("/")
+    if "{" in parent or "{family}" in template:
+        return []
+    fields = {"version": r"(\d{1,4}(?:\.\d{1,4}){1,2})", "major": r"(\d{1,3})", "minor": r"(\d)"}
+    pattern = re.sub(r"\\\{(\w+)\\\}", lambda match: fields[match[1]], re.escape(template))
+    versions = set()
+    for name in list_folders(index_address(parent)):
+        match = re.fullmatch(pattern, name)
+        if match:
+            versions.add(Version(".".join(match.groups())))
+    return sorted(versions, reverse=True)
+
+
+def _objection(
+    index: Index,
+    version: Version | None,
+    target: InstallTarget,
+    profile: Profile,
+    system: str,
+) -> str | None:
+    versions = [str(version)] if version and _VERSION_FIELD.search(index.url) else index.versions
+    gpus = [gpu for gpu in target.gpus_for(profile) if gpu != ALL_GPUS]
+    lacking = [gpu for gpu in gpus if index.gpus and not matches_any(gpu, index.gpus)]
+    oldest = {str(name): driver for name, driver in index.oldest_driver.items()}.get(system)
+    problem = f"it has no kernels for {lacking[0]}" if lacking else older_driver(target, profile, oldest)
+    if problem is None and len(versions) == 1:
+        problem = sdk_problem(target, system, profile, Version(versions[0]))
+    if problem is None:
+        return None
+    name = f"{profile.label} {', '.join(versions)}" if versions else redact_url(index.url)
+    return f"{name} is passed over: {problem}"
+
+
+def _expand(index: Index, version: Version | None, families: Sequence[str]) -> Iterator[IndexCandidate]:
+    release = version.release if version else ()
+    major, minor, patch = (*release, 0, 0, 0)[:3]
+    # A vendor's folder for 7.2.0 is 7.2, and so may be that for 7.2.1.
+    spellings = [f"{major}.{minor}.{patch}"] if patch else []
+    spellings.append(f"{major}.{minor}")
+    is_family = "{family}" in index.url
+    urls = []
+    for spelling in spellings:
+        for family in families if is_family else [""]:
+            urls.append(index.url.format(family=family, version=spelling, major=major, minor=minor))
+    for url in dict.fromkeys(urls):
+        yield IndexCandidate(index_address(url), index.pre, is_family)
+
+
+def _no_index(request: Request, profile: Profile, channel: str, system: str, passed_over: list[str]) -> Error:
+    hint = "choose a version with --sdk-version, or an index with --index-url"
+    if passed_over:
+        hint = "name another version or index, or pass `--gpu all` to install whatever the machine has"
+    elif request.family:
+        hint = f"no index of that version is laid out by family; pass --gpu TARGET, or {hint}"
+    lines = [f"the {channel} channel of {profile.label} has no index for this {system} machine", *passed_over]
+    return Error("\n  ".join(lines), hint)

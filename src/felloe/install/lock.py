@@ -1,47 +1,55 @@
 """Writing a chosen set down: as a pylock.toml with all that it depends on, or as constraints."""
 
-import json
 import os
-from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from felloe.atomic import replacing
 from felloe.errors import Error, SettingsError
 from felloe.install.choice import Choice
-from felloe.repository.remote import RemoteIndex
-from felloe.repository.urls import redact_url
-from felloe.resolve.conflicts import Conflict
-from felloe.resolve.solver import SetMember
+from felloe.install.solution import Solution
+from felloe.repository import RemoteIndex, redact_url
+from felloe.resolve import Conflict, PackageSet, SetMember
+
+if TYPE_CHECKING:
+    from packaging.pylock import Package
 
 
 def write_lock(choice: Choice, path: str | os.PathLike[str]) -> None:
-    """A file for which the index gives no SHA-256 is fetched to compute one."""
+    """Write the set and all that it depends on as a pylock.toml.
+
+    A file for which the index gives no SHA-256 is fetched to compute one.
+    """
+    import tomli_w
+    from packaging.markers import Marker
+    from packaging.pylock import Pylock
+    from packaging.specifiers import SpecifierSet
+    from packaging.version import Version
+
     _require_file(path, "pylock.toml")
-    members = choice._attempt.search.solver.with_ordinary(choice._found.members)
-    if isinstance(members, Conflict):
-        raise Error(f"cannot lock the set: {members.reason}", "add --extra-index-url for ordinary packages")
-    markers = choice._attempt.interpreter.environment.markers
+    solution = choice.solution
+    markers = solution.destination.environment.markers
     machine = " and ".join(f"{name} == {markers[name]!r}" for name in ("sys_platform", "platform_machine"))
-    header = {
-        "lock-version": "1.0",
-        "created-by": "felloe",
-        "requires-python": f"=={markers['python_version']}.*",
-        "environments": [machine],
-    }
-    tables = [
-        _lines(header),
-        *(f"[[packages]]\n{_lines(_package(members[name]))}" for name in sorted(members)),
-    ]
+    with closing(solution.sources):
+        members = _with_all_dependencies(solution)
+        lock = Pylock(
+            lock_version=Version("1.0"),
+            created_by="felloe",
+            requires_python=SpecifierSet(f"=={markers['python_version']}.*"),
+            environments=[Marker(machine)],
+            packages=[_locked_package(members[name]) for name in sorted(members)],
+        )
     with replacing(Path(path)) as file:
-        file.write("\n".join(tables).encode())
+        tomli_w.dump(lock.to_dict(), file)
 
 
 def write_constraints(choice: Choice, path: str | os.PathLike[str]) -> None:
-    """Given to a later `pip install -c`, the file keeps another package from bringing its own torch."""
+    """Write the set's versions. Given to `pip install -c`, they keep other packages from replacing torch."""
     _require_file(path, "constraints.txt")
-    releases = (member.release for member in choice._found.members.values())
+    lines = [f"{name}=={member.installed_version}\n" for name, member in choice.solution.members.items()]
     with replacing(Path(path)) as file:
-        file.write("".join(sorted(f"{each.project}=={each.version}\n" for each in releases)).encode())
+        file.write("".join(sorted(lines)).encode())
 
 
 def _require_file(path: str | os.PathLike[str], example: str) -> None:
@@ -49,36 +57,40 @@ def _require_file(path: str | os.PathLike[str], example: str) -> None:
         raise SettingsError(f"{os.fspath(path)!r} is a folder", f"name a file, such as {example}")
 
 
-def _package(member: SetMember) -> dict[str, object]:
+def _with_all_dependencies(solution: Solution) -> PackageSet:
+    published = {}
+    for name, member in solution.members.items():
+        twin = solution.published(member)
+        if twin is None:
+            raise Error(
+                f"cannot lock the set: {member.release} stays installed, and no index that was named has it",
+                "name its index with --index-url, or pass --upgrade",
+            )
+        published[name] = twin
+    members = solution.search.solver.with_ordinary(published)
+    if isinstance(members, Conflict):
+        hint = members.hint or "add --extra-index-url for ordinary packages"
+        raise Error(f"cannot lock the set: {members.reason}", hint)
+    return members
+
+
+def _locked_package(member: SetMember) -> "Package":
+    from packaging.pylock import Package, PackageSdist, PackageWheel
+    from packaging.utils import canonicalize_name
+
     file, index = member.file, member.release.source
     assert isinstance(index, RemoteIndex)
     if file.digest and file.digest[0] == "sha256":
         sha256, size = file.digest[1], file.size
     else:
-        with index:
-            sha256, size = index.measure(file)
-    record = {
-        "name": file.name.text,
-        "url": redact_url(file.url),
-        **({"size": size} if size else {}),
-        "hashes": {"sha256": sha256},
-    }
-    return {
-        "name": member.release.project,
-        "version": str(member.release.version),
-        **({} if index.is_flat else {"index": redact_url(index.address)}),
-        **({"wheels": [record]} if file.name.wheel else {"sdist": record}),
-    }
-
-
-def _lines(table: Mapping[str, object]) -> str:
-    return "".join(f"{key} = {toml_value(value)}\n" for key, value in table.items())
-
-
-def toml_value(value: object) -> str:
-    if isinstance(value, Mapping):
-        return "{ " + ", ".join(f"{key} = {toml_value(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, list):
-        return f"[{', '.join(map(toml_value, value))}]"
-    # JSON's strings, numbers and booleans are TOML's too.
-    return json.dumps(value, ensure_ascii=False)
+        sha256, size = index.measure(file)
+    name, url, hashes = file.name.text, redact_url(file.url), {"sha256": sha256}
+    is_wheel = file.name.wheel is not None
+    return Package(
+        name=canonicalize_name(member.release.project),
+        # Where the file's name and its metadata disagree, an installer would refuse either version.
+        version=None if member.metadata.omits_label else member.release.version,
+        index=None if index.is_flat else redact_url(index.address),
+        wheels=[PackageWheel(name=name, url=url, size=size, hashes=hashes)] if is_wheel else None,
+        sdist=None if is_wheel else PackageSdist(name=name, url=url, size=size, hashes=hashes),
+    )

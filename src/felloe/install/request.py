@@ -9,14 +9,16 @@ from typing import Literal
 from packaging.version import Version
 
 from felloe.errors import SettingsError
-from felloe.repository.metadata import Dependency, parse_dependency
-from felloe.resolve.rules import PYTORCH, TORCH, parse_requirement
+from felloe.repository import Dependency, parse_dependency
+from felloe.resolve import PYTORCH, TORCH, parse_requirement
 from felloe.sdk import Profile
+
+_LISTS = ("requirements", "find_links", "extra_index_urls", "gpus", "pairs", "allow_build")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The fields are the flags of `felloe install`."""
+    """Says what to install, where from and where to. The fields are the flags of `felloe install`."""
 
     # Replaces the default set.
     requirements: Sequence[str] = ()
@@ -24,26 +26,30 @@ class Request:
     versions: Mapping[str, str] = field(default_factory=dict)
     # Not in the repr: these may hold credentials.
     index_url: str | os.PathLike[str] | None = field(default=None, repr=False)
+    find_links: Sequence[str | os.PathLike[str]] = field(default=(), repr=False)
     extra_index_urls: Sequence[str] = field(default=(), repr=False)
     sdk: str | os.PathLike[str] | Profile | None = None
     sdk_version: str | None = None
     gpus: Sequence[str] = ()
     family: str | None = None
     channel: str | None = None
+    upgrade: bool = False
     pre: bool = False
     # None: only with a family.
     devel: bool | None = None
     pairs: Sequence[str] = ()
     python: str | os.PathLike[str] | None = None
+    project: str | os.PathLike[str] | None = None
     installer: Literal["pip", "uv"] | None = None
+    allow_build: Sequence[str] = ()
     break_system_packages: bool = False
     sysroot: str | os.PathLike[str] | None = None
     timeout: float = 30
     retries: int = 3
 
     def __post_init__(self) -> None:
-        for name in ("requirements", "extra_index_urls", "gpus", "pairs"):
-            if isinstance(getattr(self, name), str):
+        for name in _LISTS:
+            if isinstance(getattr(self, name), str | os.PathLike):
                 raise SettingsError(f"{name} is one string", "pass a list of strings")
         if self.index_url is not None and self.channel is not None:
             raise SettingsError(
@@ -53,32 +59,42 @@ class Request:
 
 
 def named_requirements(request: Request, profile: Profile | None) -> list[Dependency]:
-    default = (profile.install.packages if profile else ()) or (TORCH, *PYTORCH.companions)
-    return [parse_requirement(text) for text in request.requirements or default]
+    """Return the requirements that were typed, or else the default set."""
+    texts = request.requirements
+    if not texts and profile is not None:
+        texts = profile.install.packages
+    return [parse_requirement(text) for text in texts or (TORCH, *PYTORCH.companions)]
 
 
 def version_requirements(request: Request) -> list[Dependency]:
-    return [
-        parse_requirement(project + as_specifier(text, f"the version of {project}"))
-        for project, text in request.versions.items()
-    ]
+    """Return the version flags as requirements."""
+    requirements = []
+    for project, text in request.versions.items():
+        requirements.append(parse_requirement(project + _as_specifier(text, project)))
+    return requirements
 
 
-def as_specifier(text: str, what: str) -> str:
-    """2.9.1 is ==2.9.1, and a range stays as it is."""
-    clauses = [clause.strip() for clause in text.replace("%2B", "+").replace("%2b", "+").split(",")]
-    specifier = ",".join(clause if clause.startswith(tuple("<>=!~")) else f"=={clause}" for clause in clauses)
+def _as_specifier(text: str, project: str) -> str:
+    """Turn 2.9.1 into ==2.9.1. A range stays as it is."""
+    clauses = []
+    for clause in text.replace("%2B", "+").replace("%2b", "+").split(","):
+        clause = clause.strip()
+        clauses.append(clause if clause.startswith(tuple("<>=!~")) else f"=={clause}")
+    specifier = ",".join(clauses)
     try:
-        if parse_dependency(f"x{specifier}").marker:
-            raise ValueError
+        is_valid = not parse_dependency(f"x{specifier}").marker
     except ValueError:
+        is_valid = False
+    if not is_valid:
         raise SettingsError(
-            f"{text!r} cannot be {what}", "write a version such as 2.9.1 or 2.9.*, or a range such as '>=2.9'"
-        ) from None
+            f"{text!r} cannot be the version of {project}",
+            "write a version such as 2.9.1 or 2.9.*, or a range such as '>=2.9'",
+        )
     return specifier
 
 
 def asked_sdk_version(request: Request) -> Version | None:
+    """Return `--sdk-version` as a version."""
     if request.sdk_version is None:
         return None
     try:
@@ -91,6 +107,6 @@ def asked_sdk_version(request: Request) -> Version | None:
 
 
 def versions_named(dependency: Dependency) -> list[Version]:
-    """The versions that a requirement starts from. An upper bound or an exclusion asks for nothing."""
-    clauses = (each for each in dependency.specifier if each.operator in ("==", ">=", ">", "~="))
-    return sorted(Version(each.version.removesuffix(".*")) for each in clauses)
+    """Return the versions that a requirement starts from. An upper bound or an exclusion asks for nothing."""
+    clauses = [clause for clause in dependency.specifier if clause.operator in ("==", ">=", ">", "~=")]
+    return sorted(Version(clause.version.removesuffix(".*")) for clause in clauses)

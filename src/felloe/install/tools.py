@@ -1,12 +1,11 @@
-"""pip and uv, run so that their own settings cannot change what is installed."""
+"""pip and uv, run so that their own settings say how to reach a server, and never what to install."""
 
 import importlib.util
+import math
 import os
-import shutil
 import signal
 import subprocess
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,84 +13,140 @@ from pathlib import Path
 from typing import Protocol
 
 from felloe.errors import Error
-from felloe.install.installed import Interpreter
-from felloe.install.lock import toml_value
+from felloe.install.project import find_uv
 from felloe.install.request import Request
-from felloe.repository.fetch import certificate_file
-from felloe.repository.metadata import parse_dependency
-from felloe.repository.urls import redact
+from felloe.interpreter import Interpreter
+from felloe.repository import InstallerSettings, parse_dependency, redact_text, write_certificate_bundle
 
 Log = Callable[[str], None]
 
 # These say how to reach a server or where to cache. Any other PIP_ or UV_ variable could say what to install.
-_HARMLESS = frozenset(
+_HARMLESS_VARIABLES = frozenset(
     (
-        *("CERT", "CLIENT_CERT", "NATIVE_TLS", "SYSTEM_CERTS", "TRUSTED_HOST", "INSECURE_HOST"),
-        *("PROXY", "KEYRING_PROVIDER", "CONCURRENT_DOWNLOADS", "CONCURRENT_INSTALLS", "ROOT_USER_ACTION"),
+        *("NATIVE_TLS", "SYSTEM_CERTS", "KEYRING_PROVIDER", "CONCURRENT_DOWNLOADS", "CONCURRENT_INSTALLS"),
         *("CACHE_DIR", "NO_CACHE", "NO_CACHE_DIR", "LINK_MODE", "COMPILE_BYTECODE", "NO_COMPILE"),
+        "ROOT_USER_ACTION",
     )
 )
-_DEFAULT_INDEX = frozenset(("INDEX_URL", "DEFAULT_INDEX"))
+_LINES_KEPT = 12
+_INSTALL_HINT = (
+    "if an ordinary package was not found, add --extra-index-url for an index that has it,"
+    " or --allow-build NAME if it has no wheel"
+)
+_UNINSTALL_HINT = "uninstall it yourself, then run this command again"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolRequirement:
+    """Holds one line of what the installer is asked for."""
+
+    text: str
+    # The one file that may meet it.
+    url: str | None = None
+    # It must be installed although its version is there already.
+    is_forced: bool = False
+
+    @property
+    def project(self) -> str:
+        """Return the name of the project."""
+        return parse_dependency(self.text).project
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Setup:
+    """Holds what either installer is told."""
+
     request: Request
     interpreter: Interpreter
-    # For ordinary dependencies, best first. With none, the installer uses its default.
+    settings: InstallerSettings
+    # For ordinary dependencies, best first.
     indexes: Sequence[str]
     flat_pages: Sequence[str]
+    uses_default_index: bool
+    # The only projects that may be built from source.
+    source_builds: Sequence[str]
     # Private to this run: what is written there holds credentials.
     folder: Path
     log: Log
 
     def run(self, command: Sequence[str], variables: Mapping[str, str], what: str, hint: str) -> None:
-        kept = _HARMLESS if self.indexes else _HARMLESS | _DEFAULT_INDEX
-        ambient = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.upper().startswith(("PIP_", "UV_")) or name.upper().partition("_")[2] in kept
-        }
-        given = {name: value for name, value in variables.items() if value}
-        secrets = [os.fspath(self.request.index_url or ""), *self.indexes, *self.flat_pages]
-        last: deque[str] = deque(maxlen=12)
+        """Run a program, logging its output. An empty one of `variables` is left unset."""
+        environment = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
+        for name, value in os.environ.items():
+            tool, _, setting = name.upper().partition("_")
+            if tool not in ("PIP", "UV") or setting in _HARMLESS_VARIABLES:
+                environment.setdefault(name, value)
+        environment |= {name: value for name, value in variables.items() if value}
+        addresses = [*self.indexes, *self.flat_pages, self.settings.network.proxy or ""]
+        last_lines: deque[str] = deque(maxlen=_LINES_KEPT)
         with subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             cwd=self.folder,
-            env={**ambient, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", **given},
+            env=environment,
             encoding="utf-8",
             errors="replace",
         ) as process:
             try:
                 for line in process.stdout or ():
-                    last.append(redact(line.rstrip(), secrets))
-                    self.log(last[-1])
+                    last_lines.append(redact_text(line.rstrip(), addresses))
+                    self.log(last_lines[-1])
             except BaseException:
                 _let_finish(process)
                 raise
         if process.returncode != 0:
-            raise Error(
-                "\n  ".join([f"{what} failed with exit status {process.returncode}", *_telling(last)]), hint
-            )
+            lines = [f"{what} failed with exit status {process.returncode}", *_error_lines(list(last_lines))]
+            raise Error("\n  ".join(lines), hint)
+
+    def certificate_bundle(self) -> str:
+        """Return a file of all the authorities that felloe trusts, or nothing if the default will do."""
+        path = self.folder / "authorities.pem"
+        is_written = path.is_file() or write_certificate_bundle(self.settings.network, path)
+        return str(path) if is_written else ""
+
+    def arguments_for(self, requirements: Sequence[ToolRequirement], isolated_builds: bool) -> list[str]:
+        """Write a requirements file, and return the arguments that both installers take alike."""
+        lines = []
+        for requirement in requirements:
+            if requirement.url is None:
+                lines.append(requirement.text)
+                continue
+            # A URL leaves the installer no choice. Both tools would expand a ${NAME} in it.
+            url = requirement.url.replace("${", "%24%7B")
+            # An older pip looks in the index for other extras, unless the bare name has a URL too.
+            names = dict.fromkeys((requirement.project, parse_dependency(requirement.text).name_with_extras))
+            lines += [f"{name} @ {url}" for name in names]
+        (self.folder / "requirements.txt").write_text("\n".join(lines) + "\n", "utf-8")
+        # The path is relative, since uv splits one at its spaces.
+        arguments = ["-r", "requirements.txt", "--only-binary=:all:"]
+        arguments += [f"--no-binary={name}" for name in self.source_builds]
+        if not isolated_builds:
+            arguments.append("--no-build-isolation")
+        if not self.indexes and not self.uses_default_index:
+            arguments.append("--no-index")
+        return arguments
 
 
 class Tool(Protocol):
-    def install(self, pins: Sequence[str], urls: Mapping[str, str], again: Sequence[str]) -> None:
-        """Take each project in `urls` from there. Those in `again` are replaced even at the same version."""
+    """Installs and uninstalls packages."""
 
-    def uninstall(self, projects: Sequence[str]) -> None: ...
+    def install(self, requirements: Sequence[ToolRequirement], *, isolated_builds: bool = True) -> None:
+        """Install the requirements and their ordinary dependencies."""
+
+    def uninstall(self, projects: Sequence[str]) -> None:
+        """Remove the projects."""
 
 
 def tool_for(setup: Setup) -> Tool:
+    """Return the installer that was asked for, or else the environment's pip, uv, or felloe's pip."""
     wanted, interpreter = setup.request.installer, setup.interpreter
-    uv = shutil.which("uv") or shutil.which("uv", path=sysconfig.get_path("scripts"))
+    uv = find_uv()
     if wanted != "uv" and interpreter.has_pip:
         return _Pip(setup, [interpreter.executable, "-m", "pip"])
     if wanted != "pip" and uv:
-        return _Uv(setup, os.path.abspath(uv))
+        return _Uv(setup, uv)
     if wanted != "uv" and importlib.util.find_spec("pip"):
         return _Pip(setup, [sys.executable, "-m", "pip", "--python", interpreter.executable])
     raise Error(
@@ -100,44 +155,49 @@ def tool_for(setup: Setup) -> Tool:
     )
 
 
-_INSTALL_HINT = "if an ordinary package was not found, add --extra-index-url for an index that has it"
-_UNINSTALL_HINT = "uninstall it yourself, then run this command again"
-
-
 @dataclass(frozen=True, slots=True)
 class _Pip:
     setup: Setup
     program: list[str]
 
-    def install(self, pins: Sequence[str], urls: Mapping[str, str], again: Sequence[str]) -> None:
-        self._run(["install", "--requirement", _write_requirements(self.setup, pins, urls)], _INSTALL_HINT)
+    def install(self, requirements: Sequence[ToolRequirement], *, isolated_builds: bool = True) -> None:
+        self._run(["install", *self.setup.arguments_for(requirements, isolated_builds)], _INSTALL_HINT)
         # pip can force all packages or none, and forcing all would upgrade every ordinary dependency.
-        if again:
-            file = _write_requirements(self.setup, again, urls)
-            self._run(
-                ["install", "--force-reinstall", "--no-deps", "--requirement", file], "run this command again"
-            )
+        forced = [requirement for requirement in requirements if requirement.is_forced]
+        if forced:
+            arguments = self.setup.arguments_for(forced, isolated_builds)
+            self._run(["install", "--force-reinstall", "--no-deps", *arguments], "run this command again")
 
     def uninstall(self, projects: Sequence[str]) -> None:
         self._run(["uninstall", "--yes", *projects], _UNINSTALL_HINT)
 
     def _run(self, arguments: list[str], hint: str) -> None:
-        setup = self.setup
+        setup, network = self.setup, self.setup.settings.network
+        extra_indexes = _without_queries(setup.indexes)
+        main_index = extra_indexes.pop(0) if extra_indexes and not setup.uses_default_index else ""
+        bundle = setup.certificate_bundle() if network.authorities else ""
         # Variables, unlike arguments, are hidden from other users, and an old pip ignores unknown ones.
         variables = {
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PIP_NO_INPUT": "1",
             "PIP_PROGRESS_BAR": "off",
-            "PIP_TIMEOUT": str(setup.request.timeout),
-            "PIP_RETRIES": str(setup.request.retries),
+            "PIP_TIMEOUT": str(network.timeout),
+            "PIP_RETRIES": str(network.retries),
             "PIP_BREAK_SYSTEM_PACKAGES": str(int(setup.request.break_system_packages)),
-            "PIP_INDEX_URL": " ".join(_plain(setup.indexes[:1])),
-            "PIP_EXTRA_INDEX_URL": " ".join(_plain(setup.indexes[1:])),
+            "PIP_INDEX_URL": main_index,
+            "PIP_EXTRA_INDEX_URL": " ".join(extra_indexes),
             "PIP_FIND_LINKS": " ".join(setup.flat_pages),
-            # Inside pip, requests lets its own variables outrank PIP_CERT.
-            **dict.fromkeys(("PIP_CERT", "REQUESTS_CA_BUNDLE"), certificate_file() or ""),
+            "PIP_PROXY": network.proxy or "",
+            "PIP_TRUSTED_HOST": " ".join(network.trusted_hosts),
+            "PIP_CLIENT_CERT": network.client_certificate or "",
+            "PIP_CERT": bundle,
+            # Inside pip, requests lets its own variable outrank PIP_CERT.
+            "REQUESTS_CA_BUNDLE": bundle,
         }
+        for key, value in setup.settings.for_pip.items():
+            name = f"PIP_{key.upper().replace('-', '_')}"
+            variables[name] = os.environ.get(name, value)
         setup.run([*self.program, *arguments], variables, "pip", hint)
 
 
@@ -146,82 +206,76 @@ class _Uv:
     setup: Setup
     program: str
 
-    def install(self, pins: Sequence[str], urls: Mapping[str, str], again: Sequence[str]) -> None:
-        file = _write_requirements(self.setup, pins, urls)
-        forced = (f"--reinstall-package={name}" for name in again)
-        self._run("install", ["--requirements", file, *forced], _INSTALL_HINT)
+    def install(self, requirements: Sequence[ToolRequirement], *, isolated_builds: bool = True) -> None:
+        arguments = self.setup.arguments_for(requirements, isolated_builds)
+        arguments += [f"--reinstall-package={each.project}" for each in requirements if each.is_forced]
+        self._run("install", arguments, _INSTALL_HINT)
 
     def uninstall(self, projects: Sequence[str]) -> None:
         self._run("uninstall", projects, _UNINSTALL_HINT)
 
     def _run(self, action: str, arguments: Sequence[str], hint: str) -> None:
-        setup = self.setup
-        # Buckets answer 403 for a project that they lack, where uv would otherwise stop.
-        indexes = [
-            {"url": url, "ignore-error-codes": [403], "default": place == len(setup.indexes)}
-            for place, url in enumerate(_plain(setup.indexes), 1)
-        ]
-        # The strategy is pip's. It cannot touch the set, whose files are all named.
-        settings = {
-            "index": indexes,
-            "find-links": list(setup.flat_pages),
-            "index-strategy": "unsafe-best-match",
-        }
-        path = setup.folder / "uv.toml"
-        path.write_text("".join(f"{key} = {toml_value(value)}\n" for key, value in settings.items()), "utf-8")
-        command = [
-            self.program,
-            "pip",
-            action,
-            "--config-file",
-            str(path),
-            "--python",
-            setup.interpreter.executable,
-        ]
-        command += ["--break-system-packages"] if setup.request.break_system_packages else []
+        setup, network = self.setup, self.setup.settings.network
+        command = [self.program, "pip", action, "--config-file", self._write_settings()]
+        command += ["--python", setup.interpreter.executable]
+        if setup.request.break_system_packages:
+            command.append("--break-system-packages")
         variables = {
-            "UV_HTTP_TIMEOUT": str(int(setup.request.timeout + 0.999)),
-            "UV_HTTP_RETRIES": str(setup.request.retries),
+            "UV_HTTP_TIMEOUT": str(math.ceil(network.timeout)),
+            "UV_HTTP_RETRIES": str(network.retries),
             "NO_COLOR": "1",
             "UV_NO_WRAP": "1",
-            "SSL_CERT_FILE": certificate_file() or "",
+            # uv trusts this file and nothing else.
+            "SSL_CERT_FILE": setup.certificate_bundle(),
+            "SSL_CLIENT_CERT": network.client_certificate or "",
         }
+        if network.proxy:
+            for name in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
+                variables[name] = network.proxy
+            # As in pip, this proxy has no exceptions. An empty variable would be left as it was.
+            variables["no_proxy"] = variables["NO_PROXY"] = ","
         setup.run([*command, *arguments], variables, "uv", hint)
 
+    def _write_settings(self) -> str:
+        import tomli_w
 
-def _write_requirements(setup: Setup, pins: Sequence[str], urls: Mapping[str, str]) -> str:
-    """A URL leaves the installer no choice. As a constraint, beside extras, it crashes an older pip."""
-    lines = []
-    for pin in pins:
-        project = parse_dependency(pin).project
-        if project in urls:
-            # Both tools expand ${NAME} in these files.
-            url = urls[project].replace("${", "%24%7B")
-            # An older pip looks in the index for other extras, unless the bare name has a URL too.
-            lines += [f"{name} @ {url}\n" for name in dict.fromkeys((project, pin.partition("==")[0]))]
-        else:
-            lines.append(f"{pin}\n")
-    (setup.folder / "requirements.txt").write_text("".join(lines), "utf-8")
-    # Relative, since uv splits a path at its spaces.
-    return "requirements.txt"
+        setup = self.setup
+        # Buckets answer 403 for a project that they lack, where uv would otherwise stop.
+        indexes: list[dict[str, object]] = [
+            {"url": url, "ignore-error-codes": [403]} for url in _without_queries(setup.indexes)
+        ]
+        if indexes and not setup.uses_default_index:
+            indexes[-1]["default"] = True
+        settings = {
+            **setup.settings.for_uv,
+            "find-links": list(setup.flat_pages),
+            "allow-insecure-host": list(setup.settings.network.trusted_hosts),
+            # The strategy is pip's. It cannot touch the set, whose files are all named.
+            "index-strategy": "unsafe-best-match",
+            "index": indexes,
+        }
+        path = setup.folder / "uv.toml"
+        path.write_text(tomli_w.dumps(settings), "utf-8")
+        return str(path)
 
 
-def _plain(addresses: Sequence[str]) -> list[str]:
-    """Installers would append a project's name to the query."""
+def _without_queries(addresses: Sequence[str]) -> list[str]:
+    """Drop each address's query, to which an installer would append the project's name."""
     return [address.partition("?")[0] for address in addresses]
 
 
-def _telling(lines: Sequence[str]) -> list[str]:
-    errors = [
-        at
-        for at, line in enumerate(lines)
-        if line.lstrip().lower().startswith(("error", "\N{MULTIPLICATION SIGN}"))
-    ]
-    return [line for line in list(lines)[errors[0] if errors else -3 :] if line.strip()]
+def _error_lines(lines: list[str]) -> list[str]:
+    """Return an installer's last lines, from the first that reports an error."""
+    start = -3
+    for place, line in enumerate(lines):
+        if line.lstrip().lower().startswith(("error", "\N{MULTIPLICATION SIGN}")):
+            start = place
+            break
+    return [line for line in lines[start:] if line.strip()]
 
 
 def _let_finish(process: "subprocess.Popen[str]") -> None:
-    """Ctrl-C reaches the installer too, which then puts back what it had removed."""
+    """Wait for the installer, which Ctrl-C reaches too, and which then puts back what it had removed."""
     try:
         process.communicate(timeout=3)
     except subprocess.TimeoutExpired:

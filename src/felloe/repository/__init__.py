@@ -1,1 +1,84 @@
-"""The client of a package index: HTTP, pages and metadata."""
+"""The client of a package index: HTTP, pages, metadata, and the settings of pip and uv."""
+
+from felloe.repository.background import CONNECTIONS, run_in_background
+from felloe.repository.fetch import AbsentError, UnreachableError
+from felloe.repository.files import (
+    VARIANTS_SUFFIX,
+    FileName,
+    IndexFile,
+    WheelTags,
+    parse_file_name,
+    restored_name,
+)
+from felloe.repository.installer_settings import InstallerSettings, Mirror, read_installer_settings
+from felloe.repository.metadata import (
+    Dependency,
+    PackageMetadata,
+    dependencies_by_extra,
+    parse_dependency,
+    parse_marker,
+    parse_metadata,
+)
+from felloe.repository.network import (
+    Network,
+    Retries,
+    Timeout,
+    check_network_options,
+    write_certificate_bundle,
+)
+from felloe.repository.packages import check_metadata_size, read_sdist
+from felloe.repository.pages import Page
+from felloe.repository.ranges import size_of
+from felloe.repository.remote import RemoteIndex
+from felloe.repository.split import SPLIT_KEY, SplitFolder, read_split_folders
+from felloe.repository.urls import (
+    index_address,
+    join_url,
+    links_address,
+    local_path,
+    redact_text,
+    redact_url,
+    with_login,
+)
+
+__all__ = [
+    "CONNECTIONS",
+    "SPLIT_KEY",
+    "VARIANTS_SUFFIX",
+    "AbsentError",
+    "Dependency",
+    "FileName",
+    "IndexFile",
+    "InstallerSettings",
+    "Mirror",
+    "Network",
+    "PackageMetadata",
+    "Page",
+    "RemoteIndex",
+    "Retries",
+    "SplitFolder",
+    "Timeout",
+    "UnreachableError",
+    "WheelTags",
+    "check_metadata_size",
+    "check_network_options",
+    "dependencies_by_extra",
+    "index_address",
+    "join_url",
+    "links_address",
+    "local_path",
+    "parse_dependency",
+    "parse_file_name",
+    "parse_marker",
+    "parse_metadata",
+    "read_installer_settings",
+    "read_sdist",
+    "read_split_folders",
+    "redact_text",
+    "redact_url",
+    "restored_name",
+    "run_in_background",
+    "size_of",
+    "with_login",
+    "write_certificate_bundle",
+]

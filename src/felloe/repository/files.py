@@ -1,41 +1,59 @@
 """One file of an index, and what its name says."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin
 
+import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from felloe.errors import FormatError
 from felloe.wheel import WheelName
+from felloe.wheel.gpu_record import GpuRecord
 
 VARIANTS_SUFFIX = "-variants.json"
 _LONGEST_NAME = 240
+_NAME_CHARACTERS = re.compile(r"[A-Za-z0-9][\w.!+-]*", re.ASCII)
 # What a browser adds to a second download.
 _COPY_NUMBER = re.compile(r" ?\(\d+\)(?=(\.tar)?\.(whl|gz|zip|json)$)")
 _OTHER_NAME = re.compile(r"([A-Za-z0-9][\w.-]*)-(\d[\w.!+]*?)(\.tar\.gz|\.zip|-variants\.json)", re.ASCII)
 
 
-@dataclass(frozen=True, slots=True)
-class FileName:
+class WheelTags(msgspec.Struct, frozen=True, cache_hash=True):
+    """Holds the part of a wheel's name that follows the version. Many files share one."""
+
+    build: str
+    pythons: tuple[str, ...]
+    abis: tuple[str, ...]
+    platforms: tuple[str, ...]
+    variant: str
+
+
+class FileName(msgspec.Struct, frozen=True):
+    """Holds the parsed name of a wheel, an sdist or a variants file."""
+
     text: str
     project: str
     version: Version
-    wheel: WheelName | None
+    wheel: WheelTags | None
 
     @property
     def is_installable(self) -> bool:
-        """pip and uv pass over variant wheels, whose standard is a draft."""
-        return not (self.wheel.variant if self.wheel else self.text.endswith(VARIANTS_SUFFIX))
+        """Return whether pip and uv take it. They pass over variant wheels, whose standard is a draft."""
+        if self.wheel is not None:
+            return not self.wheel.variant
+        return not self.text.endswith(VARIANTS_SUFFIX)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class IndexFile:
+class IndexFile(msgspec.Struct, frozen=True, kw_only=True, eq=False):
+    """Describes a file as an index lists it."""
+
     name: FileName
     # As the page has it, less the fragment: servers disagree about + and %2B.
-    url: str
+    link: str
+    # What a relative link starts from. Few of a page's links are ever followed, so they are joined late.
+    base: str = ""
     # An algorithm and a hex digest.
     digest: tuple[str, str] | None = None
     size: int | None = None
@@ -45,24 +63,49 @@ class IndexFile:
     has_sidecar: bool = False
     sidecar_digest: tuple[str, str] | None = None
     uploaded: str = ""
+    # What a slimmed wheel serves, if the index says.
+    gpu_record: GpuRecord | None = None
+
+    @property
+    def url(self) -> str:
+        """Return the address of the file."""
+        return urljoin(self.base, self.link)
 
 
 @lru_cache(maxsize=1 << 16)
 def parse_file_name(text: str) -> FileName | None:
-    """Read the name of a wheel, an sdist or a variants file. None for any other."""
-    if len(text) > _LONGEST_NAME or not re.fullmatch(r"[A-Za-z0-9][\w.!+-]*", text, re.ASCII):
+    """Parse the name of a wheel, an sdist or a variants file. Return None for any other."""
+    if len(text) > _LONGEST_NAME or not _NAME_CHARACTERS.fullmatch(text):
         return None
     try:
         if text.endswith(".whl"):
-            wheel = WheelName.parse(text)
-            return FileName(text, wheel.project, wheel.version, wheel)
-        if match := _OTHER_NAME.fullmatch(text):
+            distribution, version, tags = text.split("-", 2)
+            return FileName(text, *_parse_release(distribution, version), _parse_tags(tags))
+        match = _OTHER_NAME.fullmatch(text)
+        if match:
             return FileName(text, canonicalize_name(match[1]), Version(match[2]), None)
     except (FormatError, ValueError):
         pass
     return None
 
 
+# A page has thousands of names, made of far fewer releases and tags, so each half is parsed once.
+@lru_cache(maxsize=1 << 14)
+def _parse_release(distribution: str, version: str) -> tuple[str, Version]:
+    return _parse_project(distribution), Version(version)
+
+
+@lru_cache(maxsize=1 << 12)
+def _parse_project(distribution: str) -> str:
+    return WheelName.parse(f"{distribution}-0-py3-none-any.whl").project
+
+
+@lru_cache(maxsize=1 << 12)
+def _parse_tags(tags: str) -> WheelTags:
+    name = WheelName.parse(f"any-0-{tags}")
+    return WheelTags(name.build, name.pythons, name.abis, name.platforms, name.variant)
+
+
 def restored_name(text: str) -> FileName | None:
-    """Also takes a name as a browser saves it: with `%2B`, or with ` (1)` before the suffix."""
+    """Parse a name that a browser may have saved with `%2B`, or with ` (1)` before the suffix."""
     return parse_file_name(text) or parse_file_name(_COPY_NUMBER.sub("", unquote(text)))

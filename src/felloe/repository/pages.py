@@ -1,25 +1,45 @@
 """Parsing a page of a simple index, in its HTML or JSON form."""
 
+import html
 import json
 import re
 from dataclasses import dataclass, field
-from html.parser import HTMLParser
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from felloe.errors import FormatError
-from felloe.repository.files import IndexFile, parse_file_name, restored_name
-from felloe.repository.urls import redact_url
+from felloe.repository.files import FileName, IndexFile, parse_file_name, restored_name
+from felloe.repository.urls import URL_PUNCTUATION, redact_url
+from felloe.wheel.gpu_record import GpuRecord, parse_gpu_record
 
 LARGEST_PAGE = 64 << 20
 MOST_LINKS = 250_000
 API_VERSION = (1, 4)
 
+# The strongest comes first.
 _DIGEST_LENGTHS = {"sha256": 64, "sha512": 128, "sha384": 96, "sha224": 56, "sha1": 40, "md5": 32}
+_HEX = re.compile(r"[0-9a-f]+")
+# html.parser takes ten times as long, which for a vendor's page is longer than the rest of the command.
+_MARKUP = re.compile(
+    r"""
+    <!--.*?(?:-->|\Z)
+    | <(script|style)\b.*?(?:</\1|\Z)
+    | <(?P<tag>/?[a-z][^\s/>]*+) (?P<attributes>(?:[^>=]++|=\s*+"[^"]*+"|=\s*+'[^']*+'|=)*+) (?P<end>>?)
+    """,
+    re.IGNORECASE | re.DOTALL | re.VERBOSE,
+)
+_ATTRIBUTE = re.compile(r"""([^\s/=]++)(?:\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|(\S*+)))?""")
+# A relative link that needs no escaping and no check.
+_PLAIN_LINK = re.compile(r"(?!//)[\w.%+!/-]+", re.ASCII)
+_FOLDER_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
+_TRY_AGAIN = "try again; if it stays so, tell the index's owner"
 
 
 @dataclass(slots=True)
 class Page:
+    """Holds what one page of an index lists."""
+
     url: str
     files: list[IndexFile] = field(default_factory=list)
     # Links to the pages one level down, by name.
@@ -29,31 +49,39 @@ class Page:
     misnamed: dict[str, str] = field(default_factory=dict)
     has_form: bool = False
     asks_for_password: bool = False
+    # It opens <html> or <body> and closes neither, as does a page that is cut short at the end of a line.
+    is_unclosed: bool = False
 
     def note_if_misnamed(self, text: str) -> None:
-        if (name := restored_name(text)) and name.text != text:
+        """Record a name that is not a package's, but would be without a browser's changes."""
+        name = restored_name(text)
+        if name is not None and name.text != text:
             self.misnamed[text] = name.text
 
     @property
     def api_version(self) -> tuple[int, int]:
+        """Return the version of the index format that the page states."""
         match = re.fullmatch(r"([0-9]{1,9})\.([0-9]{1,9})", self.meta.get("pypi:repository-version", ""))
         return (int(match[1]), int(match[2])) if match else (1, 0)
 
     @property
     def status(self) -> str:
+        """Return the project's status: active, archived, deprecated or quarantined."""
         return self.meta.get("pypi:project-status", "active")
 
 
 def parse_page(url: str, data: bytes, content_type: str = "") -> Page:
+    """Parse a page. One that is empty, cut short or malformed is an error, and never a shorter list."""
     page = Page(url)
     text = data.decode("utf-8-sig", "replace")
+    if not text or text.isspace():
+        raise FormatError(f"{redact_url(url)} is empty", _TRY_AGAIN)
     try:
         if "json" in content_type or text.lstrip().startswith("{"):
             _read_json(page, json.loads(text))
         else:
-            # Not closed: some Pythons take quadratic time over an unfinished tag at the end.
-            _LinkReader(page).feed(text)
-    except (ValueError, TypeError, KeyError, AttributeError, AssertionError, RecursionError):
+            _read_html(page, text)
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise FormatError(
             f"{redact_url(url)} is not a page of a package index", "check the address"
         ) from None
@@ -65,58 +93,112 @@ def parse_page(url: str, data: bytes, content_type: str = "") -> Page:
     return page
 
 
-class _LinkReader(HTMLParser):
-    def __init__(self, page: Page) -> None:
-        super().__init__()
-        self._page = page
-        self._base = page.url
-        self._links = 0
+def cut_short_error(url: str) -> FormatError:
+    """Return the error for a page whose end is missing."""
+    return FormatError(f"{redact_url(url)} is cut short", _TRY_AGAIN)
 
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        values = {name: value or "" for name, value in attrs}
-        if tag == "meta" and "name" in values:
-            self._page.meta[values["name"]] = values.get("content", "")
-        elif tag == "base" and "href" in values:
-            self._base = _resolve(self._page.url, values["href"]) or self._base
-        elif tag == "form":
-            self._page.has_form = True
-        elif tag == "input" and values.get("type") == "password":
-            self._page.asks_for_password = True
-        elif tag == "a":
-            self._links += 1
-            _check_count(self._page, self._links)
-            if link := _resolve(self._base, values.get("href", "")):
-                self._add(link, values)
 
-    def _add(self, link: str, values: dict[str, str]) -> None:
-        url, _, fragment = link.partition("#")
-        parent, _, last = urlsplit(url).path.rstrip("/").rpartition("/")
-        name = parse_file_name(unquote(last))
-        if name is None:
-            self._page.note_if_misnamed(unquote(last))
-            here = urlsplit(self._page.url).path.rpartition("/")[0]
-            if (
-                parent == here
-                and re.fullmatch(r"[A-Za-z0-9][\w.-]*", last)
-                and not last.endswith((".html", ".json"))
-            ):
-                self._page.folders[last] = url
-            return
-        sidecar = values.get("data-core-metadata", values.get("data-dist-info-metadata"))
-        size = values.get("data-size", "")
-        self._page.files.append(
-            IndexFile(
-                name=name,
-                url=url,
-                digest=_best_digest(dict(pair.partition("=")[::2] for pair in fragment.split("&"))),
-                size=int(size) if re.fullmatch(r"[0-9]{1,18}", size) else None,
-                requires_python=values.get("data-requires-python", ""),
-                yanked=values.get("data-yanked"),
-                has_sidecar=sidecar not in (None, "false"),
-                sidecar_digest=_best_digest(dict([(sidecar or "").partition("=")[::2]])),
-                uploaded=values.get("data-upload-time", ""),
-            )
-        )
+def _read_html(page: Page, text: str) -> None:
+    base = page.url
+    links = 0
+    has_tags = is_in_link = closes_links = is_opened = is_closed = False
+    for match in _MARKUP.finditer(text):
+        tag, attributes, end = match.group("tag", "attributes", "end")
+        if tag is None:
+            continue
+        if not end:
+            raise cut_short_error(page.url)
+        has_tags = True
+        tag = tag.lower()
+        if tag == "a":
+            links += 1
+            _check_count(page, links)
+            is_in_link = True
+            _add_link(page, base, _parse_attributes(attributes))
+        elif tag == "/a":
+            is_in_link, closes_links = False, True
+        elif tag in ("html", "body"):
+            is_opened = True
+        elif tag in ("/html", "/body"):
+            is_closed = True
+        elif tag == "base":
+            base = _absolute_url(page.url, _parse_attributes(attributes).get("href", "")) or base
+        elif tag in ("meta", "form", "input"):
+            _note_tag(page, tag, _parse_attributes(attributes))
+    if not has_tags:
+        raise ValueError("it is not HTML")
+    page.is_unclosed = is_opened and not is_closed
+    # A page that states its format was written by a program, which closes what it opens.
+    is_generated = "pypi:repository-version" in page.meta
+    ends_in_link = is_in_link and (page.is_unclosed or (closes_links and not text.rstrip().endswith(">")))
+    if ends_in_link or (page.is_unclosed and is_generated) or text.endswith(("<", "</")):
+        raise cut_short_error(page.url)
+
+
+def _parse_attributes(text: str) -> dict[str, str]:
+    values = {}
+    for name, double_quoted, single_quoted, bare in _ATTRIBUTE.findall(text):
+        value = double_quoted or single_quoted or bare
+        values[name.lower()] = _unescape(value) if "&" in value else value
+    return values
+
+
+@lru_cache(maxsize=256)
+def _unescape(value: str) -> str:
+    return html.unescape(value)
+
+
+def _note_tag(page: Page, tag: str, values: dict[str, str]) -> None:
+    if tag == "meta" and "name" in values:
+        page.meta[values["name"]] = values.get("content", "")
+    elif tag == "form":
+        page.has_form = True
+    elif tag == "input" and values.get("type") == "password":
+        page.asks_for_password = True
+
+
+def _add_link(page: Page, base: str, values: dict[str, str]) -> None:
+    href, _, fragment = values.get("href", "").strip().partition("#")
+    link = _checked_link(base, href)
+    if link is None:
+        return
+    last_part = link.partition("?")[0].rstrip("/").rpartition("/")[2]
+    file_name = last_part.replace("%2B", "+")
+    if "%" in file_name:
+        file_name = unquote(last_part)
+    name = parse_file_name(file_name)
+    if name is None:
+        page.note_if_misnamed(file_name)
+        _add_folder(page, urljoin(base, link))
+    else:
+        page.files.append(_file_from_attributes(name, base, link, fragment, values))
+
+
+def _add_folder(page: Page, url: str) -> None:
+    parent, _, name = urlsplit(url).path.rstrip("/").rpartition("/")
+    is_below_page = parent == urlsplit(page.url).path.rpartition("/")[0]
+    if is_below_page and _FOLDER_NAME.fullmatch(name) and not name.endswith((".html", ".json")):
+        page.folders[name] = url
+
+
+def _file_from_attributes(
+    name: FileName, base: str, link: str, fragment: str, values: dict[str, str]
+) -> IndexFile:
+    sidecar = values.get("data-core-metadata", values.get("data-dist-info-metadata"))
+    size = values.get("data-size", "")
+    return IndexFile(
+        name=name,
+        link=link,
+        base=base,
+        digest=_parse_digests(fragment),
+        size=int(size) if size.isdecimal() and len(size) < 19 else None,
+        requires_python=values.get("data-requires-python", ""),
+        yanked=values.get("data-yanked"),
+        has_sidecar=sidecar not in (None, "false"),
+        sidecar_digest=_parse_digests(sidecar or ""),
+        uploaded=values.get("data-upload-time", ""),
+        gpu_record=_gpu_record(values.get("data-felloe-gpus"), name),
+    )
 
 
 def _read_json(page: Page, document: dict[str, Any]) -> None:
@@ -124,51 +206,88 @@ def _read_json(page: Page, document: dict[str, Any]) -> None:
     page.meta["pypi:repository-version"] = str(meta.get("api-version", "1.0"))
     if page.api_version[0] > API_VERSION[0]:
         return
+    if "projects" not in document and "files" not in document:
+        raise ValueError("it lists nothing")
     # The specification's text and its example put the status in different places.
     status = document.get("project-status") or meta.get("project-status") or {}
     if isinstance(status, str):
         status = {"status": status, "reason": meta.get("project-status-reason")}
     page.meta["pypi:project-status"] = str(status.get("status", "active"))
     page.meta["pypi:project-status-reason"] = str(status.get("reason") or "")
-    page.meta |= {f"felloe:{key}": str(value) for key, value in document.get("_felloe", {}).items()}
-    projects, files = document.get("projects", []), document.get("files", [])
+    for key, value in document.get("_felloe", {}).items():
+        page.meta[f"felloe:{key}"] = str(value)
+    projects = document.get("projects", [])
+    files = document.get("files", [])
     _check_count(page, len(projects) + len(files))
     for project in projects:
         page.folders[project["name"]] = urljoin(page.url, f"{quote(project['name'], safe='')}/")
     for entry in files:
-        name, url = parse_file_name(entry["filename"]), _resolve(page.url, entry["url"])
-        if name is None or url is None:
-            continue
-        sidecar = entry.get("core-metadata", entry.get("dist-info-metadata"))
-        yanked = entry.get("yanked")
-        page.files.append(
-            IndexFile(
-                name=name,
-                url=url.partition("#")[0],
-                digest=_best_digest(entry.get("hashes") or {}),
-                size=entry["size"] if isinstance(entry.get("size"), int) else None,
-                requires_python=str(entry.get("requires-python") or ""),
-                yanked=yanked if isinstance(yanked, str) else "" if yanked else None,
-                has_sidecar=sidecar is True or isinstance(sidecar, dict),
-                sidecar_digest=_best_digest(sidecar) if isinstance(sidecar, dict) else None,
-                uploaded=str(entry.get("upload-time") or ""),
-            )
-        )
+        name = parse_file_name(entry["filename"])
+        link = _checked_link(page.url, entry["url"].strip().partition("#")[0])
+        if name is not None and link is not None:
+            page.files.append(_file_from_entry(name, page.url, link, entry))
 
 
-def _resolve(base: str, href: str) -> str | None:
-    """An absolute URL with nothing in it that could end a line or a word of a requirements file."""
-    try:
-        url = quote(urljoin(base, href.strip()), safe="%/:@?#[]!$&'()*+,;=")
-        parts = urlsplit(url)
-        return url if parts.scheme in ("http", "https", "file") and parts.port != 0 else None
-    except ValueError:
+def _file_from_entry(name: FileName, base: str, link: str, entry: dict[str, Any]) -> IndexFile:
+    sidecar = entry.get("core-metadata", entry.get("dist-info-metadata"))
+    yanked = entry.get("yanked")
+    if not isinstance(yanked, str):
+        yanked = "" if yanked else None
+    size = entry.get("size")
+    return IndexFile(
+        name=name,
+        link=link,
+        base=base,
+        digest=_best_digest(entry.get("hashes") or {}),
+        size=size if isinstance(size, int) else None,
+        requires_python=str(entry.get("requires-python") or ""),
+        yanked=yanked,
+        has_sidecar=sidecar is True or isinstance(sidecar, dict),
+        sidecar_digest=_best_digest(sidecar) if isinstance(sidecar, dict) else None,
+        uploaded=str(entry.get("upload-time") or ""),
+        gpu_record=_gpu_record(entry.get("_felloe-gpus"), name),
+    )
+
+
+def _gpu_record(text: str | None, name: FileName) -> GpuRecord | None:
+    if text is None:
         return None
+    return parse_gpu_record(text.encode(), f"the index's entry for {name.text}")
+
+
+def _checked_link(base: str, href: str) -> str | None:
+    """Return a link that is safe to put in a requirements file, or None if it leads to no file."""
+    if _PLAIN_LINK.fullmatch(href):
+        return href
+    return _absolute_url(base, href)
+
+
+def _absolute_url(base: str, href: str) -> str | None:
+    try:
+        url = quote(urljoin(base, href.strip()), safe=URL_PUNCTUATION)
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https", "file") and parts.port != 0:
+            return url
+    except ValueError:
+        pass
+    return None
+
+
+def _parse_digests(text: str) -> tuple[str, str] | None:
+    """Return the strongest digest of a text such as `sha256=HEX&md5=HEX`."""
+    if not text:
+        return None
+    digests = {}
+    for pair in text.split("&"):
+        algorithm, _, value = pair.partition("=")
+        digests[algorithm] = value
+    return _best_digest(digests)
 
 
 def _best_digest(digests: dict[str, Any]) -> tuple[str, str] | None:
     for algorithm, length in _DIGEST_LENGTHS.items():
-        if re.fullmatch(f"[0-9a-f]{{{length}}}", value := str(digests.get(algorithm, "")).lower()):
+        value = str(digests.get(algorithm, "")).lower()
+        if len(value) == length and _HEX.fullmatch(value):
             return algorithm, value
     return None
 

@@ -8,66 +8,77 @@ from contextlib import contextmanager
 from typing import IO
 
 from felloe.errors import Error, FormatError
-from felloe.repository.fetch import AbsentError, Fetcher, Reply, local_path
-from felloe.repository.urls import redact_url
+from felloe.repository.fetch import AbsentError, Fetcher, Reply
+from felloe.repository.urls import local_path, redact_url
 
 _BLOCK = 1 << 16
 # A ZIP directory of a million members.
 _LARGEST_READ = 128 << 20
+_FIRST_BYTE = {"Range": "bytes=0-0"}
 
 
 @contextmanager
-def open_url(fetcher: Fetcher, url: str, downloads: list[str]) -> Iterator[IO[bytes]]:
-    """Open a URL for seeking. If the server ignores ranges, it is fetched whole and added to `downloads`."""
+def open_url(fetcher: Fetcher, url: str) -> Iterator[tuple[IO[bytes], int]]:
+    """Open a URL for seeking. If the server ignores ranges, the file is fetched whole.
+
+    Yields the stream, and the size of the file if it was fetched whole, or else 0.
+    """
     if url.startswith("file:"):
         size_of(fetcher, url)
         with local_path(url).open("rb") as file:
-            yield file
+            yield file, 0
         return
-    with tempfile.TemporaryFile() as spool:
+    with tempfile.TemporaryFile() as copy:
 
-        def size_or_spool(reply: Reply) -> int | None:
+        def size_or_copy(reply: Reply) -> int | None:
             if reply.status != 200:
-                return _total(reply)
-            spool.seek(0)
-            spool.truncate()
-            try:
-                spool.writelines(reply.chunks)
-                spool.seek(0)
-            except OSError as error:
-                raise Error(
-                    f"cannot keep a copy of {redact_url(url)}: {error.strerror}",
-                    "set TMPDIR to a disk with room",
-                ) from None
+                return _total_size(reply)
+            _save(reply, copy)
             return None
 
-        size = fetcher.get(url, size_or_spool, {"Range": "bytes=0-0"})
+        size = fetcher.get(url, size_or_copy, _FIRST_BYTE)
         if size is None:
-            downloads.append(url)
-        yield spool if size is None else io.BufferedReader(_RangeReader(fetcher, url, size), _BLOCK)
+            downloaded = copy.tell()
+            copy.seek(0)
+            yield copy, downloaded
+        else:
+            yield io.BufferedReader(_RangeReader(fetcher, url, size), _BLOCK), 0
 
 
 def size_of(fetcher: Fetcher, url: str) -> int | None:
-    """Raises AbsentError. None if the server does not say."""
+    """Return the size of a file, or None if the server does not say. Raises AbsentError."""
 
     def size(reply: Reply) -> int | None:
-        if url.startswith("file:"):
-            if not local_path(url).is_file():
-                raise AbsentError(url, 404)
-            return local_path(url).stat().st_size
+        if url.startswith("file:") and not local_path(url).is_file():
+            raise AbsentError(url, 404)
         if reply.status != 200:
-            return _total(reply)
+            return _total_size(reply)
         length = reply.headers.get("Content-Length", "")
         return int(length) if re.fullmatch(r"[0-9]{1,18}", length) else None
 
-    return fetcher.get(url, size, {"Range": "bytes=0-0"})
+    return fetcher.get(url, size, _FIRST_BYTE)
 
 
-def _total(reply: Reply) -> int:
+def _save(reply: Reply, copy: IO[bytes]) -> None:
+    # An earlier attempt may have left a part.
+    copy.seek(0)
+    copy.truncate()
+    try:
+        copy.writelines(reply.chunks)
+        copy.flush()
+    except OSError as error:
+        raise Error(
+            f"cannot keep a copy of {redact_url(reply.url)}: {error.strerror}",
+            "set TMPDIR to a disk with room",
+        ) from None
+
+
+def _total_size(reply: Reply) -> int:
     reply.body(1 << 20)
     if reply.status == 416:
         return 0
-    if not (match := re.search(r"/([0-9]{1,18})$", reply.headers.get("Content-Range", ""))):
+    match = re.search(r"/([0-9]{1,18})$", reply.headers.get("Content-Range", ""))
+    if match is None:
         raise FormatError(f"{redact_url(reply.url)} sent a range without the file's size", "check the server")
     return int(match[1])
 
@@ -87,7 +98,8 @@ class _RangeReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
+        starts = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        position = starts[whence] + offset
         if position < 0:
             raise OSError("a position lies before the start of the file")
         self._position = position

@@ -5,26 +5,26 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
+import msgspec
+
 from felloe.errors import Error, FormatError
 from felloe.findings import Finding
-from felloe.repository.fetch import AbsentError, Fetcher, Reply, local_path
+from felloe.repository.background import SharedCache
+from felloe.repository.fetch import AbsentError, Fetcher, Reply
 from felloe.repository.files import IndexFile, parse_file_name
-from felloe.repository.metadata import (
-    LARGEST_METADATA,
-    PackageMetadata,
-    metadata_in_wheel,
-    parse_metadata,
-    read_sdist,
-)
-from felloe.repository.pages import API_VERSION, LARGEST_PAGE, Page, parse_page
+from felloe.repository.metadata import PackageMetadata, parse_metadata
+from felloe.repository.network import Network
+from felloe.repository.packages import LARGEST_METADATA, metadata_in_wheel, read_sdist
+from felloe.repository.pages import API_VERSION, LARGEST_PAGE, Page, cut_short_error, parse_page
 from felloe.repository.ranges import open_url
-from felloe.repository.urls import join_url, redact_url
+from felloe.repository.urls import join_url, local_path, redact_url, without_login
+from felloe.wheel.gpu_record import GpuRecord
 
 _SIMPLE = "application/vnd.pypi.simple.v1"
 _PAGE_HEADERS = {
@@ -32,79 +32,77 @@ _PAGE_HEADERS = {
     "Accept-Encoding": "gzip",
     "Cache-Control": "max-age=0",
 }
-_WORTH_MENTIONING = 16 << 20
-_GLANCE = 1 << 20
+# Fetching a smaller wheel whole, for its metadata, is not worth a warning.
+_LARGE_WHEEL = 16 << 20
+# A root page with no wheel in so many bytes is a list of projects.
+_SNIFF_BYTES = 1 << 20
+_WHEEL_LINK = re.compile(rb"""-\w+\.whl["'#?]""")
 
 
 class RemoteIndex:
-    def __init__(self, address: str, *, timeout: float = 30, retries: int = 3) -> None:
+    """Reads one index, each page and each file's metadata at most once. Threads may share it.
+
+    `flat` says that the address is a page of links, so that no project's page is asked for.
+    """
+
+    def __init__(self, address: str, network: Network, *, flat: bool = False) -> None:
         self.address = address
-        self.fetcher = Fetcher(address, timeout=timeout, retries=retries)
+        self.fetcher = Fetcher(address, network)
         self.findings: list[Finding] = []
         # The pages that were not there, with each one's status.
         self.absent: dict[str, int] = {}
-        self._files: dict[str, list[IndexFile]] = {}
-        self._metadata: dict[str, PackageMetadata] = {}
+        self._is_known_flat = flat
         self._has_project_pages = False
+        self._root: SharedCache[Page | None] = SharedCache()
+        self._flat_files: SharedCache[dict[str, list[IndexFile]]] = SharedCache()
+        self._files: SharedCache[list[IndexFile]] = SharedCache()
+        self._metadata: SharedCache[PackageMetadata] = SharedCache()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.fetcher.__exit__()
+        self.fetcher.close()
 
     @property
     def is_flat(self) -> bool:
-        return not self._has_project_pages and bool(self._flat)
+        """Return whether the address is one page of links, with no page for each project."""
+        if self._has_project_pages:
+            return False
+        if not self._is_known_flat:
+            self._is_known_flat = bool(self._files_on_root())
+        return self._is_known_flat
 
-    @cached_property
+    @property
     def root(self) -> Page | None:
-        """A long list of projects reads as empty: a general index names a million, and none is needed."""
-        return self.read_root(skims=True)
-
-    @cached_property
-    def _flat(self) -> dict[str, list[IndexFile]]:
-        by_project = defaultdict(list)
-        for file in self.root.files if self.root else ():
-            by_project[file.name.project].append(file)
-        return by_project
+        """Return the root page. A long list of projects reads as empty: a general index names a million."""
+        return self._root.get("root", partial(self.read_root, skims=not self._is_known_flat))
 
     def read_root(self, *, skims: bool = False) -> Page | None:
-        page = self.page(self.address, skims=skims)
-        if (
-            page is None
-            and self.address.startswith("file:")
-            and (folder := local_path(self.address)).is_dir()
-        ):
-            page = _listing(self.address, folder)
-        for text, proper in page.misnamed.items() if page else ():
-            self._warn(
-                "file-misnamed", f"{text} is skipped, as installers refuse that name; rename it {proper}"
-            )
+        """Fetch the root page, or list the folder. With `skims`, a long list of projects is not read."""
+        page = self._list_without_page()
+        if page is None:
+            page = self.page(self.address, skims=skims)
+        if page is not None:
+            for text, proper in page.misnamed.items():
+                message = f"{text} is skipped, as installers refuse that name; rename it {proper}"
+                self._warn("file-misnamed", message)
         return page
 
     def page(self, url: str, *, skims: bool = False) -> Page | None:
-        def parse(reply: Reply) -> Page:
-            if skims:
-                head = b""
-                while len(head) < _GLANCE and (chunk := next(reply.chunks, b"")):
-                    head += chunk
-                if len(head) >= _GLANCE and not re.search(rb"""-\w+\.whl["'#?]""", head):
-                    return Page(url)
-                reply = replace(reply, chunks=chain([head], reply.chunks))
-            return parse_page(reply.url, reply.body(LARGEST_PAGE), reply.headers.get("Content-Type", ""))
-
+        """Fetch and parse one page. Return None if the server has nothing there."""
         try:
-            page = self.fetcher.get(url, parse, _PAGE_HEADERS)
+            page = self.fetcher.get(url, partial(_parse_reply, skims=skims), _PAGE_HEADERS)
         except AbsentError as error:
             self.absent[redact_url(url)] = error.status
             return None
-        moved = _last_part(page.url) != _last_part(url)
-        if not page.files and (page.asks_for_password or ((moved or page.has_form) and not page.folders)):
+        if _is_sign_in_page(page, url):
             raise Error(
                 f"{redact_url(url)} gave a sign-in page or the like, and no list of packages",
                 "check the address; put credentials in it as https://USER:PASSWORD@HOST/, or in ~/.netrc",
             )
+        if page.is_unclosed:
+            self._warn("page-unclosed", f"{redact_url(url)} has no </html>, so it may be cut short")
         if page.api_version > API_VERSION:
             self._warn(
                 "index-newer", f"{redact_url(self.address)} uses a newer index format than felloe knows"
@@ -112,63 +110,38 @@ class RemoteIndex:
         return page
 
     def files(self, project: str) -> Sequence[IndexFile]:
-        if project not in self._files:
-            self._files[project] = self._read_project(project)
-        return self._files[project]
-
-    def _read_project(self, project: str) -> list[IndexFile]:
-        # The root is looked at only once a project's own page has proved absent.
-        if not (self._files and self.is_flat) and urlsplit(self.address).path.endswith("/"):
-            page = self.page(join_url(self.address, project))
-            if page is not None:
-                self._has_project_pages = True
-                if page.status != "active":
-                    reason = page.meta.get("pypi:project-status-reason") or "no reason is given"
-                    self._warn("project-status", f"{project} is {page.status} on this index: {reason}")
-                own = [file for file in page.files if file.name.project == project]
-                return [] if page.status == "quarantined" else own
-        return self._flat.get(project, []) if self.is_flat else []
+        """Return the files that the index lists for a project."""
+        return self._files.get(project, partial(self._read_project, project))
 
     def metadata(self, file: IndexFile) -> PackageMetadata:
-        if file.url not in self._metadata:
-            self._metadata[file.url] = self._read_metadata(file)
-        return self._metadata[file.url]
-
-    def _read_metadata(self, file: IndexFile) -> PackageMetadata:
-        if file.name.wheel is None:
-            with open_url(self.fetcher, file.url, []) as stream:
-                return read_sdist(stream, file.name)
-        if file.has_sidecar:
-            try:
-                return parse_metadata(self.sidecar(file), file.name)
-            except FormatError as error:
-                self._warn("sidecar-broken", f"{error.message}; reading the wheel's own metadata instead")
-        return parse_metadata(self.inner_metadata(file), file.name)
+        """Return a file's metadata: from its sidecar if it has one, and else from the file by ranges."""
+        return self._metadata.get(file.url, partial(self._read_metadata, file))
 
     def sidecar(self, file: IndexFile) -> bytes:
+        """Fetch the copy of a wheel's METADATA that is published beside it."""
         path, mark, query = file.url.partition("?")
         data = self.fetcher.get(f"{path}.metadata{mark}{query}", lambda reply: reply.body(LARGEST_METADATA))
-        if (
-            file.sidecar_digest
-            and hashlib.new(file.sidecar_digest[0], data).hexdigest() != file.sidecar_digest[1]
-        ):
-            raise FormatError(f"{file.name.text}.metadata does not have the hash that its page lists")
+        if file.sidecar_digest:
+            algorithm, listed = file.sidecar_digest
+            if hashlib.new(algorithm, data).hexdigest() != listed:
+                raise FormatError(f"{file.name.text}.metadata does not have the hash that its page lists")
         return data
 
-    def inner_metadata(self, file: IndexFile) -> bytes:
-        downloads: list[str] = []
-        with open_url(self.fetcher, file.url, downloads) as stream:
-            if downloads and stream.seek(0, 2) > _WORTH_MENTIONING:
+    def inner_metadata(self, file: IndexFile) -> tuple[bytes, GpuRecord | None]:
+        """Read METADATA, and any record of GPUs, out of the wheel itself."""
+        with open_url(self.fetcher, file.url) as (stream, downloaded):
+            if downloaded > _LARGE_WHEEL:
                 self._warn(
                     "no-ranges", "the server ignores ranges, so whole wheels are fetched for their metadata"
                 )
             return metadata_in_wheel(stream, file.name)
 
     def measure(self, file: IndexFile, algorithm: str = "sha256") -> tuple[str, int]:
-        """Fetch the whole file, for its digest and size."""
+        """Fetch the whole file, and return its digest and its size."""
 
         def digest(reply: Reply) -> tuple[str, int]:
-            hasher, size = hashlib.new(algorithm), 0
+            hasher = hashlib.new(algorithm)
+            size = 0
             for chunk in reply.chunks:
                 hasher.update(chunk)
                 size += len(chunk)
@@ -176,20 +149,100 @@ class RemoteIndex:
 
         return self.fetcher.get(file.url, digest)
 
+    def _list_without_page(self) -> Page | None:
+        """Return a page for an address that is one wheel, or a folder of them."""
+        name = parse_file_name(_last_part(self.address))
+        if name is not None and not urlsplit(self.address).path.endswith("/"):
+            return Page(self.address, [IndexFile(name=name, link=without_login(self.address))])
+        if not self.address.startswith("file:") or not local_path(self.address).is_dir():
+            return None
+        folder = local_path(self.address)
+        page = _list_folder(self.address, folder)
+        has_index_page = (folder / "index.html").is_file()
+        if self._is_known_flat and (page.files or not has_index_page):
+            return page
+        return page if (page.files or page.misnamed) and not has_index_page else None
+
+    def _files_on_root(self) -> dict[str, list[IndexFile]]:
+        def group() -> dict[str, list[IndexFile]]:
+            by_project = defaultdict(list)
+            if self.root is not None:
+                for file in self.root.files:
+                    by_project[file.name.project].append(file)
+            return by_project
+
+        return self._flat_files.get("root", group)
+
+    def _read_project(self, project: str) -> list[IndexFile]:
+        # The root is looked at only once a project's own page has proved absent.
+        if not self._is_known_flat and urlsplit(self.address).path.endswith("/"):
+            page = self.page(join_url(self.address, project))
+            if page is not None:
+                self._has_project_pages = True
+                return self._own_files(page, project)
+        return self._files_on_root().get(project, []) if self.is_flat else []
+
+    def _own_files(self, page: Page, project: str) -> list[IndexFile]:
+        if page.status != "active":
+            reason = page.meta.get("pypi:project-status-reason") or "no reason is given"
+            self._warn("project-status", f"{project} is {page.status} on this index: {reason}")
+        if page.status == "quarantined":
+            return []
+        return [file for file in page.files if file.name.project == project]
+
+    def _read_metadata(self, file: IndexFile) -> PackageMetadata:
+        if file.name.wheel is None:
+            with open_url(self.fetcher, file.url) as (stream, _):
+                return read_sdist(stream, file.name)
+        if file.has_sidecar:
+            try:
+                metadata = parse_metadata(self.sidecar(file), file.name)
+                return msgspec.structs.replace(metadata, gpu_record=file.gpu_record)
+            except FormatError as error:
+                self._warn("sidecar-broken", f"{error.message}; reading the wheel's own metadata instead")
+        data, gpu_record = self.inner_metadata(file)
+        return msgspec.structs.replace(parse_metadata(data, file.name), gpu_record=gpu_record)
+
     def _warn(self, code: str, message: str) -> None:
-        if (finding := Finding(code, "warning", "", message)) not in self.findings:
+        finding = Finding(code, "warning", "", message)
+        if finding not in self.findings:
             self.findings.append(finding)
 
 
-def _listing(address: str, folder: Path) -> Page | None:
-    """A folder of wheels, as a flat page."""
+def _parse_reply(reply: Reply, *, skims: bool) -> Page:
+    if skims:
+        head = b""
+        for chunk in reply.chunks:
+            head += chunk
+            if len(head) >= _SNIFF_BYTES:
+                break
+        if len(head) >= _SNIFF_BYTES and not _WHEEL_LINK.search(head):
+            return Page(reply.url)
+        reply = replace(reply, chunks=chain([head], reply.chunks))
+    page = parse_page(reply.url, reply.body(LARGEST_PAGE), reply.headers.get("Content-Type", ""))
+    # Without a length, a broken connection looks like the end of the page. So does the end of half a gzip.
+    has_length = "Content-Length" in reply.headers or "Transfer-Encoding" in reply.headers
+    if page.is_unclosed and (not has_length or "Content-Encoding" in reply.headers):
+        raise cut_short_error(reply.url)
+    return page
+
+
+def _is_sign_in_page(page: Page, asked_url: str) -> bool:
+    if page.files:
+        return False
+    has_moved = _last_part(page.url) != _last_part(asked_url)
+    return page.asks_for_password or ((has_moved or page.has_form) and not page.folders)
+
+
+def _list_folder(address: str, folder: Path) -> Page:
     page = Page(address)
     for path in sorted(folder.iterdir()):
-        if name := parse_file_name(path.name):
-            page.files.append(IndexFile(name=name, url=path.as_uri()))
-        else:
+        name = parse_file_name(path.name)
+        if name is None:
             page.note_if_misnamed(path.name)
-    return page if page.files or page.misnamed else None
+        else:
+            page.files.append(IndexFile(name=name, link=path.as_uri()))
+    return page
 
 
 def _last_part(url: str) -> str:

@@ -1,1 +1,61 @@
-"""Choosing versions that go together."""
+"""Choosing versions that go together: what a build was made for, and completing a set around torch."""
+
+from felloe.resolve.admission import SetMember, describe_release, usable_devices
+from felloe.resolve.builds import Build, InstalledBuild, describe_installed, describe_wheel
+from felloe.resolve.catalog import OrdinaryPackages, PackageSource, Release, ReleaseCatalog, installed_release
+from felloe.resolve.conflicts import (
+    Conflict,
+    check_version_pairs,
+    extension_conflict,
+    labels_agree,
+    pair_of,
+    slimmed_conflict,
+)
+from felloe.resolve.environment import (
+    Environment,
+    describe_platform,
+    python_of,
+    python_order,
+    synthetic_environment,
+)
+from felloe.resolve.labels import Label, TorchLabel, parse_torch_label
+from felloe.resolve.rules import PYTORCH, TORCH, TORCH_PROJECTS, Pairs, Rules, parse_pair, parse_requirement
+from felloe.resolve.solver import PackageSet, Solver
+
+__all__ = [
+    "PYTORCH",
+    "TORCH",
+    "TORCH_PROJECTS",
+    "Build",
+    "Conflict",
+    "Environment",
+    "InstalledBuild",
+    "Label",
+    "OrdinaryPackages",
+    "PackageSet",
+    "PackageSource",
+    "Pairs",
+    "Release",
+    "ReleaseCatalog",
+    "Rules",
+    "SetMember",
+    "Solver",
+    "TorchLabel",
+    "check_version_pairs",
+    "describe_installed",
+    "describe_platform",
+    "describe_release",
+    "describe_wheel",
+    "extension_conflict",
+    "installed_release",
+    "labels_agree",
+    "pair_of",
+    "parse_pair",
+    "parse_requirement",
+    "parse_torch_label",
+    "python_of",
+    "python_order",
+    "slimmed_conflict",
+    "synthetic_environment",
+    "usable_devices",
+]

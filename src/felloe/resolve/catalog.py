@@ -1,125 +1,195 @@
 """An index's files as releases, in order of preference."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Protocol
 
 from packaging.version import Version
 
-from felloe.repository.files import IndexFile
-from felloe.repository.metadata import Dependency, PackageMetadata
+from felloe.repository import Dependency, FileName, IndexFile, PackageMetadata
+from felloe.resolve.builds import InstalledBuild
 from felloe.resolve.environment import Environment, describe_platform, python_of, python_order
-from felloe.resolve.labels import Label
-from felloe.resolve.rules import Rules
+from felloe.resolve.labels import Label, TorchLabel, parse_torch_label
+from felloe.resolve.rules import TORCH_PROJECTS, Rules
+
+_NO_LABEL = Label("")
 
 
 class PackageSource(Protocol):
-    def files(self, project: str) -> Sequence[IndexFile]: ...
+    """Lists files: an index on a server, or one that is being published."""
 
-    def metadata(self, file: IndexFile) -> PackageMetadata: ...
+    def files(self, project: str) -> Sequence[IndexFile]:
+        """Return the files of a project."""
+
+    def metadata(self, file: IndexFile) -> PackageMetadata:
+        """Return the metadata of one of those files."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Release:
+    """Holds the files of one version of a project, from one source."""
+
     project: str
     version: Version
     label: Label | None
     files: list[IndexFile]
     source: PackageSource
+    # Set if this stands for a package that is installed already.
+    installed: InstalledBuild | None = None
 
     def __str__(self) -> str:
         return f"{self.project} {self.version}"
 
+    @cached_property
+    def torch_label(self) -> TorchLabel | None:
+        """Return the torch that the version's label names."""
+        return None if self.project in TORCH_PROJECTS else parse_torch_label(self.version.local)
+
+    @cached_property
+    def public_version(self) -> Version:
+        """Return the version without its label."""
+        return Version(self.version.public)
+
     @property
     def is_nightly(self) -> bool:
-        """Built against an unreleased SDK, or from an unreleased day of the project itself."""
+        """Return whether it is built against an unreleased SDK, or from an unreleased day of its project."""
         return self.version.is_devrelease or (self.label is not None and self.label.build.is_prerelease)
 
-    @property
+    @cached_property
     def age(self) -> tuple[Version, Version, str]:
-        """By SDK, then by version. Only the upload time can order builds that differ by a commit."""
-        sdk = (self.label or Label("")).order
-        return sdk, Version(self.version.public), max(file.uploaded for file in self.files)
+        """Return its SDK's version, its own, and its upload time, which alone orders builds of one number."""
+        uploaded = max(file.uploaded for file in self.files)
+        return (self.label or _NO_LABEL).order, self.public_version, uploaded
 
-    def file_for(self, environment: Environment, *, allow_yanked: bool = False) -> IndexFile | None:
-        fitting = [
-            file
-            for file in self.files
-            if environment.rank(file) is not None
-            and file.name.is_installable
-            and (allow_yanked or file.yanked is None)
-            and environment.runs(file.requires_python)
-        ]
+    def file_for(
+        self, environment: Environment, *, allow_yanked: bool = False, allow_sdist: bool = True
+    ) -> IndexFile | None:
+        """Return the file that an installer would take, or None if none fits."""
+        if self.installed:
+            return self.files[0]
+        fitting = []
+        for file in self.files:
+            if environment.rank(file) is None or not file.name.is_installable:
+                continue
+            if (file.yanked is not None and not allow_yanked) or not (file.name.wheel or allow_sdist):
+                continue
+            if environment.runs(file.requires_python):
+                fitting.append(file)
         if len(fitting) < 2:
             return fitting[0] if fitting else None
-        return max(
-            fitting,
-            key=lambda file: (file.yanked is None, -(environment.rank(file) or 0), _build_order(file)),
-        )
+        return max(fitting, key=lambda file: _preference(file, environment))
 
     def why_no_file(self, environment: Environment) -> str:
-        fitting = [file for file in self.files if environment.rank(file) is not None and file.name.wheel]
-        fitting = fitting or [file for file in self.files if file.name.is_installable and not file.name.wheel]
-        plain = [file for file in fitting if file.name.is_installable]
-        if runnable := [file for file in plain if environment.runs(file.requires_python)]:
-            return f"{self} is yanked" + (f" ({runnable[0].yanked})" if runnable[0].yanked else "")
-        if plain:
-            return f"{self} requires Python {plain[0].requires_python}"
-        if fitting:
+        """Explain why `file_for` finds nothing."""
+        fitting = [file for file in self.files if file.name.wheel and environment.rank(file) is not None]
+        if not fitting:
+            fitting = [file for file in self.files if file.name.is_installable and not file.name.wheel]
+        if not fitting:
+            return f"{self} has no wheel for {environment}; it has {self._describe_platforms()}"
+        installable = [file for file in fitting if file.name.is_installable]
+        if not installable:
             return f"{self} has only variant wheels for {environment}, which pip and uv cannot install"
-        return f"{self} has no wheel for {environment}; it has {self._platforms(environment)}"
+        runnable = [file for file in installable if environment.runs(file.requires_python)]
+        if not runnable:
+            return f"{self} requires Python {installable[0].requires_python}"
+        reason = runnable[0].yanked
+        return f"{self} is yanked ({reason})" if reason else f"{self} is yanked"
 
-    def _platforms(self, environment: Environment) -> str:
+    def _describe_platforms(self) -> str:
         pythons: dict[str, set[str]] = defaultdict(set)
         for file in self.files:
-            if wheel := file.name.wheel:
-                python, tag = python_of(file) or wheel.pythons[0], wheel.platforms[0]
-                pythons[f"{describe_platform(tag)} ({tag})"].add(python)
-        listed = (
-            f"{', '.join(sorted(pythons[each], key=python_order))} on {each}" for each in sorted(pythons)
-        )
-        return "; ".join(listed) or "none"
+            wheel = file.name.wheel
+            if wheel is not None:
+                tag = wheel.platforms[0]
+                pythons[f"{describe_platform(tag)} ({tag})"].add(python_of(file) or wheel.pythons[0])
+        phrases = []
+        for platform in sorted(pythons):
+            phrases.append(f"{', '.join(sorted(pythons[platform], key=python_order))} on {platform}")
+        return "; ".join(phrases) or "none"
+
+
+def _preference(file: IndexFile, environment: Environment) -> tuple[bool, int, int, str]:
+    """Return a key by which the best file is the greatest: not yanked, best tag, highest build number."""
+    build = file.name.wheel.build if file.name.wheel else ""
+    after_number = build.lstrip("0123456789")
+    number = int(build.removesuffix(after_number) or -1)
+    return file.yanked is None, -(environment.rank(file) or 0), number, after_number
+
+
+@dataclass(frozen=True, slots=True)
+class _InstalledSource:
+    build: InstalledBuild
+
+    def files(self, project: str) -> Sequence[IndexFile]:
+        return ()
+
+    def metadata(self, file: IndexFile) -> PackageMetadata:
+        return self.build.metadata
+
+
+def installed_release(build: InstalledBuild) -> Release:
+    """Return a release that stands for an installed package, so that the solver can keep it."""
+    name = FileName(build.package.dist_info.name, build.project, build.version, None)
+    file = IndexFile(name=name, link=build.package.origin or "")
+    return Release(build.project, build.version, build.label, [file], _InstalledSource(build), build)
 
 
 class ProjectReleases:
-    """The releases of one project: stable ones first, and newest first."""
+    """Holds the releases of one project: stable ones first, and newest first."""
 
-    def __init__(self, releases: list[Release]) -> None:
-        self.releases = sorted(
-            releases,
-            key=lambda each: (not each.is_nightly, not each.version.is_prerelease, each.age, each.version),
-            reverse=True,
-        )
+    def __init__(self, releases: list[Release], rules: Rules) -> None:
         self.is_labelled = any(release.label for release in releases)
+        # Some of its builds name a torch, and follow that torch's SDK as a vendor's backend does not.
+        self.is_extension = False
+        for release in releases:
+            if release.torch_label and not (release.label and rules.is_backend_sdk(release.label)):
+                self.is_extension = True
+                break
+        self.releases = sorted(releases, key=self._order, reverse=True)
         self._by_number: dict[Version, list[Release]] = defaultdict(list)
         self._by_version: dict[Version, list[Release]] = defaultdict(list)
         self._by_label: dict[Label | None, list[Release]] = defaultdict(list)
         self._by_day: dict[tuple[Label | None, int | None], list[Release]] = defaultdict(list)
         for release in self.releases:
-            self._by_number[Version(release.version.public)].append(release)
+            self._by_number[release.public_version].append(release)
             self._by_version[release.version].append(release)
             self._by_label[release.label].append(release)
             self._by_day[release.label, release.version.dev].append(release)
 
+    def _order(self, release: Release) -> tuple[object, ...]:
+        stability = not release.is_nightly, not release.version.is_prerelease
+        if not self.is_extension:
+            return *stability, release.age, release.version
+        # torch has settled the SDK, so an extension's own version comes first, and then the exacter label.
+        torch = release.torch_label.version if release.torch_label else Version("0")
+        return *stability, release.torch_label is not None, release.public_version, release.age, torch
+
     def built_for(self, label: Label) -> list[Release]:
+        """Return the releases that have this very label."""
         return self._by_label.get(label, [])
 
     def allowed_by(self, dependency: Dependency, beside: Release | None = None) -> Iterator[Release]:
-        """Those built with `beside` come first. Lazy, since an index of nightlies has thousands."""
+        """Yield the releases that meet a requirement, those built with `beside` first.
+
+        It is lazy, since an index of nightlies has thousands.
+        """
         pool = self.releases
         if dependency.pin is not None:
-            pool = (self._by_version if dependency.pin.local else self._by_number).get(dependency.pin, [])
+            by_pin = self._by_version if dependency.pin.local else self._by_number
+            pool = by_pin.get(dependency.pin, [])
         same_day: Sequence[Release] = ()
         same_label: Sequence[Release] = ()
-        if beside and beside.version.is_devrelease:
-            # PyTorch's own nightlies all have one label, and differ in the date after `.dev`.
-            same_day = self._by_day.get((beside.label, beside.version.dev), ())
-        if beside and beside.label and dependency.pin is None:
-            same_label = self.built_for(beside.label)
-        elif beside and beside.label:
-            same_label = [release for release in pool if release.label == beside.label]
+        if beside and not self.is_extension:
+            if beside.version.is_devrelease:
+                # PyTorch's own nightlies all have one label, and differ in the date after `.dev`.
+                same_day = self._by_day.get((beside.label, beside.version.dev), ())
+            if beside.label and dependency.pin is None:
+                same_label = self.built_for(beside.label)
+            elif beside.label:
+                same_label = [release for release in pool if release.label == beside.label]
         seen = set()
         for release in chain(same_day, same_label, pool):
             if release not in seen and dependency.allows(release.version):
@@ -128,26 +198,64 @@ class ProjectReleases:
 
 
 class ReleaseCatalog:
-    def __init__(self, sources: Sequence[PackageSource], rules: Rules) -> None:
+    """Gives each project's releases from several sources. Threads may share it.
+
+    A project that none of `sources` has is looked for in `fallback`, if `may_fall_back` allows that. A part
+    of the set that its maker also publishes for everyone always may, though never with a label.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[PackageSource],
+        rules: Rules,
+        *,
+        fallback: Sequence[PackageSource] = (),
+        may_fall_back: Callable[[str], bool] = lambda project: False,
+    ) -> None:
         self.rules = rules
         self._sources = sources
+        self._fallback = fallback
+        self._may_fall_back = may_fall_back
         self._projects: dict[str, ProjectReleases] = {}
 
     def __getitem__(self, project: str) -> ProjectReleases:
         if project not in self._projects:
-            releases = []
-            for source in self._sources:
-                files: dict[Version, list[IndexFile]] = defaultdict(list)
-                for file in source.files(project):
-                    files[file.name.version].append(file)
-                releases += [
-                    Release(project, version, self.rules.label(project, version), group, source)
-                    for version, group in files.items()
-                ]
-            self._projects[project] = ProjectReleases(releases)
+            self._projects.setdefault(project, ProjectReleases(self._find(project), self.rules))
         return self._projects[project]
 
+    def _find(self, project: str) -> list[Release]:
+        releases = self._read(self._sources, project)
+        if releases or not self._fallback:
+            return releases
+        if self._may_fall_back(project):
+            return self._read(self._fallback, project)
+        if self.rules.is_public(project):
+            return [each for each in self._read(self._fallback, project) if not each.version.local]
+        return []
 
-def _build_order(file: IndexFile) -> tuple[int, str]:
-    build = file.name.wheel.build if file.name.wheel else ""
-    return len(build) - len(build.lstrip("0123456789")), build
+    def _read(self, sources: Sequence[PackageSource], project: str) -> list[Release]:
+        releases = []
+        for source in sources:
+            by_version: dict[Version, list[IndexFile]] = defaultdict(list)
+            for file in source.files(project):
+                by_version[file.name.version].append(file)
+            for version, files in by_version.items():
+                releases.append(Release(project, version, self.rules.label(project, version), files, source))
+        return releases
+
+
+@dataclass(frozen=True, slots=True)
+class OrdinaryPackages:
+    """Says where the dependencies that are not part of the set come from."""
+
+    # The indexes that were named for this run.
+    named: ReleaseCatalog
+    # The user's mirrors, which are asked only for what those lack.
+    mirrors: ReleaseCatalog
+
+    def catalog_for(self, dependency: Dependency, environment: Environment) -> ReleaseCatalog:
+        """Return the catalog to take a dependency from."""
+        for release in self.named[dependency.project].allowed_by(dependency):
+            if release.file_for(environment, allow_sdist=False):
+                return self.named
+        return self.mirrors if self.mirrors[dependency.project].releases else self.named

@@ -1,18 +1,22 @@
 """Whether two packages belong in one set. Choosing a set and checking an installed one both ask here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from packaging.version import Version
 
-from felloe.repository.metadata import Dependency, PackageMetadata, dependencies_by_extra
-from felloe.resolve.environment import Environment
-from felloe.resolve.labels import Label
-from felloe.resolve.rules import TORCH_PROJECTS, Rules, agrees
+from felloe.repository import Dependency, PackageMetadata, dependencies_by_extra
+from felloe.resolve.builds import Build
+from felloe.resolve.labels import Label, TorchLabel
+from felloe.resolve.rules import TORCH, TORCH_PROJECTS, Rules
+from felloe.wheel.gpu_record import GpuRecord
+
+_ABI_NAMES = {True: "the C++11 ABI", False: "the pre-C++11 ABI"}
 
 
-class Build(Protocol):
-    """A release on an index, or an installed package."""
+class Labelled(Protocol):
+    """What the name of a release, or a `Build`, says."""
 
     @property
     def project(self) -> str: ...
@@ -23,69 +27,144 @@ class Build(Protocol):
     @property
     def label(self) -> Label | None: ...
 
+    @property
+    def torch_label(self) -> TorchLabel | None: ...
+
 
 @dataclass(frozen=True, slots=True)
 class Conflict:
+    """Says why a release cannot be part of a set."""
+
     reason: str
     hint: str = ""
     # The projects of which another version might fit.
     culprits: frozenset[str] = frozenset()
-    # The GPU is what does not fit.
-    device: bool = False
+    # The package has device extras, and none for the GPU.
+    lacks_device_extra: bool = False
+    # The build has no code for the GPU, or needs a newer driver.
+    is_hardware: bool = False
+    # An extension has no build for this torch.
+    is_extension: bool = False
 
 
-def active_dependencies(
-    metadata: PackageMetadata, environment: Environment, extra: str = ""
-) -> list[Dependency]:
-    """What is needed with no extra, or what `extra` adds to that."""
-    dependencies = dependencies_by_extra(metadata).get(extra, ())
-    return [each for each in dependencies if environment.needs(each, extra)]
+def labels_agree(rules: Rules, lead: Labelled, other: Labelled, dependency: Dependency | None) -> bool:
+    """Return whether two packages are built for the same SDK.
 
-
-def labels_agree(rules: Rules, lead: Build, other: Build, dependency: Dependency | None) -> bool:
-    """`dependency` is what some package requires of `other`. An exact one outranks the labels."""
+    `dependency` is what some package requires of `other`. An exact one outranks the labels.
+    """
     ours, theirs = lead.label, other.label
     if ours is None or theirs is None or ours == theirs:
         return True
     if ours.sdk != theirs.sdk:
-        if ours.sdk not in rules.profiles or theirs.sdk not in rules.profiles:
-            return not {lead.project, other.project} <= TORCH_PROJECTS
-        on_host = rules.is_host_only(ours) or rules.is_host_only(theirs)
-        return on_host and not {lead.project, other.project} <= TORCH_PROJECTS
-    is_sdk = theirs.build == other.version
-    if dependency and dependency.pin and (dependency.pin.local or is_sdk):
+        return _may_mix_sdks(rules, lead, ours, other, theirs)
+    other_is_sdk = theirs.build == other.version
+    if dependency and dependency.pin and (dependency.pin.local or other_is_sdk):
         return True
     if not (ours.has_version and theirs.has_version):
-        return not (ours.build.local and theirs.build.local) or is_sdk
+        both_are_dated = ours.build.local and theirs.build.local
+        return other_is_sdk or not both_are_dated
+    if not other_is_sdk:
+        # torch's own packages spell their SDK alike. An extension may say only cu12, or rocm7.2 for 7.2.1.
+        is_extension = not {lead.project, other.project} <= TORCH_PROJECTS
+        return is_extension and (ours.is_within(theirs.build) or theirs.is_within(ours.build))
     # A label of 7.14, or a requirement of 7.14.*, leaves the SDK's last number open.
     is_open = len(ours.build.release) < 3 or bool(dependency and dependency.specifier)
     is_stable = not (ours.build.is_prerelease or theirs.build.is_prerelease)
-    return is_sdk and is_open and is_stable and ours.build.release[:2] == theirs.build.release[:2]
+    return is_open and is_stable and ours.build.release[:2] == theirs.build.release[:2]
 
 
-def check_version_pairs(
-    rules: Rules, leader: tuple[Build, PackageMetadata], follower: tuple[Build, PackageMetadata]
+def _may_mix_sdks(rules: Rules, lead: Labelled, ours: Label, other: Labelled, theirs: Label) -> bool:
+    if {lead.project, other.project} <= TORCH_PROJECTS:
+        return False
+    if ours.sdk not in rules.profiles or theirs.sdk not in rules.profiles:
+        return True
+    return rules.is_host_only(ours) or rules.is_host_only(theirs)
+
+
+def extension_conflict(
+    rules: Rules, torch: Build, extension: Labelled, *, any_minor: bool = False
 ) -> Conflict | None:
-    """What the table of pairs has against two packages whose metadata does not relate them."""
-    (one, _), (two, _) = leader, follower
-    partners = rules.partners(one.project, one.version, two.project)
-    if not partners or agrees(two.version, partners):
+    """Return what an extension's label has against a torch: its version, its SDK or its C++ ABI.
+
+    With `any_minor`, only the SDK's major version must agree.
+    """
+    if extension.project in TORCH_PROJECTS or rules.owner(extension.project):
         return None
-    if limits_on(one.project, follower[1]) or limits_on(two.project, leader[1]):
+    reason = _extension_mismatch(rules, torch, extension, any_minor)
+    if reason is None:
+        return None
+    return Conflict(reason, "", frozenset((TORCH, extension.project)), is_extension=True)
+
+
+def _extension_mismatch(rules: Rules, torch: Build, extension: Labelled, any_minor: bool) -> str | None:
+    name = f"{extension.project} {extension.version}"
+    built_for = extension.torch_label
+    if built_for and not built_for.allows(torch.version):
+        partners = rules.partners(TORCH, torch.version, extension.project)
+        if not _agrees(extension.version, partners):
+            return f"{name} is built for torch {built_for}, not for {torch.version}"
+    if not _sdk_suits_torch(rules, torch, extension, any_minor):
+        theirs, ours = rules.describe(extension.label), rules.describe(torch.label)
+        return f"{name} is built for {theirs}, and {torch} for {ours}"
+    abi = built_for.cxx11_abi if built_for else None
+    if abi is not None and torch.cxx11_abi is not None and abi != torch.cxx11_abi:
+        return f"{name} has {_ABI_NAMES[abi]}, and {torch} has {_ABI_NAMES[torch.cxx11_abi]}"
+    return None
+
+
+def _sdk_suits_torch(rules: Rules, torch: Build, extension: Labelled, any_minor: bool) -> bool:
+    ours, theirs = torch.label, extension.label
+    if ours is None or theirs is None or rules.is_backend_sdk(theirs):
+        return True
+    if ours.sdk != theirs.sdk:
+        # The CPU build of an extension would load beside any torch, and then have no kernels for the GPU.
+        return rules.is_host_only(theirs) and (extension.torch_label is None or any_minor)
+    if any_minor and ours.build.major == theirs.build.major:
+        return True
+    return labels_agree(rules, torch, extension, None)
+
+
+def slimmed_conflict(
+    rules: Rules, name: object, record: GpuRecord | None, gpus: Sequence[str]
+) -> Conflict | None:
+    """Return the conflict between a slimmed wheel and the GPUs that it must run on."""
+    if record is None:
+        return None
+    unserved = [gpu for gpu in gpus if gpu != "all" and not record.serves(gpu, rules.could_use)]
+    if not unserved:
         return None
     return Conflict(
-        f"{one.project} {one.version} goes with {partners[0]}, not with {two.version}",
-        f"if the two do work together, pass --pair '{pair_of(one, two)}'",
-        frozenset((one.project, two.project)),
+        f"{name} was slimmed for {', '.join(record.targets)}, and lacks code for {', '.join(unserved)}",
+        "install the whole wheel, or one that was slimmed for this GPU",
+        is_hardware=True,
     )
 
 
-def pair_of(leader: Build, follower: Build) -> str:
-    """The value of `--pair` that lets the two go together."""
+def check_version_pairs(rules: Rules, leader: Build, follower: Build) -> Conflict | None:
+    """Return what the table of pairs has against two packages whose metadata does not relate them."""
+    partners = rules.partners(leader.project, leader.version, follower.project)
+    if not partners or _agrees(follower.version, partners):
+        return None
+    if limits_on(leader.project, follower.metadata) or limits_on(follower.project, leader.metadata):
+        return None
+    return Conflict(
+        f"{leader} goes with {partners[0]}, not with {follower.version}",
+        f"if the two do work together, pass --pair '{pair_of(leader, follower)}'",
+        frozenset((leader.project, follower.project)),
+    )
+
+
+def pair_of(leader: Labelled, follower: Labelled) -> str:
+    """Return the value of `--pair` that lets the two go together."""
     return f"{leader.project}=={leader.version.base_version}:{follower.project}=={follower.version.public}"
 
 
 def limits_on(project: str, metadata: PackageMetadata) -> list[Dependency]:
-    return [
-        each for each in dependencies_by_extra(metadata)[""] if each.project == project and each.specifier
-    ]
+    """Return the requirements in `metadata` that limit the version of `project`."""
+    dependencies = dependencies_by_extra(metadata)[""]
+    return [each for each in dependencies if each.project == project and each.specifier]
+
+
+def _agrees(version: Version, partners: Sequence[Dependency]) -> bool:
+    # A pre-release counts as the release that it leads to.
+    return any(each.allows(version) or each.allows(Version(version.base_version)) for each in partners)

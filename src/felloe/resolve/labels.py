@@ -1,8 +1,12 @@
-"""Reading the SDK and its build out of a local version, whose order as text is wrong: rocm10 < rocm7."""
+"""Reading a local version: the SDK that it names, and the torch that an extension was built for.
+
+Labels are parsed because their order as text is wrong: rocm10 sorts before rocm7, and torch2.10 before 2.8.
+"""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from packaging.version import Version
 
@@ -10,14 +14,31 @@ from felloe.sdk import Profile
 
 _UNSTATED = Version("0")
 _COMMIT = re.compile(r"git.*|g?[0-9a-f]{7,}")
-_BUILD = re.compile(
-    r"(?P<release>\d{1,18}(?:\.\d{1,18}){0,3}?)(?P<pre>(?:a|b|rc)\d{1,18})?(?P<dev>\.dev\d{1,18})?"
-    r"(?=$|\.(?!\d{1,5}(?:(?:a|b|rc)\d+)?(?:\.|$)|dev\d)|(?:torch|cxx))"
+_WORD_AND_NUMBER = re.compile(r"([a-z]+)(\d.*)?")
+_SDK_VERSION = re.compile(
+    r"""
+    (?P<release>\d{1,18}(?:\.\d{1,18}){0,3}?) (?P<pre>(?:a|b|rc)\d{1,18})? (?P<dev>\.dev\d{1,18})?
+    # It ends where the next segment is neither a short number nor devN.
+    (?= $ | \.(?!\d{1,5}(?:(?:a|b|rc)\d+)?(?:\.|$)|dev\d) | cxx | cp\d | py\d | sm\d | gfx\d )
+    """,
+    re.VERBOSE,
 )
+_TORCH_VERSION = re.compile(
+    r"""
+    (?P<word>(?:py)?torch | (?:(?<![a-z])|(?<=cpu))pt) \.?
+    (?P<release>\d{1,4}(?!\d)(?:\.\d{1,2}(?!\d)){0,2})
+    (?P<suffix>(?:(?:a|b|rc)\d{1,3}(?!\d))?(?:\.dev\d{1,18})?)
+    (?P<or_later>\.?andhigher)?
+    """,
+    re.VERBOSE,
+)
+_CXX_ABI = re.compile(r"cxx11\.?abi\.?(?P<value>true|false|[01](?!\d))?|cxx(?P<standard>11|98)(?!\d)")
 
 
 @dataclass(frozen=True, slots=True)
 class Label:
+    """Names the SDK that a package was built for."""
+
     # A profile's name, or the label's own word if no profile claims it.
     sdk: str
     # Zero if the label gives no version. A pre-release's local part tells its builds apart.
@@ -25,60 +46,122 @@ class Label:
 
     @property
     def has_version(self) -> bool:
+        """Return whether the label gives the SDK's version."""
         return any(self.build.release)
 
     @property
     def is_dev(self) -> bool:
+        """Return whether the SDK is a build of a developer's commit."""
         return self.build.is_devrelease
 
     @property
     def order(self) -> Version:
-        """Commit hashes have no order."""
+        """Return the version to sort by, which leaves out a commit hash."""
         return Version(self.build.public) if self.is_dev else self.build
 
     @property
     def date(self) -> str | None:
+        """Return the day of a nightly SDK, as YYYY-MM-DD."""
         match = re.search(r"(?<![0-9])(20\d\d)([01]\d)([0-3]\d)$", self.build.public)
         return "-".join(match.groups()) if match else None
 
     def is_within(self, asked: Version) -> bool:
-        """7.1 is 7.1.x and never 7.12. A pre-release names itself."""
+        """Return whether this is the version asked for. 7.1 is 7.1.x and never 7.12."""
         if asked.local:
             return self.build == asked
         if asked.is_prerelease:
             return Version(self.build.public) == asked
-        return (*self.build.release, 0, 0, 0)[: len(asked.release)] == asked.release
+        return _starts_with(self.build.release, asked.release)
+
+
+@dataclass(frozen=True, slots=True)
+class TorchLabel:
+    """Names the torch that an extension was built for."""
+
+    # With as many numbers as the label gives: 2.8 is any 2.8.x.
+    version: Version
+    or_later: bool = False
+    # None if the label does not say.
+    cxx11_abi: bool | None = None
+
+    def __str__(self) -> str:
+        return f"{self.version} or later" if self.or_later else str(self.version)
+
+    def allows(self, torch: Version) -> bool:
+        """Return whether the extension was built for this version of torch."""
+        if self.or_later:
+            return Version(torch.base_version) >= self.version
+        if self.version.is_prerelease:
+            return Version(torch.public) == self.version
+        # A nightly has its release's number, and not its ABI.
+        return not torch.is_devrelease and _starts_with(torch.release, self.version.release)
+
+
+@lru_cache(maxsize=1 << 12)
+def parse_torch_label(local: str | None) -> TorchLabel | None:
+    """Read the torch out of a local version such as `cu12torch2.8cxx11abiTRUE` or `pt210cu128`."""
+    text = (local or "").lower()
+    match = _TORCH_VERSION.search(text)
+    if match is None:
+        return None
+    release = _unpack_torch_version(match["release"], match["word"])
+    return TorchLabel(Version(release + match["suffix"]), bool(match["or_later"]), parse_cxx11_abi(text))
+
+
+def parse_cxx11_abi(local: str) -> bool | None:
+    """Return whether a local version names libstdc++'s C++11 ABI or the older one, or None if neither."""
+    match = _CXX_ABI.search(local)
+    if match is None:
+        return None
+    return match["value"] not in ("false", "0") and match["standard"] != "98"
+
+
+def _unpack_torch_version(digits: str, word: str) -> str:
+    """Put the dots into a version such as 28 or 210."""
+    if "." in digits or len(digits) == 1:
+        return digits
+    # pt210 is 2.10. Other projects write the patch number too: torch260 is 2.6.0, and torch2100 is 2.10.0.
+    has_patch = len(digits) == 4 or (word != "pt" and len(digits) == 3 and digits[1] != "1")
+    if has_patch:
+        return f"{digits[0]}.{digits[1:-1]}.{digits[-1]}"
+    return f"{digits[0]}.{digits[1:]}"
 
 
 def parse_label(local: str, words: Mapping[str, Profile], noise: Collection[str]) -> Label | None:
-    """`words` maps each word that marks an SDK to its profile."""
-    segments = local.split(".")
+    """Read the SDK out of a local version.
+
+    `words` maps each word that marks an SDK to its profile. Any other word with a number after it is taken
+    for an unknown vendor's SDK, unless it is in `noise`.
+    """
+    without_torch = _CXX_ABI.sub(".", _TORCH_VERSION.sub(".", local))
+    segments = [segment for segment in without_torch.split(".") if segment]
     unclaimed = None
     for place, segment in enumerate(segments):
-        match = re.fullmatch(r"([a-z]+)(\d.*)?", segment)
-        if not match:
+        match = _WORD_AND_NUMBER.fullmatch(segment)
+        if match is None:
             continue
-        word, rest = match[1], [*filter(None, [match[2]]), *segments[place + 1 :]]
+        word, number = match.groups()
+        rest = segments[place + 1 :]
+        if number:
+            rest.insert(0, number)
         if word in words:
             profile = words[word]
-            label = Label(profile.name, _parse_build(rest, noise, packed=profile.install.packed_label))
             # In acme1.2.cpu, the host build is only what the vendor started from.
-            return unclaimed if unclaimed and profile.install.host_only else label
-        if (
-            not unclaimed
-            and match[2]
-            and len(word) > 1
-            and word not in noise
-            and not _COMMIT.fullmatch(segment)
-        ):
-            label = Label(word, _parse_build(rest, noise, packed=False))
-            unclaimed = label if label.has_version else None
+            if unclaimed and profile.install.host_only:
+                return unclaimed
+            return Label(profile.name, _parse_sdk_version(rest, noise, packed=profile.install.packed_label))
+        could_name_sdk = number and len(word) > 1 and word not in noise and not _COMMIT.fullmatch(segment)
+        if could_name_sdk and unclaimed is None:
+            label = Label(word, _parse_sdk_version(rest, noise, packed=False))
+            if label.has_version:
+                unclaimed = label
     return unclaimed
 
 
-def _parse_build(segments: Sequence[str], noise: Collection[str], *, packed: bool) -> Version:
+def _parse_sdk_version(segments: Sequence[str], noise: Collection[str], *, packed: bool) -> Version:
     text = ".".join(segments)
-    if not (match := _BUILD.match(text)):
+    match = _SDK_VERSION.match(text)
+    if match is None:
         return _UNSTATED
     release = match["release"]
     if release.isdigit() and len(release) >= 8:
@@ -87,10 +170,18 @@ def _parse_build(segments: Sequence[str], noise: Collection[str], *, packed: boo
     # cu128 and cu92 have a minor version; cu12 has none.
     if packed and release.isdigit() and int(release) >= 50:
         release = f"{release[:-1]}.{release[-1]}"
-    public = f"{release}{match['pre'] or ''}{match['dev'] or ''}"
+    suffix = (match["pre"] or "") + (match["dev"] or "")
+    if not suffix:
+        return Version(release)
+    # What follows a pre-release tells its builds apart, as in 10.1.0a20260811.bkc.20260813.
     tail = []
-    for segment in text[match.end() :].split(".")[1:] if public != release else ():
+    for segment in text[match.end() :].split(".")[1:]:
         if segment.startswith("git") or segment.rstrip("0123456789") in noise:
             break
         tail.append(segment)
-    return Version(f"{public}+{'.'.join(tail)}" if tail else public)
+    local = f"+{'.'.join(tail)}" if tail else ""
+    return Version(release + suffix + local)
+
+
+def _starts_with(release: tuple[int, ...], prefix: tuple[int, ...]) -> bool:
+    return (*release, 0, 0, 0)[: len(prefix)] == prefix

@@ -2,17 +2,28 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from felloe.errors import SettingsError
-from felloe.globs import matches
-from felloe.repository.metadata import Dependency, PackageMetadata, parse_dependency
+from felloe.globs import matches_any
+from felloe.repository import Dependency, PackageMetadata, parse_dependency
 from felloe.resolve.labels import Label, parse_label
 from felloe.sdk import Profile, built_in_profiles
-from felloe.settings import Table, convert, read_toml
+from felloe.sdk.targets import GpuRules
+from felloe.settings import Flag, Table, convert, read_toml
+
+if TYPE_CHECKING:
+    from felloe.gpu_code import SlimRules
+
+
+class _Cxx11Abi(Table, frozen=True):
+    systems: tuple[str, ...]
+    since: str
+    earlier_platforms: tuple[str, ...]
 
 
 class _PyTorch(Table, frozen=True):
@@ -20,6 +31,7 @@ class _PyTorch(Table, frozen=True):
     companions: tuple[str, ...]
     tritons: tuple[str, ...]
     label_noise: frozenset[str]
+    cxx11_abi: _Cxx11Abi
     pairs: dict[str, tuple[str, ...]]
 
 
@@ -27,122 +39,212 @@ PYTORCH = convert(read_toml(Path(__file__).with_name("pytorch.toml")), _PyTorch,
 TORCH = PYTORCH.leader
 TORCH_PROJECTS = frozenset((TORCH, *PYTORCH.companions, *PYTORCH.tritons))
 
-_Pairs = list[tuple[Dependency, Dependency]]
+Pairs = Annotated[
+    tuple[str, ...],
+    Flag("versions that go together where metadata is silent, as 'torch==2.9.*:torchvision==0.24.*'", "A:B"),
+]
+
+_Pair = tuple[Dependency, Dependency]
 
 
 class Rules:
-    """`profile` outranks the built-in ones. Each of `pairs` is `LEADER:FOLLOWER`, and outranks all."""
+    """Answers what the profiles and the tables of pairs say about packages.
+
+    `profile` outranks the built-in ones. Each of `pairs` is `LEADER:FOLLOWER`, and outranks all.
+    """
 
     def __init__(self, profile: Profile | None = None, pairs: Iterable[str] = ()) -> None:
         self.profiles = {profile.name: profile} if profile else {}
         for built_in in built_in_profiles():
             self.profiles.setdefault(built_in.name, built_in)
-        self._words = {
-            word: each
-            for each in reversed(self.profiles.values())
-            for word in each.install.labels or ["".join(filter(str.isalpha, each.name))]
-        }
-        self._tables = [
-            [parse_pair(text) for text in pairs],
-            *(_rows(each.install.pairs) for each in self.profiles.values()),
-            _rows(PYTORCH.pairs),
-        ]
-        self.paired = {each.project for table in self._tables for row in table for each in row}
-        self._device_prefixes = dict.fromkeys(
-            each.install.device_extra.removesuffix("{target}") for each in self.profiles.values()
-        )
+        self._words: dict[str, Profile] = {}
+        self._pair_tables = [[parse_pair(text) for text in pairs]]
+        self._device_prefixes: list[str] = []
+        for each in self.profiles.values():
+            letters_of_name = "".join(filter(str.isalpha, each.name))
+            for word in each.install.labels or [letters_of_name]:
+                self._words.setdefault(word, each)
+            self._pair_tables.append(_parse_pair_table(each.install.pairs))
+            self._device_prefixes.append(each.install.device_extra.removesuffix("{target}"))
+        self._pair_tables.append(_parse_pair_table(PYTORCH.pairs))
+        # The projects that any table mentions.
+        self.paired = {each.project for table in self._pair_tables for pair in table for each in pair}
         self._labels: dict[str, Label | None] = {}
         self._devices: dict[tuple[str, ...], dict[str, str]] = {}
         self._owners: dict[str, Profile | None] = {}
         self._partners: dict[tuple[str, tuple[int, ...], str], list[Dependency]] = {}
 
+    @cached_property
+    def gpu_rules(self) -> GpuRules:
+        """Return the profiles' rules for GPU targets."""
+        return GpuRules(self.profiles.values())
+
+    @cached_property
+    def _slim_rules(self) -> "SlimRules":
+        # Few wheels are slimmed, and this brings in the readers of binaries.
+        from felloe.gpu_code import SlimRules
+
+        return SlimRules(self.profiles.values())
+
+    def could_use(self, code: str, gpu: str) -> bool:
+        """Return whether a GPU could use code for a target, by the rule that slimming keeps code by."""
+        return self._slim_rules.could_use(code, gpu)
+
     def label(self, project: str, version: Version) -> Label | None:
+        """Return the SDK that a version names."""
         local = version.local or ""
         if local not in self._labels:
             self._labels[local] = parse_label(local, self._words, PYTORCH.label_noise)
-        label, owner = self._labels[local], self.owner(project)
+        label = self._labels[local]
+        owner = self.owner(project)
         # The SDK's own packages need no label: their version is its build.
         if owner and owner.install.sdk_package and not (label and label.sdk == owner.name):
             return Label(owner.name, version)
         return label
 
+    def label_from_requirements(self, dependencies: Sequence[Dependency]) -> Label | None:
+        """Return the SDK whose packages are required: with `cuda-toolkit==13.0.3`, CUDA 13.0."""
+        for profile in self.profiles.values():
+            install = profile.install
+            for pattern in (install.sdk_package, *install.version_from):
+                for dependency in dependencies:
+                    version = _stated_version(dependency)
+                    if version is None or not _is_among(dependency.project, [pattern]):
+                        continue
+                    if install.packed_label:
+                        version = Version(f"{version.major}.{version.minor}")
+                    return Label(profile.name, version)
+        for profile in self.profiles.values():
+            for dependency in dependencies:
+                is_implied = _is_among(dependency.project, profile.install.implied_by)
+                if is_implied or self.owner(dependency.project) is profile:
+                    return Label(profile.name)
+        return None
+
     def owner(self, project: str) -> Profile | None:
-        """The profile that counts `project` as part of its SDK."""
+        """Return the profile that counts `project` as part of its SDK."""
         if project not in self._owners:
-            owners = (
-                profile
-                for profile in self.profiles.values()
-                for pattern in (*profile.install.members, profile.install.sdk_package)
-                if pattern and matches(project, canonicalize_name(pattern))
-            )
-            self._owners[project] = next(owners, None)
+            owner = None
+            for profile in self.profiles.values():
+                if _is_among(project, (*profile.install.members, profile.install.sdk_package)):
+                    owner = profile
+                    break
+            self._owners[project] = owner
         return self._owners[project]
 
+    def is_public(self, project: str) -> bool:
+        """Return whether a part of the set is also published, by its maker, where ordinary packages are."""
+        return any(_is_among(project, profile.install.public) for profile in self.profiles.values())
+
     def is_host_only(self, label: Label) -> bool:
+        """Return whether the label is that of a build for no accelerator."""
         return label.sdk in self.profiles and self.profiles[label.sdk].install.host_only
 
+    @property
+    def host_label(self) -> Label | None:
+        """Return the label of a build for no accelerator."""
+        for profile in self.profiles.values():
+            if profile.install.host_only:
+                return Label(profile.name)
+        return None
+
+    def is_backend_sdk(self, label: Label) -> bool:
+        """Return whether torch has no build for this SDK, so that a backend package adds it to any torch."""
+        profile = self.profiles.get(label.sdk)
+        return profile is None or not (profile.install.host_only or profile.install.runtime.attribute)
+
     def describe(self, label: Label | None) -> str:
+        """Return a label in words, such as "ROCm 7.12.0"."""
         if label is None:
             return "no named SDK"
         title = self.profiles[label.sdk].label if label.sdk in self.profiles else label.sdk
-        return f"{title} {label.build if label.has_version else label.build.local or ''}".strip()
+        if label.has_version:
+            return f"{title} {label.build}"
+        return f"{title} {label.build.local}" if label.build.local else title
 
     def partners(self, leader: str, version: Version, follower: str) -> list[Dependency]:
-        """The versions of `follower` that go with this one of `leader`. Empty if no table says."""
+        """Return the versions of `follower` that go with this one of `leader`. Empty if no table says."""
         key = leader, version.release, follower
         if key not in self._partners:
-            base = Version(version.base_version)
-            rows = (
-                [
-                    two
-                    for one, two in table
-                    if (one.project, two.project) == (leader, follower) and one.allows(base)
-                ]
-                for table in self._tables
-            )
-            self._partners[key] = next(filter(None, rows), [])
+            self._partners[key] = self._find_partners(leader, Version(version.base_version), follower)
         return self._partners[key]
 
+    def _find_partners(self, leader: str, version: Version, follower: str) -> list[Dependency]:
+        for table in self._pair_tables:
+            found = []
+            for first, second in table:
+                if (first.project, second.project) == (leader, follower) and first.allows(version):
+                    found.append(second)
+            if found:
+                return found
+        return []
+
     def devices(self, metadata: PackageMetadata) -> Mapping[str, str]:
-        """The device extras that a project declares, by target. One may be `all`."""
-        if (extras := metadata.extras) not in self._devices:
-            self._devices[extras] = {target: extra for extra in extras if (target := self.device_of(extra))}
-        return self._devices[extras]
+        """Return the device extras that a project declares, by target. One may be `all`."""
+        if metadata.extras not in self._devices:
+            by_target = {}
+            for extra in metadata.extras:
+                target = self.device_of(extra)
+                if target:
+                    by_target[target] = extra
+            self._devices[metadata.extras] = by_target
+        return self._devices[metadata.extras]
 
     def device_of(self, extra: str) -> str | None:
-        prefix = next((prefix for prefix in self._device_prefixes if extra.startswith(prefix)), None)
+        """Return the target that a device extra names, or None for any other extra."""
         # An extra's name goes into commands, and nothing makes a wheel's author keep it valid.
-        return extra.removeprefix(prefix) if prefix and re.fullmatch(r"[a-z0-9-]*[a-z0-9]", extra) else None
-
-
-def agrees(version: Version, partners: Sequence[Dependency]) -> bool:
-    """A pre-release counts as the release that it leads to."""
-    return any(each.allows(version) or each.allows(Version(version.base_version)) for each in partners)
+        if not re.fullmatch(r"[a-z0-9-]*[a-z0-9]", extra):
+            return None
+        for prefix in self._device_prefixes:
+            if extra.startswith(prefix):
+                return extra.removeprefix(prefix)
+        return None
 
 
 def parse_requirement(text: str) -> Dependency:
-    """A requirement that a user typed."""
+    """Parse a requirement that a user typed. It may not be a URL or a file."""
     try:
         dependency = parse_dependency(text.strip())
     except ValueError:
         dependency = None
     if dependency is None or dependency.url or text.endswith((".whl", ".tar.gz")):
         # A URL may hold a password.
+        subject = "a URL" if "://" in text else repr(text)
         raise SettingsError(
-            f"{'a URL' if '://' in text else repr(text)} is not a project's name with extras or versions",
-            "write it like torch, 'torch>=2.9' or 'rocm[devel]==7.12.0'; an index goes in --index-url",
+            f"{subject} is not a project's name with extras or versions",
+            "write it like torch, 'torch>=2.9' or 'rocm[devel]==7.12.0'; an index goes in --index-url,"
+            " and a wheel or a page of links in --find-links",
         )
     return dependency
 
 
-def _rows(table: Mapping[str, Sequence[str]]) -> _Pairs:
-    return [(parse_dependency(one), parse_dependency(two)) for one in table for two in table[one]]
-
-
-def parse_pair(text: str) -> tuple[Dependency, Dependency]:
+def parse_pair(text: str) -> _Pair:
+    """Parse a value of `--pair`."""
     leader, colon, follower = text.partition(":")
     if not colon:
         raise SettingsError(
             f"the pair {text!r} has no colon", "write it like 'torch==2.9.*:torchvision==0.24.*'"
         )
     return parse_requirement(leader), parse_requirement(follower)
+
+
+def _parse_pair_table(table: Mapping[str, Sequence[str]]) -> list[_Pair]:
+    pairs = []
+    for leader, followers in table.items():
+        pairs += [(parse_dependency(leader), parse_dependency(follower)) for follower in followers]
+    return pairs
+
+
+def _is_among(project: str, patterns: Iterable[str]) -> bool:
+    normalised = [re.sub(r"[-_.]+", "-", pattern).lower() for pattern in patterns if pattern]
+    return matches_any(project, normalised)
+
+
+def _stated_version(dependency: Dependency) -> Version | None:
+    """Return the version that a requirement fixes, wholly or as in `==13.0.*` and `~=13.0.3`."""
+    if dependency.pin is not None:
+        return dependency.pin
+    for clause in dependency.specifier:
+        if clause.operator in ("==", "~="):
+            return Version(clause.version.removesuffix(".*"))
+    return None

@@ -36,6 +36,24 @@ class Index(Table, frozen=True):
                 raise ValueError(f"`url` holds {placeholder}, and may hold only {', '.join(_PLACEHOLDERS)}")
 
 
+class TorchBuilds(Table, frozen=True):
+    """What torch's builds for some versions of the SDK run on. The first row that applies counts."""
+
+    # The SDK versions, as prefixes.
+    versions: Annotated[tuple[Release, ...], Meta(min_length=1)]
+    # The versions of torch, such as ">=2.8,<2.11". Empty: any.
+    torch: str = ""
+    # The targets that the builds have code for. Empty: not known.
+    code: tuple[str, ...] = ()
+    oldest_driver: dict[System, Release] = field(default_factory=dict)
+    # Drivers up to this one are known to run no later major version of the SDK.
+    last_driver: Release | None = None
+
+    def __post_init__(self) -> None:
+        if self.torch and not re.fullmatch(r"((?:[<>]=?|==)[0-9]+(\.[0-9]+)*,?)+", self.torch):
+            _check_requirement(f"torch{self.torch}")
+
+
 class Devel(Table, frozen=True):
     """What `--devel` adds, and the installed script, with its arguments, that then prepares it."""
 
@@ -56,6 +74,8 @@ class Runtime(Table, frozen=True):
 
 
 class Install(Table, frozen=True):
+    """The `[install]` table."""
+
     # As `felloe detect` names it.
     vendor: str = ""
     # Builds for no accelerator, on top of which any vendor's backend may be installed.
@@ -70,6 +90,12 @@ class Install(Table, frozen=True):
     sdk_package: str = ""
     # Globs of projects that belong to the set, and so never come from another index.
     members: tuple[str, ...] = ()
+    # Globs of projects that their maker also publishes among ordinary packages, so may come from there.
+    public: tuple[str, ...] = ()
+    # Globs of projects whose version, in the requirements of a torch with no label, is the SDK's.
+    version_from: tuple[str, ...] = ()
+    # Globs of further projects that only a torch for this SDK requires.
+    implied_by: tuple[str, ...] = ()
     device_extra: Annotated[str, Meta(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*-\{target\}\Z")] = "device-{target}"
     devel: Devel | None = None
     runtime: Runtime = field(default_factory=Runtime)
@@ -77,6 +103,7 @@ class Install(Table, frozen=True):
     families: dict[Family, tuple[str, ...]] = field(default_factory=dict)
     pairs: dict[str, tuple[str, ...]] = field(default_factory=dict)
     indexes: tuple[Index, ...] = ()
+    builds: tuple[TorchBuilds, ...] = ()
 
     def __post_init__(self) -> None:
         devel = [self.devel.requirement] if self.devel else []

@@ -13,13 +13,18 @@ SUBJECT = Subject(
         Code(
             "gpus-hidden",
             "warning",
-            "`ROCR_VISIBLE_DEVICES`, `HIP_VISIBLE_DEVICES`, `CUDA_VISIBLE_DEVICES`, `GPU_DEVICE_ORDINAL` or"
-            " `ZE_AFFINITY_MASK` is set",
+            "`ROCR_VISIBLE_DEVICES`, `HIP_VISIBLE_DEVICES`, `CUDA_VISIBLE_DEVICES` or `ZE_AFFINITY_MASK`"
+            " is set",
         ),
         Code(
             "node-unreadable",
             "warning",
             "A KFD node was skipped; containers and schedulers hide the GPUs that they have not granted",
+        ),
+        Code(
+            "gpu-order-assumed",
+            "warning",
+            "GPUs of several kinds are chosen by number, in an order that CUDA decides",
         ),
         Code("no-device-access", "warning", "This user cannot open `/dev/kfd`"),
         Code("no-driver", "warning", "A card is on the bus, and no compute driver has it"),

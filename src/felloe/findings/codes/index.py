@@ -6,6 +6,12 @@ SUBJECT = Subject(
     title="Publishing and checking an index",
     codes=(
         Code("set-incomplete", "error", "A release has no complete set for some Python, system or GPU"),
+        Code("extension-unmatched", "error", "An extension's wheel fits no torch in the index"),
+        Code(
+            "label-in-name-only",
+            "warning",
+            "pip refuses the wheel from an index, as its metadata lacks its label",
+        ),
         Code("build-dependency-missing", "error", "An sdist of a set cannot be built from this index"),
         Code("dependency-missing", "warning", "An ordinary dependency is not on the index"),
         Code("link-broken", "error", "A page or a file is not where its link says"),

@@ -1,0 +1,65 @@
+"""The options of `felloe index`."""
+
+from typing import Annotated, ClassVar
+
+from felloe.repository import Retries, Timeout, check_network_options
+from felloe.resolve import Pairs
+from felloe.settings import Flag, Options
+
+LAYOUT = "layout and landing page, which the site remembers"
+SETS = "sets, which the site remembers too"
+REMOVAL = "taking files back"
+CHECKING = "checking"
+
+
+class IndexOptions(Options, frozen=True, kw_only=True):
+    """The options of `felloe index`."""
+
+    COMMAND: ClassVar[str] = "index"
+
+    output: Annotated[str | None, Flag("the folder to publish into", "SITE", short="-o")] = None
+    dry_run: Annotated[bool, Flag("say what would change, and write nothing")] = False
+    pair: Pairs = ()
+    timeout: Timeout = 30
+    retries: Retries = 3
+
+    per_family: Annotated[
+        bool, Flag("make each folder of WHEELHOUSE an index; loose files are shared", group=LAYOUT)
+    ] = False
+    family: Annotated[
+        str | None, Flag("publish all of WHEELHOUSE in this family's index", "NAME", group=LAYOUT)
+    ] = None
+    title: Annotated[str | None, Flag("the landing page's heading", "TEXT", group=LAYOUT)] = None
+    url: Annotated[
+        str | None, Flag("the site's address, for the commands on the landing page", "URL", group=LAYOUT)
+    ] = None
+    extra_index_url: Annotated[
+        tuple[str, ...], Flag("where ordinary dependencies come from", "URL", group=LAYOUT)
+    ] = ()
+
+    sdk: Annotated[
+        str | None, Flag("a profile that describes the vendor's packages", "PROFILE", group=SETS)
+    ] = None
+    package: Annotated[
+        tuple[str, ...],
+        Flag("a project of the set (default: torch, torchvision, torchaudio)", "NAME", group=SETS),
+    ] = ()
+
+    yank: Annotated[
+        tuple[str, ...], Flag("mark a requirement's or a glob's files as yanked", "WHAT", group=REMOVAL)
+    ] = ()
+    reason: Annotated[str, Flag("why they are yanked", "TEXT", group=REMOVAL)] = ""
+    unyank: Annotated[tuple[str, ...], Flag("take a yank back", "WHAT", group=REMOVAL)] = ()
+    keep: Annotated[int | None, Flag("delete all but the N newest complete builds", "N", group=REMOVAL)] = (
+        None
+    )
+
+    check: Annotated[
+        str | None, Flag("check a published index, and publish nothing", "URL|SITE", group=CHECKING)
+    ] = None
+    deep: Annotated[bool, Flag("fetch large files too, to compare their hashes", group=CHECKING)] = False
+    strict: Annotated[bool, Flag("fail on warnings", group=CHECKING)] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_network_options(self.timeout, self.retries)

@@ -1,0 +1,87 @@
+"""The environment that is installed into: finding it, and what it holds."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from felloe.errors import SettingsError
+from felloe.install.project import Project
+from felloe.install.request import Request
+from felloe.interpreter import Interpreter, find_python, python_in
+from felloe.resolve import Environment, InstalledBuild, Rules, describe_installed
+
+_TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
+# As profiles name the systems, by sys_platform.
+_SYSTEM_NAMES = {"win32": "windows", "darwin": "macos"}
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """Holds an interpreter, the files that fit it, and its packages with what each was built for."""
+
+    interpreter: Interpreter
+    environment: Environment
+    installed: dict[str, InstalledBuild]
+
+    @classmethod
+    def of(cls, interpreter: Interpreter, rules: Rules, *, is_empty: bool = False) -> "Destination":
+        """Describe an interpreter's environment, or with `is_empty`, a new one that is made from it."""
+        environment = Environment.of(interpreter)
+        packages = {} if is_empty else interpreter.packages
+        installed = {name: describe_installed(each, rules, environment) for name, each in packages.items()}
+        return cls(interpreter, environment, installed)
+
+    @property
+    def system(self) -> str:
+        """Return the system's name in a profile's `systems`."""
+        return _SYSTEM_NAMES.get(self.environment.markers["sys_platform"], "linux")
+
+
+def is_wholly_installed(build: InstalledBuild) -> bool:
+    """Return False for a package whose install was killed. pip writes INSTALLER after all other files."""
+    dist_info = build.package.dist_info
+    return dist_info.suffix != ".dist-info" or (dist_info / "INSTALLER").is_file()
+
+
+def find_destination(request: Request) -> tuple[str | None, Project | None]:
+    """Return the Python to install into, and the project that it belongs to.
+
+    The Python is None if a project was named whose environment has yet to be made.
+    """
+    if request.project is not None:
+        project = Project.named(Path(request.project), request.installer)
+        python = python_in(project.environment) if request.python is None else find_python(request.python)
+        if python is None and not project.uses_uv:
+            raise SettingsError(
+                f"{project.folder} has no environment in {project.environment.name}",
+                f"make one with `python -m venv {project.environment}`, or pass --python EXE",
+            )
+        return python, project
+    nearest = Project.nearest(Path.cwd())
+    python = _default_python(nearest) if request.python is None else find_python(request.python)
+    if nearest is not None and nearest.owns(python):
+        return python, nearest
+    return python, None
+
+
+def _default_python(project: Project | None) -> str:
+    virtual_env = os.environ.get("VIRTUAL_ENV")
+    if virtual_env:
+        return find_python(virtual_env, "VIRTUAL_ENV")
+    of_project = python_in(project.environment) if project else None
+    is_private = any(Path(sys.prefix, name).is_file() for name in _TOOL_RECEIPTS)
+    is_in_venv = sys.prefix != sys.base_prefix and not is_private
+    # conda activates its base in every shell, so that says nothing of what the user means.
+    conda = os.environ.get("CONDA_PREFIX")
+    is_conda_base = os.environ.get("CONDA_DEFAULT_ENV") == "base"
+    if conda and not is_in_venv and not (of_project and is_conda_base):
+        return find_python(conda, "CONDA_PREFIX")
+    if of_project:
+        return of_project
+    if is_private:
+        raise SettingsError(
+            "no environment is active, and felloe's own is private to it",
+            "activate one, or pass --python EXE or --project DIR",
+        )
+    return sys.executable

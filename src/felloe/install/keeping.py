@@ -1,0 +1,105 @@
+"""Whether the installed torch stays."""
+
+from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
+
+from felloe.install.coverage import check_coverage
+from felloe.install.destination import Destination, is_wholly_installed
+from felloe.install.request import asked_sdk_version, version_requirements
+from felloe.install.target import ALL_GPUS, InstallTarget, family_targets
+from felloe.resolve import TORCH, InstalledBuild, parse_requirement, slimmed_conflict, usable_devices
+from felloe.sdk import Profile
+
+
+@dataclass(frozen=True, slots=True)
+class InstalledTorch:
+    """Holds the installed torch, and why it must go if it must."""
+
+    build: InstalledBuild
+    objection: str | None
+
+
+def judge_installed_torch(target: InstallTarget, destination: Destination) -> InstalledTorch | None:
+    """Decide whether the installed torch stays, as far as that does not depend on the index."""
+    torch = destination.installed.get(TORCH)
+    if torch is None:
+        return None
+    objection = (
+        _request_objection(target, destination, torch)
+        or _sdk_objection(target, torch)
+        or _gpu_objection(target, destination, torch)
+    )
+    return InstalledTorch(torch, objection)
+
+
+def _request_objection(target: InstallTarget, destination: Destination, torch: InstalledBuild) -> str | None:
+    request = target.request
+    if not is_wholly_installed(torch):
+        return "its install was cut short"
+    if request.upgrade:
+        return "an upgrade was asked for"
+    for dependency in (*map(parse_requirement, request.requirements), *version_requirements(request)):
+        applies = dependency.project == TORCH and destination.environment.needs(dependency)
+        if applies and not dependency.allows(torch.version):
+            return f"{dependency} was asked for"
+    is_nightly = torch.version.is_devrelease or (torch.label is not None and torch.label.build.is_prerelease)
+    indexes = target.profile.install.indexes if target.profile else ()
+    wants_nightly = request.pre or any(index.pre and index.channel == request.channel for index in indexes)
+    if wants_nightly and not is_nightly:
+        return "pre-releases were asked for"
+    return None
+
+
+def _sdk_objection(target: InstallTarget, torch: InstalledBuild) -> str | None:
+    rules, label = target.rules, torch.label
+    own = rules.profiles.get(label.sdk) if label else None
+    expected = target.profile
+    if own and not target.given_profile and target.detected_for(own):
+        # On a machine with two vendors' GPUs, either's build suits.
+        expected = own
+    is_plain = own is None or own.install.host_only
+    if expected is not None and expected is not own:
+        # A vendor that has no torch of its own adds its backend to a plain one.
+        if is_plain and not expected.install.runtime.attribute:
+            return None
+        return f"it is built for {rules.describe(label)}, and {expected.label} is needed"
+    asked = asked_sdk_version(target.request)
+    if asked and not (label and label.has_version and label.is_within(asked)):
+        return f"it is built for {rules.describe(label)}, and version {asked} was asked for"
+    return None
+
+
+def _gpu_objection(target: InstallTarget, destination: Destination, torch: InstalledBuild) -> str | None:
+    profile = target.rules.profiles.get(torch.label.sdk) if torch.label else None
+    gpus = target.gpus_for(profile)
+    conflict = slimmed_conflict(target.rules, "it", torch.metadata.gpu_record, gpus)
+    if conflict:
+        return conflict.reason
+    gpus = [gpu for gpu in gpus if gpu != ALL_GPUS]
+    devices = usable_devices(torch.metadata, target.rules, destination.environment).keys() - {ALL_GPUS}
+    lacking = [gpu for gpu in gpus if canonicalize_name(gpu) not in devices]
+    if devices and lacking:
+        return f"it has no device extra for {', '.join(lacking)}"
+    if profile and not devices:
+        objection = _family_objection(target, destination, profile, gpus)
+        if objection:
+            return objection
+    return check_coverage(target, destination.system, torch).problem
+
+
+def _family_objection(
+    target: InstallTarget, destination: Destination, profile: Profile, gpus: list[str]
+) -> str | None:
+    """Read the family of a per-family build from the names of the SDK's packages."""
+    sdk_packages = [name for name in destination.installed if target.rules.owner(name) is profile]
+    installed = {}
+    for family, members in profile.install.families.items():
+        if any(name.endswith(f"-{canonicalize_name(family)}") for name in sdk_packages):
+            installed[family] = members
+    wanted = set(gpus)
+    if not wanted and target.request.family:
+        wanted = set(family_targets(profile, target.request.family))
+    if installed and not any(wanted <= set(members) for members in installed.values()):
+        return f"it is built for the family {', '.join(installed)}"
+    return None

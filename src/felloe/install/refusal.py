@@ -1,0 +1,182 @@
+"""Explaining why no set fits, and what would."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from packaging.version import Version
+
+from felloe.errors import Error
+from felloe.install.search import Search
+from felloe.install.target import family_targets
+from felloe.repository import redact_url
+from felloe.resolve import TORCH, Release, TorchLabel
+from felloe.spelling import did_you_mean
+
+_MOST_LISTED = 5
+_MOST_VERSIONS = 8
+_MOST_NAMED = 12
+
+
+def describe_rejections(search: Search, verb: str) -> Iterator[str]:
+    """Yield a line for each of the first releases that the search passed over."""
+    environment = search.destination.environment
+    # Those that were at least built for this interpreter tell the most.
+    releases = sorted(search.rejected, key=lambda each: not each.file_for(environment, allow_yanked=True))
+    for release in releases[:_MOST_LISTED]:
+        reason = search.rejected[release].reason
+        if reason.startswith(f"{release} "):
+            reason = "it" + reason.removeprefix(str(release))
+        subject = f"the installed {release}" if release.installed else str(release)
+        yield f"{subject} {verb}: {reason}"
+    if len(releases) > _MOST_LISTED:
+        yield f"and so on, for {len(releases) - _MOST_LISTED} more"
+
+
+def summarise_failure(search: Search) -> str:
+    """Say in one line why an index gave no set."""
+    reason = next(describe_rejections(search, "does not fit"), f"it does not have the installed {TORCH}")
+    if search.obstacle:
+        reason = search.obstacle.reason
+    return f"{_name_of(search)} is passed over: {reason}"
+
+
+def refusal(failed: Sequence[Search], passed_over: Sequence[str]) -> Error:
+    """Return the error for a request that no index could meet."""
+    serving = [search for search in failed if search.has_anchor or search.rejected]
+    # With the installed torch, the links alone were only a first try.
+    if len(serving) > 1 and serving[0].index is None and not serving[0].has_anchor:
+        serving = serving[1:]
+    if not serving:
+        return _not_found(failed, passed_over)
+    lines = [f"no complete set fits {failed[0].destination.environment}", *passed_over[:_MOST_VERSIONS]]
+    hints: list[str] = []
+    has_nearest = False
+    for search in serving:
+        conflicts = [search.obstacle] if search.obstacle else []
+        details = [conflict.reason for conflict in conflicts]
+        details += describe_rejections(search, "does not fit")
+        conflicts += search.rejected.values()
+        hints += [conflict.hint for conflict in conflicts[:_MOST_LISTED] if conflict.hint]
+        lines.append(f"on {_name_of(search)}")
+        lines += [f"  {line}" for line in details]
+        nearest = search.nearest()
+        if nearest:
+            has_nearest = True
+            lines.append("the nearest sets that do fit there:")
+            hints.append("ask for one of those sets")
+        for found in nearest:
+            pins = [f"{name}=={found.members[name].release.version}" for name in search.wanted]
+            lines.append(f"  {' '.join(pins)}")
+    last = serving[-1]
+    lines += [f"  {finding.message}" for finding in last.sources.findings()[:_MOST_LISTED]]
+    lines += _describe_extensions(last, suggests_torch=not has_nearest)
+    hint = hints[0] if hints else "try another --python, --channel or --index-url"
+    if last.keeps_torch and last.installed_torch:
+        stays = f"{last.installed_torch.build} stays unless you name another version or pass --upgrade"
+        hint = f"{hints[0]}; {stays}" if hints else stays
+    return Error("\n".join(lines), hint)
+
+
+def _name_of(search: Search) -> str:
+    candidate = search.candidate
+    if candidate.mirror:
+        return f"{redact_url(candidate.address)} (the mirror in {candidate.mirror.source})"
+    addresses = [candidate.address] if candidate.address else [each.address for each in search.sources.links]
+    return ", ".join(map(redact_url, addresses)) or "what is installed"
+
+
+def _describe_extensions(search: Search, *, suggests_torch: bool) -> list[str]:
+    """Show which torch each extension has wheels for, and the nearest torch that they all share."""
+    environment, rules = search.destination.environment, search.target.rules
+    wheels: dict[str, list[Release]] = {}
+    for name in search.wanted:
+        project = search.catalog[name]
+        if project.is_extension:
+            labelled = [release for release in project.releases if release.torch_label]
+            wheels[name] = [
+                release for release in labelled if release.file_for(environment, allow_sdist=False)
+            ]
+    if not wheels:
+        return []
+    lines = [f"the extensions' wheels for {environment}:"]
+    for name, releases in wheels.items():
+        sdks: dict[str, set[str]] = defaultdict(set)
+        for release in sorted(releases, key=lambda release: _torch_label(release).version, reverse=True):
+            for_torch = sdks[str(release.torch_label)]
+            if release.label:
+                for_torch.add(rules.describe(release.label))
+        phrases = [f"{torch} ({', '.join(sorted(sdks[torch]))})" if sdks[torch] else torch for torch in sdks]
+        if len(phrases) > _MOST_VERSIONS:
+            phrases[_MOST_VERSIONS:] = ["and older ones"]
+        if phrases:
+            lines.append(f"  {name}: torch {', '.join(phrases)}")
+        else:
+            lines.append(f"  {name}: none; {search.catalog[name].releases[0].why_no_file(environment)}")
+    shared = _nearest_shared_torch(search, wheels) if suggests_torch else None
+    if shared:
+        lines.append(f"the nearest set by their labels: 'torch=={shared}.*' {' '.join(wheels)}")
+    return lines
+
+
+def _torch_label(release: Release) -> TorchLabel:
+    assert release.torch_label is not None
+    return release.torch_label
+
+
+def _nearest_shared_torch(search: Search, wheels: dict[str, list[Release]]) -> Version | None:
+    labels = [{_torch_label(release) for release in releases} for releases in wheels.values()]
+    tried = [release.public_version for release in search.rejected]
+    shared = []
+    for version in {label.version for group in labels for label in group if not label.version.is_prerelease}:
+        was_tried = any(TorchLabel(version).allows(each) for each in tried)
+        if not was_tried and all(any(label.allows(version) for label in group) for group in labels):
+            shared.append(version)
+    start = tried[0] if tried else max(shared, default=Version("0"))
+
+    def distance(version: Version) -> tuple[int, int, bool]:
+        return abs(version.major - start.major), abs(version.minor - start.minor), version < start
+
+    return min(shared, key=distance, default=None)
+
+
+def _not_found(failed: Sequence[Search], passed_over: Sequence[str]) -> Error:
+    named = [search for search in failed if search.index is not None and not search.candidate.mirror]
+    first = named[0] if named else failed[0]
+    project = first.project
+    tried: dict[str, int] = {}
+    for search in failed:
+        absent = search.index.absent if search.index else {}
+        tried |= {url: status for url, status in absent.items() if url.endswith(f"/{project}/")}
+    details = [f"{url} answered {status}" for url, status in tried.items()]
+    details += [finding.message for finding in first.sources.findings()]
+    details += passed_over[:_MOST_VERSIONS]
+    if not details:
+        details = [f"{_name_of(first)} lists no file of it"]
+    mirror = first.sources.default_mirror
+    if mirror and not any(search.candidate.mirror for search in failed):
+        details.append(f"the mirror in {mirror.source} was not asked, since the index or channel was named")
+    hint = "check the address"
+    if 403 in tried.values():
+        hint += " and any credentials: 403 can mean either"
+    return Error("\n  ".join([f"{project} is not on the index", *details]), _advice(first, hint))
+
+
+def _advice(search: Search, otherwise: str) -> str:
+    """Return what to try when the index has no trace of the set."""
+    typed, profiles = search.target.request.family, search.target.rules.profiles.values()
+    families = {name for profile in profiles for name in profile.install.families}
+    if search.candidate.is_family:
+        otherwise += (
+            "; an index with device extras has no folder for a family, and takes --gpu TARGET instead"
+        )
+        if not typed or any(family_targets(profile, typed) for profile in profiles):
+            return otherwise
+        return did_you_mean(typed, families, otherwise)
+    root = search.index.root if search.index else None
+    if root is None:
+        return otherwise
+    names = {*root.folders, *(file.name.project for file in root.files)} - {search.project}
+    if families & names or "felloe:split" in root.meta:
+        return f"it has an index for each GPU family, so pass --gpu or --family: {', '.join(sorted(names))}"
+    is_short_list = 0 < len(names) <= _MOST_NAMED
+    return did_you_mean(search.project, names, None if is_short_list else otherwise)

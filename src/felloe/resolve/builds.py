@@ -1,0 +1,200 @@
+"""What a package was built for: from its label, its file name, its requirements or its installed files."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote, urlsplit
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from felloe.errors import FormatError
+from felloe.globs import matches_any
+from felloe.interpreter import InstalledPackage
+from felloe.repository import PackageMetadata, dependencies_by_extra, parse_dependency, parse_file_name
+from felloe.resolve.environment import Environment
+from felloe.resolve.labels import Label, TorchLabel, parse_cxx11_abi, parse_torch_label
+from felloe.resolve.rules import PYTORCH, TORCH, Rules
+from felloe.wheel.gpu_record import GPU_RECORD, GpuRecord, parse_gpu_record
+
+Evidence = Literal["label", "requirements", "files"]
+
+_ASSIGNMENT = re.compile(r"""^(\w+)(?: *:[^=\n]+)? *= *(?:['"]([^'"\n]*)['"]|None)""", re.MULTILINE)
+_ABI_DEFINITION = re.compile(r"_GLIBCXX_USE_CXX11_ABI=([01])")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Build:
+    """Describes one package, and what it was built for."""
+
+    project: str
+    # With the label of its file name, even if its metadata leaves that off.
+    version: Version
+    metadata: PackageMetadata
+    # The SDK, and what shows it.
+    label: Label | None
+    evidence: Evidence = "label"
+    # Of an extension: the torch that its label names.
+    torch_label: TorchLabel | None = None
+    # Of torch: whether it has libstdc++'s C++11 ABI. None where there is no choice of ABI.
+    cxx11_abi: bool | None = None
+
+    def __str__(self) -> str:
+        return f"{self.project} {self.version}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class InstalledBuild(Build):
+    """Describes an installed package, and what it was built for."""
+
+    package: InstalledPackage
+
+
+def describe_wheel(
+    project: str,
+    version: Version,
+    requires: Iterable[str] | PackageMetadata,
+    rules: Rules,
+    *,
+    environment: Environment | None = None,
+    platforms: Sequence[str] = (),
+) -> Build:
+    """Say what a wheel was built for, from the version in its file name and its Requires-Dist.
+
+    `platforms` are its platform tags. Without an `environment`, every marker is taken to hold.
+    """
+    metadata = requires if isinstance(requires, PackageMetadata) else _metadata_of(requires)
+    label = rules.label(project, version)
+    if project != TORCH:
+        torch_label = parse_torch_label(version.local)
+        return Build(
+            project=project, version=version, metadata=metadata, label=label, torch_label=torch_label
+        )
+    return Build(
+        project=project,
+        version=version,
+        metadata=metadata,
+        label=label or _label_from_requirements(metadata, rules, environment),
+        evidence="label" if label else "requirements",
+        cxx11_abi=_expected_cxx11_abi(version, platforms, environment),
+    )
+
+
+def describe_installed(package: InstalledPackage, rules: Rules, environment: Environment) -> InstalledBuild:
+    """Say what an installed package was built for. Nothing of it is imported."""
+    version = package.version
+    file_name = parse_file_name(unquote(urlsplit(package.origin or "").path).rpartition("/")[2])
+    if file_name and file_name.project == package.project and file_name.version.public == str(version):
+        version = file_name.version
+    metadata = _metadata_of(
+        package.requires,
+        extras=package.extras,
+        omits_label=version != package.version,
+        gpu_record=_gpu_record(package),
+    )
+    platforms = re.findall(r"(?m)^Tag: *\S+-(\w+)", _read(package.dist_info / "WHEEL"))
+    build = describe_wheel(
+        package.project, version, metadata, rules, environment=environment, platforms=platforms
+    )
+    label, evidence, cxx11_abi = build.label, build.evidence, build.cxx11_abi
+    if package.project == TORCH:
+        folder = package.dist_info.parent / TORCH
+        if label is None or (evidence == "requirements" and not label.has_version):
+            from_files = _label_from_version_file(folder / "version.py", rules)
+            if from_files is not None:
+                label, evidence = from_files, "files"
+        definition = _ABI_DEFINITION.search(_read(folder / "share/cmake/Torch/TorchConfig.cmake"))
+        if definition and cxx11_abi is not None:
+            cxx11_abi = definition[1] == "1"
+    return InstalledBuild(
+        project=package.project,
+        version=version,
+        metadata=metadata,
+        label=label,
+        evidence=evidence,
+        torch_label=build.torch_label,
+        cxx11_abi=cxx11_abi,
+        package=package,
+    )
+
+
+def _gpu_record(package: InstalledPackage) -> GpuRecord | None:
+    text = _read(package.dist_info / GPU_RECORD)
+    try:
+        return parse_gpu_record(text.encode(), str(package)) if text else None
+    except FormatError:
+        # That must not stand in the way of replacing the package. `verify --env` reports it.
+        return None
+
+
+def _metadata_of(
+    requires: Iterable[str],
+    *,
+    extras: Iterable[str] = (),
+    omits_label: bool = False,
+    gpu_record: GpuRecord | None = None,
+) -> PackageMetadata:
+    valid = []
+    for text in requires:
+        try:
+            parse_dependency(text)
+        except ValueError:
+            # Older installers took requirements that are no longer valid.
+            continue
+        valid.append(text)
+    return PackageMetadata(
+        requires=tuple(valid),
+        extras=tuple(map(canonicalize_name, extras)),
+        omits_label=omits_label,
+        gpu_record=gpu_record,
+    )
+
+
+def _label_from_requirements(
+    metadata: PackageMetadata, rules: Rules, environment: Environment | None
+) -> Label | None:
+    anywhere = rules.label_from_requirements(dependencies_by_extra(metadata)[""])
+    if anywhere is None or environment is None:
+        return anywhere
+    # PyTorch gives all of a release's wheels one list. Where markers exclude the SDK, it is a CPU build.
+    return rules.label_from_requirements(environment.dependencies(metadata)) or rules.host_label
+
+
+def _label_from_version_file(path: Path, rules: Rules) -> Label | None:
+    """Read torch/version.py, which even a build from source has."""
+    values = dict(_ASSIGNMENT.findall(_read(path)))
+    attributes = []
+    for profile in rules.profiles.values():
+        runtime = profile.install.runtime
+        attributes.append(runtime.attribute)
+        if not values.get(runtime.attribute):
+            continue
+        # torch.version.hip is not ROCm's version, which newer builds give as torch.version.rocm.
+        stated = values[runtime.attribute] if runtime.is_sdk_version else values.get(profile.name, "")
+        number = re.match(r"\d{1,9}(\.\d{1,9}){1,2}(?!\d)", stated)
+        return Label(profile.name, Version(number[0])) if number else Label(profile.name)
+    is_torch_version_file = any(attribute in values for attribute in attributes)
+    return rules.host_label if is_torch_version_file else None
+
+
+def _expected_cxx11_abi(
+    version: Version, platforms: Sequence[str], environment: Environment | None
+) -> bool | None:
+    table = PYTORCH.cxx11_abi
+    if environment is not None and environment.markers["sys_platform"] not in table.systems:
+        return None
+    stated = parse_cxx11_abi(version.local or "")
+    if stated is not None:
+        return stated
+    if version.release >= Version(table.since).release:
+        return True
+    return any(matches_any(platform, table.earlier_platforms) for platform in platforms)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text("utf-8", "replace")
+    except OSError:
+        return ""
