@@ -9,7 +9,6 @@ import felloe as library
 from support import macos
 from support.commands import felloe, run
 from support.macos import assert_loadable, dylib, extension
-from support.rigs import published_wheel
 from support.wheels import assert_valid, findings, make_wheel, members, unpack
 
 MINIMUM = {"arm64": "11.0", "x86_64": "10.13"}
@@ -116,12 +115,3 @@ def test_wheels_that_do_not_belong_together_are_refused(thin):
         (first, "merge takes two wheels, and got 1"),
     ):
         assert cause in felloe("merge", first, second, status=2).stderr
-
-
-@pytest.mark.full
-def test_pillows_two_wheels_merge(tmp_path):
-    wheels = [published_wheel("pillow==13.0.0", f"macosx_{tag}") for tag in ("11_0_arm64", "10_10_x86_64")]
-    result = library.merge_wheels(*wheels, library.MergeOptions(wheel_dir=str(tmp_path)))
-    assert result.path.name == "pillow-13.0.0-cp311-cp311-macosx_10_10_universal2.whl"
-    assert_loadable(unpack(result.path, tmp_path / "site"))
-    assert [found for found in findings(result.path) if found[0] == "error"] == []

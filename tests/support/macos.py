@@ -55,6 +55,19 @@ def cctools():
     return plain
 
 
+def conda_libraries():
+    """The folder of conda-forge's arm64 libtiff, libgfortran and OpenMP, with all that they need."""
+    require("micromamba")
+    prefix = CACHE / "macos-libraries"
+    with FileLock(CACHE / "macos-libraries.lock"):
+        if not (prefix / "ready").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            source = ["--platform=osx-arm64", "-c", "conda-forge", "libtiff", "libgfortran5", "llvm-openmp"]
+            run("micromamba", "create", "-qy", "-p", prefix.resolve(), *source)
+            (prefix / "ready").touch()
+    return prefix.resolve() / "lib"
+
+
 def stub(path, install_name, *functions):
     """A text stub, which stands for a library at link time as the SDK's stubs do."""
     path.parent.mkdir(parents=True, exist_ok=True)

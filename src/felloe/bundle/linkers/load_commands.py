@@ -124,27 +124,12 @@ class Wiring:
         placed = self._placed(node)
         assert isinstance(placed.binary, MachO)
         root = Loaded.as_root(placed)
-        # An rpath may serve a library that stays outside the wheel, or one that is loaded below this file.
-        serves_others = any(
-            edge.target is None and edge.name.startswith(RPATH) for edge in self._graph.edges[node]
-        )
         rpaths = []
-        reached = set()
+        reached: set[str | None] = set()
         for rpath in placed.binary.search_path:
             leads_to = {self._site.resolve(folder) for folder in self._loader.expand(rpath, root)}
-            if not is_portable(rpath):
-                is_kept = not self._sanitize_rpaths
-            elif not leads_to.isdisjoint(folders):
-                is_kept = True
-            elif savings.trim:
-                is_kept = serves_others
-            else:
-                # A copy's path from its own folder was meant for its old home, and may lead nowhere now.
-                is_relative = rpath.startswith(loader_path("."))
-                is_kept = not (
-                    placed.entry.is_new and is_relative and self._site.folders.isdisjoint(leads_to)
-                )
-            if is_kept:
+            is_used = not leads_to.isdisjoint(folders)
+            if is_used or self._keeps_unused(node, rpath, leads_to, savings):
                 rpaths.append(rpath)
                 reached |= leads_to
         added: list[str] = []
@@ -159,6 +144,25 @@ class Wiring:
         if is_unchanged and (is_shared or not folders):
             return None
         return wanted
+
+    def _keeps_unused(self, node: Node, rpath: str, leads_to: set[str | None], savings: _Savings) -> bool:
+        """Return whether to keep an rpath that leads to none of the file's libraries in the wheel."""
+        if not is_portable(rpath):
+            return not self._sanitize_rpaths
+        if savings.trim:
+            return self._loads_from_elsewhere(node)
+        # A copy's path from its own folder was meant for its old home, and may lead nowhere now.
+        if self._placed(node).entry.is_new and rpath.startswith(loader_path(".")):
+            return not self._site.folders.isdisjoint(leads_to)
+        return True
+
+    def _loads_from_elsewhere(self, node: Node) -> bool:
+        """Return whether the file, or one that inherits its rpaths, needs them for an unbundled library."""
+        for loaded in self._graph.reachable([node]):
+            for edge in self._graph.edges[loaded]:
+                if edge.target is None and edge.name.startswith(RPATH):
+                    return True
+        return False
 
     def _install_name(self, node: Node, savings: _Savings) -> str | None:
         """Return a copy's install name. The wheel's own files keep theirs, which other wheels may link to."""

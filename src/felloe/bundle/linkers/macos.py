@@ -95,13 +95,14 @@ class MacOSLinker(Linker):
         by_name = defaultdict(list)
         for node, name in names.items():
             by_name[name.lower()].append(node)
+        public = self._public_copies(graph)
         matched: set[Match] = set()
         for node, name in dict(names).items():
             spellings = (name, graph.loaded[node].name)
             forced = self.settings.mangle.matching(*spellings)
             spared = self.settings.no_mangle.matching(*spellings)
             matched |= forced | spared
-            may_rename = not self.options.no_mangle_all and not self._is_public(graph, node)
+            may_rename = not self.options.no_mangle_all and node not in public
             if not spared and (forced or (may_rename and _differ(by_name[name.lower()]))):
                 names[node] = self._hashed_name(node, name)
         return Names(names, frozenset(matched))
@@ -111,16 +112,11 @@ class MacOSLinker(Linker):
         folder = self.options.lib_sdir
         if folder == BundleOptions().lib_sdir:
             folder = _DEFAULT_FOLDER
-        tops = sorted(
-            path.partition("/")[0]
-            for path in plan.entries
-            if path.count("/") == 1 and path.endswith("/__init__.py")
-        )
-        namesakes = [top for top in tops if top.lower() == plan.name.distribution.lower()]
-        if tops:
-            path = posixpath.normpath(f"{(namesakes or tops)[0]}/{folder}")
-        else:
+        package = _home_package(plan)
+        if package is None:
             path = posixpath.normpath(plan.name.distribution + folder)
+        else:
+            path = posixpath.normpath(f"{package}/{folder}")
         if path.split("/")[0] in ("..", ".") or ":" in path or "\\" in path:
             raise Error(f"-L {folder} does not give a folder inside the wheel", "write it like .dylibs")
         return path
@@ -130,7 +126,7 @@ class MacOSLinker(Linker):
 
     def connect(self, plan: Plan, graph: BundleGraph, layout: Layout) -> Plan:
         plan = plan.with_entries(launchers(plan, graph, layout))
-        public: set[Node] = {node for node in graph.copies() if self._is_public(graph, node)}
+        public = self._public_copies(graph)
         wiring = Wiring(plan, graph, layout, public=public, sanitize_rpaths=self.options.sanitize_rpaths)
         changed = {}
         findings = []
@@ -145,9 +141,7 @@ class MacOSLinker(Linker):
         return plan.with_entries(changed).with_findings(findings)
 
     def check_provided(self, graph: BundleGraph, provided: Sequence[Node]) -> Iterable[Finding]:
-        needed = {
-            library for node in (*graph.own(), *graph.copies()) for library in graph.needs(node).values()
-        }
+        needed = {edge.target for edge in graph.all_edges() if isinstance(edge.needer, InWheel | OnDisk)}
         for node in provided:
             if node in needed and node.binary.soname != f"{macos.RPATH}/{node.name}":
                 message = (
@@ -174,11 +168,14 @@ class MacOSLinker(Linker):
         raised = {name: max(release, self._deployment_target) for name, release in releases.items()}
         return with_tags(plan, macos.format_tags(raised), None)
 
-    def _is_public(self, graph: BundleGraph, node: Node) -> bool:
-        """Return whether code outside the graph may ask for a copy by its name, so that it must keep that."""
-        name = graph.loaded[node].name
-        is_opened = any(node is opened for _, opened in _opened(graph))
-        return is_opened or is_shared(graph, node, name) or self.settings.no_mangle.match(name)
+    def _public_copies(self, graph: BundleGraph) -> set[Node]:
+        """Return the copies that code outside the graph may ask for by name, so that they must keep it."""
+        public = {node for _, node in _opened(graph)}
+        for node in graph.copies():
+            name = graph.loaded[node].name
+            if is_shared(graph, node, name) or self.settings.no_mangle.match(name):
+                public.add(node)
+        return public
 
     def _hashed_name(self, node: Node, name: str) -> str:
         digest = hashlib.sha256(self.options.salt.encode() + node.entry.blob.sha256()).hexdigest()
@@ -215,6 +212,19 @@ class MacOSLinker(Linker):
                     message = f"it needs {edge.name}, which was not found"
                     hint = "the wheel works only on machines that have it"
                     yield Finding("library-missing", "warning", graph.label(edge.needer), message, hint)
+
+
+def _home_package(plan: Plan) -> str | None:
+    """Return the top-level package that is named like the wheel, or else the first."""
+    packages = []
+    for path in sorted(plan.entries):
+        top, _, rest = path.partition("/")
+        if rest == "__init__.py":
+            packages.append(top)
+    for package in packages:
+        if package.lower() == plan.name.distribution.lower():
+            return package
+    return packages[0] if packages else None
 
 
 def _opened(graph: BundleGraph) -> Iterator[tuple[str, Node]]:
