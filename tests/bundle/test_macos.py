@@ -169,9 +169,13 @@ def test_a_universal_wheel_takes_each_slices_own_library(tmp_path):
         library = dylib(tmp_path / architecture / "liba.dylib", **options)
         slices.append(extension(tmp_path / f"{architecture}.so", library, **options))
     run(macos.llvm("llvm-lipo"), "-create", *slices, "-output", tmp_path / "_C.so")
-    outcome = bundle(package(tmp_path, tmp_path / "_C.so", tag="cp311-cp311-macosx_10_9_universal2"))
+    wheel = package(tmp_path, tmp_path / "_C.so", tag="cp311-cp311-macosx_10_9_universal2")
+    outcome = bundle(wheel)
     assert outcome.wheel.name.endswith("macosx_10_13_universal2.whl")
     assert len(os.listdir(installed(outcome) / "demo/.dylibs")) == 2
+    assert (
+        "liba.dylib, which has no code for arm64" in bundle(wheel, "-k", into=tmp_path / "k", status=1).stderr
+    )
     assert findings(outcome.wheel) == []
 
 

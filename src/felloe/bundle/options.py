@@ -122,7 +122,7 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
     check_archs: Annotated[
         bool,
         Flag(
-            "check that libraries have their users' architectures (always done)",
+            "fail unless each library has all the architectures of its users",
             short="-k",
             group=MACOS,
             hidden=True,

@@ -154,6 +154,8 @@ class MacOSLinker(Linker):
     def finish(self, plan: Plan, graph: BundleGraph) -> Plan:
         """Hold the plan to `--require-archs` and the deployment target, and raise its tag to that target."""
         errors = [*self._lacking_architectures(plan), *self._newer_than_target(plan)]
+        if self.options.check_archs or self._required_architectures:
+            errors += _narrower_than_users(graph)
         errors = self.settings.ignored.keep(errors)
         if errors:
             listed = "".join(f"\n  [{error.code}] {error.path}: {error.message}" for error in errors)
@@ -212,6 +214,23 @@ class MacOSLinker(Linker):
                     message = f"it needs {edge.name}, which was not found"
                     hint = "the wheel works only on machines that have it"
                     yield Finding("library-missing", "warning", graph.label(edge.needer), message, hint)
+
+
+def _narrower_than_users(graph: BundleGraph) -> Iterator[Finding]:
+    """Report each copy that lacks an architecture of a file that needs it, if only in another slice.
+
+    The linker passes over such a library with a warning, and leaves that slice's symbols unresolved.
+    """
+    for edge in graph.all_edges():
+        if not isinstance(edge.target, OnDisk):
+            continue
+        absent = sorted(
+            set(edge.needer.binary.target.architectures) - set(edge.target.binary.target.architectures)
+        )
+        if absent:
+            message = f"it needs {graph.label(edge.target)}, which has no code for {' or '.join(absent)}"
+            hint = "bundle a universal build of that library, or make two wheels and use `felloe merge`"
+            yield Finding("wrong-architecture", "error", graph.label(edge.needer), message, hint)
 
 
 def _home_package(plan: Plan) -> str | None:
