@@ -6,6 +6,7 @@ from felloe.sdk.catalog import Catalog, is_exact, unhashed
 from felloe.sdk.locate import Sdk, find_sdk, how_to_name, locate, parse_sdk_spec
 from felloe.sdk.placeholders import fill
 from felloe.sdk.profile import Companion, Platform, Profile, VersionProbe, built_in_profiles, load_profile
+from felloe.sdk.vendor_wheels import VendorWheel, ranges_overlap
 from felloe.sdk.version import describe_probe, first_answer
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ __all__ = [
     "Sdk",
     "TorchBuild",
     "TorchVersion",
+    "VendorWheel",
     "VersionProbe",
     "built_in_profiles",
     "built_targets",
@@ -60,6 +62,7 @@ __all__ = [
     "parse_target_variable",
     "parse_torch_version",
     "profile_for_source",
+    "ranges_overlap",
     "translate_to_hip",
     "unhashed",
     "write_mirror",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import field
 
@@ -12,7 +13,11 @@ from felloe.binary.strings import strings_containing
 from felloe.blob import Blob
 from felloe.globs import matches, matches_any
 from felloe.sdk.profile import Companion, Globs, Profile, built_in_profiles
+from felloe.sdk.vendor_wheels import VendorWheel
 from felloe.settings import Table, convert, read_toml
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 
 class _Runtimes(Table, frozen=True):
@@ -123,3 +128,16 @@ class Catalog:
             pattern: [name for name in names if matches(name, pattern, ignore_case=self.system.ignores_case)]
             for pattern in prefixes
         }
+
+    def vendor_wheels(self, name: str) -> list[VendorWheel]:
+        """Return the vendors' projects that hold a library: one for each SDK release that uses the name."""
+        wheels = (wheel for profile in self.profiles for wheel in profile.wheels)
+        return [wheel for wheel in wheels if wheel.folder_of(name, self.system)]
+
+    def installed_by(self, requirement: "Requirement") -> list[VendorWheel]:
+        """Return the vendors' projects that a requirement installs, with those that they require."""
+        wheels = [wheel for profile in self.profiles for wheel in profile.wheels]
+        installed = [wheel for wheel in wheels if wheel.is_installed_by(requirement)]
+        for needer in installed:
+            installed += [w for w in wheels if w.project in needer.requires and w not in installed]
+        return installed

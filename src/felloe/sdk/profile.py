@@ -11,6 +11,7 @@ from msgspec import Meta, field
 from felloe.errors import SettingsError
 from felloe.sdk.indexes import Install
 from felloe.sdk.toolchain import Toolchain
+from felloe.sdk.vendor_wheels import VendorWheel
 from felloe.settings import Table, check_format, convert, read_toml, suggest
 
 FORMAT = 1
@@ -110,6 +111,7 @@ class Profile(Table, frozen=True):
     include_dirs: Globs = ("include",)
     # The projects whose wheels supply the SDK's libraries.
     packages: Globs = ()
+    wheels: tuple[VendorWheel, ...] = ()
     licenses: Globs = ()
     not_redistributable: Globs = ()
     linux: Platform = field(default_factory=Platform)
@@ -155,4 +157,9 @@ def _built_in_names() -> list[str]:
 
 @cache
 def _read_built_in(name: str) -> Profile:
-    return convert(read_toml(_BUILT_IN / f"{name}.toml"), Profile, f"the built-in profile {name}")
+    table = read_toml(_BUILT_IN / f"{name}.toml")
+    # The table of a vendor's wheels is long, so it has a file of its own.
+    wheels = _BUILT_IN / "wheels" / f"{name}.toml"
+    if wheels.is_file():
+        table |= read_toml(wheels)
+    return convert(table, Profile, f"the built-in profile {name}")
