@@ -97,7 +97,8 @@ class FileBlob(Blob):
         return data
 
     def sha256(self) -> bytes:
-        self._sha256 = self._sha256 or super().sha256()
+        if self._sha256 is None:
+            self._sha256 = super().sha256()
         return self._sha256
 
     def remember_sha256(self, digest: bytes) -> None:

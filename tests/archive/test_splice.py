@@ -14,7 +14,7 @@ from zlib_ng import zlib_ng
 
 from felloe import Error
 from felloe.archive.container import Container, Header
-from felloe.archive.deflate import deflate_chunk
+from felloe.archive.deflate import deflate_chunk, deflate_whole
 from felloe.archive.reader import Archive
 from felloe.archive.seams import seam_after
 from felloe.archive.splice import splice
@@ -69,6 +69,7 @@ COMPRESSORS = {
     "isal-2": with_zlib(isal_zlib, 2),
     "gzip": with_gzip,
     "felloe": with_felloe,
+    "libdeflate": deflate_whole,
 }
 
 

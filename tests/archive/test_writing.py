@@ -3,13 +3,16 @@ import stat
 import struct
 import sys
 import zipfile
+import zlib
+from pathlib import Path
 
 import pytest
+from zlib_ng import zlib_ng
 
 from felloe import RetagOptions, retag_wheel
 from felloe.archive import container
 from felloe.blob import FileBlob
-from felloe.wheel import Entry, Wheel
+from felloe.wheel import Entry, Plan, Wheel, WheelName
 from felloe.wheel.scan import scan
 from felloe.wheel.write import write_wheel
 from support.commands import run
@@ -160,3 +163,12 @@ def test_members_and_archives_past_2_and_4_gib(tmp_path, size, level):
         zipfile.ZipFile(rewrite("retag", first, "--local", "again").wheel).getinfo("demo/huge").file_size
         == size
     )
+
+
+def test_a_copied_library_is_no_larger_than_zipfile_makes_it(tmp_path):
+    library = Path(zlib_ng.__file__)
+    plan = Plan.new(WheelName.parse("demo-1.0-py3-none-any.whl"), {"lib.so": Entry(FileBlob(library))})
+    write_wheel(plan, tmp_path / "out.zip")
+    with zipfile.ZipFile(tmp_path / "out.zip") as archive:
+        assert archive.read("lib.so") == library.read_bytes()
+        assert archive.getinfo("lib.so").compress_size <= 1.005 * len(zlib.compress(library.read_bytes()))

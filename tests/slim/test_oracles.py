@@ -114,7 +114,7 @@ def unbundled(data, folder):
     run(
         conda_tool("clang-offload-bundler"),
         "--unbundle",
-        "--type=o",
+        "--type=bc",
         target,
         "--input=bundle",
         "--output=o",

@@ -15,6 +15,8 @@ _MADE_ON_UNIX = 3 << 8
 
 @dataclass(slots=True)
 class Header:
+    """What the archive's records say about one member."""
+
     name: str
     mode: int
     timestamp: int
@@ -28,13 +30,15 @@ class Header:
 
 
 def dos_timestamp(epoch: int) -> int:
-    """Clamped to the years that the format can hold."""
+    """Return a time in MS-DOS form, clamped to the years that it can hold."""
     when = time.gmtime(min(max(epoch, 315532800), 4354819198))
     date = (when.tm_year - 1980) << 9 | when.tm_mon << 5 | when.tm_mday
     return date << 16 | when.tm_hour << 11 | when.tm_min << 5 | when.tm_sec // 2
 
 
 class Container:
+    """A ZIP file that is being written, member by member."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._position = 0
@@ -58,10 +62,12 @@ class Container:
         self.write(_records(header)[0])
 
     def write(self, data: bytes) -> None:
+        """Append bytes to the file."""
         self._file.write(data)
         self._position += len(data)
 
     def end(self, header: Header) -> None:
+        """Complete the member that `begin` started, now that its CRC and packed size are known."""
         header.packed_size = self._position - header.offset - len(_records(header)[0])
         local, central = _records(header)
         self._file.seek(header.offset)
@@ -70,6 +76,7 @@ class Container:
         self._directory.append(central)
 
     def finish(self) -> None:
+        """Write the directory and the end records."""
         start, count = self._position, len(self._directory)
         self.write(b"".join(self._directory))
         size = self._position - start
@@ -92,14 +99,15 @@ def _zip64(*values: int) -> bytes:
 
 
 def _records(header: Header) -> tuple[bytes, bytes]:
-    """The local header and the directory's entry."""
+    """Return the local header and the directory's entry."""
     name, offset, size, packed_size = header.name.encode(), header.offset, header.size, header.packed_size
     local_extra = central_extra = b""
     if header.wide:
         local_extra = central_extra = _zip64(size, packed_size)
         size = packed_size = records.OVERFLOW_32
     if offset >= ZIP64_FROM:
-        central_extra = _zip64(header.size, header.packed_size, offset) if header.wide else _zip64(offset)
+        sizes = (header.size, header.packed_size) if header.wide else ()
+        central_extra = _zip64(*sizes, offset)
         offset = records.OVERFLOW_32
     version = 45 if central_extra else 20
     flags = 0 if name.isascii() else records.FLAG_UTF8

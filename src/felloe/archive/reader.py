@@ -34,9 +34,11 @@ class Archive:
             raise
 
     def close(self) -> None:
+        """Close the file."""
         self._file.close()
 
     def read(self, offset: int, size: int) -> bytes:
+        """Return bytes of the archive itself."""
         size = min(size, self.size - offset)
         if size <= 0:
             return b""
@@ -51,7 +53,7 @@ class Archive:
         return data
 
     def _read_end(self) -> tuple[int, int, int, int]:
-        """The directory's entry count, position and size, and how many bytes were put before the archive."""
+        """Return the directory's entry count, position and size, and how many bytes precede the archive."""
         tail_start = max(0, self.size - records.END.size - 0xFFFF)
         tail = self.read(tail_start, self.size)
         at = tail.rfind(records.END_MAGIC, 0, max(0, len(tail) - records.END.size + len(records.END_MAGIC)))
@@ -59,10 +61,11 @@ class Archive:
             cut_short = self.read(0, 4) == records.LOCAL_MAGIC
             raise self._invalid("it is cut short" if cut_short else "it has no ZIP directory")
         _, disk, _, _, count, size, offset, comment_length = records.END.unpack_from(tail, at)
-        if surplus := len(tail) - at - records.END.size - comment_length:
-            self.irregularities.append(
-                f"{abs(surplus)} bytes {'follow' if surplus > 0 else 'are cut from'} its end"
-            )
+        surplus = len(tail) - at - records.END.size - comment_length
+        if surplus > 0:
+            self.irregularities.append(f"{surplus} bytes follow its end")
+        elif surplus < 0:
+            self.irregularities.append(f"{-surplus} bytes are cut from its end")
         end = tail_start + at
         if end >= records.LOCATOR.size:
             magic, _, end64, _ = records.LOCATOR.unpack(
@@ -96,7 +99,8 @@ class Archive:
             members.append(member)
         if count != len(members):
             self.irregularities.append(f"its end record counts {count} members, and it has {len(members)}")
-        if (unpacked := sum(member.size for member in members)) > LARGEST_UNPACKED:
+        unpacked = sum(member.size for member in members)
+        if unpacked > LARGEST_UNPACKED:
             raise self._too_large(f"it unpacks to {unpacked} bytes", "size")
         limit = start
         for member in sorted(members, key=lambda member: member.offset, reverse=True):

@@ -25,6 +25,7 @@ LOCATOR = struct.Struct("<4sIQI")
 
 
 def extra_fields(extra: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield the kind and content of each extra field."""
     at = 0
     while at + 4 <= len(extra):
         kind, length = struct.unpack_from("<HH", extra, at)

@@ -23,26 +23,31 @@ _PROBE = b"\x01\x04\x00\xfb\xff" + _PROBE_TEXT
 
 
 class Seam(NamedTuple):
+    """The start of a block, in the content and in the stream."""
+
     offset: int
     packed_offset: int
 
 
 def seam_after(member: Member, offset: int, limit: int) -> Seam | None:
+    """Return the first seam from `offset` up to `limit`, if one is near."""
     return next(_seams(member, offset, min(limit, offset + _REACH)), None)
 
 
 def seam_before(member: Member, offset: int, limit: int) -> Seam | None:
+    """Return the last seam from `offset` back to `limit`, if one is near."""
     stop, span = offset, CHUNK // 2
     while stop > limit and offset - stop < _REACH:
         start = max(limit, stop - span)
-        if found := list(_seams(member, start, stop)):
+        found = list(_seams(member, start, stop))
+        if found:
             return found[-1]
         stop, span = start, span * 2
     return None
 
 
 def _seams(member: Member, start: int, stop: int) -> Iterator[Seam]:
-    """The seams whose unpacked offset is from `start` to `stop`."""
+    """Yield the seams whose unpacked offset is from `start` to `stop`."""
     inflater = Inflater(member.read_packed, nearest(member.checkpoints, start))
     inflater.skip_to(start)
     decoder, offset = inflater.decoder, inflater.offset

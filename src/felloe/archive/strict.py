@@ -36,17 +36,21 @@ def _member_breaches(archive: Archive, member: Member) -> Iterator[str]:
     if method != member.method:
         yield f"its local header gives method {method}, and the directory {member.method}"
     overflowed = records.OVERFLOW_32 in (size, packed_size)
-    yield from _extra_breaches(
-        extra, (16,) if overflowed else (0,) if not flags & records.FLAG_DESCRIPTOR else (0, 16)
-    )
+    if overflowed:
+        yield from _extra_breaches(extra, (16,))
+    elif flags & records.FLAG_DESCRIPTOR:
+        yield from _extra_breaches(extra, (0, 16))
+    else:
+        yield from _extra_breaches(extra, (0,))
     yield from _extra_breaches(member.extra, (0, 8, 16, 24, 28))
     gap = member.limit - (member.offset + records.LOCAL.size + len(rest) + member.packed_size)
     if flags & records.FLAG_DESCRIPTOR:
         if gap not in (12, 16, 20, 24):
             yield "its data descriptor is missing or malformed"
         return
-    local = (crc, *(records.widen((size, packed_size), extra) if overflowed else (size, packed_size)))
-    if local != (central := (member.crc, member.size, member.packed_size)):
+    local = (crc, *records.widen((size, packed_size), extra))
+    central = (member.crc, member.size, member.packed_size)
+    if local != central:
         yield f"its local header gives CRC, size and packed size {local}, and the directory {central}"
     if gap > 0:
         yield f"{gap} stray bytes follow it"

@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 from zlib_ng import zlib_ng
 
 from felloe.archive.container import Container, Header
-from felloe.archive.deflate import deflate_chunk, level_for
+from felloe.archive.deflate import deflate_chunk, deflate_whole, level_for, suits_one_call
 from felloe.archive.inflate import WINDOW
 from felloe.archive.member import Member
 from felloe.archive.records import DEFLATED, STORED
@@ -67,6 +67,7 @@ class Writer:
         reuse = self._level is None
         waiting = deque(item.blob for item in items if reuse and can_splice(item.blob))
         started: deque[Future[Spliced]] = deque()
+        as_one_chunk = partial(deflate_chunk, before=b"", level=self._level, last=True)
         for name, blob, mode, timestamp in items:
             # Splices are the longest jobs, so they start however far ahead their members lie.
             while waiting and len(started) < 2 * self._jobs:
@@ -80,8 +81,14 @@ class Writer:
                 yield partial(self._copy, header, blob)
             elif spliced:
                 yield partial(self._write_splice, header, *spliced)
+            elif reuse and suits_one_call(blob):
+                yield partial(
+                    self._write_packed, header, self._pool.submit(_pack, header, blob, deflate_whole)
+                )
             elif blob.size <= CHUNK:
-                yield partial(self._write_small, header, self._pool.submit(self._pack_small, header, blob))
+                yield partial(
+                    self._write_packed, header, self._pool.submit(_pack, header, blob, as_one_chunk)
+                )
             else:
                 yield from self._stream(header, blob)
 
@@ -104,13 +111,7 @@ class Writer:
         self._container.add(header, result.packed_chunks())
         self._advance(header.size)
 
-    def _pack_small(self, header: Header, blob: Blob) -> tuple[bytes, bytes]:
-        data = blob.reader().read(0, blob.size)
-        packed = data if header.method == STORED else deflate_chunk(data, b"", self._level, last=True)
-        header.crc, header.packed_size = zlib_ng.crc32(data), len(packed)
-        return packed, hashlib.sha256(data).digest()
-
-    def _write_small(self, header: Header, job: Future[tuple[bytes, bytes]]) -> None:
+    def _write_packed(self, header: Header, job: Future[tuple[bytes, bytes]]) -> None:
         packed, self._hashes[header.name] = job.result()
         self._container.add(header, [packed])
         self._advance(header.size)
@@ -135,3 +136,13 @@ class Writer:
     def _write_chunk(self, packed: bytes | Future[bytes], size: int) -> None:
         self._container.write(packed if isinstance(packed, bytes) else packed.result())
         self._advance(size)
+
+
+def _pack(header: Header, blob: Blob, compress: Callable[[bytes], bytes]) -> tuple[bytes, bytes]:
+    """Compress a file in memory and complete its header. Returns the packed bytes and the file's SHA-256."""
+    data = blob.reader().read(0, blob.size)
+    packed = data if header.method == STORED else compress(data)
+    header.crc, header.packed_size = zlib_ng.crc32(data), len(packed)
+    sha256 = hashlib.sha256(data).digest()
+    blob.remember_sha256(sha256)
+    return packed, sha256

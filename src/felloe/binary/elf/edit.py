@@ -33,10 +33,8 @@ class ElfEdit:
 
     def outcome(self, before: Elf) -> Elf:
         """Return the facts that the edited file must show."""
-        kept = (
-            self.rename_needed.get(name, name) for name in before.needed if name not in self.remove_needed
-        )
-        needed = tuple(kept)
+        kept = [name for name in before.needed if name not in self.remove_needed]
+        needed = tuple(self.rename_needed.get(name, name) for name in kept)
         needs: dict[str, tuple[str, ...]] = {}
         for file, versions in before.version_needs.items():
             file = self.rename_needed.get(file, file)
