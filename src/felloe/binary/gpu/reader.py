@@ -1,13 +1,12 @@
 """Finding the GPU code in a file."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from felloe.binary.elf import layout as elf
-from felloe.binary.gpu import code_object
 from felloe.binary.gpu.bundle import BUNDLE_MAGIC, read_bundle
+from felloe.binary.gpu.code_object import code_object_target
 from felloe.binary.gpu.compressed import COMPRESSED_MAGIC, read_compressed_bundle
 from felloe.binary.gpu.fatbin import FATBIN_MAGIC, read_fatbin
 from felloe.binary.gpu.pack import PACK_MAGIC, parse_pack_reference, read_pack
@@ -93,7 +92,7 @@ def _pack_reference(reader: Reader, sections: list[DataSection]) -> PackReferenc
 
 
 def _read_code_object(reader: Reader) -> DeviceCode:
-    target = code_object.code_object_target(elf.Layout(reader))
+    target = code_object_target(elf.Layout(reader))
     image = Image("machine" if target else "unknown", target, 0, reader.size)
     return DeviceCode((Container("code-object", 0, reader.size, (image,)),))
 
@@ -175,16 +174,3 @@ class _Search:
                 break
             window_size = min(8 * window_size, CHUNK)
         return position, stray_bytes
-
-
-def container_targets(reader: Reader, ranges: Iterable[tuple[int, int]]) -> Counter[str]:
-    """Return the bytes of GPU code by target. `read_device_code` replaces this."""
-    code = read_device_code(reader)
-    if code.unreadable:
-        raise FormatError(code.unreadable[0].reason)
-    return code.bytes_by_target()
-
-
-def code_object_target(reader: Reader) -> str | None:
-    """Return the target of a GPU ELF file. `read_device_code` replaces this."""
-    return code_object.code_object_target(elf.Layout(reader)) or None
