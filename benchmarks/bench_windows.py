@@ -19,9 +19,11 @@ def cublas_workload() -> tuple[Path, Path]:
     folder = WORK / "windows"
     if not list(folder.glob("*.whl")):
         unpack(published_wheel("nvidia-cublas==13.1.1.3", "win_amd64"), folder / "cublas")
-        source = "int cublasGetProperty(int, int *); int PyInit__C(int *v) { return cublasGetProperty(0, v); }"
+        source = "int cublasGetProperty(int, int *); int PyInit__C() { return cublasGetProperty(0, 0); }"
         extension = dll(folder / "_C.pyd", source=source, needs=list(folder.rglob("cublas64_13.dll")))
-        make_wheel(folder, {"blasdemo/__init__.py": "", "blasdemo/_C.pyd": extension}, name="blasdemo", tag=TAG)
+        make_wheel(
+            folder, {"blasdemo/__init__.py": "", "blasdemo/_C.pyd": extension}, name="blasdemo", tag=TAG
+        )
     return next(folder.glob("*.whl")), next(folder.rglob("cublas64_13.dll")).parent
 
 
