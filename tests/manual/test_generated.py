@@ -2,7 +2,6 @@
 
 import re
 import sys
-from importlib import import_module
 
 import pytest
 
@@ -16,9 +15,7 @@ def test_the_generated_tables_are_current():
     run(sys.executable, ROOT / "scripts/update-docs", "--check")
 
 
-@pytest.mark.parametrize(
-    "command", [name for name in COMMANDS if hasattr(import_module(f"felloe.cli.{name}"), "OPTIONS")]
-)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_long_flag_of_the_help_is_in_the_commands_table(command):
     manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     tables = re.findall(

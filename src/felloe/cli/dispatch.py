@@ -95,13 +95,6 @@ def _run_command(typed_name: str, words: list[str], terminal: Terminal) -> int:
     module = import_module(f"felloe.cli.{name}")
     parser = Parser(prog=f"felloe {name}", **_parser_style(name))
     _configure(parser, name)
-    if not hasattr(module, "OPTIONS"):
-        from felloe.cli.recipe import parse_with_saved_flags
-
-        args = parse_with_saved_flags(name, parser, words)
-        terminal.json_mode = args.json
-        return int(module.run(args, terminal))
-
     if typed_name != name:
         from felloe.cli.abbreviations import expand_abbreviations
 
@@ -165,13 +158,7 @@ def _configure(parser: Parser, command: str) -> None:
 
     module = import_module(f"felloe.cli.{command}")
     parser.epilog = "example:\n" + "\n".join(f"  {line}" for line in module.EXAMPLE.splitlines())
-    if hasattr(module, "OPTIONS"):
-        add_arguments(parser, module.OPTIONS, module.OPERANDS)
-        return
-    module.configure(parser)
-    parser.add_argument("--recipe", metavar="R", help="take flags from a built-in recipe or a TOML file")
-    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
-    parser.add_argument("--debug", action="store_true", help="show a traceback on failure")
+    add_arguments(parser, module.OPTIONS, module.OPERANDS)
 
 
 def _as_error(error: Exception) -> Error:

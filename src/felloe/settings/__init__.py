@@ -3,7 +3,7 @@
 from felloe.settings.flags import Flag, Setting, grouped_settings, settings_of
 from felloe.settings.layers import COMMON_SETTINGS, Layer, LoadedSettings, load_settings
 from felloe.settings.options import Jobs, Options
-from felloe.settings.saved import expand_variables, find_recipe, read_project_table
+from felloe.settings.saved import read_project_table
 from felloe.settings.tables import Table, check_format, convert, read_toml
 from felloe.spelling import did_you_mean as suggest
 from felloe.text import decode_text
@@ -20,8 +20,6 @@ __all__ = [
     "check_format",
     "convert",
     "decode_text",
-    "expand_variables",
-    "find_recipe",
     "grouped_settings",
     "load_settings",
     "read_project_table",

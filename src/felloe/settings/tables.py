@@ -50,11 +50,6 @@ def _syntax_hint(text: str, problem: str) -> str:
 
 def convert(table: object, kind: type[T], source: str) -> T:
     """Check `table` against the record type `kind`, and return the record. `source` names it in errors."""
-    if isinstance(table, dict) and hasattr(kind, "COMMAND"):
-        lists = {field.encode_name for field in msgspec.structs.fields(kind) if field.default == ()}  # type: ignore[arg-type]
-        table = {
-            key: [value] if key in lists and isinstance(value, str) else value for key, value in table.items()
-        }
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
