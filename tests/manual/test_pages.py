@@ -70,7 +70,7 @@ def test_the_windows_page(tmp_path):
     make_wheel(tmp_path / "dist", files, tag=windows.TAG)
     make_wheel(tmp_path, {"torch/__init__.py": ""}, name="torch", tag=windows.TAG)
     output = follow("docs/windows.md", tmp_path)
-    assert "demo.libs/z.dll" in output and "torch/lib/rocm/bin/hipfft.dll" in output
+    assert "demo.libs/z-" in output and "torch/lib/rocm/bin/hipfft.dll" in output
 
 
 def test_the_api_page_and_the_readme(tmp_path, stage):
