@@ -142,6 +142,16 @@ def test_imports_have_ordinals_and_exports_are_looked_up(built, tmp_path):
     assert {each.name: each.ordinal for each in read_imports(module)}["_PyModuleDef_Init"] == FLAT_LOOKUP
 
 
+def test_a_name_behind_an_edge_with_no_label_is_found():
+    # As Apple's linker wrote _omp_init_lock beside _omp_init_lock_ in LLVM's OpenMP runtime.
+    leaf = b"\x02\0\0\0"
+    exports = Exports(b"\0\x01a\0\x05" + b"\0\x02b\0\x0c\0\x10" + leaf + leaf)
+    assert [name in exports for name in ("a", "ab", "ac")] == [True, True, False]
+    assert sorted(exports.names()) == ["a", "ab"]
+    with pytest.raises(FormatError, match="loop"):
+        assert "a" in Exports(b"\0\x01\0\0")
+
+
 def test_a_loop_in_the_export_trie_is_refused():
     with pytest.raises(FormatError, match="loop"):
         list(Exports(b"\0\x01a\0\0").names())

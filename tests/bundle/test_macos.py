@@ -316,7 +316,7 @@ def test_a_vendors_certificate_is_replaced_with_a_warning(tmp_path):
     [
         ("pillow==13.0.0", "macosx_11_0_arm64"),
         pytest.param(("pillow==13.0.0", "macosx_10_10_x86_64"), marks=pytest.mark.full),
-        pytest.param(("scipy==1.16.3", "macosx_14_0_arm64"), marks=pytest.mark.full),
+        pytest.param(("scipy==1.17.1", "macosx_14_0_arm64"), marks=pytest.mark.full),
     ],
 )
 def test_a_published_wheel_with_its_libraries_moved_out_is_restored(published, tmp_path):

@@ -145,7 +145,6 @@ def test_symbols_are_bound_slice_by_slice_and_through_reexports(tmp_path):
     "published",
     [
         ("pillow==13.0.0", "macosx_10_10_x86_64"),
-        pytest.param(("cryptography==48.0.1", "macosx_10_9_universal2"), marks=pytest.mark.full),
         pytest.param(("numpy==2.4.6", "macosx_14_0_arm64"), marks=pytest.mark.full),
         pytest.param(("scikit-learn==1.9.1", "macosx_12_0_arm64"), marks=pytest.mark.full),
         pytest.param(("torch==2.14.1", "macosx_14_0_arm64"), marks=pytest.mark.full),
@@ -153,3 +152,10 @@ def test_symbols_are_bound_slice_by_slice_and_through_reexports(tmp_path):
 )
 def test_published_wheels_pass(published):
     assert [found for found in findings(published_wheel(*published)) if found[0] == "error"] == []
+
+
+@pytest.mark.full
+def test_a_published_universal_wheel_that_promises_too_much():
+    wheel = published_wheel("cryptography==48.0.1", "macosx_10_9_universal2")
+    ((_, code, _, message),) = findings(wheel, status=1)
+    assert code == "tag-not-earned" and "it needs macOS 10.13 on x86_64" in message

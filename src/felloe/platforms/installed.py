@@ -1,5 +1,6 @@
 """The graph of a set of wheels once it is installed. This machine is never consulted."""
 
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -216,7 +217,12 @@ class InstalledGraph(Graph):
         # A renamed copy answers only by its SONAME, so the framework's own is the likelier one.
         is_held = any(self.platform.name_key(copy.name) == self.platform.name_key(name) for copy in copies)
         if copies and (not frameworks or (is_held and not catalog.framework(name))):
-            return Edge(node, name, Source.OFF_PATH, max(copies, key=lambda copy: copy.name == name))
+            return Edge(
+                node,
+                name,
+                Source.OFF_PATH,
+                max(copies, key=lambda copy: copy.name == posixpath.basename(name)),
+            )
         supplier = self.declared_supplier(node, name)
         if supplier:
             return Edge(node, name, Source.REQUIREMENT, project=supplier)

@@ -58,7 +58,12 @@ class Exports:
             return False
         rest = name.encode("utf-8", "surrogateescape")
         node = 0
-        while rest:
+        visited = set()
+        # Apple's linker may reach a name that is the start of another through an edge with no label.
+        while rest or not self._is_export(node):
+            if node in visited:
+                raise FormatError("its export trie has a loop")
+            visited.add(node)
             for label, child in self._edges(node):
                 if rest.startswith(label):
                     rest = rest[len(label) :]
@@ -66,7 +71,7 @@ class Exports:
                     break
             else:
                 return False
-        return self._is_export(node)
+        return True
 
     def names(self) -> Iterator[str]:
         """Yield every exported name."""
@@ -99,8 +104,6 @@ class Exports:
         offset += 1
         for _ in range(count):
             label, offset = _read_string(self._trie, offset)
-            if not label:
-                raise FormatError("an edge of its export trie has no label")
             child, offset = _read_uleb(self._trie, offset)
             yield label, child
 
