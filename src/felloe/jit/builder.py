@@ -118,6 +118,7 @@ def _reasons(facts: Facts, store: Store) -> list[str]:
     if last is None:
         return ["the cache has no earlier build of it"]
     record, inputs = last
+    record.inputs.share_digests()
     reasons = []
     for key, now in request.settings.items():
         was = record.notes["settings"].get(key)

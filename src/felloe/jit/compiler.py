@@ -43,6 +43,7 @@ def find_compiler(language: str, steps: Steps, inputs: Recorder) -> Compiler:
     record = steps.result(
         key, steps.request.source, lambda work: _examine(words, language, steps), lambda old, work: old.inputs
     )
+    record.inputs.share_digests()
     inputs.merge(record.inputs)
     return Compiler(words=words, identity=key_of(key, record.inputs.digest()), **record.notes)
 

@@ -52,9 +52,9 @@ def header_names(texts: Mapping[str, bytes], project: Iterable[str], defines: It
     command_line = os.fsencode("".join(f"#define {define.replace('=', ' ', 1)}\n" for define in defines))
     macros = _Macros([*texts.values(), command_line])
     tests, parameters = _test_macros(texts.values())
-    calls = re.compile(rb"\b(?:" + b"|".join(tests) + rb")[\s\\]*\([\s\\]*" + _OPERAND)
+    call = rb"\b(?:" + b"|".join(tests) + rb")[\s\\]*\([\s\\]*" + _OPERAND
     for path, text in texts.items():
-        tested = calls.findall(text) if any(test in text for test in tests) else []
+        tested = re.findall(call, text) if any(test in text for test in tests) else []
         for literal, macro in [*_INCLUDE.findall(text), *tested]:
             for name in [literal] if literal else macros.literals(macro):
                 found.names[os.fsdecode(name)].add(os.path.dirname(path) or ".")
@@ -95,12 +95,12 @@ def _test_macros(texts: Iterable[bytes]) -> tuple[set[bytes], set[bytes]]:
     newest = set(_TESTS)
     while newest:
         tests |= newest
-        passes_on = re.compile(rb"\b(?:" + b"|".join(newest) + rb")\s*(?:\(\s*(\w+)|$)")
+        passes_on = rb"\b(?:" + b"|".join(newest) + rb")\s*(?:\(\s*(\w+)|$)"
         mentioning = [text for text in texts if any(test in text for test in newest)]
         newest = set()
         for text in mentioning:
             for name, listed, body in _DEFINE.findall(text):
-                call = passes_on.search(body)
+                call = re.search(passes_on, body)
                 own_parameters = re.findall(rb"\w+", listed)
                 if call and (call[1] is None or call[1] in own_parameters) and name not in tests:
                     newest.add(name)

@@ -147,6 +147,12 @@ class Inputs:
             yield from self._search_changes(search, allow_missing)
         yield from self._fact_changes(source, allow_missing, slow=True)
 
+    def share_digests(self) -> None:
+        """Spare this process the reading of any of these files that still has its signature."""
+        for path, (signature, digest) in self.files.items():
+            if signature is not None and digest:
+                _digests[path, signature] = digest
+
     def moved(self, moves: dict[str, str]) -> Inputs:
         """Return these inputs as they would be if each folder in `moves` had been at its new path."""
         old_folders = tuple(f"{folder}/" for folder in moves)

@@ -3,17 +3,11 @@
 import os
 import re
 import shlex
+from collections.abc import Iterator
 
-_ATTEMPT = re.compile(r"(?:^|: )[Aa]ttempt to open (.+) (failed|succeeded)$")
-# How ld, gold, lld and mold name a file, an archive's member and a library, with -t and --verbose.
-_LINKED_FILE = (
-    r"(.+)",
-    r"(.+)\(.+\)",
-    r"\((.+)\).+",
-    r"-l\S+ \((.+)\)",
-    r"opened script file (.+)",
-    r"\S*lld\S*: (.+)",
-)
+_ATTEMPT = "ttempt to open "  # ld writes "attempt" and gold "Attempt".
+# What ld, gold, lld and mold put before a file's path, with -t and --verbose.
+_BEFORE_PATH = (_ATTEMPT, "opened script file ", ": ")
 
 
 def prerequisites(rules: str) -> list[str]:
@@ -63,17 +57,31 @@ def program_dirs(report: str) -> list[str]:
 def linked_files(trace: str) -> list[str]:
     """Return the files that a linker read, from its output with -t and --verbose."""
     files = []
-    for line in trace.split("\n"):
-        line = line.removeprefix("trace: ")
-        matches = [_ATTEMPT.search(line), *(re.fullmatch(form, line) for form in _LINKED_FILE)]
-        for match in matches:
-            if match and os.path.isfile(match[1]):
-                files.append(match[1])
-                break
+    for line in dict.fromkeys(trace.split("\n")):
+        # ld's own linker script, which it prints too, is indented.
+        if not line.startswith((" ", "\t")) and not line.endswith(" failed"):
+            path = next(filter(os.path.isfile, _possible_paths(line)), None)
+            if path is not None:
+                files.append(path)
     return list(dict.fromkeys(files))
+
+
+def _possible_paths(line: str) -> Iterator[str]:
+    yield line
+    for words in _BEFORE_PATH:
+        if words in line:
+            line = line.partition(words)[2].removesuffix(" succeeded")
+            yield line
+            break
+    # A member is "ARCHIVE(MEMBER)" or "(ARCHIVE)MEMBER", and a library may be "-lNAME (PATH)".
+    if line.endswith(")"):
+        yield line.rpartition("(")[0]
+        yield line.partition(" (")[2].removesuffix(")")
+    elif line.startswith("("):
+        yield line[1:].rpartition(")")[0]
 
 
 def failed_attempts(trace: str) -> list[str]:
     """Return the paths that ld or gold tried in vain, from its output with --verbose."""
-    attempts = (_ATTEMPT.search(line) for line in trace.split("\n"))
-    return [attempt[1] for attempt in attempts if attempt and attempt[2] == "failed"]
+    failures = [line for line in trace.split("\n") if line.endswith(" failed") and _ATTEMPT in line]
+    return [line.partition(_ATTEMPT)[2].removesuffix(" failed") for line in failures]
