@@ -82,6 +82,7 @@ def test_the_terminal_says_which_room_ran(tmp_path):
 def test_a_wheel_for_another_machine_or_python_cannot_be_run(tmp_path):
     for tag, expected in (
         ("py3-none-win_amd64", "cannot run on this machine"),
+        ("py3-none-manylinux_2_99_x86_64", "cannot run on this machine"),
         ("cp39-cp39-linux_x86_64", "--python"),
     ):
         assert (
@@ -111,3 +112,18 @@ def test_what_any_machine_offers_is_there(tmp_path, isolation):
         package(tmp_path, needs=[x], rpath=x.parent), ORDINARY, "--exclude", "libx.so", status=0
     )
     assert {code for _, code, _, _ in found} == {"search-path-leak", "library-excluded"}
+
+
+def test_failed_attempts_at_a_name_that_is_then_found_are_no_failure(tmp_path):
+    source = """#include <dlfcn.h>
+    int ext(void) {
+        dlopen("libgone.so.1", RTLD_NOW);
+        return dlopen("libx.so.9.24", RTLD_NOW) || dlopen("libx.so.9", RTLD_NOW);
+    }"""
+    files = {
+        "demo/__init__.py": INIT,
+        "demo/ext.so": library(tmp_path / "ext.so", source=source, runpath="$ORIGIN"),
+        "demo/libx.so.9": library(tmp_path / "libx.so.9"),
+    }
+    _, found = report(make_wheel(tmp_path, files), "assert demo.ext()", status=0)
+    assert [each[3] for each in found] == ["it tried to open libgone.so.1, which was not found"]

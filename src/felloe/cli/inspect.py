@@ -8,8 +8,7 @@ from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
-from felloe.inspect import Inspection, InspectOptions, inspect_path
-from felloe.inspect.inspection import Dependency, InspectedBinary
+from felloe.inspect import Dependency, InspectedBinary, Inspection, InspectOptions, inspect_path, render_page
 from felloe.sizes import format_size
 
 OPTIONS = InspectOptions
@@ -65,8 +64,6 @@ def _page_paths(page: Path, inputs: list[Path]) -> dict[Path, Path]:
 
 
 def _write_page(inspection: Inspection, path: Path, terminal: Terminal) -> None:
-    from felloe.inspect.page import render_page
-
     with replacing(path) as file:
         file.write(render_page(inspection).encode("utf-8", "backslashreplace"))
     terminal.status(f"wrote {path}")
@@ -90,51 +87,79 @@ def _print(inspection: Inspection, terminal: Terminal) -> None:
         terminal.line(f"\nTag earned: {inspection.tag_earned or 'none'}")
         for reason in inspection.held_back_by[:_REASONS_SHOWN]:
             terminal.line(f"  held back by {reason}")
-        if more := inspection.held_back_by[_REASONS_SHOWN:]:
-            terminal.line(f"  and by {len(more)} more, which --json lists")
+        if len(inspection.held_back_by) > _REASONS_SHOWN:
+            terminal.line(
+                f"  and by {len(inspection.held_back_by) - _REASONS_SHOWN} more, which --json lists"
+            )
     for sdk, version in inspection.oldest_driver.items():
         terminal.line(f"\nOldest {sdk} driver: {version}")
 
-    graph, expanded = inspection.graph(), set[str]()
-    if roots := inspection.roots():
+    graph, roots = inspection.graph(), inspection.roots()
+    expanded: set[str] = set()
+    if roots:
         terminal.line("\nDependencies:")
     for root in roots:
         terminal.line(f"  {root.path}")
         _print_tree(root, graph, expanded, terminal)
-
-    if inspection.gpu_bytes:
-        terminal.line("\nGPU targets:")
-    for target, size in inspection.gpu_bytes.items():
-        holders = [binary.path for binary in inspection.binaries if target in binary.gpu_bytes]
-        where = holders[0] if len(holders) == 1 else f"{len(holders)} files"
-        terminal.line(f"  {target:26}{format_size(size):>9}  in {where}")
+    _print_opened(inspection, terminal)
+    _print_gpu_code(inspection, terminal)
     if inspection.kind == "wheel":
         terminal.line("\nLargest files (unpacked, packed):")
         for file in inspection.files[:_LARGEST_SHOWN]:
             terminal.line(f"  {format_size(file.size):>9}  {format_size(file.packed_size):>9}  {file.path}")
 
 
+def _print_opened(inspection: Inspection, terminal: Terminal) -> None:
+    openers = [binary for binary in inspection.binaries if binary.may_open]
+    if openers:
+        terminal.line("\nMay open by name, from outside the wheel:")
+    for binary in openers:
+        terminal.line(f"  {binary.path}: {', '.join(binary.may_open)}")
+
+
+def _print_gpu_code(inspection: Inspection, terminal: Terminal) -> None:
+    with_packs = [binary for binary in inspection.binaries if binary.kernel_packs]
+    if inspection.gpu_bytes or with_packs:
+        terminal.line("\nGPU targets:")
+    for target, size in inspection.gpu_bytes.items():
+        holders = [binary.path for binary in inspection.binaries if target in binary.gpu_bytes]
+        where = holders[0] if len(holders) == 1 else f"{len(holders)} files"
+        terminal.line(f"  {target:26}{format_size(size):>9}  in {where}")
+    relocatable = sum(binary.relocatable_gpu_bytes for binary in inspection.binaries)
+    if relocatable:
+        terminal.line(f"  of which {format_size(relocatable)} is relocatable code")
+    for binary in with_packs:
+        terminal.line(f"  {binary.path} reads its kernels from {', '.join(binary.kernel_packs)}")
+    if inspection.savings:
+        terminal.line("\n`felloe slim` for one GPU would save (download, installed):")
+    for gpu, saving in inspection.savings.items():
+        terminal.line(f"  {gpu:26}{format_size(saving.download):>9}  {format_size(saving.installed):>9}")
+
+
 def _print_tree(
     root: InspectedBinary, graph: dict[str, InspectedBinary], expanded: set[str], terminal: Terminal
 ) -> None:
-    """Each library's own needs are shown once. The system's libraries share a line."""
+    """Print what `root` needs. Each library's own needs are shown once, and the system's share a line."""
     pending: list[tuple[int, Dependency | None, InspectedBinary | None]] = [(1, None, root)]
     while pending:
         depth, dependency, binary = pending.pop()
         indent = "  " * min(depth, 40)
         is_repeat = binary is not None and binary.path in expanded
         if dependency:
-            place = (
-                dependency.supplier
-                if dependency.source in ("wheel", "host")
-                else f"{dependency.supplier} ({dependency.source})"
-            )
             terminal.line(
-                f"{indent}{dependency.name} => {place.strip()}{' (see above)' if is_repeat else ''}"
+                f"{indent}{dependency.name} => {_place(dependency)}{' (see above)' if is_repeat else ''}"
             )
-        if binary and not is_repeat:
-            expanded.add(binary.path)
-            if system := [other.name for other in binary.dependencies if other.source == "system"]:
-                terminal.line(f"{indent}  {', '.join(system)} => (system)")
-            others = [other for other in binary.dependencies if other.source != "system"]
-            pending += [(depth + 1, other, graph.get(other.supplier)) for other in reversed(others)]
+        if binary is None or is_repeat:
+            continue
+        expanded.add(binary.path)
+        system = [other.name for other in binary.dependencies if other.source == "system"]
+        if system:
+            terminal.line(f"{indent}  {', '.join(system)} => (system)")
+        others = [other for other in binary.dependencies if other.source != "system"]
+        pending += [(depth + 1, other, graph.get(other.supplier)) for other in reversed(others)]
+
+
+def _place(dependency: Dependency) -> str:
+    if dependency.source in ("wheel", "host"):
+        return dependency.supplier
+    return f"{dependency.supplier} ({dependency.source})".strip()

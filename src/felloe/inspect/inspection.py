@@ -33,6 +33,8 @@ class InspectedBinary:
     needed: tuple[str, ...] = ()
     search_path: tuple[str, ...] = ()
     dependencies: tuple[Dependency, ...] = ()
+    # The libraries outside the wheel whose names it spells out. `*` stands for what it fills in at run time.
+    may_open: tuple[str, ...] = ()
     gpu_targets: tuple[str, ...] = ()
     gpu_bytes: dict[str, int]
     # How much of its GPU code is from `nvcc -rdc`, which the driver links if nothing else fits.

@@ -30,6 +30,7 @@ td.none { color: #9aa3b2; }
 
 
 def render_page(inspection: Inspection) -> str:
+    """Return the page's HTML."""
     name = escape(inspection.name)
     return "\n".join(
         [
@@ -61,6 +62,13 @@ def _facts(inspection: Inspection) -> Iterator[tuple[str, str]]:
         yield "" if index else "Held back by", reason
     for sdk, version in inspection.oldest_driver.items():
         yield f"Oldest {sdk} driver", version
+    for binary in inspection.binaries:
+        if binary.may_open:
+            yield "May open by name", f"{binary.path}: {', '.join(binary.may_open)}"
+        if binary.kernel_packs:
+            yield "Kernel packs", f"{binary.path}: {', '.join(binary.kernel_packs)}"
+    for gpu, saving in inspection.savings.items():
+        yield f"Slimming for {gpu}", f"saves {format_size(saving.download)} of the download"
     for finding in inspection.findings:
         yield "Not read", f"{finding.path}: {finding.message}"
 
@@ -69,21 +77,21 @@ def _target_table(inspection: Inspection) -> str:
     if not inspection.gpu_bytes:
         return "<p>No GPU code was found.</p>"
     rows: dict[str, dict[str, int]] = {}
-    for binary in (binary for binary in inspection.binaries if binary.gpu_bytes):
+    for binary in inspection.binaries:
+        if not binary.gpu_bytes:
+            continue
         # Loose code objects come by the thousand, so a folder of them is one row.
         is_loose = binary.role == "gpu" and inspection.kind == "wheel"
         row = rows.setdefault(f"{posixpath.dirname(binary.path)}/" if is_loose else binary.path, {})
         for target, size in binary.gpu_bytes.items():
             row[target] = row.get(target, 0) + size
-    lines = [
-        "<tr><th>Library</th>"
-        + "".join(f"<th>{escape(target)}</th>" for target in inspection.gpu_bytes)
-        + "</tr>"
-    ]
+    headings = "".join(f"<th>{escape(target)}</th>" for target in inspection.gpu_bytes)
+    lines = [f"<tr><th>Library</th>{headings}</tr>"]
     for label, sizes in [*rows.items(), ("Total", inspection.gpu_bytes)]:
-        cells = (
-            f"<td>{format_size(sizes[t])}</td>" if t in sizes else '<td class="none">-</td>'
-            for t in inspection.gpu_bytes
-        )
-        lines.append(f"<tr><th>{escape(label)}</th>{''.join(cells)}</tr>")
+        cells = "".join(_size_cell(sizes.get(target)) for target in inspection.gpu_bytes)
+        lines.append(f"<tr><th>{escape(label)}</th>{cells}</tr>")
     return '<div class="scroll"><table id="targets">\n' + "\n".join(lines) + "\n</table></div>"
+
+
+def _size_cell(size: int | None) -> str:
+    return '<td class="none">-</td>' if size is None else f"<td>{format_size(size)}</td>"

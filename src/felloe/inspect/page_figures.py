@@ -12,12 +12,14 @@ Box = tuple[float, float, float, float]
 
 _WIDTH, _HEIGHT = 1100, 420
 _LETTER = 7.3
+_DEEPEST = 12
 _KINDS = {"library or program": "#9cc3ec", "with GPU code": "#f3c178", "other files": "#d5dae3"}
 _SOURCES = {"in the wheel": "#dcebfa", "from elsewhere": "#e4f2dc", "not found": "#f8d0cc"}
 _NODE_WIDTH, _NODE_HEIGHT, _COLUMN, _ROW = 230, 22, 280, 30
 
 
 def size_treemap(inspection: Inspection) -> str:
+    """Return an SVG in which each file's area is its size. Small files share a tile for their folder."""
     total = sum(file.size for file in inspection.files)
     library, gpu, other = _KINDS.values()
     colours = {binary.path: gpu if binary.gpu_bytes else library for binary in inspection.binaries}
@@ -31,12 +33,12 @@ def size_treemap(inspection: Inspection) -> str:
     tiles += [(size, f"small files in {folder}/", other) for folder, size in small.items() if size]
     tiles.sort(reverse=True)
     shapes = []
-    for (size, path, colour), (x, y, width, height) in zip(
-        tiles, _squarify([t[0] for t in tiles]), strict=True
-    ):
+    boxes = _squarify([size for size, _, _ in tiles])
+    for (size, path, colour), (x, y, width, height) in zip(tiles, boxes, strict=True):
         shapes.append(_rectangle((x, y, width, height), colour, f"{path}: {format_size(size)}"))
         lines = [path if path.endswith("/") else posixpath.basename(path), format_size(size)]
-        for number, line in enumerate(lines[: int(height // 17)] if width > 50 else ()):
+        lines_that_fit = int(height // 17) if width > 50 else 0
+        for number, line in enumerate(lines[:lines_that_fit]):
             shapes.append(_text(x + 4, y + 14 + 15 * number, line, width - 8))
     figure = f'<svg id="treemap" viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img">\n{"".join(shapes)}</svg>'
     return figure + _key(_KINDS)
@@ -44,7 +46,8 @@ def size_treemap(inspection: Inspection) -> str:
 
 def _squarify(sizes: list[int]) -> Iterator[Box]:
     """Lay out rows along the shorter side, closing each when one more tile would make it less square."""
-    areas = deque(size * _WIDTH * _HEIGHT / total for total in [sum(sizes)] for size in sizes)
+    total = sum(sizes)
+    areas = deque(size * _WIDTH * _HEIGHT / total for size in sizes)
     x, y, width, height = 0.0, 0.0, float(_WIDTH), float(_HEIGHT)
     while areas:
         side = max(min(width, height), 1e-9)
@@ -56,11 +59,10 @@ def _squarify(sizes: list[int]) -> Iterator[Box]:
             length = area / depth
             yield (x, y + along, depth, length) if width >= height else (x + along, y, length, depth)
             along += length
-        x, y, width, height = (
-            (x + depth, y, width - depth, height)
-            if width >= height
-            else (x, y + depth, width, height - depth)
-        )
+        if width >= height:
+            x, width = x + depth, width - depth
+        else:
+            y, height = y + depth, height - depth
 
 
 def _worst_ratio(row: list[float], side: float) -> float:
@@ -69,34 +71,20 @@ def _worst_ratio(row: list[float], side: float) -> float:
 
 
 def dependency_graph(inspection: Inspection) -> str:
-    graph = inspection.graph()
-    inside, elsewhere, missing = _SOURCES.values()
-    colours = {root.path: inside for root in inspection.roots()}
-    depths = dict.fromkeys(colours, 0)
-    edges: list[tuple[str, str, str]] = []
-    queue = deque(depths)
-    while queue:
-        path = queue.popleft()
-        for dependency in (d for d in graph[path].dependencies if d.source != "system"):
-            node = dependency.supplier if dependency.supplier in graph else dependency.name
-            edges.append((path, node, dependency.source))
-            if node not in depths:
-                depths[node] = depths[path] + 1
-                colours[node] = (
-                    inside if node in graph else missing if dependency.source == "missing" else elsewhere
-                )
-                queue += [node] if node in graph else []
+    """Return an SVG of what loads what, from left to right."""
+    edges, depths, colours = _walk(inspection)
     if not edges:
         return "<p>Nothing needs more than the system's libraries.</p>"
     # Push each library right of all that need it. The rounds are capped, since there may be cycles.
-    for _ in range(12):
+    for _ in range(_DEEPEST):
         for start, end, _ in edges:
-            depths[end] = max(depths[end], min(depths[start] + 1, 12)) if depths[end] else 0
+            if depths[end]:
+                depths[end] = max(depths[end], min(depths[start] + 1, _DEEPEST))
     linked = {node for edge in edges for node in edge[:2]}
     columns = {depth: column for column, depth in enumerate(sorted({depths[node] for node in linked}))}
     filled: Counter[int] = Counter()
     places = {}
-    for node in (node for node in depths if node in linked):
+    for node in filter(linked.__contains__, depths):
         column = columns[depths[node]]
         places[node] = (10 + column * _COLUMN, 10 + filled[column] * _ROW + column % 2 * _ROW // 2)
         filled[column] += 1
@@ -114,6 +102,32 @@ def dependency_graph(inspection: Inspection) -> str:
     note = "A dashed line is a library opened at run time. The system's libraries are left out."
     figure = f'<div class="scroll"><svg id="graph" {size} role="img">\n{"".join(shapes)}</svg></div>'
     return figure + _key(_SOURCES, note)
+
+
+def _walk(inspection: Inspection) -> tuple[list[tuple[str, str, str]], dict[str, int], dict[str, str]]:
+    """Return the edges with their sources, and each node's distance from a root and its colour."""
+    graph = inspection.graph()
+    inside, elsewhere, missing = _SOURCES.values()
+    colours = {root.path: inside for root in inspection.roots()}
+    depths = dict.fromkeys(colours, 0)
+    edges = []
+    queue = deque(depths)
+    while queue:
+        path = queue.popleft()
+        for dependency in graph[path].dependencies:
+            if dependency.source == "system":
+                continue
+            node = dependency.supplier if dependency.supplier in graph else dependency.name
+            edges.append((path, node, dependency.source))
+            if node in depths:
+                continue
+            depths[node] = depths[path] + 1
+            if node in graph:
+                colours[node] = inside
+                queue.append(node)
+            else:
+                colours[node] = missing if dependency.source == "missing" else elsewhere
+    return edges, depths, colours
 
 
 def _rectangle(box: Box, colour: str, title: str) -> str:

@@ -4,6 +4,7 @@ import re
 import string
 from collections.abc import Iterable
 from enum import Enum
+from functools import cached_property
 from itertools import islice
 
 from felloe.binary.strings import strings_containing
@@ -39,11 +40,6 @@ class Usage:
         self._set = wheel_set
         self._graph = wheel_set.graph
         self._declared = set(declared)
-        self._needers: dict[Node, list[Installed]] = {}
-        for node in self._graph.nodes:
-            loaded = [edge.target for edge in self._graph.edges[node] if edge.target]
-            for library in (*loaded, *required_companions(self._graph, node)):
-                self._needers.setdefault(library, []).append(node)
         self._reasons: dict[Installed, Optionality | None] = {}
         self._entry_points: dict[Installed, bool] = {}
         self._variants: dict[Installed, list[Installed]] = {}
@@ -68,6 +64,15 @@ class Usage:
             others = [each for each in self._set.binaries_of(node.plan) if self._are_variants(node, each)]
             self._variants[node] = [node, *others] if others else []
         return self._variants[node]
+
+    @cached_property
+    def _needers(self) -> dict[Node, list[Installed]]:
+        needers: dict[Node, list[Installed]] = {}
+        for node in self._graph.nodes:
+            loaded = [edge.target for edge in self._graph.edges[node] if edge.target]
+            for library in (*loaded, *required_companions(self._graph, node)):
+                needers.setdefault(library, []).append(node)
+        return needers
 
     def _users(self, node: Installed) -> list[Installed]:
         """Return `node` and all that load it, directly or not. What is declared optional ends a chain."""

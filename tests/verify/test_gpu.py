@@ -1,0 +1,85 @@
+"""`verify --gpu`, on containers laid out as the vendors' tools lay them out."""
+
+import pytest
+
+import felloe
+from support.containers import fatbin, kernel_pack
+from support.slimming import gpu_library, images, packed_library
+from support.verifying import verdicts, verified
+from support.wheels import make_wheel
+
+NOT_COVERED = [("error", "gpu-not-covered")]
+
+
+def code_for(*targets):
+    return fatbin(images(*targets, size=8))
+
+
+def test_code_counts_in_any_data_section(tmp_path):
+    stub_and_code = gpu_library(tmp_path / "libfft.so", [code_for("sm_75")], [code_for("sm_80", "sm_90")])
+    wheel = make_wheel(tmp_path, {"demo/libfft.so": stub_and_code})
+    assert verdicts(wheel, gpu=["sm_90"]) == [] and verdicts(wheel, gpu=["sm_100"]) == NOT_COVERED
+
+
+@pytest.mark.parametrize(
+    ("held", "gpu", "is_covered"),
+    [
+        ("sm_86", "sm_89", True),
+        ("sm_86", "sm_87", False),
+        ("compute_80", "sm_87", True),
+        ("lto_75", "sm_90", True),
+    ],
+)
+def test_jetson_ptx_and_lto(tmp_path, held, gpu, is_covered):
+    wheel = make_wheel(tmp_path, {"demo/k.fatbin": code_for(held)})
+    assert verdicts(wheel, gpu=[gpu]) == ([] if is_covered else NOT_COVERED)
+
+
+def test_each_library_needs_a_pack_of_its_own(tmp_path):
+    def pack(name, target):
+        return {
+            f"sdk/.kpack/{name}_{target}.kpack": kernel_pack({f"lib/lib{name}.so#0": images(target, size=8)})
+        }
+
+    libraries = {
+        f"sdk/lib/lib{name}.so": packed_library(
+            tmp_path / name, f"lib/lib{name}.so", f"../.kpack/{name}_@GFXARCH@.kpack"
+        )
+        for name in ("rand", "fft")
+    }
+    sdk = make_wheel(tmp_path, libraries, name="sdk")
+
+    def judged(packs):
+        device = make_wheel(tmp_path, packs, name="device")
+        found = verified(sdk, device, gpu=["gfx942"])
+        assert found == verified(sdk, with_=[device], gpu=["gfx942"])
+        return [(finding.code, finding.path) for finding in found]
+
+    assert judged(pack("rand", "gfx942") | pack("fft", "gfx942")) == []
+    lacking = [("gpu-not-covered", "sdk:sdk/lib/libfft.so")]
+    assert judged(pack("rand", "gfx942") | pack("fft", "gfx90a")) == judged(pack("rand", "gfx942")) == lacking
+    assert {code for _, code in verdicts(sdk, gpu=["gfx942"])} == {"gpu-unknown"}
+    packs_alone = make_wheel(tmp_path, pack("rand", "gfx942") | pack("fft", "gfx90a"), name="device")
+    assert [finding.path for finding in verified(packs_alone, gpu=["gfx942"])] == [
+        "sdk/.kpack/ (lib/libfft.so)"
+    ]
+
+
+def test_a_slimmed_wheel_does_not_serve_a_gpu_whose_code_it_lost(tmp_path):
+    wheel = make_wheel(tmp_path, {"demo/k.fatbin": code_for("sm_80", "sm_86", "sm_90")})
+    savings = felloe.inspect_path(wheel).savings
+    assert savings["sm_80"].installed > savings["sm_86"].installed > 0
+    slimmed = felloe.slim_wheel(wheel, felloe.SlimOptions(gpu=["sm_80"], wheel_dir=tmp_path / "out")).path
+    assert verified(slimmed, gpu=["sm_80"]) == []
+    (found,) = verified(slimmed, gpu=["sm_86"])
+    assert found.code == "gpu-not-covered" and "slimmed for sm_80" in found.message
+
+
+def test_one_variant_that_covers_the_gpu_is_enough(tmp_path):
+    files = {
+        "demo/libk_cuda11.so": gpu_library(tmp_path / "libk_cuda11.so", [code_for("sm_80")]),
+        "demo/libk_cuda13.so": gpu_library(tmp_path / "libk_cuda13.so", [code_for("sm_80", "sm_120")]),
+    }
+    wheel = make_wheel(tmp_path, files)
+    assert verdicts(wheel, gpu=["sm_120"]) == [("note", "gpu-not-covered")]
+    assert verdicts(wheel, gpu=["sm_90"]) == NOT_COVERED * 2
