@@ -55,6 +55,9 @@ def find_cause(
     """Return why `symbol` is missing, and the line that lists it."""
     graph, project = wheel_set.graph, needer.plan.name.project
     detail = demangle(symbol.name) + (f"@{symbol.version}" if symbol.version else "")
+    shadowing = _shadowing(wheel_set, needer, symbol.name)
+    if shadowing:
+        return shadowing, detail
     definer = None if symbol.library else _unloaded_definer(wheel_set, needer, symbol.name)
     if definer:
         text = f"that {graph.label(definer)} defines, and is not linked to that library"
@@ -98,6 +101,23 @@ def _homeless_cause(wheel_set: WheelSet, needer: Installed, symbol: Import) -> C
         return Cause(f"that {graph.label(direct[0])}, its one library in the set, lacks", hint)
     hint = f"rebuild {project} with all its sources and libraries; -Wl,--no-undefined shows what is left out"
     return Cause("that no library which it loads defines", hint)
+
+
+def _shadowing(wheel_set: WheelSet, needer: Installed, symbol: str) -> Cause | None:
+    """Return the cause if a library is loaded in place of a namesake that has the symbol."""
+    graph = wheel_set.graph
+    for edge in graph.edges[needer]:
+        for namesake in graph.named(edge.name):
+            if edge.target is None or namesake is edge.target:
+                continue
+            exports = wheel_set.exports(namesake)
+            if exports is not None and symbol in exports:
+                loaded, meant = graph.label(edge.target), graph.label(namesake)
+                hint = f"put the folder of {meant} first in its search path"
+                if not isinstance(edge.target, Installed):
+                    hint = f"take {edge.target.folder} off the loader's path, as in LD_LIBRARY_PATH"
+                return Cause(f"that {loaded} lacks, which is loaded in place of {meant}", hint, edge.target)
+    return None
 
 
 def _unloaded_definer(wheel_set: WheelSet, needer: Installed, symbol: str) -> Installed | None:

@@ -5,8 +5,10 @@ import os
 import re
 from pathlib import Path
 from typing import cast
+from urllib.parse import urlsplit
 
 from packaging.tags import parse_tag
+from packaging.version import Version
 
 from felloe.binary import read_binary
 from felloe.blob import Blob, BytesBlob, Reader
@@ -111,11 +113,21 @@ def wheel_name(package: InstalledPackage) -> WheelName:
         tags = set(parse_tag("py3-none-any"))
     return WheelName(
         distribution=package.project.replace("-", "_"),
-        version=package.version,
+        version=_labelled_version(package),
         pythons=tuple(sorted({tag.interpreter for tag in tags})),
         abis=tuple(sorted({tag.abi for tag in tags})),
         platforms=tuple(sorted({tag.platform for tag in tags})),
     )
+
+
+def _labelled_version(package: InstalledPackage) -> Version:
+    """Return a package's version, with the label that only its wheel's file name may have had."""
+    try:
+        origin = WheelName.parse(urlsplit(package.origin or "").path.rpartition("/")[2])
+    except (Error, ValueError):
+        return package.version
+    is_its_wheel = origin.project == package.project and origin.version.public == str(package.version)
+    return origin.version if is_its_wheel else package.version
 
 
 def _listed_entries(package: InstalledPackage) -> dict[str, Entry]:
