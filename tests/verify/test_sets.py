@@ -60,6 +60,14 @@ def test_a_wheel_requires_the_sibling_whose_library_it_loads(tmp_path, requires,
     ("name", "requirement", "rpath", "supplies"),
     [
         ("libprotobuf.so.32", "protobuf", None, False),
+        ("libcublas.so.13", "nvidia-ml-py", None, False),
+        ("libcublas.so.11", "nvidia-ml-py", None, False),
+        ("libcublas.so.13", "nvidia-cublas-cu12", None, False),
+        ("libcublas.so.11", "nvidia-cublas-cu12", None, False),
+        ("libcublas.so.13", "nvidia-cublas<13", None, False),
+        ("libcublas.so.13", "nvidia-cufft", None, False),
+        ("libcublas.so.13", "cuda-toolkit[cublas]==12.*", None, False),
+        ("libcudart.so.11.0", "nvidia-cuda-runtime-cu11", None, True),
         ("libcublas.so.12", "nvidia-cublas-cu12", None, True),
         ("libcublas.so.13", "nvidia-cublas>=13", None, True),
         ("libcublas.so.13", "cuda-toolkit[cublas]==13.*", None, True),
@@ -124,6 +132,12 @@ def test_context_is_used_and_not_judged(stack):
     wheel, deps = stack
     assert "passed: no findings" in felloe("verify", wheel, "--with", deps, "--strict").stdout
     assert ("error", "library-missing") in verdicts(wheel, *deps.glob("*linux*"))
+
+
+def test_what_a_given_torch_requires_is_expected_too(stack):
+    wheel, deps = stack
+    (found,) = verified(wheel, with_=deps.glob("torch*linux*"))
+    assert found.severity == "note" and "libcudart.so.13, expected from nvidia-cuda-runtime" in found.message
 
 
 def test_only_the_libraries_that_are_used_are_read(stack, monkeypatch):

@@ -12,7 +12,7 @@ from felloe.platforms.loader import Loaded, Loader
 from felloe.platforms.nodes import Installed, Node
 from felloe.platforms.platform import Platform
 from felloe.platforms.site import Site
-from felloe.platforms.suppliers import find_supplier
+from felloe.platforms.suppliers import Suppliers
 from felloe.sdk import Catalog
 from felloe.wheel import Plan
 
@@ -62,6 +62,7 @@ class InstalledGraph(Graph):
         self.loader = loader or platform.site_loader(site)
         self.nodes: Sequence[Installed] = tuple(site.binaries.values())
         self._requirements: dict[str, dict[str, bool]] = {}
+        self._suppliers = Suppliers(site, self.loader, catalog)
         self._imported_frameworks: dict[str, set[str]] = {}
         self.edges = {node: self._edges_of(node) for node in self.nodes}
 
@@ -137,12 +138,14 @@ class InstalledGraph(Graph):
         """Return the requirement outside the set that, by evidence, holds the library `name`."""
         needer = self.installed(node)
         required = self.requirements(needer.plan)
-        supplier = find_supplier(
-            name, needer, required, self.frameworks_of(needer), self.site, self.loader, self.catalog
-        )
-        return supplier or next(
-            (each for each in self._absent_frameworks(needer, name) if each in required), None
-        )
+        listed = self._suppliers.listed(name, needer.plan)
+        if listed:
+            return listed
+        # An extension searches its framework's folder whatever else it needs, so that path shows nothing.
+        frameworks = self.frameworks_of(needer)
+        searched = [each for each in self._suppliers.searched(needer, required) if each not in frameworks]
+        extended = [each for each in self._absent_frameworks(needer, name) if each in required]
+        return next(iter(searched + extended), None)
 
     def _absent_frameworks(self, node: Installed, name: str) -> list[str]:
         """Return the frameworks outside the set that would have loaded `name` before `node`."""

@@ -1,7 +1,9 @@
 """Which of a wheel's requirements holds a library that the set lacks. A shared word is no evidence."""
 
 import posixpath
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
@@ -9,29 +11,99 @@ from felloe.globs import matches_any
 from felloe.platforms.loader import Loaded, Loader
 from felloe.platforms.nodes import Installed
 from felloe.platforms.site import Site
-from felloe.sdk import Catalog
+from felloe.sdk import Catalog, Profile, VendorWheel, ranges_overlap
+from felloe.wheel import Plan
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+# How a vendor marks the SDK's release in a project's name, as in -cu12.
+_RELEASE_SUFFIX = re.compile(r"-[a-z]+\d+$")
 
 
-def find_supplier(
-    name: str,
-    needer: Installed,
-    required: Mapping[str, bool],
-    frameworks: set[str],
-    site: Site,
-    loader: Loader,
-    catalog: Catalog,
-) -> str | None:
-    """Return the project among `required` that holds `name`, by a profile's table or the search path."""
-    in_set = {plan.name.project for plan in site.plans}
-    projects = sorted(required.keys() - in_set, key=lambda project: (not required[project], project))
-    if not projects:
-        return None
-    profile = catalog.owner(name)
-    listed = [project for project in projects if profile and matches_any(project, profile.packages)]
-    searched = _absent_packages(needer, site, loader)
-    # An extension searches its framework's folder whatever else it needs, so that path shows nothing.
-    on_search_path = [project for project in projects if project in searched - frameworks]
-    return next(iter(listed + on_search_path), None)
+class Suppliers:
+    """Answers from the profiles' tables and from search paths, for the wheels of one site."""
+
+    def __init__(self, site: Site, loader: Loader, catalog: Catalog) -> None:
+        self._site = site
+        self._loader = loader
+        self._catalog = catalog
+        self._given = {str(plan.name.project): plan for plan in site.plans}
+        self._stated: dict[str, list[Requirement]] = {}
+        self._listed: dict[tuple[str, str], str | None] = {}
+
+    def listed(self, name: str, plan: Plan) -> str | None:
+        """Return the project outside the set that holds `name` by a profile, and that `plan` brings."""
+        key = plan.dist_info, name
+        if key not in self._listed:
+            self._listed[key] = next(self._by_profile(name, plan), None)
+        return self._listed[key]
+
+    def searched(self, needer: Installed, required: Mapping[str, bool]) -> list[str]:
+        """Return the required projects outside the set into whose folders the needer's search path leads."""
+        projects = _absent_packages(needer, self._site, self._loader) & required.keys() - self._given.keys()
+        return sorted(projects, key=lambda project: (not required[project], project))
+
+    def _by_profile(self, name: str, plan: Plan) -> Iterator[str]:
+        profile, holders = self._catalog.owner(name), self._catalog.vendor_wheels(name)
+        if profile is None and not holders:
+            return
+        for requirement in self._requirements(plan):
+            project = canonicalize_name(requirement.name)
+            if holders:
+                for holder in self._catalog.installed_by(requirement):
+                    is_absent = holder in holders and holder.project not in self._given
+                    if is_absent and (holder.project != project or _admits(requirement, holder)):
+                        yield holder.project if project in self._given else project
+            elif profile and project not in self._given and _may_hold(profile, requirement, name):
+                yield project
+
+    def _requirements(self, plan: Plan) -> Iterator["Requirement"]:
+        """Yield a wheel's requirements, then those of the set's wheels that it always brings."""
+        # The parser is slow to import, and most wheels never get here.
+        from felloe.wheel.requirements import need_for, requirements_of
+
+        plans, of_extras = [plan], []
+        for each in plans:
+            if each.dist_info not in self._stated:
+                self._stated[each.dist_info] = requirements_of(each)
+            for requirement in self._stated[each.dist_info]:
+                need = need_for(each, requirement)
+                if need == "with an extra" and each is plan:
+                    of_extras.append(requirement)
+                elif need == "always":
+                    yield requirement
+                    given = self._given.get(canonicalize_name(requirement.name))
+                    if given and all(given is not other for other in plans):
+                        plans.append(given)
+        yield from of_extras
+
+
+def _admits(requirement: "Requirement", wheel: VendorWheel) -> bool:
+    """Return whether a requirement of the wheel's project allows the versions of the wheel's release."""
+    return ranges_overlap(str(requirement.specifier), wheel.versions)
+
+
+def _may_hold(profile: Profile, requirement: "Requirement", name: str) -> bool:
+    """Return whether a project is among the profile's packages, for a library that no table lists."""
+    project = canonicalize_name(requirement.name)
+    if not matches_any(project, profile.packages):
+        return False
+    if not profile.wheels:
+        return True
+    if any(wheel.project == project and _admits(requirement, wheel) for wheel in profile.wheels):
+        return False
+    # For a release that the table lacks, take the project that holds the library in those that it has.
+    stem = re.match(r"[A-Za-z_]*", name)
+    start = stem[0] if stem and stem[0] else name
+    for wheel in profile.wheels:
+        globs = [
+            glob for folders in (wheel.linux, wheel.windows) for each in folders.values() for glob in each
+        ]
+        is_namesake = _RELEASE_SUFFIX.sub("", wheel.project) == _RELEASE_SUFFIX.sub("", project)
+        if is_namesake and any(glob.startswith(start) for glob in globs):
+            return True
+    return False
 
 
 def _absent_packages(needer: Installed, site: Site, loader: Loader) -> set[str]:
