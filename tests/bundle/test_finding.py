@@ -65,6 +65,7 @@ def test_a_library_in_the_wheel_is_preferred_and_other_files_stay_untouched(tmp_
     }
     wheel = wheel_needing(tmp_path, outside, files=files, rpath=outside.parent)
     outcome = bundle(wheel)
+    assert "warning[library-ambiguous]" in outcome.stderr
     assert names(outcome.wheel) == names(wheel)
     assert all(members(outcome.wheel)[path] == file.read_bytes() for path, file in files.items())
     assert call(unpack(outcome.wheel, tmp_path / "site") / "demo/ext.so") == 11
@@ -137,12 +138,12 @@ def test_a_pattern_that_matches_nothing_is_reported(tmp_path):
     assert "--mangle libq* matched nothing" in outcome.stderr
 
 
-def test_a_library_opened_by_another_name_is_pointed_out_and_can_be_included(tmp_path):
+def test_a_library_opened_by_another_name_gets_that_name_too(tmp_path):
     host = tmp_path / "host"
     x = sdks.versioned(host, "libx.so.1", source="static int n; int x(void) { return ++n * 10; }")
     opener = library(host / "libopener.so.1", source=opener_source("opener", "libx.so"))
     wheel = wheel_needing(tmp_path, opener, x, rpath=host)
-    assert "warning[opens-unbundled]" in bundle(wheel).stderr
+    assert "demo.libs/libx.so" in names(bundle(wheel).wheel)
     outcome = bundle(wheel, "--include", "libx.so")
     shutil.rmtree(host)
     # Two copies would each count from the start, and give 21.

@@ -9,7 +9,7 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from felloe.bundle import system_packages
+from felloe.owners.system import rpm_package_of
 from support import sdks
 from support.commands import run
 from support.native import call, library
@@ -154,8 +154,14 @@ def test_a_file_that_an_rpm_package_owns(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     run(require("rpmbuild"), "-bb", sdks.write(tmp_path / "x.spec", spec))
     run("rpm", "-i", "--justdb", "--nodeps", *tmp_path.glob("rpmbuild/RPMS/*/*.rpm"))
-    assert system_packages._from_rpm(str(x)) == ("rpm", "x-libs", "1.2-3")
-    assert system_packages._from_rpm(str(tmp_path / "x.spec")) is None
+    package = rpm_package_of(str(x))
+    assert (package.kind, package.name, package.version, package.files) == (
+        "rpm",
+        "x-libs",
+        "1.2-3",
+        (str(x),),
+    )
+    assert rpm_package_of(str(tmp_path / "x.spec")) is None
 
 
 @pytest.mark.parametrize("pattern", ["libhsakmt.so*", "libhsak*"])

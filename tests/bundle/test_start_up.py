@@ -5,12 +5,16 @@ import sys
 import pytest
 
 from felloe import Error
-from felloe.bundle.start_up import with_call
+from felloe.bundle import start_up, start_up_call
 from support import sdks
 from support.commands import run
 from support.wheels import bundle, make_wheel, members, unpack
 
 CALL = b"from . import _felloe_init  # noqa: F401  (added by felloe)"
+
+
+def with_call(path, source):
+    return start_up_call.with_call(path, source, start_up.CALL)
 
 
 @pytest.mark.parametrize(

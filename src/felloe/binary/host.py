@@ -14,6 +14,8 @@ class HostBinary:
     """A file in an operating system's executable format. Each format adds facts of its own."""
 
     system: ClassVar[System]
+    # The names of its needs, and its own, lie among the file's other strings.
+    keeps_names_in_data: ClassVar[bool] = True
 
     architecture: str
     role: Role
@@ -49,6 +51,11 @@ class HostBinary:
     def deferred_needs(self) -> tuple[str, ...]:
         """Those of `needed` without which the file still loads."""
         return ()
+
+    @property
+    def locates_itself(self) -> bool:
+        """Whether the file may find its own folder at run time. True unless its imports rule that out."""
+        return True
 
     @property
     def opens_libraries(self) -> bool:

@@ -1,28 +1,100 @@
-"""Finding the C strings in a binary that name libraries or folders."""
+"""Finding the C strings in a binary that name libraries, files or folders."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
-from felloe.blob import CHUNK, Blob
+from felloe.binary.elf.layout import ELF_MAGIC
+from felloe.binary.gpu.sections import DataSection, data_sections
+from felloe.blob import CHUNK, Blob, Reader
 
-_LONGEST = 512
+# A string is followed this far in each direction from what was searched for.
+_REACH = 256
+_STRING_SECTIONS = (".rodata", ".lrodata", ".rdata", ".data", "segment")
+_NEVER_STRINGS = (".data.rel.ro", ".gcc_except", ".got", ".pdata", ".reloc", ".rsrc")
+# Compilers put string constants in none of the other sections, and a larger one of those holds kernels.
+_LARGEST_OTHER_SECTION = 8 << 20
+_PRINTABLE = re.compile(rb"[ -~]*")
 
 
-def strings_containing(blob: Blob, needles: tuple[str, ...]) -> set[str]:
-    """Every printable, NUL-terminated string that holds one of `needles`."""
-    found: set[str] = set()
-    reader, carried = blob.reader(), b""
-    for offset in range(0, blob.size, CHUNK):
-        data = carried + reader.read(offset, CHUNK)
-        for needle in (needle.encode("utf-8", "surrogateescape") for needle in needles):
-            # Strings that start in the first half of the carried bytes were seen whole in the last round.
-            at = len(carried) // 2
-            while (at := data.find(needle, at)) >= 0:
-                end = data.find(b"\0", at, at + _LONGEST)
-                if end >= 0:
-                    backwards = data[max(0, at - _LONGEST) : end][::-1]
-                    printable = re.match(rb"[ -~]*", backwards)
-                    assert printable is not None
-                    found.add(printable[0][::-1].decode())
-                at = max(end, at + len(needle))
-        carried = data[-2 * _LONGEST :]
-    return found
+def string_ranges(reader: Reader) -> list[range]:
+    """Return the parts of a binary that may hold strings, which code and the linker's tables do not."""
+    if not reader.read(0, 4).startswith((ELF_MAGIC, b"MZ")):
+        return [range(reader.size)]
+    sections = filter(_may_hold_strings, data_sections(reader))
+    return [range(section.offset, section.offset + section.size) for section in sections]
+
+
+def strings_containing(
+    blob: Blob, needles: Iterable[str], *, for_windows: bool = False, declared: Iterable[str] = ()
+) -> set[str]:
+    """Return every run of printable text in a binary's data that holds one of `needles`.
+
+    `for_windows` ignores case, gives the text in lower case, and searches UTF-16 text too.
+    `declared` are strings that the headers keep among the data; each hides one place of that text.
+    """
+    encoded = {needle.encode("utf-8", "surrogateescape") for needle in needles}
+    if for_windows:
+        encoded = {needle.lower() for needle in encoded}
+        declared = map(str.lower, declared)
+    places: dict[str, set[int]] = {}
+    reader = blob.reader()
+    for part in string_ranges(reader):
+        for offset, data, own in _windows(reader, part):
+            if for_windows:
+                data = data.lower()
+            for needle in encoded:
+                hits = list(_narrow_strings(data, own, needle))
+                if for_windows:
+                    hits += _wide_strings(data, own, needle)
+                for at, text in hits:
+                    places.setdefault(text, set()).add(offset + at)
+    hidden = Counter(declared)
+    return {text for text, offsets in places.items() if len(offsets) > hidden[text]}
+
+
+def _may_hold_strings(section: DataSection) -> bool:
+    if section.is_for_gpu_code or section.is_pack_reference or section.name.startswith(_NEVER_STRINGS):
+        return False
+    return section.name.startswith(_STRING_SECTIONS) or section.size <= _LARGEST_OTHER_SECTION
+
+
+def _windows(reader: Reader, part: range) -> Iterator[tuple[int, bytes, range]]:
+    """Yield each chunk with a margin on both sides: the offset, the bytes, and the chunk's own part."""
+    margin = 4 * _REACH
+    for offset in range(part.start, part.stop, CHUNK):
+        start = max(part.start, offset - margin)
+        stop = min(part.stop, offset + CHUNK + margin)
+        yield start, reader.read(start, stop - start), range(offset - start, offset - start + CHUNK)
+
+
+def _places(data: bytes, own: range, needle: bytes) -> Iterator[int]:
+    at = data.find(needle, own.start)
+    while 0 <= at < own.stop:
+        yield at
+        at = data.find(needle, at + len(needle))
+
+
+def _narrow_strings(data: bytes, own: range, needle: bytes) -> Iterator[tuple[int, str]]:
+    """Yield where each string that holds the needle starts, and its text."""
+    for at in _places(data, own, needle):
+        end = at + len(needle)
+        before, after = _printable(data[max(0, at - _REACH) : at], data[end : end + _REACH])
+        yield at - len(before), (before + needle + after).decode("utf-8", "surrogateescape")
+
+
+def _wide_strings(data: bytes, own: range, needle: bytes) -> Iterator[tuple[int, str]]:
+    wide = needle.decode("latin-1").encode("utf-16-le")
+    for at in _places(data, own, wide):
+        start, end = at - min(at - at % 2, 2 * _REACH), at + len(wide)
+        before, after = _printable(data[start:at:2], data[end : end + 2 * _REACH : 2])
+        yield at - 2 * len(before), (before + needle + after).decode("utf-8", "surrogateescape")
+
+
+def _printable(before: bytes, after: bytes) -> tuple[bytes, bytes]:
+    """Return the text that ends `before`, and the text that starts `after`."""
+    start, end = _PRINTABLE.match(before[::-1]), _PRINTABLE.match(after)
+    assert start is not None and end is not None
+    # Text that was cut off must not pass for a name that ends there.
+    continuation = b"_" if len(end[0]) == _REACH else b""
+    return start[0][::-1], end[0] + continuation

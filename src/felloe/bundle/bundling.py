@@ -4,15 +4,18 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from felloe.bundle.assumptions import list_assumptions
 from felloe.bundle.checking import check, check_complete
 from felloe.bundle.choosing import Chooser
 from felloe.bundle.data_files import find_data
 from felloe.bundle.finder import Finder
 from felloe.bundle.graph import BundleGraph
-from felloe.bundle.includes import check_included
-from felloe.bundle.kernel_data import keep_only
+from felloe.bundle.includes import check_included, named_system_libraries
+from felloe.bundle.kernel_data import is_for_other_gpus, keep_only
 from felloe.bundle.layout import Layout, choose_layout, copy_in
 from felloe.bundle.linkers import Linker, linker_for
 from felloe.bundle.options import BundleOptions
@@ -21,7 +24,6 @@ from felloe.bundle.providers import Provider, read_providers, rely_on
 from felloe.bundle.resolving import resolve
 from felloe.bundle.sdks import Sdks
 from felloe.bundle.sources import Sources
-from felloe.bundle.string_scan import advise
 from felloe.bundle.tree import Trees, embed_trees
 from felloe.findings import IgnoreList, unused_patterns
 from felloe.platforms import Site, platform_for
@@ -35,7 +37,7 @@ from felloe.rewrite import (
     with_tags,
     write_result,
 )
-from felloe.sdk.targets import Targets
+from felloe.sdk.targets import GpuRules
 from felloe.verify import check_gpu_coverage
 from felloe.wheel import Plan, Progress, Wheel
 
@@ -59,19 +61,23 @@ def bundle_wheel(
         source = stack.enter_context(Wheel(wheel))
         plan = load_and_validate(source, options.jobs, progress, ignored)
         linker = linker_for(platform_for(plan), options)
-        plan = _bundle(plan, linker, read_wheel, stack)
-        return write_result(source, plan, options, progress)
+        plan, assumptions = _bundle(plan, linker, read_wheel, stack)
+        return replace(write_result(source, plan, options, progress), assumptions=assumptions)
 
 
-def _bundle(plan: Plan, linker: Linker, read_wheel: ReadWheel, stack: ExitStack) -> Plan:
+def _bundle(
+    plan: Plan, linker: Linker, read_wheel: ReadWheel, stack: ExitStack
+) -> tuple[Plan, tuple[str, ...]]:
     settings, options = linker.settings, linker.options
     providers = read_providers(options.provided_by, read_wheel)
     finder = make_finder(linker, read_wheel)
-    gpu_rules = Targets(finder.catalog.profiles)
+    gpu_rules = GpuRules(finder.catalog.profiles)
     gpus = gpu_rules.parse_flags(options.gpu)
 
     trees = embed_trees(plan, linker.platform, finder, settings)
-    graph = resolve_wheel(trees, providers, finder, linker)
+    graph = resolve_wheel(
+        trees, providers, finder, linker, partial(is_for_other_gpus, rules=gpu_rules, gpus=gpus)
+    )
     check_complete(graph, finder, settings.ignored)
     if options.require_included:
         check_included(settings.included, trees.matched | graph.matched)
@@ -94,14 +100,13 @@ def _bundle(plan: Plan, linker: Linker, read_wheel: ReadWheel, stack: ExitStack)
     elif gpus:
         plan = keep_only(plan, gpu_rules, gpus)
     plan = linker.finish(_tag(plan, linker, trees), graph)
-    plan = record_provenance(plan, layout, finder)
+    plan = record_provenance(plan, layout, finder.sdks, finder.sources)
     plan = plan.with_findings(
-        [*graph.findings, *finder.sources.findings, *advise(plan, graph, layout, linker)]
+        [*graph.findings, *finder.sources.findings, *linker.platform.edit_warnings(plan)]
     )
     plan = check(plan, graph, settings, coverage)
-    return plan.with_findings(
-        unused_patterns(settings.patterns, trees.matched | graph.matched | layout.matched)
-    )
+    unused = unused_patterns(settings.patterns, trees.matched | graph.matched | layout.matched)
+    return plan.with_findings(unused), list_assumptions(graph, finder.sdks)
 
 
 def make_finder(linker: Linker, read_wheel: ReadWheel) -> Finder:
@@ -112,15 +117,26 @@ def make_finder(linker: Linker, read_wheel: ReadWheel) -> Finder:
     return Finder(platform, linker.host_loader(sources), sources, sdks, linker.added_paths())
 
 
-def resolve_wheel(trees: Trees, providers: Sequence[Provider], finder: Finder, linker: Linker) -> BundleGraph:
-    """Return the graph of everything that the wheel loads."""
+def resolve_wheel(
+    trees: Trees,
+    providers: Sequence[Provider],
+    finder: Finder,
+    linker: Linker,
+    is_unwanted: Callable[[str], bool],
+) -> BundleGraph:
+    """Return the graph of everything that the wheel loads, but for the plug-ins that are unwanted."""
     settings = linker.settings
     site = Site([trees.plan], [provider.plan for provider in providers])
-    chooser = Chooser(site, linker.platform, finder, settings.excluded, linker.leaves_out)
+    private = trees.private | named_system_libraries(settings.included, finder.catalog)
+    chooser = Chooser(site, linker.platform, finder, settings.excluded, linker.leaves_out, private)
     # A pattern that has picked files of a tree has done its work.
     includes = settings.included.unused(trees.matched)
     return resolve(
-        linker.roots(site), includes, chooser, allow_drivers="bundled-driver" in settings.ignored.codes
+        linker.roots(site),
+        includes,
+        chooser,
+        allow_drivers="bundled-driver" in settings.ignored.codes,
+        is_for_other_gpus=is_unwanted,
     )
 
 

@@ -2,13 +2,15 @@
 
 import fnmatch
 import posixpath
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple, Self
 
 from felloe.bundle.finder import Finder
+from felloe.bundle.graph import label_of
 from felloe.bundle.sources import real_path
+from felloe.findings import Finding
 from felloe.globs import Match, Patterns
-from felloe.platforms import InProvider, Installed, InWheel, Loaded, Platform, Site, Source
+from felloe.platforms import InProvider, Installed, InWheel, Loaded, OnDisk, Platform, Site, Source
 
 # From a needed name and the path of the file that would answer it, to whether that stays out.
 LeavesOut = Callable[[str, str], bool]
@@ -21,13 +23,29 @@ class Choice(NamedTuple):
     found: Loaded | None = None
     # The patterns of `--exclude` that kept it out.
     matched: frozenset[Match] = frozenset()
+    # Set if the answer is a guess.
+    findings: tuple[Finding, ...] = ()
+
+    @classmethod
+    def of(cls, found: Loaded) -> Self:
+        """Return the choice of a file."""
+        return cls(Source.HOST if isinstance(found.node, OnDisk) else Source.WHEEL, found)
 
 
 class Chooser:
-    """Answers names. No answer depends on an earlier one."""
+    """Answers names. No answer depends on an earlier one.
+
+    `private` are the system libraries of which the wheel is to get a copy of its own.
+    """
 
     def __init__(
-        self, site: Site, platform: Platform, finder: Finder, excluded: Patterns, leaves_out: LeavesOut
+        self,
+        site: Site,
+        platform: Platform,
+        finder: Finder,
+        excluded: Patterns,
+        leaves_out: LeavesOut,
+        private: Collection[str] = (),
     ) -> None:
         self.site = site
         self.platform = platform
@@ -36,6 +54,7 @@ class Chooser:
         self.loader = platform.site_loader(site)
         self._excluded = excluded
         self._leaves_out = leaves_out
+        self._private = private
         self._by_name: dict[str, list[Installed]] = {}
         for node in site.binaries.values():
             if node.binary.role == "library" and not self.catalog.is_stub(node.path):
@@ -47,15 +66,15 @@ class Chooser:
         file_name = posixpath.basename(name)
         found = self.loader.find(name, needer)
         if found and (isinstance(found.node, InWheel) or not self._excluded.match(file_name)):
-            return Choice(Source.WHEEL, self.resolve_alias(found))
+            return Choice.of(self.resolve_alias(found))
         left_out = self.left_out(name)
         if left_out and left_out.source is Source.SYSTEM:
             return self._namesake(name, needer) or left_out
         if left_out:
             return left_out
-        nearest = self._nearest_in_site(file_name, needer)
-        if nearest:
-            return Choice(Source.WHEEL, self.resolve_alias(nearest))
+        in_site = self._off_path_in_site(name, needer)
+        if in_site:
+            return in_site
         # The framework's own wheel is the one that must hold its libraries.
         if self.catalog.framework(name) not in (None, self.site.wheels[0].name.project):
             return Choice(Source.REQUIREMENT)
@@ -70,13 +89,20 @@ class Chooser:
             return Choice(Source.EXCLUDED)
         return Choice(Source.MISSING)
 
+    def choose_found(self, name: str, found: Loaded, needer: Loaded) -> Choice:
+        """Choose a file on this machine, unless it must stay out or the set has one of that name."""
+        return (
+            self.left_out(name) or self._off_path_in_site(name, needer) or self.unless_excluded(name, found)
+        )
+
     def left_out(self, name: str) -> Choice | None:
         """Say why a library of this name is never bundled, if it is not."""
         file_name = posixpath.basename(name)
         matched = self._excluded.matching(file_name)
         if matched:
             return Choice(Source.EXCLUDED, matched=matched)
-        if self.platform.is_system_library(name) or self.platform.is_system_library(file_name):
+        is_system = self.platform.is_system_library(name) or self.platform.is_system_library(file_name)
+        if is_system and not self.is_private(file_name):
             return Choice(Source.SYSTEM)
         if self.catalog.is_interpreter(file_name):
             return Choice(Source.INTERPRETER)
@@ -84,12 +110,16 @@ class Chooser:
             return Choice(Source.DRIVER)
         return None
 
+    def is_private(self, name: str) -> bool:
+        """Whether the wheel gets its own copy of this system library, under another name."""
+        return name in self._private
+
     def unless_excluded(self, name: str, found: Loaded) -> Choice:
         """Choose a file on this machine, unless `--exclude` names it by one of its paths."""
         matched = self._excluding(posixpath.basename(name), found) if self._excluded else frozenset()
         if matched or self._leaves_out(name, found.path):
             return Choice(Source.EXCLUDED, matched=matched)
-        return Choice(Source.HOST, found)
+        return Choice.of(found)
 
     def in_site(self, pattern: str) -> list[Installed]:
         """Return the libraries of the wheel and its providers whose names match a glob."""
@@ -102,13 +132,31 @@ class Chooser:
             return found
         return self.loader.find(found.binary.needed[0], found) or found
 
+    def through_build_path(self, name: str, needer: Loaded) -> Loaded | None:
+        """Return the set's library that the needer reached through a folder of the build machine.
+
+        It is the one that was copied from there, has the same content, or lies in a folder of the same name.
+        """
+        nodes = self._by_name.get(self.platform.name_key(posixpath.basename(name)), [])
+        if not nodes:
+            return None
+        for path in self.finder.own_candidates(name, needer):
+            on_disk = self.finder.at(path, needer)
+            same = [node for node in nodes if on_disk and _is_same_file(node, on_disk)]
+            best = max(same or nodes, key=lambda node: _shared_end(node.path, path))
+            if same or _shared_end(best.path, path) > 1:
+                return self.resolve_alias(Loaded(best.location, best, needer))
+            if on_disk:
+                return None
+        return None
+
     def _namesake(self, name: str, needer: Loaded) -> Choice | None:
         """Choose the project's own library, if it has one that is called like a rare one of the system's."""
         if not self.platform.may_be_namesake(name) or isinstance(needer.node, InProvider):
             return None
-        nearest = self._nearest_in_site(name, needer)
-        if nearest:
-            return Choice(Source.WHEEL, nearest)
+        in_site = self._off_path_in_site(name, needer)
+        if in_site:
+            return in_site
         found = self.finder.find(name, needer)
         if (
             found
@@ -118,19 +166,41 @@ class Chooser:
             return self.unless_excluded(name, found)
         return None
 
-    def _nearest_in_site(self, file_name: str, needer: Loaded) -> Loaded | None:
-        """Return the library of that name that is off the search path: the wheel's own, and the closest."""
-        nodes = self._by_name.get(self.platform.name_key(file_name))
+    def _off_path_in_site(self, name: str, needer: Loaded) -> Choice | None:
+        """Choose among the set's libraries of that name, none of which is on the needer's search path."""
+        nodes = self._by_name.get(self.platform.name_key(posixpath.basename(name)))
         if not nodes:
             return None
+        found = self.through_build_path(name, needer)
+        if found:
+            return Choice.of(found)
+        own = [node for node in nodes if isinstance(node, InWheel)]
+        candidates = own or nodes
+        nearest = max(
+            candidates, key=lambda node: len(posixpath.commonprefix([node.location, needer.node.location]))
+        )
+        choice = Choice.of(self.resolve_alias(Loaded(nearest.location, nearest, needer)))
+        on_disk = self.finder.on_search_path(name, needer) if own and not nearest.entry.is_new else None
+        if on_disk is None or self.catalog.one_per_process(on_disk.name):
+            return choice._replace(findings=_doubts(name, needer, nearest, candidates))
+        # The loader chose another file on this machine. The wheel's is a build of that, or a namesake.
+        if all(self._is_found_by_others(node, name) for node in own):
+            return self.unless_excluded(name, on_disk)
+        message = f"it loaded {on_disk.path} here, and gets the wheel's {nearest.path}, which differs"
+        hint = "if that is another library, give one of the two another name"
+        return choice._replace(
+            findings=(Finding("library-ambiguous", "warning", label_of(needer), message, hint),)
+        )
 
-        def closeness(node: Installed) -> tuple[bool, int]:
-            return isinstance(node, InWheel), len(
-                posixpath.commonprefix([node.location, needer.node.location])
-            )
-
-        nearest = max(nodes, key=closeness)
-        return Loaded(nearest.location, nearest, needer)
+    def _is_found_by_others(self, library: Installed, name: str) -> bool:
+        """Whether some file of the wheel has a search path that leads to this library."""
+        for node in self.site.binaries.values():
+            if name in node.binary.needed:
+                root = Loaded.as_root(node)
+                found = self.loader.find(name, root) or self.through_build_path(name, root)
+                if found and found.node is library:
+                    return True
+        return False
 
     def _excluding(self, file_name: str, found: Loaded) -> frozenset[Match]:
         paths = [found.path, found.node.location]
@@ -144,3 +214,28 @@ class Chooser:
             if pattern.startswith(("/", "*/")) and any(fnmatch.fnmatchcase(path, pattern) for path in paths)
         }
         return self._excluded.matching(file_name, *paths) | crossing
+
+
+def _is_same_file(node: Installed, on_disk: Loaded) -> bool:
+    if node.entry.copied_from == on_disk.node.location:
+        return True
+    ours, theirs = node.entry.blob, on_disk.node.entry.blob
+    return ours.size == theirs.size and ours.sha256() == theirs.sha256()
+
+
+def _shared_end(one: str, other: str) -> int:
+    """Return how many of their last parts two paths share."""
+    ends = [posixpath.normpath(path).split("/")[::-1] for path in (one, other)]
+    return len(posixpath.commonprefix(ends))
+
+
+def _doubts(
+    name: str, needer: Loaded, chosen: Installed, candidates: Sequence[Installed]
+) -> tuple[Finding, ...]:
+    real = [node for node in candidates if not node.binary.is_alias]
+    if len(real) < 2 or len({node.entry.blob.sha256() for node in real}) < 2:
+        return ()
+    listed = ", ".join(node.path for node in real)
+    message = f"it needs {name}, and nothing shows which of {listed} it means; it gets {chosen.path}"
+    hint = "give it a search path that leads to the right one, with the linker or `felloe relocate`"
+    return (Finding("library-ambiguous", "warning", label_of(needer), message, hint),)

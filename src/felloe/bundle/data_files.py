@@ -1,16 +1,18 @@
 """The data that must lie beside a library."""
 
 import posixpath
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from felloe.binary.gpu import read_pack_reference
 from felloe.bundle.finder import Finder
 from felloe.bundle.graph import BundleGraph
 from felloe.bundle.settings import BundleSettings
-from felloe.errors import Error
+from felloe.errors import Error, FormatError
 from felloe.findings import Finding
 from felloe.globs import Match
 from felloe.platforms import InProvider, InWheel, Loaded, Node
-from felloe.sdk import Companion, unhashed
+from felloe.sdk import unhashed
 from felloe.wheel import Entry
 
 
@@ -30,33 +32,66 @@ class Data(NamedTuple):
     matched: frozenset[Match] = frozenset()
 
 
+class _Wanted(NamedTuple):
+    # Globs from the library's folder, of which one should match.
+    patterns: tuple[str, ...]
+    is_required: bool
+    # A glob for the library's name in the SDK.
+    library: str
+
+
 def find_data(graph: BundleGraph, finder: Finder, settings: BundleSettings) -> Data:
-    """Return the data that the profiles name for the graph's libraries. Required data must be there."""
+    """Return the data that the graph's libraries name, or that the profiles name for them."""
     files = []
     matched: set[Match] = set()
+    plugins = {node.location for node in graph.routes}
     for node, loaded in graph.loaded.items():
         if isinstance(node, InProvider) or node.binary.is_alias:
             continue
-        for companion in graph.catalog.companions(loaded.path, node.binary.soname):
-            for pattern in _wanted(graph, node, companion):
-                matched |= settings.excluded.matching(pattern)
-                if settings.excluded.match(pattern):
-                    continue
-                found = _beside(loaded, pattern, companion, finder)
-                if not found and pattern in companion.data:
-                    _require(graph, node, pattern, settings)
-                for path, entry in found.items():
-                    matched |= settings.excluded.matching(path)
-                    if not settings.excluded.match(path):
-                        files.append(DataFile(node, path, entry))
+        found = dict(graph.named_data.get(node, {}))
+        for wanted in (*_from_profiles(graph, loaded), *_kernel_packs(graph, node)):
+            matched |= settings.excluded.matching(*wanted.patterns)
+            if settings.excluded.match(*wanted.patterns):
+                continue
+            matching = _beside(loaded, wanted, finder)
+            if not matching and wanted.is_required:
+                _require(graph, node, wanted.patterns[0], settings)
+            found |= matching
+        for path, entry in found.items():
+            matched |= settings.excluded.matching(path)
+            if not settings.excluded.match(path) and entry.copied_from not in plugins:
+                files.append(DataFile(node, path, entry))
     return Data(tuple(files), frozenset(matched))
 
 
-def _wanted(graph: BundleGraph, node: Node, companion: Companion) -> list[str]:
+def _from_profiles(graph: BundleGraph, loaded: Loaded) -> Iterator[_Wanted]:
     """A library that came with the wheel gets only the required data that it lacks."""
-    if isinstance(node, InWheel):
-        return [pattern for pattern in companion.data if not graph.site.files_matching(node.folder, pattern)]
-    return [*companion.data, *companion.optional_data]
+    node = loaded.node
+    is_own = isinstance(node, InWheel)
+    for companion in graph.catalog.companions(loaded.path, node.binary.soname):
+        for pattern in companion.data:
+            if not (is_own and graph.site.files_matching(node.folder, pattern)):
+                yield _Wanted((pattern,), True, companion.library)
+        if not is_own:
+            yield from (_Wanted((pattern,), False, companion.library) for pattern in companion.optional_data)
+
+
+def _kernel_packs(graph: BundleGraph, node: Node) -> Iterator[_Wanted]:
+    """Yield the packs that a ROCm library's kernels were moved to, as its own reference gives them."""
+    is_own = isinstance(node, InWheel)
+    if is_own and not node.binary.device_sections:
+        return
+    try:
+        reference = read_pack_reference(node.entry.blob.reader())
+    except FormatError as error:
+        message = f"cannot tell where {graph.label(node)} keeps its kernels: {error.message}"
+        raise FormatError(message, "install or build it again") from error
+    if reference is None:
+        return
+    patterns = [path for path in reference.paths_for("*") if not path.startswith("/")]
+    is_there = is_own and any(graph.site.files_matching(node.folder, pattern) for pattern in patterns)
+    if patterns and not is_there:
+        yield _Wanted(tuple(patterns), True, unhashed(node.name))
 
 
 def _require(graph: BundleGraph, node: Node, pattern: str, settings: BundleSettings) -> None:
@@ -71,12 +106,14 @@ def _require(graph: BundleGraph, node: Node, pattern: str, settings: BundleSetti
     )
 
 
-def _beside(library: Loaded, pattern: str, companion: Companion, finder: Finder) -> dict[str, Entry]:
-    original = _sdk_copy(library, companion.library, finder) if isinstance(library.node, InWheel) else library
+def _beside(library: Loaded, wanted: _Wanted, finder: Finder) -> dict[str, Entry]:
+    original = _sdk_copy(library, wanted.library, finder) if isinstance(library.node, InWheel) else library
     if original is None:
         return {}
     for folder in dict.fromkeys([original.node.folder, posixpath.dirname(original.path)]):
-        found = finder.sources.files_matching(folder, pattern)
+        found: dict[str, Entry] = {}
+        for pattern in wanted.patterns:
+            found |= finder.sources.files_matching(folder, pattern)
         if found:
             return found
     return {}

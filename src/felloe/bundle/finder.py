@@ -9,7 +9,7 @@ from pathlib import Path
 from felloe.bundle.sdks import Sdks
 from felloe.bundle.sources import Sources, real_path
 from felloe.errors import SettingsError
-from felloe.platforms import Loaded, Loader, OnDisk, Platform, split_path_list
+from felloe.platforms import Loaded, Loader, OnDisk, Platform, is_on_paper, split_path_list
 from felloe.sdk import how_to_name
 
 
@@ -41,6 +41,26 @@ class Finder:
         if found is None and name != file_name and not self.loader.is_path(name):
             return next(self._usable(self.loader.candidates(name, needer), needer), None)
         return found
+
+    def at(self, path: str, needer: Loaded) -> Loaded | None:
+        """Return the binary at `path`, if it could be bundled for `needer`."""
+        return next(self._usable([path], needer), None)
+
+    def own_folders(self, needer: Loaded, name: str | None = None) -> list[str]:
+        """Return the folders of this machine that the needer's search path, or an inherited one, names."""
+        environment = set(self.loader.environment_folders())
+        folders = self.loader.folders(needer, name)
+        return [folder for folder in folders if folder not in environment and not is_on_paper(folder)]
+
+    def own_candidates(self, name: str, needer: Loaded) -> list[str]:
+        """Return the paths on this machine that the needer itself leads to, whether or not they exist."""
+        if self.loader.is_path(name):
+            return [path for path in self.loader.expand(name, needer) if not is_on_paper(path)]
+        return [f"{folder}/{posixpath.basename(name)}" for folder in self.own_folders(needer)]
+
+    def on_search_path(self, name: str, needer: Loaded) -> Loaded | None:
+        """Return the library that the needer finds by itself, with no help from flags or the system."""
+        return next(self._usable(self.own_candidates(name, needer), needer), None)
 
     def matching(
         self, pattern: str, needer: Loaded | None, *, beside: bool = False

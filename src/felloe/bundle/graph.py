@@ -1,8 +1,9 @@
 """Everything that a wheel's binaries load, and where each library will come from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from felloe.bundle.opened.python_code import PythonCode
 from felloe.findings import Finding
 from felloe.globs import Match
 from felloe.platforms import (
@@ -19,6 +20,7 @@ from felloe.platforms import (
     Source,
 )
 from felloe.sdk import Catalog, Sdk
+from felloe.wheel import Entry
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,7 @@ class BundleGraph(Graph):
     catalog: Catalog
     # The wheel and its providers, before anything is copied.
     site: Site
+    python: PythonCode
     edges: Mapping[Node, tuple[Edge, ...]]
     # How each node was first reached.
     loaded: Mapping[Node, Loaded]
@@ -36,6 +39,16 @@ class BundleGraph(Graph):
     reasons: Mapping[Node, str]
     # The libraries that `--include` asked for, by the names that it matched.
     included: Mapping[str, Node]
+    # The libraries whose names some binary spells out.
+    named: frozenset[Node]
+    # The copies of system libraries, which must not have the system's names.
+    private: frozenset[Node]
+    # From each plug-in to its opener, and the route from that one's folder to its own.
+    routes: Mapping[Node, tuple[Node, str]]
+    # The data that each library names, by the path from its own folder.
+    named_data: Mapping[Node, Mapping[str, Entry]]
+    # The names that each binary spells out, and that nothing answers.
+    unanswered: Mapping[Node, Sequence[str]]
     # The SDK of each file on disk that is part of one.
     sdks: Mapping[Node, Sdk]
     matched: frozenset[Match]

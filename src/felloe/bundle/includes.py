@@ -3,9 +3,21 @@
 from collections.abc import Iterable
 
 from felloe.bundle.choosing import Chooser
+from felloe.bundle.opened.python_code import PythonCode
 from felloe.errors import Error
 from felloe.globs import Match, Patterns
 from felloe.platforms import Loaded
+from felloe.sdk import Catalog
+
+
+def named_system_libraries(included: Patterns, catalog: Catalog) -> set[str]:
+    """Return the system libraries that `--include` names on purpose, and that a wheel can have a copy of."""
+    return {
+        name
+        for name in catalog.may_be_private
+        for match in included.matching(name)
+        if match.pattern.startswith(name.partition(".")[0])
+    }
 
 
 def find_included(pattern: str, chooser: Chooser, loaded: Iterable[Loaded]) -> dict[str, Loaded]:
@@ -29,7 +41,7 @@ def find_included(pattern: str, chooser: Chooser, loaded: Iterable[Loaded]) -> d
 
 
 def worth_including(
-    pattern: str, found: dict[str, Loaded], chooser: Chooser, *, allow_drivers: bool
+    pattern: str, found: dict[str, Loaded], chooser: Chooser, python: PythonCode, *, allow_drivers: bool
 ) -> dict[str, Loaded]:
     """Return those of `found` that belong in a wheel. Raises an error for one that is named, and must not."""
     catalog = chooser.catalog
@@ -41,9 +53,11 @@ def worth_including(
                 f"{name} must come from the user's machine, so --include cannot add it", "leave it out"
             )
         # A wildcard also catches the links that only a linker uses.
-        is_spare_link = name != library.binary.soname and library.binary.soname in found
+        is_spare_link = (
+            name != library.binary.soname and library.binary.soname in found and not python.spells(name)
+        )
         is_wanted = name == pattern or not (is_spare_link or chooser.platform.is_system_library(name))
-        if is_wanted and not is_the_users:
+        if is_wanted and not is_the_users and not chooser.is_private(name):
             kept[name] = library
     return kept
 

@@ -3,19 +3,27 @@
 from collections.abc import Sequence
 
 from felloe.findings import Finding
-from felloe.sdk.targets import Target, Targets
+from felloe.sdk.targets import GpuRules, GpuTarget
 from felloe.wheel import Plan
 
 
-def keep_only(plan: Plan, rules: Targets, gpus: Sequence[Target]) -> Plan:
-    """Files for a GPU's family, for any of its feature settings, or for no target at all stay."""
-    libraries = plan.host_binaries()
-    dropped = []
-    for path in plan.entries:
-        named = [] if path in libraries else rules.of_kernel_data(path)[1]
-        asked = [gpu for gpu in gpus if named and rules.vendor(gpu) is rules.vendor(named[0])]
-        if asked and not any(rules.runs_on(code.without_features(), gpu) for code in named for gpu in asked):
-            dropped.append(path)
+def is_for_other_gpus(path: str, rules: GpuRules, gpus: Sequence[GpuTarget]) -> bool:
+    """Whether a profile describes a file as kernel data, and none of `gpus` could use it."""
+    _, named = rules.of_kernel_data(path) if gpus else ("", [])
+    if not named:
+        return False
+    asked = [gpu for gpu in gpus if rules.vendor(gpu) is rules.vendor(named[0])]
+    return bool(asked) and not any(rules.may_run_on(code, gpu) for code in named for gpu in asked)
+
+
+def keep_only(plan: Plan, rules: GpuRules, gpus: Sequence[GpuTarget]) -> Plan:
+    """Drop the files for other GPUs. Those for a GPU's family, or for no target at all, stay."""
+    needed = {name for binary in plan.host_binaries().values() for name in binary.needed}
+    dropped = [
+        path
+        for path in plan.entries
+        if is_for_other_gpus(path, rules, gpus) and path.rpartition("/")[2] not in needed
+    ]
     saved = sum(plan.entries[path].blob.size for path in dropped)
     message = (
         f"--gpu left out {len(dropped)} files for other GPUs, which saved {saved:,} bytes before compression"

@@ -34,10 +34,16 @@ def choose_layout(
 ) -> Layout:
     """Give every library and data file its path."""
     names = linker.choose_names(graph)
-    # Data that lies above a library's folder must still land inside this wheel's own.
-    climbs = [file.path.split("/").count("..") for file in data.files if file.reader in names.by_node]
-    folder = linker.library_folder(graph.site.wheels[0]) + "/lib" * max(climbs, default=0)
-    copies = {node: f"{folder}/{name}" for node, name in names.by_node.items()}
+    folders = {node: _folder_from_top(graph, node) for node in names.by_node}
+    # What lies above a library's folder must still land inside this wheel's own.
+    routes = [
+        posixpath.join(folders[file.reader], file.path) for file in data.files if file.reader in folders
+    ]
+    climbs = [posixpath.normpath(route).split("/").count("..") for route in (*routes, *folders.values())]
+    top = linker.library_folder(graph.site.wheels[0]) + "/lib" * max(climbs, default=0)
+    copies = {
+        node: posixpath.normpath(f"{top}/{folders[node]}/{name}") for node, name in names.by_node.items()
+    }
     check_distinct(graph, copies)
     paths: dict[Node, str] = {node: linker.choose_path(graph, node) for node in graph.own()}
     paths.update(copies)
@@ -58,6 +64,15 @@ def copy_in(plan: Plan, graph: BundleGraph, layout: Layout) -> Plan:
     for path, file in layout.data.items():
         added[path] = file.entry._replace(reason=f"data for {graph.label(file.reader)}")
     return plan.with_entries({}, removed=[node.path for node in moved]).with_new_entries(added)
+
+
+def _folder_from_top(graph: BundleGraph, node: Node) -> str:
+    """Return the route from the library folder to a copy's. A plug-in keeps its place beside its opener."""
+    folder = "."
+    while node in graph.routes:
+        node, route = graph.routes[node]
+        folder = posixpath.join(route, folder)
+    return folder
 
 
 def _data_path(graph: BundleGraph, file: DataFile, paths: Mapping[Node, str]) -> str:

@@ -32,7 +32,7 @@ def own_names(graph: BundleGraph) -> dict[Node, str]:
 
 def hashed_names(graph: BundleGraph, settings: BundleSettings, names: Mapping[Node, str]) -> Names:
     """Put a hash in each of `names`, unless the library must keep its name or the flags say so."""
-    opened = set(graph.included.values())
+    opened = {*graph.included.values(), *graph.named}
     for node in graph.edges:
         opened.update(graph.opens(node).values())
     hashed = []
@@ -42,7 +42,8 @@ def hashed_names(graph: BundleGraph, settings: BundleSettings, names: Mapping[No
         forced, spared = settings.mangle.matching(*spellings), settings.no_mangle.matching(*spellings)
         matched |= forced | spared
         keeps_name = settings.options.no_mangle_all or node in opened or is_shared(graph, node, name)
-        if not spared and (forced or not keeps_name):
+        is_hashed = not spared and (forced or not (keeps_name or graph.python.naming(name)))
+        if is_hashed or node in graph.private:
             hashed.append(node)
     renamed = dict(names)
     for node, digest in _digests(graph, names, set(hashed), settings.options.salt).items():
@@ -69,7 +70,7 @@ def is_shared(graph: BundleGraph, node: Node, name: str) -> bool:
     """Whether other wheels in the same process must find this library under its own name."""
     catalog = graph.catalog
     is_known = catalog.one_per_process(name) or catalog.owner(name) or catalog.framework(name)
-    return bool(is_known or node in graph.sdks)
+    return bool(is_known or catalog.is_host_coupled(name) or node in graph.sdks)
 
 
 def _digests(

@@ -9,6 +9,8 @@ from pathlib import Path
 from felloe.binary import System
 from felloe.bundle.sources import Sources, real_path
 from felloe.errors import Error
+from felloe.globs import matches_any
+from felloe.owners import Kind, Package
 from felloe.sdk import Catalog, Profile, Sdk, locate, parse_sdk_spec
 
 # How far above a library its SDK's root may be.
@@ -28,7 +30,9 @@ class Sdks:
         self.flagged = list(filter(None, (locate(profile, path) for profile, path in parsed if path)))
         self._located: dict[str, list[Sdk]] = {}
         self._library_dirs: dict[Path, list[str]] = {}
+        self.owners = sources.owners
         self.holding = cache(self._holding)
+        self._is_vendors = cache(self._ships_part_of)
 
     def of(self, profile: Profile) -> list[Sdk]:
         """Return the copies of a profile's SDK: those that were given, or else the one that is found."""
@@ -51,12 +55,26 @@ class Sdks:
             self._library_dirs[sdk.root] = folders
         return self._library_dirs[sdk.root]
 
+    def package_of(self, location: str) -> Package:
+        """Return a file's package: the one that a record names, or else its SDK's folder or its own."""
+        package = self.owners.package_of(location)
+        if package:
+            return package
+        sdk = self.holding(location)
+        is_own_folder = sdk is not None and not sdk.shares_root and not sdk.is_prefix
+        sdk_root = real_path(sdk.root) if sdk and is_own_folder else None
+        return self.owners.folder_package(posixpath.dirname(location), sdk_root)
+
+    def is_in(self, package: Package, path: str) -> bool:
+        """Whether one of a package's files is really its own. A folder may hold other packages' too."""
+        return package.kind is not Kind.FOLDER or self.owners.package_of(real_path(path)) is None
+
     def _holding(self, location: str) -> Sdk | None:
         """Return the SDK that a file on this machine is part of."""
         owner = self.catalog.owner(location)
         for sdk in self._candidates(owner):
             is_below = location.startswith(f"{real_path(sdk.root)}/")
-            if is_below and (not sdk.shares_root or self._is_owned_there(sdk, location)):
+            if is_below and self._is_part_of(sdk, location):
                 return sdk
         return _marked_above(location, owner) if owner else None
 
@@ -71,6 +89,24 @@ class Sdks:
             else:
                 sdks += self._located.get(profile.name, [])
         return sdks
+
+    def _is_part_of(self, sdk: Sdk, location: str) -> bool:
+        """Where packages share the SDK's root, a file is the SDK's only if its package is."""
+        if sdk.shares_root:
+            return self._is_owned_there(sdk, location)
+        if not sdk.is_prefix or self.catalog.owner(location) == sdk.profile:
+            return True
+        package = self.owners.package_of(location, may_run_tools=False)
+        return package is None or self._is_vendors(package, sdk.name)
+
+    def _ships_part_of(self, package: Package, profile_name: str) -> bool:
+        profile = next(profile for profile in self.catalog.profiles if profile.name == profile_name)
+        if matches_any(package.name, profile.packages):
+            return True
+        libraries = (
+            path for path in package.files if any(mark in path for mark in (".so", ".dll", ".dylib"))
+        )
+        return any(self.catalog.owner(path) == profile for path in libraries)
 
     def _is_owned_there(self, sdk: Sdk, location: str) -> bool:
         folders = map(real_path, self.library_dirs(sdk))

@@ -10,6 +10,7 @@ from felloe.blob import FileBlob
 from felloe.errors import FormatError
 from felloe.findings import Finding
 from felloe.globs import matches, matches_below, split_pattern
+from felloe.owners import Owners
 from felloe.platforms import OnDisk, is_on_paper
 from felloe.rewrite import broken_link
 from felloe.wheel import FILE, PROGRAM, Entry, Plan
@@ -31,6 +32,7 @@ class Sources:
         self._listings: dict[str, list[str]] = {}
         self._mounts: dict[str, Plan] = {}
         self._broken_links: list[Finding] = []
+        self.owners = Owners()
 
     @property
     def findings(self) -> list[Finding]:
@@ -42,6 +44,7 @@ class Sources:
         root = real_path(wheel)
         if root not in self._mounts:
             self._mounts[root] = self._read_wheel(wheel)
+            self.owners.add_wheel(root, self._mounts[root].dist_info, self._mounts[root].entries)
             for path, entry in self._mounts[root].entries.items():
                 location = f"{root}/{path}"
                 self._entries[location] = Entry(entry.blob, entry.mode, entry.binary, copied_from=location)
@@ -92,8 +95,26 @@ class Sources:
             return None
         return self._nodes.setdefault(location, OnDisk(location, entry, entry.binary))
 
-    def files_matching(self, folder: str, pattern: str) -> dict[str, Entry]:
-        """Return the files that a glob names, by their paths from `folder`."""
+    def files_matching(self, folder: str, pattern: str, *, own_only: bool = False) -> dict[str, Entry]:
+        """Return the files that a glob names, by their paths from `folder`.
+
+        In a wheel's folder, those of the other wheels count too, as they would once installed.
+        """
+        found: dict[str, Entry] = {}
+        for place in [folder] if own_only else self._overlays(folder):
+            found = self._files_matching(place, pattern) | found
+        return found
+
+    def _overlays(self, folder: str) -> list[str]:
+        for root in self._mounts:
+            if f"{folder}/".startswith(f"{root}/"):
+                return [
+                    folder,
+                    *(other + folder.removeprefix(root) for other in self._mounts if other != root),
+                ]
+        return [folder]
+
+    def _files_matching(self, folder: str, pattern: str) -> dict[str, Entry]:
         literal, rest = split_pattern(pattern)
         start = posixpath.join(folder, literal)
         # Without a wildcard folder there is no need to go down, which in a system folder would be far.

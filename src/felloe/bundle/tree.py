@@ -3,15 +3,17 @@
 import posixpath
 from typing import NamedTuple
 
+from felloe.binary import HostBinary
 from felloe.bundle.finder import Finder
 from felloe.bundle.settings import BundleSettings
 from felloe.bundle.sources import real_path
 from felloe.bundle.start_up import importable_path, main_package
 from felloe.errors import Error, SettingsError
+from felloe.findings import Finding
 from felloe.globs import Match
 from felloe.platforms import Platform, relative_path
 from felloe.rewrite import under_all_names
-from felloe.sdk import Sdk, find_sdk
+from felloe.sdk import Catalog, Sdk, find_sdk
 from felloe.wheel import Entry, Plan
 
 
@@ -23,6 +25,8 @@ class Trees(NamedTuple):
     # The folders that hold the SDKs' libraries, counted from the installed packages.
     library_folders: tuple[str, ...] = ()
     matched: frozenset[Match] = frozenset()
+    # The system libraries that a tree has its own build of, and that the wheel gets under another name.
+    private: frozenset[str] = frozenset()
 
 
 def embed_trees(plan: Plan, platform: Platform, finder: Finder, settings: BundleSettings) -> Trees:
@@ -36,6 +40,7 @@ def embed_trees(plan: Plan, platform: Platform, finder: Finder, settings: Bundle
         raise SettingsError("--tree does not know which SDK to embed", "pass --sdk PROFILE=PATH")
     entries: dict[str, Entry] = {}
     library_folders = []
+    system_libraries: set[str] = set()
     matched: set[Match] = set()
     for sdk in sdks:
         if sdk.shares_root:
@@ -51,9 +56,36 @@ def embed_trees(plan: Plan, platform: Platform, finder: Finder, settings: Bundle
         matched |= matched_here
         for location, names in names_by_file.items():
             entry = finder.sources.entry(location)._replace(reason=f"part of the {sdk.profile.label} tree")
+            system_name = _system_name(entry, names, platform, finder.catalog, settings)
+            if system_name:
+                system_libraries.add(system_name)
+                continue
             entries |= under_all_names(platform, entry, [f"{folder}/{name}" for name in names])
     # An earlier run's files are replaced, so that running again changes nothing.
-    return Trees(plan.with_entries(entries), tuple(sdks), tuple(library_folders), frozenset(matched))
+    plan = plan.with_entries(entries)
+    private = system_libraries.intersection(finder.catalog.may_be_private)
+    if system_libraries - private:
+        listed = ", ".join(sorted(system_libraries - private))
+        message = f"the tree's {listed} was left out, since the system's of that name may be loaded first"
+        plan = plan.with_findings(
+            [Finding("system-library-left-out", "note", "", message, "--include keeps it")]
+        )
+    return Trees(plan, tuple(sdks), tuple(library_folders), frozenset(matched), frozenset(private))
+
+
+def _system_name(
+    entry: Entry, names: list[str], platform: Platform, catalog: Catalog, settings: BundleSettings
+) -> str | None:
+    """Return the name under which a tree's file would compete with a system library, if it would."""
+    binary = entry.binary
+    if not isinstance(binary, HostBinary) or not binary.target.overlaps(platform.target):
+        return None
+    # What lies in a sysroot is for a linker, and no search path leads there.
+    if not platform.is_system_library(binary.soname) or "sysroot" in names[0].split("/"):
+        return None
+    if binary.soname not in catalog.may_be_private and settings.included.match(*names):
+        return None
+    return binary.soname
 
 
 def _destination(plan: Plan, sdk: Sdk, settings: BundleSettings) -> str:

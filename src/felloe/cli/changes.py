@@ -45,7 +45,10 @@ def summarise(result: Result, terminal: Terminal, *, verbose: bool = False) -> N
     longest = max((len(row.path) for row in rows), default=0)
     width = min(_WIDEST_PATH_COLUMN, longest)
     for row in rows:
-        terminal.line(f"{row.action:8}{row.path:{width}}  {format_size(row.size):>9}  {row.reason}".rstrip())
+        size = format_size(row.size)
+        terminal.line(f"{row.action:8}{row.path:{width}}  {size:>9}  {row.reason}{_origin(row)}".rstrip())
+    for assumption in result.assumptions:
+        terminal.line(f"assumed that {assumption}")
 
     added = [change.size for change in result.changes if change.action == "added"]
     growth = "no file added"
@@ -59,6 +62,12 @@ def summarise(result: Result, terminal: Terminal, *, verbose: bool = False) -> N
         terminal.line(f"wrote {result.path} ({format_size(result.size)}; {growth})")
 
 
+def _origin(change: Change) -> str:
+    """Say where a file was copied from: its package, or else its folder."""
+    place = change.package or posixpath.dirname(change.source)
+    return f", from {place}" if place else ""
+
+
 def _rows(result: Result, verbose: bool) -> list[Change]:
     """Return the changes to show, with many files that share a reason folded into one row."""
     groups: dict[tuple[str, str], list[Change]] = {}
@@ -68,12 +77,15 @@ def _rows(result: Result, verbose: bool) -> list[Change]:
     rows: list[Change] = []
     for group in groups.values():
         first = group[0]
-        if len(group) <= _MOST_LISTED or lists_all or first.reason.startswith("needed by"):
+        if len(group) <= _MOST_LISTED or lists_all or first.reason.startswith(("needed by", "opened at")):
             rows += group
             continue
         folder = posixpath.commonpath([change.path for change in group])
         label = f"{folder}/ ({len(group)} files)".lstrip("/ ")
-        rows.append(Change(first.action, label, sum(change.size for change in group), first.reason))
+        packages = ", ".join(sorted({change.package for change in group} - {""})[:_MOST_LISTED])
+        rows.append(
+            Change(first.action, label, sum(change.size for change in group), first.reason, package=packages)
+        )
     return sorted(rows, key=lambda row: (row.action, ".dist-info/" in row.path, row.path))
 
 

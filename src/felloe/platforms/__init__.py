@@ -14,6 +14,7 @@ from felloe.platforms.registry import (
     platform_for_target,
 )
 from felloe.platforms.site import Site, is_on_paper, relative_path
+from felloe.platforms.spelling import Spelling, parse_spellings, read_strings, spelled_names, with_wildcards
 
 __all__ = [
     "Edge",
@@ -36,14 +37,19 @@ __all__ = [
     "Reason",
     "Site",
     "Source",
+    "Spelling",
     "TagVerdict",
     "host_platform",
     "is_modelled",
     "is_on_paper",
     "opens_libraries",
+    "parse_spellings",
     "platform_for",
     "platform_for_set",
     "platform_for_target",
+    "read_strings",
     "relative_path",
+    "spelled_names",
     "split_path_list",
+    "with_wildcards",
 ]

@@ -64,6 +64,8 @@ class LinkEdit:
 class Platform(ABC):
     """One system's names, search order, system libraries, edits, tags and checks, for one target."""
 
+    # What the name of every shared library holds.
+    library_suffix: ClassVar[str] = ".so"
     # The loader's search on this machine is the one that a lone binary will meet.
     searches_host: ClassVar[bool] = True
     # How grave it is that two members' names differ only by case.
@@ -164,6 +166,10 @@ class Platform(ABC):
     def names_after_moves(self, plan: Plan, moves: Mapping[str, str]) -> dict[str, dict[str, str]] | None:
         """Return each binary's new needed names once libraries have moved, if such names are paths."""
         return None
+
+    def edit_warnings(self, plan: Plan) -> Iterable[Finding]:
+        """Report the edits that a file which reads itself may notice."""
+        return ()
 
     # Tags
 

@@ -3,6 +3,7 @@
 import os
 import posixpath
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 
 from felloe.errors import SettingsError
@@ -11,7 +12,15 @@ from felloe.platforms import LinkEdit, Platform, platform_for, relative_path
 from felloe.relocate.options import RelocateOptions
 from felloe.relocate.renaming import Renaming, rename_libraries
 from felloe.relocate.rules import Rules
-from felloe.rewrite import Result, load_and_validate, load_warnings, tag, with_true_sbom, write_result
+from felloe.rewrite import (
+    Result,
+    editing_in_place,
+    load_and_validate,
+    load_warnings,
+    tag,
+    with_true_sbom,
+    write_result,
+)
 from felloe.wheel import Plan, Progress, Wheel
 
 
@@ -22,13 +31,14 @@ def relocate_wheel(
     if options.in_place and options.output_path:
         raise SettingsError("--in-place and --output-path contradict each other", "pass one of them")
     rules = Rules.from_options(options)
-    with Wheel(wheel) as source:
+    with editing_in_place(wheel) if options.in_place else nullcontext(), Wheel(wheel) as source:
         if not options.selects(wheel):
             return _passed_over(source, options)
         original = load_and_validate(source, options.jobs, progress, IgnoreList(options.ignore))
         platform = platform_for(original)
         renaming = rename_libraries(original, platform, rules)
         plan = _edit_binaries(renaming, platform, rules)
+        plan = plan.with_findings(platform.edit_warnings(plan))
         plan = with_true_sbom(tag(plan, platform, options.plat, options))
         plan = plan.with_findings([*_unused_rules(renaming, platform, rules), *load_warnings(plan, platform)])
         return write_result(source, plan, options, progress, in_place=options.in_place)

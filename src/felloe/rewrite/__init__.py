@@ -3,6 +3,7 @@
 from felloe.rewrite.changes import Change, list_changes
 from felloe.rewrite.intake import load_and_validate
 from felloe.rewrite.links import broken_link, under_all_names
+from felloe.rewrite.locking import editing_in_place
 from felloe.rewrite.options import OUTPUT, RetagOptions, WriteOptions
 from felloe.rewrite.output import Result, check_size, destination, write_result
 from felloe.rewrite.retag import load_warnings, retag_wheel
@@ -20,6 +21,7 @@ __all__ = [
     "check_size",
     "check_tags",
     "destination",
+    "editing_in_place",
     "list_changes",
     "listed_components",
     "load_and_validate",

@@ -14,6 +14,9 @@ class Change:
     path: str
     size: int
     reason: str
+    # For a file that was copied in: its path on this machine, and the package that it belongs to.
+    source: str = ""
+    package: str = ""
 
 
 def list_changes(wheel: Wheel, plan: Plan) -> tuple[Change, ...]:
@@ -25,7 +28,9 @@ def list_changes(wheel: Wheel, plan: Plan) -> tuple[Change, ...]:
         # A new version renames these two folders, which is no news for each file in them.
         follows_version = entry.origin.startswith(f"{old_stem}.") and path.startswith(versioned_folders)
         if entry.is_new:
-            changes.append(Change("added", path, entry.blob.size, entry.reason))
+            changes.append(
+                Change("added", path, entry.blob.size, entry.reason, entry.copied_from, entry.package)
+            )
         elif entry.origin != path and not follows_version:
             reason = "; ".join(filter(None, (f"from {entry.origin}", entry.reason)))
             changes.append(Change("moved", path, entry.blob.size, reason))

@@ -25,6 +25,8 @@ class Result:
     size: int | None
     changes: tuple[Change, ...]
     findings: tuple[Finding, ...]
+    # What no file could show, each as a clause that follows "felloe assumed that".
+    assumptions: tuple[str, ...] = ()
 
 
 def write_result(

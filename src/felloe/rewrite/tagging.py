@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from felloe.binary import System, Target
+from felloe.binary import HostBinary, System, Target
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding, IgnoreList
-from felloe.platforms import Platform, PolicyViolation, platform_for_target
+from felloe.platforms import Platform, PolicyViolation, is_modelled, platform_for_target
 from felloe.rewrite.options import RetagOptions
 from felloe.wheel import Plan
 from felloe.wheel.metadata import renamed, with_fields
@@ -42,7 +42,7 @@ def tag(plan: Plan, platform: Platform, plat: str | None, options: RetagOptions)
 def with_best_tags(plan: Plan, platform: Platform, local: str | None) -> Plan:
     """Return the plan with the most compatible tags that its binaries allow."""
     verdict = platform.best_tags(plan)
-    warnings = []
+    warnings = _foreign_only(plan)
     if verdict.earned is None:
         for code, path, message in verdict.held_back_by:
             outcome = f"{message}, so the wheel is tagged {verdict.tags[0]}"
@@ -96,6 +96,26 @@ def with_tags(plan: Plan, tags: Sequence[str], local: str | None) -> Plan:
     if old.system is System.ANY and name.system is not System.ANY and plan.host_binaries():
         plan = with_fields(plan, "WHEEL", "Root-Is-Purelib", ["false"])
     return renamed(plan.with_findings(findings), name)
+
+
+def _foreign_only(plan: Plan) -> list[Finding]:
+    """Warn of a wheel whose binaries are all for other machines, so that no tag says anything of them."""
+    binaries = {
+        path: entry.binary for path, entry in plan.entries.items() if isinstance(entry.binary, HostBinary)
+    }
+    runnable = {
+        path: binary for path, binary in binaries.items() if binary.is_dynamic or binary.needs_run_bits
+    }
+    if not is_modelled(plan.target) or any(
+        binary.target.overlaps(plan.target) for binary in runnable.values()
+    ):
+        return []
+    findings = []
+    for path, binary in list(runnable.items())[:1]:
+        message = f"it is built for {binary.target}, and no binary of the wheel is for {plan.target}"
+        hint = "if the wheel is for that machine, build it under that machine's tag"
+        findings.append(Finding("wrong-architecture", "warning", path, message, hint))
+    return findings
 
 
 def _not_earned(plan: Plan, platform: Platform, asked: str, found: list[PolicyViolation]) -> Error:

@@ -25,6 +25,9 @@ class _Runtimes(Table, frozen=True):
     one_per_process: Globs = ()
     frameworks: dict[str, Globs] = field(default_factory=dict)
     compiler_runtime: Globs = ()
+    comes_with_driver: Globs = ()
+    host_coupled: Globs = ()
+    may_be_private: tuple[str, ...] = ()
 
 
 @cache
@@ -34,7 +37,7 @@ def _runtimes(system: System) -> _Runtimes:
 
 
 def unhashed(name: str) -> str:
-    """The name that a library had before a bundling tool put a hash in it."""
+    """Return the name that a library had before a bundling tool put a hash in it."""
     return re.sub(r"(?:[-.](?:[0-9a-f]{32}|[0-9a-f]{8}))+(?=\.)", "", name.rpartition("/")[2], count=1)
 
 
@@ -54,6 +57,7 @@ class Catalog:
         self.owner = cache(self._owner)
 
     def matches(self, name: str, patterns: Iterable[str]) -> bool:
+        """Whether any of the globs matches, as the system compares names."""
         return matches_any(name, patterns, ignore_case=self.system.ignores_case)
 
     def _owner(self, name: str) -> Profile | None:
@@ -67,23 +71,40 @@ class Catalog:
         return None
 
     def is_add_on(self, name: str) -> bool:
-        """It is the vendor's, and is installed apart from the SDK."""
+        """Whether a library is the vendor's, and is installed apart from the SDK."""
         return any(self.matches(unhashed(name), p.platform(self.system).add_ons) for p in self.profiles)
 
     def is_driver(self, name: str) -> bool:
+        """Whether a library is part of a GPU driver."""
         return any(self.matches(unhashed(name), p.platform(self.system).driver) for p in self.profiles)
 
     def is_stub(self, path: str) -> bool:
+        """Whether a file serves only the linker."""
         return any(self.matches(path.lstrip("/"), p.platform(self.system).stubs) for p in self.profiles)
 
     def is_interpreter(self, name: str) -> bool:
+        """Whether Python's own installation supplies a library."""
         return self.matches(name, self._runtimes.interpreter)
 
     def is_compiler_runtime(self, name: str) -> bool:
+        """Whether most machines have a library, though none is promised to."""
         return self.matches(name, self._runtimes.compiler_runtime)
 
+    def comes_with_driver(self, name: str) -> bool:
+        """Whether a library leads to the machine's graphics or compute drivers, whoever the vendor is."""
+        return self.matches(name, self._runtimes.comes_with_driver)
+
+    def is_host_coupled(self, name: str) -> bool:
+        """Whether a library must match the plug-ins, daemons or kernel of the machine that it runs on."""
+        return self.matches(unhashed(name), self._runtimes.host_coupled)
+
+    @property
+    def may_be_private(self) -> tuple[str, ...]:
+        """The system libraries of which a process can hold a second copy under another name."""
+        return self._runtimes.may_be_private
+
     def framework(self, name: str) -> str | None:
-        """The project, such as torch, whose own library this is."""
+        """Return the project, such as torch, whose own library this is."""
         for project, names in self._runtimes.frameworks.items():
             if name in names or self.matches(unhashed(name), names):
                 return project
@@ -94,13 +115,13 @@ class Catalog:
         return project in self._runtimes.frameworks
 
     def one_per_process(self, name: str) -> str | None:
-        """The pattern that all versions of this runtime match, if a process may load only one."""
+        """Return the pattern that all versions of this runtime match, if a process may load only one."""
         patterns = [glob for p in self.profiles for glob in p.platform(self.system).one_per_process]
         patterns += self._runtimes.one_per_process
         return next((pattern for pattern in patterns if self.matches(unhashed(name), [pattern])), None)
 
     def companions(self, *names: str) -> list[Companion]:
-        """What a library needs at run time. `names` are its file name and its SONAME."""
+        """Return what a library needs at run time. `names` are its file name and its SONAME."""
         plain = {unhashed(name) for name in names if name}
         return [
             companion
@@ -110,6 +131,7 @@ class Catalog:
         ]
 
     def oldest_driver(self, name: str) -> tuple[Profile, str] | None:
+        """Return the oldest driver that a library runs on, with the profile that says so."""
         for profile in self.profiles:
             for pattern, version in profile.platform(self.system).oldest_driver.items():
                 if self.matches(unhashed(name), [pattern]):
@@ -117,13 +139,14 @@ class Catalog:
         return None
 
     def opened_names(self, opener: Blob, patterns: Iterable[str]) -> dict[str, list[str]]:
-        """For each pattern, the names that the opener spells out, which tell one version from another."""
+        """Return the names that the opener spells out for each pattern, which tell versions apart."""
         prefixes = {pattern: re.split(r"[*?\[]", pattern, maxsplit=1)[0] for pattern in patterns}
         needles = tuple(filter(None, prefixes.values()))
-        strings = strings_containing(opener, needles) if needles else set()
-        names = sorted(
-            {name for text in strings if re.fullmatch(r"[\w+.-]*\w", name := text.rpartition("/")[2])}
+        strings = (
+            strings_containing(opener, needles, for_windows=self.system.ignores_case) if needles else set()
         )
+        last_parts = {text.rpartition("/")[2] for text in strings}
+        names = sorted(name for name in last_parts if re.fullmatch(r"[\w+.-]*\w", name))
         return {
             pattern: [name for name in names if matches(name, pattern, ignore_case=self.system.ignores_case)]
             for pattern in prefixes

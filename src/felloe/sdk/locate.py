@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from felloe.errors import Error
@@ -15,7 +16,7 @@ from felloe.sdk.version import probe_version
 _SYSTEM_ROOTS = {Path("/"), Path("/usr"), Path("/usr/local")}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Sdk:
     """One copy of an SDK: a folder, or a wheel."""
 
@@ -38,6 +39,13 @@ class Sdk:
     def shares_root(self) -> bool:
         """The root is one of the system's, so being under it does not make a file the SDK's."""
         return self.root in _SYSTEM_ROOTS
+
+    @cached_property
+    def is_prefix(self) -> bool:
+        """Whether the root is an environment, which other projects' packages are installed into too."""
+        if (self.root / "conda-meta").is_dir() or (self.root / "pyvenv.cfg").is_file():
+            return True
+        return self.root.is_dir() and len(glob.glob("*.dist-info", root_dir=self.root)) > 1
 
     @property
     def include_dirs(self) -> list[Path]:
@@ -85,15 +93,14 @@ def locate(profile: Profile, path: str | os.PathLike[str] | None = None) -> Sdk 
     if path is not None:
         return _named(profile, os.fspath(path), "--sdk")
     for variable in profile.find.variables:
-        if value := os.environ.get(variable):
+        value = os.environ.get(variable)
+        if value:
             return _named(profile, value, variable)
     for pattern in profile.find.folders:
         for folder in sorted(glob.glob(os.path.expanduser(pattern)), key=natural_order, reverse=True):
-            markers = profile.find.markers
-            if os.path.isdir(folder) and (not markers or any(glob.glob(m, root_dir=folder) for m in markers)):
-                return Sdk(
-                    profile=profile, root=Path(folder).resolve(), origin="its usual folder", named=False
-                )
+            root = _real_root(profile, Path(folder).resolve())
+            if _is_marked(profile, root):
+                return Sdk(profile=profile, root=root, origin="its usual folder", named=False)
     return None
 
 
@@ -102,7 +109,24 @@ def _named(profile: Profile, path: str, origin: str) -> Sdk:
     if not (root.is_dir() or (root.is_file() and root.suffix == ".whl")):
         problem = "is neither a folder nor a wheel" if root.exists() else "does not exist"
         raise Error(f"{path}, which {origin} gives for {profile.label}, {problem}", f"correct {origin}")
-    return Sdk(profile=profile, root=root, origin=origin, named=True)
+    return Sdk(profile=profile, root=_real_root(profile, root), origin=origin, named=True)
+
+
+def _is_marked(profile: Profile, folder: Path) -> bool:
+    markers = profile.find.markers
+    return folder.is_dir() and (not markers or any(glob.glob(marker, root_dir=folder) for marker in markers))
+
+
+def _real_root(profile: Profile, folder: Path) -> Path:
+    """Return the subfolder that holds the SDK, where `folder` holds only links into it."""
+    libraries = folder / "lib"
+    if not folder.is_dir() or (libraries.is_dir() and not libraries.is_symlink()):
+        return folder
+    names = [name for pattern in profile.find.inner for name in glob.glob(pattern, root_dir=folder)]
+    newest_first = [(folder / name).resolve() for name in sorted(names, key=natural_order, reverse=True)]
+    roots = [root for root in newest_first if _is_marked(profile, root)]
+    in_use = [root for root in roots if libraries.resolve().is_relative_to(root)]
+    return (in_use or roots or [folder])[0]
 
 
 def natural_order(text: str) -> list[str]:

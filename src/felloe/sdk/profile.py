@@ -26,6 +26,8 @@ class Find(Table, frozen=True):
     variables: tuple[str, ...] = ()
     folders: Globs = ()
     markers: Globs = ()
+    # Subfolders, one for each release, that the folder's own links lead into.
+    inner: Globs = ()
 
 
 class VersionProbe(Table, frozen=True):
@@ -60,6 +62,8 @@ class Companion(Table, frozen=True):
     # Relative to the library's folder. Each glob of `data` must match a file.
     data: Globs = ()
     optional_data: Globs = ()
+    # Libraries and programs, also relative to that folder, that come along if their needs can be met.
+    plugins: Globs = ()
 
 
 class Platform(Table, frozen=True):

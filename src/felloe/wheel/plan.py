@@ -29,6 +29,8 @@ class Entry(NamedTuple):
     timestamp: int | None = None
     # For a file that was copied in, its path on this machine.
     copied_from: str = ""
+    # The package that such a file belongs to, with its version.
+    package: str = ""
 
     @property
     def is_new(self) -> bool:

@@ -26,6 +26,7 @@ class Elf(HostBinary):
     """What an ELF file says about how it is loaded."""
 
     system = System.LINUX
+    keeps_names_in_data = False
 
     rpath: tuple[str, ...] = ()
     runpath: tuple[str, ...] | None = None
@@ -43,6 +44,10 @@ class Elf(HostBinary):
     layout_faults: tuple[str, ...] = ()
     # Set by the editor, for a file that reads itself in a way that an edit may have disturbed.
     edit_risks: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def locates_itself(self) -> bool:
+        return not self.imports.keys().isdisjoint(("dladdr", "dladdr1", "dlinfo", "dl_iterate_phdr"))
 
     @property
     def opens_libraries(self) -> bool:

@@ -70,6 +70,8 @@ def read_pack_reference(reader: Reader) -> PackReference | None:
 
     Raises FormatError if the reference is damaged.
     """
+    if not reader.read(0, 4).startswith((b"\x7fELF", b"MZ")):
+        return None
     return _pack_reference(reader, data_sections(reader))
 
 

@@ -10,10 +10,14 @@ _LAUNCHER = """\
 #!python
 # Added by felloe. The program lies with the packages, from where it can find its libraries.
 import os
+import signal
 import sys
 from importlib.metadata import distribution
 
 program = str(distribution({project!a}).locate_file({path!a}))
+# Python ignores these two, which the program would inherit.
+for number in (signal.SIGPIPE, signal.SIGXFSZ):
+    signal.signal(number, signal.SIG_DFL)
 os.execv(program, [program, *sys.argv[1:]])
 """
 

@@ -8,7 +8,7 @@ from felloe.bundle.graph import BundleGraph
 from felloe.bundle.layout import Layout
 from felloe.bundle.linkers.commands import command_home, launchers
 from felloe.bundle.linkers.linker import Linker
-from felloe.bundle.linkers.preloading import preload_for_python
+from felloe.bundle.linkers.preloading import opened_by_python, preload_for_python
 from felloe.bundle.linkers.rpaths import rewire
 from felloe.bundle.naming import Names, hashed_names, own_names
 from felloe.errors import Error
@@ -54,7 +54,7 @@ class LinuxLinker(Linker):
     def _aliases(self, plan: Plan, graph: BundleGraph, layout: Layout) -> dict[str, Entry]:
         """Return a file for each name by which a library is opened, and which is not its own."""
         aliases = {}
-        for by_name in (graph.included, *map(graph.opens, graph.edges)):
+        for by_name in (opened_by_python(graph), *map(graph.opens, graph.edges)):
             for name, node in by_name.items():
                 if node not in layout.paths:
                     continue

@@ -1,13 +1,16 @@
 """Working out the names and the search path that each ELF file gets."""
 
+import posixpath
 from dataclasses import replace
 from typing import NamedTuple
 
 from felloe.binary import Elf
+from felloe.binary.elf.exports import ElfExports
 from felloe.bundle.graph import BundleGraph
 from felloe.bundle.layout import Layout
 from felloe.bundle.options import BundleOptions
-from felloe.platforms import LinkEdit, Loaded, Node, OnDisk, Site
+from felloe.bundle.sources import real_path
+from felloe.platforms import LinkEdit, Loaded, Node, OnDisk, Site, Source
 from felloe.wheel import Plan
 
 
@@ -28,6 +31,26 @@ def rewire(plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOption
     return plan.with_entries(changed)
 
 
+def _embedding_python(graph: BundleGraph) -> set[Node]:
+    """Return the files that may run where no interpreter has started, and so do need libpython."""
+    roots = [node for node in graph.edges if node.binary.role == "program"]
+    has_plugin_host = any(node.binary.opens_libraries for node in roots)
+    for node in graph.edges:
+        binary = node.binary
+        assert isinstance(binary, Elf)
+        if not any(map(graph.catalog.is_interpreter, binary.needed)):
+            continue
+        starts_python = any(name.startswith("Py_Initialize") for name in binary.imports)
+        if (starts_python or has_plugin_host) and not _is_extension_module(node):
+            roots.append(node)
+    return set(graph.reachable(roots))
+
+
+def _is_extension_module(node: Node) -> bool:
+    exports = ElfExports(node.entry.blob.reader())
+    return any(name.startswith("PyInit") for name in exports.names_containing("PyInit"))
+
+
 class _Wiring:
     def __init__(self, plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOptions) -> None:
         self._plan = plan
@@ -37,8 +60,13 @@ class _Wiring:
         self._platform = graph.platform
         self._site = Site([plan], graph.site.providers)
         self._loader = graph.platform.site_loader(self._site)
-        # A program that embeds Python does need libpython, and so do the libraries that it loads.
-        self._embedded = set(graph.reachable(node for node in graph.edges if node.binary.role == "program"))
+        self._embedded = _embedding_python(graph)
+        # From each folder of an embedded tree on this machine to its place in the wheel.
+        self._tree_folders = {
+            posixpath.dirname(node.entry.copied_from): self._placed(node).folder
+            for node in graph.own()
+            if node.entry.copied_from
+        }
         self._included = set(graph.included.values())
         self._included_folders = [self._placed(node).folder for node in graph.included.values()]
 
@@ -56,6 +84,7 @@ class _Wiring:
         folders = [self._placed(other).folder for other in targets]
         if binary.opens_libraries:
             folders += self._included_folders
+        folders += self._folders_in_trees(placed)
         search_path = self._search_path(placed, folders)
         new_names = {name: self._placed(other).name for name, other in needs.items()}
         edit = LinkEdit(
@@ -69,7 +98,10 @@ class _Wiring:
         # With RUNPATH, a copy of a bundled library on LD_LIBRARY_PATH would win.
         binds_new = any(self._placed(other).entry.is_new for other in targets if other in self._layout.paths)
         runpath_can_be_shadowed = binary.runpath is not None and not self._options.runpath and binds_new
-        if search_path.is_needed or runpath_can_be_shadowed or edit != LinkEdit():
+        needs_new_rpath = (
+            search_path.is_needed or runpath_can_be_shadowed or self._has_needless_build_path(node)
+        )
+        if needs_new_rpath or edit != LinkEdit():
             return replace(edit, search_path=search_path.entries, overridable=self._options.runpath)
         return None
 
@@ -78,6 +110,19 @@ class _Wiring:
         if node in self._layout.paths:
             return self._site.node(self._plan, self._layout.paths[node])
         return node
+
+    def _folders_in_trees(self, placed: Node) -> list[str]:
+        """Return the folders of embedded trees that a file's search path named on this machine."""
+        if not self._tree_folders:
+            return []
+        absolute = [real_path(entry) for entry in placed.binary.search_path if entry.startswith("/")]
+        return [self._tree_folders[folder] for folder in absolute if folder in self._tree_folders]
+
+    def _has_needless_build_path(self, node: Node) -> bool:
+        """Whether a file's search path names a folder of this machine, though it leaves no library to one."""
+        if all(map(self._platform.is_portable, node.binary.search_path)):
+            return False
+        return all(edge.source not in (Source.EXCLUDED, Source.MISSING) for edge in self._graph.edges[node])
 
     def _is_reached_by_path(self, name: str, placed: Node) -> bool:
         return self._loader.is_path(name) and self._loader.find(name, Loaded.as_root(placed)) is not None

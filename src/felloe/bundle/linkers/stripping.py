@@ -9,14 +9,14 @@ from pathlib import Path
 
 from felloe.binary import Elf, read_binary
 from felloe.blob import FileBlob
-from felloe.errors import Error
+from felloe.errors import Error, FormatError
 from felloe.findings import Finding
 from felloe.platforms.linux import triplet
 from felloe.wheel import Plan
 
 
 def stripped(plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
-    """The stripped files lie in `spool` until the wheel is written."""
+    """Strip the binaries at `paths`. The results lie in `spool` until the wheel is written."""
     changed, findings = {}, []
     for path in paths:
         entry = plan.entries[path]
@@ -25,7 +25,10 @@ def stripped(plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
             file.writelines(entry.blob.chunks())
         _strip(path, Path(file.name), entry.binary.architecture)
         blob = FileBlob(Path(file.name))
-        binary = read_binary(blob)
+        try:
+            binary = read_binary(blob)
+        except FormatError:
+            binary = None
         if not isinstance(binary, Elf) or set(binary.layout_faults) - set(entry.binary.layout_faults):
             message = "strip would break it, as it does some files that were edited before, so it stays whole"
             findings.append(Finding("not-stripped", "warning", path, message, "strip it before it is edited"))

@@ -30,16 +30,44 @@ SUBJECT = Subject(
         ),
         Code(
             "opens-unbundled",
+            "note",
+            "A binary spells out the name of another package's library, which the wheel lacks. "
+            "The hint gives the flags that add it",
+        ),
+        Code(
+            "plugin-left-out",
+            "note",
+            "A plug-in whose own needs cannot be met, such as MPI, is optional and was left out",
+        ),
+        Code(
+            "library-ambiguous",
             "warning",
-            "A bundled library spells out a library name that the wheel lacks; a warning if the wheel has "
-            "that library under another name",
+            "Several different libraries could answer one need, and the wheel binds it to one",
+        ),
+        Code(
+            "host-coupled",
+            "warning",
+            "A bundled library, such as libibverbs, must match the machine that it runs on",
+        ),
+        Code("edit-risky", "warning", "A file that reads itself was edited in a way that it may notice"),
+        Code(
+            "licence-missing",
+            "warning",
+            "The package of a bundled file has no licence file; a note if no package owns it",
             also=("note",),
+        ),
+        Code(
+            "system-library-left-out",
+            "note",
+            "`--tree` left out the SDK's copy of a library that the system has",
         ),
         Code("companion-optional", "note", "An optional companion was not bundled. `--include` adds it"),
         Code(
             "embedded-path",
             "note",
-            "A bundled library has a folder of this machine built in, which no edit can change",
+            "A bundled library has a path of this machine built in, which no edit can change; "
+            "a warning if a library lies there",
+            also=("warning",),
         ),
         Code("gpu-data-dropped", "note", "What `--gpu` left out"),
         Code(

@@ -95,6 +95,12 @@ class Linux(Platform):
     def alias(self, real: Entry, real_path: str, alias_path: str) -> Entry:
         return editing.alias(real, real_path, alias_path) or super().alias(real, real_path, alias_path)
 
+    def edit_warnings(self, plan: Plan) -> Iterable[Finding]:
+        hint = "test it, or link it with the search path and names that it needs, so that no edit is made"
+        for path, binary in tags.elf_files(plan).items():
+            for risk in binary.edit_risks:
+                yield Finding("edit-risky", "warning", path, f"it was edited, and {risk}", hint)
+
     def default_tag(self) -> str | None:
         return os.environ.get("AUDITWHEEL_PLAT")
 

@@ -66,7 +66,7 @@ class Policy:
         """
         newest = policies(self.libc, self.architecture)[-1]
         for path, binary in binaries.items():
-            libc = libc_of(binary)
+            libc = libc_of(binary, path)
             if libc is not None and libc is not self.libc:
                 yield PolicyViolation("tag-not-earned", path, f"it is linked against {libc.name.lower()}")
                 continue
@@ -138,10 +138,17 @@ def policy_for(tag: str, architecture: str) -> Policy | None:
     return replace(older[-1], version=version, aliases=()) if older else None
 
 
-def libc_of(binary: Elf) -> Libc | None:
-    """Return the C library that a file is linked against, if it shows one."""
+def libc_of(binary: Elf, path: str = "") -> Libc | None:
+    """Return the C library that a file is linked against, or else the one that a module's name is for."""
     if "libc.so.6" in binary.needed or _DYNAMIC_LOADER.search(binary.interpreter):
         return Libc.GLIBC
     if any(_MUSL.fullmatch(name.rpartition("/")[2]) for name in (*binary.needed, binary.interpreter)):
+        return Libc.MUSL
+    if any(
+        version.startswith("GLIBC_") for versions in binary.version_needs.values() for version in versions
+    ):
+        return Libc.GLIBC
+    # Python on musl took the "gnu" suffix too before 3.11, so only "musl" is evidence.
+    if re.search(r"-linux-musl\w*\.so$", path):
         return Libc.MUSL
     return None

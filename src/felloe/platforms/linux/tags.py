@@ -21,7 +21,7 @@ def elf_files(plan: Plan) -> dict[str, Elf]:
 
 def plan_libc(plan: Plan) -> Libc:
     """Return the C library that a plan's binaries use, or else the one that its tag names."""
-    used = {libc_of(binary) for binary in elf_files(plan).values()}
+    used = {libc_of(binary, path) for path, binary in elf_files(plan).items()}
     known = [libc for libc in used if libc is not None]
     if len(known) == 1:
         return known[0]

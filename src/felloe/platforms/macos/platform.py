@@ -29,6 +29,8 @@ _ORIGIN = re.compile(r"^\$(?:ORIGIN|\{ORIGIN\})(?=/|$)")
 class MacOS(Platform):
     """Mach-O files, dyld, code signatures and the `macosx` tags."""
 
+    library_suffix = ".dylib"
+
     def name_key(self, name: str) -> str:
         return posixpath.basename(name)
 

@@ -21,6 +21,7 @@ from felloe.wheel import Plan
 class Windows(Platform):
     """PE files, and the search for DLLs as Python sets it up."""
 
+    library_suffix = ".dll"
     searches_host = False
     reads_shebangs = False
 

@@ -1,4 +1,4 @@
-"""The libraries that a profile says a library must open at run time."""
+"""The libraries that a library must open at run time, as its profile or its exports say."""
 
 import posixpath
 from collections.abc import Iterator
@@ -26,6 +26,15 @@ def required_companions(opener: Loaded, chooser: Chooser) -> Iterator[Opened]:
         return
     for pattern, spelled in chooser.catalog.opened_names(opener.node.entry.blob, patterns).items():
         yield _answer(pattern, spelled, opener, chooser)
+
+
+def forwarded(library: Loaded, chooser: Chooser) -> Iterator[Opened]:
+    """Yield the libraries that some of this one's exports stand for."""
+    for name in chooser.platform.forwards_to(library.node):
+        # A target that is absent matters only if that export is used, which the check of symbols finds.
+        choice = chooser.choose(name, library, beside=True)
+        if choice.found and choice.found.node is not library.node:
+            yield Opened((name,), choice)
 
 
 def _answer(pattern: str, spelled: list[str], opener: Loaded, chooser: Chooser) -> Opened:

@@ -1,0 +1,98 @@
+"""Judging whether a binary's strings name a file that its package ships."""
+
+import posixpath
+import re
+from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import TypeVar
+
+from felloe.platforms import Platform, Spelling, parse_spellings, with_wildcards
+
+T = TypeVar("T")
+# A shorter stem or prefix, such as "ssl", is as likely a word.
+_SHORTEST_STEM = 5
+
+
+class Evidence:
+    """The strings of one binary. Names are compared as the platform compares them."""
+
+    def __init__(self, strings: Collection[str], platform: Platform) -> None:
+        self._platform = platform
+        self.spellings = parse_spellings(strings, platform)
+        self._words = {with_wildcards(text) for text in strings if " " not in text}
+        self._last_parts = {word.rstrip("/").rpartition("/")[2] for word in self._words}
+        self._patterns = [each for each in self.spellings if each.is_pattern]
+        self._by_stem: dict[str, list[Spelling]] = {}
+        for spelling in self.spellings:
+            self._by_stem.setdefault(spelling.stem, []).append(spelling)
+        self._prefixes = [part for part in self._last_parts if _is_prefix(part)]
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no string could name anything."""
+        return not self._words and not self.spellings
+
+    def candidates(self, by_stem: Mapping[str, Mapping[str, T]]) -> dict[str, T]:
+        """Return those of some files, grouped by stem, that a spelling could fit."""
+        has_open_stem = any("*" in each.stem and not each.is_vague for each in self._patterns)
+        stems = by_stem if has_open_stem else self._by_stem
+        return {name: file for stem in stems for name, file in by_stem.get(stem, {}).items()}
+
+    def spellings_of(self, file_name: str) -> list[Spelling]:
+        """Return the spellings that fit a library's file name, and say enough to mean it."""
+        key = self._platform.name_key(file_name)
+        candidates = dict.fromkeys([*self._by_stem.get(Spelling(key).stem, ()), *self._patterns])
+        return [each for each in candidates if not each.is_vague and each.matches(key)]
+
+    def has_stem_of(self, file_name: str) -> bool:
+        """Whether a library's stem, or the start of it, is a string to which the rest may be joined."""
+        stem = self._platform.name_key(self._platform.library_stem(file_name))
+        without_version = re.sub(r"[\d_.-]+$", "", stem)
+        has_joiner = any(each.is_vague for each in self.spellings)
+        for full in {stem, without_version}:
+            short = full.removeprefix("lib")
+            if full != short and full in self._last_parts:
+                return True
+            is_distinct = len(short) >= _SHORTEST_STEM and re.search(r"[_-]", short)
+            if short in self._last_parts and (is_distinct or (has_joiner and len(short) >= _SHORTEST_STEM)):
+                return True
+        patterns = (f"{prefix}*" for prefix in self._prefixes)
+        return any(
+            fnmatchcase(name, pattern) for pattern in patterns for name in (stem, stem.removeprefix("lib"))
+        )
+
+    def has_folder(self, route: str, real_folder: str) -> bool:
+        """Whether a string ends in a subfolder's name, perhaps with a pattern for any library behind it."""
+        last = self._platform.name_key(posixpath.basename(route))
+        if last in (".", "..") or self.has_path(real_folder):
+            return False
+        folders = [word.rstrip("/") for word in self._words if "/" in word]
+        folders += [each.folder for each in self.spellings if each.is_vague]
+        folders += [folder.removesuffix("/*") for folder in folders]
+        relative = [folder for folder in folders if not _is_absolute(folder, route)]
+        return any(folder.rpartition("/")[2] == last for folder in relative)
+
+    def has_file(self, file_name: str, real_folder: str) -> bool:
+        """Whether a string ends in a file's name, and is not its path on this machine."""
+        return self._platform.name_key(file_name) in self._last_parts and not self.has_path(real_folder)
+
+    def has_path(self, folder: str) -> bool:
+        """Whether a folder of this machine is built in, so that the binary will look nowhere else."""
+        key = self._platform.name_key(folder)
+        return any(word.rstrip("/") == key or posixpath.dirname(word) == key for word in self._words)
+
+    def paths_below(self, folders: Sequence[str]) -> list[str]:
+        """Return the strings that are paths below any of `folders`, in order."""
+        return sorted(word for word in self._words if word.startswith(tuple(folders)) and ":" not in word)
+
+
+def _is_prefix(text: str) -> bool:
+    """Whether a string looks like the start of several names, as `libfoo_` and `foo_%s` do."""
+    literal = text.partition("*")[0]
+    is_open_ended = literal.endswith(("_", "-")) and "." not in text
+    return is_open_ended and len(literal.removeprefix("lib")) >= _SHORTEST_STEM - 1
+
+
+def _is_absolute(folder: str, route: str) -> bool:
+    """Tell `/usr/lib/plugins` from `/plugins`, which is joined to the library's own folder."""
+    return folder.startswith("/") and not f"/{route}".endswith(folder)
