@@ -208,10 +208,11 @@ def call_library(library, expression="lib.answer()", **options):
     return python(code, **options)
 
 
-def overlay_environment(folder):
-    """A virtual environment that sees this one's packages, and takes installs of its own."""
+def overlay_environment(folder, *earlier):
+    """A virtual environment that sees the folders `earlier`, then this one's packages, and takes installs."""
     venv.create(folder, symlinks=True)
-    lines = [f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages()]
+    lines = [f"{path}\n" for path in earlier]
+    lines += [f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages()]
     (next(folder.glob("lib/python*/site-packages")) / "outer.pth").write_text("".join(lines))
     return folder / "bin/python"
 

@@ -1,6 +1,7 @@
 // The allocators of device memory and of pinned host memory. Neither keeps a cache.
 #include "pinned_memory.h"
 
+#include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include <cstring>
@@ -85,7 +86,7 @@ class DeviceMemory final : public c10::DeviceAllocator {
   int64_t failures_ = 0;
 };
 
-class PinnedMemory final : public c10::Allocator {
+class PinnedMemory final : public at::HostAllocator {
  public:
   static PinnedMemory& instance() {
     static auto* allocator = new PinnedMemory;
@@ -102,6 +103,15 @@ class PinnedMemory final : public c10::Allocator {
   void copy_data(void* to, const void* from, std::size_t bytes) const override {
     std::memcpy(to, from, bytes);
   }
+
+  // Every copy has finished when it returns, so no block need be kept for a stream.
+  bool record_event(void*, void* context, c10::Stream) override { return holds(context); }
+  void empty_cache() override {}
+  at::HostStats get_stats() override {
+    TORCH_CHECK_NOT_IMPLEMENTED(false, "to count acme's pinned memory, write get_stats in memory.cpp");
+  }
+  void reset_accumulated_stats() override {}
+  void reset_peak_stats() override {}
 
   // Torch asks about the start of a tensor's storage.
   bool holds(const void* data) {
@@ -121,8 +131,9 @@ class PinnedMemory final : public c10::Allocator {
   std::unordered_set<const void*> blocks_;
 };
 
-const bool allocator_registered = [] {
+const bool allocators_registered = [] {
   c10::SetAllocator(c10::kPrivateUse1, &DeviceMemory::instance());
+  at::setHostAllocator(c10::kPrivateUse1, &PinnedMemory::instance());
   return true;
 }();
 

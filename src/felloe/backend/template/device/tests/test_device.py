@@ -131,6 +131,8 @@ def test_pinned_memory():
     assert pinned.to("acme", non_blocking=True).tolist() == [0, 1, 2, 3]
     (batch,) = torch.utils.data.DataLoader(torch.ones(2, 3), batch_size=2, pin_memory=True)
     assert batch.is_pinned()
+    torch.accelerator.empty_host_cache()
+    assert pinned.is_pinned()
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

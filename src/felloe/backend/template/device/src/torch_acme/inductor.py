@@ -6,14 +6,28 @@ written, `torch.compile(..., backend="aot_eager")` runs the traced graph with th
 """
 
 from torch._dynamo.device_interface import CpuInterface, register_interface_for_device
+from torch._inductor.codegen import wrapper
 from torch._inductor.codegen.common import register_device_op_overrides
 from torch._inductor.codegen.cpp import CppScheduling as Scheduling
 from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu as CppWrapperCodegen
 from torch._inductor.codegen.cpu_device_op_overrides import CpuDeviceOpOverrides
-from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.codegen.wrapper_fxir import WrapperFxCodegen
 
 __all__ = ["CppWrapperCodegen", "PythonWrapperCodegen", "Scheduling", "WrapperFxCodegen"]
+
+
+class PythonWrapperCodegen(wrapper.PythonWrapperCodegen):
+    """Writes the Python that allocates tensors and calls the generated kernels."""
+
+    @staticmethod
+    def create(is_subgraph, *args, **kwargs):
+        if is_subgraph:
+            raise NotImplementedError("to compile torch.cond or while_loop for acme, extend inductor.py")
+        return PythonWrapperCodegen()
+
+    def generate_kernel_call(self, kernel_name, call_args, **options):
+        self.writeline(self.wrap_kernel_call(kernel_name, call_args))
+
 
 register_interface_for_device("acme", CpuInterface)
 register_device_op_overrides("acme", CpuDeviceOpOverrides())
