@@ -1,10 +1,13 @@
 """Real builds of small kernels with nvcc and with ROCm's Clang."""
 
 import re
+import shutil
+import zipfile
 
 import pytest
 
-from support.backends import RELEASE, readelf
+from felloe.backend import new_project
+from support.backends import RELEASE, Project, readelf
 from support.commands import felloe
 from support.extensions import (
     CMAKE,
@@ -116,3 +119,22 @@ def test_a_cuda_project_is_translated_for_a_rocm_torch_and_again_after_an_edit(t
     assert b"hipGetLastError" in built.members[LIBRARY]
     project.replace("include/status.h", "cudaGetLastError", "cudaDeviceSynchronize")
     assert b"hipDeviceSynchronize" in project.wheel(env=env).members[LIBRARY]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("version", "label"), [("2.9.1", ""), ("2.15.0", "cu132"), ("2.16.0", "cu132")])
+def test_the_scaffold_builds_against_other_torches(tmp_path, version, label):
+    """Torch 2.9.1 is for CUDA 12, which nvcc 13 cannot serve, so only its CPU kernel is built."""
+    require_nvcc()
+    with zipfile.ZipFile(published_wheel(f"torch=={version}")) as wheel:
+        wanted = re.compile(
+            r"torch/(include/|share/|version.py|utils/cpp_extension.py|lib/lib(c10|torch)\w*.so)"
+        )
+        wheel.extractall(tmp_path / "site", filter(wanted.match, wheel.namelist()))
+    project = Project(tmp_path / "project")
+    new_project(project.root, extension="myops", sdk="cuda")
+    env = {"PYTORCH_INSTALL_DIR": tmp_path / "site/torch", "USE_GPU": int(bool(label))}
+    built = project.wheel(env=env)
+    shutil.rmtree(tmp_path / "site")
+    assert built.metadata["Version"] == f"0.1.0+{label}torch{version}"
+    assert ({"sm_75", "sm_90", "sm_120"} <= set(targets(built))) == bool(label)
