@@ -8,7 +8,7 @@ import pytest
 
 from felloe.backend import new_project
 from support.backends import RELEASE, Project, readelf
-from support.commands import felloe
+from support.commands import felloe, run
 from support.extensions import (
     CMAKE,
     linkable_gpu_torch,
@@ -59,11 +59,16 @@ def rocm_torch(tmp_path):
     return linkable_gpu_torch(tmp_path / "site", hip="5.2.21153")
 
 
-def test_cuda_gets_torchs_macros_targets_libraries_and_runtime(tmp_path):
-    version = require_nvcc()
+@pytest.mark.parametrize("nvcc_from", ["toolkit", pytest.param("wheels", marks=pytest.mark.full)])
+def test_cuda_gets_torchs_macros_targets_libraries_and_runtime(tmp_path, nvcc_from):
+    version = require_nvcc() if nvcc_from == "toolkit" else "13.0"
     site = tmp_path / "site"
     torch = linkable_gpu_torch(site, cuda=version)
     unpack(published_wheel("nvidia-cuda-runtime==13.0.96"), site)
+    if nvcc_from == "wheels":
+        for name in ("cuda-nvcc==13.0.88", "cuda-crt==13.0.88", "nvvm==13.0.88", "cuda-cccl==13.0.85"):
+            run("wheel", "unpack", "-d", tmp_path / name, published_wheel(f"nvidia-{name}"))
+            shutil.copytree(next((tmp_path / name).iterdir()), site, dirs_exist_ok=True)
     settings = 'sdk = "cuda"\ngpu = ["sm_75"]\ngpu-flags = ["-DFROM_FLAGS=2"]\nrelocatable-device-code = true'
     project = tiny_extension(tmp_path / "un projet, l'été", f'version = "1"\n{settings}')
     project.write("CMakeLists.txt", CMAKE + "felloe_add_library(tiny kernel.cu twice.cu)\n")
@@ -82,6 +87,7 @@ def test_cuda_gets_torchs_macros_targets_libraries_and_runtime(tmp_path):
     assert f"[{search_path}]" in readelf(library, "--dynamic")
     assert b"\0./kernel.cu\0" in library.read_bytes()
     assert "warning" not in built.log.lower()
+    assert (f"COMPILER is {site}" in built.log) == (nvcc_from == "wheels")
 
 
 def test_hip_gets_torchs_macros_targets_and_libraries(tmp_path, rocm_torch):

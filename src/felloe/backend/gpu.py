@@ -95,9 +95,23 @@ def cmake_architecture(target: str) -> str:
 def compiler_defines(language: GpuLanguage, build_sdk: BuildSdk) -> dict[str, str]:
     """Return the CMake variables that make it compile `language` with this copy of the SDK."""
     if language is CUDA:
-        if build_sdk.compiler is None:
-            raise _no_compiler(build_sdk, "nvcc")
-        return {"CMAKE_CUDA_COMPILER": str(build_sdk.compiler)}
+        return _nvcc_defines(build_sdk)
+    return _hip_defines(build_sdk)
+
+
+def _nvcc_defines(build_sdk: BuildSdk) -> dict[str, str]:
+    if build_sdk.compiler is None:
+        raise _no_compiler(build_sdk, "nvcc")
+    defines = {"CMAKE_CUDA_COMPILER": str(build_sdk.compiler)}
+    # The nvcc of NVIDIA's wheels looks in lib64, which they lack, so CMake's trial programs would not link.
+    top = build_sdk.compiler.parent.parent
+    if (top / "lib/libcudadevrt.a").is_file() and not (top / "lib64").exists():
+        search = shlex.quote(f"-L{top / 'lib'}")
+        defines["CMAKE_CUDA_FLAGS"] = f"{search} {os.environ.get('CUDAFLAGS', '')}".strip()
+    return defines
+
+
+def _hip_defines(build_sdk: BuildSdk) -> dict[str, str]:
     # CMake refuses hipcc, and wants the Clang behind it.
     clang, *flags = _ask_hipcc(build_sdk) or _clang_without_hipcc(build_sdk)
     # Clang takes the lld beside the name that it was run by, and /usr/bin may hold another version's.

@@ -89,18 +89,18 @@ def _verify(
     from felloe.bundle.providers import split_provider
     from felloe.verify import verify_wheels
 
-    providers = []
     if bundled_with is not None:
+        providers = tuple(split_provider(spec)[0] for spec in bundled_with.provided_by)
         # What bundling was told to leave out or to let pass is no news.
         options = replace(
             options,
             sdk=options.sdk + bundled_with.sdk,
             ignore=options.ignore + bundled_with.ignore,
             exclude=options.exclude + bundled_with.exclude,
+            with_=options.with_ + providers,
         )
-        providers = [split_provider(spec)[0] for spec in bundled_with.provided_by]
     options = replace(options, sdk=_with_own_sdk(build, options.sdk))
-    verification = verify_wheels([wheel, *providers], options)
+    verification = verify_wheels([wheel], options)
     _report(finding for finding in verification.findings if finding not in reported)
     if not verification.passed:
         raise DefectError(
