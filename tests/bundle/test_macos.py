@@ -93,6 +93,16 @@ def test_delocates_flags(simple, tmp_path):
     assert "edit ELF files" in bundle(simple, "--strip", status=2).stderr
 
 
+def test_flags_for_macos_are_accepted_for_other_wheels_with_a_note(simple, tmp_path):
+    flags = ["--require-archs", "arm64", "--no-sanitize-rpaths", "--json"]
+    pure = make_wheel(tmp_path, {"a.py": ""}, tag="py3-none-any")
+    assert [each["message"] for each in bundle(pure, *flags).json["wheels"][0]["findings"]] == [
+        "--require-archs is for macOS wheels, and had no effect on this one",
+        "--no-sanitize-rpaths is for macOS wheels, and had no effect on this one",
+    ]
+    assert "flag-unused" not in bundle(simple, *flags).stdout
+
+
 def test_missing_libraries(tmp_path):
     gone, weak = (dylib(tmp_path / f"lib{name}.dylib") for name in ("gone", "weak"))
     source = "int weak(void) __attribute__((weak_import)); int call(void) { return weak(); }"

@@ -92,6 +92,15 @@ def test_files_that_differ_are_refused_until_one_is_chosen(thin, tmp_path):
     assert "--keep-second typo" in outcome.stderr
 
 
+def test_a_saved_table_and_a_dry_run(thin, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.felloe.merge]\nkeep-second = ["*.py"]\nlocal = "mac"\n')
+    thin("arm64", {"demo/config.py": "arm"})
+    thin("x86_64", {"demo/config.py": "intel"})
+    outcome = felloe("merge", ".", "--dry-run", cwd=tmp_path)
+    assert "would write demo-1.0+mac-cp311-cp311-macosx_10_13_universal2.whl" in outcome.stdout
+    assert len(list(tmp_path.glob("*.whl"))) == 2
+
+
 def test_both_sboms_are_kept(thin):
     sbom = "demo-1.0.dist-info/sboms/felloe.cdx.json"
     content = members(library.merge_wheels(thin("arm64", {sbom: "1"}), thin("x86_64", {sbom: "2"})).path)

@@ -24,6 +24,7 @@ from felloe.bundle.providers import Provider, read_providers, rely_on
 from felloe.bundle.resolving import resolve
 from felloe.bundle.sdks import Sdks
 from felloe.bundle.sources import Sources
+from felloe.bundle.system_flags import flags_for_other_systems
 from felloe.bundle.tree import Trees, embed_trees
 from felloe.findings import IgnoreList, unused_patterns
 from felloe.platforms import Site, platform_for
@@ -61,6 +62,7 @@ def bundle_wheel(
         source = stack.enter_context(Wheel(wheel))
         plan = load_and_validate(source, options.jobs, progress, ignored)
         linker = linker_for(platform_for(plan), options)
+        plan = plan.with_findings(flags_for_other_systems(options, linker.flag_group))
         plan, assumptions = _bundle(plan, linker, read_wheel, stack)
         return replace(write_result(source, plan, options, progress), assumptions=assumptions)
 

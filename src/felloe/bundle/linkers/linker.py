@@ -19,6 +19,9 @@ from felloe.wheel import Plan
 class Linker(ABC):
     """Names, places and connects bundled libraries. The methods are in the order in which they are called."""
 
+    # The heading in --help of the flags that only this linker reads.
+    flag_group = ""
+
     def __init__(self, platform: Platform, options: BundleOptions) -> None:
         self.options = options
         self.settings = parse_settings(options, platform, self.split_values)

@@ -15,7 +15,7 @@ from felloe.bundle.linkers.commands import command_home, launchers
 from felloe.bundle.linkers.linker import Linker
 from felloe.bundle.linkers.load_commands import Wiring
 from felloe.bundle.naming import Names, is_shared, own_names
-from felloe.bundle.options import BundleOptions
+from felloe.bundle.options import MACOS, BundleOptions
 from felloe.errors import DefectError, Error, SettingsError
 from felloe.findings import Finding
 from felloe.globs import Match
@@ -42,6 +42,8 @@ _HASH_DIGITS = 8
 
 class MacOSLinker(Linker):
     """Puts libraries in `PACKAGE/.dylibs` under their own names, and keeps every signature valid."""
+
+    flag_group = MACOS
 
     def __init__(self, platform: Platform, options: BundleOptions) -> None:
         if options.ignore_missing_dependencies:

@@ -35,6 +35,9 @@ SUBJECT = Subject(
             "A file needs a release such as 12.3, and its tag can say only 12",
         ),
         Code(
+            "flag-unused", "note", "A flag for macOS wheels was given for another system's, and had no effect"
+        ),
+        Code(
             "merge-conflict",
             "error",
             "A file differs between the two wheels of `merge`, and cannot be joined. Choose one with "
