@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from felloe.binary.macho import read_macho
+from felloe.blob import FileBlob
 from support import macos
 from support.commands import felloe, run
 from support.macos import SYSTEM, TAG, UNIVERSAL, assert_loadable, commands, dylib, extension
@@ -243,6 +245,23 @@ def test_a_profile_brings_what_its_library_opens_and_reads(tmp_path):
     assert commands(folder / "libacme.dylib")["id"] == ["@rpath/libacme.dylib"]
     assert commands(folder / "libacme.dylib")["rpaths"] == ["@loader_path"]
     assert findings(outcome.wheel, "--sdk", tmp_path / "acme.toml") == []
+
+
+def test_a_library_that_is_opened_by_name_is_found_with_no_profile(tmp_path):
+    system = macos.stub(tmp_path / "dl.tbd", "/usr/lib/libdl.dylib", "dlopen")
+    source = (
+        'void *dlopen(const char *, int); int core(void) { return !dlopen("@rpath/libcore_cpu.dylib", 2); }'
+    )
+    core = dylib(
+        tmp_path / "lib/libcore.dylib", source=source, flags=[system], rpaths=["@loader_path/../lib"]
+    )
+    dylib(tmp_path / "lib/libcore_cpu.dylib", install_name="@rpath/libcore_cpu.dylib")
+    dylib(tmp_path / "lib/libcore_unused.dylib")
+    module = extension(tmp_path / "_C.so", core)
+    assert [read_macho(FileBlob(path)).opens_libraries for path in (core, module)] == [True, False]
+    folder = installed(bundle(package(tmp_path, module))) / "demo/.dylibs"
+    assert sorted(os.listdir(folder)) == ["libcore.dylib", "libcore_cpu.dylib"]
+    assert commands(folder / "libcore.dylib")["rpaths"] == ["@loader_path"]
 
 
 def test_a_whole_tree_is_embedded_and_connected(tmp_path):

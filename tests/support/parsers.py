@@ -74,6 +74,7 @@ def parse_macho(data):
         if exports is not None:
             assert "_x" not in exports or "_x" in set(exports.names())
     macho.join_slices([blob])
+    macho.string_sections(blob)
 
 
 def _use_wheel(write):

@@ -19,8 +19,11 @@ _PRINTABLE = re.compile(rb"[ -~]*")
 
 def string_ranges(reader: Reader) -> list[range]:
     """Return the parts of a binary that may hold strings, which code and the linker's tables do not."""
-    if not reader.read(0, 4).startswith((ELF_MAGIC, b"MZ")):
-        return [range(reader.size)]
+    head = reader.read(0, 8)
+    if not head.startswith((ELF_MAGIC, b"MZ")):
+        from felloe.binary.macho import is_macho, string_sections
+
+        return string_sections(reader) if is_macho(head) else [range(reader.size)]
     sections = filter(_may_hold_strings, data_sections(reader))
     return [range(section.offset, section.offset + section.size) for section in sections]
 

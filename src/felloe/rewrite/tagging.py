@@ -82,6 +82,7 @@ def with_tags(plan: Plan, tags: Sequence[str], local: str | None) -> Plan:
     findings = []
     if (
         old.system is plan.target.system
+        and old.system is not System.ANY
         and not old.target.overlaps(name.target)
         and name.target == plan.target
     ):

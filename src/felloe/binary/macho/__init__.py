@@ -10,7 +10,14 @@ from felloe.binary.macho.editor import (
     split_slices,
 )
 from felloe.binary.macho.fat import is_macho
-from felloe.binary.macho.reader import Dependency, MachO, Slice, macho_architectures, read_macho
+from felloe.binary.macho.reader import (
+    Dependency,
+    MachO,
+    Slice,
+    macho_architectures,
+    read_macho,
+    string_sections,
+)
 from felloe.binary.macho.signature import read_signature, stale_pages
 from felloe.binary.macho.signing import SignatureChange, needs_signature
 from felloe.binary.macho.symbols import (
@@ -48,4 +55,5 @@ __all__ = [
     "read_signature",
     "split_slices",
     "stale_pages",
+    "string_sections",
 ]

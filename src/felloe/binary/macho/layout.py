@@ -41,6 +41,7 @@ LC_DYLD_CHAINED_FIXUPS = 0x80000034
 # Each of these takes the next library ordinal.
 LOADING_COMMANDS = (LC_LOAD_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB, LC_LOAD_UPWARD_DYLIB)
 
+S_CSTRING_LITERALS = 0x2
 _ZERO_FILL_SECTION_TYPES = (0x1, 0xC, 0x12)
 
 
@@ -78,6 +79,16 @@ class Command:
 
 
 @dataclass(frozen=True, slots=True)
+class Section:
+    """A section that has bytes in the file."""
+
+    name: bytes
+    type: int
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
 class Segment:
     """A segment's place in the slice and in memory."""
 
@@ -88,8 +99,7 @@ class Segment:
     memory_size: int
     offset: int
     file_size: int
-    # The offsets of its sections that have bytes in the file.
-    section_offsets: tuple[int, ...]
+    sections: tuple[Section, ...]
 
     @property
     def end(self) -> int:
@@ -137,7 +147,7 @@ class Layout:
         """Return the offset of the first content, before which the load commands must end."""
         starts = [self.reader.size]
         for segment in self.segments:
-            starts.extend(segment.section_offsets)
+            starts.extend(section.offset for section in segment.sections)
             # The segment at offset 0 holds the header itself.
             if segment.offset and segment.file_size:
                 starts.append(segment.offset)
@@ -164,10 +174,13 @@ class Layout:
         address, memory_size, offset, file_size, section_count = command.fields(segment_shape, 24)
         table_start = 24 + struct.calcsize(self.order + segment_shape)
         section_size = struct.calcsize(self.order + section_shape)
-        section_offsets = []
-        for number in range(section_count):
-            size, section_offset, flags = command.fields(section_shape, table_start + number * section_size)
-            if size and section_offset and flags & 0xFF not in _ZERO_FILL_SECTION_TYPES:
-                section_offsets.append(section_offset)
+        sections = []
+        for start in range(table_start, table_start + section_count * section_size, section_size):
+            size, section_offset, flags = command.fields(section_shape, start)
+            section = Section(
+                command.data[start : start + 16].rstrip(b"\0"), flags & 0xFF, section_offset, size
+            )
+            if size and section_offset and section.type not in _ZERO_FILL_SECTION_TYPES:
+                sections.append(section)
         name = command.data[8:24].rstrip(b"\0")
-        return Segment(name, index, address, memory_size, offset, file_size, tuple(section_offsets))
+        return Segment(name, index, address, memory_size, offset, file_size, tuple(sections))

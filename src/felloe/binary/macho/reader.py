@@ -1,6 +1,7 @@
 """What a Mach-O file says about how it is loaded.
 
-Only the first few kilobytes of each slice are read. Symbols and signatures are read on request.
+Of each slice only the load commands and the tables of imports are read, in that order. Symbols and
+signatures are decoded on request.
 """
 
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from felloe.binary.macho.fat import (
     is_fat,
     slice_ranges,
 )
+from felloe.binary.macho.symbols import may_import
 from felloe.binary.target import System, Target
 from felloe.blob import Reader
 from felloe.errors import FormatError
@@ -31,6 +33,10 @@ _PLATFORMS = {
     7: "the iOS simulator",
     11: "visionOS",
 }
+_OPENING_FUNCTIONS = ("_dlopen", "_dlopen_from")
+_LOCATING_FUNCTIONS = ("_dladdr", "__dyld_get_image_name", "__NSGetExecutablePath")
+# Besides those of string literals, these sections hold the characters of arrays.
+_DATA_SECTIONS = (b"__const", b"__data")
 # The newer form of a loading command has this in place of the timestamp, and flags after the versions.
 _DYLIB_USE_MARKER = 0x1A741800
 _DYLIB_USE_WEAK = 0x1
@@ -68,6 +74,8 @@ class Slice:
     signed: bool = False
     # Its symbols name no library, and are looked for in all that are loaded.
     has_flat_namespace: bool = False
+    # Which of the functions that open a library or find the caller's own path it imports.
+    loader_functions: frozenset[str] = frozenset()
     # How many bytes the load commands can grow by.
     spare_room: int = 0
 
@@ -89,6 +97,7 @@ class MachO(HostBinary):
     """
 
     system = System.MACOS
+    keeps_names_in_data = False
 
     slices: tuple[Slice, ...]
     is_fat: bool = False
@@ -108,6 +117,14 @@ class MachO(HostBinary):
         dependencies = [dependency for found in self.slices for dependency in found.dependencies]
         required = {dependency.name for dependency in dependencies if not dependency.weak}
         return tuple(name for name in self.needed if name not in required)
+
+    @property
+    def opens_libraries(self) -> bool:
+        return any(found.loader_functions.intersection(_OPENING_FUNCTIONS) for found in self.slices)
+
+    @property
+    def locates_itself(self) -> bool:
+        return any(found.loader_functions.intersection(_LOCATING_FUNCTIONS) for found in self.slices)
 
     def slice_for(self, architecture: str) -> Slice | None:
         """Return the slice that a process of `architecture` would load."""
@@ -139,6 +156,23 @@ def macho_architectures(reader: Reader) -> tuple[str, ...]:
         return tuple(sorted({found.architecture for found in claimed_ranges(reader)}))
     except FormatError:
         return ()
+
+
+def string_sections(reader: Reader) -> list[range]:
+    """Return the parts of a file that hold its string constants, which its code and headers do not."""
+    ranges = []
+    for found in read_macho(reader).slices:
+        if not found.is_dynamic:
+            continue
+        end_of_last = 0
+        segments = macho.Layout(found.open(reader)).segments
+        sections = [section for segment in segments for section in segment.sections]
+        for section in sorted(sections, key=lambda section: section.offset):
+            if section.type == macho.S_CSTRING_LITERALS or section.name in _DATA_SECTIONS:
+                start = max(section.offset, end_of_last)
+                end_of_last = max(start, min(section.offset + section.size, found.size))
+                ranges.append(range(found.offset + start, found.offset + end_of_last))
+    return ranges
 
 
 def _read_slice(file: Reader, place: SliceRange) -> Slice:
@@ -179,6 +213,7 @@ def _read_slice(file: Reader, place: SliceRange) -> Slice:
         sdk_version=sdk_version,
         signed=layout.find(macho.LC_CODE_SIGNATURE) is not None,
         has_flat_namespace=not layout.flags & macho.MH_TWOLEVEL,
+        loader_functions=frozenset(may_import(layout, _OPENING_FUNCTIONS + _LOCATING_FUNCTIONS)),
         spare_room=layout.commands_limit - layout.commands_end,
     )
 

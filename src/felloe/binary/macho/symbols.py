@@ -5,7 +5,7 @@ to 512 MiB. Files for Mac OS X 10.5 and older have neither table, and give None.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from felloe.binary.bounded import read_exactly
@@ -125,24 +125,39 @@ def read_exports(reader: Reader) -> Exports | None:
 def read_imports(reader: Reader) -> list[ImportedSymbol] | None:
     """Return the imports of the slice that `reader` holds, each once, or None if it has no table of them."""
     layout = macho.Layout(reader)
-    fixups = layout.find(macho.LC_DYLD_CHAINED_FIXUPS)
-    dyld_info = layout.find(macho.LC_DYLD_INFO, macho.LC_DYLD_INFO_ONLY)
-    imports: dict[ImportedSymbol, None] = {}
-    if fixups is not None:
-        offset, size = fixups.fields("2I")
-        imports |= dict.fromkeys(_chained_imports(read_exactly(reader, offset, size, "the chained fixups")))
-    elif dyld_info is not None:
-        # The table between these two lists weak definitions, for which the slice has a fallback.
-        for field in (16, 32):
-            offset, size = dyld_info.fields("2I", field)
-            imports |= dict.fromkeys(_bound_symbols(read_exactly(reader, offset, size, "the bind opcodes")))
-    else:
+    ranges = _import_tables(layout)
+    if ranges is None:
         return None
+    decode = _chained_imports if layout.find(macho.LC_DYLD_CHAINED_FIXUPS) else _bound_symbols
+    imports: dict[ImportedSymbol, None] = {}
+    for offset, size in ranges:
+        imports |= dict.fromkeys(decode(read_exactly(reader, offset, size, "a table of imports")))
     library_count = sum(command.type in macho.LOADING_COMMANDS for command in layout.commands)
     for symbol in imports:
         if not WEAK_LOOKUP <= symbol.ordinal <= library_count:
             raise FormatError(f"it binds {symbol.name} to library {symbol.ordinal} of {library_count}")
     return list(imports)
+
+
+def may_import(layout: macho.Layout, names: Iterable[str]) -> set[str]:
+    """Return those of `names` that the slice's tables of imports spell out, without decoding the tables."""
+    ranges = _import_tables(layout)
+    if ranges is None:
+        return set(names)
+    tables = [read_exactly(layout.reader, offset, size, "a table of imports") for offset, size in ranges]
+    return {name for name in names if any(f"{name}\0".encode() in table for table in tables)}
+
+
+def _import_tables(layout: macho.Layout) -> list[tuple[int, ...]] | None:
+    """Return the offset and size of the chained fixups, or else of each table of bind opcodes."""
+    fixups = layout.find(macho.LC_DYLD_CHAINED_FIXUPS)
+    if fixups is not None:
+        return [fixups.fields("2I")]
+    dyld_info = layout.find(macho.LC_DYLD_INFO, macho.LC_DYLD_INFO_ONLY)
+    if dyld_info is not None:
+        # The table between these two lists weak definitions, for which the slice has a fallback.
+        return [dyld_info.fields("2I", 16), dyld_info.fields("2I", 32)]
+    return None
 
 
 def _chained_imports(table: bytes) -> Iterator[ImportedSymbol]:
@@ -167,7 +182,7 @@ def _chained_imports(table: bytes) -> Iterator[ImportedSymbol]:
         yield ImportedSymbol(name.decode("utf-8", "surrogateescape"), ordinal, bool(word & ordinal_range))
 
 
-def _bound_symbols(opcodes: bytes) -> Iterator[ImportedSymbol]:
+def _bound_symbols(table: bytes) -> Iterator[ImportedSymbol]:
     """Run a bind program, keeping track of the symbol and library and not of the addresses."""
     name = ""
     ordinal = SELF
@@ -175,13 +190,13 @@ def _bound_symbols(opcodes: bytes) -> Iterator[ImportedSymbol]:
     # One symbol is bound at many addresses in a row, and is reported for the first.
     reported = False
     offset = 0
-    while offset < len(opcodes):
-        opcode = opcodes[offset] & 0xF0
-        immediate = opcodes[offset] & 0x0F
+    while offset < len(table):
+        opcode = table[offset] & 0xF0
+        immediate = table[offset] & 0x0F
         offset += 1
         if opcode in _OPERAND_COUNTS:
             for _ in range(_OPERAND_COUNTS[opcode]):
-                _, offset = _read_uleb(opcodes, offset)
+                _, offset = _read_uleb(table, offset)
             if opcode in _BINDING_OPCODES and not reported:
                 reported = True
                 yield ImportedSymbol(name, ordinal, weak)
@@ -190,16 +205,16 @@ def _bound_symbols(opcodes: bytes) -> Iterator[ImportedSymbol]:
         if opcode == _SET_ORDINAL_IMMEDIATE:
             ordinal = immediate
         elif opcode == _SET_ORDINAL_ULEB:
-            ordinal, offset = _read_uleb(opcodes, offset)
+            ordinal, offset = _read_uleb(table, offset)
         elif opcode == _SET_ORDINAL_SPECIAL:
             ordinal = immediate - 16 if immediate else SELF
         elif opcode == _SET_SYMBOL:
-            raw_name, offset = _read_string(opcodes, offset)
+            raw_name, offset = _read_string(table, offset)
             name = raw_name.decode("utf-8", "surrogateescape")
             weak = bool(immediate & _WEAK_IMPORT_FLAG)
         elif opcode == _THREADED:
             if immediate == 0:
-                _, offset = _read_uleb(opcodes, offset)
+                _, offset = _read_uleb(table, offset)
         else:
             raise FormatError(f"its bind table has the unknown opcode {opcode:#x}")
 

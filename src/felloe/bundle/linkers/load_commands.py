@@ -115,7 +115,10 @@ class Wiring:
 
     def _folders_to_open(self, node: Node) -> Iterator[str]:
         """Yield the folders of the libraries that a file may open by name. dlopen tries its rpaths."""
-        for library in (*self._graph.opens(node).values(), *self._graph.included.values()):
+        libraries = list(self._graph.opens(node).values())
+        if node.binary.opens_libraries:
+            libraries += self._graph.included.values()
+        for library in libraries:
             if library is not node:
                 yield self._placed(library).folder
 

@@ -174,7 +174,7 @@ class MacOSLinker(Linker):
 
     def _public_copies(self, graph: BundleGraph) -> set[Node]:
         """Return the copies that code outside the graph may ask for by name, so that they must keep it."""
-        public = {node for _, node in _opened(graph)}
+        public = {node for _, node in _opened(graph)} | set(graph.named)
         for node in graph.copies():
             name = graph.loaded[node].name
             if is_shared(graph, node, name) or self.settings.no_mangle.match(name):
