@@ -38,7 +38,7 @@ def _library_clash(
 ) -> Iterator[Finding]:
     graph, name = wheel_set.graph, users[one][0].name
     message = f"it and {graph.label(other)} are different libraries under the name {name}"
-    hint = "give each copy a name of its own, as `felloe bundle` does, or let all share one"
+    hint = "give each library a name of its own, or let all share one"
     for meant, loaded in ((one, other), (other, one)):
         for edge in users[meant]:
             symbol = _lost_symbol(wheel_set, edge, meant, loaded)
@@ -61,11 +61,12 @@ def _lost_symbol(wheel_set: WheelSet, edge: Edge, meant: Installed, loaded: Inst
     if binder is None or own is None or other is None:
         return None
     try:
-        imports = binder.read_imports(edge.needer.entry.blob, edge.needer.binary)
-    except FormatError:
-        return None
-    lost = (symbol.name for symbol in imports if symbol.name in own and symbol.name not in other)
-    return next(map(demangle, lost), None)
+        for symbol in binder.read_imports(edge.needer.entry.blob, edge.needer.binary):
+            if symbol.name in own and symbol.name not in other:
+                return demangle(symbol.name)
+    except FormatError as error:
+        wheel_set.unreadable[edge.needer] = error.message
+    return None
 
 
 def check_file_clashes(wheel_set: WheelSet) -> Iterator[Finding]:

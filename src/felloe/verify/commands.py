@@ -3,6 +3,7 @@
 import configparser
 import posixpath
 import re
+import sys
 from collections.abc import Iterator
 
 from felloe.binary import HostBinary
@@ -74,14 +75,16 @@ def _check_entry_points(wheel_set: WheelSet, plan: Plan) -> Iterator[Finding]:
 def _is_absent(wheel_set: WheelSet, plan: Plan, module: str) -> bool:
     """Return whether a module is missing that only `plan` could have held."""
     site = wheel_set.site
-
-    def exists(name: str) -> bool:
-        folder, _, last = f"{site.packages}/{name.replace('.', '/')}".rpartition("/")
-        is_module = any(file.partition(".")[0] == last for file in site.names_in(folder))
-        return is_module or f"{folder}/{last}" in site.folders
-
-    if exists(module) or any(path.endswith(".pth") for path in plan.entries):
-        return False
     package = module.partition(".")[0]
+    if package in sys.stdlib_module_names or any(path.endswith(".pth") for path in plan.entries):
+        return False
+    folder = site.packages
+    for part in module.split("."):
+        # A module, unlike a folder, may make up its own submodules.
+        if any(name.startswith(f"{part}.") for name in site.names_in(folder)):
+            return False
+        folder = f"{folder}/{part}"
+    if folder in site.folders:
+        return False
     is_own_package = f"{site.packages}/{package}/__init__.py" in site.files
     return is_own_package or not wheel_set.graph.requirements(plan)

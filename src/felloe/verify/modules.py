@@ -123,7 +123,11 @@ def _check_module(wheel_set: WheelSet, plan: Plan, module: _Module) -> Iterator[
         message = f"it is named as a module and is {_NOT_LOADABLE[binary.role]}, which Python cannot load"
         yield Finding.of("load-refused", label, message, "link it as a shared library")
     elif binary.role == "library" and module.path in plan.host_binaries():
-        yield from _check_init_function(wheel_set, wheel_set.site.node(plan, module.path), module.name)
+        node = wheel_set.site.node(plan, module.path)
+        try:
+            yield from _check_init_function(wheel_set, node, module.name)
+        except FormatError as error:
+            wheel_set.unreadable[node] = error.message
 
 
 def _has_native_twin(plan: Plan, module: _Module) -> bool:

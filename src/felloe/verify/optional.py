@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from felloe.errors import FormatError
 from felloe.findings import Finding, Severity
 from felloe.platforms import Installed, Source
 from felloe.verify.report import files_of, for_files, split_details, with_details
@@ -71,7 +72,11 @@ def _verdict(
     finding: Finding, node: Installed, usage: Usage, broken: set[Installed]
 ) -> tuple[Optionality, Severity] | None:
     """Return why a file is optional and how grave the finding then is, or None if it stands."""
-    reason = usage.why_optional(node)
+    try:
+        reason = usage.why_optional(node)
+    except FormatError:
+        # Symbols that cannot be read are no evidence.
+        return None
     if reason is None:
         return None
     if reason is Optionality.DECLARED:

@@ -19,7 +19,8 @@ def check_unread(wheel_set: WheelSet) -> Iterator[Finding]:
         reported = {finding.path for finding in plan.findings}
         for path, entry in plan.entries.items():
             reason = None if path in reported else _reason(plan, path, entry)
-            if reason:
+            # In an environment, a file for another machine will never be loaded.
+            if reason and (reason[0] == "warning" or wheel_set.python is None):
                 severity, why = reason
                 hint = "try it on its own platform"
                 yield Finding(

@@ -5,7 +5,12 @@ from felloe.findings.code import Code, Subject
 SUBJECT = Subject(
     title="The clean room",
     codes=(
-        Code("loaded-from-host", "error", "A library came from outside the set"),
+        Code(
+            "loaded-from-host",
+            "error",
+            "A library came from outside the set; a note if a wheel of `--with` asked for it",
+            also=("note",),
+        ),
         Code(
             "dlopen-failed",
             "error",

@@ -98,7 +98,7 @@ SUBJECT = Subject(
             "symbol-version-missing",
             "error",
             "The library in the set lacks a needed symbol version; a warning if it has no versions at all",
-            also=("warning",),
+            also=("warning", "note"),
         ),
         Code(
             "version-need-orphaned",
@@ -157,7 +157,7 @@ SUBJECT = Subject(
             "error",
             "A library that it opens by name is absent or cannot be found; a warning if only an outside "
             "caller's search path could lead there",
-            also=("warning",),
+            also=("warning", "note"),
         ),
         Code(
             "companion-renamed",

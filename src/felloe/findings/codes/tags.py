@@ -8,7 +8,9 @@ SUBJECT = Subject(
         Code(
             "tag-not-earned",
             "error",
-            "It needs a symbol version or library that the platform tag does not promise",
+            "It needs a symbol version or library that the platform tag does not promise; a warning"
+            " if another variant keeps the promise",
+            also=("warning", "note"),
         ),
         Code(
             "isa-level",

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -147,7 +148,8 @@ def _installed_set(
     platform = platform_for_set(plans)
     if not platform.target.overlaps(target):
         platform = platform_for_target(target)
-    packages_folder = Path(os.path.realpath(environment.packages[-1].dist_info.parent)).as_posix()
+    folders = Counter(package.dist_info.parent for package in environment.packages)
+    packages_folder = folders.most_common(1)[0][0].resolve().as_posix()
     excluded = Patterns("--exclude", options.exclude, target.system.ignores_case)
     graph = EnvironmentGraph(
         EnvironmentSite(plans, packages_folder), platform, catalog, excluded, environment.executable
