@@ -3,6 +3,7 @@
 import pytest
 
 import felloe
+from support.commands import run
 from support.containers import fatbin, kernel_pack
 from support.slimming import gpu_library, images, packed_library
 from support.verifying import verdicts, verified
@@ -33,6 +34,22 @@ def test_code_counts_in_any_data_section(tmp_path):
 def test_jetson_ptx_and_lto(tmp_path, held, gpu, is_covered):
     wheel = make_wheel(tmp_path, {"demo/k.fatbin": code_for(held)})
     assert verdicts(wheel, gpu=[gpu]) == ([] if is_covered else NOT_COVERED)
+
+
+def test_the_empty_cubin_that_nvcc_links_in_is_no_code(tmp_path):
+    (tmp_path / "host.cu").write_text("int answer() { return 42; }")
+    flags = [
+        "-shared",
+        "-Xcompiler=-fPIC",
+        "-cudart=none",
+        "-gencode=arch=compute_75,code=sm_75",
+        "-no-compress",
+    ]
+    run("nvcc", *flags, tmp_path / "host.cu", "-o", tmp_path / "libwrapper.so")
+    files = {"demo/libwrapper.so": tmp_path / "libwrapper.so", "demo/k.fatbin": code_for("sm_90")}
+    wheel = make_wheel(tmp_path, files)
+    assert "sm_75" in felloe.inspect_path(wheel).gpu_bytes
+    assert "gpu-not-covered" not in {code for _, code in verdicts(wheel, gpu=["sm_90"])}
 
 
 def test_each_library_needs_a_pack_of_its_own(tmp_path):

@@ -264,3 +264,22 @@ def test_settings_come_from_pyproject_and_unused_entries_are_reported(tmp_path, 
         "--optional libtypo* matched nothing",
         "--ignore library-missing:typo.so matched nothing",
     ]
+
+
+def test_a_build_for_another_torch_or_sdk_is_one_finding(tmp_path, stack):
+    names = ("libc10_cuda.so", "libtorch_cuda.so", "libcudart.so.12")
+    wheel = wheel_needing(tmp_path, *(library(tmp_path / name) for name in names), requires=["torch"])
+    assert [finding.message.split("\n    ") for finding in verified(wheel, with_=[stack[1]])] == [
+        ["it was built for another build of torch; torch 1.0 lacks:", "libc10_cuda.so", "libtorch_cuda.so"],
+        [
+            "it was built for another release of CUDA than is at hand, and needs:",
+            "libcudart.so.12  (nvidia-cuda-runtime 1.0 has libcudart.so.13)",
+        ],
+    ]
+
+
+def test_an_extension_that_brings_another_major_version_of_the_sdk(tmp_path, stack):
+    old = library(tmp_path / "libcudart.so.12")
+    options = {"files": {"demo/libcudart.so.12": old}, "runpath": "$ORIGIN", "requires": ["torch"]}
+    wheel = wheel_needing(tmp_path, library(tmp_path / "libc10.so"), old, **options)
+    assert verdicts(wheel, with_=[stack[1]]) == [("warning", "build-mismatch")]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from felloe.binary import HostBinary
-from felloe.binary.gpu import DeviceCode, PackReference, read_device_code
+from felloe.binary.gpu import DeviceCode, Image, PackReference, read_device_code
 from felloe.errors import FormatError
 from felloe.findings import Finding, Severity
 from felloe.platforms import Site
@@ -13,6 +13,8 @@ from felloe.sdk.targets import GpuRules, GpuTarget
 from felloe.wheel import Entry, Plan
 from felloe.wheel.gpu_record import GPU_RECORD, read_gpu_record
 from felloe.wheel.workers import working
+
+_LARGEST_EMPTY_CUBIN = 4096
 
 
 @dataclass(slots=True)
@@ -156,7 +158,7 @@ class _Survey:
             self._holder(plan, path).doubt = code.unreadable[0].reason
 
     def _add_library(self, plan: Plan, path: str, code: DeviceCode) -> None:
-        targets = set(map(GpuTarget.parse, code.bytes_by_target()))
+        targets = set(map(GpuTarget.parse, _targets_with_code(plan.entries[path], code)))
         if not (targets or code.unreadable or code.pack_reference or code.was_moved_out):
             return
         holder = self._holder(plan, path)
@@ -188,6 +190,32 @@ class _Survey:
         if location not in self._packs:
             self._packs[location] = read_device_code(self._site.files[location].entry.blob.reader())
         return self._packs[location]
+
+
+def _targets_with_code(entry: Entry, code: DeviceCode) -> set[str]:
+    """Return a library's targets, without those that only nvcc's empty cubins have.
+
+    nvcc puts one in all that it links, for its default GPU, whether or not there is a kernel.
+    """
+    targets = set()
+    small: list[tuple[int, Image]] = []
+    for container in code.containers:
+        for image in container.images:
+            if (
+                container.format == "fatbin"
+                and image.kind == "machine"
+                and image.size <= _LARGEST_EMPTY_CUBIN
+            ):
+                small.append((container.offset + image.offset, image))
+            elif image.target:
+                targets.add(image.target)
+    reader = entry.blob.reader()
+    for offset, image in small:
+        if image.target not in targets:
+            data = reader.read(offset, image.size)
+            if b".shstrtab\0.strtab\0.symtab\0" not in data or b"\0.text." in data:
+                targets.add(image.target)
+    return targets
 
 
 def _is_library(entry: Entry) -> bool:

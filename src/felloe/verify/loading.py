@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from felloe.findings import Finding, Severity
 from felloe.platforms import Edge, Installed, InstalledGraph, Node, Source
-from felloe.sdk import unhashed
 from felloe.verify.python_code import encode
-from felloe.verify.report import for_files
+from felloe.verify.report import for_files, with_details
 from felloe.verify.wheel_set import WheelSet
 
 _FROM_ELSEWHERE = (
@@ -43,7 +42,7 @@ def check_libraries(wheel_set: WheelSet) -> Iterator[Finding]:
 
 
 def _missing(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:
-    graph, project = wheel_set.graph, needer.plan.name.project
+    graph = wheel_set.graph
     severity: Severity = "error"
     when = ""
     if graph.platform.is_optional_need(needer.binary, edge.name):
@@ -59,11 +58,7 @@ def _missing(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:
         owner = graph.catalog.owner(edge.name)
         if owner:
             hint = f"it belongs to {owner.label}; {hint}"
-    other_build = _other_build(wheel_set, needer, edge.name)
-    if other_build:
-        supplier, evidence = other_build
-        message += f"; {evidence}"
-        hint = f"rebuild {project} against {supplier}, or install the build of that which it was made for"
+    message, hint = _other_build(wheel_set, needer, edge.name) or (message, hint)
     return Finding("library-missing", severity, graph.label(needer), message, hint)
 
 
@@ -78,21 +73,24 @@ def _description(graph: InstalledGraph, name: str) -> str:
 
 
 def _other_build(wheel_set: WheelSet, needer: Installed, name: str) -> tuple[str, str] | None:
-    """Return the wheel that has another build or version of a missing library, and what shows that."""
+    """Return a message and a hint if the set has another build or version of a missing library."""
     platform, framework = wheel_set.graph.platform, wheel_set.graph.catalog.framework(name)
+    project = needer.plan.name.project
     for plan in wheel_set.site.plans:
         if plan is needer.plan:
             continue
         supplier = f"{plan.name.project} {plan.name.version}"
         if plan.name.project == framework:
-            return supplier, f"{supplier} lacks it, so it is another build of {framework}"
+            heading = f"it was built for another build of {framework}; {supplier} lacks:"
+            hint = f"rebuild {project} against {supplier}, or install the one it was built for"
+            return with_details(heading, [name]), hint
         for other in wheel_set.library_names(plan):
-            if (
-                other != name
-                and other == unhashed(other)
-                and platform.unversioned(other) == platform.unversioned(name)
-            ):
-                return supplier, f"{supplier} has {other}, so it was built for another release"
+            if other != name and platform.unversioned(other) == platform.unversioned(name):
+                owner = wheel_set.graph.catalog.owner(name)
+                release = f"release of {owner.label}" if owner else plan.name.project
+                heading = f"it was built for another {release} than is at hand, and needs:"
+                hint = f"rebuild {project}, or install its build for the {release} at hand"
+                return with_details(heading, [f"{name}  ({supplier} has {other})"]), hint
     return None
 
 

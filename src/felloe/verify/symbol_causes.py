@@ -84,6 +84,9 @@ def find_cause(
         hint = f"ship the release of {home.node.name} that it was linked against"
         return Cause(lacks, hint, home.node), detail
     other = home.node.plan.name
+    if home.scope and not is_cxx(symbol.name):
+        # A C name's prefix points to a project, and only loosely to one of its libraries.
+        lacks = f"that {graph.label(home.node)} and the rest of {other.project} lack"
     text = f"{lacks}, so it was likely built against another {other.project} than {other.version}"
     hint = f"rebuild {project} against {other.project} {other.version}, or install the one it was built for"
     return Cause(text, hint, home.node), detail
