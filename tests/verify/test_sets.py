@@ -229,6 +229,19 @@ def test_a_wheel_of_libraries_is_there_for_them_but_for_their_plug_ins(tmp_path,
         assert found.severity == "note" and "plug-in" in found.message and "libmpi.so.40" in found.message
 
 
+def test_an_sdks_library_that_is_opened_by_name_and_that_nothing_brings(tmp_path):
+    source = opener_source("blas", "libcublas.so.12") + opener_source("driver", "libcuda.so.1")
+    files = {"demo/_e.so": library(tmp_path / "_e.so", source=source)}
+    (found,) = verified(make_wheel(tmp_path, files))
+    assert (found.severity, found.code) == (
+        "note",
+        "opens-unbundled",
+    ) and "libcublas.so.12 by" in found.message
+    wheel = make_wheel(tmp_path, files, requires=["nvidia-cublas-cu12"])
+    assert verified(wheel) == []
+    assert "demo/_e.so: libcublas.so.12, libcuda.so.1\n" in felloe("inspect", wheel).stdout
+
+
 def test_one_working_variant_is_enough(tmp_path, parts):
     _, sound, needy = parts
     variants = {"demo/libk_cuda12.so": needy, "demo/libk_rocm7.so": needy}

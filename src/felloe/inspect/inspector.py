@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -16,9 +16,9 @@ from felloe.blob import BytesBlob, FileBlob
 from felloe.errors import FormatError
 from felloe.findings import Finding
 from felloe.inspect.inspection import Dependency, InspectedBinary, InspectedFile, Inspection, Saving
-from felloe.platforms import HostFiles, InstalledGraph, Loaded, Node, Site, Source, platform_for
+from felloe.platforms import HostFiles, Installed, InstalledGraph, Loaded, Node, Site, Source, platform_for
 from felloe.sdk import Catalog, Profile, load_profile
-from felloe.verify import opened_in_set, read_all_device_code
+from felloe.verify import opened_by, opened_in_set, read_all_device_code
 from felloe.wheel import Entry, Plan, Wheel, WheelName
 from felloe.wheel.scan import DAMAGE_CODES, scan
 from felloe.wheel.workers import Progress
@@ -71,9 +71,9 @@ def _inspect(
     binaries = []
     gpu_bytes: Counter[str] = Counter()
     for name, entry in entries.items():
-        binaries.append(
-            _describe(name, entry, codes[name], _dependencies(graph, graph.site.locate(plan, name)))
-        )
+        binary = _describe(name, entry, codes[name], ())
+        node = graph.site.binaries.get(graph.site.locate(plan, name))
+        binaries.append(_with_libraries(binary, graph, node) if node else binary)
         gpu_bytes.update(binaries[-1].gpu_bytes)
         for unreadable in codes[name].unreadable[:1]:
             findings.append(Finding.of("gpu-unknown", name, unreadable.reason))
@@ -144,18 +144,20 @@ def _describe(
     )
 
 
-def _dependencies(graph: InstalledGraph, location: str) -> Iterator[Dependency]:
-    node = graph.site.binaries.get(location)
-    if node is None:
-        return
+def _with_libraries(binary: InspectedBinary, graph: InstalledGraph, node: Installed) -> InspectedBinary:
+    """Return the description with what the binary needs, and what it may open by name."""
+    dependencies = []
     for edge in graph.edges[node]:
-        yield Dependency(
-            edge.name, edge.source.value, graph.label(edge.target) if edge.target else edge.project
-        )
-    direct = {edge.target for edge in graph.edges[node]}
-    for name, opened in opened_in_set(graph, node):
-        if opened not in direct:
-            yield Dependency(name, "opened", graph.label(opened))
+        supplier = graph.label(edge.target) if edge.target else edge.project
+        dependencies.append(Dependency(edge.name, edge.source.value, supplier))
+    spelled = opened_by(graph, node)
+    opened = {library: library.name for library in spelled.inside}
+    opened |= {library: name for name, library in opened_in_set(graph, node)}
+    needed = {edge.target for edge in graph.edges[node]}
+    for library, name in opened.items():
+        if library not in needed:
+            dependencies.append(Dependency(name, "opened", graph.label(library)))
+    return replace(binary, dependencies=tuple(dependencies), may_open=tuple(spelled.outside))
 
 
 def _resolve_on_host(

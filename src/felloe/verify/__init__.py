@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from felloe.inspect import Inspection, inspect_path
     from felloe.verify.environment import verify_environment
     from felloe.verify.gpu import check_gpu_coverage, read_all_device_code
+    from felloe.verify.opened import opened_by
     from felloe.verify.options import VerifyOptions
     from felloe.verify.report import split_details, with_details
     from felloe.verify.result import EnvironmentSummary, Verification
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "felloe.verify.environment": ("verify_environment",),
     "felloe.verify.gpu": ("check_gpu_coverage", "read_all_device_code"),
+    "felloe.verify.opened": ("opened_by",),
     "felloe.verify.options": ("VerifyOptions",),
     "felloe.verify.report": ("split_details", "with_details"),
     "felloe.verify.result": ("EnvironmentSummary", "Verification"),
@@ -40,6 +42,7 @@ __all__ = [
     "check_names",
     "check_set",
     "inspect_path",
+    "opened_by",
     "opened_in_set",
     "read_all_device_code",
     "split_details",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from felloe.binary import HostBinary
-from felloe.binary.gpu import DeviceCode, Image, PackReference, read_device_code
+from felloe.binary.gpu import DeviceCode, Image, PackReference, read_container, read_device_code
 from felloe.errors import FormatError
 from felloe.findings import Finding, Severity
 from felloe.platforms import Site
@@ -15,6 +15,7 @@ from felloe.wheel.gpu_record import GPU_RECORD, read_gpu_record
 from felloe.wheel.workers import working
 
 _LARGEST_EMPTY_CUBIN = 4096
+_FIRST_CONTAINERS = 64
 
 
 @dataclass(slots=True)
@@ -49,7 +50,7 @@ def check_site_coverage(
     site: Site, rules: GpuRules, gpus: Sequence[GpuTarget], *, jobs: int | None = None
 ) -> Iterator[Finding]:
     """Like `check_gpu_coverage`, for a site's wheels. Its providers may hold their kernel packs."""
-    holders = _Survey(site, rules, jobs).holders
+    holders = _Survey(site, rules, gpus, jobs).holders
     for gpu in gpus:
         slimmed = {}
         for plan in site.wheels:
@@ -119,7 +120,7 @@ def _no_device_code(gpu: GpuTarget, *, has_context: bool) -> Finding:
 class _Survey:
     """Finds the holders of GPU code in a site's wheels, by label."""
 
-    def __init__(self, site: Site, rules: GpuRules, jobs: int | None) -> None:
+    def __init__(self, site: Site, rules: GpuRules, gpus: Sequence[GpuTarget], jobs: int | None) -> None:
         self._site = site
         self.holders: dict[str, _Holder] = {}
         self._packs: dict[str, DeviceCode] = {}
@@ -127,9 +128,12 @@ class _Survey:
         for plan in site.wheels:
             for path, entry in plan.entries.items():
                 is_pack = path.endswith(".kpack") and entry.binary is not None
-                folder, named = ("", []) if is_pack or _is_library(entry) else rules.of_kernel_data(path)
+                folder, named = ("", []) if is_pack else rules.of_kernel_data(path)
+                shown = set() if named else _targets_if_all_covered(entry, rules, gpus)
                 if named:
                     self._holder(plan, f"{folder}/").targets.update(named)
+                elif shown:
+                    self._holder(plan, path).targets.update(shown)
                 elif entry.binary is not None:
                     binaries.append((plan, path))
         codes = read_all_device_code([plan.entries[path] for plan, path in binaries], jobs)
@@ -190,6 +194,30 @@ class _Survey:
         if location not in self._packs:
             self._packs[location] = read_device_code(self._site.files[location].entry.blob.reader())
         return self._packs[location]
+
+
+def _targets_if_all_covered(entry: Entry, rules: GpuRules, gpus: Sequence[GpuTarget]) -> set[GpuTarget]:
+    """Return the targets of a library's first containers if they cover every GPU, to save a search."""
+    binary = entry.binary
+    if not isinstance(binary, HostBinary) or not binary.is_dynamic or not binary.device_sections:
+        return set()
+    reader, targets = entry.blob.reader(), set[GpuTarget]()
+    offset, size = max(binary.device_sections, key=lambda section: section[1])
+    end = offset + size
+    for _ in range(_FIRST_CONTAINERS):
+        try:
+            container = read_container(reader, offset, end)
+        except FormatError:
+            break
+        # A bundle may be a scrap that was left when the kernels were moved to packs.
+        if container.format != "fatbin":
+            break
+        large = (image for image in container.images if image.target and image.size > _LARGEST_EMPTY_CUBIN)
+        targets.update(GpuTarget.parse(image.target) for image in large)
+        if all(any(rules.runs_on(code, gpu) for code in targets) for gpu in gpus):
+            return targets
+        offset += container.size + -container.size % 8
+    return set()
 
 
 def _targets_with_code(entry: Entry, code: DeviceCode) -> set[str]:

@@ -21,6 +21,7 @@ _JOINED_BY_MESSAGE = frozenset(
         "msvc-runtime-old",
         "needs-libpython",
         "not-checked",
+        "opens-unbundled",
         "page-size",
         "requirement-missing",
         "search-path-leak",

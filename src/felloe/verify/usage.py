@@ -7,10 +7,10 @@ from enum import Enum
 from functools import cached_property
 from itertools import islice
 
-from felloe.binary.strings import strings_containing
 from felloe.platforms import Installed, Node
 from felloe.platforms.extensions import init_functions
 from felloe.verify.companions import required_companions
+from felloe.verify.opened import opened_by
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
 
@@ -43,7 +43,7 @@ class Usage:
         self._reasons: dict[Installed, Optionality | None] = {}
         self._entry_points: dict[Installed, bool] = {}
         self._variants: dict[Installed, list[Installed]] = {}
-        self._searched: dict[tuple[Installed, str], set[str]] = {}
+        self._spelled: dict[Installed, list[Installed]] = {}
 
     def why_optional(self, node: Installed) -> Optionality | None:
         """Return why `node` is optional, or None if an import or a command needs it."""
@@ -181,23 +181,14 @@ class Usage:
         return False
 
     def _is_plug_in(self, node: Installed) -> bool:
-        openers = [each for each in self._set.binaries_of(node.plan) if each.binary.opens_libraries]
+        openers = (each for each in self._set.binaries_of(node.plan) if node in self._opened(each))
         # Libraries that name each other are peers.
-        return any(
-            self._spells(each, node) and not self._spells(node, each) for each in openers if each is not node
-        )
+        return any(opener not in self._opened(node) for opener in openers)
 
-    def _spells(self, opener: Installed, library: Installed) -> bool:
-        """Return whether a binary holds a library's file name, or a printf format for it."""
-        stem = self._stem(library)
-        start = _VARIANT_ENDING.sub("", stem)
-        pattern = re.compile(rf"(?<![\w-])(?:{re.escape(stem)}\.|{re.escape(start)}[_-]?%s)")
-        return any(map(pattern.search, self._strings(opener, start)))
-
-    def _strings(self, node: Installed, needle: str) -> set[str]:
-        if (node, needle) not in self._searched:
-            self._searched[node, needle] = strings_containing(node.entry.blob, (needle,))
-        return self._searched[node, needle]
+    def _opened(self, node: Installed) -> list[Installed]:
+        if node not in self._spelled:
+            self._spelled[node] = opened_by(self._graph, node).inside
+        return self._spelled[node]
 
     def _stem(self, node: Installed) -> str:
         name = self._set.extension_name(node)

@@ -17,6 +17,7 @@ from felloe.verify.archive import check_archive, check_contents
 from felloe.verify.commands import check_commands
 from felloe.verify.context import Context, choose_context, context_paths, fits
 from felloe.verify.gate import Report, check_contents_of_set, check_linking
+from felloe.verify.opened import check_opened
 from felloe.verify.options import VerifyOptions
 from felloe.verify.platform_tags import check_platform_tag
 from felloe.verify.report import files_of, for_files
@@ -71,7 +72,7 @@ def verify_wheels(
             wheel_set, found = _link(members, siblings, context, options, profiles)
             found += _check_tags(wheel_set)
             found += check_contents_of_set(wheel_set, gpus, options.jobs)
-            found += [*check_siblings(wheel_set), *check_commands(wheel_set)]
+            found += [*check_siblings(wheel_set), *check_commands(wheel_set), *check_opened(wheel_set)]
             found = report.sift(found, wheel_set)
             report.add(_attributed(found, members[0], plans) if len(sets) > 1 else found)
             if runs_code:
