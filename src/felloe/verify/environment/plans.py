@@ -4,7 +4,6 @@ import base64
 import os
 import re
 from pathlib import Path
-from typing import cast
 from urllib.parse import urlsplit
 
 from packaging.tags import parse_tag
@@ -25,38 +24,47 @@ from felloe.wheel.metadata import read_fields
 _NEVER_LOADED = (".pyc", ".pyi", ".h", ".hpp", ".cuh")
 _LIBRARY = re.compile(r"\.(?:so(?:\.\w+)*|dll|pyd|dylib)$", re.IGNORECASE)
 _COMMAND = re.compile(r"(?:\.\./)+(?:bin|Scripts)/[^/]+$")
+_BLOCK = 1 << 16
 _GPU_CODE = (".cubin", ".fatbin", ".hsaco", ".co", ".kpack")
+
+
+class _ReadAhead:
+    """Reads a file in blocks, since its headers are walked in many small steps. An absent one is empty."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.size = os.path.getsize(path) if os.path.isfile(path) else 0
+        self._start, self._block = 0, b""
+
+    def read(self, offset: int, size: int) -> bytes:
+        end = min(offset + size, self.size)
+        if end <= offset:
+            return b""
+        if offset < self._start or end > self._start + len(self._block):
+            try:
+                with open(self._path, "rb", buffering=0) as file:
+                    file.seek(offset)
+                    self._start, self._block = offset, file.read(max(end - offset, _BLOCK))
+            except OSError as error:
+                raise Error(f"cannot read {self._path}: {error.strerror}", "check its permissions") from error
+        return self._block[offset - self._start : end - self._start]
 
 
 class _InstalledFile(Blob):
     """A file that is not looked at until it is read. Its hash is the one that RECORD gives."""
 
-    __slots__ = ("_path", "_recorded", "_size")
+    __slots__ = ("_path", "_recorded")
 
     def __init__(self, path: str, recorded: str) -> None:
         self._path = path
         self._recorded = recorded
-        self._size: int | None = None
 
     @property
     def size(self) -> int:  # type: ignore[override]
-        if self._size is None:
-            self._size = os.path.getsize(self._path) if os.path.isfile(self._path) else 0
-        return self._size
+        return self.reader().size
 
     def reader(self) -> Reader:
-        return cast(Reader, self)
-
-    def read(self, offset: int, size: int) -> bytes:
-        if not os.path.isfile(self._path):
-            return b""
-        try:
-            with open(self._path, "rb", buffering=0) as file:
-                available = file.seek(0, os.SEEK_END) - offset
-                file.seek(offset)
-                return file.read(max(0, min(size, available)))
-        except OSError as error:
-            raise Error(f"cannot read {self._path}: {error.strerror}", "check its permissions") from error
+        return _ReadAhead(self._path)
 
     def sha256(self) -> bytes:
         if re.fullmatch(r"sha256=[\w-]{43}", self._recorded, re.ASCII):
