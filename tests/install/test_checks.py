@@ -8,9 +8,10 @@ import pytest
 from felloe.hardware import detect
 from felloe.install import Request, check
 from support.environments import Venv
+from support.native import compile_c
 from support.rigs import published_wheel
 from support.sysroots import amd_machine, put
-from support.torch_builds import remove, rocm_set, torch, torchvision, trio, wheel
+from support.torch_builds import NATIVE, remove, rocm_set, torch, torchvision, trio, wheel
 
 
 @pytest.fixture
@@ -164,6 +165,20 @@ def test_parts_of_an_earlier_sdk_fail_a_check_only_if_the_set_needs_them(steps, 
     remove(house, "rocm_sdk_core*")
     wheel(house, "rocm-sdk-core", "7.12.0")
     assert "rocm-sdk-core 7.12.0 is built for ROCm 7.12.0" in steps(status=1)["versions"]
+
+
+def test_a_library_that_would_not_load_is_found_without_importing_it(steps, house, tmp_path):
+    torch(house, "2.9.1+cpu")
+    source = "int gone(void); void *PyInit__C(void) { gone(); return 0; }"
+    module = compile_c(tmp_path / "_C.abi3.so", source, "-shared", "-fPIC", "-Wl,-z,now")
+    files = {"ops/__init__.py": "from . import _C", "ops/_C.abi3.so": module.read_bytes()}
+    wheel(house, "ops", "1.0", tag=NATIVE, files=files)
+    assert steps()["libraries"].startswith("passed"), "a package that has nothing to do with torch"
+    assert "ops:ops/_C.abi3.so" in steps.outcome.stderr
+    remove(house, "ops-*")
+    wheel(house, "ops", "2.0", tag=NATIVE, files=files, requires=["torch"])
+    assert steps(status=1)["libraries"].endswith(": ops:ops/_C.abi3.so")
+    assert "gone" in steps.outcome.json["check"]["findings"][0]["message"]
 
 
 def test_real_torch(command, machine):

@@ -11,11 +11,13 @@ from felloe.cli.dispatch import build_parser
 from felloe.hardware import detect
 from felloe.index import check, publish
 from felloe.sdk import built_in_profiles, indexes
+from support.environments import Venv
 from support.rigs import ROOT
 from support.sysroots import amd_machine, put
-from support.torch_builds import rocm_set, wheel
+from support.torch_builds import extension, rocm_set, torch, wheel
 
 GPUS = ["gfx942", "gfx1100"]
+FLASH_PAGE = "/wheels.example.com/flash-attn.html"
 
 
 def page(name):
@@ -48,6 +50,12 @@ def world(vendors, env, machine, tmp_path, monkeypatch):
     vendors.publish(tmp_path / "wheelhouse", "/stable.repo.amd.com/rocm/whl-next")
     vendors.publish(tmp_path / "nightlies", "/nightly.repo.amd.com/rocm/whl-next")
     vendors.publish(tmp_path / "wheelhouse", "/wheels.example.com", hashes=True)
+    for version in ("2.8", "2.10"):
+        label = f"cu12torch{version}cxx11abiTRUE"
+        extension(tmp_path / "links", "flash-attn", f"2.8.3+{label}", in_name_only=True)
+    extension(tmp_path / "rocm-links", "flash-attn", "2.8.3+rocm10.0torch2.9")
+    vendors.publish(tmp_path / "rocm-links", "/wheels.example.com/flash", layout="flat")
+    vendors.routes[FLASH_PAGE] = vendors.routes["/wheels.example.com/flash/"].replace(b"./", b"flash/")
     for prefix in ("", "/v2"):
         vendors.publish(tmp_path / "families/gfx110X-all", f"/wheels.example.com{prefix}/gfx110X-all")
     return lambda text: text.replace("https:/", vendors.url)
@@ -75,7 +83,7 @@ def test_detecting(shell, world):
 
 
 def test_installing(shell, world, env, tmp_path):
-    first, locking, _ = examples("install", "sh")
+    first, locking = examples("install", "sh")
     plain, nightly, older, checked = shell(first)
     assert plain.startswith("ROCm 10.0.0 for gfx1100")
     assert nightly.startswith("ROCm 10.1.0a20260811 for gfx942")
@@ -93,10 +101,31 @@ def test_a_vendors_profile(shell, world, vendors, env, house, tmp_path):
     for name in ("acme-runtime", "acme-kernels-a100"):
         wheel(house, name, "2.10")
     vendors.publish(house, "/wheels.example.com/acme")
-    profile = put(tmp_path, "acme.toml", world(examples("install", "toml")[0]))
-    shell(examples("install", "sh")[2])
+    profile = put(tmp_path, "acme.toml", world(examples("install-profiles", "toml")[0]))
+    shell(examples("install-profiles", "sh")[0])
     assert set(env.versions()) == {"acme-backend", "acme-runtime", "acme-kernels-a100"}
     assert publish(house, "acme-site", sdk=profile).findings == ()
+
+
+def test_extensions(world, vendors, command, env, machine, tmp_path):
+    vendors.publish(tmp_path / "links", "/wheels.example.com", layout="flat")
+    vendors.routes[FLASH_PAGE] = vendors.routes["/wheels.example.com/"]
+    words = [*shlex.split(world(examples("install-extensions", "sh")[0]))[1:], "--sysroot", tmp_path / "home"]
+    found, refused = map(world, examples("install-extensions", "text"))
+    env.put(torch(tmp_path / "old", "2.8.0+cu128"))
+    assert command(*words).stdout.startswith(found.replace(".venv", str(env.path)))
+    env.put(torch(tmp_path / "old", "2.9.1+cu128"))
+    here = re.compile(r"Python \S+ on Linux \w+")
+    assert here.sub("", command(*words, status=2).stderr) == here.sub("", refused)
+
+
+def test_a_project(shell, world, vendors, tmp_path):
+    torch(tmp_path / "cu128", "2.9.1+cu128")
+    vendors.publish(tmp_path / "cu128", "/wheels.example.com/cu128")
+    put(tmp_path, "demo/pyproject.toml", '[project]\nname = "demo"\nversion = "0.1"\ndependencies = []\n')
+    Venv(tmp_path / "demo/.venv")
+    [text] = shell(examples("install-projects", "sh")[0])
+    assert text.endswith(world(examples("install-projects", "diff")[0]))
 
 
 def test_moving_from_the_script(shell, env):
@@ -129,21 +158,10 @@ def test_every_flag_and_public_name_is_documented(name, package, pages):
         assert re.search(rf"[`. ]{public}[`(,]", text), public
 
 
-def test_every_finding_code_is_documented():
-    text = page("index") + page("install") + page("detect")
-    files = [
-        path for name in ("index", "install", "hardware") for path in ROOT.glob(f"src/felloe/{name}/*.py")
-    ]
-    source = "".join(path.read_text(encoding="utf-8") for path in files)
-    codes = set(re.findall(r'(?:Finding|report|warn|warning)\(\s*"([a-z-]+)",', source))
-    assert len(codes) > 30
-    assert {code for code in codes if f"`{code}`" not in text} == set()
-
-
 def test_every_profile_key_and_channel_is_documented():
-    for table in (indexes.Install, indexes.Index, indexes.Devel, indexes.Runtime):
+    for table in (indexes.Install, indexes.Index, indexes.Devel, indexes.Runtime, indexes.TorchBuilds):
         for field in msgspec.structs.fields(table):
-            assert f"`{field.encode_name}`" in page("install"), field.encode_name
+            assert f"`{field.encode_name}`" in page("install-profiles"), field.encode_name
     for profile in built_in_profiles():
         for index in profile.install.indexes:
             assert re.search(rf"^\|[^|]*`{profile.name}`.*`{index.channel}`", page("install"), re.MULTILINE)

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from felloe import Error
 from felloe.cli import main
-from felloe.repository.fetch import Fetcher
+from felloe.repository.http_client import HttpClient
 from support.commands import Outcome, run
 
 _AMBIENT_VARIABLES = (
@@ -80,7 +80,7 @@ def command(capsys):
 @pytest.fixture(autouse=True)
 def loopback_only(monkeypatch, tmp_path):
     """No test may reach a vendor's index, or depend on this machine's mirrors, caches and GPUs."""
-    original = Fetcher._request
+    original = HttpClient._request
     strays = []
 
     def guarded(self, url, headers):
@@ -90,7 +90,7 @@ def loopback_only(monkeypatch, tmp_path):
             raise Error(f"the test tried to reach {url}")
         return original(self, url, headers)
 
-    monkeypatch.setattr(Fetcher, "_request", guarded)
+    monkeypatch.setattr(HttpClient, "_request", guarded)
     for name in list(os.environ):
         is_ambient = name.startswith(("PIP_", "UV_", "XDG_", "CONDA_")) or name in _AMBIENT_VARIABLES
         if is_ambient or name.endswith(("_VISIBLE_DEVICES", "_proxy", "_PROXY")):

@@ -32,13 +32,13 @@ def root_json(names: Iterable[str], metadata: Mapping[str, str]) -> bytes:
 
 
 def _link(file: IndexFile) -> str:
-    attributes = {"href": f"{file.link}#{'='.join(file.digest or ())}"}
+    attributes = {"href": f"{file.link}#{file.hashes}"}
     if file.requires_python:
         attributes["data-requires-python"] = file.requires_python
-    if file.sidecar_digest:
+    if file.has_sidecar:
         # Older installers know only the second name.
         for name in ("data-core-metadata", "data-dist-info-metadata"):
-            attributes[name] = "=".join(file.sidecar_digest)
+            attributes[name] = file.sidecar_hashes
     if file.yanked is not None:
         attributes["data-yanked"] = file.yanked
     if file.gpu_record:
@@ -52,7 +52,7 @@ def _record(file: IndexFile) -> dict[str, object]:
     record: dict[str, object] = {
         "filename": file.name.text,
         "url": file.link,
-        "hashes": dict([file.digest]) if file.digest else {},
+        "hashes": _as_table(file.hashes),
         "size": file.size,
         "upload-time": file.uploaded,
         # The reason, or else whether it is yanked at all.
@@ -61,11 +61,16 @@ def _record(file: IndexFile) -> dict[str, object]:
     if file.requires_python:
         record["requires-python"] = file.requires_python
     # The older key, dist-info-metadata, makes some releases of pip crash.
-    if file.sidecar_digest:
-        record["core-metadata"] = dict([file.sidecar_digest])
+    if file.has_sidecar:
+        record["core-metadata"] = _as_table(file.sidecar_hashes)
     if file.gpu_record:
         record["_felloe-gpus"] = msgspec.json.encode(file.gpu_record).decode()
     return record
+
+
+def _as_table(one_hash: str) -> dict[str, str]:
+    algorithm, _, digest = one_hash.partition("=")
+    return {algorithm: digest}
 
 
 def _json(document: Mapping[str, object]) -> bytes:

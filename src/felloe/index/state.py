@@ -114,12 +114,12 @@ class SiteIndex:
             name=name_of(entry.name),
             # A valid name holds nothing else that a URL must escape.
             link=up_to_site + entry.path.replace("+", "%2B").replace("!", "%21"),
-            digest=("sha256", entry.sha256),
+            hashes=f"sha256={entry.sha256}",
             size=entry.size,
             requires_python=entry.metadata.requires_python,
             yanked=entry.yanked,
             has_sidecar=entry.sidecar_sha256 is not None,
-            sidecar_digest=("sha256", entry.sidecar_sha256) if entry.sidecar_sha256 else None,
+            sidecar_hashes=f"sha256={entry.sidecar_sha256}" if entry.sidecar_sha256 else "",
             uploaded=entry.uploaded,
             gpu_record=entry.metadata.gpu_record,
         )

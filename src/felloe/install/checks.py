@@ -13,6 +13,7 @@ from felloe.install.consistency import disagreements, missing_gpu_code, related_
 from felloe.install.coverage import check_coverage
 from felloe.install.destination import Destination, find_destination
 from felloe.install.exercise import Outcomes, exercise, modules_of
+from felloe.install.libraries import LibraryCheck, check_libraries
 from felloe.install.request import Request, asked_sdk_version, version_requirements
 from felloe.install.target import InstallTarget
 from felloe.interpreter import find_python, inspect_interpreter
@@ -91,13 +92,22 @@ class _Check:
         self._anchor = next(iter(self._packages.values()), None)
         self._profile = choice.solution.search.profile if choice else self._expected_profile()
         self._gpus = target.gpus_for(self._profile)
+        self._judged = set(self._packages)
+        if choice is None:
+            # With no set to go by, every package that stands on torch is part of it.
+            for name, package in installed.items():
+                dependencies = destination.environment.dependencies(package.metadata)
+                if any(dependency.project == TORCH for dependency in dependencies):
+                    self._judged.add(name)
 
     def report(self, require_gpu: bool) -> Report:
         modules = self._modules()
         device = self._profile.install.runtime.device if self._profile else ""
         outcomes = exercise(self._destination.interpreter.executable, modules, device, self._gpus)
+        libraries = check_libraries(self._destination, self._judged, self._gpus)
         steps = (
             self._versions(outcomes),
+            _libraries(libraries),
             _imports(modules, outcomes),
             _compiled_op(modules, outcomes),
             self._sdk(outcomes),
@@ -107,7 +117,7 @@ class _Check:
             steps=steps,
             runtimes=self._runtimes(outcomes),
             packages={name: str(each.version) for name, each in (self._packages | self._related).items()},
-            findings=tuple(self._leftovers()),
+            findings=(*libraries.errors, *self._leftovers(), *libraries.warnings),
         )
 
     def _expected_requirements(self) -> list[Dependency]:
@@ -247,6 +257,13 @@ def _runtime_problems(torch: InstalledBuild, profile: Profile, build: Mapping[st
     if runtime.is_sdk_version and torch.label and not _is_within(torch.label, stated):
         return [f"torch.version.{runtime.attribute} is {stated}, but the package is {torch}"]
     return []
+
+
+def _libraries(libraries: LibraryCheck) -> Step:
+    if libraries.obstacle:
+        return Step("libraries", "not checked", libraries.obstacle)
+    problems = [f"{finding.code}: {finding.path}" for finding in libraries.errors]
+    return _verdict("libraries", problems, "`felloe verify --env` finds no error in the set")
 
 
 def _imports(modules: list[str], outcomes: Outcomes) -> Step:

@@ -13,7 +13,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from felloe.atomic import replacing
-from felloe.cache import cache_folder
 from felloe.errors import Error
 from felloe.install.choice import Choice
 from felloe.install.destination import Destination
@@ -254,6 +253,8 @@ def _prepare_devel(solution: Solution, setup: Setup) -> None:
 def _one_at_a_time(prefix: str) -> Iterator[None]:
     """Take turns, as pip does not. The lock lies outside the environment, which a failure must not change."""
     from filelock import FileLock
+
+    from felloe.cache import cache_folder
 
     folder = cache_folder("install-v1")
     name = hashlib.sha256(os.fsencode(os.path.realpath(prefix))).hexdigest()[:16]

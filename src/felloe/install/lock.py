@@ -75,7 +75,7 @@ def _with_all_dependencies(solution: Solution) -> PackageSet:
 
 
 def _locked_package(member: SetMember) -> "Package":
-    from packaging.pylock import Package, PackageSdist, PackageWheel
+    from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel
     from packaging.utils import canonicalize_name
 
     file, index = member.file, member.release.source
@@ -85,11 +85,14 @@ def _locked_package(member: SetMember) -> "Package":
     else:
         sha256, size = index.measure(file)
     name, url, hashes = file.name.text, redact_url(file.url), {"sha256": sha256}
+    project = canonicalize_name(member.release.project)
+    if member.metadata.omits_label:
+        # pip takes a wheel whose name and metadata disagree only as a direct reference.
+        return Package(name=project, archive=PackageArchive(url=url, size=size, hashes=hashes))
     is_wheel = file.name.wheel is not None
     return Package(
-        name=canonicalize_name(member.release.project),
-        # Where the file's name and its metadata disagree, an installer would refuse either version.
-        version=None if member.metadata.omits_label else member.release.version,
+        name=project,
+        version=member.release.version,
         index=None if index.is_flat else redact_url(index.address),
         wheels=[PackageWheel(name=name, url=url, size=size, hashes=hashes)] if is_wheel else None,
         sdist=None if is_wheel else PackageSdist(name=name, url=url, size=size, hashes=hashes),

@@ -93,7 +93,7 @@ class Project:
 
     def base_python(self) -> str:
         """Return the Python from which uv would make the project's environment."""
-        return self._run_uv("python", "find", "--system")
+        return self._run_uv("python", "find")
 
     def create_environment(self, python: str) -> None:
         """Make the project's environment from `python`."""

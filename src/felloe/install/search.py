@@ -228,7 +228,9 @@ class Search:
         build = torch.build
         if self.index is None or self.project != TORCH:
             return None
-        if self.candidate.is_family and (build.package.origin or "").startswith("http"):
+        # A wheel that was installed from a download folder says nothing of a server's families.
+        scheme = self.index.address.partition(":")[0]
+        if self.candidate.is_family and (build.package.origin or "").startswith(scheme):
             listed = {unquote(redact_url(file.url)) for file in self.index.files(TORCH)}
             folder = unquote(redact_url(self.index.address))
             origin = unquote(redact_url(build.package.origin or ""))

@@ -1,7 +1,6 @@
 """The client of a package index: HTTP, pages, metadata, and the settings of pip and uv."""
 
 from felloe.repository.background import CONNECTIONS, run_in_background
-from felloe.repository.fetch import AbsentError, UnreachableError
 from felloe.repository.files import (
     VARIANTS_SUFFIX,
     FileName,
@@ -30,6 +29,7 @@ from felloe.repository.packages import check_metadata_size, read_sdist
 from felloe.repository.pages import Page
 from felloe.repository.ranges import size_of
 from felloe.repository.remote import RemoteIndex
+from felloe.repository.replies import AbsentError, UnreachableError
 from felloe.repository.split import SPLIT_KEY, SplitFolder, read_split_folders
 from felloe.repository.urls import (
     index_address,

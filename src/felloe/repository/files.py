@@ -14,6 +14,9 @@ from felloe.wheel.gpu_record import GpuRecord
 
 VARIANTS_SUFFIX = "-variants.json"
 _LONGEST_NAME = 240
+# The strongest comes first.
+_DIGEST_LENGTHS = {"sha256": 64, "sha512": 128, "sha384": 96, "sha224": 56, "sha1": 40, "md5": 32}
+_HEX = re.compile(r"[0-9a-f]+")
 _NAME_CHARACTERS = re.compile(r"[A-Za-z0-9][\w.!+-]*", re.ASCII)
 # What a browser adds to a second download.
 _COPY_NUMBER = re.compile(r" ?\(\d+\)(?=(\.tar)?\.(whl|gz|zip|json)$)")
@@ -54,14 +57,14 @@ class IndexFile(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     link: str
     # What a relative link starts from. Few of a page's links are ever followed, so they are joined late.
     base: str = ""
-    # An algorithm and a hex digest.
-    digest: tuple[str, str] | None = None
+    # As in a link's fragment: sha256=HEX, or several joined by &. They too are parsed late.
+    hashes: str = ""
     size: int | None = None
     requires_python: str = ""
     # The reason, which may be empty.
     yanked: str | None = None
     has_sidecar: bool = False
-    sidecar_digest: tuple[str, str] | None = None
+    sidecar_hashes: str = ""
     uploaded: str = ""
     # What a slimmed wheel serves, if the index says.
     gpu_record: GpuRecord | None = None
@@ -70,6 +73,28 @@ class IndexFile(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     def url(self) -> str:
         """Return the address of the file."""
         return urljoin(self.base, self.link)
+
+    @property
+    def digest(self) -> tuple[str, str] | None:
+        """Return the strongest hash that is listed for the file, as an algorithm and a hex digest."""
+        return _strongest_digest(self.hashes)
+
+    @property
+    def sidecar_digest(self) -> tuple[str, str] | None:
+        """Return the strongest hash that is listed for the file's metadata."""
+        return _strongest_digest(self.sidecar_hashes)
+
+
+def _strongest_digest(hashes: str) -> tuple[str, str] | None:
+    listed = {}
+    for pair in hashes.lower().split("&"):
+        algorithm, _, digest = pair.partition("=")
+        listed[algorithm] = digest
+    for algorithm, length in _DIGEST_LENGTHS.items():
+        digest = listed.get(algorithm, "")
+        if len(digest) == length and _HEX.fullmatch(digest):
+            return algorithm, digest
+    return None
 
 
 @lru_cache(maxsize=1 << 16)

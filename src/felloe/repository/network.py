@@ -1,15 +1,17 @@
 """How to reach a server: proxies, certificates and ~/.netrc, by pip's rules."""
 
 import os
-import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
 from felloe.errors import SettingsError
 from felloe.repository.urls import without_login
 from felloe.settings import Flag
+
+if TYPE_CHECKING:
+    import ssl
 
 _LONGEST_TIMEOUT = 24 * 60 * 60
 
@@ -53,8 +55,10 @@ class Network:
         parts = urlsplit(without_login(url))
         return parts.hostname in self.trusted_hosts or parts.netloc in self.trusted_hosts
 
-    def tls_context(self, *, verify: bool) -> ssl.SSLContext:
+    def tls_context(self, *, verify: bool) -> "ssl.SSLContext":
         """Return a context that trusts the system's authorities, the public ones and the user's own."""
+        import ssl
+
         import certifi
         import truststore
 
@@ -87,7 +91,7 @@ def _proxy_from_system(url: str) -> str | None:
     return select_proxy(url, get_environ_proxies(url))
 
 
-def _load_authorities(context: ssl.SSLContext, location: str) -> None:
+def _load_authorities(context: "ssl.SSLContext", location: str) -> None:
     try:
         for path in _certificate_files(location):
             context.load_verify_locations(path)
@@ -112,6 +116,8 @@ def write_certificate_bundle(network: Network, path: Path) -> bool:
 
     Returns False, and writes nothing, if that would be only the public authorities.
     """
+    import ssl
+
     import certifi
 
     locations = list(network.authorities)

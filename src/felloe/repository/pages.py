@@ -17,9 +17,6 @@ LARGEST_PAGE = 64 << 20
 MOST_LINKS = 250_000
 API_VERSION = (1, 4)
 
-# The strongest comes first.
-_DIGEST_LENGTHS = {"sha256": 64, "sha512": 128, "sha384": 96, "sha224": 56, "sha1": 40, "md5": 32}
-_HEX = re.compile(r"[0-9a-f]+")
 # html.parser takes ten times as long, which for a vendor's page is longer than the rest of the command.
 _MARKUP = re.compile(
     r"""
@@ -190,12 +187,12 @@ def _file_from_attributes(
         name=name,
         link=link,
         base=base,
-        digest=_parse_digests(fragment),
+        hashes=fragment,
         size=int(size) if size.isdecimal() and len(size) < 19 else None,
         requires_python=values.get("data-requires-python", ""),
         yanked=values.get("data-yanked"),
         has_sidecar=sidecar not in (None, "false"),
-        sidecar_digest=_parse_digests(sidecar or ""),
+        sidecar_hashes=sidecar or "",
         uploaded=values.get("data-upload-time", ""),
         gpu_record=_gpu_record(values.get("data-felloe-gpus"), name),
     )
@@ -238,12 +235,12 @@ def _file_from_entry(name: FileName, base: str, link: str, entry: dict[str, Any]
         name=name,
         link=link,
         base=base,
-        digest=_best_digest(entry.get("hashes") or {}),
+        hashes=_join_hashes(entry.get("hashes") or {}),
         size=size if isinstance(size, int) else None,
         requires_python=str(entry.get("requires-python") or ""),
         yanked=yanked,
         has_sidecar=sidecar is True or isinstance(sidecar, dict),
-        sidecar_digest=_best_digest(sidecar) if isinstance(sidecar, dict) else None,
+        sidecar_hashes=_join_hashes(sidecar) if isinstance(sidecar, dict) else "",
         uploaded=str(entry.get("upload-time") or ""),
         gpu_record=_gpu_record(entry.get("_felloe-gpus"), name),
     )
@@ -273,23 +270,8 @@ def _absolute_url(base: str, href: str) -> str | None:
     return None
 
 
-def _parse_digests(text: str) -> tuple[str, str] | None:
-    """Return the strongest digest of a text such as `sha256=HEX&md5=HEX`."""
-    if not text:
-        return None
-    digests = {}
-    for pair in text.split("&"):
-        algorithm, _, value = pair.partition("=")
-        digests[algorithm] = value
-    return _best_digest(digests)
-
-
-def _best_digest(digests: dict[str, Any]) -> tuple[str, str] | None:
-    for algorithm, length in _DIGEST_LENGTHS.items():
-        value = str(digests.get(algorithm, "")).lower()
-        if len(value) == length and _HEX.fullmatch(value):
-            return algorithm, value
-    return None
+def _join_hashes(hashes: dict[str, Any]) -> str:
+    return "&".join(f"{algorithm}={digest}" for algorithm, digest in hashes.items())
 
 
 def _check_count(page: Page, links: int) -> None:

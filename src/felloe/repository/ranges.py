@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from typing import IO
 
 from felloe.errors import Error, FormatError
-from felloe.repository.fetch import AbsentError, Fetcher, Reply
+from felloe.repository.fetch import Fetcher
+from felloe.repository.replies import AbsentError, Reply
 from felloe.repository.urls import local_path, redact_url
 
 _BLOCK = 1 << 16
