@@ -5,6 +5,7 @@ import json
 import tarfile
 import zipfile
 from contextlib import suppress
+from html.parser import HTMLParser
 
 import pytest
 from hypothesis import given, settings
@@ -111,6 +112,40 @@ def test_the_state_of_a_site(samples, changes):
     put(copy, STATE_FILE, "").write_bytes(mutate((site / STATE_FILE).read_bytes(), changes))
     with suppress(Error):
         assert publish(None, copy, dry_run=True).files <= 2
+
+
+class Anchors(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def handle_starttag(self, tag, attrs):
+        values = dict(attrs)
+        if tag == "a" and "href" in values:
+            self.found.append((values["href"], values.get("data-requires-python") or ""))
+
+
+LINK = "demo-1.0-py3-none-any.whl"
+MARKUP = [
+    f'<a href="{LINK}">x</a>',
+    f"<A\nHREF = '{LINK}' data-requires-python='>=3.9'>x</A>",
+    f'<a title=it\'s href={LINK} data-requires-python="&gt;=3,&#60;4" data-yanked>x</a>',
+    f'<a title="a > b" href="{LINK}" />',
+    f'<!-- <a href="{LINK}"> -->',
+    f"<script>write('<a href=\"{LINK}\">')</script>",
+    f'<abbr href="{LINK}">1 < 2</abbr>',
+    "<br/>\r\n",
+]
+
+
+@seeded
+@given(pieces=st.lists(st.sampled_from(MARKUP), max_size=8))
+def test_links_are_those_that_pythons_html_parser_finds(pieces):
+    text = f"<!DOCTYPE html><html><body>{''.join(pieces)}</body></html>"
+    oracle = Anchors()
+    oracle.feed(text)
+    files = parse_page("http://127.0.0.1/demo/", text.encode()).files
+    assert [(file.link, file.requires_python) for file in files] == oracle.found
 
 
 def test_both_forms_of_a_page_read_alike(samples):

@@ -177,7 +177,7 @@ def test_a_library_that_would_not_load_is_found_without_importing_it(steps, hous
     assert "ops:ops/_C.abi3.so" in steps.outcome.stderr
     remove(house, "ops-*")
     wheel(house, "ops", "2.0", tag=NATIVE, files=files, requires=["torch"])
-    assert steps(status=1)["libraries"].endswith(": ops:ops/_C.abi3.so")
+    assert "finds errors in ops: " in steps(status=1)["libraries"]
     assert "gone" in steps.outcome.json["check"]["findings"][0]["message"]
 
 

@@ -1,5 +1,7 @@
 """Prebuilt extensions follow torch, and an installed torch stays."""
 
+import zipfile
+
 import pytest
 
 from support.commands import run
@@ -134,6 +136,15 @@ def test_the_installed_torch_is_never_replaced_to_suit_an_extension(
     assert "torch 2.9.1+cu128 stays unless you name another version or pass --upgrade" in error
     assert "torch==2.10.0+cu128 flash-attn==" in plan("flash-attn", "-f", links, status=2)
     assert plan("flash-attn", "-f", links, "--upgrade")["torch"] == "2.10.0+cu128"
+
+
+def test_a_torch_that_another_tool_unpacked_stays_if_it_is_whole(plan, env, torches, house):
+    with zipfile.ZipFile(next(house.glob("torch-2.8.0+cu128*"))) as archive:
+        archive.extractall(env.site)
+    assert plan("torch") == {"torch": "2.8.0+cu128"}
+    (env.site / "torch/__init__.py").unlink()
+    assert plan("torch") == {"torch": "2.11.0+cu128"}
+    assert plan.outcome.json["replacements"][0]["reason"] == "its install was cut short"
 
 
 def test_the_installed_torchs_abi_is_read_from_its_files(plan, env, links, house):

@@ -6,6 +6,8 @@ import resource
 import signal
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from random import Random
 
 import pytest
 from packaging.pylock import Pylock
@@ -56,6 +58,28 @@ def test_a_lock_has_every_hash_and_installs(serve, install, house, env, tmp_path
     run(*program, "--no-index", "-r", "pylock.toml", env={"PIP_CONFIG_FILE": os.devnull})
     assert env.versions()["mpmath"] == "1.3"
     assert "passed" in install("--check").stdout
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ordinary_dependencies_are_locked_as_uv_resolves_them(serve, install, house, env, tmp_path, seed):
+    # In a chain, the newest version at each step that leaves a solution is the one best answer.
+    random = Random(seed)
+    torch(house, "2.9.1+cpu", requires=["p0"])
+    for step, version in product(range(5), range(1, 5)):
+        limit = (
+            random.choice(["", f"<{random.randint(2, 5)}", f">={random.randint(1, 6)}"])
+            if version > 1
+            else ""
+        )
+        requires = [f"p{step + 1}{limit}", 'absent; sys_platform == "plan9"'] if step < 4 else []
+        wheel(house, f"p{step}", f"{version}.0", requires=requires)
+    url = serve(absent=404).publish(house, hashes=True, sidecars=True)
+    install("torch", "--index-url", url, "--dry-run", "--lock", "pylock.toml")
+    locked = tomllib.loads((tmp_path / "pylock.toml").read_text())["packages"]
+    wanted = put(tmp_path, "wanted.in", "torch")
+    oracle = run("uv", "pip", "compile", wanted, "--index-url", url, "--python", env.python, "--no-annotate")
+    pins = [line for line in oracle.stdout.splitlines() if not line.startswith("#")]
+    assert [f"{each['name']}=={each['version']}" for each in locked] == pins
 
 
 def test_a_lock_that_cannot_be_written_stops_the_install(install, house, env, tmp_path):

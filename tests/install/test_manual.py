@@ -53,7 +53,7 @@ def world(vendors, env, machine, tmp_path, monkeypatch):
     for version in ("2.8", "2.10"):
         label = f"cu12torch{version}cxx11abiTRUE"
         extension(tmp_path / "links", "flash-attn", f"2.8.3+{label}", in_name_only=True)
-    extension(tmp_path / "rocm-links", "flash-attn", "2.8.3+rocm10.0torch2.9")
+    extension(tmp_path / "rocm-links", "flash-attn", "2.8.3+rocm7.12torch2.9")
     vendors.publish(tmp_path / "rocm-links", "/wheels.example.com/flash", layout="flat")
     vendors.routes[FLASH_PAGE] = vendors.routes["/wheels.example.com/flash/"].replace(b"./", b"flash/")
     for prefix in ("", "/v2"):
@@ -125,7 +125,7 @@ def test_a_project(shell, world, vendors, tmp_path):
     put(tmp_path, "demo/pyproject.toml", '[project]\nname = "demo"\nversion = "0.1"\ndependencies = []\n')
     Venv(tmp_path / "demo/.venv")
     [text] = shell(examples("install-projects", "sh")[0])
-    assert text.endswith(world(examples("install-projects", "diff")[0]))
+    assert text[text.index("--- pyproject") :] == world(examples("install-projects", "diff")[0])
 
 
 def test_moving_from_the_script(shell, env):

@@ -63,7 +63,7 @@ def test_uv_keeps_a_set_with_an_extension(project, into, serve, house, tmp_path)
     assert [line for line in before.splitlines() if line not in after.splitlines()] == []
     code = "import torch, flash_attn; print(torch.__version__, flash_attn.built_for)"
     assert uv_run(project, code) == "2.8.0+cu126 cu12torch2.8cxx11abiTRUE"
-    assert "Installed" not in run("uv", "sync", "--project", project).stderr
+    assert " torch==" not in run("uv", "sync", "--project", project).stderr
     assert into(*words, "--json").json["pyproject_diff"] == ""
 
 

@@ -21,9 +21,9 @@ OPTIONS = InstallOptions
 OPERANDS = [Operand("REQUIREMENT", "*", "what to install (default: torch torchvision torchaudio)")]
 EXAMPLE = """\
 felloe install
-felloe install flash-attn --find-links https://wheels.example.com/flash-attn.html
 felloe install --gpu gfx1100 --channel nightly --dry-run
 felloe install --index-url https://wheels.example.com/ --amdgpu-family gfx110X-all --rocm-version 7.12
+felloe install flash-attn --find-links https://wheels.example.com/flash-attn.html
 felloe install --check --require-gpu"""
 
 _NOT_FOR_CHECK = (

@@ -144,10 +144,9 @@ class Candidates:
                 return name
         if TORCH in names or any(self._catalog[name].is_extension for name in others):
             return TORCH
-        if self._installed_torch or self._catalog[TORCH].releases:
-            has_companion = any(name in PYTORCH.companions for name in names)
-            if has_companion or any(map(self._needs_torch, others)):
-                return TORCH
+        needs_torch = any(name in PYTORCH.companions for name in names) or any(map(self._needs_torch, others))
+        if needs_torch and (self._installed_torch or self._catalog[TORCH].releases):
+            return TORCH
 
         def merit(name: str) -> tuple[bool, bool]:
             labels = [each.label for each in self._catalog[name].releases if each.label]

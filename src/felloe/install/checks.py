@@ -104,7 +104,7 @@ class _Check:
         modules = self._modules()
         device = self._profile.install.runtime.device if self._profile else ""
         outcomes = exercise(self._destination.interpreter.executable, modules, device, self._gpus)
-        libraries = check_libraries(self._destination, self._judged, self._gpus)
+        libraries = check_libraries(self._destination, self._rules, self._judged, self._gpus)
         steps = (
             self._versions(outcomes),
             _libraries(libraries),
@@ -262,8 +262,11 @@ def _runtime_problems(torch: InstalledBuild, profile: Profile, build: Mapping[st
 def _libraries(libraries: LibraryCheck) -> Step:
     if libraries.obstacle:
         return Step("libraries", "not checked", libraries.obstacle)
-    problems = [f"{finding.code}: {finding.path}" for finding in libraries.errors]
-    return _verdict("libraries", problems, "`felloe verify --env` finds no error in the set")
+    if libraries.errors:
+        projects = ", ".join(dict.fromkeys(libraries.failed_projects))
+        codes = ", ".join(dict.fromkeys(finding.code for finding in libraries.errors))
+        return Step("libraries", "failed", f"`felloe verify --env` finds errors in {projects}: {codes}")
+    return Step("libraries", "passed", "`felloe verify --env` finds no error in the set")
 
 
 def _imports(modules: list[str], outcomes: Outcomes) -> Step:

@@ -39,9 +39,18 @@ class Destination:
 
 
 def is_wholly_installed(build: InstalledBuild) -> bool:
-    """Return False for a package whose install was killed. pip writes INSTALLER after all other files."""
+    """Return False for a package whose install was killed."""
     dist_info = build.package.dist_info
-    return dist_info.suffix != ".dist-info" or (dist_info / "INSTALLER").is_file()
+    # pip writes INSTALLER after all other files, but some tools write none.
+    if dist_info.suffix != ".dist-info" or (dist_info / "INSTALLER").is_file():
+        return True
+    paths = [row[0] for row in build.package.record()]
+    entry_points = dist_info / "entry_points.txt"
+    has_scripts = entry_points.is_file() and b"_scripts]" in entry_points.read_bytes()
+    # Scripts lie outside site-packages, and join RECORD only at the very end.
+    if has_scripts and not any(path.startswith("..") for path in paths):
+        return False
+    return all(os.path.lexists(dist_info.parent / path) for path in paths)
 
 
 def find_destination(request: Request) -> tuple[str | None, Project | None]:

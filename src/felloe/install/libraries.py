@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from felloe.errors import Error
 from felloe.findings import Finding
 from felloe.install.destination import Destination
+from felloe.resolve import Rules
 from felloe.sdk import built_in_profiles
 from felloe.sdk.targets import GpuRules, GpuTarget
 
@@ -19,39 +20,46 @@ class LibraryCheck:
 
     errors: list[Finding]
     warnings: list[Finding]
+    # The projects that the errors are in.
+    failed_projects: list[str]
     # Why nothing could be checked.
     obstacle: str | None = None
 
 
-def check_libraries(destination: Destination, judged: Collection[str], gpus: Sequence[str]) -> LibraryCheck:
+def check_libraries(
+    destination: Destination, rules: Rules, judged: Collection[str], gpus: Sequence[str]
+) -> LibraryCheck:
     """Verify the environment. An error outside the projects in `judged` becomes a warning."""
     from felloe.verify import VerifyOptions, verify_environment
 
-    rules = GpuRules(built_in_profiles())
-    known_gpus = tuple(gpu for gpu in gpus if rules.vendor(GpuTarget.parse(gpu)))
+    built_in = GpuRules(built_in_profiles())
+    known_gpus = tuple(gpu for gpu in gpus if built_in.vendor(GpuTarget.parse(gpu)))
     try:
         verification = verify_environment(destination.interpreter.executable, VerifyOptions(gpu=known_gpus))
     except Error as error:
-        return LibraryCheck([], [], error.message)
-    errors, warnings = [], []
+        return LibraryCheck([], [], [], error.message)
+    result = LibraryCheck([], [], [])
     for finding in verification.findings:
         # A set need not have any GPU code of its own.
         is_about_nothing = finding.code == "gpu-unknown" and not finding.path
         if finding.code in _ABOUT_REQUIREMENTS or is_about_nothing:
             continue
-        is_of_set = _concerns(finding, judged, destination)
-        if finding.severity == "error" and is_of_set:
-            errors.append(finding)
+        projects = [name for name in _projects_of(finding, destination) if name in judged]
+        # Some of an SDK's libraries are only for newer GPUs, and torch does without them on the rest.
+        is_optional = finding.code == "gpu-not-covered" and all(map(rules.owner, projects))
+        if finding.severity == "error" and projects and not is_optional:
+            result.errors.append(finding)
+            result.failed_projects.extend(projects)
         elif finding.severity == "error":
-            warnings.append(replace(finding, severity="warning"))
-        elif is_of_set:
-            warnings.append(finding)
-    return LibraryCheck(errors, warnings)
+            result.warnings.append(replace(finding, severity="warning"))
+        elif projects:
+            result.warnings.append(finding)
+    return result
 
 
-def _concerns(finding: Finding, projects: Collection[str], destination: Destination) -> bool:
+def _projects_of(finding: Finding, destination: Destination) -> list[str]:
     # Where several packages are installed, a path begins with its project.
     if len(destination.installed) == 1:
-        return destination.installed.keys() <= set(projects)
+        return list(destination.installed)
     paths = finding.files or (finding.path,)
-    return any(path.partition(":")[0] in projects for path in paths)
+    return [path.partition(":")[0] for path in paths]

@@ -9,7 +9,7 @@ from felloe.atomic import replacing
 from felloe.errors import Error, SettingsError
 from felloe.install.choice import Choice
 from felloe.install.solution import Solution
-from felloe.repository import RemoteIndex, redact_url
+from felloe.repository import RemoteIndex, local_path, redact_url
 from felloe.resolve import Conflict, PackageSet, SetMember
 
 if TYPE_CHECKING:
@@ -88,7 +88,10 @@ def _locked_package(member: SetMember) -> "Package":
     project = canonicalize_name(member.release.project)
     if member.metadata.omits_label:
         # pip takes a wheel whose name and metadata disagree only as a direct reference.
-        return Package(name=project, archive=PackageArchive(url=url, size=size, hashes=hashes))
+        archive = PackageArchive(url=url, size=size, hashes=hashes)
+        if url.startswith("file:"):
+            archive = PackageArchive(path=local_path(url).as_posix(), size=size, hashes=hashes)
+        return Package(name=project, archive=archive)
     is_wheel = file.name.wheel is not None
     return Package(
         name=project,

@@ -72,7 +72,9 @@ class Project:
 
     def owns(self, python: str) -> bool:
         """Return whether a Python is that of the project's environment."""
-        return self.environment.resolve() in Path(python).parent.resolve().joinpath("python").parents[:2]
+        # The program itself is a link out of the environment, so only its folder is resolved.
+        folder = Path(python).parent.resolve()
+        return self.environment.resolve() in (folder, folder.parent)
 
     def complete(self, request: Request) -> Request:
         """Add the parts of the set that the project depends on. A version that was typed outranks theirs."""

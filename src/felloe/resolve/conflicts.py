@@ -19,16 +19,20 @@ class Labelled(Protocol):
     """What the name of a release, or a `Build`, says."""
 
     @property
-    def project(self) -> str: ...
+    def project(self) -> str:
+        """Return the project's name."""
 
     @property
-    def version(self) -> Version: ...
+    def version(self) -> Version:
+        """Return the version, with its label."""
 
     @property
-    def label(self) -> Label | None: ...
+    def label(self) -> Label | None:
+        """Return the SDK that it is built for."""
 
     @property
-    def torch_label(self) -> TorchLabel | None: ...
+    def torch_label(self) -> TorchLabel | None:
+        """Return the torch that it is built for."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """Runs in the target interpreter, and uses the installed packages.
 
 Arguments: the plan as JSON, and the file to write. Each step is noted as it begins and as it ends,
-so that a crash in native code can be laid at its door.
+so that a crash in native code can be put down to its step.
 """
 
 from __future__ import annotations
@@ -17,17 +17,20 @@ from typing import Any
 
 
 def import_module(name: str) -> dict[str, Any]:
+    """Import a module, and return its version and its file."""
     module = importlib.import_module(name)
     return {"version": str(getattr(module, "__version__", "")), "file": str(getattr(module, "__file__", ""))}
 
 
 def describe_build() -> dict[str, Any]:
+    """Return what is set in `torch.version`."""
     version = sys.modules["torch"].version
     values = {name: getattr(version, name) for name in dir(version) if not name.startswith("_")}
     return {name: str(value) for name, value in values.items() if value and isinstance(value, (str, int))}
 
 
 def run_compiled_op() -> dict[str, Any]:
+    """Call one of torchvision's compiled operators, which fails if it was built for another torch."""
     torch, torchvision = sys.modules["torch"], sys.modules["torchvision"]
     boxes = torch.tensor([[0.0, 0.0, 4.0, 4.0], [0.0, 0.0, 4.0, 3.9], [8.0, 8.0, 9.0, 9.0]])
     kept = torchvision.ops.nms(boxes, torch.tensor([0.9, 0.8, 0.7]), 0.5).tolist()
@@ -37,6 +40,7 @@ def run_compiled_op() -> dict[str, Any]:
 
 
 def run_kernel(kind: str, targets: list[str]) -> dict[str, Any]:
+    """Compute on each GPU of `targets` through `torch.<kind>`, and return the devices that were used."""
     torch = sys.modules["torch"]
     if not kind and hasattr(torch, "accelerator"):
         kind = getattr(torch.accelerator.current_accelerator(), "type", "")
@@ -58,6 +62,7 @@ def run_kernel(kind: str, targets: list[str]) -> dict[str, Any]:
 
 
 def main(plan_text: str, output: str) -> None:
+    """Run the steps of the plan, and write each one's start and outcome to `output`."""
     plan = json.loads(plan_text)
     faulthandler.enable()
     with open(output, "w", encoding="utf-8", buffering=1) as file:
