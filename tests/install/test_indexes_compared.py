@@ -169,6 +169,14 @@ def test_changing_gpu_replaces_the_wheel_of_the_same_version(split, serve, insta
     assert '"sm_90"' in (env.site / "ops-1.0.dist-info/felloe-gpus.json").read_text().partition("machine")[0]
 
 
+def test_a_warning_about_every_folder_is_given_once(tmp_path):
+    files = {"ops/kernels.fatbin": fatbin(images("sm_80", "sm_90", size=8))}
+    whole = wheel(tmp_path / "dist", "ops", "1.0", tag=NATIVE, files=files, requires=["torch"])
+    felloe.split_wheels([whole], felloe.SplitOptions(wheel_dir=tmp_path / "out"))
+    findings = publish(tmp_path / "out", tmp_path / "site", per_family=True).findings
+    assert [finding.code for finding in findings] == ["dependency-missing"]
+
+
 def test_folders_without_records_are_taken_by_their_exact_name(folder, tmp_path):
     for name in ("sm_80", "all"):
         wheel(tmp_path / "out" / name, "ops", "1.0", files={"ops.py": name})

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 
 from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.terminal import Terminal
@@ -64,7 +65,7 @@ def run(invocation: Invocation[InstallOptions], terminal: Terminal) -> int:
         terminal.line("installed, and not checked")
         terminal.json(result)
         return 0
-    return _show_report(terminal, check(choice, require_gpu=options.require_gpu), result)
+    return _show_report(terminal, check(choice, require_gpu=options.require_gpu), result, choice.kept)
 
 
 def _show_choice(terminal: Terminal, choice: Choice, *, is_dry_run: bool) -> None:
@@ -115,7 +116,9 @@ def _write_files(terminal: Terminal, choice: Choice, options: InstallOptions) ->
         terminal.line(f"wrote {options.constraints}")
 
 
-def _show_report(terminal: Terminal, report: Report, result: dict[str, object]) -> int:
+def _show_report(
+    terminal: Terminal, report: Report, result: dict[str, object], kept: Collection[str] = ()
+) -> int:
     for finding in report.findings:
         terminal.finding(finding)
     terminal.line("check:")
@@ -127,8 +130,9 @@ def _show_report(terminal: Terminal, report: Report, result: dict[str, object]) 
     if report.runtimes:
         terminal.line(", ".join(f"{name} {version}" for name, version in report.runtimes.items()))
     installed = [f"{name}=={version}" for name, version in report.packages.items()]
-    terminal.line("installed:" if installed else "installed: nothing")
-    for line in installed:
+    new = [line for line in installed if line.partition("==")[0] not in kept]
+    terminal.line("installed:" if new else "installed: nothing")
+    for line in new:
         terminal.line(f"  {line}")
     terminal.json({"requirements": installed, **result, "passed": report.passed, "check": report})
     return 0 if report.passed else 1

@@ -232,6 +232,9 @@ def _listed(state: State) -> set[tuple[str, str]]:
 def _warnings(
     state: State, indexes: Mapping[str, SiteIndex], surveys: Mapping[str, Survey]
 ) -> Iterator[Finding]:
+    # The folders of a split site hold the same releases, so what is said of one goes for all.
+    is_split = any(entry.metadata.gpu_record for entry in state.files)
+    reported = set()
     for family, survey in surveys.items():
         findings = survey.problems()
         if not state.extra_index_urls:
@@ -239,6 +242,9 @@ def _warnings(
         findings += survey.labels_in_names_only()
         findings += _variants_unlisted(indexes[family])
         for finding in findings:
+            if is_split and finding in reported:
+                continue
+            reported.add(finding)
             path = f"{family}/{finding.path}" if family else finding.path
             yield replace(finding, severity="warning", path=path)
 

@@ -4,6 +4,7 @@ import codecs
 import difflib
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,7 @@ def plan_pyproject_edit(project: Project, solution: Solution) -> PyprojectEdit:
         _add_default_group(uv, document)
         _write_sources(uv, sources, stale={*earlier, *solution.members})
         _write_indexes(uv, solution, project.folder, {"index": GROUP} in sources.values())
-        after = tomlkit.dumps(document)
+        after = _space_new_tables(tomlkit.dumps(document), before)
     except (TOMLKitError, TypeError, AttributeError, ValueError) as error:
         raise SettingsError(
             f"cannot record the set in {project.pyproject}: {error}",
@@ -77,6 +78,19 @@ def plan_pyproject_edit(project: Project, solution: Solution) -> PyprojectEdit:
         after = after.replace("\n", "\r\n")
     direct = frozenset(name for name, source in sources.items() if "index" not in source)
     return PyprojectEdit(project.pyproject, before, after, direct)
+
+
+def _space_new_tables(text: str, original: str) -> str:
+    """Put a blank line before each heading that the edit has left without one."""
+    were_adjacent = set(pairwise(original.splitlines()))
+    lines: list[str] = []
+    for line in text.split("\n"):
+        previous = lines[-1] if lines else ""
+        is_crowded = line.startswith("[") and previous.strip() and not previous.startswith("#")
+        if is_crowded and (previous, line) not in were_adjacent:
+            lines.append("")
+        lines.append(line)
+    return "\n".join(lines)
 
 
 def _source_of(member: SetMember, solution: Solution, folder: Path) -> dict[str, str] | None:

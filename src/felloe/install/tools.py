@@ -91,6 +91,9 @@ class Setup:
         ) as process:
             try:
                 for line in process.stdout or ():
+                    # With a kept torch, pip would say this of thirty packages.
+                    if line.startswith("Requirement already satisfied"):
+                        continue
                     last_lines.append(redact_text(line.rstrip(), addresses))
                     self.log(last_lines[-1])
             except BaseException:
