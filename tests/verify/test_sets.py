@@ -230,7 +230,7 @@ def test_a_wheel_of_libraries_is_there_for_them_but_for_their_plug_ins(tmp_path,
 
 
 def test_an_sdks_library_that_is_opened_by_name_and_that_nothing_brings(tmp_path):
-    source = opener_source("blas", "libcublas.so.12") + opener_source("driver", "libcuda.so.1")
+    source = opener_source("blas", "libcublas.so.12") + "\n" + opener_source("driver", "libcuda.so.1")
     files = {"demo/_e.so": library(tmp_path / "_e.so", source=source)}
     (found,) = verified(make_wheel(tmp_path, files))
     assert (found.severity, found.code) == (

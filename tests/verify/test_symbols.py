@@ -4,7 +4,7 @@ import pytest
 
 from support import sdks, windows
 from support.commands import felloe, run
-from support.native import compile_c, library
+from support.native import compile_c, library, opener_source
 from support.rigs import ROOT, require
 from support.verifying import cxx_library, load_error, verdicts, verified
 from support.wheels import make_wheel, unpack
@@ -108,6 +108,17 @@ def test_code_that_loads_with_rtld_global_leaves_a_symbol_unchecked(tmp_path):
     assert verdicts(make_wheel(tmp_path, files)) == [("error", "symbol-missing")]
     files["demo/__init__.py"] = "import ctypes\nctypes.CDLL(__path__[0] + '/libf.so', ctypes.RTLD_GLOBAL)\n"
     assert verdicts(make_wheel(tmp_path, files)) == [("note", "not-checked")]
+
+
+def test_a_library_that_is_opened_by_name_may_use_what_its_opener_loaded(tmp_path):
+    files = {
+        "demo/libhost.so": library(tmp_path / "libhost.so", source=opener_source("host", "libkernels.so")),
+        "demo/libkernels.so": library(tmp_path / "libkernels.so", source=CALLS_F),
+    }
+    assert verdicts(make_wheel(tmp_path, files)) == [("note", "symbol-missing")]
+    assert (
+        verdicts(make_wheel(tmp_path, files | {"demo/libcore.so": build(tmp_path / "libcore.so", F)})) == []
+    )
 
 
 C10 = "#include <string>\nnamespace c10 { int kept() { return 1; } %s }"

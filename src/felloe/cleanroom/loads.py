@@ -67,7 +67,9 @@ class LoadClassifier:
                 message = f"it loaded {load.name} from {load.path}, which is outside the wheels"
                 hint = "bundle that library, or declare it the host's with --exclude"
                 yield Finding("loaded-from-host", severity, load.caller, message, hint)
-        for request in self._failed:
+        # A library tries one name in several folders. The last attempt stands for them all.
+        attempts = {(os.path.basename(request.name), request.caller): request for request in self._failed}
+        for request in attempts.values():
             caller = self._shown(request.caller)
             is_harmless = not failed and (not request.by_dlopen or self._is_context(caller))
             if not is_harmless and not self._was_found_otherwise(request):

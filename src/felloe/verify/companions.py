@@ -1,4 +1,4 @@
-"""Whether everything is there that a profile says a library opens or reads at run time."""
+"""Whether everything is there that a library opens or reads at run time."""
 
 from collections.abc import Iterator
 
@@ -20,6 +20,30 @@ def check_companions(wheel_set: WheelSet) -> Iterator[Finding]:
                 message = f"it reads {pattern} from beside itself at run time, and no such file is there"
                 hint = "run `felloe bundle` on a machine that has the SDK's data"
                 yield Finding("data-missing", "error", graph.label(node), message, hint)
+
+
+def check_opened(wheel_set: WheelSet) -> Iterator[Finding]:
+    """Report the libraries of an SDK that a wheel's own binaries open by name, and that nothing brings."""
+    graph, catalog = wheel_set.graph, wheel_set.graph.catalog
+    given = {name for plan in wheel_set.site.providers for name in wheel_set.library_names(plan)}
+    for node in wheel_set.judged:
+        # What an SDK's or a framework's own libraries open is the profile's to say.
+        if catalog.owner(node.name) or catalog.is_framework(node.plan.name.project):
+            continue
+        names = []
+        for name in wheel_set.opened(node).outside:
+            is_the_sdks = catalog.owner(name) is not None and not catalog.is_driver(name)
+            is_given = name in given or any(graph.platform.unversioned(each) == name for each in given)
+            if is_the_sdks and not (
+                is_given or graph.excluded.match(name) or graph.declared_supplier(node, name)
+            ):
+                names.append(name)
+        if names:
+            message = (
+                f"it may open {', '.join(names)} by name, which neither the wheel nor a requirement holds"
+            )
+            hint = "if users need it, require its wheel, or add it with `felloe bundle --include`"
+            yield Finding("opens-unbundled", "note", graph.label(node), message, hint)
 
 
 def companion_names(wheel_set: WheelSet) -> Iterator[str]:

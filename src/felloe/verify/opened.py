@@ -1,12 +1,9 @@
 """The libraries that a binary may open at run time, going by the names that it spells out."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from felloe.findings import Finding
 from felloe.platforms import Installed, InstalledGraph, spelled_names
 from felloe.sdk import unhashed
-from felloe.verify.wheel_set import WheelSet
 
 
 class Opened(NamedTuple):
@@ -35,27 +32,3 @@ def opened_by(graph: InstalledGraph, node: Installed) -> Opened:
         if not holders and spelling.ends_string and spelling.name not in opened.outside:
             opened.outside.append(spelling.name)
     return opened
-
-
-def check_opened(wheel_set: WheelSet) -> Iterator[Finding]:
-    """Report the libraries of an SDK that a wheel's own binaries open by name, and that nothing brings."""
-    graph, catalog = wheel_set.graph, wheel_set.graph.catalog
-    given = {name for plan in wheel_set.site.providers for name in wheel_set.library_names(plan)}
-    for node in wheel_set.judged:
-        # What an SDK's or a framework's own libraries open is the profile's to say.
-        if catalog.owner(node.name) or catalog.is_framework(node.plan.name.project):
-            continue
-        names = []
-        for name in opened_by(graph, node).outside:
-            is_the_sdks = catalog.owner(name) is not None and not catalog.is_driver(name)
-            is_given = name in given or any(graph.platform.unversioned(each) == name for each in given)
-            if is_the_sdks and not (
-                is_given or graph.excluded.match(name) or graph.declared_supplier(node, name)
-            ):
-                names.append(name)
-        if names:
-            message = (
-                f"it may open {', '.join(names)} by name, which neither the wheel nor a requirement holds"
-            )
-            hint = "if users need it, require its wheel, or add it with `felloe bundle --include`"
-            yield Finding("opens-unbundled", "note", graph.label(node), message, hint)

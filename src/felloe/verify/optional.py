@@ -88,12 +88,13 @@ def _verdict(
         return reason, "note" if finding.code == "gpu-not-covered" else "warning"
     if finding.severity == "warning":
         return reason, "note"
+    # Whatever opens a plug-in may define its symbols, with libraries that need not be in the set.
+    if finding.code == "symbol-missing" and usage.is_plug_in(node):
+        return Optionality.PLUG_IN, "note"
     has_no_working_variant = bool(usage.variants(node)) and broken.issuperset(usage.variants(node))
     if finding.code in _DEFECTS or reason is Optionality.ON_DEMAND or has_no_working_variant:
         return reason, "warning"
-    # Whatever opens a plug-in may define its symbols, and need not be in the set.
-    is_certain = finding.code == "symbol-missing" and reason is not Optionality.PLUG_IN
-    return reason, "warning" if is_certain else "note"
+    return reason, "warning" if finding.code == "symbol-missing" else "note"
 
 
 def _softened(

@@ -68,6 +68,12 @@ def _is_ambient(wheel_set: WheelSet, binder: Binder, symbol: str, system_librari
 def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[Import]) -> Iterator[Finding]:
     """Report a file's unbound symbols by cause, apart from those that an unread library may define."""
     missing, elsewhere = _sort_unbound(wheel_set, node, unbound)
+    if missing and _is_opened_by_a_sibling(wheel_set, node):
+        # Its opener may load any of the wheel's libraries with RTLD_GLOBAL first, as MKL's does.
+        siblings = list(filter(None, map(wheel_set.exports, wheel_set.binaries_of(node.plan))))
+        for symbol in list(missing):
+            if not symbol.library and any(symbol.name in exports for exports in siblings):
+                del missing[symbol]
     if not missing and not elsewhere:
         return
     by_cause: dict[tuple[Cause, bool], list[str]] = {}
@@ -94,6 +100,17 @@ def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[I
     for (source, hint), details in not_checked.items():
         heading = f"these symbols were not checked, since they may come from {source}:"
         yield Finding("not-checked", "note", label, with_details(heading, sorted(details)), hint)
+
+
+def _is_opened_by_a_sibling(wheel_set: WheelSet, node: Installed) -> bool:
+    """Return whether another library of its wheel opens `node` by name, or opens something that loads it."""
+    graph = wheel_set.graph
+    roots = [process.root for process in graph.processes if node in process.files]
+    modules = filter(None, map(wheel_set.extension_name, roots))
+    if any(name.is_marked for name in modules):
+        return False
+    siblings = wheel_set.binaries_of(node.plan)
+    return any(each in wheel_set.opened(sibling).inside for sibling in siblings for each in (node, *roots))
 
 
 def _sort_unbound(

@@ -10,7 +10,6 @@ from itertools import islice
 from felloe.platforms import Installed, Node
 from felloe.platforms.extensions import init_functions
 from felloe.verify.companions import required_companions
-from felloe.verify.opened import opened_by
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
 
@@ -43,7 +42,6 @@ class Usage:
         self._reasons: dict[Installed, Optionality | None] = {}
         self._entry_points: dict[Installed, bool] = {}
         self._variants: dict[Installed, list[Installed]] = {}
-        self._spelled: dict[Installed, list[Installed]] = {}
 
     def why_optional(self, node: Installed) -> Optionality | None:
         """Return why `node` is optional, or None if an import or a command needs it."""
@@ -64,6 +62,13 @@ class Usage:
             others = [each for each in self._set.binaries_of(node.plan) if self._are_variants(node, each)]
             self._variants[node] = [node, *others] if others else []
         return self._variants[node]
+
+    def is_plug_in(self, node: Installed) -> bool:
+        """Return whether another library of its wheel spells out the name of `node`."""
+        opened = self._set.opened
+        openers = (each for each in self._set.binaries_of(node.plan) if node in opened(each).inside)
+        # Libraries that name each other are peers.
+        return any(opener not in opened(node).inside for opener in openers)
 
     @cached_property
     def _needers(self) -> dict[Node, list[Installed]]:
@@ -114,7 +119,7 @@ class Usage:
             return Optionality.VARIANT
         if self._has_library_in_use(top.plan):
             return Optionality.ON_DEMAND if self._spellings(top) else Optionality.UNUSED
-        return Optionality.PLUG_IN if self._is_plug_in(top) else None
+        return Optionality.PLUG_IN if self.is_plug_in(top) else None
 
     def _has_library_in_use(self, plan: Plan) -> bool:
         """Return whether another wheel, or an import, uses one of a wheel's libraries."""
@@ -179,16 +184,6 @@ class Usage:
             if sample and 2 * sum(name in exports for name in sample) > len(sample):
                 return True
         return False
-
-    def _is_plug_in(self, node: Installed) -> bool:
-        openers = (each for each in self._set.binaries_of(node.plan) if node in self._opened(each))
-        # Libraries that name each other are peers.
-        return any(opener not in self._opened(node) for opener in openers)
-
-    def _opened(self, node: Installed) -> list[Installed]:
-        if node not in self._spelled:
-            self._spelled[node] = opened_by(self._graph, node).inside
-        return self._spelled[node]
 
     def _stem(self, node: Installed) -> str:
         name = self._set.extension_name(node)

@@ -11,6 +11,7 @@ from felloe.errors import FormatError
 from felloe.platforms import Installed, InstalledGraph, InWheel, Node
 from felloe.platforms.binding import Exports
 from felloe.platforms.extensions import ExtensionName, Python, parse_extension_name
+from felloe.verify.opened import Opened, opened_by
 from felloe.verify.python_code import PythonCode
 from felloe.wheel import Plan
 
@@ -41,6 +42,7 @@ class WheelSet:
         self._code: dict[str, PythonCode] = {}
         self._exports: dict[Node, Exports | None] = {}
         self._counts: dict[tuple[Node, Scope], int] = {}
+        self._opened: dict[Installed, Opened] = {}
         self._library_names: dict[str, list[str]] = {}
         self._binaries: dict[str, list[Installed]] = {}
         for node in graph.nodes:
@@ -84,6 +86,12 @@ class WheelSet:
             names = exports.names_containing(scope.needle) if exports else iter(())
             self._counts[node, scope] = sum(lies_in(name, scope) for name in islice(names, _SAMPLE))
         return self._counts[node, scope]
+
+    def opened(self, node: Installed) -> Opened:
+        """Return the libraries whose names a binary spells out."""
+        if node not in self._opened:
+            self._opened[node] = opened_by(self.graph, node)
+        return self._opened[node]
 
     def extension_name(self, node: Node) -> ExtensionName | None:
         """Return what the file's name says if Python would take it for a module."""

@@ -15,9 +15,9 @@ from felloe.sdk import Catalog, Profile
 from felloe.sdk.targets import GpuRules
 from felloe.verify.archive import check_archive, check_contents
 from felloe.verify.commands import check_commands
+from felloe.verify.companions import check_opened
 from felloe.verify.context import Context, choose_context, context_paths, fits
 from felloe.verify.gate import Report, check_contents_of_set, check_linking
-from felloe.verify.opened import check_opened
 from felloe.verify.options import VerifyOptions
 from felloe.verify.platform_tags import check_platform_tag
 from felloe.verify.report import files_of, for_files
