@@ -2,6 +2,7 @@
 
 from felloe.bundle.bundling import bundle_wheel
 from felloe.bundle.options import BundleOptions
+from felloe.bundle.providers import split_provider
 from felloe.relocate import RelocateOptions, relocate_wheel
 from felloe.rewrite import Change, Result, RetagOptions, retag_wheel
 
@@ -14,4 +15,5 @@ __all__ = [
     "bundle_wheel",
     "relocate_wheel",
     "retag_wheel",
+    "split_provider",
 ]

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from felloe.bundle.layout import Layout, choose_layout, copy_in
 from felloe.bundle.linkers import Linker, linker_for
 from felloe.bundle.options import BundleOptions
 from felloe.bundle.provenance import record_provenance
-from felloe.bundle.providers import Provider, read_providers, rely_on
+from felloe.bundle.providers import Offers, advise, list_provider_assumptions, rely_on
 from felloe.bundle.resolving import resolve
 from felloe.bundle.sdks import Sdks
 from felloe.bundle.sources import Sources
@@ -71,15 +71,16 @@ def _bundle(
     plan: Plan, linker: Linker, read_wheel: ReadWheel, stack: ExitStack
 ) -> tuple[Plan, tuple[str, ...]]:
     settings, options = linker.settings, linker.options
-    providers = read_providers(options.provided_by, read_wheel)
     finder = make_finder(linker, read_wheel)
     gpu_rules = GpuRules(finder.catalog.profiles)
     gpus = gpu_rules.parse_flags(options.gpu)
 
     trees = embed_trees(plan, linker.platform, finder, settings)
-    graph = resolve_wheel(
-        trees, providers, finder, linker, partial(is_for_other_gpus, rules=gpu_rules, gpus=gpus)
-    )
+    offers = Offers(plan, linker, finder, read_wheel)
+    is_unwanted = partial(is_for_other_gpus, rules=gpu_rules, gpus=gpus)
+    graph = resolve_wheel(trees, offers, finder, linker, is_unwanted)
+    while offers.take(graph):
+        graph = resolve_wheel(trees, offers, finder, linker, is_unwanted)
     check_complete(graph, finder, settings.ignored)
     if options.require_included:
         check_included(settings.included, trees.matched | graph.matched)
@@ -89,7 +90,8 @@ def _bundle(
         spool = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="felloe-")))
         plan = linker.strip(plan, _strippable(plan, graph, layout), spool)
     plan = linker.connect(plan, graph, layout)
-    plan = rely_on(plan, graph, providers, linker)
+    plan = rely_on(plan, graph, offers, linker)
+    plan = plan.with_findings(advise(graph, offers, finder.sdks, options))
 
     # Judged before pruning, which leaves no sign of a library that has data for other GPUs only.
     coverage = []
@@ -108,7 +110,8 @@ def _bundle(
     )
     plan = check(plan, graph, settings, coverage)
     unused = unused_patterns(settings.patterns, trees.matched | graph.matched | layout.matched)
-    return plan.with_findings(unused), list_assumptions(graph, finder.sdks)
+    assumptions = (*list_provider_assumptions(graph, offers.providers), *list_assumptions(graph, finder.sdks))
+    return plan.with_findings(unused), assumptions
 
 
 def make_finder(linker: Linker, read_wheel: ReadWheel) -> Finder:
@@ -121,16 +124,18 @@ def make_finder(linker: Linker, read_wheel: ReadWheel) -> Finder:
 
 def resolve_wheel(
     trees: Trees,
-    providers: Sequence[Provider],
+    offers: Offers,
     finder: Finder,
     linker: Linker,
     is_unwanted: Callable[[str], bool],
 ) -> BundleGraph:
     """Return the graph of everything that the wheel loads, but for the plug-ins that are unwanted."""
     settings = linker.settings
-    site = Site([trees.plan], [provider.plan for provider in providers])
+    site = Site([trees.plan], [provider.plan for provider in offers.providers])
     private = trees.private | named_system_libraries(settings.included, finder.catalog)
-    chooser = Chooser(site, linker.platform, finder, settings.excluded, linker.leaves_out, private)
+    chooser = Chooser(
+        site, linker.platform, finder, settings.excluded, linker.leaves_out, private, offers.is_offered
+    )
     # A pattern that has picked files of a tree has done its work.
     includes = settings.included.unused(trees.matched)
     return resolve(

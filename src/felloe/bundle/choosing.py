@@ -36,6 +36,7 @@ class Chooser:
     """Answers names. No answer depends on an earlier one.
 
     `private` are the system libraries of which the wheel is to get a copy of its own.
+    `is_offered` tells the libraries that a wheel outside the site is to supply.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Chooser:
         excluded: Patterns,
         leaves_out: LeavesOut,
         private: Collection[str] = (),
+        is_offered: Callable[[str], bool] = lambda name: False,
     ) -> None:
         self.site = site
         self.platform = platform
@@ -55,6 +57,7 @@ class Chooser:
         self._excluded = excluded
         self._leaves_out = leaves_out
         self._private = private
+        self._is_offered = is_offered
         self._by_name: dict[str, list[Installed]] = {}
         for node in site.binaries.values():
             if node.binary.role == "library" and not self.catalog.is_stub(node.path):
@@ -75,8 +78,7 @@ class Chooser:
         in_site = self._off_path_in_site(name, needer)
         if in_site:
             return in_site
-        # The framework's own wheel is the one that must hold its libraries.
-        if self.catalog.framework(name) not in (None, self.site.wheels[0].name.project):
+        if self._is_offered(name) or self._is_frameworks(name, needer):
             return Choice(Source.REQUIREMENT)
         # A provider's files cannot be edited, so nothing can be bundled for them.
         if not isinstance(needer.node, InProvider):
@@ -91,9 +93,10 @@ class Chooser:
 
     def choose_found(self, name: str, found: Loaded, needer: Loaded) -> Choice:
         """Choose a file on this machine, unless it must stay out or the set has one of that name."""
-        return (
-            self.left_out(name) or self._off_path_in_site(name, needer) or self.unless_excluded(name, found)
-        )
+        choice = self.left_out(name) or self._off_path_in_site(name, needer)
+        if choice is None and self._is_offered(name):
+            return Choice(Source.REQUIREMENT)
+        return choice or self.unless_excluded(name, found)
 
     def left_out(self, name: str) -> Choice | None:
         """Say why a library of this name is never bundled, if it is not."""
@@ -149,6 +152,23 @@ class Chooser:
             if on_disk:
                 return None
         return None
+
+    def _is_frameworks(self, name: str, needer: Loaded) -> bool:
+        """Whether a library is that of a framework such as torch, and this is not the framework's wheel."""
+        wheel = self.site.wheels[0]
+        framework = self.catalog.framework(name)
+        if framework in (None, wheel.name.project):
+            return False
+        if not self.catalog.is_namesake(name, ()):
+            return True
+        found = self.finder.find(name, needer)
+        if found:
+            return not self.catalog.is_namesake(name, found.binary.needed)
+        from felloe.wheel.requirements import required_projects
+
+        return not self.catalog.is_namesake(name, needer.binary.needed) or framework in required_projects(
+            wheel
+        )
 
     def _namesake(self, name: str, needer: Loaded) -> Choice | None:
         """Choose the project's own library, if it has one that is called like a rare one of the system's."""

@@ -69,7 +69,8 @@ def check_distinct(graph: BundleGraph, paths: Mapping[Node, str]) -> None:
 def is_shared(graph: BundleGraph, node: Node, name: str) -> bool:
     """Whether other wheels in the same process must find this library under its own name."""
     catalog = graph.catalog
-    is_known = catalog.one_per_process(name) or catalog.owner(name) or catalog.framework(name)
+    is_frameworks = catalog.framework(name) and not catalog.is_namesake(name, node.binary.needed)
+    is_known = catalog.one_per_process(name) or catalog.owner(name) or is_frameworks
     return bool(is_known or catalog.is_host_coupled(name) or node in graph.sdks)
 
 

@@ -39,8 +39,15 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
     ] = None
     provided_by: Annotated[
         tuple[str, ...],
-        Flag("rely on this wheel's libraries; a version range may follow its name", "WHEEL", group=WHERE),
+        Flag(
+            "rely on the libraries of this wheel, or of those in a folder or an environment",
+            "WHEEL|DIR",
+            group=WHERE,
+        ),
     ] = ()
+    require_sdk: Annotated[
+        bool, Flag("copy none of the SDK's libraries, and require the vendor's wheels of them", group=WHERE)
+    ] = False
 
     include: Annotated[
         tuple[str, ...],
@@ -143,6 +150,8 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
         super().__post_init__()
         if self.slim and not self.gpu:
             raise SettingsError("--slim needs the GPUs to keep code for", "add --gpu, as in --gpu sm_90")
+        if self.require_sdk and self.tree:
+            raise SettingsError("--tree copies the SDK, and --require-sdk leaves it out", "pass one of them")
 
     zip_compression_level: Annotated[
         int | None,

@@ -31,6 +31,8 @@ class StartUp:
     folders: Sequence[str] = ()
     preload: Sequence[str] = ()
     provided: Sequence[str] = ()
+    beside: Sequence[str] = ()
+    shielded: Sequence[str] = ()
 
     def __bool__(self) -> bool:
         return bool(self.folders or self.preload or self.provided)
@@ -109,7 +111,13 @@ def with_start_up_module(plan: Plan, path: str, start_up: StartUp) -> Plan:
     depth = importable_path(plan, path).count("/")
     earlier = _lists_in(path, plan.entries[path].read()) if path in plan.entries else {}
     text = Path(__file__).with_name("start_up.py.in").read_text().replace("DEPTH = 1", f"DEPTH = {depth}")
-    lists = {"FOLDERS": start_up.folders, "PRELOAD": start_up.preload, "PROVIDED": start_up.provided}
+    lists = {
+        "FOLDERS": start_up.folders,
+        "PRELOAD": start_up.preload,
+        "PROVIDED": start_up.provided,
+        "BESIDE": start_up.beside,
+        "SHIELDED": start_up.shielded,
+    }
 
     def filled(match: re.Match[str]) -> str:
         items = dict.fromkeys([*earlier.get(match[1], []), *lists[match[1]]])

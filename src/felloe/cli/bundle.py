@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from felloe.bundle import BundleOptions, bundle_wheel
 from felloe.cli.changes import change_each, summarise
+from felloe.cli.expanded_globs import check_not_expanded
 from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
@@ -23,6 +24,12 @@ felloe bundle torch-2.14.1-cp311-cp311-win_amd64.whl --sdk rocm=/opt/rocm --tree
 def run(invocation: Invocation[BundleOptions], terminal: Terminal) -> int:
     """Bundle each wheel, and list what was added."""
     options, wheels = invocation.options, wheel_paths(invocation.operands)
+    if "provided_by" in invocation.typed:
+        doubts = check_not_expanded(
+            "--provided-by", options.provided_by, invocation.words, invocation.operands
+        )
+        for doubt in doubts:
+            terminal.warn(doubt)
     # Under delvewheel's spellings, its defaults apply.
     if invocation.command in ("repair", "show") and "use_path" not in invocation.given:
         options = replace(options, use_path=True)

@@ -107,7 +107,9 @@ def _run_command(typed_name: str, words: list[str], terminal: Terminal) -> int:
     for setting in settings_of(module.OPTIONS):
         if setting.flag.unneeded and setting.name in typed.spellings:
             terminal.note(f"{typed.spellings[setting.name]} is not needed: {setting.flag.unneeded}")
-    invocation = Invocation(settings.options, operands, typed.spellings, settings.given, typed_name)
+    invocation = Invocation(
+        settings.options, operands, typed.spellings, settings.given, typed_name, tuple(words)
+    )
     status: int = module.run(invocation, terminal)
     return status
 

@@ -29,6 +29,8 @@ class Invocation(msgspec.Struct, Generic[T], frozen=True):
     given: frozenset[str]
     # The command as it was typed, which may be another tool's word for it.
     command: str = ""
+    # Its arguments, in the order typed.
+    words: tuple[str, ...] = ()
 
     def refuse_typed(self, fields: Iterable[str], when: str) -> None:
         """Refuse a typed flag that would have no effect. A saved one may be for other runs, so it passes."""

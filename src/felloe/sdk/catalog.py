@@ -24,6 +24,8 @@ class _Runtimes(Table, frozen=True):
     interpreter: Globs = ()
     one_per_process: Globs = ()
     frameworks: dict[str, Globs] = field(default_factory=dict)
+    framework_namesakes: tuple[str, ...] = ()
+    framework_runtimes: dict[str, Globs] = field(default_factory=dict)
     compiler_runtime: Globs = ()
     comes_with_driver: Globs = ()
     host_coupled: Globs = ()
@@ -109,6 +111,17 @@ class Catalog:
             if name in names or self.matches(unhashed(name), names):
                 return project
         return None
+
+    def is_namesake(self, name: str, needed: Iterable[str]) -> bool:
+        """Whether a library with these needs only shares a common name with one of a framework's."""
+        others = [other for other in needed if other != name]
+        is_common = self.matches(unhashed(name), self._runtimes.framework_namesakes)
+        return is_common and not any(map(self.framework, others))
+
+    def frameworks_with(self, name: str) -> list[str]:
+        """Return the frameworks whose wheels hold this runtime, such as OpenMP's."""
+        runtimes = self._runtimes.framework_runtimes
+        return [project for project, names in runtimes.items() if self.matches(name, names)]
 
     def is_framework(self, project: str) -> bool:
         """Whether other projects' extensions link to this project's libraries, as to torch's."""

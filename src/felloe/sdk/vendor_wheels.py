@@ -28,6 +28,9 @@ class VendorWheel(Table, frozen=True):
     through: tuple[str, ...] = ()
     # The frameworks whose builds for this SDK bring its libraries along.
     frameworks: tuple[str, ...] = ()
+    # The libraries of this table that its own link to, and globs of those that they open and cannot find.
+    needs: tuple[str, ...] = ()
+    opens: tuple[str, ...] = ()
     # From a folder below site-packages to globs of the libraries in it.
     linux: dict[str, tuple[str, ...]] = field(default_factory=dict)
     windows: dict[str, tuple[str, ...]] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from felloe.verify.quick import check_set
 if TYPE_CHECKING:
     from felloe.inspect import Inspection, inspect_path
     from felloe.verify.environment import verify_environment
+    from felloe.verify.environment.plans import installed_plan, wheel_name
     from felloe.verify.gpu import check_gpu_coverage, read_all_device_code
     from felloe.verify.opened import opened_by
     from felloe.verify.options import VerifyOptions
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 # The commands that write wheels import this package for a few checks, and should not pay for the rest.
 _HOMES = {
     "felloe.verify.environment": ("verify_environment",),
+    "felloe.verify.environment.plans": ("installed_plan", "wheel_name"),
     "felloe.verify.gpu": ("check_gpu_coverage", "read_all_device_code"),
     "felloe.verify.opened": ("opened_by",),
     "felloe.verify.options": ("VerifyOptions",),
@@ -42,12 +44,17 @@ __all__ = [
     "check_names",
     "check_set",
     "inspect_path",
+<<<<<<< HEAD
     "opened_by",
+=======
+    "installed_plan",
+>>>>>>> 0348fef (Depend on the vendor's wheels, a folder or an environment instead of copying)
     "opened_in_set",
     "read_all_device_code",
     "split_details",
     "verify_environment",
     "verify_wheels",
+    "wheel_name",
     "with_details",
 ]
 

@@ -49,6 +49,8 @@ def check_refusals(wheel_set: WheelSet) -> Iterator[Finding]:
 def _check_belongs(graph: InstalledGraph, node: Installed, *, is_used: bool) -> Iterator[Finding]:
     catalog, path, name, soname = graph.catalog, graph.label(node), node.name, node.binary.soname
     framework = catalog.framework(soname or name)
+    if catalog.is_namesake(soname or name, node.binary.needed):
+        framework = None
     if catalog.is_stub(node.path):
         severity: Severity = "error" if is_used else "warning"
         message = "it is a link stub, whose functions do nothing"

@@ -1,6 +1,7 @@
 """Which of a wheel's requirements are installed on the machines that it is for."""
 
 import re
+from collections.abc import Iterable
 from itertools import product
 from typing import Literal
 
@@ -41,8 +42,11 @@ def required_projects(plan: Plan) -> dict[str, bool]:
     return found
 
 
-def need_for(plan: Plan, requirement: Requirement) -> Need:
-    """Say when a requirement is installed. A marker counts if it holds anywhere that the wheel installs."""
+def need_for(plan: Plan, requirement: Requirement, extras: Iterable[str] = ()) -> Need:
+    """Say when a requirement is installed. A marker counts if it holds anywhere that the wheel installs.
+
+    `extras` are those that are known to be asked for.
+    """
     marker = requirement.marker
     machines = plan.target.marker_environments()
     if marker is None or not machines:
@@ -57,7 +61,7 @@ def need_for(plan: Plan, requirement: Requirement) -> Need:
 
     quoted_values = re.findall(r'"([^"]*)"', str(marker))
     try:
-        if holds(""):
+        if any(map(holds, ("", *extras))):
             return "always"
         return "with an extra" if any(map(holds, quoted_values)) else "never"
     except (UndefinedComparison, UndefinedEnvironmentName, KeyError, ValueError):

@@ -12,7 +12,7 @@ from felloe.bundle.options import BundleOptions
 from felloe.bundle.settings import parse_settings
 from felloe.errors import Error
 from felloe.findings import Finding
-from felloe.platforms import Files, Installed, InWheel, Loader, Node, Platform, Site, split_path_list
+from felloe.platforms import Files, Installed, InWheel, Loaded, Loader, Node, Platform, Site, split_path_list
 from felloe.wheel import Plan
 
 
@@ -80,15 +80,20 @@ class Linker(ABC):
         """Return the plan in which every binary finds what the graph gives it."""
 
     def unreachable_in_providers(self, graph: BundleGraph, provided: Sequence[Node]) -> set[Node]:
-        """Return the providers' libraries that their needers do not find, and that must be loaded first."""
+        """Return the providers' libraries that their users do not find, and that must be loaded first."""
         loader = self.platform.site_loader(graph.site)
         unreachable: set[Node] = set()
         for node in provided:
-            needer = graph.loaded[node]
-            unreachable.update(
-                other for name, other in graph.needs(node).items() if not loader.find(name, needer)
-            )
+            # Another package may be the first to load it, so no inherited search path counts.
+            user = Loaded.as_root(node)
+            for edge in graph.edges[node]:
+                if edge.target and not loader.find(edge.name, user):
+                    unreachable.add(edge.target)
         return unreachable
+
+    def overridable_in_providers(self, graph: BundleGraph, provided: Sequence[Node]) -> set[Node]:
+        """Return the providers' libraries in whose place their users would take one on LD_LIBRARY_PATH."""
+        return set()
 
     def check_provided(self, graph: BundleGraph, provided: Sequence[Node]) -> Iterable[Finding]:
         """Report the providers' libraries that start-up code cannot lead to under another root."""

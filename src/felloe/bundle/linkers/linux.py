@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from felloe.binary import Elf
 from felloe.bundle.graph import BundleGraph
 from felloe.bundle.layout import Layout
 from felloe.bundle.linkers.commands import command_home, launchers
@@ -40,6 +41,14 @@ class LinuxLinker(Linker):
             _check_unedited(plan, rewired)
         plan = rewired
         return preload_for_python(plan, graph, layout, self.settings.namespaces)
+
+    def overridable_in_providers(self, graph: BundleGraph, provided: Sequence[Node]) -> set[Node]:
+        if self.options.runpath:
+            return set()
+        users = [
+            node for node in provided if isinstance(node.binary, Elf) and node.binary.runpath is not None
+        ]
+        return {edge.target for user in users for edge in graph.edges[user] if edge.target}
 
     def check_provided(self, graph: BundleGraph, provided: Sequence[Node]) -> Iterable[Finding]:
         # A library that was loaded by its path answers only to its SONAME.

@@ -10,7 +10,7 @@ from felloe.bundle.graph import BundleGraph
 from felloe.bundle.layout import Layout
 from felloe.bundle.options import BundleOptions
 from felloe.bundle.sources import real_path
-from felloe.platforms import LinkEdit, Loaded, Node, OnDisk, Site, Source
+from felloe.platforms import InProvider, LinkEdit, Loaded, Node, OnDisk, Site, Source
 from felloe.wheel import Plan
 
 
@@ -95,8 +95,10 @@ class _Wiring:
             and binary.executable_stack
             and binary.role == "library",
         )
-        # With RUNPATH, a copy of a bundled library on LD_LIBRARY_PATH would win.
-        binds_new = any(self._placed(other).entry.is_new for other in targets if other in self._layout.paths)
+        # With RUNPATH, a copy on LD_LIBRARY_PATH of a bundled or provided library would win.
+        binds_new = any(
+            isinstance(other, InProvider) or self._placed(other).entry.is_new for other in targets
+        )
         runpath_can_be_shadowed = binary.runpath is not None and not self._options.runpath and binds_new
         needs_new_rpath = (
             search_path.is_needed or runpath_can_be_shadowed or self._has_needless_build_path(node)

@@ -9,7 +9,7 @@ SUBJECT = Subject(
         Code(
             "pattern-unused",
             "warning",
-            "A glob or a `--provided-by` wheel matched nothing. `verify` reports it too",
+            "A glob, `--provided-by` or `--require-sdk` matched nothing. `verify` reports it too",
         ),
         Code("link-broken", "warning", "A link dangles or loops, and was left out"),
         Code(
@@ -27,6 +27,17 @@ SUBJECT = Subject(
             "warning",
             "A provider's library is found only under the same root: the module is in no package, or the "
             "library's SONAME is not its file name",
+        ),
+        Code(
+            "copied-from-requirement",
+            "warning",
+            "A bundled library is one that the wheel's own requirements supply. The hint names the flag "
+            "that leaves it to them",
+        ),
+        Code(
+            "sdk-wheel-unknown",
+            "warning",
+            "With `--require-sdk`, a library of the SDK was copied, since its profile names no wheel of it",
         ),
         Code(
             "opens-unbundled",

@@ -1,0 +1,160 @@
+"""`--require-sdk`: providers that are made from a profile's table, so that nothing is downloaded."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from felloe.binary.stand_in import stand_in
+from felloe.blob import BytesBlob
+from felloe.bundle.finder import Finder
+from felloe.bundle.providers.provider import Provider
+from felloe.bundle.providers.requirements import Required
+from felloe.errors import Error
+from felloe.platforms import Loaded
+from felloe.sdk import VendorWheel
+from felloe.wheel import Entry, Plan, WheelName
+
+
+class PaperProviders:
+    """Collects the vendors' projects that a wheel needs, each with the libraries that are asked of it.
+
+    `is_held` tells the libraries that a real provider has.
+    """
+
+    def __init__(
+        self, plan: Plan, finder: Finder, required: Required, is_held: Callable[[str], bool]
+    ) -> None:
+        self._plan = plan
+        self._finder = finder
+        self._catalog = finder.catalog
+        self._required = required
+        self._is_held = is_held
+        self.providers: dict[str, Provider] = {}
+
+    def add(self, name: str, needers: Sequence[Loaded]) -> None:
+        """Put a library of the tables, and those that it links to, in the projects that hold them."""
+        copy = None
+        if needers:
+            copy = self._finder.find(name, needers[0])
+        rows = self._catalog.vendor_wheels(name)
+        release = self._choose_release(name, rows, needers, copy)
+        row = next(row for row in rows if row.release == release)
+        self._add(row, name, needers, self._oldest_version(row, name, copy))
+
+    def _add(self, row: VendorWheel, name: str, needers: Sequence[Loaded], oldest: str | None) -> None:
+        system = self._catalog.system
+        provider = self.providers.get(row.project) or _new_provider(row, self._plan)
+        if oldest:
+            upper = [str(bound) for bound in SpecifierSet(row.versions) if bound.operator not in (">=", ">")]
+            provider = replace(provider, versions=SpecifierSet(",".join([f">={oldest}", *upper])))
+        needs = {}
+        for needed in row.needs:
+            for holder in self._catalog.vendor_wheels(needed):
+                if holder.release == row.release and needed != name:
+                    needs[needed] = holder
+        users = [*self._plan.host_binaries().values(), *(needer.binary for needer in needers)]
+        binary = stand_in(self._plan.target, name, tuple(needs), users)
+        path = f"{row.folder_of(name, system)}/{name}"
+        plan = provider.plan.with_entries({path: Entry(BytesBlob(b""), binary=binary, origin=path)})
+        self.providers[row.project] = replace(provider, plan=plan)
+        for needed, holder in needs.items():
+            held = self.providers.get(holder.project)
+            is_on_paper = held and f"{holder.folder_of(needed, system)}/{needed}" in held.plan.entries
+            if not is_on_paper and not self._is_held(needed):
+                self._add(holder, needed, (), None)
+
+    def of_one_release(self, pattern: str, names: list[str]) -> list[str]:
+        """Return those of `names`, which a glob has matched, that are of the wheel's release."""
+        rows = {name: self._catalog.vendor_wheels(name) for name in names}
+        if not rows:
+            return []
+        release = self._choose_release(pattern, [row for each in rows.values() for row in each], (), None)
+        return [name for name in names if any(row.release == release for row in rows[name])]
+
+    def _choose_release(
+        self, name: str, rows: list[VendorWheel], needers: Sequence[Loaded], copy: Loaded | None
+    ) -> str:
+        """Return the release that the wheel was built for, among those of the projects that hold `name`."""
+        possible = {row.release for row in rows}
+        if len(possible) == 1:
+            return possible.pop()
+        for releases in self._evidence(rows, needers, copy):
+            fitting = possible & releases
+            if len(fitting) == 1:
+                return fitting.pop()
+        projects = " and ".join(dict.fromkeys(row.project for row in rows))
+        raise Error(
+            f"{projects} each hold a {name}, and nothing shows which the wheel was built for",
+            "add the right one to the wheel's dependencies, or name the SDK that it was built with by --sdk",
+        )
+
+    def _evidence(
+        self, rows: list[VendorWheel], needers: Sequence[Loaded], copy: Loaded | None
+    ) -> Iterator[set[str]]:
+        """Yield the releases that each kind of evidence points to, the best kind first."""
+        yield {row.release for row in rows if self._required.leading_to(row.project)}
+        yield self._releases_needed([needed for needer in needers for needed in needer.binary.needed])
+        own = self._plan.host_binaries().values()
+        yield self._releases_needed([needed for binary in own for needed in binary.needed])
+        profile = next(profile for profile in self._catalog.profiles if rows[0] in profile.wheels)
+        yield {row.release for row in profile.wheels if self._required.leading_to(row.project)}
+        sdks = self._finder.sdks
+        built_with = [sdk for sdk in sdks.flagged if sdk.name == profile.name and not sdk.is_wheel]
+        if copy:
+            package = sdks.package_of(copy.node.location)
+            yield {row.release for row in rows if canonicalize_name(row.project) == package.name}
+            version = self._version_of(copy)
+            yield {row.release for row in rows if version and SpecifierSet(row.versions).contains(version)}
+            built_with += filter(None, [sdks.holding(copy.node.location)])
+        for sdk in (*built_with, *sdks.named(profile)):
+            yield {(sdk.version() or "").partition(".")[0]}
+
+    def _releases_needed(self, names: list[str]) -> set[str]:
+        """Return the releases of those libraries among `names` that only one release has."""
+        holders = map(self._catalog.vendor_wheels, set(names))
+        return {rows[0].release for rows in holders if len(rows) == 1}
+
+    def _oldest_version(self, row: VendorWheel, name: str, copy: Loaded | None) -> str | None:
+        """Return the minor version of this machine's copy, since an older one may lack what was linked to."""
+        version = self._version_of(copy) if copy else None
+        # A framework pins these projects, and a narrower range could only contradict it.
+        if version is None or any(map(self._required.leading_to, row.frameworks)):
+            return None
+        minor = ".".join(version.split(".")[:2])
+        if SpecifierSet(row.versions).contains(version):
+            return minor if SpecifierSet(row.versions).contains(minor) else version
+        ranges = [SpecifierSet(other.versions) for other in self._catalog.vendor_wheels(name)]
+        majors = {
+            bound.version.partition(".")[0] for bound in SpecifierSet(row.versions) if bound.operator == ">="
+        }
+        if version.partition(".")[0] in majors and not any(each.contains(version) for each in ranges):
+            raise Error(
+                f"{name} is {version} here, and the profile knows only {row.project}{row.versions}",
+                "give that project's wheel to --provided-by",
+            )
+        return None
+
+    def _version_of(self, copy: Loaded) -> str | None:
+        """Return a library's own version, by the wheel that holds it or by its full file name."""
+        package = self._finder.sdks.owners.package_of(copy.node.location, may_run_tools=False)
+        projects = {canonicalize_name(row.project) for row in self._catalog.vendor_wheels(copy.name)}
+        if package and package.name in projects:
+            match = re.match(r"(\d+(?:\.\d+)+)", package.version)
+        else:
+            match = re.search(r"\.so\.(\d+(?:\.\d+)+)$", copy.node.name)
+        return match[1] if match else None
+
+
+def _new_provider(row: VendorWheel, beside: Plan) -> Provider:
+    name = WheelName(
+        distribution=canonicalize_name(row.project).replace("-", "_"),
+        version=Version("0"),
+        pythons=("py3",),
+        abis=("none",),
+        platforms=beside.name.platforms,
+    )
+    return Provider(plan=Plan.new(name), versions=SpecifierSet(row.versions), row=row)
