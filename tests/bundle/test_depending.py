@@ -1,4 +1,4 @@
-"""`--require-sdk` and `--provided-by`: the real loader runs the results beside stand-ins for vendors' wheels."""
+"""`--require-sdk` and `--provided-by`. The real loader runs the results beside stand-ins for other wheels."""
 
 import json
 import sys

@@ -106,6 +106,18 @@ def test_nvrtc_provided_by_its_wheel(tmp_path, nvdemo):
     }
 
 
+def test_nvrtc_with_require_sdk(tmp_path, nvdemo):
+    wheel, provider = nvdemo[0], published_wheel(NVRTC)
+    expected = "nvidia-cuda-nvrtc<14,>=13.0"
+    result = bundle(wheel, "--require-sdk", "--add-path", nvdemo[1], into=tmp_path / "out").wheel
+    assert result.stat().st_size < 100_000
+    assert requirements(result) == [expected]
+    trial("nvdemo", result, provider)
+    assert [code for _, code, _, _ in findings(result, status=0)] == ["library-from-requirement"]
+    roots = f"{unpack(result, tmp_path / 'one')}:{nvdemo[1].parents[2]}"
+    run(sys.executable, "-S", "-c", "import nvdemo; assert nvdemo.compile() > 0", env={"PYTHONPATH": roots})
+
+
 def test_a_providers_range(tmp_path):
     x = library(tmp_path / "libx.so.1", value=4)
     provider = make_wheel(tmp_path, {"sdk/lib/libx.so.1": x}, name="some_sdk", version="2.1")
