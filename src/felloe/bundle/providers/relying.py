@@ -103,7 +103,7 @@ def _start_up(
 def _found_in_own_wheel(graph: BundleGraph, provided: list[InProvider]) -> set[Node]:
     """Return the libraries that only their own wheel asks for, and that it finds wherever it is installed."""
     loader = graph.platform.site_loader(graph.site)
-    found: set[Node] = set(provided) - set(graph.included.values())
+    found: set[Node] = {node for node in provided if node not in graph.included.values()}
     for edge in graph.all_edges():
         needer, target = edge.needer, edge.target
         if isinstance(target, InProvider):
