@@ -48,6 +48,14 @@ def test_the_examples_print_what_they_say(project, name):
     shutil.rmtree(project.cache)
 
 
+@pytest.mark.full
+def test_the_example_of_load_inline_prints_what_it_says(project):
+    [program] = examples("jit-torch", "python")
+    assert python(program).stdout == program.rpartition("# ")[2]
+    project.settle()
+    shutil.rmtree(project.cache)
+
+
 def test_the_commands_run(project):
     project.write("scale.cpp", examples("jit", "cpp")[0])
     [script] = examples("jit-cache", "sh")

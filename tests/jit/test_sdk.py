@@ -1,6 +1,7 @@
 """Compiling against an SDK: stand-ins, and the real hipcc and nvcc."""
 
 import re
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import felloe
 from felloe import hardware, jit
 from support.commands import run
 from support.jit_project import edit_unseen, python
-from support.rigs import require
+from support.rigs import published_wheel, require
 
 PROFILE = """
 name = "acme"
@@ -291,3 +292,21 @@ def test_nvcc(project):
     source = project.write("my opé/k.cu", "#define API(name) cuda##name\n" + KERNEL)
     library = check_device_source(project, source, None, ["8.0;sm_90"])
     assert set(re.findall(rb"-arch (sm_\d+)", library)) == {b"sm_80", b"sm_90"}
+
+
+@pytest.mark.full
+def test_nvcc_from_nvidias_wheels(project):
+    for name in (
+        "cuda-nvcc==13.0.88",
+        "cuda-crt==13.0.88",
+        "nvvm==13.0.88",
+        "cuda-runtime==13.0.96",
+        "cuda-cccl==13.0.85",
+    ):
+        with zipfile.ZipFile(published_wheel(f"nvidia-{name}")) as wheel:
+            wheel.extractall("site")
+    for program in Path("site").glob("nvidia/cu13/**/bin/*"):
+        program.chmod(0o755)
+    source = project.write("my opé/k.cu", "#define API(name) cuda##name\n" + KERNEL)
+    library = check_device_source(project, source, f"cuda={project.folder}/site", ["8.0"])
+    assert b"site/nvidia/cu13/lib" in library
