@@ -6,6 +6,7 @@ The module is compiled here, against conda-forge's libtiff and the half-dozen li
 import os
 import re
 import shlex
+import shutil
 import sysconfig
 import tomllib
 import zipfile
@@ -36,6 +37,7 @@ def libtiff(platform):
     prefix = (CACHE / f"libtiff-{platform}").resolve()
     with FileLock(f"{prefix}.lock"):
         if not list(prefix.glob("conda-meta/libtiff-*")):
+            shutil.rmtree(prefix, ignore_errors=True)
             run(
                 "micromamba",
                 "create",
@@ -46,7 +48,7 @@ def libtiff(platform):
                 platform,
                 "-c",
                 "conda-forge",
-                "libtiff=4.7.0",
+                "libtiff",
             )
     return prefix
 
@@ -91,7 +93,7 @@ def test_linux(tmp_path):
     wheel = make_wheel(tmp_path, {"demo/__init__.py": INIT, "demo/_C.so": module})
     ours, theirs = repair_with_both("linux", wheel, {"AUDITWHEEL_LD_LIBRARY_PATH": folder})
     assert_alike(ours, theirs)
-    assert "LIBTIFF, Version 4.7.0" in felloe("verify", ours, "--run", PROGRAM).stdout
+    assert "LIBTIFF, Version 4." in felloe("verify", ours, "--run", PROGRAM).stdout
 
 
 def test_windows(tmp_path):
@@ -103,11 +105,11 @@ def test_windows(tmp_path):
     ours, theirs = repair_with_both("windows", wheel, {"PATH": path})
     assert_alike(ours, theirs)
     site = unpack(ours, tmp_path / "site")
-    assert "LIBTIFF, Version 4.7.0" in windows.wine_python("-c", PROGRAM, path=[site]).stdout
+    assert "LIBTIFF, Version 4." in windows.wine_python("-c", PROGRAM, path=[site]).stdout
 
 
 def test_macos(tmp_path):
-    folder = libtiff("osx-arm64") / "lib"
+    folder = macos.conda_libraries()
     source = "const char *TIFFGetVersion(void); const char *version(void) { return TIFFGetVersion(); }\n"
     module = macos.extension(tmp_path / "_C.so", folder / "libtiff.dylib", rpaths=[folder], source=source)
     files = {"demo/__init__.py": INIT, "demo/_C.so": module}

@@ -52,13 +52,10 @@ def test_every_module_of_codes_is_in_the_registry():
 def test_no_new_code_has_two_meanings():
     names = [code.name for subject in all_subjects() for code in subject.codes]
     repeated = {name for name in names if names.count(name) > 1}
-    assert repeated <= {
-        "link-broken",
-        "gpu-unknown",
-        "pattern-unused",
-        "sidecar-broken",
-        "dependency-missing",
-    }
+    released_with_two = {"link-broken", "gpu-unknown"}
+    # These mean the same to two commands, and each command's table lists them.
+    shared = {"pattern-unused", "sidecar-broken", "dependency-missing", "file-damaged"}
+    assert repeated <= released_with_two | shared
     assert all(re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name) for name in names)
 
 
