@@ -174,3 +174,17 @@ def test_a_program_imports_the_new_name(tmp_path):
         entry.dll.decode() for entry in pefile.PE(data=result["demo/tool.exe"]).DIRECTORY_ENTRY_IMPORT
     ]
     assert [name for name in imported if f"demo/{name}" in result and name.startswith("x-")]
+
+
+@pytest.mark.parametrize(
+    ("python", "is_supplied"), [("cp39-abi3", True), ("cp38-cp38", False), ("pp311-none", False)]
+)
+def test_each_interpreters_own_dlls_stay_out(tmp_path, python, is_supplied):
+    source = "int {0}(void) {{ return 1; }}"
+    supplied = ["PYTHON313T.DLL", "libpypy3.11-c.dll", "python-native.dll", "VCRUNTIME140_1.dll"]
+    needs = [dll(tmp_path / name, source=source.format(f"f{number}")) for number, name in enumerate(supplied)]
+    calls = "int f0(), f1(), f2(), f3(); int PyInit__C(void) { return f0() + f1() + f2() + f3(); }"
+    module = dll(tmp_path / "_C.pyd", source=calls, needs=needs)
+    result = repaired(make_wheel(tmp_path, {"demo/_C.pyd": module}, tag=f"{python}-win_amd64"), tmp_path)
+    assert dlls(result.path) == []
+    assert ("msvc-runtime-missing" not in [each.code for each in result.findings]) == is_supplied

@@ -6,7 +6,9 @@ import pytest
 
 import felloe as api
 from felloe.cli.dispatch import COMMANDS, build_parser
+from support import sdks
 from support.commands import felloe, run
+from support.native import library
 from support.wheels import make_wheel
 
 
@@ -63,6 +65,22 @@ def test_flags_and_wheels_with_no_command_are_bundled(tmp_path):
     wheel = make_wheel(tmp_path, {}, tag="py3-none-any")
     flags = ["-w", tmp_path / "fixed", "--exclude", "libx.so", "--json", "--dry-run"]
     assert felloe(*flags, wheel).json == felloe("bundle", *flags, wheel).json
+
+
+def test_a_missing_library_is_a_finding_of_the_json_and_of_the_exception(tmp_path):
+    wheel = sdks.wheel_needing(tmp_path, library(tmp_path / "host/libgone.so.1"))
+    (finding,) = felloe("bundle", wheel, "--json", cwd=tmp_path, status=2).json["findings"]
+    assert (finding["code"], finding["path"]) == ("library-missing", "demo/ext.so")
+    with pytest.raises(api.Error) as failure:
+        api.bundle_wheel(wheel, api.BundleOptions(dry_run=True))
+    assert [each.message for each in failure.value.findings] == [finding["message"]]
+
+
+def test_match_spares_other_wheels_in_python_too(tmp_path):
+    wheel = make_wheel(tmp_path, {}, tag="py3-none-any")
+    options = api.RelocateOptions(match="triton*", local="x", wheel_dir=tmp_path / "out")
+    assert api.relocate_wheel(wheel, options).path == wheel
+    assert not (tmp_path / "out").exists()
 
 
 def test_brackets_are_text(tmp_path):

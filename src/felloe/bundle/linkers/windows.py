@@ -19,7 +19,17 @@ from felloe.bundle.sources import real_path
 from felloe.bundle.start_up import MODULE, StartUp, add_start_up, main_package, package_of
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding
-from felloe.platforms import Files, Installed, Loader, Node, OnDisk, Site, relative_path, split_path_list
+from felloe.platforms import (
+    Files,
+    Installed,
+    Loader,
+    Node,
+    OnDisk,
+    Site,
+    Source,
+    relative_path,
+    split_path_list,
+)
 from felloe.platforms.windows import AddedFolders
 from felloe.wheel import Entry, Plan
 
@@ -110,7 +120,7 @@ class WindowsLinker(Linker):
         return _copy_beside(plan, graph, layout, loose, move=len(by_package) == 1)
 
     def finish(self, plan: Plan, graph: BundleGraph) -> Plan:
-        findings = []
+        findings = _check_second_vcruntime(plan, graph)
         for path in self._listed_paths():
             if not os.path.exists(path):
                 message = f"--add-path names {path}, which does not exist"
@@ -163,6 +173,17 @@ class WindowsLinker(Linker):
         if layout.tree_folders or (graph.included and not has_library):
             by_package.setdefault(main_package(plan, namespaces), [])
         return by_package
+
+
+def _check_second_vcruntime(plan: Plan, graph: BundleGraph) -> list[Finding]:
+    """Warn if the wheel counts on vcruntime140_1.dll, and is for a Python that comes without it."""
+    lacking = [python for python in plan.name.pythons if re.fullmatch(r"pp\d+|cp3[0-8]", python)]
+    for edge in graph.all_edges():
+        if lacking and edge.source is Source.INTERPRETER and edge.name.lower() == "vcruntime140_1.dll":
+            message = f"it needs {edge.name}, which the Python {lacking[0]} does not supply"
+            hint = "put that DLL beside the module, or ask users to install the Visual C++ runtime"
+            return [Finding("msvc-runtime-missing", "warning", graph.label(edge.needer), message, hint)]
+    return []
 
 
 def _start_up(plan: Plan, layout: Layout, needs: _Needs) -> StartUp:
