@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from felloe.errors import SettingsError
-from felloe.settings import suggest
+from felloe.spelling import did_you_mean
 
 
 def fill(template: str, values: Mapping[str, object], key: str) -> str:
@@ -15,7 +15,8 @@ def fill(template: str, values: Mapping[str, object], key: str) -> str:
             return match[0][0]
         if match[1] not in values:
             raise SettingsError(
-                f"{key} has the placeholder {match[0]}, which has no value here", suggest(match[1], values)
+                f"{key} has the placeholder {match[0]}, which has no value here",
+                did_you_mean(match[1], values),
             )
         return str(values[match[1]])
 

@@ -12,7 +12,8 @@ from felloe.errors import SettingsError
 from felloe.sdk.indexes import Install
 from felloe.sdk.toolchain import Toolchain
 from felloe.sdk.vendor_wheels import VendorWheel
-from felloe.settings import Table, check_format, convert, read_toml, suggest
+from felloe.settings import Table, check_format, convert, read_toml
+from felloe.spelling import did_you_mean
 
 FORMAT = 1
 _BUILT_IN = Path(__file__).with_name("profiles")
@@ -144,7 +145,7 @@ def load_profile(name_or_file: str | os.PathLike[str]) -> Profile:
         raise SettingsError(f"{name} is not a profile", f"say whose SDK it is: write PROFILE={name}")
     if not Path(name).is_file():
         raise SettingsError(
-            f"{name!r} is neither a built-in profile nor a file", suggest(name, _built_in_names())
+            f"{name!r} is neither a built-in profile nor a file", did_you_mean(name, _built_in_names())
         )
     table = read_toml(Path(name))
     check_format(table, FORMAT, name)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from felloe.globs import matches
 from felloe.sdk.profile import VersionProbe
-from felloe.settings import decode_text
+from felloe.text import decode_text
 
 _PROBE_SECONDS = 30
 _LARGEST_FILE = 8 << 20

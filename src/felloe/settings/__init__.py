@@ -5,8 +5,6 @@ from felloe.settings.layers import COMMON_SETTINGS, Layer, LoadedSettings, load_
 from felloe.settings.options import Jobs, Options
 from felloe.settings.saved import read_project_table
 from felloe.settings.tables import Table, check_format, convert, read_toml
-from felloe.spelling import did_you_mean as suggest
-from felloe.text import decode_text
 
 __all__ = [
     "COMMON_SETTINGS",
@@ -19,11 +17,9 @@ __all__ = [
     "Table",
     "check_format",
     "convert",
-    "decode_text",
     "grouped_settings",
     "load_settings",
     "read_project_table",
     "read_toml",
     "settings_of",
-    "suggest",
 ]

@@ -3,7 +3,4 @@
 from felloe.sdk.targets.rules import GpuRules
 from felloe.sdk.targets.target import GpuTarget, split_targets
 
-Target = GpuTarget
-Targets = GpuRules
-
-__all__ = ["GpuRules", "GpuTarget", "Target", "Targets", "split_targets"]
+__all__ = ["GpuRules", "GpuTarget", "split_targets"]
