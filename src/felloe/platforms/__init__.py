@@ -1,5 +1,14 @@
 """One model of each system's dynamic loader, and the graph of what loads what."""
 
+from felloe.platforms.binding import Binder, Exports, Import
+from felloe.platforms.extensions import (
+    ExtensionName,
+    Python,
+    init_functions,
+    is_python_api,
+    linked_python,
+    parse_extension_name,
+)
 from felloe.platforms.graph import Edge, Graph, Reason, Source
 from felloe.platforms.host_files import HostFiles, split_path_list
 from felloe.platforms.installed import InstalledGraph, Process, opens_libraries
@@ -17,10 +26,14 @@ from felloe.platforms.site import Site, is_on_paper, relative_path
 from felloe.platforms.spelling import Spelling, parse_spellings, read_strings, spelled_names, with_wildcards
 
 __all__ = [
+    "Binder",
     "Edge",
+    "Exports",
+    "ExtensionName",
     "Files",
     "Graph",
     "HostFiles",
+    "Import",
     "InProvider",
     "InWheel",
     "Installed",
@@ -34,15 +47,20 @@ __all__ = [
     "Platform",
     "PolicyViolation",
     "Process",
+    "Python",
     "Reason",
     "Site",
     "Source",
     "Spelling",
     "TagVerdict",
     "host_platform",
+    "init_functions",
     "is_modelled",
     "is_on_paper",
+    "is_python_api",
+    "linked_python",
     "opens_libraries",
+    "parse_extension_name",
     "parse_spellings",
     "platform_for",
     "platform_for_set",

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from felloe.platforms import Edge, Node, Source
-from felloe.platforms.binding import Exports
+from felloe.platforms import Edge, Exports, Node, Source
 from felloe.verify.wheel_set import WheelSet
 
 # What these define is known without reading them.

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from felloe.binary import HostBinary
 from felloe.errors import FormatError
 from felloe.findings import Finding, Severity
-from felloe.platforms import Installed, is_modelled
-from felloe.platforms.extensions import (
+from felloe.platforms import (
     ExtensionName,
+    Installed,
     Python,
     init_functions,
+    is_modelled,
     is_python_api,
     linked_python,
     parse_extension_name,

@@ -11,8 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from felloe.findings import Finding
-from felloe.platforms import Site
-from felloe.platforms.extensions import Python
+from felloe.platforms import Python, Site
 from felloe.wheel import Plan
 from felloe.wheel.metadata import fields_of
 from felloe.wheel.requirements import parse_requirement

@@ -13,9 +13,7 @@ from felloe.binary.symbol_names import (
     scopes,
     without_library_abi,
 )
-from felloe.platforms import Installed, Node
-from felloe.platforms.binding import Import
-from felloe.platforms.extensions import is_python_api
+from felloe.platforms import Import, Installed, Node, is_python_api
 from felloe.verify.wheel_set import WheelSet
 
 _MOST_OVERLOADS = 200

@@ -5,9 +5,7 @@ from collections.abc import Collection, Iterator
 from felloe.binary.symbol_names import demangle, is_cxx
 from felloe.errors import FormatError
 from felloe.findings import Finding, Severity
-from felloe.platforms import Edge, Installed, Node, Source
-from felloe.platforms.binding import Binder, Import
-from felloe.platforms.extensions import is_python_api
+from felloe.platforms import Binder, Edge, Import, Installed, Node, Source, is_python_api
 from felloe.verify.load_order import SetLoadOrder
 from felloe.verify.python_code import encode
 from felloe.verify.report import with_details

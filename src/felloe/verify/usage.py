@@ -7,8 +7,7 @@ from enum import Enum
 from functools import cached_property
 from itertools import islice
 
-from felloe.platforms import Installed, Node
-from felloe.platforms.extensions import init_functions
+from felloe.platforms import Installed, Node, init_functions
 from felloe.verify.companions import required_companions
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan

@@ -8,9 +8,16 @@ from typing import TYPE_CHECKING
 
 from felloe.binary.symbol_names import Scope, lies_in
 from felloe.errors import FormatError
-from felloe.platforms import Installed, InstalledGraph, InWheel, Node
-from felloe.platforms.binding import Exports
-from felloe.platforms.extensions import ExtensionName, Python, parse_extension_name
+from felloe.platforms import (
+    Exports,
+    ExtensionName,
+    Installed,
+    InstalledGraph,
+    InWheel,
+    Node,
+    Python,
+    parse_extension_name,
+)
 from felloe.verify.opened import Opened, opened_by
 from felloe.verify.python_code import PythonCode
 from felloe.wheel import Plan

@@ -20,8 +20,7 @@ from felloe.interpreter import (
     python_in,
     read_installed_packages,
 )
-from felloe.platforms import platform_for_set, platform_for_target
-from felloe.platforms.extensions import Python
+from felloe.platforms import Python, platform_for_set, platform_for_target
 from felloe.sdk import Catalog
 from felloe.sdk.targets import GpuRules, GpuTarget
 from felloe.verify.builds import describe_frameworks

@@ -14,8 +14,7 @@ from felloe.blob import Blob, BytesBlob, Reader
 from felloe.errors import Error
 from felloe.findings import Finding
 from felloe.interpreter import InstalledPackage
-from felloe.platforms import Platform
-from felloe.platforms.extensions import Python, parse_extension_name
+from felloe.platforms import Platform, Python, parse_extension_name
 from felloe.verify.environment.editable import editable_files, package_files
 from felloe.verify.report import for_files
 from felloe.wheel import Entry, Plan, WheelName
