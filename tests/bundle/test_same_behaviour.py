@@ -260,3 +260,9 @@ def test_generated_graphs_run_as_the_real_loader_ran_them(tmp_path, seeds):
             }, seed
             compared += len(working)
     assert compared >= len(seeds) // 3
+
+
+def test_a_need_for_pyfpe_earns_no_tag(tmp_path):
+    module = library(tmp_path / "m.so", source="extern int PyFPE_jbuf; int m(void) { return PyFPE_jbuf; }")
+    result, _ = bundled(make_wheel(tmp_path, {"m.so": module}))
+    assert result.path.name.endswith("-linux_x86_64.whl") and "PyFPE_jbuf" in warnings(result)[0][1]

@@ -74,6 +74,8 @@ class Policy:
                 yield PolicyViolation("isa-level", path, f"it needs an x86-64-v{binary.isa_level} processor")
             outside = [name for name in binary.needed if (path, name) not in inside and newest.provides(name)]
             problems = [problem for name in outside for problem in self._problems(binary, name)]
+            if "PyFPE_jbuf" in binary.imports and "PyFPE_jbuf" not in binary.weak_imports:
+                problems.append("PyFPE_jbuf, which only a Python that was built --with-fpectl has")
             if problems:
                 yield PolicyViolation("tag-not-earned", path, f"it needs {', '.join(problems)}")
 
