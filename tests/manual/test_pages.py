@@ -37,6 +37,14 @@ def test_pages_that_start_from_a_built_wheel(tmp_path, stage, page):
     assert "wrote wheelhouse/demo-1.0" in follow(f"docs/{page}.md", tmp_path)
 
 
+@pytest.mark.parametrize("page", ["README.md", "docs/bundle.md"])
+def test_the_summary_that_a_page_shows_is_what_bundle_prints(stage, page):
+    def without_sizes(text):
+        return set(re.sub(r" +[\d.]+ k?B  ", " ", text).splitlines())
+
+    assert without_sizes(blocks(page, "text")[0]) <= without_sizes(bundle(stage).stdout)
+
+
 @pytest.mark.parametrize(
     ("page", "expected"), [("verify", "passed: no findings"), ("inspect", "-> demo.libs/libamd_comgr.so.3")]
 )

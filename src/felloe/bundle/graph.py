@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from felloe.bundle.opened.python_code import PythonCode
+from felloe.bundle.python_code import PythonCode
 from felloe.findings import Finding
 from felloe.globs import Match
 from felloe.platforms import (

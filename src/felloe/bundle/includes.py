@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from felloe.bundle.choosing import Chooser
-from felloe.bundle.opened.python_code import PythonCode
+from felloe.bundle.python_code import PythonCode
 from felloe.errors import Error
 from felloe.globs import Match, Patterns
 from felloe.platforms import Loaded

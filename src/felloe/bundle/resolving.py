@@ -7,7 +7,7 @@ from felloe.bundle.conflicts import find_conflicts
 from felloe.bundle.graph import BundleGraph
 from felloe.bundle.includes import find_included, worth_including
 from felloe.bundle.opened.following import Follower
-from felloe.bundle.opened.python_code import PythonCode
+from felloe.bundle.python_code import PythonCode
 from felloe.bundle.walk import Walk
 from felloe.findings import Finding
 from felloe.globs import Match

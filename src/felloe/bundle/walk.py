@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Iterable
 
 from felloe.bundle.choosing import Choice, Chooser
+from felloe.bundle.companions import forwarded, required_companions
 from felloe.bundle.graph import label_of
-from felloe.bundle.opened.companions import forwarded, required_companions
 from felloe.findings import Finding
 from felloe.globs import Match
 from felloe.platforms import Edge, Loaded, Node, Reason, Source

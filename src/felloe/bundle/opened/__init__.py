@@ -1,1 +1,1 @@
-"""What a library opens at run time: by the evidence in its strings, and by what a profile adds."""
+"""Finding what a library opens at run time, by the evidence in its strings."""
