@@ -64,6 +64,16 @@ def test_a_plugin_on_the_search_path_in_another_folder(tmp_path):
     assert call(site / "demo/ext.so") == 42
 
 
+def test_a_family_of_plugins_that_is_found_by_listing_the_folder(tmp_path):
+    lib = tmp_path / "sdk/lib"
+    opener = acme(lib, 'strcpy(name, getenv("X"))')
+    for part in ("ir_frontend", "onnx_frontend", "jax_frontend", "fortran"):
+        plugin(lib / f"libacme_{part}.so.1", needs=[opener], rpath="$ORIGIN")
+    result, site = bundled(wheel_needing(tmp_path, opener, rpath=lib), remove=[lib])
+    assert call(site / "demo/ext.so", env={"X": "libacme_onnx_frontend.so.1"}) == 42
+    assert len(added(result)) == 4 and any("libacme_fortran.so.1" in text for text in result.assumptions)
+
+
 def test_a_name_deep_in_a_large_library_and_across_two_reads(tmp_path):
     lib = tmp_path / "sdk/lib"
     plugin(lib / "libplugin.so")

@@ -33,7 +33,7 @@ def _supplied(graph: BundleGraph) -> Iterator[str]:
 def _not_opened(graph: BundleGraph) -> Iterator[str]:
     names = sorted({name for names in graph.unanswered.values() for name in names})
     if names:
-        yield f"the wheel works without these, which its binaries name: {', '.join(names)}"
+        yield f"the wheel works without these, which its binaries may open: {', '.join(names)}"
 
 
 def _shipped_together(graph: BundleGraph, sdks: Sdks) -> Iterator[str]:

@@ -47,7 +47,7 @@ class BundleGraph(Graph):
     routes: Mapping[Node, tuple[Node, str]]
     # The data that each library names, by the path from its own folder.
     named_data: Mapping[Node, Mapping[str, Entry]]
-    # The names that each binary spells out, and that nothing answers.
+    # The libraries that each binary may open, and that nothing answers.
     unanswered: Mapping[Node, Sequence[str]]
     # The SDK of each file on disk that is part of one.
     sdks: Mapping[Node, Sdk]

@@ -53,6 +53,9 @@ class Follower:
                     by_name = present.setdefault(Spelling(name_key(name)).stem, {})
                     by_name.setdefault(name, []).append(node)
         for node, scan in self.scans.items():
+            doubtful = [name for name in scan.doubtful if Spelling(name_key(name)).stem not in present]
+            if doubtful:
+                self.unanswered[node] = doubtful
             if not scan.evidence.spellings:
                 continue
             opener = self._walk.loaded[node]
@@ -65,7 +68,7 @@ class Follower:
             advice = list(report.advise(opener, spellings, self._chooser))
             self._walk.findings += advice
             if spellings and (advice or isinstance(node, OnDisk)):
-                self.unanswered[node] = [each.name for each in spellings]
+                self.unanswered[node] = [*doubtful, *(each.name for each in spellings)]
 
     def findings(self) -> Iterator[Finding]:
         """Yield a note for each binary's plug-ins that were left out, and for paths that are built in."""
@@ -158,7 +161,8 @@ class Follower:
                 if self._walk.has_answered(name) or name in needer.binary.deferred_needs:
                     continue
                 choice = self._chooser.choose(name, needer, beside=True)
-                is_hosts = choice.source is Source.HOST and self._catalog.is_host_coupled(name)
+                is_coupled = self._catalog.is_host_coupled(name) or self._catalog.comes_with_driver(name)
+                is_hosts = choice.source is Source.HOST and is_coupled
                 if choice.source is Source.MISSING or is_hosts:
                     return f"needs {name}"
                 if (

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -20,6 +21,7 @@ from felloe.wheel import Entry
 _MOST_CLIMBS = 2
 # Each further text to search for costs a pass over the strings; all passes together read at most this.
 _SEARCH_BUDGET = 256 << 20
+_SMALLEST_FAMILY = 3
 _FEWEST_NEEDLES = 4
 _NEEDLE_LENGTH = 6
 # What only a build or a reader uses, and what is too common a name to be evidence.
@@ -50,6 +52,8 @@ class Scan:
     data: dict[str, Entry] = field(default_factory=dict)
     # Paths of this machine that it has built in.
     embedded_paths: tuple[str, ...] = ()
+    # Libraries of its package that look like its plug-ins, and that it does not name.
+    doubtful: tuple[str, ...] = ()
 
 
 class _Shipped(NamedTuple):
@@ -112,6 +116,8 @@ class Scanner:
             read_strings(node.entry, platform, [*roots, *_needles(node, neighbours)]), platform
         )
         named = [] if evidence.is_empty else self._named(opener, evidence, neighbours)
+        extensions = self._extensions(opener, neighbours)
+        named += [file for file in _in_families(extensions, platform) if file not in named]
         named = [file for file in named if finder.sdks.is_in(package, file.path)]
         plugins = [*_plugins(named, opener, finder, evidence), *_listed_plugins(opener, finder)]
         data = {}
@@ -119,7 +125,23 @@ class Scanner:
             location = finder.sources.location_of(file.path)
             if location and not platform.is_library_name(file.name) and not finder.at(location, opener):
                 data[posixpath.normpath(f"{file.route}/{file.name}")] = finder.sources.entry(location)
-        return Scan(evidence, tuple(plugins), data, tuple(_embedded_paths(evidence, roots, node)))
+        doubtful = tuple(file.name for file in extensions if file not in named)
+        return Scan(evidence, tuple(plugins), data, tuple(_embedded_paths(evidence, roots, node)), doubtful)
+
+    def _extensions(self, opener: Loaded, neighbours: _Neighbours) -> list[_Shipped]:
+        """Return the libraries beside an opener that are named after it and are linked against it."""
+        if not opener.binary.opens_libraries:
+            return []
+        platform = self._platform
+        stem = platform.name_key(platform.library_stem(opener.name))
+        extensions = []
+        for file in neighbours.libraries:
+            if file.route == "." and platform.name_key(file.name).startswith((f"{stem}_", f"{stem}-")):
+                found = self._finder.at(file.path, opener)
+                needed = map(platform.name_key, found.binary.needed if found else ())
+                if not platform.names_of(opener.node).isdisjoint(needed):
+                    extensions.append(file)
+        return extensions
 
     def _named(self, opener: Loaded, evidence: Evidence, neighbours: _Neighbours) -> list[_Shipped]:
         libraries = neighbours.libraries
@@ -177,6 +199,14 @@ def _is_named(file: _Shipped, opener: Node, evidence: Evidence, searched: set[st
     if is_in_reach and evidence.has_stem_of(file.name):
         return True
     return evidence.has_folder(file.route, file.folder)
+
+
+def _in_families(extensions: list[_Shipped], platform: Platform) -> list[_Shipped]:
+    """Return those that share their last word with several others, as plug-ins of one kind do."""
+    stems = {file: platform.library_stem(file.name) for file in extensions}
+    last_words = {stem: re.split("[_-]", stem)[-1] for stem in stems.values()}
+    counts = Counter(last_words.values())
+    return [file for file, stem in stems.items() if counts[last_words[stem]] >= _SMALLEST_FAMILY]
 
 
 def _is_fixed(folder: str) -> bool:
