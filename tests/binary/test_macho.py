@@ -346,6 +346,31 @@ def test_a_certificate_gives_way_to_an_ad_hoc_signature_only_on_an_edit():
     assert len(changed) == len(original)
 
 
+def test_a_program_keeps_its_entitlements_when_it_loses_its_certificate(tmp_path):
+    path = macos.program(tmp_path / "tool")
+    (tmp_path / "rights.plist").write_text("<plist><dict><key>allow-jit</key><true/></dict></plist>")
+    tools = {"PATH": f"{macos.cctools()}:{os.environ['PATH']}"}
+    run(
+        macos.cctools() / "codesign",
+        "-f",
+        "-s",
+        "-",
+        "--entitlements",
+        tmp_path / "rights.plist",
+        path,
+        env=tools,
+    )
+    data = bytearray(path.read_bytes())
+    # Only Apple's tools sign with a certificate, so the flags are set as they would be: hardened, not ad hoc.
+    struct.pack_into(">I", data, data.index(b"\xfa\xde\x0c\x02") + 12, 0x10000)
+    changed, signature_changes = edited(bytes(data), rpaths=("@loader_path",))
+    assert signature_changes == {SignatureChange.CERTIFICATE_DROPPED}
+    signature = read_signature(BytesBlob(changed))
+    assert b"allow-jit" in signature.entitlements[5]
+    assert [directory.flags for directory in signature.directories] == [2]
+    assert macos.signature_states(changed) == ["valid"]
+
+
 def test_joining_slices_gives_the_bytes_that_lipo_does(built, tmp_path):
     fat = (built / "fat.dylib").read_bytes()
     thin = split_slices(BytesBlob(fat))

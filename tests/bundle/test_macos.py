@@ -264,6 +264,15 @@ def test_a_library_that_is_opened_by_name_is_found_with_no_profile(tmp_path):
     assert commands(folder / "libcore.dylib")["rpaths"] == ["@loader_path"]
 
 
+def test_python_code_that_names_an_included_library_draws_a_warning(tmp_path):
+    dylib(tmp_path / "lib/libextra.dylib")
+    files = {"demo/__init__.py": "import ctypes\nctypes.CDLL('libextra.dylib')\n"}
+    wheel = package(tmp_path, extension(tmp_path / "_C.so"), files)
+    outcome = bundle(wheel, "--include", "libextra*", "--add-path", tmp_path / "lib")
+    assert "[opened-from-python]: demo/__init__.py: it names libextra.dylib" in outcome.stderr
+    assert "demo/.dylibs/libextra.dylib" in names(outcome.wheel)
+
+
 def test_a_whole_tree_is_embedded_and_connected(tmp_path):
     sdk = tmp_path / "sdk"
     inner = dylib(sdk / "lib/libinner.1.dylib", install_name=sdk / "lib/libinner.1.dylib")

@@ -140,7 +140,7 @@ class MacOSLinker(Linker):
                 message = "the edit voids its vendor's signature, so it is signed ad hoc instead"
                 hint = "that is enough for pip; an application that is notarised must sign it again"
                 findings.append(Finding.of("signature-replaced", path, message, hint))
-        return plan.with_entries(changed).with_findings(findings)
+        return plan.with_entries(changed).with_findings([*findings, *_named_by_python(graph, layout)])
 
     def check_provided(self, graph: BundleGraph, provided: Sequence[Node]) -> Iterable[Finding]:
         needed = {edge.target for edge in graph.all_edges() if isinstance(edge.needer, InWheel | OnDisk)}
@@ -233,6 +233,16 @@ def _narrower_than_users(graph: BundleGraph) -> Iterator[Finding]:
             message = f"it needs {graph.label(edge.target)}, which has no code for {' or '.join(absent)}"
             hint = "bundle a universal build of that library, or make two wheels and use `felloe merge`"
             yield Finding("wrong-architecture", "error", graph.label(edge.needer), message, hint)
+
+
+def _named_by_python(graph: BundleGraph, layout: Layout) -> Iterator[Finding]:
+    """Report each copy that Python code may open by its name. dlopen then searches only Python's rpaths."""
+    for node in graph.copies():
+        name = graph.loaded[node].name
+        modules = graph.python.naming(name)
+        if modules:
+            message = f"it names {name}; opening it by that name alone does not find {layout.paths[node]}"
+            yield Finding.of("opened-from-python", modules[0], message, "open it by a path from __file__")
 
 
 def _home_package(plan: Plan) -> str | None:

@@ -30,6 +30,11 @@ SUBJECT = Subject(
             "loaded first",
         ),
         Code(
+            "opened-from-python",
+            "warning",
+            "Python code names a bundled library, which `ctypes` finds on macOS only by its path",
+        ),
+        Code(
             "macos-minor-version",
             "warning",
             "A file needs a release such as 12.3, and its tag can say only 12",
