@@ -44,11 +44,8 @@ __all__ = [
     "check_names",
     "check_set",
     "inspect_path",
-<<<<<<< HEAD
-    "opened_by",
-=======
     "installed_plan",
->>>>>>> 0348fef (Depend on the vendor's wheels, a folder or an environment instead of copying)
+    "opened_by",
     "opened_in_set",
     "read_all_device_code",
     "split_details",
