@@ -15,7 +15,7 @@ from workloads import WORK
 
 from support.backends import manual_blocks
 from support.commands import run
-from support.extensions import cuda_torch_site
+from support.cuda_torch import cuda_torch_site
 from support.wheels import unpack
 
 PROJECT = "torchsort==0.1.10"

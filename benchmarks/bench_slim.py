@@ -4,7 +4,6 @@
 """
 
 import shutil
-import subprocess
 import sys
 import zipfile
 from functools import cache
@@ -13,12 +12,12 @@ from pathlib import Path
 from measure import Figures, measure, print_header, print_row
 from workloads import WORK
 
-from support.rigs import CACHE, published_wheel
+from support.cuda_torch import CUDA_TORCH, cuda_set
+from support.rigs import published_wheel
 from support.slimming import SIX, rocsparse
 from support.wheels import make_wheel
 
 OUT = WORK / "out"
-TORCH = "torch==2.14.1"
 _UNPACK_AND_PACK = 'cd "$2" && wheel unpack "$1" -d unpacked && wheel pack unpacked/* && rm -r unpacked'
 
 
@@ -28,13 +27,6 @@ def rocsparse_wheel() -> Path:
         files = {"rocsparse/librocsparse.so.0": rocsparse()}
         make_wheel(WORK / "rocsparse.partial", files, name="rocsparse").parent.rename(folder)
     return next(folder.glob("*.whl"))
-
-
-def cuda_set() -> list[Path]:
-    folder = CACHE / "cuda-set"
-    if not list(folder.glob("torch-*.whl")):
-        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "-d", folder, TORCH], check=True)
-    return sorted(folder.glob("*.whl"))
 
 
 def sizes(wheels: list[Path]) -> tuple[int, int]:
@@ -54,7 +46,7 @@ def slim(wheels: list[Path], *flags: str, runs: int = 3) -> tuple[Figures, list[
 
 @cache
 def slim_torch() -> tuple[Figures, list[str]]:
-    return slim([published_wheel(TORCH)], "--gpu", "sm_90")
+    return slim([published_wheel(CUDA_TORCH)], "--gpu", "sm_90")
 
 
 def report(name: str, figures: Figures, changes: list[str], comparison: str = "") -> None:
@@ -64,14 +56,14 @@ def report(name: str, figures: Figures, changes: list[str], comparison: str = ""
 
 def torch_row() -> None:
     ours, changes = slim_torch()
-    peer = measure("bash", "-c", _UNPACK_AND_PACK, "-", published_wheel(TORCH).resolve(), OUT, output=OUT)
+    peer = measure("bash", "-c", _UNPACK_AND_PACK, "-", published_wheel(CUDA_TORCH).resolve(), OUT, output=OUT)
     speed_up = f"{peer.seconds / ours.seconds:.1f}x `wheel unpack` and `pack` ({peer.seconds:.0f} s)"
     report("torch", ours, changes, speed_up)
 
 
 def split_row() -> None:
     flags = [f"--gpu={gpu}" for gpu in SIX]
-    ours = measure("felloe", "split", published_wheel(TORCH), *flags, "-w", OUT, output=OUT, runs=3)
+    ours = measure("felloe", "split", published_wheel(CUDA_TORCH), *flags, "-w", OUT, output=OUT, runs=3)
     report("split", ours, ["", ""], f"{ours.seconds / slim_torch()[0].seconds:.1f} times one `slim`")
 
 
@@ -81,10 +73,11 @@ def rocsparse_row() -> None:
 
 def cuda_set_row() -> None:
     flags: list[str] = []
-    report("cuda-set", *slim(cuda_set(), "--gpu", "sm_90", runs=1))
+    wheels = sorted(cuda_set().glob("*.whl"))
+    report("cuda-set", *slim(wheels, "--gpu", "sm_90", runs=1))
     for flag in ("--include-protected", "--include-unwrapped", "--empty-orphans"):
         flags.append(flag)
-        report("cuda-set", *slim(cuda_set(), "--gpu", "sm_90", *flags, runs=1), f"also `{flag}`")
+        report("cuda-set", *slim(wheels, "--gpu", "sm_90", *flags, runs=1), f"also `{flag}`")
 
 
 ROWS = {"torch": torch_row, "split": split_row, "rocsparse": rocsparse_row, "cuda-set": cuda_set_row}

@@ -7,8 +7,8 @@ from measure import Figures, measure, print_header, print_row
 from workloads import WORK
 
 from support.commands import run
+from support.cuda_torch import cuda_set, install_cuda_set
 from support.rigs import published_wheel
-from support.verifying import cuda_set
 
 FELLOE = (sys.executable, "-m", "felloe", "verify")
 # The wheels' own faults are beside the point here, and a failed run would end the benchmark.
@@ -33,18 +33,7 @@ def installed_set() -> Path:
     python = WORK / "cuda-env/bin/python"
     if not (WORK / "cuda-env.ready").exists():
         run(sys.executable, "-m", "venv", "--without-pip", "--clear", WORK / "cuda-env")
-        wheels = sorted(cuda_set().glob("*.whl"))
-        run(
-            "uv",
-            "pip",
-            "install",
-            "--no-cache",
-            "--offline",
-            "--compile-bytecode",
-            "--python",
-            python,
-            *wheels,
-        )
+        install_cuda_set("--compile-bytecode", "--python", python)
         (WORK / "cuda-env.ready").touch()
     return python
 

@@ -2,17 +2,11 @@
 
 import os
 import re
-import sys
-from pathlib import Path
-
-from filelock import FileLock
 
 from felloe.sdk import find_torch
 from support.backends import TORCH, Project, tiny_project
 from support.commands import run
-from support.rigs import CACHE, require
-
-CUDA_TORCH = "torch==2.14.1"
+from support.rigs import require
 
 PYPROJECT = """\
 [build-system]
@@ -79,28 +73,3 @@ def install_record(site_packages, name, version, files):
 def require_nvcc():
     """Returns the version of the CUDA that is installed, such as 13.0."""
     return re.search(r"release (\d+\.\d+)", run(require("nvcc"), "--version").stdout)[1]
-
-
-def cuda_torch_wheels():
-    """The folder of a real CUDA torch and all that it requires: three gigabytes, downloaded once."""
-    folder = CACHE / "sets" / CUDA_TORCH.replace("==", "-")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            partial = Path(f"{folder}.partial")
-            run(sys.executable, "-m", "pip", "download", "-q", "-d", partial, CUDA_TORCH)
-            partial.rename(folder)
-    return folder
-
-
-def cuda_torch_site():
-    """A folder in which that torch is installed."""
-    wheels = cuda_torch_wheels()
-    folder = Path(f"{wheels}-installed")
-    with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            partial = Path(f"{folder}.partial")
-            install = (sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--upgrade")
-            run(*install, "--target", partial, *wheels.glob("*.whl"))
-            partial.rename(folder)
-    return folder

@@ -4,12 +4,9 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from filelock import FileLock
-
 import felloe
 from support.commands import run
 from support.native import library
-from support.rigs import CACHE
 
 MINOR = sys.version_info.minor
 TAG = f"cp3{MINOR}-cp3{MINOR}-linux_x86_64"
@@ -58,15 +55,3 @@ def cxx_library(path, source, *flags):
     run("g++", "-shared", "-fPIC", file, "-o", path, f"-Wl,-soname,{path.name}", "-Wl,--no-as-needed", *flags)
     file.unlink()
     return path
-
-
-def cuda_set():
-    """The folder with CUDA torch and all that it requires, 2.9 GB."""
-    folder = CACHE / "cuda-set"
-    CACHE.mkdir(exist_ok=True)
-    with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            partial = CACHE / "cuda-set.partial"
-            run(sys.executable, "-m", "pip", "download", "-q", "-d", partial, "torch==2.14.1")
-            partial.rename(folder)
-    return folder

@@ -15,8 +15,9 @@ import pytest
 import felloe
 from support import windows
 from support.commands import run
+from support.cuda_torch import cuda_set
 from support.rigs import CACHE, published_wheel, require
-from support.verifying import cuda_set, cxx_library, verified
+from support.verifying import cxx_library, verified
 from support.wheels import findings, make_wheel, unpack
 
 pytestmark = pytest.mark.full

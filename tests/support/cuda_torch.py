@@ -1,0 +1,42 @@
+"""A real CUDA torch with all that it requires: three gigabytes, downloaded once and unpacked once."""
+
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+from support.commands import run
+from support.rigs import CACHE
+
+CUDA_TORCH = "torch==2.14.1"
+# uv unpacks each wheel here, and an environment on the same file system then takes only hard links.
+UV_CACHE = CACHE / "uv"
+
+
+def cuda_set():
+    """The folder of the wheels."""
+    folder = CACHE / "sets" / CUDA_TORCH.replace("==", "-")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            partial = Path(f"{folder}.partial")
+            run(sys.executable, "-m", "pip", "download", "-q", "-d", partial, CUDA_TORCH)
+            partial.rename(folder)
+    return folder.resolve()
+
+
+def install_cuda_set(*flags):
+    """Install the wheels where uv's `flags` say."""
+    source = ("--cache-dir", UV_CACHE, "--offline", "--no-index", "--find-links", cuda_set())
+    run(sys.executable, "-m", "uv", "pip", "install", "-q", *source, *flags, CUDA_TORCH)
+
+
+def cuda_torch_site():
+    """A folder in which the wheels are installed."""
+    folder = Path(f"{cuda_set()}-installed")
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            partial = Path(f"{folder}.partial")
+            install_cuda_set("--python", sys.executable, "--target", partial)
+            partial.rename(folder)
+    return folder
