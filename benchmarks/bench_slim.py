@@ -56,7 +56,9 @@ def report(name: str, figures: Figures, changes: list[str], comparison: str = ""
 
 def torch_row() -> None:
     ours, changes = slim_torch()
-    peer = measure("bash", "-c", _UNPACK_AND_PACK, "-", published_wheel(CUDA_TORCH).resolve(), OUT, output=OUT)
+    peer = measure(
+        "bash", "-c", _UNPACK_AND_PACK, "-", published_wheel(CUDA_TORCH).resolve(), OUT, output=OUT
+    )
     speed_up = f"{peer.seconds / ours.seconds:.1f}x `wheel unpack` and `pack` ({peer.seconds:.0f} s)"
     report("torch", ours, changes, speed_up)
 
