@@ -86,7 +86,7 @@ def _verify(
     wheel: Path,
     reported: list[Finding],
 ) -> None:
-    from felloe.bundle.providers import split_provider
+    from felloe.bundle import split_provider
     from felloe.verify import verify_wheels
 
     if bundled_with is not None:

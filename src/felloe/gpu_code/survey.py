@@ -8,8 +8,7 @@ from felloe.binary import Elf, GpuFile, Pe
 from felloe.binary.gpu import Container, DeviceCode, read_device_code, wrapped_offsets
 from felloe.errors import FormatError
 from felloe.gpu_code.rules import SlimRules
-from felloe.wheel import Entry, Plan
-from felloe.wheel.workers import Progress, working
+from felloe.wheel import Entry, Plan, Progress, working
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,8 +9,7 @@ from msgspec import Meta, Struct, field
 
 from felloe.errors import Error, FormatError
 from felloe.repository import FileName, IndexFile, PackageMetadata, parse_dependency, parse_file_name
-from felloe.sdk import Profile, built_in_profiles
-from felloe.sdk.indexes import Family, Install
+from felloe.sdk import Family, Install, Profile, built_in_profiles
 from felloe.settings import check_format
 from felloe.text import decode_text, write_if_changed
 

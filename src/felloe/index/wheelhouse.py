@@ -23,7 +23,7 @@ from felloe.repository import (
     restored_name,
 )
 from felloe.resolve import Rules, parse_torch_label
-from felloe.sdk.indexes import FAMILY_PATTERN
+from felloe.sdk import FAMILY_PATTERN
 from felloe.wheel import Wheel
 from felloe.wheel.gpu_record import read_gpu_record
 

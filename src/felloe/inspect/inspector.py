@@ -19,9 +19,8 @@ from felloe.inspect.inspection import Dependency, InspectedBinary, InspectedFile
 from felloe.platforms import HostFiles, Installed, InstalledGraph, Loaded, Node, Site, Source, platform_for
 from felloe.sdk import Catalog, Profile, load_profile
 from felloe.verify import opened_by, opened_in_set, read_all_device_code
-from felloe.wheel import Entry, Plan, Wheel, WheelName
+from felloe.wheel import Entry, Plan, Progress, Wheel, WheelName
 from felloe.wheel.scan import DAMAGE_CODES, scan
-from felloe.wheel.workers import Progress
 
 
 def inspect_path(

@@ -10,8 +10,7 @@ from packaging.version import Version
 from felloe.errors import Error
 from felloe.install.target import ALL_GPUS, InstallTarget
 from felloe.resolve import TORCH, Build, InstalledBuild, Label
-from felloe.sdk import Profile
-from felloe.sdk.indexes import TorchBuilds
+from felloe.sdk import Profile, TorchBuilds
 from felloe.sdk.targets import GpuTarget
 
 

@@ -16,8 +16,7 @@ from felloe.install.request import Request, asked_sdk_version
 from felloe.install.target import ALL_GPUS, InstallTarget, family_targets
 from felloe.repository import Mirror, index_address, redact_url
 from felloe.resolve import Build
-from felloe.sdk import Profile
-from felloe.sdk.indexes import FAMILY_PATTERN, Index
+from felloe.sdk import FAMILY_PATTERN, Index, Profile
 from felloe.spelling import did_you_mean
 
 # Of the versions that a server lists. Each costs a request.

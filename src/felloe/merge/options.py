@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar
 
-from felloe.rewrite.options import OUTPUT, RetagOptions
+from felloe.rewrite import OUTPUT, RetagOptions
 from felloe.settings import Flag
 
 _CONFLICTS = "files that differ"

@@ -71,3 +71,5 @@ __all__ = [
     "split_path_list",
     "with_wildcards",
 ]
+# Public modules, each imported only by a command that needs it.
+__all__ += ["linux", "macos", "windows"]

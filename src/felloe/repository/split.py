@@ -5,7 +5,7 @@ import msgspec
 from felloe.errors import FormatError
 from felloe.repository.pages import Page
 from felloe.repository.urls import redact_url
-from felloe.sdk.indexes import Family
+from felloe.sdk import Family
 from felloe.wheel.gpu_record import GpuRecord
 
 # The key among the root page's `felloe:` metadata.

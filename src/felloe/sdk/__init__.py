@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from felloe.sdk.catalog import Catalog, is_exact, unhashed
-from felloe.sdk.locate import Sdk, find_sdk, how_to_name, locate, parse_sdk_spec
+from felloe.sdk.indexes import FAMILY_PATTERN, Family, Index, Install, TorchBuilds
+from felloe.sdk.locating import Sdk, find_sdk, how_to_name, locate, parse_sdk_spec
 from felloe.sdk.placeholders import fill
 from felloe.sdk.profile import Companion, Platform, Profile, VersionProbe, built_in_profiles, load_profile
 from felloe.sdk.vendor_wheels import VendorWheel, ranges_overlap
@@ -29,17 +30,22 @@ _FOR_BUILDS = {
 }
 
 __all__ = [
+    "FAMILY_PATTERN",
     "TARGET_VARIABLES",
     "BuildSdk",
     "Catalog",
     "Companion",
+    "Family",
     "GpuFlags",
     "Hipified",
+    "Index",
+    "Install",
     "Lookups",
     "Platform",
     "Profile",
     "Sdk",
     "TorchBuild",
+    "TorchBuilds",
     "TorchVersion",
     "VendorWheel",
     "VersionProbe",
@@ -67,6 +73,8 @@ __all__ = [
     "unhashed",
     "write_mirror",
 ]
+# Public modules, each imported only by a command that needs it.
+__all__ += ["building", "targets"]
 
 
 def __getattr__(name: str) -> object:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from felloe.errors import Error, SettingsError
 from felloe.sdk import building
-from felloe.sdk.locate import Sdk, find_sdk, how_to_name, natural_order, parse_sdk_spec
+from felloe.sdk.locating import Sdk, find_sdk, how_to_name, natural_order, parse_sdk_spec
 from felloe.sdk.profile import Profile, built_in_profiles
 from felloe.sdk.torch_build import TorchBuild
 

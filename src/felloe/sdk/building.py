@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from felloe.globs import matches_any
-from felloe.sdk.locate import Sdk
+from felloe.sdk.locating import Sdk
 from felloe.sdk.placeholders import fill
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar
 
 from felloe.errors import SettingsError
 from felloe.gpu_code import Caution
-from felloe.rewrite.options import WriteOptions
+from felloe.rewrite import WriteOptions
 from felloe.settings import Flag
 
 _CARE = "what is left alone by default"

@@ -24,9 +24,8 @@ from felloe.sdk import Profile
 from felloe.slim.cautions import LeftAlone, findings_for, left_alone_in
 from felloe.slim.check import check_slimmed
 from felloe.slim.editing import Method, SlimmedFile, slim_file
-from felloe.wheel import Entry, Plan, Progress
+from felloe.wheel import Entry, Plan, Progress, working
 from felloe.wheel.gpu_record import GPU_RECORD, GpuRecord, read_gpu_record
-from felloe.wheel.workers import working
 
 UNTRIED = "no slimmed kernel has been launched yet, so try the wheel on a GPU before you publish it"
 

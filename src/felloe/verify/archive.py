@@ -9,8 +9,7 @@ from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from felloe.archive.records import FLAG_DESCRIPTOR
-from felloe.archive.strict import strict_breaches
+from felloe.archive import FLAG_DESCRIPTOR, strict_breaches
 from felloe.findings import Finding, Severity
 from felloe.platforms import platform_for_target
 from felloe.wheel import Plan, Wheel

@@ -7,13 +7,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from felloe.archive.member import SMALL, Member
+from felloe.archive import SMALL, Member
 from felloe.binary import Binary, System, read_binary
 from felloe.errors import FormatError, SettingsError
 from felloe.platforms import Platform
 from felloe.sdk import Catalog, unhashed
-from felloe.wheel import Entry, Plan, Wheel, WheelName
-from felloe.wheel.workers import Progress, working
+from felloe.wheel import Entry, Plan, Progress, Wheel, WheelName, working
 
 
 def context_paths(values: Iterable[str]) -> dict[Path, bool]:

@@ -10,9 +10,8 @@ from felloe.errors import FormatError
 from felloe.findings import Finding, Severity
 from felloe.platforms import Site
 from felloe.sdk.targets import GpuRules, GpuTarget
-from felloe.wheel import Entry, Plan
+from felloe.wheel import Entry, Plan, working
 from felloe.wheel.gpu_record import GPU_RECORD, read_gpu_record
-from felloe.wheel.workers import working
 
 _LARGEST_EMPTY_CUBIN = 4096
 _FIRST_CONTAINERS = 64

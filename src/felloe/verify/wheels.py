@@ -24,9 +24,8 @@ from felloe.verify.report import files_of, for_files
 from felloe.verify.result import Verification
 from felloe.verify.siblings import check_siblings
 from felloe.verify.wheel_set import WheelSet
-from felloe.wheel import Plan, Wheel, WheelName
+from felloe.wheel import Plan, Progress, Wheel, WheelName
 from felloe.wheel.scan import scan
-from felloe.wheel.workers import Progress
 
 if TYPE_CHECKING:
     from felloe.cleanroom import RunReport

@@ -3,6 +3,18 @@
 from felloe.wheel.name import WheelName
 from felloe.wheel.plan import FILE, PROGRAM, Entry, Plan, is_extension_name
 from felloe.wheel.view import Wheel
-from felloe.wheel.workers import Progress
+from felloe.wheel.workers import Progress, working
 
-__all__ = ["FILE", "PROGRAM", "Entry", "Plan", "Progress", "Wheel", "WheelName", "is_extension_name"]
+__all__ = [
+    "FILE",
+    "PROGRAM",
+    "Entry",
+    "Plan",
+    "Progress",
+    "Wheel",
+    "WheelName",
+    "is_extension_name",
+    "working",
+]
+# Public modules, each imported only by a command that needs it.
+__all__ += ["gpu_record", "metadata", "requirements", "scan", "write"]

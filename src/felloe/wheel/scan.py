@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from felloe.archive.member import SMALL, Member
+from felloe.archive import SMALL, Member
 from felloe.binary import claims_target, read_binary
 from felloe.errors import FormatError
 from felloe.findings import Finding

@@ -7,8 +7,7 @@ from typing import Self
 
 from packaging.utils import canonicalize_name
 
-from felloe.archive.member import Member
-from felloe.archive.reader import Archive
+from felloe.archive import Archive, Member
 from felloe.errors import FormatError
 from felloe.wheel.name import WheelName
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from felloe.binary import System
 from felloe.errors import SettingsError
-from felloe.platforms import Platform
+from felloe.platforms import Platform, Python
 from felloe.wheel import Plan, Wheel, WheelName
 from felloe.wheel.metadata import read_fields
 
@@ -113,7 +113,6 @@ def _installed_packages(path: Path) -> Iterator["InstalledPackage"]:
 
 
 def _installed(package: "InstalledPackage", plan: Plan, platform: Platform) -> Candidate:
-    from felloe.platforms.extensions import Python
     from felloe.verify import installed_plan, wheel_name
 
     python = Python("cp", plan.name.python_minors[0])
