@@ -2,6 +2,7 @@
 
 import shutil
 import struct
+from importlib.metadata import distribution
 
 import pefile
 import pytest
@@ -130,10 +131,7 @@ def test_dependent_load_flags_are_cleared_on_request():
 
 
 def test_a_32_bit_file_is_edited():
-    from pip._vendor import distlib
-
-    with open(f"{distlib.__path__[0]}/t32.exe", "rb") as launcher:
-        original = launcher.read()
+    original = distribution("pip").locate_file("pip/_vendor/distlib/t32.exe").read_bytes()
     for way in WAYS:
         after = parsed(edited(leaving_only(way, original), rename_needed={"shlwapi.dll": "x.dll"}))
         assert imports(after)["x.dll"] == imports(parsed(original))["SHLWAPI.dll"]

@@ -10,6 +10,7 @@ from felloe.bundle.bundling import make_finder, resolve_wheel
 from felloe.bundle.data_files import find_data
 from felloe.bundle.layout import choose_layout, copy_in
 from felloe.bundle.linkers import linker_for
+from felloe.bundle.providers import Offers
 from felloe.bundle.tree import Trees
 from felloe.errors import Error
 from felloe.globs import Match
@@ -34,7 +35,8 @@ def resolved(tmp_path_factory):
         plan = load_and_validate(wheel, None, None)
         linker = linker_for(platform_for(plan), options)
         finder = make_finder(linker, read_wheel=None)
-        graph = resolve_wheel(Trees(plan), [], finder, linker, lambda path: False)
+        offers = Offers(plan, linker, finder, read_wheel=None)
+        graph = resolve_wheel(Trees(plan), offers, finder, linker, lambda path: False)
         yield plan, graph, choose_layout(graph, find_data(graph, finder, linker.settings), linker), linker
 
 

@@ -5,10 +5,10 @@ import resource
 import signal
 import sys
 import venv
+from importlib.metadata import distribution
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import pip
 import pytest
 from packaging.utils import canonicalize_name
 
@@ -30,8 +30,8 @@ class Venv:
         self.python = self.path / "bin/python"
         self.site = self.path / "lib/python{}.{}/site-packages".format(*sys.version_info)
         if with_pip:
-            # ensurepip would take seconds.
-            (self.site / "pip").symlink_to(Path(pip.__file__).parent)
+            # ensurepip would take seconds. pip is not imported, since that breaks setuptools in this process.
+            (self.site / "pip").symlink_to(distribution("pip").locate_file("pip"))
 
     def versions(self):
         stems = (path.name.removesuffix(".dist-info").split("-") for path in self.site.glob("*.dist-info"))
