@@ -5,8 +5,12 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from floor import floor_of
 from measure import Figures, measure, print_header, print_row
-from workloads import WORK, sdk_wheels, torch_wheel, triton_wheel
+from workloads import WORK, cudnn_wheels, sdk_wheels, torch_wheel, triton_wheel
+
+from support.native import library
+from support.wheels import make_wheel
 
 OUT = WORK / "out"
 RUNS = 7
@@ -33,6 +37,16 @@ def repair_sdk() -> Figures:
     )
 
 
+def repair_cudnn() -> Figures:
+    """auditwheel bundles only what is linked, so its input is first made to link to all of cuDNN."""
+    _, _, libraries = cudnn_wheels()
+    needs = sorted(libraries.glob("libcudnn*.so.9"))
+    extension = library(WORK / "cudnn-linked/_C.so", source="int x;", soname=False, needs=needs)
+    wheel = make_wheel(extension.parent, {"demo/_C.so": extension})
+    flags = [*CUDNN_ALONE, "-w", OUT]
+    return measure("auditwheel", "repair", wheel, *flags, output=OUT, env={"LD_LIBRARY_PATH": str(libraries)})
+
+
 def wheel_tags() -> Figures:
     # It writes beside its input, so it gets a link to the input in a folder of its own.
     shutil.rmtree(OUT, ignore_errors=True)
@@ -48,6 +62,7 @@ def by_hand(flag: str) -> Figures:
     return measure("bash", "-c", _RELOCATE_BY_HAND, "-", triton_wheel(), OUT, flag, output=OUT)
 
 
+CUDNN_ALONE = ("--exclude", "libcublas*", "--exclude", "libnvrtc*")
 RECIPE = Path(__file__).parents[1] / "examples/triton-2.1.toml"
 WORKLOADS = {
     "torch": (
@@ -64,6 +79,11 @@ WORKLOADS = {
         lambda: felloe("bundle", sdk_wheels()[0], "--sdk", f"cuda={sdk_wheels()[1]}"),
         "auditwheel repair",
         repair_sdk,
+    ),
+    "cudnn": (
+        lambda: felloe("bundle", cudnn_wheels()[0], "--add-path", cudnn_wheels()[1], *CUDNN_ALONE),
+        "auditwheel repair",
+        repair_cudnn,
     ),
     "retag": (
         lambda: felloe("retag", torch_wheel(), "--plat", "manylinux_2_28_x86_64"),
@@ -87,11 +107,22 @@ WORKLOADS = {
         lambda: by_hand("--force-rpath"),
     ),
 }
+# The wheel whose every byte a workload must check.
+CHECKED = {
+    "torch": torch_wheel,
+    "sdk-wheel": lambda: sdk_wheels()[1],
+    "cudnn": lambda: cudnn_wheels()[1],
+    "retag": torch_wheel,
+    "inspect": torch_wheel,
+    "relocate": triton_wheel,
+    "relocate-all": triton_wheel,
+}
 
 
 def main(arguments: list[str]) -> None:
     print_header(
-        "Workload", "felloe", "CPU", "Memory", "Peer", "Its time", "Its memory", "Speed-up", "Size ratio"
+        *("Workload", "felloe", "CPU", "Floor", "Memory"),
+        *("Peer", "Its time", "Its memory", "Speed-up", "Size ratio"),
     )
     for name in [word for word in arguments if word != "--alone"] or WORKLOADS:
         run_ours, peer, run_theirs = WORKLOADS[name]
@@ -100,6 +131,7 @@ def main(arguments: list[str]) -> None:
             f"`{name}`",
             f"{ours.seconds:.2f} s",
             f"{ours.cpu_seconds:.2f} s",
+            f"{floor_of(CHECKED[name]()):.2f} s" if name in CHECKED else "",
             f"{ours.memory / 1e6:.0f} MB",
         ]
         if "--alone" in arguments:

@@ -48,16 +48,26 @@ def torch_wheel() -> Path:
 
 def sdk_wheels() -> tuple[Path, Path, Path]:
     """A wheel with one function that calls cuBLAS; cuBLAS's own wheel; and the folder of its libraries."""
-    vendor, folder = published_wheel("nvidia-cublas==13.1.1.3"), WORK / "sdk"
-    libraries = folder / "cublas/nvidia/cu13/lib"
+    vendor = published_wheel("nvidia-cublas==13.1.1.3")
+    wheel, libraries = _calling("sdk", vendor, "libcublas.so.13", "cublasGetProperty")
+    return wheel, vendor, libraries
+
+
+def cudnn_wheels() -> tuple[Path, Path, Path]:
+    """The same for cuDNN, which opens all but its first library by name."""
+    vendor = published_wheel("nvidia-cudnn-cu13==9.24.0.43")
+    wheel, libraries = _calling("cudnn", vendor, "libcudnn.so.9", "cudnnGetProperty")
+    return wheel, vendor, libraries
+
+
+def _calling(name: str, vendor: Path, soname: str, function: str) -> tuple[Path, Path]:
+    folder = WORK / name
     if not list(folder.glob("*.whl")):
-        unpack(vendor, folder / "cublas")
-        source = "int cublasGetProperty(int, int *); int major(int *v) { return cublasGetProperty(0, v); }"
-        extension = library(
-            folder / "_C.so", source=source, soname=False, needs=[libraries / "libcublas.so.13"]
-        )
-        make_wheel(folder, {"blasdemo/__init__.py": "", "blasdemo/_C.so": extension}, name="blasdemo")
-    return next(folder.glob("*.whl")), vendor, libraries
+        needed = next(unpack(vendor, folder / "vendor").rglob(soname))
+        source = f"int {function}(int, int *); int major(int *v) {{ return {function}(0, v); }}"
+        extension = library(folder / "_C.so", source=source, soname=False, needs=[needed])
+        make_wheel(folder, {"demo/__init__.py": "", "demo/_C.so": extension})
+    return next(folder.glob("*.whl")), next(folder.rglob(soname)).parent
 
 
 def triton_wheel() -> Path:
