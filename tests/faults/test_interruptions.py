@@ -9,11 +9,14 @@ import sys
 
 import pytest
 
+from support import macos
 from support.commands import felloe, run
+from support.containers import fatbin
 from support.native import library
 from support.rigs import require
 from support.sdks import wheel_needing
-from support.wheels import assert_valid
+from support.slimming import LIBRARY, gpu_library, images
+from support.wheels import assert_valid, make_wheel
 
 # Sends a real signal at the worst moments: with the file half written, and just before its rename.
 INTERRUPTED = """
@@ -34,6 +37,7 @@ else:
     sys.addaudithook(audit)
 sys.exit(main(sys.argv[3:]))
 """
+MACS = {name: f"cp311-cp311-macosx_11_0_{name}" for name in ("arm64", "x86_64")}
 COMMANDS = {
     "bundle": ["bundle", "WHEEL", "-w", "out"],
     "retag": ["retag", "WHEEL", "--local", "x", "-w", "out"],
@@ -41,6 +45,9 @@ COMMANDS = {
     "in-place": ["relocate", "WHEEL", "--set-rpath", "*.so=$ORIGIN", "--in-place"],
     "in-place-renamed": ["relocate", "WHEEL", "--local", "x", "--in-place"],
     "inspect": ["inspect", "WHEEL", "--html", "out/page.html"],
+    "slim": ["slim", "WHEEL", "--gpu", "sm_90", "-w", "out"],
+    "split": ["split", "WHEEL", "-w", "out"],
+    "merge": ["merge", *(f"demo-1.0-{tag}.whl" for tag in MACS.values()), "-w", "out"],
 }
 
 
@@ -48,9 +55,14 @@ class Job:
     def __init__(self, folder, command):
         x = library(folder / "host/libx.so")
         self.folder = folder / "work é"
-        self.wheel = wheel_needing(
-            self.folder, x, rpath=x.parent, files={"demo/data": random.Random(0).randbytes(3 << 20)}
-        )
+        files = {"demo/data": random.Random(0).randbytes(3 << 20)}
+        if command in ("slim", "split"):
+            files[LIBRARY] = gpu_library(folder / "libk.so", [fatbin(images("sm_80", "sm_90"))])
+        if command == "merge":
+            for name, tag in MACS.items():
+                module = macos.extension(folder / name / "_C.so", architectures=[name], minimum="11.0")
+                make_wheel(self.folder, files | {"demo/_C.so": module}, tag=tag)
+        self.wheel = wheel_needing(self.folder, x, rpath=x.parent, files=files)
         self.words = [self.wheel.name if word == "WHEEL" else word for word in COMMANDS[command]]
         self.before = self.files()
 

@@ -1,12 +1,15 @@
 """Projects: finding their environment, and recording the set so that real uv keeps it."""
 
+import resource
+import signal
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.commands import run
-from support.environments import Venv
+from support.commands import felloe, run
+from support.environments import Venv, interrupt_at, limited
 from support.sysroots import put
 from support.torch_builds import extension, rocm_set, torch, trio, wheel
 
@@ -68,6 +71,7 @@ def test_uv_keeps_a_set_with_an_extension(project, into, serve, house, tmp_path)
 
 
 def test_a_locked_project_is_found_without_activating_it(project, into, serve, house, monkeypatch):
+    run("uv", "venv", "--python", sys.executable, project / ".venv")
     assert uv_run(project, "import torch; print(torch.__version__)") == "2.14.0"
     rocm_set(house, "10.0.0", gpus=["gfx942"], requires=["filelock"])
     (project / "src").mkdir()
@@ -120,3 +124,42 @@ def test_freeze_gives_versions_and_an_uninstall_leaves_nothing(serve, install, h
     assert run(env.python, "-m", "pip", "freeze").stdout.split() == pins
     run("uv", "pip", "uninstall", "--python", env.python, *env.versions())
     assert [path.name for path in env.site.iterdir()] == ["pip"]
+
+
+@pytest.fixture
+def words(project, serve, house, machine):
+    """A whole command, for runs in a process of their own."""
+    trio(house, "cpu")
+    url = serve().publish(house)
+    return ["install", "--sysroot", machine, "--project", project, "--index-url", url, "--sdk", "cpu"]
+
+
+def recorded_pins(project):
+    return tomllib.loads((project / "pyproject.toml").read_text())["dependency-groups"]["felloe"]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_an_interruption_keeps_the_old_pyproject_and_the_next_run_records_the_set(project, words, ending):
+    before = (project / "pyproject.toml").read_bytes()
+    interrupt_at("os.rename", 1, ending, *words, suffix=".partial")
+    assert (project / "pyproject.toml").read_bytes() == before
+    assert ending == signal.SIGKILL or not list(project.glob("*.partial"))
+    felloe(*words)
+    assert recorded_pins(project) == ["torch==2.9.1+cpu"]
+    assert uv_run(project, "import torch; print(torch.__version__)") == "2.9.1+cpu"
+
+
+def test_a_full_disk_keeps_the_old_pyproject(project, words):
+    # Long enough to be the largest file that the run writes.
+    before = (project / "pyproject.toml").read_text() + "# A comment.\n" * 20_000
+    (project / "pyproject.toml").write_text(before)
+    error = felloe(*words, status=2, preexec_fn=limited(resource.RLIMIT_FSIZE, 200_000)).stderr
+    assert f"cannot write {project / 'pyproject.toml'}" in error
+    assert (project / "pyproject.toml").read_text() == before
+
+
+def test_runs_at_once_record_one_set(project, words):
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda _: felloe(*words), range(2)))
+    assert recorded_pins(project) == ["torch==2.9.1+cpu"]
+    assert uv_run(project, "import torch; print(torch.__version__)") == "2.9.1+cpu"
