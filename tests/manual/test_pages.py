@@ -32,7 +32,7 @@ def stage(tmp_path, monkeypatch):
     return sdks.wheel_needing(tmp_path / "dist", *needs, files={"demo/__init__.py": ANSWER})
 
 
-@pytest.mark.parametrize("page", ["bundle", "retag", "profiles", "migrating", "ci"])
+@pytest.mark.parametrize("page", ["bundle", "retag", "profiles", "migrating", "ci", "depend"])
 def test_pages_that_start_from_a_built_wheel(tmp_path, stage, page):
     assert "wrote wheelhouse/demo-1.0" in follow(f"docs/{page}.md", tmp_path)
 
@@ -112,6 +112,7 @@ def test_every_key_of_a_profile_is_in_the_manual():
         profile.Platform,
         profile.Companion,
         profile.Gpu,
+        profile.VendorWheel,
     ):
         for field in msgspec.structs.fields(table):
             assert re.search(rf"`\[*{field.encode_name}\b", text), field.encode_name
