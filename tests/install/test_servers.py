@@ -224,6 +224,8 @@ def test_one_variable_makes_every_tool_trust_a_private_authority(
     trio(house, "cpu")
     url = serve(certificate=(tmp_path / "index.pem", tmp_path / "index.key")).publish(house)
     words = ["--index-url", url, "--installer", installer, "--skip-verify"]
+    # The server makes one handshake at a time, and a retry would hide a stall.
+    words += ["--retries", "0"]
     assert "certificate authority in SSL_CERT_FILE" in install(*words, status=2).stderr
     monkeypatch.setenv(variable, "ca.pem")
     install(*words)

@@ -83,12 +83,12 @@ def loopback_only(monkeypatch, tmp_path):
     original = HttpClient._request
     strays = []
 
-    def guarded(self, url, headers):
+    def guarded(self, url, *rest):
         if urlsplit(url).hostname != "127.0.0.1":
             # Some requests are made in other threads, where a failure would go unseen.
             strays.append(url)
             raise Error(f"the test tried to reach {url}")
-        return original(self, url, headers)
+        return original(self, url, *rest)
 
     monkeypatch.setattr(HttpClient, "_request", guarded)
     for name in list(os.environ):

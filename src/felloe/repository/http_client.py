@@ -1,10 +1,10 @@
 """Reading from servers with urllib3. Each step of a redirect gets its own proxy and its own credentials."""
 
-import threading
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from queue import LifoQueue
 from typing import Any, TypeVar
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -19,6 +19,9 @@ from felloe.repository.stalls import watch_for_stalls
 from felloe.repository.urls import login_of, redact_url, with_login, without_login
 
 T = TypeVar("T")
+# The connections that one request at a time may use, by scheme and server. Lanes share no TLS context:
+# truststore lets one make a single handshake at a time, which deadlocks with a server that does the same.
+_Lane = dict[tuple[str, str], urllib3.PoolManager]
 
 # A server that asks for a longer pause than this is not waited for.
 LONGEST_RETRY_AFTER = 120
@@ -33,10 +36,11 @@ class HttpClient:
     def __init__(self, address: str, network: Network) -> None:
         self._address = address
         self._network = network
-        self._managers: SharedCache[urllib3.PoolManager] = SharedCache()
         self._opened: list[urllib3.PoolManager] = []
         self._netrc_logins: SharedCache[str | None] = SharedCache()
-        self._free_connections = threading.Semaphore(CONNECTIONS)
+        self._free_lanes: LifoQueue[_Lane] = LifoQueue()
+        for _ in range(CONNECTIONS):
+            self._free_lanes.put({})
 
     def close(self) -> None:
         """Close idle connections. A later request opens new ones."""
@@ -47,20 +51,23 @@ class HttpClient:
         """Pass the reply to `consume` and return its result. If the body breaks off, start again."""
         retries_left = self._network.retries
         while True:
+            lane = self._free_lanes.get()
             try:
-                with self._free_connections, self._open(url, headers) as reply:
+                with self._open(url, headers, lane) as reply:
                     return consume(reply)
             except exceptions.HTTPError as error:
                 # urllib3 has already retried whatever went wrong before the body.
                 if isinstance(error, exceptions.MaxRetryError) or retries_left == 0:
                     raise _explain_failure(url, error) from None
                 retries_left -= 1
+            finally:
+                self._free_lanes.put(lane)
 
     @contextmanager
-    def _open(self, url: str, headers: Mapping[str, str]) -> Iterator[Reply]:
+    def _open(self, url: str, headers: Mapping[str, str], lane: _Lane) -> Iterator[Reply]:
         current = url
         for _ in range(_MOST_REDIRECTS + 1):
-            response = self._request(current, headers)
+            response = self._request(current, headers, lane)
             try:
                 location = response.get_redirect_location()
                 if not location:
@@ -77,7 +84,7 @@ class HttpClient:
             current = _redirect_target(url, current, location)
         raise Error(f"cannot read {redact_url(url)}: too many redirects", "check the address")
 
-    def _request(self, url: str, headers: Mapping[str, str]) -> urllib3.BaseHTTPResponse:
+    def _request(self, url: str, headers: Mapping[str, str], lane: _Lane) -> urllib3.BaseHTTPResponse:
         count = self._network.retries
         retries = _Retry(
             total=None,
@@ -90,7 +97,7 @@ class HttpClient:
             backoff_max=10,
             raise_on_status=False,
         )
-        return self._manager_for(url).request(
+        return self._manager_for(url, lane).request(
             "GET",
             without_login(url),
             headers={"User-Agent": "felloe", **self._authorization(url), **headers},
@@ -109,12 +116,15 @@ class HttpClient:
         saved = self._netrc_logins.get(host, partial(netrc_login, host))
         return _basic_authorization("Authorization", saved) if saved else {}
 
-    def _manager_for(self, url: str) -> urllib3.PoolManager:
+    def _manager_for(self, url: str, lane: _Lane) -> urllib3.PoolManager:
         parts = urlsplit(without_login(url))
-        return self._managers.get((parts.scheme, parts.netloc), partial(self._new_manager, url))
+        server = (parts.scheme, parts.netloc)
+        if server not in lane:
+            lane[server] = self._new_manager(url)
+        return lane[server]
 
     def _new_manager(self, url: str) -> urllib3.PoolManager:
-        options: dict[str, Any] = {"maxsize": CONNECTIONS}
+        options: dict[str, Any] = {}
         proxy = self._network.proxy_for(url)
         if url.startswith("https:"):
             is_verified = not self._network.trusts(url)
