@@ -6,6 +6,7 @@ import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
+import certifi
 import pytest
 
 from support.commands import felloe, run
@@ -151,10 +152,18 @@ def test_an_interruption_keeps_the_old_pyproject_and_the_next_run_records_the_se
 
 def test_a_full_disk_keeps_the_old_pyproject(project, words):
     # Long enough to be the largest file that the run writes.
-    before = (project / "pyproject.toml").read_text() + "# A comment.\n" * 20_000
+    before = (project / "pyproject.toml").read_text() + "# A comment.\n" * 200_000
     (project / "pyproject.toml").write_text(before)
-    error = felloe(*words, status=2, preexec_fn=limited(resource.RLIMIT_FSIZE, 200_000)).stderr
+    error = felloe(*words, status=2, preexec_fn=limited(resource.RLIMIT_FSIZE, 2_000_000)).stderr
     assert f"cannot write {project / 'pyproject.toml'}" in error
+    assert (project / "pyproject.toml").read_text() == before
+
+
+def test_a_full_temporary_folder_is_named_as_a_cause(project, words):
+    before = (project / "pyproject.toml").read_text()
+    limit = limited(resource.RLIMIT_FSIZE, 100_000)
+    env = {"SSL_CERT_FILE": certifi.where()}
+    assert "TMPDIR" in felloe(*words, status=2, preexec_fn=limit, env=env).stderr
     assert (project / "pyproject.toml").read_text() == before
 
 

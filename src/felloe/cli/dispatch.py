@@ -9,6 +9,7 @@ A command is a line in `felloe.commands`, and a module of this package with:
 """
 
 import argparse
+import errno
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
@@ -168,7 +169,10 @@ def _as_error(error: Exception) -> Error:
         return error
     if isinstance(error, OSError):
         subject = f"{error.filename}: " if error.filename else ""
-        return Error(f"{subject}{error.strerror or error}", "check the path and its permissions")
+        hint = "check the path and its permissions"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            hint = "make room on the disk; temporary files go where TMPDIR says"
+        return Error(f"{subject}{error.strerror or error}", hint)
     return Error(
         f"internal error: {type(error).__name__}: {error}", "run again with --debug, and report the output"
     )
