@@ -387,7 +387,7 @@ def test_the_manuals_page(tmp_path):
             extension(folder / "_C.so", png, **options),
             tag=f"cp311-cp311-macosx_14_0_{architecture}",
         )
-    output = follow("docs/macos.md", tmp_path)
+    output = follow("docs/macos.md", tmp_path).replace(str(tmp_path / "arm64"), "/opt/local/lib")
     (shown,) = blocks("docs/macos.md", "text")
 
     def without_sizes(text):

@@ -70,6 +70,12 @@ def test_exclude_and_include_take_lists_and_a_plug_in_is_a_root(tmp_path):
     dll(host / "plug.dll", needs=[dll(host / "shared.dll", value=8)])
     opener = dll(host / "opener.dll", source=opener_source("opener", "plug.dll"))
     wheel = package(tmp_path, opener)
+    assert result_of(bundle(wheel, "--add-path", host).wheel) == "9"
+    assert result_of(bundle(wheel, "--add-path", host, "--exclude", "plug.dll").wheel) == "-1"
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    (host / "plug.dll").rename(elsewhere / "plug.dll")
+    host = f"{host};{elsewhere}"
     assert result_of(bundle(wheel, "--add-path", host).wheel) == "-1"
     assert result_of(bundle(wheel, "--add-path", host, "--include", "PLUG.dll").wheel) == "9"
     assert names(bundle(wheel, "--add-path", host, "--exclude", "a.dll;OPENER.*").wheel) == names(wheel)
@@ -137,7 +143,7 @@ def test_load_flags_that_hide_the_wheels_dlls_are_reported(tmp_path):
     image = pefile.PE(PYTHON / "DLLs/_ctypes.pyd")
     image.DIRECTORY_ENTRY_LOAD_CONFIG.struct.DependentLoadFlags = 0x800
     ffi = next(entry.dll.decode() for entry in image.DIRECTORY_ENTRY_IMPORT if b"ffi" in entry.dll)
-    files = {"demo/_ctypes.pyd": bytes(image.write()), f"demo/{ffi}": dll(tmp_path / ffi)}
+    files = {"demo/_ctypes.pyd": bytes(image.write()), f"demo/{ffi}": next(PYTHON.rglob(ffi))}
     (found,) = findings(make_wheel(tmp_path, files, tag=TAG))
     assert found[1] == "load-flags" and "0x800" in found[3]
 

@@ -37,12 +37,20 @@ def test_pages_that_start_from_a_built_wheel(tmp_path, stage, page):
     assert "wrote wheelhouse/demo-1.0" in follow(f"docs/{page}.md", tmp_path)
 
 
+def without_sizes(text):
+    return set(re.sub(r" +[\d.]+ k?B  ", " ", text).splitlines())
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/bundle.md"])
 def test_the_summary_that_a_page_shows_is_what_bundle_prints(stage, page):
-    def without_sizes(text):
-        return set(re.sub(r" +[\d.]+ k?B  ", " ", text).splitlines())
-
     assert without_sizes(blocks(page, "text")[0]) <= without_sizes(bundle(stage).stdout)
+
+
+def test_the_summary_that_the_page_on_depending_shows(tmp_path):
+    needs = [library(tmp_path / "cuda/lib" / name) for name in ("libcublas.so.13", "libcudart.so.13")]
+    wheel = sdks.wheel_needing(tmp_path, *needs)
+    summary = bundle(wheel, "--require-sdk", "--sdk", f"cuda={tmp_path / 'cuda'}").stdout
+    assert without_sizes(blocks("docs/depend.md", "text")[0]) <= without_sizes(summary)
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,8 @@ def summarise(result: Result, terminal: Terminal, *, verbose: bool = False) -> N
     added = [change.size for change in result.changes if change.action == "added"]
     growth = "no file added"
     if added:
-        growth = f"{len(added)} files added, {format_size(sum(added))} unpacked"
+        files = "1 file" if len(added) == 1 else f"{len(added)} files"
+        growth = f"{files} added, {format_size(sum(added))} unpacked"
     if result.size is None:
         terminal.line(f"would write {result.path} ({growth})")
     elif not result.changes and result.path.resolve() == result.source.resolve():
