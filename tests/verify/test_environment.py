@@ -90,6 +90,26 @@ def test_a_label_that_names_another_torch(tmp_path, stack):
     assert (found.severity, found.code) == ("error", "build-mismatch") and "torch 2.8" in found.message
 
 
+def test_the_right_build_is_the_one_remedy_for_all_that_a_wrong_one_lacks(tmp_path, stack):
+    torches, files, _ = stack
+    moe = make_wheel(tmp_path, files, name="moe", version="1+cu13torch2.14", requires=["torch"], tag=TAG)
+    result = diagnosed(install(tmp_path / "env", torches["2.13.0"], moe))
+    assert {finding.code for finding in result.findings} == {"build-mismatch", "symbol-missing"}
+    (remedy,) = result.environment.remedies
+    assert remedy.startswith("install the build of moe for torch 2.13.0")
+
+
+def test_a_files_libraries_that_must_be_loaded_first_are_one_finding(tmp_path):
+    needs = [library(tmp_path / name) for name in ("libone.so", "libtwo.so")]
+    code = "import ctypes\nfor name in ('libone.so', 'libtwo.so', 'libuser.so'): ctypes.CDLL(name)\n"
+    files = {f"base/{path.name}": path for path in needs}
+    user = {"user/__init__.py": code, "user/libuser.so": library(tmp_path / "libuser.so", needs=needs)}
+    wheels = [make_wheel(tmp_path, files, name="base"), make_wheel(tmp_path, user, name="user")]
+    result = diagnosed(install(tmp_path / "env", *wheels))
+    (found,) = [finding for finding in result.findings if finding.code == "library-off-path"]
+    assert found.message.split()[-2:] == ["base:base/libone.so", "base:base/libtwo.so"]
+
+
 HOOK = "MAPPING: dict[str, str] = {'moe': '%s'}\nraise SystemExit('this must not run')\n"
 
 

@@ -111,10 +111,15 @@ def _off_path(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:
     ) and not wheel_set.is_command(needer.location)
     if can_be_helped and (may_be_found or _may_be_loaded_first(wheel_set, needer, library, edge.name)):
         severity = "warning"
-        if needer.binary.role == "library":
-            message += ", so it loads only after that library"
-        else:
+        if needer.binary.role != "library":
             message += ", so it does not start by itself"
+        elif wheel_set.python:
+            # A user has one thing to do about all of a file's libraries, so they share a heading.
+            heading = "it loads only after these libraries, which are off its search path:"
+            message = with_details(heading, [graph.label(library)])
+            hint = f"load what {needer.plan.name.project} needs before it, or rebuild it with a search path"
+        else:
+            message += ", so it loads only after that library"
     return Finding("library-off-path", severity, graph.label(needer), message, hint)
 
 
@@ -157,7 +162,7 @@ def _supplied(graph: InstalledGraph, edges: list[Edge]) -> Finding:
             severity = "warning"
             message += ", which only an extra installs"
         message += "; their symbols were not checked"
-        hint = f"give {project}'s wheel with --with to be sure"
+        hint = f"to be sure, give {project}'s wheel to `felloe verify --with`"
         return Finding("library-from-requirement", severity, "", message, hint)
     if source is Source.DRIVER:
         return Finding.of(

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +35,8 @@ from felloe.wheel import Plan
 
 # These concern other machines, or how a wheel was made. They tell this machine's user nothing.
 _FOR_PUBLISHERS = ("search-path-leak", "needs-libpython", "page-size", "segment-layout", "bundled-stub")
+# What an extension lacks when it was built for another torch.
+_SIGNS_OF_ANOTHER_BUILD = ("library-missing", "symbol-missing")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +76,6 @@ def verify_environment(
         report.add(_for_a_user(report.sift(findings, wheel_set), gpus_were_named=bool(options.gpu)))
         frameworks = describe_frameworks(wheel_set)
     kept, passed = report.finish()
-    remedies = dict.fromkeys(finding.hint for finding in kept if finding.hint and finding.severity != "note")
     summary = EnvironmentSummary(
         path=environment.path,
         python=str(environment.python),
@@ -82,7 +83,7 @@ def verify_environment(
         package_count=len(plans),
         frameworks=tuple(frameworks),
         gpus=tuple(map(str, gpus)),
-        remedies=tuple(remedies),
+        remedies=_remedies(kept),
     )
     return Verification(findings=kept, passed=passed, environment=summary)
 
@@ -160,6 +161,23 @@ def _read_faults(wheel_set: WheelSet) -> Iterator[Finding]:
     for plan in wheel_set.site.plans:
         for finding in plan.findings:
             yield for_files(finding, [wheel_set.graph.label_in(plan, path) for path in files_of(finding)])
+
+
+def _remedies(findings: Sequence[Finding]) -> tuple[str, ...]:
+    """Return what to do about the errors, or about the warnings if there is no error."""
+
+    def package(finding: Finding) -> str:
+        return finding.path.partition(":")[0]
+
+    errors = [finding for finding in findings if finding.severity == "error"]
+    warnings = [finding for finding in findings if finding.severity == "warning"]
+    mismatched = {package(finding) for finding in errors if finding.code == "build-mismatch"}
+    hints = []
+    for finding in errors or warnings:
+        follows_from_mismatch = finding.code in _SIGNS_OF_ANOTHER_BUILD and package(finding) in mismatched
+        if finding.hint and not follows_from_mismatch:
+            hints.append(finding.hint)
+    return tuple(dict.fromkeys(hints))
 
 
 def _for_a_user(findings: list[Finding], *, gpus_were_named: bool) -> Iterator[Finding]:
