@@ -99,6 +99,13 @@ def test_useful_entries_stay_and_the_build_machines_go(tmp_path):
     assert "(was $ORIGIN/lib:$ORIGIN/../other/lib:/opt/x:" in outcome.stdout
 
 
+def test_a_search_path_that_only_changes_kind_says_so(tmp_path):
+    wheel = wheel_needing(tmp_path, library(tmp_path / "host/libx.so"), runpath="$ORIGIN/../demo.libs")
+    assert (
+        "RPATH $ORIGIN/../demo.libs (was a RUNPATH)" in bundle(wheel, "--add-path", tmp_path / "host").stdout
+    )
+
+
 def test_a_needed_entry_that_is_a_path(tmp_path):
     x = library(tmp_path / "host/libx.so", soname=False)
     wheel = wheel_needing(tmp_path, x)

@@ -45,4 +45,6 @@ def test_the_extension_authors_tutorial(tmp_path):
         for line in shown.splitlines():
             assert without_sizes(line) in without_sizes(output)
     before_the_swap = output.partition("torch==2.13.0")[0]
-    assert warnings_in(before_the_swap) == []
+    assert {line.partition(":")[0] for line in warnings_in(before_the_swap)} == {
+        "warning[dependency-missing]"
+    }

@@ -126,7 +126,7 @@ def _check_opened(
         return
     supplier = graph.declared_supplier(node, (exact or [pattern.rstrip("*")])[0])
     if supplier:
-        hint = f"give {supplier}'s wheel with --with to be sure"
+        hint = f"to be sure, give {supplier}'s wheel to `felloe verify --with`"
         yield Finding("library-from-requirement", "note", path, f"{opens}, expected from {supplier}", hint)
     else:
         hint = "bundle the original wheel with felloe, which adds it"

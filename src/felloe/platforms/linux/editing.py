@@ -84,6 +84,8 @@ def _differences(before: Elf, after: Elf) -> list[str]:
         kind = "RPATH" if after.runpath is None else "RUNPATH"
         old = ":".join(before.search_path) or "none"
         new = ":".join(after.search_path) or "none"
+        if old == new:
+            old = "an RPATH" if kind == "RUNPATH" else "a RUNPATH"
         lines.append(f"{kind} {new} (was {old})")
     gained = [name for name in after.needed if name not in before.needed]
     if gained:
