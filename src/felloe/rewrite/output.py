@@ -33,7 +33,6 @@ def write_result(
     wheel: Wheel, plan: Plan, options: WriteOptions, progress: Progress | None, *, in_place: bool = False
 ) -> Result:
     """Write `plan` where the options say, or in the place of `wheel`, which it was made from."""
-    changes = list_changes(wheel, plan)
     path = wheel.path.with_name(str(plan.name)) if in_place else destination(plan, options)
     is_input = _is_same_file(path, wheel.path)
     is_renamed_in_place = in_place and not is_input
@@ -47,7 +46,7 @@ def write_result(
 
     if is_input and not in_place:
         is_stale = any(finding.code == "record-mended" for finding in plan.findings)
-        if changes or is_stale or any(check_archive(wheel)):
+        if list_changes(wheel, plan) or is_stale or any(check_archive(wheel)):
             raise SettingsError(
                 f"the new wheel would replace its input, {wheel.path}", "give -w another folder"
             )
@@ -68,7 +67,8 @@ def write_result(
         source=wheel.path,
         path=path,
         size=None if options.dry_run else path.stat().st_size,
-        changes=changes,
+        # Listed last: the SBOM's size depends on hashes that writing gives for nothing.
+        changes=list_changes(wheel, plan),
         findings=in_order(IgnoreList(options.ignore).keep(plan.findings)),
     )
 

@@ -11,7 +11,7 @@ from felloe.bundle.layout import Layout
 from felloe.bundle.options import BundleOptions
 from felloe.bundle.sources import real_path
 from felloe.platforms import InProvider, LinkEdit, Loaded, Node, OnDisk, Site, Source
-from felloe.wheel import Plan
+from felloe.wheel import Entry, Plan, working
 
 
 class _SearchPath(NamedTuple):
@@ -23,11 +23,14 @@ class _SearchPath(NamedTuple):
 def rewire(plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOptions) -> Plan:
     """Edit every binary that would not find its libraries, or that a library elsewhere could mislead."""
     wiring = _Wiring(plan, graph, layout, options)
-    changed = {}
-    for node, path in layout.paths.items():
-        edit = wiring.edit_for(node)
-        if edit is not None:
-            changed[path] = graph.platform.edit(path, plan.entries[path], edit)
+    edits = {path: edit for node, path in layout.paths.items() if (edit := wiring.edit_for(node))}
+
+    def edited(path: str) -> Entry:
+        return graph.platform.edit(path, plan.entries[path], edits[path])
+
+    # Most of an edit's time goes to inflating the file's tables.
+    with working("editing", 0, options.jobs, None) as workers:
+        changed = dict(zip(edits, workers.pool.map(edited, edits), strict=True))
     return plan.with_entries(changed)
 
 

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import TypeVar
 
 from felloe.platforms import Platform, Spelling, parse_spellings, with_wildcards
@@ -25,7 +26,7 @@ class Evidence:
         self._by_stem: dict[str, list[Spelling]] = {}
         for spelling in self.spellings:
             self._by_stem.setdefault(spelling.stem, []).append(spelling)
-        self._prefixes = [part for part in self._last_parts if _is_prefix(part)]
+        self._has_joiner = any(each.is_vague for each in self.spellings)
 
     @property
     def is_empty(self) -> bool:
@@ -48,28 +49,41 @@ class Evidence:
         """Whether a library's stem, or the start of it, is a string to which the rest may be joined."""
         stem = self._platform.name_key(self._platform.library_stem(file_name))
         without_version = re.sub(r"[\d_.-]+$", "", stem)
-        has_joiner = any(each.is_vague for each in self.spellings)
         for full in {stem, without_version}:
             short = full.removeprefix("lib")
             if full != short and full in self._last_parts:
                 return True
             is_distinct = len(short) >= _SHORTEST_STEM and re.search(r"[_-]", short)
-            if short in self._last_parts and (is_distinct or (has_joiner and len(short) >= _SHORTEST_STEM)):
+            can_be_joined = self._has_joiner and len(short) >= _SHORTEST_STEM
+            if short in self._last_parts and (is_distinct or can_be_joined):
                 return True
-        patterns = (f"{prefix}*" for prefix in self._prefixes)
-        return any(
-            fnmatchcase(name, pattern) for pattern in patterns for name in (stem, stem.removeprefix("lib"))
-        )
+        return self._has_prefix_of(stem) or self._has_prefix_of(stem.removeprefix("lib"))
+
+    def _has_prefix_of(self, name: str) -> bool:
+        starts = (name[: separator.end()] for separator in re.finditer("[_-]", name))
+        prefixes = (prefix for start in starts for prefix in self._prefixes.get(start, ()))
+        return any(fnmatchcase(name, f"{prefix}*") for prefix in prefixes)
+
+    @cached_property
+    def _prefixes(self) -> dict[str, list[str]]:
+        """The strings that look like the start of several names, by their text up to any placeholder."""
+        prefixes: dict[str, list[str]] = {}
+        for part in filter(_is_prefix, self._last_parts):
+            prefixes.setdefault(part.partition("*")[0], []).append(part)
+        return prefixes
+
+    @cached_property
+    def _folders(self) -> list[str]:
+        folders = [word.rstrip("/") for word in self._words if "/" in word]
+        folders += [each.folder for each in self.spellings if each.is_vague]
+        return folders + [folder.removesuffix("/*") for folder in folders]
 
     def has_folder(self, route: str, real_folder: str) -> bool:
         """Whether a string ends in a subfolder's name, perhaps with a pattern for any library behind it."""
         last = self._platform.name_key(posixpath.basename(route))
         if last in (".", "..") or self.has_path(real_folder):
             return False
-        folders = [word.rstrip("/") for word in self._words if "/" in word]
-        folders += [each.folder for each in self.spellings if each.is_vague]
-        folders += [folder.removesuffix("/*") for folder in folders]
-        relative = [folder for folder in folders if not _is_absolute(folder, route)]
+        relative = [folder for folder in self._folders if not _is_absolute(folder, route)]
         return any(folder.rpartition("/")[2] == last for folder in relative)
 
     def has_file(self, file_name: str, real_folder: str) -> bool:
