@@ -2,19 +2,22 @@
 
 import hashlib
 import random
+import struct
 import subprocess
 import sys
 import zlib
 from dataclasses import replace
 from pathlib import Path
 
+import deflate
 import pytest
 from isal import isal_zlib
 from zlib_ng import zlib_ng
 
 from felloe import Error
 from felloe.archive.container import Container, Header
-from felloe.archive.deflate import deflate_chunk, deflate_whole
+from felloe.archive.deflate import END_OF_STREAM, deflate_chunk, deflate_whole
+from felloe.archive.joints import lead_in, lead_out
 from felloe.archive.reader import Archive
 from felloe.archive.seams import seam_after
 from felloe.archive.splice import splice
@@ -131,6 +134,8 @@ def test_a_spliced_stream_inflates_to_the_edited_bytes(member_of, compressor, se
             assert result.crc == zlib.crc32(expected)
             assert result.read_back() == hashlib.sha256(expected).digest()
             reused += result.reused_size
+            packed = b"".join(result.packed_chunks())
+            assert deflate.deflate_decompress(packed, len(expected)) == expected
     if compressor in ("zlib-0", "zlib-1", "zlib-6", "gzip", "felloe"):
         assert reused > 2 * member.packed_size
 
@@ -148,6 +153,26 @@ def test_a_match_that_reaches_back_into_an_edit_is_not_reused(member_of):
     assert zlib.decompress(b"".join(result.packed_chunks()), -15) == applied(data, patch)
 
 
+def test_streams_are_cut_and_joined_at_every_bit(member_of):
+    code = Path(zlib_ng.__file__).read_bytes()
+    data = b"".join(code[start:] for start in range(0, 30_000, 1000))
+    member = member_of(data, COMPRESSORS["zlib-6"](data))
+    seams = {}
+    for offset in range(40_000, len(data), 30_000):
+        if seam := seam_after(member, offset, member.size):
+            seams.setdefault(seam.bit, seam)
+    assert sorted(seams) == list(range(8))
+    packed = member.read_packed(0, member.packed_size)
+    for offset, at, bit in seams.values():
+        head = packed[:at] + lead_out(packed[at], bit)
+        assert zlib.decompress(head + END_OF_STREAM, -15) == data[:offset]
+        joined = head + lead_in(packed[at], bit) + packed[at + 1 :]
+        assert zlib.decompress(joined, -15) == isal_zlib.decompress(joined, -15) == data
+        assert deflate.deflate_decompress(joined, len(data)) == data
+        gzipped = b"\x1f\x8b\x08" + bytes(7) + joined + struct.pack("<II", zlib.crc32(data), len(data))
+        assert subprocess.run(["gzip", "-d"], input=gzipped, capture_output=True, check=True).stdout == data
+
+
 def test_deflate_data_inside_a_stored_block_is_no_seam(member_of):
     encoder = zlib.compressobj(6, 8, -15)
     inner = b"".join(
@@ -157,7 +182,7 @@ def test_deflate_data_inside_a_stored_block_is_no_seam(member_of):
     block = inner[:60000].ljust(60000, b"\1")
     header = b"\0" + (60000).to_bytes(2, "little") + (60000 ^ 0xFFFF).to_bytes(2, "little")
     member = member_of(block * 80, (header + block) * 80 + b"\3\0")
-    assert seam_after(member, 10, member.size) == (60000, 60005)
+    assert seam_after(member, 10, member.size) == (60000, 60005, 0)
 
 
 def test_a_wrong_splice_is_caught_when_it_is_read_back(member_of):

@@ -1,25 +1,25 @@
-"""Finding seams: the places in a deflate stream where a block starts on a byte boundary.
+"""Finding seams: the places in a deflate stream where a block starts.
 
-Streams can be cut at a seam and joined there by concatenation. Cheap tests on the bytes propose
+Streams can be cut at a seam and joined there. Cheap tests on the bytes propose
 a seam, and the decoder itself confirms it, so a miss costs only time.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 from felloe.archive.inflate import INFLATE_ERRORS, Inflater, nearest
+from felloe.archive.joints import PROBE_TEXT, probe
 from felloe.archive.member import Member
 from felloe.blob import CHUNK
 
 # How far from an edit a seam is worth looking for, in unpacked bytes.
 _REACH = 16 << 20
-_STRETCH = 1 << 16
-_HEADER = 10
-# A whole last block that stores four bytes.
-_PROBE_TEXT = b"seam"
-_PROBE = b"\x01\x04\x00\xfb\xff" + _PROBE_TEXT
+# Trying every bit costs eight times as much. A stream with no block in this many bytes has few to find.
+_REACH_OF_EVERY_BIT = 1 << 18
+_STRETCH = 1 << 12
+_HEADER = 11
 
 
 class Seam(NamedTuple):
@@ -27,6 +27,8 @@ class Seam(NamedTuple):
 
     offset: int
     packed_offset: int
+    # Of the byte at `packed_offset`; those below it end the block before.
+    bit: int = 0
 
 
 def seam_after(member: Member, offset: int, limit: int) -> Seam | None:
@@ -36,7 +38,7 @@ def seam_after(member: Member, offset: int, limit: int) -> Seam | None:
 
 def seam_before(member: Member, offset: int, limit: int) -> Seam | None:
     """Return the last seam from `offset` back to `limit`, if one is near."""
-    stop, span = offset, CHUNK // 2
+    stop, span = offset, CHUNK // 8
     while stop > limit and offset - stop < _REACH:
         start = max(limit, stop - span)
         found = list(_seams(member, start, stop))
@@ -51,16 +53,19 @@ def _seams(member: Member, start: int, stop: int) -> Iterator[Seam]:
     inflater = Inflater(member.read_packed, nearest(member.checkpoints, start))
     inflater.skip_to(start)
     decoder, offset = inflater.decoder, inflater.offset
-    for base in range(inflater.packed_offset, member.packed_size, _STRETCH):
+    first = inflater.packed_offset
+    for base in range(first, member.packed_size, _STRETCH):
         stretch = member.read_packed(base, _STRETCH + _HEADER)
+        bits = range(8 if base - first < _REACH_OF_EVERY_BIT else 1)
         fed = 0
-        for at in [*_candidates(stretch), _STRETCH]:
+        for at, bit in [*_candidates(stretch, bits), (_STRETCH, 0)]:
             offset += _feed(decoder, stretch[fed:at])
             fed = at
             if offset > stop or decoder.eof:
                 return
-            if at < _STRETCH and _is_between_blocks(decoder):
-                yield Seam(offset, base + at)
+            rest = _rest_of_block(decoder, stretch[at], bit) if at < min(_STRETCH, len(stretch)) else None
+            if rest is not None and offset + rest <= stop:
+                yield Seam(offset + rest, base + at, bit)
 
 
 def _feed(decoder: Any, data: bytes) -> int:
@@ -74,46 +79,71 @@ def _feed(decoder: Any, data: bytes) -> int:
     return count
 
 
-def _is_between_blocks(decoder: Any) -> bool:
-    """Only a decoder that awaits a block header, with no bits in hand, reads the probe as it is meant.
+def _rest_of_block(decoder: Any, byte: int, bit: int) -> int | None:
+    """Return how many bytes the bits below `bit` of the next byte inflate to, if a block ends with them.
 
-    That also rules out deflate data lying inside a stored block.
+    Only a decoder that then awaits a block header reads the probe as it is meant. That also rules out
+    deflate data lying inside a stored block.
     """
     trial = decoder.copy()
     try:
-        return bool(trial.decompress(_PROBE) == _PROBE_TEXT and trial.eof and not trial.unused_data)
+        output = trial.decompress(probe(byte, bit))
     except INFLATE_ERRORS:
-        return False
+        return None
+    if output.endswith(PROBE_TEXT) and trial.eof and not trial.unused_data:
+        return len(output) - len(PROBE_TEXT)
+    return None
 
 
-def _candidates(stretch: bytes) -> list[int]:
-    dynamic, kraft = _dynamic_header_tests()
-    found = {match.end() for match in re.finditer(b"\0\0\xff\xff", stretch)}
+def _candidates(stretch: bytes, bits: range) -> list[tuple[int, int]]:
+    """Return the byte and the bit of each place that looks like the start of a block."""
+    found = {(match.end(), 0) for match in re.finditer(b"\0\0\xff\xff", stretch)}
     for match in re.finditer(b"\0(?=....)", stretch, re.DOTALL):
         at = match.start()
         if stretch[at + 1] ^ stretch[at + 3] == stretch[at + 2] ^ stretch[at + 4] == 0xFF:
-            found.add(at)
-    for match in dynamic.finditer(stretch):
+            found.add((at, 0))
+    number = int.from_bytes(stretch, "little")
+    for bit in bits:
+        shifted = (number >> bit).to_bytes(len(stretch), "little")
+        found.update((at, bit) for at in _dynamic_headers(shifted, of_code=bit > 0))
+    return sorted(place for place in found if place[0] < _STRETCH)
+
+
+def _dynamic_headers(stretch: bytes, *, of_code: bool) -> Iterator[int]:
+    kraft = _kraft_sums()
+    for match in _header_pattern(of_code).finditer(stretch):
         at = match.start()
         bits = int.from_bytes(stretch[at : at + _HEADER], "little") >> 13
         lengths = (bits >> 4) & ((1 << 3 * ((bits & 15) + 4)) - 1)
         total = kraft[lengths & 4095] + kraft[lengths >> 12 & 4095] + kraft[lengths >> 24 & 4095]
         # The code that spells the block's code lengths must be complete.
         if total + kraft[lengths >> 36 & 4095] + kraft[lengths >> 48] == 128:
-            found.add(at)
-    return sorted(at for at in found if at < _STRETCH)
+            yield at
 
 
 @cache
-def _dynamic_header_tests() -> tuple[re.Pattern[bytes], list[int]]:
-    """A pattern for the start of a usual dynamic block, and the Kraft sums of four 3-bit lengths."""
+def _header_pattern(of_code: bool) -> re.Pattern[bytes]:
+    """Return a pattern for the start of a usual dynamic block.
 
-    def one_of(values: Iterator[int]) -> bytes:
-        return b"[" + b"".join(b"\\x%02x" % value for value in values) + b"]"
+    `of_code` also asks for the code lengths that are usual for machine code, which lets far fewer places by.
+    """
 
-    not_last_and_dynamic = one_of(byte for byte in range(256) if byte & 7 == 4 and byte >> 3 <= 29)
-    many_distances = one_of(byte for byte in range(256) if 20 <= byte & 31 <= 29)
-    many_lengths = one_of(byte for byte in range(256) if byte & 1)
+    def one_of(test: Callable[[int], object]) -> bytes:
+        return b"[" + b"".join(b"\\x%02x" % byte for byte in range(256) if test(byte)) + b"]"
+
+    not_last_and_dynamic = one_of(lambda byte: byte & 7 == 4 and byte >> 3 <= 29)
+    following = one_of(lambda byte: 20 <= byte & 31 <= 29)  # Many distances.
+    following += one_of(lambda byte: byte & 1)  # Many code lengths.
+    if of_code:
+        # Lengths of 5 to 10 bits are common, so their own codes are short.
+        following += one_of(lambda byte: 2 <= byte >> 5 <= 5)
+        following += one_of(lambda byte: 2 <= byte & 7 <= 6 and 1 <= byte >> 3 & 7 <= 4)
+        following += one_of(lambda byte: 2 <= byte >> 1 & 7 <= 5 and 3 <= byte >> 4 & 7 <= 6)
+    return re.compile(not_last_and_dynamic + b"(?=" + following + b")")
+
+
+@cache
+def _kraft_sums() -> list[int]:
+    """Return the Kraft sum, in 128ths, of every four lengths of 3 bits."""
     weights = [0, *(128 >> length for length in range(1, 8))]
-    kraft = [a + b + c + d for a in weights for b in weights for c in weights for d in weights]
-    return re.compile(not_last_and_dynamic + b"(?=" + many_distances + many_lengths + b")"), kraft
+    return [a + b + c + d for a in weights for b in weights for c in weights for d in weights]

@@ -10,6 +10,7 @@ from zlib_ng import zlib_ng
 from felloe.archive.deflate import END_OF_STREAM, deflate_chunk
 from felloe.archive.digest import Digest
 from felloe.archive.inflate import INFLATE_ERRORS, WINDOW
+from felloe.archive.joints import lead_in, lead_out
 from felloe.archive.member import Member
 from felloe.archive.records import DEFLATED
 from felloe.archive.seams import Seam, seam_after, seam_before
@@ -18,7 +19,7 @@ from felloe.blob import CHUNK, Blob, BytesBlob, EditedBlob, Piece, Reader, Span
 from felloe.errors import Error
 
 # Below this, compressing a stretch again is as quick as looking for its seams.
-_WORTH_REUSING = 1 << 20
+_WORTH_REUSING = 1 << 19
 # One thread makes a splice. With this much to compress and little to reuse, all threads together are quicker.
 _MUCH_TO_COMPRESS = 64 << 20
 _UNREADABLE: tuple[type[Exception], ...] = (EOFError, *INFLATE_ERRORS)
@@ -134,7 +135,7 @@ def _reusable_stretches(blob: EditedBlob) -> Iterator[_Stretch]:
             yield _Stretch(position, source, first, Seam(source.size, source.packed_size))
             continue
         last = seam_before(source, stop, first.offset)
-        if last and last.offset > first.offset:
+        if last and last.offset > first.offset and last.packed_offset > first.packed_offset:
             yield _Stretch(position, source, first, last)
 
 
@@ -163,8 +164,14 @@ class _StreamBuilder:
 
     def copy(self, stretch: _Stretch) -> None:
         source, first, last = stretch.source, stretch.first, stretch.last
-        packed = _PackedRange(source, first.packed_offset, last.packed_offset)
+        start = first.packed_offset
+        if first.bit:
+            self.pieces.append(lead_in(source.read_packed(start, 1)[0], first.bit))
+            start += 1
+        packed = _PackedRange(source, start, last.packed_offset)
         self.pieces.append(packed)
+        if last.bit:
+            self.pieces.append(lead_out(source.read_packed(last.packed_offset, 1)[0], last.bit))
         self.reused_size += packed.size
         self.crc = zlib_ng.crc32_combine(
             self.crc, source.crc_between(first.offset, last.offset), stretch.size

@@ -65,18 +65,24 @@ class Writer:
     def _steps(self, items: Sequence[Item]) -> Iterator[Step]:
         """Making a step starts its work in the pool; calling it writes the result."""
         reuse = self._level is None
-        waiting = deque(item.blob for item in items if reuse and can_splice(item.blob))
-        started: deque[Future[Spliced]] = deque()
+        waiting = deque(item for item in items if reuse and can_splice(item.blob))
+        if waiting:
+            # The largest sets the pace, so it goes first.
+            largest = max(waiting, key=lambda item: item.blob.size)
+            waiting.remove(largest)
+            waiting.appendleft(largest)
+        started: dict[str, Future[Spliced]] = {}
         as_one_chunk = partial(deflate_chunk, before=b"", level=self._level, last=True)
         for name, blob, mode, timestamp in items:
             # Splices are the longest jobs, so they start however far ahead their members lie.
             while waiting and len(started) < 2 * self._jobs:
-                started.append(self._pool.submit(self._splice, waiting.popleft()))
+                item = waiting.popleft()
+                started[item.name] = self._pool.submit(self._splice, item.blob)
             stored = self._level == 0 or not blob.size
             header = Header(name, mode, timestamp, STORED if stored else DEFLATED, blob.size)
             spliced = None
             if reuse and can_splice(blob):
-                spliced = started.popleft().result()
+                spliced = started.pop(name).result()
             if reuse and isinstance(blob, Member) and blob.method == DEFLATED and blob.size:
                 yield partial(self._copy, header, blob)
             elif spliced:
