@@ -335,6 +335,27 @@ def test_a_symbol_stored_as_the_tail_of_the_search_path_survives(tmp_path):
     assert call(top) == 2
 
 
+@pytest.mark.parametrize("kind", ["rpath", "runpath"])
+def test_dropping_the_last_entries_of_a_search_path_changes_one_byte(tmp_path, kind):
+    need = library(tmp_path / "libneed.so")
+    top = library(tmp_path / "libtop.so", needs=[need], **{kind: "$ORIGIN:/build/lib:/opt/lib"})
+    blob, before = FileBlob(top), top.read_bytes()
+    patch, _ = edit_elf(blob, read_binary(blob), ElfEdit(search_path=("$ORIGIN",), runpath=kind == "runpath"))
+    after = b"".join(PatchedBlob(blob, patch).chunks())
+    assert sum(old != new for old, new in zip(before, after, strict=True)) == 1
+    top.write_bytes(after)
+    assert dynamic(top)[kind.upper()] == ["$ORIGIN"]
+    assert call(top) == 2
+
+
+def test_a_search_path_that_another_entry_shares_is_not_cut(tmp_path):
+    shared = "$ORIGIN:/build/lib"
+    top = library(tmp_path / "libtop.so", rpath=shared, flags=[f"-Wl,--auxiliary,{shared}"])
+    apply(top, search_path=("$ORIGIN",))
+    assert dynamic(top)["RPATH"] == ["$ORIGIN"]
+    assert shared in run("readelf", "-d", top).stdout
+
+
 @pytest.mark.parametrize("linker", ["bfd", "lld"])
 def test_repeated_edits_reuse_one_segment(tmp_path, linker):
     path = build(tmp_path, "library", f"-fuse-ld={linker}")

@@ -175,6 +175,13 @@ def test_a_build_path_goes_unless_an_excluded_library_lies_there(tmp_path):
     assert call(site / "demo/ext.so") == 2
 
 
+def test_a_runpath_that_only_loses_a_build_path_stays_a_runpath(tmp_path):
+    files = {"demo/plain.so": library(tmp_path / "plain.so", runpath="$ORIGIN:/build/lib")}
+    _, site = bundled(make_wheel(tmp_path, files))
+    found = dynamic(site / "demo/plain.so")
+    assert (found["RPATH"], found["RUNPATH"]) == ([], ["$ORIGIN"])
+
+
 def test_strip_that_damages_a_file_leaves_it_whole(tmp_path):
     strip = sdks.write(tmp_path / "strip", '#!/bin/sh\nhead -c 900 "$2" > "$2.cut" && mv "$2.cut" "$2"\n')
     strip.chmod(0o755)

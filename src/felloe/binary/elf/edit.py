@@ -105,6 +105,9 @@ class _Strings:
 
 
 def _build_patch(layout: elf.Layout, before: Elf, wanted: Elf, edit: ElfEdit) -> tuple[Patch, list[str]]:
+    cut = _cut_search_path(layout, before, wanted)
+    if cut:
+        return cut, []
     strings = _Strings(layout.strings)
     entries = _dynamic_entries(layout, before, wanted, edit, strings)
     risks = []
@@ -127,6 +130,24 @@ def _build_patch(layout: elf.Layout, before: Elf, wanted: Elf, edit: ElfEdit) ->
     if patch.trailer:
         risks.append("the data appended to it is still at its end, but no longer at the same offset")
     return patch, risks
+
+
+def _cut_search_path(layout: elf.Layout, before: Elf, wanted: Elf) -> Patch | None:
+    """Return a patch of one byte, if the edit only drops the last entries of the search path."""
+    places = [value for tag, value in layout.dynamic if tag in (elf.DT_RPATH, elf.DT_RUNPATH)]
+    keeps_kind = (before.runpath is None) == (wanted.runpath is None)
+    keeps_the_rest = replace(wanted, rpath=before.rpath, runpath=before.runpath) == before
+    if len(places) != 1 or not wanted.search_path or not keeps_kind or not keeps_the_rest:
+        return None
+    kept = ":".join(wanted.search_path).encode("utf-8", "surrogateescape")
+    start, colon = places[0], places[0] + len(kept)
+    if not layout.strings.startswith(b"\0" + kept + b":/", start - 1):
+        return None
+    # Another entry may share the string's tail. No symbol's name holds ":/".
+    if sum(start <= value <= colon for _, value in layout.dynamic) > 1:
+        return None
+    table = layout.offset_of(layout.tags[elf.DT_STRTAB], "the dynamic strings")
+    return Patch(((table + colon, b"\0"),))
 
 
 def _dynamic_entries(

@@ -103,11 +103,11 @@ class _Wiring:
             isinstance(other, InProvider) or self._placed(other).entry.is_new for other in targets
         )
         runpath_can_be_shadowed = binary.runpath is not None and not self._options.runpath and binds_new
-        needs_new_rpath = (
-            search_path.is_needed or runpath_can_be_shadowed or self._has_needless_build_path(node)
-        )
-        if needs_new_rpath or edit != LinkEdit():
+        if search_path.is_needed or runpath_can_be_shadowed or edit != LinkEdit():
             return replace(edit, search_path=search_path.entries, overridable=self._options.runpath)
+        if self._has_needless_build_path(node):
+            # The file finds its libraries as it is, so a RUNPATH stays one.
+            return LinkEdit(search_path=search_path.entries, overridable=self._options.runpath or None)
         return None
 
     def _placed(self, node: Node) -> Node:
