@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from packaging.version import Version
 
@@ -15,6 +15,7 @@ from felloe.resolve.environment import Environment, describe_platform, python_of
 from felloe.resolve.labels import Label, TorchLabel, parse_torch_label
 from felloe.resolve.rules import TORCH_PROJECTS, Rules
 
+Key = TypeVar("Key")
 _NO_LABEL = Label("")
 
 
@@ -149,15 +150,29 @@ class ProjectReleases:
                 self.is_extension = True
                 break
         self.releases = sorted(releases, key=self._order, reverse=True)
-        self._by_number: dict[Version, list[Release]] = defaultdict(list)
-        self._by_version: dict[Version, list[Release]] = defaultdict(list)
-        self._by_label: dict[Label | None, list[Release]] = defaultdict(list)
-        self._by_day: dict[tuple[Label | None, int | None], list[Release]] = defaultdict(list)
+
+    # An index may list 200,000 releases, and most runs need one of these tables at most.
+    @cached_property
+    def _by_number(self) -> dict[Version, list[Release]]:
+        return self._grouped(lambda release: release.public_version)
+
+    @cached_property
+    def _by_version(self) -> dict[Version, list[Release]]:
+        return self._grouped(lambda release: release.version)
+
+    @cached_property
+    def _by_label(self) -> dict[Label | None, list[Release]]:
+        return self._grouped(lambda release: release.label)
+
+    @cached_property
+    def _by_day(self) -> dict[tuple[Label | None, int | None], list[Release]]:
+        return self._grouped(lambda release: (release.label, release.version.dev))
+
+    def _grouped(self, key: Callable[[Release], Key]) -> dict[Key, list[Release]]:
+        groups = defaultdict(list)
         for release in self.releases:
-            self._by_number[release.public_version].append(release)
-            self._by_version[release.version].append(release)
-            self._by_label[release.label].append(release)
-            self._by_day[release.label, release.version.dev].append(release)
+            groups[key(release)].append(release)
+        return groups
 
     def _order(self, release: Release) -> tuple[object, ...]:
         stability = not release.is_nightly, not release.version.is_prerelease
