@@ -47,6 +47,8 @@ def use_felloe(source):
 def build(tool, folder):
     site = cuda_torch_site()
     env = {"PYTHONPATH": str(site), "TORCH_CUDA_ARCH_LIST": "9.0", "FELLOE_CACHE_DIR": str(folder / "cache")}
+    # torch takes the folder above nvcc for CUDA's, which is wrong if nvcc is a link or a script.
+    env["CUDA_HOME"] = os.environ.get("CUDA_HOME", "/usr/local/cuda")
     source = unpack_source(folder / "source", env)
     configuration = [source / "setup.py"]
     if tool == "felloe":

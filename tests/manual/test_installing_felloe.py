@@ -56,9 +56,9 @@ def sources(tmp_path_factory):
     ("version", "source"),
     [
         ("3.11", "git"),
-        ("3.13", "wheel"),
+        ("3.15", "wheel"),
         pytest.param("3.11", "wheel", marks=pytest.mark.full),
-        pytest.param("3.13", "git", marks=pytest.mark.full),
+        pytest.param("3.15", "git", marks=pytest.mark.full),
     ],
 )
 def test_the_main_job(tmp_path, sources, version, source):
