@@ -29,6 +29,8 @@ def windows_python():
                 "-p",
                 PYTHON,
                 "--platform=win-64",
+                # The prefix is written into _tkinter.pyd, and a long one shifts the rest of that file.
+                "--relocate-prefix=/py",
                 "-c",
                 "conda-forge",
                 "python=3.11",
