@@ -6,7 +6,6 @@ The module is compiled here, against conda-forge's libtiff and the half-dozen li
 import os
 import re
 import shlex
-import shutil
 import sysconfig
 import tomllib
 import zipfile
@@ -16,6 +15,7 @@ from filelock import FileLock
 
 from support import macos, windows
 from support.commands import felloe, run
+from support.conda import create_environment
 from support.native import library
 from support.rigs import CACHE, published_wheel
 from support.wheels import make_wheel, names, unpack
@@ -37,19 +37,7 @@ def libtiff(platform):
     prefix = (CACHE / f"libtiff-{platform}").resolve()
     with FileLock(f"{prefix}.lock"):
         if not list(prefix.glob("conda-meta/libtiff-*")):
-            shutil.rmtree(prefix, ignore_errors=True)
-            run(
-                "micromamba",
-                "create",
-                "-qy",
-                "-p",
-                prefix,
-                "--platform",
-                platform,
-                "-c",
-                "conda-forge",
-                "libtiff",
-            )
+            create_environment(prefix, "libtiff", platform=platform)
     return prefix
 
 

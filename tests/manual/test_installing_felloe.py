@@ -8,6 +8,7 @@ import pytest
 from filelock import FileLock
 
 from support.commands import run
+from support.conda import create_environment
 from support.gpu_wheels import hip_wheel
 from support.rigs import CACHE, ROOT, require
 
@@ -19,16 +20,7 @@ def interpreter(version):
     CACHE.mkdir(exist_ok=True)
     with FileLock(CACHE / "python.lock"):
         if not python.exists():
-            run(
-                "micromamba",
-                "create",
-                "-qy",
-                "-p",
-                python.parents[1],
-                "-c",
-                "conda-forge",
-                f"python={version}",
-            )
+            create_environment(python.parents[1], f"python={version}")
     return python
 
 

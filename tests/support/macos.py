@@ -12,6 +12,7 @@ from filelock import FileLock
 from felloe.binary.macho import MachOEdit, edit_macho, is_macho, read_macho
 from felloe.blob import FileBlob
 from support.commands import run
+from support.conda import create_environment
 from support.native import symbol
 from support.rigs import CACHE, require
 from support.wheels import unpack
@@ -44,9 +45,7 @@ def cctools():
     plain = _CCTOOLS / "plain"
     with FileLock(CACHE / "cctools.lock"):
         if not (plain / "codesign").exists():
-            shutil.rmtree(_CCTOOLS, ignore_errors=True)
-            packages = ["cctools_osx-arm64", "ld64_osx-arm64", "sigtool"]
-            run("micromamba", "create", "-qy", "-p", _CCTOOLS.resolve(), "-c", "conda-forge", *packages)
+            create_environment(_CCTOOLS, "cctools_osx-arm64", "ld64_osx-arm64", "sigtool")
             plain.mkdir()
             for name in ("otool", "install_name_tool", "lipo", "ld", "codesign_allocate"):
                 (tool,) = (_CCTOOLS / "bin").glob(f"arm64-apple-darwin*-{name}")
@@ -61,9 +60,7 @@ def conda_libraries():
     prefix = CACHE / "macos-libraries"
     with FileLock(CACHE / "macos-libraries.lock"):
         if not (prefix / "ready").exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            source = ["--platform=osx-arm64", "-c", "conda-forge", "libtiff", "libgfortran5", "llvm-openmp"]
-            run("micromamba", "create", "-qy", "-p", prefix.resolve(), *source)
+            create_environment(prefix, "libtiff", "libgfortran5", "llvm-openmp", platform="osx-arm64")
             (prefix / "ready").touch()
     return prefix.resolve() / "lib"
 

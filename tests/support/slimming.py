@@ -12,6 +12,7 @@ from filelock import FileLock
 import felloe
 from support import containers
 from support.commands import run
+from support.conda import create_environment
 from support.native import compile_c
 from support.rigs import CACHE, require
 from support.wheels import assert_valid, make_wheel, unpack
@@ -127,17 +128,7 @@ def conda_tool(name):
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{prefix}.lock"):
         if not (prefix / "bin" / name).exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            run(
-                "micromamba",
-                "create",
-                "-qy",
-                "-p",
-                prefix.resolve(),
-                "-c",
-                "conda-forge",
-                CONDA_PACKAGES[name],
-            )
+            create_environment(prefix, CONDA_PACKAGES[name])
     return Path(prefix, "bin", name)
 
 

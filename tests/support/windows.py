@@ -1,12 +1,12 @@
 """Building Windows binaries with MinGW, and running real Windows CPython under Wine."""
 
 import os
-import shutil
 import subprocess
 
 from filelock import FileLock
 
 from support.commands import run
+from support.conda import create_environment
 from support.native import compile_c, symbol
 from support.rigs import CACHE, require
 
@@ -21,20 +21,7 @@ def windows_python():
     CACHE.mkdir(exist_ok=True)
     with FileLock(CACHE / "wine.lock"):
         if not (CACHE / "wine.ready").exists():
-            shutil.rmtree(PYTHON, ignore_errors=True)
-            run(
-                "micromamba",
-                "create",
-                "-qy",
-                "-p",
-                PYTHON,
-                "--platform=win-64",
-                # The prefix is written into _tkinter.pyd, and a long one shifts the rest of that file.
-                "--relocate-prefix=/py",
-                "-c",
-                "conda-forge",
-                "python=3.11",
-            )
+            create_environment(PYTHON, "python=3.11", platform="win-64")
             # Python's own installer brings no C++ runtime, and the tests must not be helped by one.
             (PYTHON / "msvc").mkdir()
             for dll in PYTHON.glob("msvcp*.dll"):
