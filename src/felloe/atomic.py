@@ -1,25 +1,80 @@
-"""Files that appear under their final names complete, or not at all."""
+"""Files that appear under their final names complete or not at all, and never over a user's own."""
 
 import os
-from collections.abc import Iterator
+import stat
+import sys
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
-from felloe.errors import Error
+from felloe.errors import Error, SettingsError
 
 _BUFFER = 1 << 18
 # A file with no name must stay open. Past this many, the oldest gets a temporary name.
 _MOST_OPEN = 64
+_ACCESS_LIST = "system.posix_acl_access"
+
+
+class Guard(NamedTuple):
+    """What a new file may replace: an earlier output of the same kind, and never an input."""
+
+    # Says by its content whether an existing file is an earlier output. It gets only regular files.
+    is_own: Callable[[Path], bool]
+    # The files that the command reads.
+    inputs: Collection[str | os.PathLike[str]] = ()
+    # How to write elsewhere, as in "give -w another folder".
+    hint: str = "name another file"
+    # Stop if the new file cannot be given to the old one's owner.
+    must_keep_owner: bool = False
+
+    def check(self, path: Path) -> None:
+        """Raise SettingsError unless `path` may be written.
+
+        The writer does this itself. Call it too before long work, and in a dry run.
+        """
+        for source in self.inputs:
+            if is_same_file(path, Path(source)):
+                raise SettingsError(f"writing {path} would replace the input {os.fspath(source)}", self.hint)
+        with _reporting(path):
+            existing = _status(path)
+            if existing is None:
+                if path.is_symlink():
+                    raise SettingsError(f"{path} is a link to a file that does not exist", self.hint)
+                return
+            if not stat.S_ISREG(existing.st_mode):
+                kind = "a folder" if stat.S_ISDIR(existing.st_mode) else "not a regular file"
+                raise SettingsError(f"cannot write {path}: it is {kind}", self.hint)
+            # An empty file, as mktemp makes, has nothing to lose. Another run may also remove the file.
+            if existing.st_size and not self.is_own(path) and path.exists():
+                raise SettingsError(
+                    f"{path} exists and is not an earlier output of felloe, so it is not replaced",
+                    f"{self.hint}, or remove that file if you do not need it",
+                )
+
+
+# For a file that the user asked felloe to change, such as pyproject.toml.
+EDIT = Guard(is_own=lambda path: True, hint="check the path", must_keep_owner=True)
+
+
+def is_same_file(one: Path, other: Path) -> bool:
+    """Return whether two paths lead to one file, by any link or spelling. Neither needs to exist."""
+    try:
+        return os.path.realpath(one) == os.path.realpath(other) or one.samefile(other)
+    except OSError:
+        return False
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
-    """Yield a new file that replaces `path` if the block succeeds.
+def replacing(path: Path, guard: Guard | None = None, *, durable: bool = False) -> Iterator[BinaryIO]:
+    """Yield a new file that replaces `path` if the block succeeds, and keeps its mode and owner.
+
+    Only a file in one of felloe's own folders, such as a cache, goes without a `guard`. With one, a
+    symbolic link at `path` stays, and the file that it leads to is replaced.
 
     `durable` waits for the disk first, for when the only other copy is about to go.
     """
-    with Batch(durable=durable) as batch, batch.writing(path) as file:
+    with Batch(durable=durable) as batch, batch.writing(path, guard) as file:
         yield file
 
 
@@ -28,6 +83,7 @@ class _Pending(NamedTuple):
     partial: Path
     file: BinaryIO
     is_unnamed: bool
+    guard: Guard | None
 
 
 class Batch:
@@ -53,15 +109,21 @@ class Batch:
                 self._rename_all()
 
     @contextmanager
-    def writing(self, path: Path) -> Iterator[BinaryIO]:
-        """Yield the file that will replace `path`. It is readable too."""
+    def writing(self, path: Path, guard: Guard | None = None) -> Iterator[BinaryIO]:
+        """Yield the file that will replace `path`, as `replacing` does. It is readable too."""
+        if guard is not None:
+            guard.check(path)
+            if os.path.islink(path):
+                path = Path(os.path.realpath(path))
         with _reporting(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             partial = self._temporary_name(path)
             unnamed = _open_unnamed(path.parent)
             file = unnamed or partial.open("x+b", buffering=_BUFFER)
             self._cleanup.callback(_discard, file)
-            self._pending.append(_Pending(path, partial, file, unnamed is not None))
+            self._pending.append(_Pending(path, partial, file, unnamed is not None, guard))
+            # First, so that a private file's new content is never open to others.
+            _copy_permissions(path, file, must_keep_owner=guard is not None and guard.must_keep_owner)
             yield file
             file.flush()
         if len(self._pending) > _MOST_OPEN:
@@ -76,10 +138,14 @@ class Batch:
         with _reporting(pending.path):
             _flush(pending.file, self._durable)
             if pending.is_unnamed:
-                _give_name(pending.file, pending.partial, self._durable)
+                _give_name(pending, self._durable)
             pending.file.close()
 
     def _rename_all(self) -> None:
+        # Writing may have taken minutes, in which somebody may have put a file there.
+        for pending in self._pending:
+            if pending.guard is not None:
+                pending.guard.check(pending.path)
         with ExitStack() as undo:
             for pending in self._pending:
                 with _reporting(pending.path):
@@ -112,6 +178,40 @@ def _reporting(path: Path) -> Iterator[None]:
         ) from error
 
 
+def _status(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _copy_permissions(old: Path, new: BinaryIO, *, must_keep_owner: bool) -> None:
+    """Give `new` the owner, group, mode and access list of the file at `old`, if there is one."""
+    status = _status(old)
+    if sys.platform == "win32" or status is None or not stat.S_ISREG(status.st_mode):
+        return
+    descriptor = new.fileno()
+    mode = stat.S_IMODE(status.st_mode)
+    # Apart, because any member of a group may set the group, and only root the owner.
+    with suppress(OSError):
+        os.fchown(descriptor, -1, status.st_gid)
+    with suppress(OSError):
+        os.fchown(descriptor, status.st_uid, -1)
+    if os.fstat(descriptor).st_uid != status.st_uid:
+        if must_keep_owner:
+            raise Error(
+                f"{old} belongs to another user, and would become yours if felloe replaced it",
+                "run the command as the file's owner",
+            )
+        mode &= ~(stat.S_ISUID | stat.S_ISGID)
+    # Some file systems have no modes.
+    with suppress(OSError):
+        os.fchmod(descriptor, mode)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.setxattr(descriptor, _ACCESS_LIST, os.getxattr(old, _ACCESS_LIST))
+
+
 def _discard(file: BinaryIO) -> None:
     # Closing flushes, which fails again on a full disk and would hide the first error.
     with suppress(OSError):
@@ -131,7 +231,8 @@ def _open_unnamed(folder: Path) -> BinaryIO | None:
         return None
 
 
-def _give_name(file: BinaryIO, path: Path, durable: bool) -> None:
+def _give_name(pending: _Pending, durable: bool) -> None:
+    file, path = pending.file, pending.partial
     try:
         # Any src_dir_fd makes Python call linkat, which alone follows this link.
         os.link(f"/proc/self/fd/{file.fileno()}", path, src_dir_fd=file.fileno())
@@ -140,6 +241,7 @@ def _give_name(file: BinaryIO, path: Path, durable: bool) -> None:
 
         file.seek(0)
         with path.open("xb") as copy:
+            _copy_permissions(pending.path, copy, must_keep_owner=False)
             shutil.copyfileobj(file, copy)
             _flush(copy, durable)
 

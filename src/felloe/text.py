@@ -1,8 +1,12 @@
 """Reading and writing small text files, and the words for on and off."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from felloe.errors import SettingsError
+
+if TYPE_CHECKING:
+    from felloe.atomic import Guard
 
 _ON = ("on", "1", "yes", "true", "y")
 _OFF = ("off", "0", "no", "false", "n")
@@ -27,7 +31,9 @@ def read_text(path: Path, hint: str = "check the path") -> str:
         raise SettingsError(f"{path}, line {line}, is not UTF-8 text", "save the file as UTF-8") from error
 
 
-def write_if_changed(path: Path, content: str | bytes, *, durable: bool = False) -> None:
+def write_if_changed(
+    path: Path, content: str | bytes, guard: "Guard | None" = None, *, durable: bool = False
+) -> None:
     """Replace the file atomically, unless it already has this content.
 
     An unchanged file keeps its date, so a build tool or a sync to a bucket passes over it.
@@ -41,7 +47,7 @@ def write_if_changed(path: Path, content: str | bytes, *, durable: bool = False)
             return
     except OSError:
         pass
-    with replacing(path, durable=durable) as file:
+    with replacing(path, guard, durable=durable) as file:
         file.write(content)
 
 
