@@ -49,5 +49,5 @@ def test_a_mistyped_target_suggests_one_that_the_index_serves(plan, house):
 
 def test_a_backend_for_an_unknown_gpu_may_stand_on_the_cpu_build(plan, house):
     torch(house, "2.13.0+cpu")
-    wheel(house, "acme-backend", "1.0", extras=["device-a100"], requires=["torch"])
-    assert "acme-backend[device-a100]" in plan("torch", "acme-backend", "--gpu", "a100")
+    wheel(house, "acme-backend", "1.0", extras=["device-z100"], requires=["torch"])
+    assert "acme-backend[device-z100]" in plan("torch", "acme-backend", "--gpu", "z100")

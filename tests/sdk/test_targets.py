@@ -42,7 +42,7 @@ def test_spellings(text, code, gpus):
 
 @pytest.mark.parametrize(
     "text",
-    ["sm_8x", "sm_90b", "8,6", "8.10", "rtx4090", "gfx90a:xnack", "gfx90a:xnack+:xnack-", "gfx90a+PTX"],
+    ["sm_8x", "sm_90b", "8,6", "8.10", "x9090", "gfx90a:xnack", "gfx90a:xnack+:xnack-", "gfx90a+PTX"],
 )
 def test_a_malformed_target_is_refused(text):
     with pytest.raises(Error, match="no profile knows the GPU target"):

@@ -122,6 +122,7 @@ def _gpu_defines(project: Project, theirs: "ScikitBuildSettings") -> dict[str, s
         return {}
     defines = compiler_defines(language, project.build_sdk)
     targets = choose_targets(project.settings, language, project.torch)
+    status(f"compiling GPU code for {', '.join(targets)}")
     defines[f"CMAKE_{language.name}_ARCHITECTURES"] = ";".join(map(cmake_architecture, targets))
     return {name: value for name, value in defines.items() if name not in theirs.cmake.define}
 

@@ -111,8 +111,12 @@ def _run_command(typed_name: str, words: list[str], terminal: Terminal) -> int:
     invocation = Invocation(
         settings.options, operands, typed.spellings, settings.given, typed_name, tuple(words)
     )
-    status: int = module.run(invocation, terminal)
-    return status
+    if not hasattr(settings.options, "gpu"):
+        return int(module.run(invocation, terminal))
+    from felloe.cli.gpu_names import noting_gpu_names
+
+    with noting_gpu_names(terminal):
+        return int(module.run(invocation, terminal))
 
 
 def _run_without_command(words: list[str]) -> int:

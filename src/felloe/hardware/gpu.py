@@ -37,3 +37,5 @@ class Machine:
     system: str
     gpus: tuple[Gpu, ...]
     findings: tuple[Finding, ...] = ()
+    # x86_64 or aarch64. None for any other, and where that is not known.
+    processor: str | None = None

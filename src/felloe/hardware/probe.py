@@ -1,17 +1,23 @@
 """Asks each vendor's probe, and joins the answers."""
 
 import os
+import platform
 import sys
 from pathlib import Path
 
 from felloe.errors import SettingsError
 from felloe.hardware.amd import amd_gpus
-from felloe.hardware.gpu import Machine
+from felloe.hardware.gpu import Gpu, Machine
 from felloe.hardware.host import Host
 from felloe.hardware.nvidia import nvidia_gpus
 from felloe.hardware.overrides import apply_overrides
 from felloe.hardware.pci import linux_adapters
 from felloe.hardware.windows import windows_adapters
+
+# These GPUs share their chip with an Arm processor.
+_ON_ARM_CHIPS = ("sm_53", "sm_62", "sm_72", "sm_87", "sm_101", "sm_110", "sm_121")
+# By the names that Linux, Windows and macOS give them.
+_PROCESSORS = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 
 
 def detect(sysroot: str | os.PathLike[str] | None = None) -> Machine:
@@ -49,4 +55,14 @@ def examine(host: Host) -> Machine:
             "name the GPU to felloe install with --gpu TARGET",
         )
     gpus = apply_overrides(host, gpus)
-    return Machine(system=host.system, gpus=tuple(gpus), findings=tuple(host.findings))
+    return Machine(
+        system=host.system, gpus=tuple(gpus), findings=tuple(host.findings), processor=_processor(host, gpus)
+    )
+
+
+def _processor(host: Host, gpus: list[Gpu]) -> str | None:
+    if any(gpu.target in _ON_ARM_CHIPS for gpu in gpus):
+        return "aarch64"
+    # Another root may be another machine's.
+    name = platform.machine() if host.runs_tools else host.text("proc/sys/kernel/arch")
+    return _PROCESSORS.get(name.strip().lower())

@@ -30,7 +30,7 @@ def check_coverage(target: InstallTarget, system: str, torch: Build) -> Coverage
         return Coverage()
     gpus = [gpu for gpu in target.gpus_for(profile) if gpu != ALL_GPUS]
     sdk = target.rules.describe(label)
-    rows, is_newer = _rows_for(profile, label, torch.version)
+    rows, is_newer = _rows_for(profile, label, torch.version, torch.processor)
     row = rows[0] if rows else None
     assumptions = []
 
@@ -65,7 +65,11 @@ def check_coverage(target: InstallTarget, system: str, torch: Build) -> Coverage
 def sdk_problem(target: InstallTarget, system: str, profile: Profile, version: Version) -> str | None:
     """Return why no torch that is built for this version of the SDK would run, if that is so."""
     label = Label(profile.name, version)
-    rows, is_newer = _rows_for(profile, label, None)
+    # A GPU that was named may be another machine's, so the builds for either processor may serve it.
+    processor = None if target.given_gpus else target.machine.processor
+    rows, is_newer = _rows_for(profile, label, None, processor)
+    if processor is None:
+        rows += _rows_for(profile, label, None, "aarch64")[0]
     if not rows:
         return None
     gpus = [gpu for gpu in target.gpus_for(profile) if gpu != ALL_GPUS]
@@ -86,9 +90,11 @@ def older_driver(target: InstallTarget, profile: Profile, oldest: str | None) ->
     return _too_old(_driver_version(target, profile), oldest)
 
 
-def _rows_for(profile: Profile, label: Label, torch: Version | None) -> tuple[list[TorchBuilds], bool]:
+def _rows_for(
+    profile: Profile, label: Label, torch: Version | None, processor: str | None
+) -> tuple[list[TorchBuilds], bool]:
     """Return the rows that may describe a build, and whether its SDK is newer than all that have one."""
-    table = profile.install.builds
+    table = [row for row in profile.install.builds if not row.processors or processor in row.processors]
     if not table or not label.has_version:
         return [], False
     rows: list[TorchBuilds] = []
@@ -161,6 +167,9 @@ def _driver_problem(row: TorchBuilds, label: Label, driver: str | None, system: 
 
 
 def _too_old(driver: str | None, oldest: str | None) -> str | None:
-    if driver and oldest and Version(driver) < Version(oldest):
-        return f"it needs driver {oldest}, and this one is {driver}"
-    return None
+    if not driver or not oldest or Version(driver) >= Version(oldest):
+        return None
+    # Jetson's driver states only its branch, as 580.00.
+    if Version(driver) == Version(str(Version(oldest).major)):
+        return None
+    return f"it needs driver {oldest}, and this one is {driver}"

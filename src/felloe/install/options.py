@@ -49,7 +49,7 @@ class InstallOptions(Options, frozen=True, kw_only=True):
 
     gpu: Annotated[
         tuple[str, ...],
-        Flag("such as gfx1100, sm_86, 8.6 or all (default: FELLOE_GPU, or detected)", "TARGET", group=WHICH),
+        Flag("such as H100, gfx1100, 8.6 or all (default: FELLOE_GPU, or detected)", "TARGET", group=WHICH),
     ] = ()
     sdk: Annotated[
         str | None,

@@ -114,7 +114,7 @@ class InstallTarget:
             return self.profile
         if self.given_gpus:
             typed = self.given_gpus[0]
-            hint = "write a target such as gfx1100 or sm_86, or pass --sdk PROFILE or --index-url URL"
+            hint = "write a target such as gfx1100 or sm_86, as `felloe detect` does, or pass --sdk PROFILE"
             raise SettingsError(f"no profile knows the GPU {typed!r}", _respelt(typed, hint))
         seen = ", ".join(map(str, self.machine.gpus))
         raise Error(
@@ -155,6 +155,10 @@ class InstallTarget:
             is_split_name = any(entry.lower() in ("gfx", "sm", "sm_") for entry in entries)
             if not entries or is_split_name:
                 raise _not_a_target(value)
+            given = self.given_profile
+            # Another vendor's `t4` is not NVIDIA's card.
+            if given is None or given.gpu.targets or given.install.host_only:
+                entries = self.rules.gpu_rules.split_names([value])
             for entry in entries:
                 names += self._parse_gpu(entry.lower())
         return names

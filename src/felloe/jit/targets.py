@@ -13,7 +13,7 @@ from felloe.sdk import (
     flags_name_targets,
     parse_target_variable,
 )
-from felloe.sdk.targets import GpuRules, GpuTarget, split_targets
+from felloe.sdk.targets import GpuRules, GpuTarget
 
 log = logging.getLogger("felloe.jit")
 
@@ -26,7 +26,8 @@ def choose_targets(
     The first of these decides: the `gpu` option, the caller's own flags (then there is nothing to add),
     torch's variable, this machine's GPUs, and what torch was built for.
     """
-    asked = split_targets(inputs.source.request.lists["gpu"])
+    rules = GpuRules([profile])
+    asked = rules.split_names(inputs.source.request.lists["gpu"])
     if asked and asked != ["native"]:
         return _parsed(asked, profile)
     if not asked:
@@ -38,7 +39,6 @@ def choose_targets(
             if listed:
                 return sorted(listed)
     torchs = torch if torch is not None and torch.sdk_name == profile.name else None
-    rules = GpuRules([profile])
     present = [
         name for name in (inputs.add_fact("gpus") or "").split() if rules.vendor(GpuTarget.parse(name))
     ]

@@ -17,6 +17,7 @@ from felloe.repository import PackageMetadata, dependencies_by_extra, parse_depe
 from felloe.resolve.environment import Environment
 from felloe.resolve.labels import Label, TorchLabel, parse_cxx11_abi, parse_torch_label
 from felloe.resolve.rules import PYTORCH, TORCH, Rules
+from felloe.sdk.indexes import processor_named
 from felloe.wheel.gpu_record import GPU_RECORD, GpuRecord, parse_gpu_record
 
 Evidence = Literal["label", "requirements", "files"]
@@ -40,6 +41,8 @@ class Build:
     torch_label: TorchLabel | None = None
     # Of torch: whether it has libstdc++'s C++11 ABI. None where there is no choice of ABI.
     cxx11_abi: bool | None = None
+    # Of torch: the processor that its platform tags name, if profiles have a name for that.
+    processor: str | None = None
 
     def __str__(self) -> str:
         return f"{self.project} {self.version}"
@@ -79,6 +82,7 @@ def describe_wheel(
         label=label or _label_from_requirements(metadata, rules, environment),
         evidence="label" if label else "requirements",
         cxx11_abi=_expected_cxx11_abi(version, platforms, environment),
+        processor=processor_named(" ".join(platforms)),
     )
 
 
@@ -116,6 +120,7 @@ def describe_installed(package: InstalledPackage, rules: Rules, environment: Env
         evidence=evidence,
         torch_label=build.torch_label,
         cxx11_abi=cxx11_abi,
+        processor=build.processor,
         package=package,
     )
 

@@ -13,6 +13,7 @@ Family = Annotated[str, Meta(pattern=FAMILY_PATTERN)]
 Release = Annotated[str, Meta(pattern=r"^[0-9]{1,9}(\.[0-9]{1,9})*\Z")]
 Word = Annotated[str, Meta(pattern=r"^[a-z]+\Z")]
 System = Literal["linux", "windows", "macos"]
+Processor = Literal["x86_64", "aarch64"]
 
 _PLACEHOLDERS = ("{family}", "{version}", "{major}", "{minor}")
 
@@ -43,6 +44,8 @@ class TorchBuilds(Table, frozen=True):
     versions: Annotated[tuple[Release, ...], Meta(min_length=1)]
     # The versions of torch, such as ">=2.8,<2.11". Empty: any.
     torch: str = ""
+    # The processors, such as "aarch64". Empty: any.
+    processors: tuple[Processor, ...] = ()
     # The targets that the builds have code for. Empty: not known.
     code: tuple[str, ...] = ()
     oldest_driver: dict[System, Release] = field(default_factory=dict)
@@ -112,6 +115,15 @@ class Install(Table, frozen=True):
             # Most are plain, and importing packaging would slow every command that reads a profile.
             if not re.fullmatch(r"[a-z]+(\[[a-z]+\])?", text):
                 _check_requirement(text)
+
+
+def processor_named(platform: str) -> Processor | None:
+    """Return the processor in a platform tag such as `win_amd64`, as profiles name it."""
+    if re.search("x86_64|amd64", platform):
+        return "x86_64"
+    if re.search("aarch64|arm64", platform):
+        return "aarch64"
+    return None
 
 
 def _check_requirement(text: str) -> None:

@@ -94,6 +94,12 @@ class Gpu(Table, frozen=True):
     name_pattern: str | None = None
     # A generic target or family, and the targets that can use its code.
     families: dict[str, Globs] = field(default_factory=dict)
+    # Each GPU that exists, and the names that it is sold under.
+    products: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Words that say nothing of a product's target, such as "PCIe".
+    ignored_words: tuple[str, ...] = ()
+    # Words that people may leave out of a name, and that tell products apart if they do not.
+    optional_words: tuple[str, ...] = ()
     # Files that carry device code apart from the libraries.
     kernel_data: Globs = ()
     # `slim` then leaves the vendor's libraries and wheels alone, except the files named in `changeable`.
@@ -163,8 +169,11 @@ def _built_in_names() -> list[str]:
 @cache
 def _read_built_in(name: str) -> Profile:
     table = read_toml(_BUILT_IN / f"{name}.toml")
-    # The table of a vendor's wheels is long, so it has a file of its own.
+    # The tables of a vendor's wheels and products are long, so each has a file of its own.
     wheels = _BUILT_IN / "wheels" / f"{name}.toml"
     if wheels.is_file():
         table |= read_toml(wheels)
+    products = _BUILT_IN / "products" / f"{name}.toml"
+    if products.is_file():
+        table["gpu"] |= read_toml(products)["gpu"]
     return convert(table, Profile, f"the built-in profile {name}")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from felloe.errors import Error, SettingsError
 from felloe.sdk.profile import load_profile
-from felloe.sdk.targets import GpuRules, split_targets
+from felloe.sdk.targets import GpuRules
 from felloe.sdk.torch_build import CPP_EXTENSION, TorchBuild, read_text
 
 TARGET_VARIABLES = {"cuda": "TORCH_CUDA_ARCH_LIST", "rocm": "PYTORCH_ROCM_ARCH"}
@@ -29,13 +29,13 @@ def parse_target_variable(sdk_name: str, value: str, torch: TorchBuild | None) -
     The list is empty for no value and for "native", which both mean this machine's GPUs. Names such as
     "Ampere" change their meaning between releases, so they are looked up in `torch` first.
     """
-    entries = split_targets([value])
+    rules = GpuRules([load_profile(sdk_name)])
+    entries = rules.split_names([value])
     if entries == ["native"]:
         return []
     generations: dict[str, str] = {}
     if torch is not None and sdk_name == "cuda":
         generations.update(_GENERATION.findall(read_text(torch.root / CPP_EXTENSION)))
-    rules = GpuRules([load_profile(sdk_name)])
     targets = []
     for entry in entries:
         name = entry.removesuffix("+PTX")

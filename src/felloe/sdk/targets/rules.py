@@ -1,11 +1,14 @@
 """What a set of profiles says about GPU targets."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from felloe.errors import SettingsError
 from felloe.globs import matches_any
 from felloe.sdk.profile import Profile
+from felloe.sdk.targets.products import Product, ProductNames
 from felloe.sdk.targets.schemes import SCHEMES, Scheme, numbers_in
 from felloe.sdk.targets.target import GpuTarget, split_targets
 
@@ -13,6 +16,11 @@ from felloe.sdk.targets.target import GpuTarget, split_targets
 _THIS_MACHINE = ("native", "auto")
 # These name whatever one release of a toolkit supports.
 _TOOLKIT_LISTS = ("all", "all-major", "common")
+# The most words that are tried as one product's name.
+_LONGEST_NAME = 12
+_NAME_THE_TARGET = "name the card or its target, as in H100 or sm_90; `felloe detect` prints this machine's"
+
+log = logging.getLogger("felloe.gpu")
 
 
 class GpuRules:
@@ -32,7 +40,7 @@ class GpuRules:
         `detect` gives this machine's targets, for `native`. A target that no profile knows is refused.
         """
         targets = []
-        for entry in split_targets(values):
+        for entry in self.split_names(values):
             if entry.lower() in _THIS_MACHINE and detect is not None:
                 targets += self.parse_code(detect())
             else:
@@ -51,6 +59,17 @@ class GpuRules:
             if not is_added_ptx:
                 gpus.append(target)
         return gpus
+
+    def split_names(self, values: Iterable[str]) -> list[str]:
+        """Split lists of GPUs into entries, with each product's name replaced by its target.
+
+        Other entries are returned as they were typed. Each product is logged to `felloe.gpu`.
+        """
+        entries = []
+        for value in values:
+            for phrase in re.split(r"[,;\n]", value):
+                entries += self._split_phrase(phrase.strip())
+        return entries
 
     def vendor(self, target: GpuTarget) -> Profile | None:
         """Return the profile whose target this is, or None."""
@@ -90,6 +109,50 @@ class GpuRules:
             return folder, targets
         return "", []
 
+    @cached_property
+    def _products(self) -> ProductNames:
+        return ProductNames(self._profiles)
+
+    def _split_phrase(self, phrase: str) -> list[str]:
+        """Split words that spaces separate. Several in a row may be one product's name."""
+        # lspci and rocm-smi write "Navi 31 [Radeon RX 7900 XT/7900 XTX]".
+        in_brackets = re.fullmatch(r".+ \[([^\[\]]+)\]", phrase)
+        names = in_brackets[1] if in_brackets else phrase
+        words = split_targets([names.replace("/", " ")])
+        entries = []
+        has_product = False
+        while words:
+            found = self._first_product(words)
+            if found is None:
+                word = words.pop(0)
+                if not self._is_target(word) and self._products.begins_a_name(word):
+                    raise SettingsError(f"no profile knows the GPU {phrase!r}", _NAME_THE_TARGET)
+                entries.append(word)
+                continue
+            product, length = found
+            log.info("%s is %s", " ".join(words[:length]), product.target)
+            entries.append(product.target)
+            del words[:length]
+            has_product = True
+        return entries if has_product else split_targets([phrase])
+
+    def _first_product(self, words: list[str]) -> tuple[Product, int] | None:
+        """Return the product that the most words at the start of `words` name, and how many those are."""
+        for length in range(min(len(words), _LONGEST_NAME), 0, -1):
+            if all(map(self._is_target, words[:length])):
+                break
+            product = self._products.find(" ".join(words[:length]))
+            if product is not None:
+                return product, length
+        return None
+
+    def _is_target(self, entry: str) -> bool:
+        try:
+            self._parse_entry(entry)
+        except SettingsError:
+            return False
+        return True
+
     def _parse_entry(self, entry: str) -> list[GpuTarget]:
         as_typed = GpuTarget(entry)
         owner = self.vendor(as_typed)
@@ -113,7 +176,10 @@ class GpuRules:
         globs = ", ".join(glob for profile in self._profiles for glob in profile.gpu.targets)
         if entry.lower() in (*_THIS_MACHINE, *_TOOLKIT_LISTS):
             return f"name each GPU; targets look like {globs}, and `felloe detect` lists this machine's"
-        return f"known targets look like {globs}; pass another vendor's profile with --sdk"
+        return (
+            f"name the card, or a target like {globs}; `felloe detect` prints this machine's,"
+            " and --sdk adds another vendor's profile"
+        )
 
     def _find_vendor(self, target: GpuTarget) -> Profile | None:
         for profile in self._profiles:
