@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from felloe.errors import Error
 from felloe.findings import Finding
@@ -20,6 +21,7 @@ from felloe.install.folders import family_folders, split_folders
 from felloe.install.indexes import IndexCandidate, indexes_of_build, profile_indexes
 from felloe.install.keeping import judge_installed_torch
 from felloe.install.project import Project
+from felloe.install.record_adapter import record_of
 from felloe.install.refusal import refusal, summarise_failure
 from felloe.install.request import Request, named_requirements
 from felloe.install.search import Found, Search
@@ -29,6 +31,9 @@ from felloe.install.target import InstallTarget
 from felloe.interpreter import inspect_interpreter
 from felloe.repository import UnreachableError, index_address, redact_url
 from felloe.resolve import TORCH
+
+if TYPE_CHECKING:
+    from felloe.install.recording import PyprojectEdit
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +59,7 @@ class Choice:
     pyproject_diff: str = ""
     # For `install`, `write_lock` and `check`. Its contents are not part of the interface.
     solution: Solution = field(repr=False, compare=False)
+    pyproject_edit: "PyprojectEdit | None" = field(default=None, repr=False, compare=False)
 
 
 def choose(request: Request | None = None) -> Choice:
@@ -61,7 +67,7 @@ def choose(request: Request | None = None) -> Choice:
 
     Nothing is installed or written.
     """
-    request = request or Request()
+    request = typed = request or Request()
     python, project = find_destination(request)
     if project is not None:
         request = project.complete(request)
@@ -82,9 +88,16 @@ def choose(request: Request | None = None) -> Choice:
             comparison = _Comparison(target, destination, sources, project)
             search, found = comparison.run()
             solution = Solution(search, found, project, needs_environment=python is None)
-            return _describe(solution, comparison.reasons, comparison.findings)
+            choice = _describe(solution, comparison.reasons, comparison.findings)
+            if project is None or not project.uses_uv:
+                return choice
+            record = record_of(solution)
         except Error as error:
-            raise sources.explain(error) from None
+            raise sources.explain(project.explain(error) if project else error) from None
+    from felloe.install.recording import plan_recording
+
+    edit = plan_recording(project, record, typed)
+    return replace(choice, pyproject_diff=edit.diff(), pyproject_edit=edit)
 
 
 def _prefetch_named_sources(target: InstallTarget, sources: Sources) -> None:
@@ -262,13 +275,8 @@ def _describe(solution: Solution, about_indexes: list[str], findings: list[Findi
     members = [solution.members[name] for name in dict.fromkeys([*named, *solution.members])]
     kept = [each.release.project for each in members if solution.is_in_place(each, solution.destination)]
     python = solution.destination.interpreter.executable
-    diff = ""
-    if solution.project and solution.project.uses_uv:
-        from felloe.install.pyproject import plan_pyproject_edit
-
-        diff = plan_pyproject_edit(solution.project, solution).diff()
-        if solution.needs_environment:
-            python = str(solution.project.environment)
+    if solution.project and solution.needs_environment:
+        python = str(solution.project.environment)
     addresses = [solution.candidate.address, *(links.address for links in solution.sources.links)]
     return Choice(
         requirements=tuple(member.pin for member in members),
@@ -281,6 +289,5 @@ def _describe(solution: Solution, about_indexes: list[str], findings: list[Findi
         kept=tuple(kept),
         replacements=tuple(replacements_of(solution)),
         assumptions=tuple(assumptions),
-        pyproject_diff=diff,
         solution=solution,
     )

@@ -55,13 +55,14 @@ def install(choice: Choice, *, log: Log | None = None) -> None:
         destination = Destination.of(inspect_interpreter(interpreter.executable), solution.target.rules)
         _check_kept(solution, destination)
         setup = _setup(solution, destination, folder, log or (lambda line: None))
-        _install_members(solution, destination, setup)
         direct: frozenset[str] = frozenset()
-        if project and project.uses_uv:
-            from felloe.install.pyproject import plan_pyproject_edit
+        if choice.pyproject_edit is None:
+            _install_members(solution, destination, setup)
+        else:
+            from felloe.install.recording import recording
 
-            edit = plan_pyproject_edit(project, solution)
-            edit.write()
+            with recording(choice.pyproject_edit) as edit:
+                _install_members(solution, destination, setup)
             direct = edit.direct
         installed = read_installed_packages(destination.interpreter.import_path)
         for name, member in solution.members.items():

@@ -1,34 +1,37 @@
-"""A project: its environment, and what its pyproject.toml says about the set."""
+"""A project: its environment, its workspace, and what its pyproject.toml asks of the set."""
 
+import glob
 import os
 import shutil
 import subprocess
 import sysconfig
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
+
+from packaging.specifiers import SpecifierSet
 
 from felloe.errors import Error, SettingsError
-from felloe.install.request import Request
-from felloe.repository import Dependency, parse_dependency
-from felloe.resolve import TORCH_PROJECTS, parse_requirement
-from felloe.settings import read_toml
+from felloe.install.project_file import DEPENDENCIES, Entry, ProjectFile, marker_holds
+from felloe.install.request import Request, version_requirements
+from felloe.interpreter import find_python, inspect_interpreter, python_in
+from felloe.repository import Dependency
+from felloe.resolve import PYTORCH, TORCH, TORCH_PROJECTS, Environment, parse_requirement
 
-# The dependency group, and the index, under which the set is recorded.
-GROUP = "felloe"
 _OTHER_LOCKS = ("poetry.lock", "pdm.lock", "pixi.lock", "Pipfile.lock")
 
 
 @dataclass(frozen=True, slots=True)
 class Project:
-    """Describes a folder with a pyproject.toml."""
+    """Describes a folder with a pyproject.toml, as it was when it was read."""
 
-    folder: Path
+    file: ProjectFile
+    # The root of its workspace, or its own file.
+    root: ProjectFile
     # Where its virtual environment is, or would be.
     environment: Path
     # uv keeps that environment in step with pyproject.toml, so the set must be recorded there.
     uses_uv: bool
-    document: dict[str, Any]
 
     @classmethod
     def named(cls, location: Path, installer: str | None) -> Self:
@@ -36,9 +39,10 @@ class Project:
         folder = location.parent if location.name == "pyproject.toml" else location
         if not (folder / "pyproject.toml").is_file():
             raise SettingsError(f"{folder} has no pyproject.toml", "name the project's folder")
-        project = cls._read(folder.absolute())
+        project = cls.read(folder.resolve())
         has_other_manager = installer == "pip" or any((folder / name).exists() for name in _OTHER_LOCKS)
-        if "project" in project.document and not has_other_manager:
+        may_use_uv = "project" in project.file.document and _is_managed(project.file)
+        if may_use_uv and not has_other_manager and find_uv():
             return replace(project, uses_uv=True)
         return project
 
@@ -48,7 +52,7 @@ class Project:
         for folder in (start, *start.parents):
             if os.path.isfile(folder / "pyproject.toml"):
                 try:
-                    project = cls._read(folder)
+                    project = cls.read(folder)
                 except SettingsError:
                     # A faulty file matters only to whoever works in its environment.
                     if (folder / ".venv").is_dir():
@@ -58,17 +62,42 @@ class Project:
         return None
 
     @classmethod
-    def _read(cls, folder: Path) -> Self:
-        document = read_toml(folder / "pyproject.toml")
-        root = _workspace_root(folder)
-        environment = root / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
-        shows_uv = (root / "uv.lock").is_file() or "uv" in _table(document, "tool")
-        return cls(folder, environment, shows_uv and "project" in document, document)
+    def read(cls, folder: Path) -> Self:
+        """Read the project in `folder`, and the root of its workspace."""
+        file = ProjectFile.read(folder)
+        root = _workspace_root(folder) or file
+        environment = root.path.parent / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
+        is_locked = root.path.with_name("uv.lock").is_file()
+        # A workspace's root needs no [project], and nor does a file that uv has locked for its groups.
+        is_project = "project" in file.document or "workspace" in file.table("tool", "uv") or is_locked
+        shows_uv = is_locked or "uv" in root.table("tool") or "uv" in file.table("tool")
+        return cls(file, root, environment, shows_uv and is_project and _is_managed(file))
+
+    @property
+    def folder(self) -> Path:
+        """Return the folder that holds its pyproject.toml."""
+        return self.file.path.parent
 
     @property
     def pyproject(self) -> Path:
         """Return the path of its pyproject.toml."""
-        return self.folder / "pyproject.toml"
+        return self.file.path
+
+    def relatives(self) -> list[ProjectFile]:
+        """Return the other files of its workspace, all of which uv locks together with it."""
+        files = [] if self.root is self.file else [self.root]
+        for folder in _members(self.root):
+            if folder not in (self.folder, self.root.path.parent) and (folder / "pyproject.toml").is_file():
+                files.append(ProjectFile.read(folder))
+        return files
+
+    def user_entries(self) -> list[Entry]:
+        """Return every requirement in the workspace that this project's set must meet."""
+        entries = list(self.file.user_entries)
+        for relative in self.relatives():
+            entries += relative.entries
+        # uv reads constraints and overrides from the root alone.
+        return [entry for entry in entries if not entry.is_limit or entry.path == self.root.path]
 
     def owns(self, python: str) -> bool:
         """Return whether a Python is that of the project's environment."""
@@ -77,21 +106,72 @@ class Project:
         return self.environment.resolve() in (folder, folder.parent)
 
     def complete(self, request: Request) -> Request:
-        """Add the parts of the set that the project depends on. A version that was typed outranks theirs."""
-        declared = _parse_list(_table(self.document, "project").get("dependencies"))
-        recorded = {
-            each.project for each in _parse_list(_table(self.document, "dependency-groups").get(GROUP))
-        }
-        typed = [parse_requirement(text) for text in request.requirements]
-        versioned = {each.project for each in typed if each.specifier} | set(request.versions)
-        of_set = TORCH_PROJECTS | recorded | {each.project for each in typed}
+        """Add the parts of the set that the project depends on, and the limits that it puts on them."""
+        typed = typed_requirements(request)
+        of_set = TORCH_PROJECTS | self.file.own_pins.keys() | {each.project for each in typed}
         added = []
-        for dependency in declared:
-            if dependency.project not in of_set or dependency.url:
+        for entry in self.file.entries:
+            dependency = entry.dependency
+            if entry.key != DEPENDENCIES or dependency.project not in of_set:
                 continue
-            text = dependency.name_with_extras if dependency.project in versioned else str(dependency)
+            if (
+                dependency.project in self.file.own_pins
+                and not self.file.own_pins[dependency.project].version
+            ):
+                continue
+            text = dependency.name_with_extras if is_outranked(dependency, typed) else str(dependency)
             added.append(f"{text}; {dependency.marker}" if dependency.marker else text)
-        return replace(request, requirements=[*request.requirements, *added])
+        if self.uses_uv and not self.file.has_static_dependencies:
+            # The record is then all that shows what earlier runs were asked for.
+            for name, pin in self.file.own_pins.items():
+                if pin.version and not self.file.is_brought_by_torch(name):
+                    added.append(name)
+        completed = replace(request, requirements=[*request.requirements, *added])
+        return self._with_limits(completed, typed) if self.uses_uv else completed
+
+    def _with_limits(self, request: Request, typed: list[Dependency]) -> Request:
+        """Add the limits of extras, groups, constraints and other members, which uv locks all at once."""
+        entries = self.user_entries()
+        wanted = {parse_requirement(text).project for text in request.requirements}
+        wanted = wanted or {TORCH, *PYTORCH.companions}
+        for entry in entries:
+            # A companion that only an extra names must still match the torch that is recorded.
+            if entry.dependency.project in (TORCH, *PYTORCH.companions) and not entry.is_limit:
+                wanted.add(entry.dependency.project)
+        if wanted & TORCH_PROJECTS:
+            wanted.add(TORCH)
+        limits = []
+        for entry in entries:
+            is_in_request = entry.key == DEPENDENCIES and entry.path == self.pyproject
+            if entry.dependency.project in wanted and not is_in_request:
+                limits.append(entry.dependency)
+        markers = self._markers(request) if any(limit.marker for limit in limits) else {}
+        specifiers = {each.project: each.specifier for each in version_requirements(request)}
+        for limit in limits:
+            # One that a typed version breaks is shown when the set is recorded.
+            if marker_holds(limit.marker, markers) and not is_outranked(limit, typed):
+                specifiers[limit.project] = specifiers.get(limit.project, SpecifierSet()) & limit.specifier
+        versions = {name: str(specifier) or ">=0" for name, specifier in specifiers.items()}
+        return replace(request, versions=versions)
+
+    def _markers(self, request: Request) -> dict[str, str]:
+        if request.python is not None:
+            python = find_python(request.python)
+        else:
+            python = python_in(self.environment) or self.base_python()
+        return dict(Environment.of(inspect_interpreter(python)).markers)
+
+    def explain(self, error: Error) -> Error:
+        """Return a failure to find a set, with the project's limits on the packages that it names."""
+        lines = [error.message]
+        for entry in self.user_entries() if self.uses_uv else ():
+            dependency = entry.dependency
+            is_named = dependency.project in error.message and str(entry) not in error.message
+            if is_named and dependency.specifier and dependency.project in TORCH_PROJECTS:
+                lines.append(f"the project has {entry}")
+        if len(lines) == 1:
+            return error
+        return type(error)("\n  ".join(lines), error.hint)
 
     def base_python(self) -> str:
         """Return the Python from which uv would make the project's environment."""
@@ -126,40 +206,43 @@ def find_uv() -> str | None:
     return os.path.abspath(found) if found else None
 
 
-def _workspace_root(folder: Path) -> Path:
-    """Return the root of the uv workspace that has `folder` as a member, or else the folder itself."""
+def typed_requirements(request: Request) -> list[Dependency]:
+    """Return what the user typed, as requirements or as version flags."""
+    return [*map(parse_requirement, request.requirements), *version_requirements(request)]
+
+
+def is_outranked(dependency: Dependency, typed: list[Dependency]) -> bool:
+    """Return whether the user typed an exact version of the package, or a range that rules this one out."""
+    for each in typed:
+        if each.project != dependency.project or not each.specifier:
+            continue
+        if each.pin is not None or (each.specifier & dependency.specifier).is_unsatisfiable():
+            return True
+    return False
+
+
+def _is_managed(file: ProjectFile) -> bool:
+    return file.table("tool", "uv").get("managed") is not False
+
+
+def _workspace_root(folder: Path) -> ProjectFile | None:
+    """Return the root of the uv workspace that has `folder` as a member."""
     for parent in folder.parents:
-        if not os.path.isfile(parent / "pyproject.toml"):
-            continue
-        try:
-            document = read_toml(parent / "pyproject.toml")
-        except SettingsError:
-            break
-        workspace = _table(document, "tool", "uv", "workspace")
-        is_member = any(folder in parent.glob(str(glob)) for glob in workspace.get("members", ()))
-        is_excluded = any(folder in parent.glob(str(glob)) for glob in workspace.get("exclude", ()))
-        return parent if is_member and not is_excluded else folder
-    return folder
+        if os.path.isfile(parent / "pyproject.toml"):
+            try:
+                root = ProjectFile.read(parent)
+            except SettingsError:
+                return None
+            return root if folder in _members(root) else None
+    return None
 
 
-def _table(document: dict[str, Any], *keys: str) -> dict[str, Any]:
-    for key in keys:
-        value = document.get(key)
-        document = value if isinstance(value, dict) else {}
-    return document
-
-
-def _parse_list(entries: object) -> list[Dependency]:
-    if not isinstance(entries, list):
-        return []
-    dependencies = []
-    for entry in entries:
-        if not isinstance(entry, str):
-            continue
-        try:
-            dependencies.append(parse_dependency(entry))
-        except ValueError:
-            raise SettingsError(
-                "pyproject.toml has a requirement that is not valid", "run `uv lock` to see which"
-            ) from None
-    return dependencies
+def _members(root: ProjectFile) -> list[Path]:
+    """Return the folders that a workspace's patterns name."""
+    workspace = root.table("tool", "uv", "workspace")
+    found: dict[str, set[Path]] = {"members": set(), "exclude": set()}
+    for key, folders in found.items():
+        for pattern in workspace.get(key, ()):
+            for match in glob.glob(str(pattern), root_dir=root.path.parent, recursive=True):
+                folders.add(Path(os.path.normpath(root.path.parent / match)))
+    return sorted(found["members"] - found["exclude"])

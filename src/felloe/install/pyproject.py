@@ -1,83 +1,213 @@
-"""Recording a set in a uv project's pyproject.toml, so that `uv run` and `uv sync` keep it."""
+"""Writing a set into the text of a pyproject.toml, with its comments and layout left as they are."""
 
-import codecs
-import difflib
-from collections.abc import Mapping, MutableMapping
-from dataclasses import dataclass
-from itertools import pairwise
-from pathlib import Path
+from collections.abc import Callable, MutableMapping, Sequence
+from itertools import count, pairwise
 from typing import Any
 
 import tomlkit
+from packaging.utils import canonicalize_name
 from tomlkit.exceptions import TOMLKitError
 
-from felloe.atomic import replacing
-from felloe.errors import Error, SettingsError
-from felloe.install.project import GROUP, Project
-from felloe.install.solution import Solution
-from felloe.repository import RemoteIndex, local_path, parse_dependency, redact_url
-from felloe.resolve import SetMember
-from felloe.text import read_text
+from felloe.errors import SettingsError
+from felloe.install.project_file import DEPENDENCIES, GROUP, OWN_GROUP, Entry, ProjectFile, is_same_place
+from felloe.install.record import Index, Pin, SetRecord
+from felloe.repository import local_path, parse_dependency, redact_url
 
 _Table = MutableMapping[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
-class PyprojectEdit:
-    """Holds a pyproject.toml before and after the set is recorded in it."""
+def render_pyproject(
+    text: str,
+    file: ProjectFile,
+    record: SetRecord,
+    *,
+    outranked: Sequence[Entry] = (),
+    marker: str = "",
+    write_url: Callable[[str], str] = redact_url,
+) -> str:
+    """Return `text`, which is that of `file`, with the set recorded in it.
 
-    path: Path
-    before: str
-    after: str
-    # The packages that uv is told to take from one exact file.
-    direct: frozenset[str]
-
-    def diff(self) -> str:
-        """Return the change as a unified diff, which is empty if there is none."""
-        name = self.path.name
-        lines = difflib.unified_diff(
-            self.before.splitlines(), self.after.splitlines(), name, name, lineterm=""
-        )
-        return "\n".join(lines)
-
-    def write(self) -> None:
-        """Replace the file, keeping its permissions and any byte order mark."""
-        if self.after == self.before:
-            return
-        path = self.path.resolve()
-        has_mark = path.read_bytes().startswith(codecs.BOM_UTF8)
-        mode = path.stat().st_mode
-        with replacing(path, durable=True) as file:
-            file.write(self.after.encode("utf-8-sig" if has_mark else "utf-8"))
-        path.chmod(mode)
-
-
-def plan_pyproject_edit(project: Project, solution: Solution) -> PyprojectEdit:
-    """Work out the new pyproject.toml. Only what records the set changes."""
-    before = read_text(project.pyproject)
-    sources = {}
-    for name, member in solution.members.items():
-        source = _source_of(member, solution, project.folder)
-        if source is not None:
-            sources[name] = source
+    The `outranked` dependencies get the set's versions. A `marker` confines all that is added to the
+    machines where it holds. `write_url` gives the form in which a server's address is written.
+    """
     try:
-        document = tomlkit.parse(before.replace("\r\n", "\n"))
-        _declare(document["project"], solution)
-        earlier = _write_group(document, solution)
-        uv = _subtable(_subtable(document, "tool", is_super=True), "uv")
-        _add_default_group(uv, document)
-        _write_sources(uv, sources, stale={*earlier, *solution.members})
-        _write_indexes(uv, solution, project.folder, {"index": GROUP} in sources.values())
-        after = _space_new_tables(tomlkit.dumps(document), before)
+        document = tomlkit.parse(text.replace("\r\n", "\n"))
+        editor = _Editor(document, file, record, marker, write_url)
+        if file.has_static_dependencies:
+            editor.declare(outranked)
+        editor.write_group()
+        editor.add_default_group()
+        editor.write_sources()
+        editor.add_extra_indexes()
+        after = _space_new_tables(tomlkit.dumps(document), text)
     except (TOMLKitError, TypeError, AttributeError, ValueError) as error:
         raise SettingsError(
-            f"cannot record the set in {project.pyproject}: {error}",
-            "run `uv lock` to see what is wrong in it",
+            f"cannot record the set in {file.path}: {error}", "run `uv lock` to see what is wrong in it"
         ) from None
-    if "\r\n" in before:
-        after = after.replace("\n", "\r\n")
-    direct = frozenset(name for name, source in sources.items() if "index" not in source)
-    return PyprojectEdit(project.pyproject, before, after, direct)
+    return after.replace("\n", "\r\n") if "\r\n" in text else after
+
+
+class _Editor:
+    """Makes each part of the edit in a parsed document."""
+
+    def __init__(
+        self,
+        document: _Table,
+        file: ProjectFile,
+        record: SetRecord,
+        marker: str,
+        write_url: Callable[[str], str],
+    ) -> None:
+        self._document = document
+        self._file = file
+        self._record = record
+        self._pins = {pin.project: pin for pin in sorted(record.pins, key=lambda pin: pin.project)}
+        self._marker = marker
+        self._write_url = write_url
+
+    def declare(self, outranked: Sequence[Entry]) -> None:
+        """Make the named packages dependencies, and move the versions that the user has typed anew."""
+        project = self._document["project"]
+        retyped = {entry.text: entry.dependency for entry in outranked}
+        for place, text in enumerate(project.get("dependencies", ())):
+            dependency = retyped.get(text)
+            version = self._pins[dependency.project].version if dependency else None
+            if dependency and version:
+                requirement = f"{dependency.name_with_extras}=={version.public}"
+                project["dependencies"][place] = _marked(requirement, dependency.marker)
+        declared = {entry.dependency.project for entry in self._file.entries if entry.key == DEPENDENCIES}
+        for name in self._record.named:
+            if name not in declared:
+                project.setdefault("dependencies", tomlkit.array()).append(_marked(name, self._marker))
+
+    def write_group(self) -> None:
+        """Pin the whole set, since uv applies a source only to a direct dependency."""
+        groups = _subtable(self._document, "dependency-groups")
+        if not groups.get(GROUP):
+            groups[GROUP] = tomlkit.array().multiline(True)
+        group = groups[GROUP]
+        of_user = {entry.text for entry in self._file.user_entries if entry.key == OWN_GROUP}
+        unwritten = {name: _marked(pin.requirement, self._marker) for name, pin in self._pins.items()}
+        for place, text in reversed(list(enumerate(group))):
+            if not isinstance(text, str) or text in of_user:
+                continue
+            new_text = unwritten.pop(parse_dependency(text.strip()).project, None)
+            if new_text is None:
+                del group[place]
+            elif new_text != text:
+                group[place] = new_text
+        for new_text in unwritten.values():
+            if new_text not in of_user:
+                group.append(new_text)
+
+    def add_default_group(self) -> None:
+        """Have `uv sync` install the group."""
+        uv = self._uv_table()
+        if "default-groups" not in uv:
+            # Naming any group takes away uv's own default, `dev`, and uv refuses a name that has no group.
+            groups = self._document["dependency-groups"]
+            has_dev = any(canonicalize_name(name) == "dev" for name in groups)
+            if not has_dev and "dev-dependencies" not in uv:
+                groups["dev"] = []
+            self._uv_table()["default-groups"] = ["dev", GROUP]
+        elif uv["default-groups"] != "all" and GROUP not in uv["default-groups"]:
+            uv["default-groups"].append(GROUP)
+
+    def write_sources(self) -> None:
+        """Replace felloe's own sources, and write the indexes that they name."""
+        with_source = {name: pin for name, pin in self._pins.items() if pin.index or pin.file}
+        if with_source:
+            _subtable(self._uv_table(), "sources")
+        keys: dict[str, str] = {canonicalize_name(key): key for key in self._uv_table().get("sources", ())}
+        for name, key in keys.items():
+            if name not in with_source and self._file.has_own_source(name):
+                del self._uv_table()["sources"][key]
+        for name, pin in with_source.items():
+            source = self._source_of(pin)
+            table, key = self._uv_table()["sources"], keys.get(name, name)
+            if table.get(key) != source:
+                entry = tomlkit.inline_table()
+                entry.update(source)
+                table[key] = entry
+
+    def add_extra_indexes(self) -> None:
+        """Add the indexes of `--extra-index-url`, after the user's own."""
+        for index in self._record.extra_indexes:
+            known = []
+            for table in self._uv_table().get("index", ()):
+                # felloe's own serve only the packages that name them.
+                if not str(table.get("name")).startswith(GROUP):
+                    known.append(self._file.url_of(table.get("url")))
+            if not any(is_same_place(url, index.url) for url in known):
+                self._append_index(self._index_entry(index))
+
+    def _uv_table(self) -> _Table:
+        # It is looked up each time, since tomlkit hands out a copy of a table that is split over the file.
+        return _subtable(_subtable(self._document, "tool", is_super=True), "uv")
+
+    def _source_of(self, pin: Pin) -> dict[str, str]:
+        if pin.index is not None:
+            source = {"index": self._write_index(pin.index)}
+        else:
+            assert pin.file is not None
+            source = {"path" if pin.file.startswith("file:") else "url": self._location(pin.file)}
+        if self._marker:
+            source["marker"] = self._marker
+        return source
+
+    def _write_index(self, index: Index) -> str:
+        """Return the name of felloe's entry for an index, which is added or updated if need be."""
+        tables = {str(table.get("name")): table for table in self._uv_table().get("index", ())}
+        name = GROUP
+        if index != self._record.index:
+            for number in count(2):
+                name = f"{GROUP}-{number}"
+                if name not in tables or is_same_place(self._file.url_of(tables[name].get("url")), index.url):
+                    break
+        entry = {"name": name, **self._index_entry(index), "explicit": True}
+        table = tables.get(name)
+        if table is None:
+            self._append_index(entry)
+            return name
+        if not index.is_flat and table.get("format") == "flat":
+            del table["format"]
+        # The user may have put a login into the address.
+        has_no_login = self._write_url(index.url) == redact_url(index.url)
+        if has_no_login and is_same_place(self._file.url_of(table.get("url")), index.url):
+            del entry["url"]
+        for key, value in entry.items():
+            if table.get(key) != value:
+                table[key] = value
+        return name
+
+    def _index_entry(self, index: Index) -> dict[str, object]:
+        entry: dict[str, object] = {"url": self._location(index.url)}
+        if index.is_flat:
+            entry["format"] = "flat"
+        return entry
+
+    def _append_index(self, entry: dict[str, object]) -> None:
+        uv = self._uv_table()
+        if "index" not in uv:
+            is_inline = isinstance(uv, tomlkit.items.InlineTable)
+            uv["index"] = tomlkit.array() if is_inline else tomlkit.aot()
+        indexes = self._uv_table()["index"]
+        table = tomlkit.table() if isinstance(indexes, tomlkit.items.AoT) else tomlkit.inline_table()
+        table.update(entry)
+        indexes.append(table)
+
+    def _location(self, url: str) -> str:
+        """Return a server's address, or a path, which is relative if it lies in the project."""
+        if not url.startswith("file:"):
+            return self._write_url(url)
+        path, folder = local_path(url), self._file.path.parent.resolve()
+        if path.is_relative_to(folder):
+            return path.relative_to(folder).as_posix()
+        return path.as_posix()
+
+
+def _marked(requirement: str, marker: str) -> str:
+    return f"{requirement}; {marker}" if marker else requirement
 
 
 def _space_new_tables(text: str, original: str) -> str:
@@ -91,131 +221,6 @@ def _space_new_tables(text: str, original: str) -> str:
             lines.append("")
         lines.append(line)
     return "\n".join(lines)
-
-
-def _source_of(member: SetMember, solution: Solution, folder: Path) -> dict[str, str] | None:
-    """Return the member's entry in `[tool.uv.sources]`, or None if uv finds it without one."""
-    published = solution.published(member)
-    if published is None:
-        origin = member.file.url
-        if origin.endswith(".whl"):
-            return _direct_source(origin, folder)
-        if member.release.version.local:
-            raise Error(
-                f"{member.release} is installed, and nothing says where uv could get it again",
-                "name its index with --index-url, or pass --upgrade",
-            )
-        return None
-    source = published.release.source
-    is_on_own_index = source is solution.index and solution.candidate.mirror is None
-    # From an index, uv would look for the version that the metadata gives.
-    if source in solution.sources.links or published.metadata.omits_label:
-        return _direct_source(published.file.url, folder)
-    return {"index": GROUP} if is_on_own_index else None
-
-
-def _direct_source(url: str, folder: Path) -> dict[str, str]:
-    key = "path" if url.startswith("file:") else "url"
-    return {key: _location(url, folder)}
-
-
-def _location(url: str, folder: Path) -> str:
-    """Return a URL without credentials, or a path, which is relative if it lies in the project."""
-    if not url.startswith("file:"):
-        return redact_url(url)
-    path = local_path(url)
-    if path.is_relative_to(folder.resolve()):
-        return path.relative_to(folder.resolve()).as_posix()
-    return path.as_posix()
-
-
-def _declare(project: _Table, solution: Solution) -> None:
-    """Make the named packages dependencies, and move any version there that the set does not meet."""
-    if "dependencies" in project.get("dynamic", ()):
-        return
-    entries = project.setdefault("dependencies", tomlkit.array())
-    declared = set()
-    for place, text in enumerate(entries):
-        dependency = parse_dependency(str(text))
-        member = solution.members.get(dependency.project)
-        declared.add(dependency.project)
-        if member is None or not solution.destination.environment.needs(dependency):
-            continue
-        if dependency.url or not dependency.allows(member.release.version):
-            marker = f"; {dependency.marker}" if dependency.marker else ""
-            entries[place] = f"{dependency.name_with_extras}=={member.release.version.public}{marker}"
-    for name in solution.named:
-        if name in solution.members and name not in declared:
-            entries.append(name)
-
-
-def _write_group(document: _Table, solution: Solution) -> list[str]:
-    """Pin the whole set, since uv applies a source only to a direct dependency. Return the earlier set."""
-    groups = _subtable(document, "dependency-groups")
-    earlier = [str(text) for text in groups.get(GROUP, ()) if isinstance(text, str)]
-    pins = [solution.members[name].installed_pin for name in sorted(solution.members)]
-    if pins != earlier:
-        array = tomlkit.array()
-        array.extend(pins)
-        groups[GROUP] = array.multiline(True)
-    return [parse_dependency(text).project for text in earlier]
-
-
-def _add_default_group(uv: _Table, document: _Table) -> None:
-    if "default-groups" not in uv:
-        # Naming any group takes away uv's own default, `dev`, and uv refuses a name that has no group.
-        groups = document["dependency-groups"]
-        if "dev" not in groups and "dev-dependencies" not in uv:
-            groups["dev"] = []
-        uv["default-groups"] = ["dev", GROUP]
-    elif uv["default-groups"] != "all" and GROUP not in uv["default-groups"]:
-        uv["default-groups"].append(GROUP)
-
-
-def _write_sources(uv: _Table, sources: Mapping[str, dict[str, str]], stale: set[str]) -> None:
-    if not sources and "sources" not in uv:
-        return
-    table = _subtable(uv, "sources")
-    keys = {parse_dependency(key).project: key for key in table}
-    for name in stale - sources.keys():
-        if name in keys:
-            del table[keys[name]]
-    for name, source in sorted(sources.items()):
-        key = keys.get(name, name)
-        if table.get(key) != source:
-            entry = tomlkit.inline_table()
-            entry.update(source)
-            table[key] = entry
-
-
-def _write_indexes(uv: _Table, solution: Solution, folder: Path, uses_own_index: bool) -> None:
-    if uses_own_index and solution.index is not None:
-        entry = {"name": GROUP, **_index_entry(solution.index, folder), "explicit": True}
-        own = [index for index in uv.get("index", ()) if index.get("name") == GROUP]
-        if not own:
-            _append_index(uv, entry)
-        elif own[0] != entry:
-            own[0].pop("format", None)
-            own[0].update(entry)
-    for index in solution.sources.extra_indexes:
-        entry = _index_entry(index, folder)
-        known = [str(each.get("url")).rstrip("/") for each in uv.get("index", ())]
-        if str(entry["url"]).rstrip("/") not in known:
-            _append_index(uv, entry)
-
-
-def _index_entry(index: RemoteIndex, folder: Path) -> dict[str, object]:
-    entry: dict[str, object] = {"url": _location(index.address, folder)}
-    if index.is_flat:
-        entry["format"] = "flat"
-    return entry
-
-
-def _append_index(uv: _Table, entry: Mapping[str, object]) -> None:
-    indexes = uv.setdefault("index", tomlkit.aot())
-    table = tomlkit.table() if isinstance(indexes, tomlkit.items.AoT) else tomlkit.inline_table()
-    table.update(entry)
-    indexes.append(table)
 
 
 def _subtable(parent: _Table, key: str, *, is_super: bool = False) -> _Table:

@@ -1,0 +1,165 @@
+"""Fitting a set to the user's own entries in a uv project: each is obeyed, or it stops the run."""
+
+from dataclasses import replace
+from typing import Any
+
+import tomlkit
+
+from felloe.errors import Error
+from felloe.install.project import Project, is_outranked
+from felloe.install.project_file import (
+    DEPENDENCIES,
+    GROUP,
+    OWN_GROUP,
+    Entry,
+    ProjectFile,
+    is_same_place,
+    marker_holds,
+)
+from felloe.install.record import Pin, SetRecord
+from felloe.repository import Dependency, parse_dependency, redact_text, redact_url
+
+
+def fit_record(project: Project, record: SetRecord, typed: list[Dependency]) -> tuple[SetRecord, list[Entry]]:
+    """Return the record without the sources that the user has given, and the requirements to rewrite.
+
+    Raises an error that shows the entry, where one of the user's cannot stand beside the set.
+    """
+    _check_group(project.file)
+    entries = project.user_entries()
+    pins, outranked = [], []
+    for pin in record.pins:
+        has_url = False
+        for entry in entries:
+            dependency = entry.dependency
+            if dependency.project != pin.project or not marker_holds(dependency.marker, record.markers):
+                continue
+            is_own_dependency = entry.key == DEPENDENCIES and entry.path == project.pyproject
+            if _agrees(dependency, pin):
+                has_url = has_url or dependency.url is not None
+            elif is_own_dependency and is_outranked(dependency, typed):
+                outranked.append(entry)
+            else:
+                raise Error(
+                    f"{pin.requirement} cannot be recorded beside {entry}",
+                    "change or remove that entry, or ask for a set that meets it",
+                )
+        pins.append(_without_version(pin) if has_url else _fit_source(project, pin, record.markers))
+    # What the user keeps in an extra or a group becomes a plain dependency only if it is typed.
+    optional = {entry.dependency.project for entry in project.file.user_entries if not entry.is_limit}
+    optional -= {dependency.project for dependency in typed}
+    named = tuple(name for name in record.named if name not in optional)
+    return replace(record, pins=tuple(pins), named=named), outranked
+
+
+def has_user_source(project: Project, name: str) -> bool:
+    """Return whether the user has said where a package comes from."""
+    has_url = any(each.dependency.project == name and each.dependency.url for each in project.user_entries())
+    return has_url or _file_with_source(project, name) is not None
+
+
+def check_indexes(project: Project, record: SetRecord) -> None:
+    """Stop if the index called `felloe` must be given another address, and it is not felloe's to change."""
+    file = project.file
+    if record.index is None or all(pin.index != record.index for pin in record.pins):
+        return
+    for table in file.indexes:
+        if table.get("name") != GROUP:
+            continue
+        address = redact_url(str(table.get("url")))
+        if not file.is_own_index(table):
+            raise Error(
+                f"{file.path} has an index of its own that is called {GROUP}: {address}",
+                "rename that index, since the set is recorded under this name",
+            )
+        if is_same_place(file.url_of(table.get("url")), record.index.url):
+            continue
+        for name, source in file.sources.items():
+            uses_index = any(choice.get("index") == GROUP for choice in _choices(source))
+            if uses_index and not file.has_own_source(name):
+                raise Error(
+                    f"{file.path} takes {name} from the index {GROUP}, which would no longer be {address}",
+                    f"give {name} an index of another name",
+                )
+
+
+def _check_group(file: ProjectFile) -> None:
+    entries = file.table("dependency-groups").get(GROUP)
+    if entries and not file.syncs_own_group:
+        raise Error(
+            f"{file.path} has a group of its own where the set would go: {OWN_GROUP} = {_show(entries)}",
+            f"rename that group, or if felloe wrote it, put {GROUP} back into tool.uv.default-groups",
+        )
+
+
+def _agrees(dependency: Dependency, pin: Pin) -> bool:
+    if dependency.url:
+        return pin.is_kept or (pin.file is not None and is_same_place(dependency.url, pin.file))
+    return pin.version is None or dependency.allows(pin.version)
+
+
+def _without_version(pin: Pin) -> Pin:
+    """Return the entry for a package whose file the user has named. That settles its version."""
+    return Pin(parse_dependency(pin.requirement).name_with_extras)
+
+
+def _file_with_source(project: Project, name: str) -> ProjectFile | None:
+    """Return the file whose source for a package is in force, unless that is this project's own record."""
+    if name in project.file.sources:
+        return None if project.file.has_own_source(name) else project.file
+    return project.root if name in project.root.sources else None
+
+
+def _fit_source(project: Project, pin: Pin, markers: dict[str, str]) -> Pin:
+    file = _file_with_source(project, pin.project)
+    if file is None:
+        if pin.index is None and pin.file is None and pin.is_kept and pin.version and pin.version.local:
+            raise Error(
+                f"{pin.requirement} is installed, and nothing says where uv could get it again",
+                "name its index with --index-url, or pass --upgrade",
+            )
+        return pin
+    source = file.sources[pin.project]
+    shown = (
+        f"{file.path} says where {pin.project} comes from: tool.uv.sources.{pin.project} = {_show(source)}"
+    )
+    if any("extra" in choice or "group" in choice for choice in _choices(source)):
+        raise Error(
+            f"{shown}\n  one recorded set would take the place of that choice",
+            "install with `uv sync --extra NAME` or `--group NAME`, and run `felloe install --check`;"
+            " or remove that entry, and felloe chooses",
+        )
+    applying = [choice for choice in _choices(source) if marker_holds(str(choice.get("marker", "")), markers)]
+    choice = applying[0] if applying else {}
+    index = file.index_named(choice["index"]) if "index" in choice else None
+    location = choice.get("url", choice.get("path"))
+    if index is not None:
+        is_same = pin.index is not None and is_same_place(index.url, pin.index.url)
+        way = f"pass --index-url {redact_url(index.url)}"
+    elif location is not None:
+        is_same = pin.file is not None and is_same_place(file.url_of(location), pin.file)
+        way = f"pass --find-links {redact_url(file.url_of(location))}"
+    else:
+        is_same = not choice and pin.index is None and pin.file is None
+        way = "install it with `uv sync`"
+    # What stays installed may well be from there. uv is asked afterwards which version it would take.
+    if is_same or pin.is_kept:
+        return Pin(pin.requirement) if index or not choice else _without_version(pin)
+    origin = pin.index.url if pin.index else pin.file or "the default index"
+    raise Error(
+        f"{shown}\n  but the set's {pin.requirement} is from {redact_url(origin)}",
+        f"to keep to that entry, {way}; or remove it, and felloe writes its own",
+    )
+
+
+def _choices(source: object) -> list[dict[str, Any]]:
+    """Return the tables of a source, which is one table or a list of them."""
+    listed = source if isinstance(source, list) else [source]
+    return [each for each in listed if isinstance(each, dict)]
+
+
+def _show(value: object) -> str:
+    """Return a value as one line of TOML, without credentials."""
+    holder = tomlkit.array()
+    holder.append(value)
+    return redact_text(holder.as_string()[1:-1], ())

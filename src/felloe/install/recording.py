@@ -1,0 +1,173 @@
+"""Recording a set in a uv project, so that `uv run` and `uv sync` keep it. uv proves each edit first."""
+
+import codecs
+import difflib
+import os
+import re
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from packaging.utils import canonicalize_name
+
+from felloe.atomic import EDIT, replacing
+from felloe.errors import Error
+from felloe.install.obstacles import check_indexes, fit_record, has_user_source
+from felloe.install.project import Project, typed_requirements
+from felloe.install.project_file import is_same_place
+from felloe.install.pyproject import render_pyproject
+from felloe.install.record import Pin, SetRecord
+from felloe.install.request import Request
+from felloe.install.uv_trial import uv_trial
+from felloe.repository import Dependency
+from felloe.rewrite import editing_in_place
+from felloe.text import read_text
+
+_MACHINE_MARKERS = ("sys_platform", "platform_machine")
+
+
+@dataclass(frozen=True, slots=True)
+class PyprojectEdit:
+    """Holds a pyproject.toml before and after the set is recorded in it, and what the edit was made from."""
+
+    project: Project = field(repr=False)
+    record: SetRecord
+    typed: list[Dependency]
+    before: str = field(repr=False)
+    after: str = field(repr=False)
+    # The packages that uv takes from one exact file.
+    direct: frozenset[str]
+
+    def diff(self) -> str:
+        """Return the change as a unified diff, which is empty if there is none."""
+        name = self.project.pyproject.name
+        lines = difflib.unified_diff(
+            self.before.splitlines(), self.after.splitlines(), name, name, lineterm=""
+        )
+        # The user's own lines may hold a password.
+        return re.sub(r"(?<=://)[^/\s]*@", "", "\n".join(lines))
+
+
+def plan_recording(project: Project, record: SetRecord, request: Request) -> PyprojectEdit:
+    """Work out an edit after which `uv lock` succeeds and `uv sync` keeps the set, or raise why none does.
+
+    `request` is as the user typed it, and not as `Project.complete` returns it. Nothing is changed.
+    """
+    return _plan(project, record, typed_requirements(request))
+
+
+@contextmanager
+def recording(edit: PyprojectEdit) -> Iterator[PyprojectEdit]:
+    """Wait for other runs in the workspace, and make the edit once the block has installed the set.
+
+    If the file has changed since the edit was planned, it is planned and proved again before the block.
+    """
+    path = edit.project.pyproject
+    with editing_in_place(edit.project.root.path):
+        edit = _brought_up_to_date(edit, is_proved=edit.project.root is edit.project.file)
+        folder = path.resolve().parent
+        if edit.after != edit.before and not os.access(folder, os.W_OK):
+            raise Error(f"cannot write {path}", f"run this as a user who may write to {folder}")
+        yield edit
+        # An install takes long enough for the user to save the file meanwhile.
+        edit = _brought_up_to_date(edit, is_proved=True)
+        if edit.after != edit.before:
+            has_mark = path.read_bytes().startswith(codecs.BOM_UTF8)
+            with replacing(path, EDIT, durable=True) as file:
+                file.write(edit.after.encode("utf-8-sig" if has_mark else "utf-8"))
+
+
+def _brought_up_to_date(edit: PyprojectEdit, *, is_proved: bool) -> PyprojectEdit:
+    """Return the edit for the project as it is now. In a workspace, other files may have changed too."""
+    if is_proved and read_text(edit.project.pyproject) == edit.before:
+        return edit
+    project = Project.read(edit.project.folder)
+    record = edit.record
+    if project.file.own_pins != edit.project.file.own_pins:
+        record = _joined(record, project)
+    return _plan(project, record, edit.typed)
+
+
+def _joined(record: SetRecord, project: Project) -> SetRecord:
+    """Return the set with the pins of a run that has finished since it was chosen, if the two agree."""
+    pins = {pin.project: pin for pin in record.pins}
+    for name, other in project.file.own_pins.items():
+        if record.index and other.index and is_same_place(record.index.url, other.index.url):
+            other = replace(other, index=record.index)
+        own = pins.setdefault(name, other)
+        is_elsewhere = own.index and other.index and not is_same_place(own.index.url, other.index.url)
+        if own.requirement != other.requirement or is_elsewhere:
+            raise Error(
+                f"another run has recorded {other.requirement} in {project.pyproject} meanwhile",
+                "run this command again",
+            )
+    return replace(record, pins=tuple(pins.values()))
+
+
+def _plan(project: Project, record: SetRecord, typed: list[Dependency]) -> PyprojectEdit:
+    before = read_text(project.pyproject)
+    fitted, outranked = fit_record(project, record, typed)
+    # Where the user's own source is obeyed, it must still give the set's version.
+    expected = []
+    for pin, written in zip(record.pins, fitted.pins, strict=True):
+        expected.append(replace(written, requirement=pin.requirement))
+    objections = []
+    with uv_trial(project, replace(record, pins=tuple(expected))) as trial:
+        for marker in _markers_to_try(record):
+            render = partial(render_pyproject, before, project.file, outranked=outranked, marker=marker)
+            attempt, spare = fitted, _spare_pins(project, record)
+            while True:
+                check_indexes(project, attempt)
+                objection = trial.objection(render(attempt, write_url=_with_login))
+                if objection is None:
+                    direct = [
+                        pin.project for pin in attempt.pins if pin.file or not (pin.version or pin.index)
+                    ]
+                    return PyprojectEdit(project, record, typed, before, render(attempt), frozenset(direct))
+                missed = [spare.pop(name) for name in _names_missed(objection) if name in spare]
+                if not missed:
+                    break
+                attempt = replace(attempt, pins=(*attempt.pins, *missed))
+            objections.append(objection)
+            # A narrower marker does not help with a server that cannot be reached, or a faulty file.
+            if objection.startswith("`uv lock`") and not _names_missed(objection):
+                break
+    reason = textwrap.indent(objections[-1], "  ").lstrip()
+    raise Error(
+        f"the set cannot be recorded in {project.pyproject}, since {reason}",
+        "mend what that names, or to leave the project alone, install into another environment with --python",
+    )
+
+
+def _markers_to_try(record: SetRecord) -> list[str]:
+    """Return the markers that a record may carry, widest first.
+
+    uv locks for every system and Python that the project allows, and the set may exist for only some.
+    """
+    machine = " and ".join(f"{name} == '{record.markers[name]}'" for name in _MACHINE_MARKERS)
+    return ["", machine, f"{machine} and python_version == '{record.markers['python_version']}'"]
+
+
+def _spare_pins(project: Project, record: SetRecord) -> dict[str, Pin]:
+    """Return where ordinary dependencies can be had, should the project's own indexes lack them."""
+    members = {pin.project for pin in record.pins}
+    earlier = [pin for pin in project.file.own_pins.values() if pin.file or (pin.index and not pin.version)]
+    spare = {}
+    for pin in (*earlier, *record.offers):
+        if pin.project not in members and not has_user_source(project, pin.project):
+            spare[pin.project] = pin
+    return spare
+
+
+def _names_missed(objection: str) -> list[str]:
+    """Return each word of uv's account of a failed resolution, as a project's name."""
+    _, _, account = objection.partition("No solution found")
+    words = re.findall(r"\w[\w.-]*", account)
+    return list(dict.fromkeys(canonicalize_name(word.rstrip(".")) for word in words))
+
+
+def _with_login(url: str) -> str:
+    """Return an address as uv gets it in a trial. The user can give uv a login later, but not a query."""
+    return url.partition("?")[0]
