@@ -1,14 +1,16 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 300
-# The torch for `make test-gpu`, as pip's arguments. For AMD, add the index of a ROCm build.
-GPU_TORCH ?= torch==2.14.1
-GPU_BIN := build/gpu-venv/bin
+# The Python and the processor of the machine that the GPU kit is for.
+GPU_PYTHON ?= 3.12
+GPU_PROCESSOR ?= $(shell uname -m)
+# Looked up before .venv goes on PATH, since it is this machine's own Python that has a GPU build of torch.
+OWN_PYTHON := $(shell command -v $(PYTHON))
 BIN := .venv/bin
 READY := .venv/.ready
 DEV_READY := .venv/.dev-ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: compiled demo test test-full test-gpu fuzz lint bench
+.PHONY: compiled demo test test-full gpu-kit test-gpu fuzz lint bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -33,13 +35,12 @@ test: compiled
 test-full: compiled
 	$(BIN)/pytest -n auto --dist loadfile
 
-# The first line fails where there is no GPU, before a GPU build of torch is downloaded.
-test-gpu: compiled
-	$(BIN)/pytest -q -m gpu --setup-only tests/gpu/test_detect.py
-	$(PYTHON) -m venv build/gpu-venv
-	$(GPU_BIN)/python -m pip install --quiet --editable '.[backend,jit]' numpy pyelftools pytest
-	$(GPU_BIN)/python -m pip install --quiet $(GPU_TORCH)
-	$(GPU_BIN)/pytest -m gpu tests/gpu
+gpu-kit: $(READY)
+	$(BIN)/python scripts/make-gpu-kit build/gpu-kit --python $(GPU_PYTHON) --processor $(GPU_PROCESSOR)
+
+test-gpu: GPU_PYTHON = $(shell "$(OWN_PYTHON)" -c 'import sysconfig; print(sysconfig.get_python_version())')
+test-gpu: gpu-kit
+	PYTHON="$(OWN_PYTHON)" build/gpu-kit/run --report-dir build
 
 fuzz: $(DEV_READY)
 	$(BIN)/python -m pip install --quiet --group fuzz

@@ -1,57 +1,111 @@
-"""The tests that need a GPU. They run only under `-m gpu`, which `make test-gpu` passes.
+"""The tests that need a GPU. They run only under `-m gpu`, which the GPU kit passes. To skip is to fail.
 
-With FELLOE_REHEARSE_GPU set to a target, such as sm_90, they run without one: each builds what it
-would launch, and is then skipped.
+With FELLOE_REHEARSE_GPU set to a target, such as sm_90, they run without a GPU: each builds what it
+would launch, and ends there.
 """
 
+import json
 import os
-from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
 
-from felloe.hardware import detect
+from support.gpu_machine import NoGpu, find_gpu
 
 HERE = Path(__file__).parent
-SDK_OF_VENDOR = {"nvidia": "cuda", "amd": "rocm"}
-
-
-@dataclass(frozen=True)
-class GpuUnderTest:
-    # The profile's name: cuda or rocm.
-    sdk: str
-    # What to compile for, such as sm_90 or gfx942.
-    target: str
-    present: bool
-
-    def require_device(self):
-        """End a rehearsal. Call it just before the first step that needs the GPU itself."""
-        if not self.present:
-            pytest.skip("rehearsed up to the first step that needs a GPU")
+REHEARSED = "rehearsed up to the first step that needs a GPU"
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs a GPU, and is left to `make test-gpu`")
+    config.addinivalue_line("markers", "gpu: needs a GPU, and is left to the GPU kit")
+    config.addinivalue_line("markers", "only_for(*globs): its code exists only for GPUs with these targets")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    gpu_tests = [item for item in items if item.path.is_relative_to(HERE)]
-    for item in gpu_tests:
+    left_out = []
+    for item in items:
+        if not item.path.is_relative_to(HERE):
+            continue
         item.add_marker("gpu")
-    if config.option.markexpr != "gpu":
-        config.hook.pytest_deselected(items=gpu_tests)
-        items[:] = [item for item in items if item not in gpu_tests]
+        if config.option.markexpr != "gpu":
+            left_out.append(item)
+        elif is_for_other_gpus(item):
+            left_out.append(item)
+            record(item, "other GPUs")
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
+
+
+def is_for_other_gpus(item):
+    marker = item.get_closest_marker("only_for")
+    if marker is None:
+        return False
+    try:
+        target = find_gpu().target
+    except NoGpu:
+        return False
+    return not any(fnmatch(target, glob) for glob in marker.args)
+
+
+def pytest_collection_finish(session):
+    for item in session.items:
+        record(item, "not run")
+
+
+def pytest_runtest_setup(item):
+    record(item, "unfinished")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    reason = ""
+    if call.excinfo is not None:
+        reason = call.excinfo.exconly()
+    if report.skipped and reason.endswith(REHEARSED):
+        record(item, "rehearsed", report.duration)
+    elif report.skipped:
+        report.outcome = "failed"
+        report.longrepr = f"a GPU test may not skip: {reason}"
+        record(item, "FAILED", report.duration, report.longrepr)
+    elif report.failed:
+        record(item, "FAILED", report.duration, reason)
+    elif report.when == "call":
+        record(item, "passed", report.duration)
+    return report
+
+
+def record(item, outcome, seconds=0.0, reason=""):
+    """Tell the GPU kit at once how a test stands, so that a run that is cut short still has a report."""
+    path = os.environ.get("FELLOE_GPU_RESULTS")
+    if path:
+        result = {"test": item.name, "outcome": outcome, "seconds": seconds, "reason": reason}
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(json.dumps(result) + "\n")
+
+
+@pytest.fixture(autouse=True)
+def _neutral_environment():
+    """Keep the variables that other tests lose. LD_LIBRARY_PATH may be all that leads to the driver."""
 
 
 @pytest.fixture(scope="session", autouse=True)
 def gpu():
-    """The first GPU that programs can use. Without one, the run ends with a failure."""
-    rehearsed = os.environ.get("FELLOE_REHEARSE_GPU")
-    if rehearsed:
-        sdk = "rocm" if rehearsed.startswith("gfx") else "cuda"
-        return GpuUnderTest(sdk, rehearsed, present=False)
-    for found in detect().gpus:
-        if found.vendor in SDK_OF_VENDOR and found.target and found.ready and found.visible:
-            return GpuUnderTest(SDK_OF_VENDOR[found.vendor], found.target, present=True)
-    pytest.exit("this machine has no usable NVIDIA or AMD GPU; `felloe detect` shows what was found", 1)
+    """The GPU under test. Without one, the run ends with a failure."""
+    try:
+        return find_gpu()
+    except NoGpu as error:
+        pytest.exit(str(error), 1)
+
+
+@pytest.fixture
+def require_device(gpu):
+    """A function that ends a rehearsal. Call it just before the first step that needs the GPU itself."""
+
+    def end_rehearsal():
+        if not gpu.present:
+            pytest.skip(REHEARSED)
+
+    return end_rehearsal

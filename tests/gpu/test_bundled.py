@@ -1,11 +1,13 @@
 """A wheel with NVRTC and cuBLAS bundled into it computes on the GPU, in the clean room."""
 
+import sys
+
 import pytest
 
 from felloe.sdk import find_build_sdk, find_torch
-from support.commands import felloe
+from support.commands import felloe, run
+from support.gpu_machine import NVIDIA_DRIVER
 from support.native import compile_c
-from support.rigs import require
 from support.wheels import bundle, make_wheel, names
 
 SOURCE = r"""
@@ -54,30 +56,56 @@ long compute(void) {
 }
 """
 PACKAGE = "import ctypes\nnative = ctypes.CDLL(__path__[0] + '/native.so')\n"
+BUNDLED = {"libcublas", "libcublasLt", "libcudart", "libnvrtc", "libnvrtc-builtins"}
+FROM_THE_WHEEL = {(name, "wheel") for name in BUNDLED}
+FIND_DRIVER = f"""
+import ctypes
+ctypes.CDLL({NVIDIA_DRIVER!r})
+print(next(line.split(maxsplit=5)[5] for line in open("/proc/self/maps") if "/libcuda.so" in line), end="")
+"""
 
 
-def test_nvrtc_and_cublas_compute_with_only_the_driver_from_the_host(gpu, tmp_path):
-    if gpu.sdk != "cuda":
-        pytest.skip("NVRTC and cuBLAS need an NVIDIA GPU")
-    require("bwrap")
+def driver_behind_library_path():
+    """Return the path of the driver, if only LD_LIBRARY_PATH leads to it."""
+    command = [sys.executable, "-c", FIND_DRIVER]
+    if run(*command, env={"LD_LIBRARY_PATH": ""}, status=None).status == 0:
+        return None
+    return run(*command, status=None).stdout.strip() or None
+
+
+def run_in_clean_room(wheel, code):
+    """Run the code, and return where each library came from. Without bubblewrap, that is all the proof."""
+    flags = []
+    driver = driver_behind_library_path()
+    if driver:
+        # The clean room drops that variable, and its sandbox would hide the folder.
+        flags.append("--no-sandbox")
+        code = f"import ctypes; ctypes.CDLL({driver!r}); {code}"
+    outcome = felloe("verify", wheel, "--json", "--import", "demo", "--run", code, *flags, status=None)
+    assert "trial" in outcome.json, outcome.stderr
+    trial = outcome.json["trial"]
+    assert outcome.status == 0, f"{outcome.json['findings']}\n{trial and trial['output']}"
+    return {(load["name"].partition(".so")[0], load["origin"]) for load in trial["loads"]}
+
+
+@pytest.mark.only_for("sm_*")
+def test_nvrtc_and_cublas_compute_with_only_the_driver_from_the_host(gpu, tmp_path, require_device):
     cuda = find_build_sdk("cuda", find_torch())
     flags = [f"-I{folder}" for folder in cuda.include_dirs] + [f"-L{folder}" for folder in cuda.library_dirs]
     flags += [f"-l:{cuda.library_file(name)}" for name in ("cudart", "nvrtc", "cublas")]
     source = SOURCE.replace("TARGET", gpu.target)
     native = compile_c(tmp_path / "native.so", source, "-shared", "-fPIC", *flags)
     plain = make_wheel(tmp_path, {"demo/__init__.py": PACKAGE, "demo/native.so": native})
-    wheel = bundle(plain, "--add-path", cuda.library_dirs[0], "-z", "1").wheel
-    assert {"libcublas", "libcublasLt", "libcudart", "libnvrtc", "libnvrtc-builtins"} <= {
-        name.rpartition("/")[2].partition(".so")[0] for name in names(wheel)
-    }
+    # CUDA 12's wheels have a folder for each library.
+    search_path = [f"--add-path={folder}" for folder in cuda.run_time_dirs]
+    wheel = bundle(plain, *search_path, "-z", "1").wheel
+    assert {name.rpartition("/")[2].partition(".so")[0] for name in names(wheel)} >= BUNDLED
 
-    code = "assert demo.native.compile() > 0"
-    if gpu.present:
-        code += "; assert demo.native.compute() == 1 + 4 + 9 + 16"
-    trial = felloe("verify", wheel, "--json", "--import", "demo", "--run", code).json["trial"]
-    assert trial["isolation"] == "bubblewrap"
-    origins = {load["name"].partition(".so")[0]: load["origin"] for load in trial["loads"]}
-    assert origins["libcublas"] == origins["libnvrtc-builtins"] == "wheel"
+    compile_only = "assert demo.native.compile() > 0"
+    loads = run_in_clean_room(wheel, compile_only)
+    assert {load for load in loads if load[0] in BUNDLED} == FROM_THE_WHEEL
 
-    gpu.require_device()
-    assert origins["libcuda"] == "driver"
+    require_device()
+    loads = run_in_clean_room(wheel, f"{compile_only}; assert demo.native.compute() == 1 + 4 + 9 + 16")
+    assert {load for load in loads if load[0] in BUNDLED} == FROM_THE_WHEEL
+    assert ("libcuda", "driver") in loads

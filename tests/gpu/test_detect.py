@@ -17,11 +17,11 @@ print(json.dumps(targets))
 """
 
 
-def test_detect_lists_the_gpus_that_the_driver_does(gpu):
+def test_detect_lists_the_gpus_that_the_driver_does(gpu, require_device):
     vendor = {"cuda": "nvidia", "rocm": "amd"}[gpu.sdk]
     found = felloe("detect", "--json").json["gpus"]
     usable = [entry for entry in found if entry["vendor"] == vendor and entry["ready"] and entry["visible"]]
     from_driver = run(sys.executable, "-c", ASK_THE_DRIVER).json
     assert sorted(entry["target"] for entry in usable) == sorted(from_driver)
-    gpu.require_device()
+    require_device()
     assert gpu.target in from_driver

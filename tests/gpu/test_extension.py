@@ -1,6 +1,6 @@
 """The extension that `felloe new` writes launches its kernel, and gives the CPU's values."""
 
-import os
+import re
 import sys
 
 from support.backends import Built, python
@@ -17,7 +17,14 @@ for dtype in (torch.float64, torch.float32, torch.float16, torch.bfloat16):
 """
 
 
-def test_the_kernel_gives_the_cpus_values(gpu, tmp_path):
+def passed_tests(project, site, selection):
+    """Run some of the project's own tests, and return how many passed."""
+    outcome = python(f"import pytest; sys.exit(pytest.main(['-q', '-k', {selection!r}]))", site, cwd=project)
+    assert "skipped" not in outcome.stdout, outcome.stdout
+    return int(re.search(r"(\d+) passed", outcome.stdout)[1])
+
+
+def test_the_kernel_gives_the_cpus_values(gpu, tmp_path, require_device):
     project = tmp_path / "project"
     felloe("new", project, "--extension", "myops", "--sdk", gpu.sdk)
     settings = project / "pyproject.toml"
@@ -26,11 +33,11 @@ def test_the_kernel_gives_the_cpus_values(gpu, tmp_path):
     run(*pip_wheel, "-w", tmp_path / "dist", project, env={"USE_GPU": 1, "FELLOE_CACHE_DIR": tmp_path})
     built = Built(next(tmp_path.glob("dist/*.whl")))
     felloe("verify", built.path, "--gpu", gpu.target)
-    folders = [built.unpack(), *filter(None, [os.environ.get("PYTHONPATH")])]
+    site = built.unpack()
     has_kernel = "torch._C._dispatch_has_kernel_for_dispatch_key('myops::scale_add', 'CUDA')"
-    assert python(f"import torch, myops; print({has_kernel})", *folders).stdout == "True\n"
+    assert python(f"import torch, myops; print({has_kernel})", site).stdout == "True\n"
+    on_cpu = passed_tests(project, site, "not cuda")
 
-    gpu.require_device()
-    python(COMPARE, *folders)
-    own_tests = python("import pytest; sys.exit(pytest.main(['-q']))", *folders, cwd=project)
-    assert "32 passed" in own_tests.stdout
+    require_device()
+    python(COMPARE, site)
+    assert passed_tests(project, site, "cuda") == on_cpu

@@ -88,14 +88,14 @@ def python(gpu, tmp_path):
     return lambda program: run(sys.executable, "-c", program, env=environment, cwd=tmp_path).stdout
 
 
-def test_an_inline_kernel_gives_the_cpus_values(gpu, python):
+def test_an_inline_kernel_gives_the_cpus_values(python, require_device):
     assert python(LOAD_INLINE + "print(module.__name__)") == "kernels\n"
-    gpu.require_device()
+    require_device()
     python(LOAD_INLINE + COMPARE)
 
 
-def test_an_edited_kernel_runs_in_the_same_process(gpu, python, tmp_path):
+def test_an_edited_kernel_runs_in_the_same_process(gpu, python, tmp_path, require_device):
     (tmp_path / ("kernel.cu" if gpu.sdk == "cuda" else "kernel.hip")).write_text(PLAIN)
     assert python(EDIT_AND_LOAD + "print(len({each._name for each in libraries}))") == "2\n"
-    gpu.require_device()
+    require_device()
     assert python(EDIT_AND_LOAD + "print(*(each.answer() for each in libraries))") == "1 2\n"

@@ -1,0 +1,54 @@
+"""The machine's own torch, slimmed for its GPU, gives the CPU's values."""
+
+import importlib.util
+import sys
+import zipfile
+from pathlib import Path
+
+import felloe
+from support.commands import run
+from support.wheels import make_wheel, unpack
+
+COMPUTE = """
+import sys, torch
+assert sys.argv[1] in open("/proc/self/maps").read()
+x = torch.randn(64, 64, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+def work(x):
+    image = torch.nn.functional.conv2d(x[None, None], x[None, None, :3, :3]).sum()
+    return (x @ x).softmax(1).cumsum(0).sort(1).values + image + torch.linalg.inv(x).abs().max()
+torch.testing.assert_close(work(x.to(sys.argv[2])).cpu(), work(x))
+# Attention is in torch's own library, where the products above are cuBLAS's and cuDNN's.
+attend = torch.nn.functional.scaled_dot_product_attention
+heads = x[None, None].half()
+attended = attend(*[heads.to(sys.argv[2])] * 3).cpu().double()
+torch.testing.assert_close(attended, attend(*[heads.double()] * 3), atol=0.02, rtol=0.02)
+"""
+
+
+def mirror(source, copy, *opened):
+    """Link everything of `source` into `copy`, except that the folders along `opened` are real."""
+    copy.mkdir()
+    for path in source.iterdir():
+        if opened and path.name == opened[0]:
+            mirror(path, copy / path.name, *opened[1:])
+        else:
+            (copy / path.name).symlink_to(path)
+
+
+def test_slimmed_torch_computes(tmp_path, gpu, require_device):
+    site = Path(importlib.util.find_spec("torch").origin).parents[1]
+    libraries = [*site.glob("torch/lib/libtorch_cuda*.so"), *site.glob("torch/lib/libtorch_hip*.so")]
+    files = {str(path.relative_to(site)): path for path in libraries}
+    assert files, f"the torch in {site} is not a build for a GPU"
+    whole = make_wheel(tmp_path / "dist", files, method=zipfile.ZIP_STORED)
+    result = felloe.slim_wheel(whole, felloe.SlimOptions(gpu=gpu.target, wheel_dir=tmp_path / "out"))
+    assert result.installed.after < result.installed.before
+    slimmed = unpack(result.path, tmp_path / "slimmed")
+    mirror(site, tmp_path / "site", "torch", "lib")
+    for name in files:
+        (slimmed / name).replace(tmp_path / "site" / name)
+
+    command = [sys.executable, "-c", COMPUTE, tmp_path / "site" / result.files[0].path]
+    run(*command, "cpu", env={"PYTHONPATH": tmp_path / "site"})
+    require_device()
+    run(*command, "cuda", env={"PYTHONPATH": tmp_path / "site"})
