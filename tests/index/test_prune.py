@@ -1,10 +1,12 @@
 import json
+import random
 
 import pytest
+from packaging.version import Version
 
 from felloe import Error
 from felloe.index import check, publish
-from support.torch_builds import remove, rocm_set, torch, torchvision, trio, wheel
+from support.torch_builds import extension, remove, rocm_set, sdist, torch, torchvision, trio, wheel
 
 
 def versions(site, project):
@@ -83,3 +85,93 @@ def test_a_shared_file_stays_while_any_family_keeps_it(house, site):
     assert versions(site / "gfx1151", "rocm-sdk-core") == {"7.13.0"}
     assert versions(site / "gfx906", "rocm-sdk-core") == {"7.12.0"}
     assert check(site) == []
+
+
+def build_extension(house, version, labels=("cu126torch2.9", "cu130torch2.9", "cu130torch2.10")):
+    for label in labels:
+        extension(house, "ops", f"{version}+{label}")
+    return {f"{version}+{label}" for label in labels}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ("cu126torch2.9", "cu130torch2.9", "cu130torch2.10"),
+        ("cu126", "cu130", "rocm7.1", "cpu"),
+        ("torch2.9", "torch2.10"),
+    ],
+)
+@pytest.mark.parametrize("keep", [1, 2])
+def test_an_extension_is_kept_by_releases_with_all_their_builds(house, site, labels, keep):
+    releases = [build_extension(house, version, labels) for version in ("0.9", "0.10", "0.11")]
+    publish(house, site, keep=keep)
+    assert versions(site, "ops") == set().union(*releases[-keep:])
+
+
+def test_a_newer_release_for_an_older_sdk_outranks_an_older_one_for_a_newer_sdk(house, site):
+    build_extension(house, "1.0", ["cu130torch2.9"])
+    newest = build_extension(house, "2.0", ["cu126torch2.9"])
+    nightly = build_extension(house, "3.0.dev2")
+    build_extension(house, "3.0.dev1")
+    publish(house, site, keep=1)
+    assert versions(site, "ops") == newest | nightly
+
+
+def test_an_sdist_alone_does_not_push_out_a_release_and_goes_with_its_own(house, site):
+    for version in ("1.0", "2.0", "3.0"):
+        sdist(house, "ops", version)
+    build_extension(house, "1.0")
+    newest = build_extension(house, "2.0")
+    publish(house, site, keep=1)
+    assert versions(site, "ops") == newest | {"2.0", "3.0"}
+
+
+def test_a_pinned_old_release_keeps_the_newer_ones(house, site):
+    labels = ("cu126torch2.9", "cu130torch2.9")
+    releases = [build_extension(house, version, labels) for version in ("1.0", "2.0", "3.0", "4.0")]
+    for label in ("cu126", "cu130"):
+        trio(house, label)
+    wheel(house, "app", "1.0", requires=["ops==2.0"])
+    publish(house, site, keep=1)
+    assert versions(site, "ops") == set().union(*releases[1:])
+
+
+def test_a_newer_torch_stays_in_its_last_build_and_old_sdk_builds_go(house, site):
+    newer = ("2.10.0", "0.25.0", "2.10.0")
+    for sdk in ("7.10.0", "7.11.0"):
+        rocm_set(house, sdk, newer)
+    for sdk in ("7.12.0", "7.13.0"):
+        rocm_set(house, sdk)
+    publish(house, site, keep=1)
+    assert versions(site, "torch") == {"2.10.0+rocm7.11.0", "2.9.1+rocm7.13.0"}
+    assert versions(site, "rocm") == {"7.11.0", "7.13.0"}
+    assert check(site) == []
+
+
+def test_an_extension_keeps_the_torch_of_its_kept_release_only(house, site):
+    for label in ("cu124", "cu126", "cu130"):
+        trio(house, label)
+    build_extension(house, "1.0", ["cu124torch2.9", "cu130torch2.9"])
+    newest = build_extension(house, "2.0", ["cu126torch2.9", "cu130torch2.9"])
+    publish(house, site, keep=1)
+    assert versions(site, "ops") == newest
+    assert versions(site, "torchvision") == {"0.24.1+cu126", "0.24.1+cu130"}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_newer_release_goes_while_an_older_one_stays(house, site, seed):
+    chance = random.Random(seed)
+    for label in ("cu124", "cu126", "cu128", "cu130"):
+        for minor in chance.sample(range(6, 11), chance.randint(1, 2)):
+            torch(house, f"2.{minor}.0+{label}")
+            extension(house, "ops", f"0.{chance.randint(1, 5)}+{label}torch2.{minor}")
+    publish(house, site)
+    before = {project: public_versions(site, project) for project in ("torch", "ops")}
+    publish(None, site, keep=chance.randint(1, 2))
+    for project, published in before.items():
+        kept = public_versions(site, project)
+        assert kept == {version for version in published if version >= min(kept)}
+
+
+def public_versions(site, project):
+    return {Version(text.partition("+")[0]) for text in versions(site, project)}

@@ -50,9 +50,10 @@ class IndexOptions(Options, frozen=True, kw_only=True):
     ] = ()
     reason: Annotated[str, Flag("why they are yanked", "TEXT", group=REMOVAL)] = ""
     unyank: Annotated[tuple[str, ...], Flag("take a yank back", "WHAT", group=REMOVAL)] = ()
-    keep: Annotated[int | None, Flag("delete all but the N newest complete builds", "N", group=REMOVAL)] = (
-        None
-    )
+    keep: Annotated[
+        int | None,
+        Flag("delete all but the N newest complete builds, or releases of an extension", "N", group=REMOVAL),
+    ] = None
 
     check: Annotated[
         str | None, Flag("check a published index, and publish nothing", "URL|SITE", group=CHECKING)

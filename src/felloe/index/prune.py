@@ -8,31 +8,45 @@ from packaging.version import Version
 
 from felloe.index.survey import Survey
 from felloe.repository import Dependency, parse_dependency
-from felloe.resolve import Label, Release
+from felloe.resolve import TORCH_PROJECTS, Label, Release
+
+_NO_VERSION = Version("0")
 
 
-class _BuildKey(NamedTuple):
-    label: Label
+class _Build(NamedTuple):
+    """What `--keep` counts: a vendor's whole set for one SDK build, or one release of an extension."""
+
+    # None for a release of an extension, which takes in its wheels for every SDK and torch.
+    label: Label | None
     # The anchor's version, where the label does not change from one build to the next.
     version: Version | None
+    # The extension. Empty for a vendor's build, which all its projects share.
+    project: str = ""
+
+
+class _Series(NamedTuple):
+    """The releases that are counted together. An extension's are, whatever their SDK."""
+
+    project: str
+    sdk: str
+    is_nightly: bool
 
 
 def releases_to_prune(survey: Survey, keep: int) -> set[Release]:
-    """Return all but the `keep` newest complete builds. Each SDK's releases and nightlies count apart."""
+    """Return all but the `keep` newest complete builds, less whatever is newer than a release that stays."""
     members: dict[Release, set[Release]] = defaultdict(set)
     for found in survey.sets:
         members[found.anchor].update(member.release for member in found.all_members())
-    anchors: dict[_BuildKey, set[Release]] = defaultdict(set)
-    series: dict[tuple[str, str, bool], set[_BuildKey]] = defaultdict(set)
+    extensions = _extensions(survey)
+    anchors: dict[_Build, set[Release]] = defaultdict(set)
+    series: dict[_Series, set[_Build]] = defaultdict(set)
     for anchor in survey.anchors:
-        if anchor.label is None:
-            continue
-        shares_label = anchor.version.is_devrelease or not anchor.label.has_version
-        build = _BuildKey(anchor.label, anchor.public_version if shares_label else None)
-        anchors[build].add(anchor)
-        series[anchor.project, anchor.label.sdk, anchor.is_nightly].add(build)
+        build = _build_of(anchor, extensions)
+        if build is not None:
+            anchors[build].add(anchor)
+            series[_series_of(anchor, extensions)].add(build)
 
-    kept: set[_BuildKey] = set()
+    kept: set[_Build] = set()
     for builds in series.values():
         complete = 0
         for build in _newest_first(builds, anchors):
@@ -40,36 +54,118 @@ def releases_to_prune(survey: Survey, keep: int) -> set[Release]:
                 break
             # A newer build that is incomplete may still be uploading: it stays, and does not count.
             kept.add(build)
-            if any(anchor in members for anchor in anchors[build]):
+            # An extension's sdist, which has no label, is not yet its release.
+            built = [anchor for anchor in anchors[build] if anchor.label or anchor.torch_label]
+            if any(anchor in members for anchor in built):
                 complete += 1
 
-    def releases_of(builds: Iterable[_BuildKey]) -> set[Release]:
+    def releases_of(builds: Iterable[_Build]) -> set[Release]:
         releases = set()
         for build in builds:
             for anchor in anchors[build]:
                 releases |= {anchor, *members.get(anchor, ())}
         return releases
 
+    held: set[Release] = set()
     while True:
         dropped = anchors.keys() - kept
-        dropped_labels = {build.label for build in dropped} - {build.label for build in kept}
-        pruned = releases_of(dropped)
+        dropped_sets = {build for build in dropped if not build.project}
+        pruned = releases_of(dropped_sets)
+        # An extension does not take its torch with it.
+        for build in dropped - dropped_sets:
+            pruned |= anchors[build]
+        kept_labels = {build.label for build in kept if not build.project}
+        dropped_labels = {build.label for build in dropped_sets} - kept_labels
         pruned.update(release for release in _all_releases(survey) if release.label in dropped_labels)
-        pruned = _with_pinned(survey, pruned) - releases_of(kept)
+        pruned = _with_pinned(survey, pruned) - releases_of(kept) - held
         pruned = _without_needed(survey, pruned)
+        newer = _newer_than_kept(survey, pruned, extensions)
         # A build whose anchor is still needed stays whole.
         still_needed = {build for build in dropped if not anchors[build] <= pruned}
-        if not still_needed:
+        if not still_needed and not newer:
             return pruned
         kept |= still_needed
+        # Only once the builds are whole is it known which releases would be gone.
+        if not still_needed:
+            held |= newer
 
 
-def _newest_first(builds: Iterable[_BuildKey], anchors: Mapping[_BuildKey, set[Release]]) -> list[_BuildKey]:
-    def age(build: _BuildKey) -> tuple[Version, Version, str, Version]:
+def _extensions(survey: Survey) -> set[str]:
+    """Return the projects whose releases are counted, and not their SDK builds.
+
+    One whose label names no torch follows a vendor's builds, if the index has those for its SDK.
+    """
+    rules = survey.catalog.rules
+    vendors_sdks = set()
+    others = []
+    for anchor in survey.anchors:
+        label = anchor.label
+        if anchor.project in TORCH_PROJECTS or rules.owner(anchor.project):
+            vendors_sdks.add(label.sdk if label else "")
+        elif not (label and rules.is_backend_sdk(label)):
+            others.append(anchor)
+    extensions = set()
+    for anchor in others:
+        stands_alone = anchor.label is not None and anchor.label.sdk not in vendors_sdks
+        if stands_alone or survey.catalog[anchor.project].is_extension:
+            extensions.add(anchor.project)
+    return extensions
+
+
+def _build_of(anchor: Release, extensions: set[str]) -> _Build | None:
+    label = anchor.label
+    if anchor.project in extensions:
+        is_for_nightly_sdk = label is not None and label.build.is_prerelease
+        return _Build(label if is_for_nightly_sdk else None, anchor.public_version, anchor.project)
+    if label is None:
+        return None
+    shares_label = anchor.version.is_devrelease or not label.has_version
+    return _Build(label, anchor.public_version if shares_label else None)
+
+
+def _series_of(release: Release, extensions: set[str]) -> _Series:
+    label = release.label
+    if label is None or (release.project in extensions and not label.build.is_prerelease):
+        return _Series(release.project, "", release.is_nightly)
+    return _Series(release.project, label.sdk, release.is_nightly)
+
+
+def _newest_first(builds: Iterable[_Build], anchors: Mapping[_Build, set[Release]]) -> list[_Build]:
+    def age(build: _Build) -> tuple[Version, Version, str, Version]:
         uploaded = max(file.uploaded for anchor in anchors[build] for file in anchor.files)
-        return build.label.order, build.version or Version("0"), uploaded, build.label.build
+        label = build.label or Label("")
+        return label.order, build.version or _NO_VERSION, uploaded, label.build
 
     return sorted(builds, key=age, reverse=True)
+
+
+def _newer_than_kept(survey: Survey, pruned: set[Release], extensions: set[str]) -> set[Release]:
+    """Return the newest build of each release that would be gone while an older one of its series stays.
+
+    The nightlies that lead up to one version are one release, of which the last must stay.
+    """
+    oldest_kept: dict[_Series, Version] = {}
+    newest: dict[tuple[_Series, str], Release] = {}
+    staying = set()
+    for release in _all_releases(survey):
+        # The version of an SDK's own package is the SDK build, and old builds are to go.
+        owner = survey.catalog.rules.owner(release.project)
+        if owner and release.label and release.label.build == release.version:
+            continue
+        series, version = _series_of(release, extensions), release.public_version
+        if release not in pruned:
+            staying.add((series, version))
+            oldest_kept[series] = min(version, oldest_kept.get(series, version))
+        key = series, version.base_version if version.is_devrelease else str(version)
+        best = newest.setdefault(key, release)
+        if (version, release.age) > (best.public_version, best.age):
+            newest[key] = release
+    newer = set()
+    for (series, _), release in newest.items():
+        version = release.public_version
+        if (series, version) not in staying and version > oldest_kept.get(series, version):
+            newer.add(release)
+    return newer
 
 
 def _with_pinned(survey: Survey, releases: set[Release]) -> set[Release]:
