@@ -1,6 +1,7 @@
 """Files that appear under their final names complete or not at all, and never over a user's own."""
 
 import os
+import re
 import stat
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -35,7 +36,7 @@ class Guard(NamedTuple):
         """
         for source in self.inputs:
             if is_same_file(path, Path(source)):
-                raise SettingsError(f"writing {path} would replace the input {os.fspath(source)}", self.hint)
+                raise SettingsError(f"writing {path} would replace its input, {os.fspath(source)}", self.hint)
         with _reporting(path):
             existing = _status(path)
             if existing is None:
@@ -55,6 +56,11 @@ class Guard(NamedTuple):
 
 # For a file that the user asked felloe to change, such as pyproject.toml.
 EDIT = Guard(is_own=lambda path: True, hint="check the path", must_keep_owner=True)
+
+
+def is_partial(name: str) -> bool:
+    """Return whether a file's name is one that the writer uses until the file is complete."""
+    return re.fullmatch(r"\..*\.[0-9a-f]{12}\.partial", name) is not None
 
 
 def is_same_file(one: Path, other: Path) -> bool:
@@ -123,7 +129,7 @@ class Batch:
             self._cleanup.callback(_discard, file)
             self._pending.append(_Pending(path, partial, file, unnamed is not None, guard))
             # First, so that a private file's new content is never open to others.
-            _copy_permissions(path, file, must_keep_owner=guard is not None and guard.must_keep_owner)
+            copy_permissions(path, file, must_keep_owner=guard is not None and guard.must_keep_owner)
             yield file
             file.flush()
         if len(self._pending) > _MOST_OPEN:
@@ -185,7 +191,7 @@ def _status(path: Path) -> os.stat_result | None:
         return None
 
 
-def _copy_permissions(old: Path, new: BinaryIO, *, must_keep_owner: bool) -> None:
+def copy_permissions(old: Path, new: BinaryIO, *, must_keep_owner: bool = False) -> None:
     """Give `new` the owner, group, mode and access list of the file at `old`, if there is one."""
     status = _status(old)
     if sys.platform == "win32" or status is None or not stat.S_ISREG(status.st_mode):
@@ -241,7 +247,7 @@ def _give_name(pending: _Pending, durable: bool) -> None:
 
         file.seek(0)
         with path.open("xb") as copy:
-            _copy_permissions(pending.path, copy, must_keep_owner=False)
+            copy_permissions(pending.path, copy)
             shutil.copyfileobj(file, copy)
             _flush(copy, durable)
 

@@ -11,7 +11,7 @@ import felloe as api
 from support.commands import felloe
 from support.native import library
 from support.sdks import wheel_needing
-from support.wheels import assert_valid, bundle, make_wheel, names
+from support.wheels import assert_valid, bundle, make_wheel, members, names
 
 NEW_GLIBC = "#include <dlfcn.h>\nint x(void) { return !dlopen(0, 1); }"
 
@@ -53,14 +53,15 @@ def test_a_bundled_library_must_earn_the_tag_too(tmp_path):
     assert "manylinux_2_28" in bundle(wheel, "--plat", "manylinux_2_28_x86_64", "--force").wheel.name
 
 
-def test_several_wheels_go_to_wheelhouse_and_replace_what_is_there(tmp_path, wheel):
+def test_several_wheels_go_to_wheelhouse_and_replace_an_earlier_result(tmp_path, wheel):
     pure = make_wheel(tmp_path, {"pure.py": ""}, name="pure", tag="py3-none-any")
-    (tmp_path / "wheelhouse").mkdir()
-    (tmp_path / "wheelhouse" / pure.name).write_text("old")
+    earlier = make_wheel(tmp_path / "earlier", {"old.py": ""}, name="pure", tag="py3-none-any")
+    felloe("bundle", earlier, cwd=tmp_path)
     written = felloe("bundle", wheel, pure, "--json", cwd=tmp_path).json["wheels"]
     assert sorted(tmp_path / each["path"] for each in written) == sorted((tmp_path / "wheelhouse").iterdir())
     for each in written:
         assert_valid(tmp_path / each["path"])
+    assert "pure.py" in members(tmp_path / "wheelhouse" / pure.name)
 
 
 def test_a_dry_run_lists_the_changes(wheel):
@@ -134,11 +135,12 @@ def test_the_library_does_what_the_command_does(tmp_path, wheel):
 def test_one_inputs_result_does_not_replace_another_input(tmp_path, wheel):
     other = make_wheel(tmp_path, {"demo/b.py": ""}, tag="py3-none-manylinux1_x86_64.manylinux_2_5_x86_64")
     before = other.read_bytes()
-    assert "would replace the input" in felloe("bundle", wheel, other, "-w", tmp_path, status=2).stderr
+    assert f"{other} exists and is not" in felloe("bundle", wheel, other, "-w", tmp_path, status=2).stderr
     flags = ["--plat", "manylinux1_x86_64.manylinux_2_5_x86_64", "--in-place"]
     assert "would replace another wheel" in felloe("relocate", wheel, *flags, status=2).stderr
     assert other.read_bytes() == before
     # This is what a run leaves that is killed between writing the output and removing the input.
+    other.unlink()
     felloe("relocate", wheel, *flags[:2], "-w", tmp_path)
     felloe("relocate", wheel, *flags)
     assert list(tmp_path.glob("*.whl")) == [other]

@@ -43,7 +43,7 @@ def test_an_input_stays_under_any_name(tmp_path, spelling):
     (tmp_path / "alias").symlink_to("in")
     (tmp_path / "soft").symlink_to(source)
     (tmp_path / "hard").hardlink_to(source)
-    with pytest.raises(SettingsError, match="would replace the input"):
+    with pytest.raises(SettingsError, match="would replace its input"):
         write(tmp_path / spelling, REPORT._replace(inputs=[source]))
     assert source.read_bytes() == b"report 1"
 

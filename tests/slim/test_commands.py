@@ -146,11 +146,12 @@ def limit_file_size():
     ids=["unserved", "too large", "disk full"],
 )
 def test_a_split_that_fails_leaves_the_earlier_output(tmp_path, wheel, flags, options, status, message):
-    (tmp_path / "sm_90").mkdir()
-    (tmp_path / "sm_90" / NAME).write_text("earlier")
+    earlier = api.slim_wheel(
+        wheel, api.SlimOptions(gpu="sm_80", wheel_dir=tmp_path / "sm_90")
+    ).path.read_bytes()
     assert message in felloe("split", wheel, "-w", tmp_path, *flags, status=status, **options).stderr
     assert written(tmp_path) == [f"sm_90/{NAME}"]
-    assert (tmp_path / "sm_90" / NAME).read_text() == "earlier"
+    assert (tmp_path / "sm_90" / NAME).read_bytes() == earlier
 
 
 def test_split_writes_more_wheels_than_it_may_hold_open(tmp_path):

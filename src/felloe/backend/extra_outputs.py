@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from felloe.atomic import replacing
+from felloe.atomic import Guard, replacing
 from felloe.backend.build import Build
 from felloe.backend.log import status
 from felloe.errors import Error
@@ -36,7 +36,8 @@ def _keep_symbols(binary: Path, folder: Path, tools: dict[str, str]) -> None:
     """Write `NAME.debug`, and link it where a debugger looks for the binary's build ID."""
     symbols = binary.with_name(f"{binary.name}.debug")
     _run(tools["objcopy"], "--only-keep-debug", binary, symbols)
-    with replacing(folder / symbols.name) as file, symbols.open("rb") as source:
+    guard = Guard(_is_symbol_file, inputs=[binary], hint="name another debug-symbols-dir")
+    with replacing(folder / symbols.name, guard) as file, symbols.open("rb") as source:
         shutil.copyfileobj(source, file)
     symbols.unlink()
     match = re.search(r"Build ID: (\w\w)(\w+)", _run(tools["readelf"], "--notes", binary))
@@ -50,11 +51,27 @@ def _keep_symbols(binary: Path, folder: Path, tools: dict[str, str]) -> None:
 def _collect_notes(binary_dir: Path, archive: Path) -> None:
     import tarfile
 
-    with replacing(archive) as file, tarfile.open(fileobj=file, mode="w") as tar:
+    guard = Guard(_is_archive_of_notes, hint="name another install-prefix")
+    with replacing(archive, guard) as file, tarfile.open(fileobj=file, mode="w") as tar:
         for note in sorted(binary_dir.rglob("*.gcno")):
             name = note.relative_to(binary_dir)
             if name.parts[0] not in ("_deps", "third_party"):
                 tar.add(note, name)
+
+
+def _is_symbol_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def _is_archive_of_notes(path: Path) -> bool:
+    import tarfile
+
+    try:
+        with tarfile.open(path, "r:") as tar:
+            return all(name.endswith(".gcno") for name in tar.getnames())
+    except tarfile.TarError:
+        return False
 
 
 def _run(*command: str | Path) -> str:

@@ -6,10 +6,13 @@ from pathlib import Path
 
 from msgspec import structs
 
+from felloe.atomic import Guard, is_same_file
 from felloe.cli.terminal import Terminal
-from felloe.errors import SettingsError
+from felloe.errors import FormatError, SettingsError
 from felloe.rewrite import Change, Result, WriteOptions
 from felloe.sizes import format_size
+from felloe.wheel import WheelName
+from felloe.wheel.guards import is_written_by_felloe, project_of
 
 # More files than this for one reason are shown as one line, unless this is a dry run.
 _MOST_LISTED = 8
@@ -22,15 +25,11 @@ def change_each(
     """Call `change(wheel, options, progress=...)` for each wheel, and report each result."""
     if options.output_path and len(wheels) > 1:
         raise SettingsError(f"--output-path names one file, and there are {len(wheels)} wheels", "use -w")
-    _check_inputs_are_safe(wheels, change, options)
+    _check_destinations(wheels, change, options)
     results: list[Result] = []
-    sources: dict[Path, Path] = {}
     for wheel in wheels:
         with terminal.progress() as progress:
             result = change(wheel, options, progress=progress)
-        if result.path in sources and not options.dry_run:
-            terminal.warn(f"{result.path} from {sources[result.path]} was replaced by the one from {wheel}")
-        sources[result.path] = result.source
         results.append(result)
         terminal.partial_result["wheels"] = results
         terminal.findings(result.findings)
@@ -90,17 +89,48 @@ def _rows(result: Result, verbose: bool) -> list[Change]:
     return sorted(rows, key=lambda row: (row.action, ".dist-info/" in row.path, row.path))
 
 
-def _check_inputs_are_safe(wheels: list[Path], change: Callable[..., Result], options: WriteOptions) -> None:
-    """Refuse to start if the result of one wheel would replace another of the inputs."""
+def _check_destinations(wheels: list[Path], change: Callable[..., Result], options: WriteOptions) -> None:
+    """Refuse to start if the result of one wheel would replace an input, a user's file or another result."""
     if len(wheels) < 2 or getattr(options, "in_place", False):
         return
-    output_folder = Path(options.wheel_dir).resolve()
-    exposed = {wheel.resolve() for wheel in wheels if wheel.resolve().parent == output_folder}
-    if not exposed:
+    # A result's name is known only after a dry run, which is left out where nothing can collide.
+    have_namesakes = len(set(map(_lasting_part_of_name, wheels))) < len(wheels)
+    if not have_namesakes and not _holds_wheel_to_keep(Path(options.wheel_dir), wheels):
         return
+    sources: dict[Path, Path] = {}
     for wheel in wheels:
         path = change(wheel, structs.replace(options, dry_run=True)).path
-        if path.resolve() in exposed - {wheel.resolve()}:
-            raise SettingsError(
-                f"the result of {wheel} would replace the input {path}", "give -w another folder"
-            )
+        others = [other for other in wheels if not is_same_file(other, wheel)]
+        Guard(is_own=lambda _: True, inputs=others, hint="give -w another folder").check(path)
+        _claim(path, wheel, sources)
+
+
+def _holds_wheel_to_keep(folder: Path, inputs: list[Path]) -> bool:
+    """Return whether `folder` has an input, or another tool's wheel of the same project as one."""
+    projects = {project_of(wheel.name) for wheel in inputs}
+    for path in folder.glob("*.whl"):
+        if any(is_same_file(path, wheel) for wheel in inputs):
+            return True
+        project = project_of(path.name)
+        if project in projects and not (path.is_file() and is_written_by_felloe(path, project)):
+            return True
+    return False
+
+
+def _lasting_part_of_name(wheel: Path) -> object:
+    """Return what tells a wheel's result from the others, whatever platform tag and label it gets."""
+    try:
+        name = WheelName.parse(wheel.name)
+    except FormatError:
+        # Opening the wheel reports it.
+        return wheel
+    return name.project, name.version.public, name.pythons, name.abis
+
+
+def _claim(path: Path, wheel: Path, sources: dict[Path, Path]) -> None:
+    other = sources.setdefault(path, wheel)
+    if not is_same_file(other, wheel):
+        raise SettingsError(
+            f"{other} and {wheel} would both become {path}",
+            "give one of them, or run once for each with another -w",
+        )

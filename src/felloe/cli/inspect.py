@@ -3,12 +3,20 @@
 from dataclasses import fields
 from pathlib import Path
 
-from felloe.atomic import replacing
+from felloe.atomic import Guard, replacing
 from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
-from felloe.inspect import Dependency, InspectedBinary, Inspection, InspectOptions, inspect_path, render_page
+from felloe.inspect import (
+    Dependency,
+    InspectedBinary,
+    Inspection,
+    InspectOptions,
+    inspect_path,
+    is_page,
+    render_page,
+)
 from felloe.sizes import format_size
 
 OPTIONS = InspectOptions
@@ -25,6 +33,9 @@ def run(invocation: Invocation[InspectOptions], terminal: Terminal) -> int:
     options = invocation.options
     paths = wheel_paths(invocation.operands)
     pages = _page_paths(Path(options.html), paths) if options.html else {}
+    guard = Guard(is_page, inputs=paths, hint="give --html another name")
+    for page in pages.values():
+        guard.check(page)
     reports: list[dict[str, object]] = []
     for path in paths:
         if reports:
@@ -39,7 +50,7 @@ def run(invocation: Invocation[InspectOptions], terminal: Terminal) -> int:
         else:
             _print(inspection, terminal)
         if path in pages:
-            _write_page(inspection, pages[path], terminal)
+            _write_page(inspection, pages[path], guard, terminal)
         reports.append(report)
     terminal.json(reports[0] if len(reports) == 1 else {"inspections": reports})
     return 0
@@ -54,8 +65,6 @@ def _page_paths(page: Path, inputs: list[Path]) -> dict[Path, Path]:
         else:
             pages[path] = page.parent / f"{page.stem}-{path.name.removesuffix('.whl')}{page.suffix}"
     destinations = {destination.resolve() for destination in pages.values()}
-    if destinations & {path.resolve() for path in inputs}:
-        raise SettingsError("--html names the file that is being inspected", "give it another name")
     if len(destinations) < len(inputs):
         raise SettingsError(
             "two inputs have one name, so --html cannot name their pages", "inspect one at a time"
@@ -63,8 +72,8 @@ def _page_paths(page: Path, inputs: list[Path]) -> dict[Path, Path]:
     return pages
 
 
-def _write_page(inspection: Inspection, path: Path, terminal: Terminal) -> None:
-    with replacing(path) as file:
+def _write_page(inspection: Inspection, path: Path, guard: Guard, terminal: Terminal) -> None:
+    with replacing(path, guard) as file:
         file.write(render_page(inspection).encode("utf-8", "backslashreplace"))
     terminal.status(f"wrote {path}")
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from felloe.atomic import replacing
+from felloe.atomic import EDIT, replacing
 from felloe.binary import HostBinary, Pe, read_binary
 from felloe.blob import FileBlob
 from felloe.cli.terminal import Terminal
@@ -92,10 +92,8 @@ def _replace_needed(path: Path, changes: list[list[str]], terminal: Terminal) ->
         renames[old.lower()] = new
 
     entry = edited(str(path), Entry(FileBlob(path), binary=binary), renames)
-    target, mode = path.resolve(), path.stat().st_mode
-    with replacing(target) as file:
+    with replacing(path, EDIT) as file:
         file.writelines(entry.blob.chunks())
-    target.chmod(mode)
     if binary.signed:
         terminal.warn(f"{path} was edited, so it is no longer signed", "sign it again")
     terminal.json({"path": path, "renamed": renames})

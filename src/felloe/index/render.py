@@ -3,12 +3,18 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from pathlib import Path
 
 import msgspec
 
 from felloe.repository import IndexFile
 
 API_VERSION = "1.1"
+# The landing page begins in the same way.
+_HTML_START = (
+    '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+    '<meta name="pypi:repository-version" content="'
+)
 
 
 def project_pages(project: str, files: Sequence[IndexFile]) -> dict[str, bytes]:
@@ -16,8 +22,7 @@ def project_pages(project: str, files: Sequence[IndexFile]) -> dict[str, bytes]:
     files = sorted(files, key=lambda file: (file.name.version, file.name.text))
     links = "".join(f"{_link(file)}<br>\n" for file in files)
     html = (
-        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
-        f'<meta name="pypi:repository-version" content="{API_VERSION}">\n'
+        f'{_HTML_START}{API_VERSION}">\n'
         f"<title>Links for {project}</title>\n</head>\n<body>\n<h1>Links for {project}</h1>\n"
         f"{links}</body>\n</html>\n"
     )
@@ -29,6 +34,14 @@ def project_pages(project: str, files: Sequence[IndexFile]) -> dict[str, bytes]:
 def root_json(names: Iterable[str], metadata: Mapping[str, str]) -> bytes:
     """Return the JSON form of a root page."""
     return _json({"_felloe": metadata, "projects": [{"name": name} for name in names]})
+
+
+def is_site_page(path: Path) -> bool:
+    """Return whether a file begins as the pages of a site do, in either form."""
+    with path.open("rb") as file:
+        # A checkout on Windows may have changed the line endings.
+        start = file.read(256).replace(b"\r\n", b"\n")
+    return start.startswith((_HTML_START.encode(), b'{"meta": {"api-version": '))
 
 
 def _link(file: IndexFile) -> str:

@@ -6,11 +6,12 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from felloe.atomic import Guard
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding
 from felloe.index import edits, store
 from felloe.index.landing import root_pages
-from felloe.index.render import project_pages
+from felloe.index.render import is_site_page, project_pages
 from felloe.index.state import (
     STATE_FILE,
     SiteIndex,
@@ -101,11 +102,16 @@ def publish(
             name: Survey(index, index.projects, rules, state.packages) for name, index in indexes.items()
         }
         findings += _warnings(state, indexes, surveys)
+        pages = _pages(root, state, rules, indexes, surveys)
+        guard = Guard(is_site_page, hint="publish into another folder")
+        for path in pages:
+            guard.check(path)
         if not dry_run:
             findings += _store_files(root, state, sources, progress)
             write_state(root, state)
-            _write_pages(root, state, rules, indexes, surveys)
-            store.sweep(root, (entry for entry in state.files if entry.stored))
+            _write_pages(pages, guard)
+            _remove_unlisted_pages(root, state, indexes)
+            store.sweep(root, state.files)
     after = _listed(state)
     return Publication(
         site=root,
@@ -282,29 +288,39 @@ def _store_files(
     return findings
 
 
-def _write_pages(
+def _pages(
     site: Path, state: State, rules: Rules, indexes: Mapping[str, SiteIndex], surveys: Mapping[str, Survey]
-) -> None:
-    ever_listed = {name_of(entry.name).project for entry in state.files}
+) -> dict[Path, bytes]:
+    """Return every page of the site, in the order in which they are written."""
+    folders = {}
     for family, index in indexes.items():
         # A set is found through its anchor, whose page therefore comes last.
         anchors = {release.project for release in surveys[family].anchors}
         for project in sorted(index.projects, key=lambda name: name in anchors):
-            _write_folder(site / family / project, project_pages(project, index.projects[project]))
-        _write_folder(site / family, root_pages(state, rules, surveys, family))
+            folders[site / family / project] = project_pages(project, index.projects[project])
+        folders[site / family] = root_pages(state, rules, surveys, family)
+    if state.per_family:
+        folders[site] = root_pages(state, rules, surveys)
+    return {folder / name: content for folder, pages in folders.items() for name, content in pages.items()}
+
+
+def _write_pages(pages: Mapping[Path, bytes], guard: Guard) -> None:
+    for folder in {path.parent for path in pages}:
+        store.remove_partial_files(folder)
+    for path, content in pages.items():
+        write_if_changed(path, content, guard)
+
+
+def _remove_unlisted_pages(site: Path, state: State, indexes: Mapping[str, SiteIndex]) -> None:
+    ever_listed = {name_of(entry.name).project for entry in state.files}
+    for family, index in indexes.items():
         for project in ever_listed - index.projects.keys():
-            for page in _PAGES:
-                (site / family / project / page).unlink(missing_ok=True)
+            for name in _PAGES:
+                page = site / family / project / name
+                if page.is_file() and is_site_page(page):
+                    page.unlink()
             with suppress(OSError):
                 (site / family / project).rmdir()
-    if state.per_family:
-        _write_folder(site, root_pages(state, rules, surveys))
-
-
-def _write_folder(folder: Path, pages: Mapping[str, bytes]) -> None:
-    store.remove_partial_files(folder)
-    for name, content in pages.items():
-        write_if_changed(folder / name, content)
 
 
 def _counter(progress: Progress | None, stage: str, inputs: Iterable[InputFile]) -> Callable[[int], None]:

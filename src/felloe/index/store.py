@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from felloe.atomic import replacing
-from felloe.blob import CHUNK
+from felloe.atomic import is_partial, replacing
+from felloe.blob import CHUNK, FileBlob
 from felloe.errors import Error
 from felloe.index.state import STORE, PublishedFile, name_of
 from felloe.index.wheelhouse import sidecar_of
@@ -41,26 +41,38 @@ def put(site: Path, entry: PublishedFile, source: Path, advance: Callable[[int],
 
 
 def sweep(site: Path, entries: Iterable[PublishedFile]) -> None:
-    """Delete pruned files, and whatever an interrupted run left."""
+    """Delete pruned files, and whatever an interrupted run left. A file that felloe did not store stays."""
     wanted: dict[str, set[str]] = {}
+    pruned = set()
     for entry in entries:
-        wanted.setdefault(entry.sha256[:16], set()).update((entry.name, f"{entry.name}.metadata"))
-    store = f"{site}/{STORE}"
-    if not os.path.isdir(store):
+        if entry.stored:
+            wanted.setdefault(entry.sha256[:16], set()).update((entry.name, f"{entry.name}.metadata"))
+        else:
+            pruned.add((entry.sha256[:16], entry.name))
+    store = site / STORE
+    if not store.is_dir():
         return
-    for folder in os.listdir(store):
-        if not re.fullmatch(r"[0-9a-f]{16}", folder):
+    for digest in os.listdir(store):
+        if not re.fullmatch(r"[0-9a-f]{16}", digest) or not os.path.isdir(f"{store}/{digest}"):
             continue
-        for name in os.listdir(f"{store}/{folder}"):
-            if name not in wanted.get(folder, ()):
-                os.unlink(f"{store}/{folder}/{name}")
-        if folder not in wanted:
-            os.rmdir(f"{store}/{folder}")
+        # A sidecar goes before its file, which is what shows that felloe stored both.
+        for name in sorted(set(os.listdir(f"{store}/{digest}")) - wanted.get(digest, set()), reverse=True):
+            file = name.removesuffix(".metadata")
+            if is_partial(name) or (digest, file) in pruned or _is_stored(store / digest / file):
+                (store / digest / name).unlink()
+        if digest not in wanted:
+            with suppress(OSError):
+                (store / digest).rmdir()
+
+
+def _is_stored(path: Path) -> bool:
+    """Return whether a file lies in the folder that its content names."""
+    return path.is_file() and FileBlob(path).sha256().hex()[:16] == path.parent.name
 
 
 def remove_partial_files(folder: Path) -> None:
     """Delete the temporary files that an interrupted run left in a folder."""
     with suppress(FileNotFoundError):
         for name in os.listdir(folder):
-            if name.startswith(".") and name.endswith(".partial"):
+            if is_partial(name):
                 (folder / name).unlink()

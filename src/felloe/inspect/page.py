@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 from html import escape
+from pathlib import Path
 
 from felloe.inspect.inspection import Inspection
 from felloe.inspect.page_figures import dependency_graph, size_treemap
@@ -47,6 +48,13 @@ def render_page(inspection: Inspection) -> str:
             "</body>\n</html>\n",
         ]
     )
+
+
+def is_page(path: Path) -> bool:
+    """Return whether a file is a page that `render_page` made, of any release."""
+    with path.open("rb") as file:
+        head = file.read(8192)
+    return head.startswith(b"<!DOCTYPE html>") and b"#treemap rect:hover, #graph rect:hover" in head
 
 
 def _facts(inspection: Inspection) -> Iterator[tuple[str, str]]:

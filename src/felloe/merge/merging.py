@@ -54,7 +54,7 @@ def merge_wheels(
 
         if not options.wheel_dir:
             options = structs.replace(options, wheel_dir=str(first_wheel.path.parent))
-        return write_result(first_wheel, plan, options, progress)
+        return write_result(first_wheel, plan, options, progress, other_inputs=[second_wheel.path])
 
 
 def _check_can_merge(first: Plan, second: Plan) -> None:

@@ -1,10 +1,12 @@
 """The last step of every command that writes a wheel."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+from felloe.atomic import Guard, copy_permissions, is_same_file
 from felloe.blob import FileBlob
 from felloe.errors import DefectError, FormatError, SettingsError
 from felloe.findings import Finding, IgnoreList, in_order
@@ -12,6 +14,7 @@ from felloe.rewrite.changes import Change, list_changes
 from felloe.rewrite.options import WriteOptions
 from felloe.verify import check_archive
 from felloe.wheel import Plan, Progress, Wheel, WheelName
+from felloe.wheel.guards import guards_for
 from felloe.wheel.write import write_wheel
 
 
@@ -30,28 +33,36 @@ class Result:
 
 
 def write_result(
-    wheel: Wheel, plan: Plan, options: WriteOptions, progress: Progress | None, *, in_place: bool = False
+    wheel: Wheel,
+    plan: Plan,
+    options: WriteOptions,
+    progress: Progress | None,
+    *,
+    in_place: bool = False,
+    other_inputs: Iterable[Path] = (),
 ) -> Result:
     """Write `plan` where the options say, or in the place of `wheel`, which it was made from."""
     path = wheel.path.with_name(str(plan.name)) if in_place else destination(plan, options)
-    is_input = _is_same_file(path, wheel.path)
+    is_input = is_same_file(path, wheel.path)
     is_renamed_in_place = in_place and not is_input
+    guard = guards_for({path: plan}, inputs=[wheel.path, *other_inputs])[path]
+    # A link to the input under the new name is not the input's place.
+    if in_place and (path == wheel.path or not path.is_symlink()):
+        guard = Guard(is_own=lambda _: True, hint="remove it, or use -w")
 
     def before_rename(file: BinaryIO) -> None:
         check_size(plan, file.tell(), options)
         if is_renamed_in_place:
             _check_replaces_nothing(wheel, file, path)
+            copy_permissions(wheel.path, file)
         # Windows cannot replace a file that is open.
         wheel.close()
 
-    if is_input and not in_place:
-        is_stale = any(finding.code == "record-mended" for finding in plan.findings)
-        if list_changes(wheel, plan) or is_stale or any(check_archive(wheel)):
-            raise SettingsError(
-                f"the new wheel would replace its input, {wheel.path}", "give -w another folder"
-            )
+    if is_input and not in_place and _is_unchanged(wheel, plan):
         check_size(plan, wheel.archive.size, options)
-    elif not options.dry_run:
+    elif options.dry_run:
+        guard.check(path)
+    else:
         write_wheel(
             plan,
             path,
@@ -60,6 +71,7 @@ def write_result(
             progress=progress,
             durable=in_place,
             before_rename=before_rename,
+            guard=guard,
         )
         if is_renamed_in_place:
             wheel.path.unlink(missing_ok=True)
@@ -95,12 +107,9 @@ def _check_replaces_nothing(wheel: Wheel, file: BinaryIO, path: Path) -> None:
         raise SettingsError(f"{wheel.path.name} would replace another wheel, {path}", "remove one of the two")
 
 
-def _is_same_file(one: Path, other: Path) -> bool:
-    """Another run may replace or remove either at any moment."""
-    try:
-        return one.resolve() == other.resolve() or one.samefile(other)
-    except OSError:
-        return False
+def _is_unchanged(wheel: Wheel, plan: Plan) -> bool:
+    is_stale = any(finding.code == "record-mended" for finding in plan.findings)
+    return not (list_changes(wheel, plan) or is_stale or any(check_archive(wheel)))
 
 
 def destination(plan: Plan, options: WriteOptions) -> Path:

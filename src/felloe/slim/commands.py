@@ -17,6 +17,7 @@ from felloe.slim.options import SlimOptions, SplitOptions
 from felloe.slim.report import SlimResult, describe
 from felloe.slim.step import Slimmed, Slimmer, nothing_for, refuse_unserved
 from felloe.wheel import Plan, Progress, Wheel
+from felloe.wheel.guards import guards_for
 from felloe.wheel.write import write_wheels
 
 # The folder in which `split` puts the whole wheels.
@@ -144,9 +145,15 @@ def _write_all(outputs: list[_Output], options: SlimOptions, progress: Progress 
         if by_path[path].gpus:
             check_size(by_path[path].slimmed.plan, file.tell(), options)
 
-    if not options.dry_run:
+    contents = {output.path: _content(output, options) for output in outputs}
+    guards = guards_for(contents, inputs={output.source.path for output in outputs})
+    if options.dry_run:
+        for path, guard in guards.items():
+            guard.check(path)
+    else:
         write_wheels(
-            {output.path: _content(output, options) for output in outputs},
+            contents,
+            guards=guards,
             level=options.zip_compression_level,
             jobs=options.jobs,
             progress=progress,
@@ -170,14 +177,9 @@ def _content(output: _Output, options: SlimOptions) -> Plan | Blob:
 
 
 def _check_destinations(outputs: list[_Output]) -> None:
-    inputs = {output.source.path.resolve(): output.source.path for output in outputs}
     taken: dict[Path, Path] = {}
     for output in outputs:
         path = output.path.resolve()
-        if path in inputs:
-            raise SettingsError(
-                f"the new wheel would replace its input, {inputs[path]}", "give -w another folder"
-            )
         if path in taken:
             raise SettingsError(
                 f"{taken[path]} and {output.source.path} would both become {output.path}",

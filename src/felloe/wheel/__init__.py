@@ -17,4 +17,4 @@ __all__ = [
     "working",
 ]
 # Public modules, each imported only by a command that needs it.
-__all__ += ["gpu_record", "metadata", "requirements", "scan", "write"]
+__all__ += ["gpu_record", "guards", "metadata", "requirements", "scan", "write"]

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from felloe.archive import Item, Writer, dos_timestamp
-from felloe.atomic import Batch
+from felloe.atomic import Batch, Guard
 from felloe.blob import Blob, BytesBlob
 from felloe.errors import Error, SettingsError
+from felloe.wheel.guards import guards_for
 from felloe.wheel.plan import FILE, Plan
 from felloe.wheel.record import format_record
 from felloe.wheel.workers import Progress, working
@@ -27,8 +28,12 @@ def write_wheel(
     progress: Progress | None = None,
     durable: bool = False,
     before_rename: Callable[[BinaryIO], None] = lambda file: None,
+    guard: Guard | None = None,
 ) -> None:
-    """Write one wheel. `before_rename` gets the finished file, and may raise to keep it from appearing."""
+    """Write one wheel. `before_rename` gets the finished file, and may raise to keep it from appearing.
+
+    Unless `guard` says otherwise, it replaces only a wheel that felloe wrote.
+    """
     write_wheels(
         {path: plan},
         level=level,
@@ -36,6 +41,7 @@ def write_wheel(
         progress=progress,
         durable=durable,
         before_rename=lambda _, file: before_rename(file),
+        guards=None if guard is None else {path: guard},
     )
 
 
@@ -47,20 +53,24 @@ def write_wheels(
     progress: Progress | None = None,
     durable: bool = False,
     before_rename: Callable[[Path, BinaryIO], None] = lambda path, file: None,
+    guards: Mapping[Path, Guard] | None = None,
 ) -> None:
     """Write several wheels, so that all of them appear or none does.
 
     A blob in place of a plan is a finished wheel, and is copied as it is. `before_rename` gets each
     file once it is written, positioned at its end, and may raise to keep all from appearing.
-    `durable` waits for the disk first, for when an output replaces its own input.
+    `durable` waits for the disk first, for when an output replaces its own input. `guards` say what each may
+    replace, by default only a wheel that felloe wrote.
     """
-    for output in outputs.values():
+    guards = guards or guards_for(outputs, inputs=())
+    for path, output in outputs.items():
+        guards[path].check(path)
         if isinstance(output, Plan):
             _check_paths(output)
     source_date = _source_date()
     with Batch(durable=durable) as batch:
         for path, output in outputs.items():
-            with batch.writing(path) as file:
+            with batch.writing(path, guards[path]) as file:
                 if isinstance(output, Plan):
                     _write_plan(output, file, source_date, level, jobs, progress)
                 else:
