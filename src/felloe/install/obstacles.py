@@ -18,6 +18,7 @@ from felloe.install.project_file import (
 )
 from felloe.install.record import Pin, SetRecord
 from felloe.repository import Dependency, parse_dependency, redact_text, redact_url
+from felloe.resolve import TORCH_PROJECTS
 
 
 def fit_record(project: Project, record: SetRecord, typed: list[Dependency]) -> tuple[SetRecord, list[Entry]]:
@@ -113,12 +114,7 @@ def _file_with_source(project: Project, name: str) -> ProjectFile | None:
 def _fit_source(project: Project, pin: Pin, markers: dict[str, str]) -> Pin:
     file = _file_with_source(project, pin.project)
     if file is None:
-        if pin.index is None and pin.file is None and pin.is_kept and pin.version and pin.version.local:
-            raise Error(
-                f"{pin.requirement} is installed, and nothing says where uv could get it again",
-                "name its index with --index-url, or pass --upgrade",
-            )
-        return pin
+        return pin if pin.index or pin.file else _fit_unsourced(project.file, pin)
     source = file.sources[pin.project]
     shown = (
         f"{file.path} says where {pin.project} comes from: tool.uv.sources.{pin.project} = {_show(source)}"
@@ -150,6 +146,26 @@ def _fit_source(project: Project, pin: Pin, markers: dict[str, str]) -> Pin:
         f"{shown}\n  but the set's {pin.requirement} is from {redact_url(origin)}",
         f"to keep to that entry, {way}; or remove it, and felloe writes its own",
     )
+
+
+def _fit_unsourced(file: ProjectFile, pin: Pin) -> Pin:
+    """Return a pin that this run has found no source for, unless uv would then take another package."""
+    earlier = file.own_pins.get(pin.project)
+    if earlier is not None and pin.is_kept and earlier.version == pin.version:
+        return replace(pin, index=earlier.index, file=earlier.file)
+    if pin.is_kept and pin.version and pin.version.local:
+        raise Error(
+            f"{pin.requirement} is installed, and nothing says where uv could get it again",
+            "name its index with --index-url, or pass --upgrade",
+        )
+    is_public = pin.project in TORCH_PROJECTS or file.is_brought_by_torch(pin.project)
+    if earlier is not None and file.has_own_source(pin.project) and not is_public:
+        origin = earlier.index.url if earlier.index else earlier.file or ""
+        raise Error(
+            f"{file.path} takes {pin.project} from {redact_url(origin)}, and this run from the default index",
+            f"name its index or its links again, or remove {pin.project} from tool.uv.sources",
+        )
+    return pin
 
 
 def _choices(source: object) -> list[dict[str, Any]]:

@@ -108,26 +108,31 @@ class Project:
     def complete(self, request: Request) -> Request:
         """Add the parts of the set that the project depends on, and the limits that it puts on them."""
         typed = typed_requirements(request)
-        of_set = TORCH_PROJECTS | self.file.own_pins.keys() | {each.project for each in typed}
+        pinned = [name for name, pin in self.file.own_pins.items() if pin.version]
+        of_set = TORCH_PROJECTS | {*pinned, *(each.project for each in typed)}
         added = []
         for entry in self.file.entries:
             dependency = entry.dependency
-            if entry.key != DEPENDENCIES or dependency.project not in of_set:
-                continue
-            if (
-                dependency.project in self.file.own_pins
-                and not self.file.own_pins[dependency.project].version
-            ):
+            if entry.key != DEPENDENCIES or dependency.project not in of_set or dependency.url:
                 continue
             text = dependency.name_with_extras if is_outranked(dependency, typed) else str(dependency)
             added.append(f"{text}; {dependency.marker}" if dependency.marker else text)
-        if self.uses_uv and not self.file.has_static_dependencies:
-            # The record is then all that shows what earlier runs were asked for.
-            for name, pin in self.file.own_pins.items():
-                if pin.version and not self.file.is_brought_by_torch(name):
-                    added.append(name)
+        if self.uses_uv:
+            added += self._still_wanted(pinned)
         completed = replace(request, requirements=[*request.requirements, *added])
         return self._with_limits(completed, typed) if self.uses_uv else completed
+
+    def _still_wanted(self, pinned: list[str]) -> list[str]:
+        """Return the recorded packages that must keep a pin, though `project.dependencies` lacks them."""
+        asked_for = [name for name in pinned if not self.file.is_brought_by_torch(name)]
+        if not self.file.has_static_dependencies:
+            # The record is then all that shows what earlier runs were asked for.
+            return asked_for
+        elsewhere = set()
+        for entry in self.user_entries():
+            if not entry.is_limit and (entry.key, entry.path) != (DEPENDENCIES, self.pyproject):
+                elsewhere.add(entry.dependency.project)
+        return [name for name in asked_for if name in elsewhere - TORCH_PROJECTS]
 
     def _with_limits(self, request: Request, typed: list[Dependency]) -> Request:
         """Add the limits of extras, groups, constraints and other members, which uv locks all at once."""

@@ -21,7 +21,7 @@ from felloe.repository import (
     redact_text,
     redact_url,
 )
-from felloe.resolve import TORCH_PROJECTS, Rules
+from felloe.resolve import PYTORCH, TORCH_PROJECTS, Rules
 from felloe.settings import read_toml
 
 # The dependency group, and the index, under which the set is recorded.
@@ -92,8 +92,14 @@ class ProjectFile:
         entries = []
         for key, texts in lists.items():
             for text in texts:
-                if isinstance(text, str):
-                    entries.append(Entry(text, self._parse(text, key), self.path, key))
+                try:
+                    entries.append(Entry(text, parse_dependency(str(text).strip()), self.path, key))
+                except ValueError:
+                    # A group may hold tables, and what uv makes of the rest is left to uv.
+                    if key == DEPENDENCIES:
+                        raise SettingsError(
+                            f"{self.path} has a requirement that is not valid", "run `uv lock` to see which"
+                        ) from None
         return entries
 
     @cached_property
@@ -180,8 +186,8 @@ class ProjectFile:
         return pinned.project in declared
 
     def is_brought_by_torch(self, project: str) -> bool:
-        """Return whether a package is in a set only because another needs it."""
-        return "triton" in project or self._rules.owner(project) is not None
+        """Return whether a package is a triton or a part of an SDK, which each torch asks for by itself."""
+        return project in PYTORCH.tritons or self._rules.owner(project) is not None
 
     @cached_property
     def _rules(self) -> Rules:
@@ -202,14 +208,6 @@ class ProjectFile:
         [key] = keys
         name = parse_file_name(PurePosixPath(unquote(urlsplit(self.url_of(source[key])).path)).name)
         return source if name and name.wheel and dependency.allows(name.version) else None
-
-    def _parse(self, text: str, key: str) -> Dependency:
-        try:
-            return parse_dependency(text.strip())
-        except ValueError:
-            raise SettingsError(
-                f"{key} of {self.path} has a requirement that is not valid", "run `uv lock` to see which"
-            ) from None
 
 
 def marker_holds(marker: str, markers: dict[str, str]) -> bool:

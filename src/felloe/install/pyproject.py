@@ -1,6 +1,8 @@
 """Writing a set into the text of a pyproject.toml, with its comments and layout left as they are."""
 
+import tomllib
 from collections.abc import Callable, MutableMapping, Sequence
+from functools import partial
 from itertools import count, pairwise
 from typing import Any
 
@@ -30,21 +32,37 @@ def render_pyproject(
     The `outranked` dependencies get the set's versions. A `marker` confines all that is added to the
     machines where it holds. `write_url` gives the form in which a server's address is written.
     """
+    plain_text = text.replace("\r\n", "\n")
+    editor_of = partial(_Editor, file=file, record=record, marker=marker, write_url=write_url)
     try:
-        document = tomlkit.parse(text.replace("\r\n", "\n"))
-        editor = _Editor(document, file, record, marker, write_url)
-        if file.has_static_dependencies:
-            editor.declare(outranked)
-        editor.write_group()
-        editor.add_default_group()
-        editor.write_sources()
-        editor.add_extra_indexes()
-        after = _space_new_tables(tomlkit.dumps(document), text)
+        # tomlkit misplaces what is added to a table that is dotted or split, so plain data is edited too.
+        expected = tomllib.loads(plain_text)
+        editor_of(expected).edit(outranked)
+        for is_inline in (False, True):
+            document = tomlkit.parse(plain_text)
+            editor = editor_of(document, is_inline=is_inline)
+            editor.edit(outranked)
+            edited = tomlkit.dumps(document)
+            new_indexes = tomlkit.dumps({"tool": {"uv": {"index": editor.new_indexes}}})
+            for candidate in (edited, f"{edited.rstrip()}\n\n{new_indexes}"):
+                after = _space_new_tables(candidate, text)
+                if _reads_as(after, expected):
+                    return after.replace("\n", "\r\n") if "\r\n" in text else after
     except (TOMLKitError, TypeError, AttributeError, ValueError) as error:
         raise SettingsError(
             f"cannot record the set in {file.path}: {error}", "run `uv lock` to see what is wrong in it"
         ) from None
-    return after.replace("\n", "\r\n") if "\r\n" in text else after
+    raise SettingsError(
+        f"cannot record the set in {file.path} without changing what else it says",
+        "write [tool.uv] under a heading of its own, with its tables next to one another",
+    )
+
+
+def _reads_as(text: str, expected: dict[str, Any]) -> bool:
+    try:
+        return tomllib.loads(text) == expected
+    except tomllib.TOMLDecodeError:
+        return False
 
 
 class _Editor:
@@ -57,7 +75,11 @@ class _Editor:
         record: SetRecord,
         marker: str,
         write_url: Callable[[str], str],
+        is_inline: bool = False,
     ) -> None:
+        self.new_indexes: list[dict[str, object]] = []
+        # New tables in [tool.uv] are written inline.
+        self._is_inline = is_inline
         self._document = document
         self._file = file
         self._record = record
@@ -65,7 +87,16 @@ class _Editor:
         self._marker = marker
         self._write_url = write_url
 
-    def declare(self, outranked: Sequence[Entry]) -> None:
+    def edit(self, outranked: Sequence[Entry]) -> None:
+        """Record the set."""
+        if self._file.has_static_dependencies:
+            self._declare(outranked)
+        self._write_group()
+        self._add_default_group()
+        self._write_sources()
+        self._add_extra_indexes()
+
+    def _declare(self, outranked: Sequence[Entry]) -> None:
         """Make the named packages dependencies, and move the versions that the user has typed anew."""
         project = self._document["project"]
         retyped = {entry.text: entry.dependency for entry in outranked}
@@ -80,7 +111,7 @@ class _Editor:
             if name not in declared:
                 project.setdefault("dependencies", tomlkit.array()).append(_marked(name, self._marker))
 
-    def write_group(self) -> None:
+    def _write_group(self) -> None:
         """Pin the whole set, since uv applies a source only to a direct dependency."""
         groups = _subtable(self._document, "dependency-groups")
         if not groups.get(GROUP):
@@ -100,7 +131,7 @@ class _Editor:
             if new_text not in of_user:
                 group.append(new_text)
 
-    def add_default_group(self) -> None:
+    def _add_default_group(self) -> None:
         """Have `uv sync` install the group."""
         uv = self._uv_table()
         if "default-groups" not in uv:
@@ -113,11 +144,11 @@ class _Editor:
         elif uv["default-groups"] != "all" and GROUP not in uv["default-groups"]:
             uv["default-groups"].append(GROUP)
 
-    def write_sources(self) -> None:
+    def _write_sources(self) -> None:
         """Replace felloe's own sources, and write the indexes that they name."""
         with_source = {name: pin for name, pin in self._pins.items() if pin.index or pin.file}
         if with_source:
-            _subtable(self._uv_table(), "sources")
+            _subtable(self._uv_table(), "sources", is_inline=self._is_inline)
         keys: dict[str, str] = {canonicalize_name(key): key for key in self._uv_table().get("sources", ())}
         for name, key in keys.items():
             if name not in with_source and self._file.has_own_source(name):
@@ -130,11 +161,11 @@ class _Editor:
                 entry.update(source)
                 table[key] = entry
 
-    def add_extra_indexes(self) -> None:
+    def _add_extra_indexes(self) -> None:
         """Add the indexes of `--extra-index-url`, after the user's own."""
         for index in self._record.extra_indexes:
             known = []
-            for table in self._uv_table().get("index", ()):
+            for table in self._indexes():
                 # felloe's own serve only the packages that name them.
                 if not str(table.get("name")).startswith(GROUP):
                     known.append(self._file.url_of(table.get("url")))
@@ -144,6 +175,9 @@ class _Editor:
     def _uv_table(self) -> _Table:
         # It is looked up each time, since tomlkit hands out a copy of a table that is split over the file.
         return _subtable(_subtable(self._document, "tool", is_super=True), "uv")
+
+    def _indexes(self) -> list[_Table]:
+        return [*self.new_indexes, *self._uv_table().get("index", ())]
 
     def _source_of(self, pin: Pin) -> dict[str, str]:
         if pin.index is not None:
@@ -157,7 +191,7 @@ class _Editor:
 
     def _write_index(self, index: Index) -> str:
         """Return the name of felloe's entry for an index, which is added or updated if need be."""
-        tables = {str(table.get("name")): table for table in self._uv_table().get("index", ())}
+        tables = {str(table.get("name")): table for table in self._indexes()}
         name = GROUP
         if index != self._record.index:
             for number in count(2):
@@ -173,7 +207,11 @@ class _Editor:
             del table["format"]
         # The user may have put a login into the address.
         has_no_login = self._write_url(index.url) == redact_url(index.url)
-        if has_no_login and is_same_place(self._file.url_of(table.get("url")), index.url):
+        if (
+            index.url.startswith("http")
+            and has_no_login
+            and is_same_place(self._file.url_of(table.get("url")), index.url)
+        ):
             del entry["url"]
         for key, value in entry.items():
             if table.get(key) != value:
@@ -181,15 +219,19 @@ class _Editor:
         return name
 
     def _index_entry(self, index: Index) -> dict[str, object]:
-        entry: dict[str, object] = {"url": self._location(index.url)}
+        # uv would take a relative path here from the folder that it is run in.
+        is_folder = index.url.startswith("file:")
+        url = local_path(index.url).as_posix() if is_folder else self._write_url(index.url)
+        entry: dict[str, object] = {"url": url}
         if index.is_flat:
             entry["format"] = "flat"
         return entry
 
     def _append_index(self, entry: dict[str, object]) -> None:
+        self.new_indexes.append(entry)
         uv = self._uv_table()
         if "index" not in uv:
-            is_inline = isinstance(uv, tomlkit.items.InlineTable)
+            is_inline = self._is_inline or isinstance(uv, tomlkit.items.InlineTable)
             uv["index"] = tomlkit.array() if is_inline else tomlkit.aot()
         indexes = self._uv_table()["index"]
         table = tomlkit.table() if isinstance(indexes, tomlkit.items.AoT) else tomlkit.inline_table()
@@ -223,9 +265,9 @@ def _space_new_tables(text: str, original: str) -> str:
     return "\n".join(lines)
 
 
-def _subtable(parent: _Table, key: str, *, is_super: bool = False) -> _Table:
+def _subtable(parent: _Table, key: str, *, is_super: bool = False, is_inline: bool = False) -> _Table:
     if key not in parent:
-        is_inline = isinstance(parent, tomlkit.items.InlineTable)
+        is_inline = is_inline or isinstance(parent, tomlkit.items.InlineTable)
         parent[key] = tomlkit.inline_table() if is_inline else tomlkit.table(is_super or None)
     table: _Table = parent[key]
     return table

@@ -50,7 +50,7 @@ class SetRecord:
     index: Index | None
     # Those of --extra-index-url.
     extra_indexes: tuple[Index, ...] = ()
-    # Ordinary dependencies that this run's index or links have. One is recorded only if uv misses it.
+    # Ordinary dependencies that this run's index or links have. Few of them need recording.
     offers: tuple[Pin, ...] = ()
     # The interpreter that the set is for, and the values of its environment markers.
     python: str

@@ -58,8 +58,10 @@ def _offers(solution: Solution) -> list[Pin]:
             file, source = release.file_for(environment, allow_sdist=False), release.source
             if file is None or not isinstance(source, RemoteIndex):
                 continue
-            if redact_url(source.address).endswith(".whl"):
-                offers[name] = Pin(f"{name}=={release.version}", file=source.address)
+            # A file's path may be relative to the project, and that of a folder of links may not.
+            is_local = source.is_flat and source.address.startswith("file:")
+            if is_local or redact_url(source.address).endswith(".whl"):
+                offers[name] = Pin(f"{name}=={release.version}", file=with_login(file.url, source.address))
             else:
                 offers[name] = Pin(name, index=_index_of(source))
             for extra in ("", *dependency.extras):

@@ -10,18 +10,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from packaging.utils import canonicalize_name
-
 from felloe.atomic import EDIT, replacing
 from felloe.errors import Error
-from felloe.install.obstacles import check_indexes, fit_record, has_user_source
+from felloe.install.borrowing import borrowed_pins
+from felloe.install.obstacles import check_indexes, fit_record
 from felloe.install.project import Project, typed_requirements
 from felloe.install.project_file import is_same_place
 from felloe.install.pyproject import render_pyproject
-from felloe.install.record import Pin, SetRecord
+from felloe.install.record import SetRecord
 from felloe.install.request import Request
 from felloe.install.uv_trial import uv_trial
-from felloe.repository import Dependency
 from felloe.rewrite import editing_in_place
 from felloe.text import read_text
 
@@ -34,7 +32,7 @@ class PyprojectEdit:
 
     project: Project = field(repr=False)
     record: SetRecord
-    typed: list[Dependency]
+    request: Request
     before: str = field(repr=False)
     after: str = field(repr=False)
     # The packages that uv takes from one exact file.
@@ -55,7 +53,35 @@ def plan_recording(project: Project, record: SetRecord, request: Request) -> Pyp
 
     `request` is as the user typed it, and not as `Project.complete` returns it. Nothing is changed.
     """
-    return _plan(project, record, typed_requirements(request))
+    before = read_text(project.pyproject)
+    fitted, outranked = fit_record(project, record, typed_requirements(request))
+    # Where the user's own source is obeyed, it must still give the set's version.
+    expected = []
+    for pin, written in zip(record.pins, fitted.pins, strict=True):
+        expected.append(replace(written, requirement=pin.requirement))
+    borrowed = borrowed_pins(project, record, request)
+    whole = replace(fitted, pins=(*fitted.pins, *borrowed))
+    check_indexes(project, whole)
+    with uv_trial(project, replace(record, pins=tuple(expected))) as trial:
+        for marker in _markers_to_try(record):
+            render = partial(render_pyproject, before, project.file, outranked=outranked, marker=marker)
+            objection = trial.objection(render(whole, write_url=_with_login))
+            if objection is None:
+                # An earlier run may have borrowed what nothing needs any more.
+                required = trial.required_packages()
+                needed = [pin for pin in borrowed if pin.project in required]
+                after = render(replace(fitted, pins=(*fitted.pins, *needed)))
+                direct = [pin.project for pin in fitted.pins if pin.file or not (pin.version or pin.index)]
+                return PyprojectEdit(project, record, request, before, after, frozenset(direct))
+            # A narrower marker does not help with a server that cannot be reached, or a faulty file.
+            if "Failed to fetch" in objection or "Failed to parse" in objection:
+                break
+    assert objection is not None
+    reason = textwrap.indent(objection, "  ").lstrip()
+    raise Error(
+        f"the set cannot be recorded in {project.pyproject}, since {reason}",
+        "mend what that names, or to leave the project alone, install into another environment with --python",
+    )
 
 
 @contextmanager
@@ -87,7 +113,7 @@ def _brought_up_to_date(edit: PyprojectEdit, *, is_proved: bool) -> PyprojectEdi
     record = edit.record
     if project.file.own_pins != edit.project.file.own_pins:
         record = _joined(record, project)
-    return _plan(project, record, edit.typed)
+    return plan_recording(project, record, edit.request)
 
 
 def _joined(record: SetRecord, project: Project) -> SetRecord:
@@ -106,41 +132,6 @@ def _joined(record: SetRecord, project: Project) -> SetRecord:
     return replace(record, pins=tuple(pins.values()))
 
 
-def _plan(project: Project, record: SetRecord, typed: list[Dependency]) -> PyprojectEdit:
-    before = read_text(project.pyproject)
-    fitted, outranked = fit_record(project, record, typed)
-    # Where the user's own source is obeyed, it must still give the set's version.
-    expected = []
-    for pin, written in zip(record.pins, fitted.pins, strict=True):
-        expected.append(replace(written, requirement=pin.requirement))
-    objections = []
-    with uv_trial(project, replace(record, pins=tuple(expected))) as trial:
-        for marker in _markers_to_try(record):
-            render = partial(render_pyproject, before, project.file, outranked=outranked, marker=marker)
-            attempt, spare = fitted, _spare_pins(project, record)
-            while True:
-                check_indexes(project, attempt)
-                objection = trial.objection(render(attempt, write_url=_with_login))
-                if objection is None:
-                    direct = [
-                        pin.project for pin in attempt.pins if pin.file or not (pin.version or pin.index)
-                    ]
-                    return PyprojectEdit(project, record, typed, before, render(attempt), frozenset(direct))
-                missed = [spare.pop(name) for name in _names_missed(objection) if name in spare]
-                if not missed:
-                    break
-                attempt = replace(attempt, pins=(*attempt.pins, *missed))
-            objections.append(objection)
-            # A narrower marker does not help with a server that cannot be reached, or a faulty file.
-            if objection.startswith("`uv lock`") and not _names_missed(objection):
-                break
-    reason = textwrap.indent(objections[-1], "  ").lstrip()
-    raise Error(
-        f"the set cannot be recorded in {project.pyproject}, since {reason}",
-        "mend what that names, or to leave the project alone, install into another environment with --python",
-    )
-
-
 def _markers_to_try(record: SetRecord) -> list[str]:
     """Return the markers that a record may carry, widest first.
 
@@ -148,24 +139,6 @@ def _markers_to_try(record: SetRecord) -> list[str]:
     """
     machine = " and ".join(f"{name} == '{record.markers[name]}'" for name in _MACHINE_MARKERS)
     return ["", machine, f"{machine} and python_version == '{record.markers['python_version']}'"]
-
-
-def _spare_pins(project: Project, record: SetRecord) -> dict[str, Pin]:
-    """Return where ordinary dependencies can be had, should the project's own indexes lack them."""
-    members = {pin.project for pin in record.pins}
-    earlier = [pin for pin in project.file.own_pins.values() if pin.file or (pin.index and not pin.version)]
-    spare = {}
-    for pin in (*earlier, *record.offers):
-        if pin.project not in members and not has_user_source(project, pin.project):
-            spare[pin.project] = pin
-    return spare
-
-
-def _names_missed(objection: str) -> list[str]:
-    """Return each word of uv's account of a failed resolution, as a project's name."""
-    _, _, account = objection.partition("No solution found")
-    words = re.findall(r"\w[\w.-]*", account)
-    return list(dict.fromkeys(canonicalize_name(word.rstrip(".")) for word in words))
 
 
 def _with_login(url: str) -> str:

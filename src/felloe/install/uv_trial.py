@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +22,8 @@ from felloe.repository import redact_text, redact_url
 from felloe.settings import read_toml
 
 # These would lead uv to the real project, or keep it from locking.
-_UNSET_VARIABLES = ("UV_PROJECT", "UV_WORKING_DIR", "UV_WORKING_DIRECTORY", "UV_FROZEN", "UV_LOCKED")
+_UNSET_VARIABLES = ("UV_PROJECT", "UV_WORKING_DIR", "VIRTUAL_ENV", "UV_FROZEN", "UV_LOCKED")
+_MOST_COPIED = 1 << 20
 # A package in the output of `uv sync --dry-run`. One from a URL is given without a version.
 _TO_INSTALL = re.compile(r"^ \+ ([\w.-]+)(?:==(\S+))?", re.MULTILINE)
 
@@ -33,7 +34,6 @@ class Trial:
 
     project: Project
     record: SetRecord
-    uv: str
     # It stands for the root of the file system.
     scratch: Path
 
@@ -65,53 +65,68 @@ class Trial:
                 return f"`uv sync` would replace {pin.requirement} with {other}"
         return None
 
+    def required_packages(self) -> set[str]:
+        """Return the packages that any other depends on, in the lock of the last trial."""
+        lock = read_toml(self._stand_in(self.project.root.path.with_name("uv.lock")))
+        required: set[str] = set()
+        for package in lock.get("package", ()):
+            for listed in (
+                package.get("dependencies", ()),
+                *package.get("optional-dependencies", {}).values(),
+            ):
+                required.update(dependency["name"] for dependency in listed)
+        return required
+
     def _stand_in(self, path: Path) -> Path:
         return _below(self.scratch, path)
 
     def _run(self, *arguments: str) -> tuple[bool, str]:
-        variables = {name: value for name, value in os.environ.items() if name not in _UNSET_VARIABLES}
-        variables.pop("VIRTUAL_ENV", None)
-        variables |= {"NO_COLOR": "1", "UV_NO_WRAP": "1", "UV_NO_PROGRESS": "1"}
-        variables["UV_PROJECT_ENVIRONMENT"] = str(self.project.environment)
-        command = [self.uv, *arguments]
         if not self.project.owns(self.record.python):
-            command += ["--python", self.record.python]
-        done = subprocess.run(
-            command,
-            cwd=self._stand_in(self.project.folder),
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-            check=False,
-        )
+            arguments += ("--python", self.record.python)
+        # A backend that asks git for the version must not refresh the real index from the stand-in.
+        variables = {"UV_PROJECT_ENVIRONMENT": str(self.project.environment), "GIT_OPTIONAL_LOCKS": "0"}
+        succeeded, output = run_uv(arguments, self._stand_in(self.project.folder), variables=variables)
+        if succeeded:
+            return True, output
         top = self.project.folder.anchor
-        output = done.stdout.replace(f"{self._stand_in(Path(top))}{os.sep}", top)
+        output = output.replace(f"{self._stand_in(Path(top))}{os.sep}", top)
         pins = (*self.record.pins, *self.record.offers)
         addresses = [pin.index.url if pin.index else pin.file or "" for pin in pins]
         lines = [line for line in output.splitlines() if line.strip() and not line.startswith("Using ")]
-        if done.returncode != 0:
-            return False, redact_text("\n".join(lines), addresses)
-        return True, output
+        return False, redact_text("\n".join(lines), addresses)
+
+
+def run_uv(
+    arguments: Sequence[str], folder: Path, *, variables: Mapping[str, str], text: str = ""
+) -> tuple[bool, str]:
+    """Run uv with the user's settings and with `text` as its input. Return its success and its output."""
+    uv = find_uv()
+    if uv is None:
+        raise Error("uv is needed to check the change to a uv project, and was not found", "put uv on PATH")
+    inherited = {name: value for name, value in os.environ.items() if name not in _UNSET_VARIABLES}
+    done = subprocess.run(
+        [uv, *arguments],
+        cwd=folder,
+        env={**inherited, "NO_COLOR": "1", "UV_NO_WRAP": "1", "UV_NO_PROGRESS": "1", **variables},
+        input=text,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+    )
+    return done.returncode == 0, done.stdout
 
 
 @contextmanager
 def uv_trial(project: Project, record: SetRecord) -> Iterator[Trial]:
     """Yield a trial of edits that must make `uv sync` keep `record`. The project is not changed."""
-    uv = find_uv()
-    if uv is None:
-        raise Error(
-            f"{project.folder} is a uv project, and uv was not found to check the change to it",
-            "put uv on PATH",
-        )
     # Only its owner can read the folder. The trial's pyproject.toml may hold a login.
     with tempfile.TemporaryDirectory(prefix="felloe-") as name:
         scratch = Path(name).resolve()
         try:
             _mirror(project, scratch)
-            yield Trial(project, record, uv, scratch)
+            yield Trial(project, record, scratch)
         except OSError as error:
             raise Error(
                 f"cannot write {project.pyproject} on trial in {scratch.parent}: {error.strerror or error}",
@@ -121,9 +136,10 @@ def uv_trial(project: Project, record: SetRecord) -> Iterator[Trial]:
 
 def _mirror(project: Project, scratch: Path) -> None:
     """Rebuild the folders down to each member, with links to all else, so that relative paths hold."""
-    folders: set[Path] = set()
-    for file in (project.file, *project.relatives()):
-        folders.update(file.path.parents)
+    members = {file.path.parent for file in (project.file, *project.relatives())}
+    folders = set(members)
+    for member in members:
+        folders.update(member.parents)
     private = (project.pyproject, project.root.path.with_name("uv.lock"), scratch)
     for folder in sorted(folders):
         _below(scratch, folder).mkdir(parents=True, exist_ok=True)
@@ -132,8 +148,17 @@ def _mirror(project: Project, scratch: Path) -> None:
         with suppress(PermissionError):
             children = list(folder.iterdir())
         for child in children:
-            if child not in folders and child not in private:
+            if child in folders or child in private:
+                continue
+            # A build backend may refuse a README that lies outside the project.
+            if folder in members and _is_small_file(child):
+                shutil.copy2(child, _below(scratch, child))
+            else:
                 _link(child, _below(scratch, child))
+
+
+def _is_small_file(path: Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK) and path.stat().st_size < _MOST_COPIED
 
 
 def _below(scratch: Path, path: Path) -> Path:
