@@ -193,12 +193,3 @@ def test_bundle_slims_what_it_copies_in_the_same_write(tmp_path):
     assert bundled.stat().st_size < kernels.stat().st_size / 3
     kernels.unlink()
     assert call(site / "demo/libtop.so") == sum(sum(fatbin(images("sm_90", seed=unit))) for unit in range(3))
-
-
-def test_a_library_that_never_served_the_gpu_draws_a_warning(tmp_path):
-    files = {
-        "demo/k.bin": fatbin(images("sm_80", "sm_90", size=8)),
-        LIBRARY: gpu_library(tmp_path / "libk.so", [fatbin(images("sm_80", size=8))]),
-    }
-    outcome = felloe("slim", make_wheel(tmp_path, files), "--gpu", "sm_90", "-w", tmp_path / "out")
-    assert f"warning[slim-not-covered]: {LIBRARY}: it has nothing for sm_90, only for sm_80" in outcome.stderr

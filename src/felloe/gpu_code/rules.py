@@ -18,7 +18,7 @@ class SlimRules:
         for profile in built_in_profiles():
             by_name.setdefault(profile.name, profile)
         self._profiles = list(by_name.values())
-        self._rules = GpuRules(self._profiles)
+        self.gpu_rules = GpuRules(self._profiles)
         # A large library asks the same few questions for each of its thousands of images.
         self.could_use = cache(self._could_use)
         self.must_keep = cache(self._must_keep)
@@ -26,7 +26,7 @@ class SlimRules:
     def parse_gpus(self, values: Iterable[str]) -> tuple[str, ...]:
         """Return the GPUs that `--gpu` values name, without suffixes or features, each once."""
         gpus = []
-        for target in self._rules.parse_flags(values):
+        for target in self.gpu_rules.parse_flags(values):
             gpu = self.gpu_of(str(target.chip()))
             if gpu is None:
                 raise SettingsError(
@@ -41,18 +41,37 @@ class SlimRules:
     def gpu_of(self, code: str) -> str | None:
         """Return the one GPU that machine code is named after, or None if it is named after a family."""
         chip = GpuTarget.parse(code).chip()
-        vendor = self._rules.vendor(chip)
+        vendor = self.gpu_rules.vendor(chip)
         if vendor is None or chip.name.replace("_", "-") in vendor.gpu.families:
             return None
         return None if re.search(r"\dx+$|-generic$", chip.name) else chip.name
 
+    def require_real(self, gpu: str, code: Iterable[str]) -> None:
+        """Refuse a GPU that its vendor's profile does not list, unless some of `code` is named after it.
+
+        PTX and generic code seem to serve any later number, so a slip such as sm_900 would drop all else.
+        """
+        vendor = self.gpu_rules.vendor(GpuTarget(gpu))
+        if vendor is None:
+            return
+        listed = list(vendor.gpu.products)
+        # A user's copy of a built-in profile may be older than that table.
+        for profile in built_in_profiles():
+            if profile.name == vendor.name:
+                listed += profile.gpu.products
+        if listed and gpu not in listed and gpu not in map(self.gpu_of, code):
+            raise SettingsError(
+                f"{vendor.label} has no GPU {gpu} that felloe knows, and no code is named after it",
+                "compare it with `felloe detect`; list a newer GPU in a copy of the profile, for --sdk",
+            )
+
     def is_same_vendor(self, code: str, gpu: str) -> bool:
         """Tell whether one profile covers both targets."""
-        return self._rules.vendor(GpuTarget.parse(code)) is self._rules.vendor(GpuTarget.parse(gpu))
+        return self.gpu_rules.vendor(GpuTarget.parse(code)) is self.gpu_rules.vendor(GpuTarget.parse(gpu))
 
     def named_targets(self, path: str) -> tuple[str, ...]:
         """Return the targets that a file is named after, if a profile describes it as kernel data."""
-        _, targets = self._rules.of_kernel_data(path)
+        _, targets = self.gpu_rules.of_kernel_data(path)
         return tuple(map(str, targets))
 
     def forbids_changes(self, project: str, names: Iterable[str]) -> Profile | None:
@@ -73,13 +92,13 @@ class SlimRules:
     def _could_use(self, code: str, gpu: str) -> bool:
         """Tell whether `gpu` is known to take `code` in some mode, whatever the driver would prefer."""
         target = GpuTarget.parse(code)
-        is_known = self._rules.vendor(target) is not None
-        return is_known and self._rules.may_run_on(target, GpuTarget.parse(gpu))
+        is_known = self.gpu_rules.vendor(target) is not None
+        return is_known and self.gpu_rules.may_run_on(target, GpuTarget.parse(gpu))
 
     def _must_keep(self, code: str, gpu: str) -> bool:
         """Tell whether `gpu` could use `code`, or nobody knows that it cannot."""
         target = GpuTarget.parse(code)
-        vendor = self._rules.vendor(target) if code else None
+        vendor = self.gpu_rules.vendor(target) if code else None
         if vendor is None:
             return True
         is_unlisted_generic = target.name.endswith("-generic") and target.name not in vendor.gpu.families

@@ -112,5 +112,8 @@ def _is_for_other_gpus(file: SurveyedFile, gpus: Sequence[str], rules: SlimRules
     is_code_object = any(container.format == "code-object" for container in file.code.containers)
     if not file.named_targets and not is_code_object:
         return False
+    # What cannot be read may be for any GPU, whatever the file is called.
+    if file.code.unreadable:
+        return False
     targets = targets_of(file)
     return bool(targets) and all(_is_useless(code, gpus, rules) for code in targets)

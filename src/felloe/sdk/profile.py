@@ -100,8 +100,10 @@ class Gpu(Table, frozen=True):
     ignored_words: tuple[str, ...] = ()
     # Words that people may leave out of a name, and that tell products apart if they do not.
     optional_words: tuple[str, ...] = ()
-    # Files that carry device code apart from the libraries.
+    # Files that carry device code apart from the libraries. No GPU reads one that is named after another.
     kernel_data: Globs = ()
+    # As `kernel_data`, but a GPU that has no such file works without it.
+    tuning_data: Globs = ()
     # `slim` then leaves the vendor's libraries and wheels alone, except the files named in `changeable`.
     license_forbids_changes: bool = False
     changeable: Globs = ()

@@ -3,6 +3,7 @@
 Targets are returned as the compilers name them: `sm_90a`, `compute_90` (PTX) and `gfx90a:xnack-`.
 """
 
+import json
 import re
 from collections.abc import Iterable
 
@@ -12,6 +13,10 @@ from felloe.sdk.targets import GpuRules
 from felloe.sdk.torch_build import CPP_EXTENSION, TorchBuild, read_text
 
 TARGET_VARIABLES = {"cuda": "TORCH_CUDA_ARCH_LIST", "rocm": "PYTORCH_ROCM_ARCH"}
+
+# `slim` sets this variable in that module, to the targets that the wheel lost and gained.
+CUDA_MODULE = "cuda/__init__.py"
+SLIMMED_TARGETS = "_SLIMMED_TARGETS"
 
 _CUDA_CONFIG = "include/ATen/cuda/CUDAConfig.h"
 _PYTHON_LIBRARY = "lib/libtorch_python.so"
@@ -75,4 +80,9 @@ def built_targets(torch: TorchBuild) -> list[str]:
             f"cannot read from {path} which GPUs torch {torch.version} was built for",
             f"name the targets in {TARGET_VARIABLES[torch.sdk_name]}",
         )
+    slimmed = re.search(rf"(?m)^{SLIMMED_TARGETS} = (.+)", read_text(torch.root / CUDA_MODULE))
+    if slimmed:
+        changes = json.loads(slimmed[1])
+        targets = [target for target in targets if target.partition(":")[0] not in changes["lost"]]
+        targets += changes["added"]
     return list(dict.fromkeys(targets))

@@ -9,10 +9,11 @@ from typing import BinaryIO, NamedTuple
 
 from felloe.blob import Blob, FileBlob
 from felloe.errors import SettingsError
-from felloe.findings import IgnoreList
+from felloe.findings import Finding, IgnoreList
 from felloe.gpu_code import SlimRules, gpus_in, target_order
 from felloe.rewrite import check_size, destination, load_and_validate
 from felloe.sdk import load_profile
+from felloe.slim.coverage import find_gaps, gaps_error
 from felloe.slim.options import SlimOptions, SplitOptions
 from felloe.slim.report import SlimResult, describe
 from felloe.slim.step import Slimmed, Slimmer, nothing_for, refuse_unserved
@@ -57,7 +58,7 @@ def slim_wheels(
     gpus = _parse_gpus(options.gpu, rules)
     with ExitStack() as opened:
         inputs = _read_all(paths, rules, options, progress, opened)
-        refuse_unserved([each.slimmer for each in inputs], gpus)
+        _require_served([each.slimmer for each in inputs], gpus, options)
         outputs = []
         for wheel, slimmer in inputs:
             slimmed = slimmer.slim(gpus, options.waived_cautions(), holes=options.holes)
@@ -70,7 +71,7 @@ def split_wheels(
 ) -> list[SlimResult]:
     """Write each wheel slimmed into `TARGET/` for each `options.gpu`, and whole into `all/`.
 
-    With no `gpu` there is a folder for each GPU that the wheels have machine code for. All results
+    With no `gpu` there is a folder for each GPU that the wheels have machine code for and serve. All results
     appear, or none does.
     """
     paths = _paths(wheels)
@@ -80,16 +81,19 @@ def split_wheels(
         inputs = _read_all(paths, rules, options, progress, opened)
         slimmers = [each.slimmer for each in inputs]
         _refuse_slimmed(slimmers)
-        groups = list(dict.fromkeys(groups)) or _own_groups(slimmers, rules)
+        groups = list(dict.fromkeys(groups))
         for gpus in groups:
-            refuse_unserved(slimmers, gpus)
+            _require_served(slimmers, gpus, options)
+        passed_over: tuple[Finding, ...] = ()
+        if not groups:
+            groups, passed_over = _own_groups(slimmers, rules, options)
         outputs = []
         for wheel, slimmer in inputs:
             name = str(slimmer.plan.name)
             for gpus in groups:
                 slimmed = slimmer.slim(gpus, options.waived_cautions(), holes=options.holes)
                 outputs.append(_Output(wheel, Path(options.wheel_dir, "-".join(gpus), name), gpus, slimmed))
-            whole = Slimmed(replace(slimmer.plan, findings=()), {}, (), is_changed=False)
+            whole = Slimmed(replace(slimmer.plan, findings=passed_over), {}, (), is_changed=False)
             outputs.append(_Output(wheel, Path(options.wheel_dir, WHOLE, name), (), whole))
         return _write_all(outputs, options, progress)
 
@@ -129,11 +133,36 @@ def _refuse_slimmed(slimmers: Sequence[Slimmer]) -> None:
             )
 
 
-def _own_groups(slimmers: Sequence[Slimmer], rules: SlimRules) -> list[tuple[str, ...]]:
+def _require_served(slimmers: Sequence[Slimmer], gpus: Sequence[str], options: SlimOptions) -> None:
+    refuse_unserved(slimmers, gpus)
+    gaps = find_gaps(slimmers, gpus, options.waived_cautions(), IgnoreList(options.ignore))
+    if gaps:
+        raise gaps_error(gaps)
+
+
+def _own_groups(
+    slimmers: Sequence[Slimmer], rules: SlimRules, options: SlimOptions
+) -> tuple[list[tuple[str, ...]], tuple[Finding, ...]]:
+    """Return a group for each GPU that the wheels serve in full, and a warning for each of the others."""
     gpus = {gpu for slimmer in slimmers for gpu in gpus_in(slimmer.survey, rules)}
     if not gpus:
         raise nothing_for(slimmers, "any one GPU")
-    return [(gpu,) for gpu in sorted(gpus, key=target_order)]
+    groups: list[tuple[str, ...]] = []
+    first_gaps = {}
+    for gpu in sorted(gpus, key=target_order):
+        gaps = find_gaps(slimmers, [gpu], options.waived_cautions(), IgnoreList(options.ignore))
+        if gaps:
+            first_gaps[gpu] = gaps[0]
+        else:
+            groups.append((gpu,))
+    if not groups:
+        raise gaps_error(list(first_gaps.values()))
+    warnings = []
+    for gpu, gap in first_gaps.items():
+        message = f"{gap.message}, so {gpu} gets no folder"
+        hint = "if that GPU never uses the file, pass --ignore gpu-not-covered:GLOB"
+        warnings.append(Finding.of("slim-not-covered", gap.path, message, hint))
+    return groups, tuple(warnings)
 
 
 def _write_all(outputs: list[_Output], options: SlimOptions, progress: Progress | None) -> list[SlimResult]:

@@ -1,6 +1,7 @@
 """Slimming as a step from one plan to another."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,7 +14,6 @@ from felloe.gpu_code import (
     FileSelection,
     SlimRules,
     Survey,
-    SurveyedFile,
     can_shrink,
     select,
     survey_gpu_code,
@@ -24,6 +24,7 @@ from felloe.sdk import Profile
 from felloe.slim.cautions import LeftAlone, findings_for, left_alone_in
 from felloe.slim.check import check_slimmed
 from felloe.slim.editing import Method, SlimmedFile, slim_file
+from felloe.slim.torch_arch_list import correct_arch_list
 from felloe.wheel import Entry, Plan, Progress, working
 from felloe.wheel.gpu_record import GPU_RECORD, GpuRecord, read_gpu_record
 
@@ -53,7 +54,7 @@ def slim_plan(
     """Return `plan` with only the GPU code that `gpus` could use, checked, and with its record.
 
     `gpus` are `--gpu` values, and `profiles` the user's own. What is left alone becomes findings.
-    Raises SettingsError for a GPU that nothing in the plan serves.
+    Raises SettingsError for a GPU that nothing in the plan serves. The caller checks that all of it does.
     """
     rules = SlimRules(profiles)
     targets = rules.parse_gpus(gpus)
@@ -95,7 +96,6 @@ class Slimmer:
         actions: dict[str, Action] = {}
         dropped: set[str] = set()
         left_alone: list[LeftAlone] = []
-        findings: list[Finding] = []
         for path, file in self.survey.items():
             selection, slimmed = selections[path], edited.get(path)
             if selection.is_removed:
@@ -106,16 +106,15 @@ class Slimmer:
                 changed[path] = _changed_entry(file.entry, slimmed, gpus)
                 dropped |= {image.target for trim in slimmed.done for image in trim.dropped}
             left_alone += left_alone_in(path, file, selection, slimmed)
-            if not selection.is_removed:
-                findings += self._uncovered(path, file, gpus)
-        removed = [path for path, action in actions.items() if action == "removed"]
+        removed = {path for path, action in actions.items() if action == "removed"}
         plan = self.plan.with_entries(changed, removed)
         is_protected = any(file.protection for file in self.survey.values())
         is_changed = bool(dropped) or (bool(self.targets) and not is_protected)
         if is_changed:
             record = self._record(gpus, dropped, plan)
             plan = plan.with_file(f"{plan.dist_info}/{GPU_RECORD}", record.encode(), "lists the GPUs served")
-        plan = plan.with_findings([*findings, *findings_for(left_alone)])
+            plan = correct_arch_list(plan, record, self.rules)
+        plan = plan.with_findings([*self._emptied_folders(removed), *findings_for(left_alone)])
         return Slimmed(plan, actions, tuple(left_alone), is_changed)
 
     def _edit_files(
@@ -145,18 +144,24 @@ class Slimmer:
             paths = sorted(sizes, key=lambda path: -sizes[path])
             return dict(zip(paths, workers.pool.map(edit, paths), strict=True))
 
-    def _uncovered(self, path: str, file: SurveyedFile, gpus: Sequence[str]) -> list[Finding]:
-        """Warn of a library that has nothing for a GPU of its vendor, as it had nothing before."""
-        if not any(container.section for container in file.code.containers):
-            return []
-        targets = targets_of(file)
+    def _emptied_folders(self, removed: Collection[str]) -> list[Finding]:
+        """Warn of each folder of kernel data that is gone whole, since `verify` cannot see that."""
+        rules = self.rules.gpu_rules
+        gone: dict[str, set[str]] = defaultdict(set)
+        staying = set()
+        for path, file in self.survey.items():
+            if not file.named_targets or rules.is_tuning_data(path):
+                continue
+            folder, _ = rules.of_kernel_data(path)
+            if path in removed:
+                gone[folder].update(file.named_targets)
+            else:
+                staying.add(folder)
         findings = []
-        for gpu in gpus:
-            of_vendor = [target for target in targets if self.rules.is_same_vendor(target, gpu)]
-            if of_vendor and not any(self.rules.must_keep(target, gpu) for target in of_vendor):
-                message = f"it has nothing for {gpu}, only for {_listed(of_vendor)}"
-                hint = f"it never had; build it for {gpu} if that GPU needs it"
-                findings.append(Finding.of("slim-not-covered", path, message, hint))
+        for folder in sorted(gone.keys() - staying):
+            message = f"it had nothing for these GPUs, only for {_listed(gone[folder])}"
+            hint = "the library that reads it does not support them, with or without slimming"
+            findings.append(Finding.of("slim-not-covered", f"{folder}/", message, hint))
         return findings
 
     def _record(self, gpus: Sequence[str], dropped: set[str], slimmed: Plan) -> GpuRecord:
@@ -173,7 +178,7 @@ class Slimmer:
 
 
 def refuse_unserved(slimmers: Sequence[Slimmer], gpus: Sequence[str]) -> None:
-    """Raise SettingsError unless each of `gpus` could use something in these wheels, and has lost nothing."""
+    """Raise SettingsError unless each of `gpus` exists, has code in these wheels, and has lost none."""
     for gpu in gpus:
         for slimmer in slimmers:
             lost = slimmer.lost_for(gpu)
@@ -185,6 +190,7 @@ def refuse_unserved(slimmers: Sequence[Slimmer], gpus: Sequence[str]) -> None:
                 )
         if not any(slimmer.serves(gpu) for slimmer in slimmers):
             raise nothing_for(slimmers, gpu)
+        slimmers[0].rules.require_real(gpu, {target for slimmer in slimmers for target in slimmer.targets})
 
 
 def nothing_for(slimmers: Sequence[Slimmer], wanted: str) -> SettingsError:

@@ -1,11 +1,12 @@
 """Whether a set of wheels holds code and kernel data for the GPUs that it must serve."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from felloe.binary import HostBinary
 from felloe.binary.gpu import DeviceCode, Image, PackReference, read_container, read_device_code
+from felloe.blob import Blob
 from felloe.errors import FormatError
 from felloe.findings import Finding, Severity
 from felloe.platforms import Site
@@ -15,6 +16,8 @@ from felloe.wheel.gpu_record import GPU_RECORD, read_gpu_record
 
 _LARGEST_EMPTY_CUBIN = 4096
 _FIRST_CONTAINERS = 64
+
+Known = Mapping[Blob, DeviceCode]
 
 
 @dataclass(slots=True)
@@ -39,17 +42,30 @@ def read_all_device_code(entries: Sequence[Entry], jobs: int | None = None) -> l
 
 
 def check_gpu_coverage(
-    plans: Sequence[Plan], rules: GpuRules, gpus: Sequence[GpuTarget], *, jobs: int | None = None
+    plans: Sequence[Plan],
+    rules: GpuRules,
+    gpus: Sequence[GpuTarget],
+    *,
+    jobs: int | None = None,
+    known: Known | None = None,
 ) -> Iterator[Finding]:
-    """Report the libraries and kernel folders of `plans` that have nothing for one of `gpus`."""
-    return check_site_coverage(Site(plans), rules, gpus, jobs=jobs)
+    """Report the libraries and kernel folders of `plans` that have nothing for one of `gpus`.
+
+    `known` gives the device code of every binary, if the caller has read that already.
+    """
+    return check_site_coverage(Site(plans), rules, gpus, jobs=jobs, known=known)
 
 
 def check_site_coverage(
-    site: Site, rules: GpuRules, gpus: Sequence[GpuTarget], *, jobs: int | None = None
+    site: Site,
+    rules: GpuRules,
+    gpus: Sequence[GpuTarget],
+    *,
+    jobs: int | None = None,
+    known: Known | None = None,
 ) -> Iterator[Finding]:
     """Like `check_gpu_coverage`, for a site's wheels. Its providers may hold their kernel packs."""
-    holders = _Survey(site, rules, gpus, jobs).holders
+    holders = _Survey(site, rules, gpus, jobs, known).holders
     for gpu in gpus:
         slimmed = {}
         for plan in site.wheels:
@@ -119,7 +135,9 @@ def _no_device_code(gpu: GpuTarget, *, has_context: bool) -> Finding:
 class _Survey:
     """Finds the holders of GPU code in a site's wheels, by label."""
 
-    def __init__(self, site: Site, rules: GpuRules, gpus: Sequence[GpuTarget], jobs: int | None) -> None:
+    def __init__(
+        self, site: Site, rules: GpuRules, gpus: Sequence[GpuTarget], jobs: int | None, known: Known | None
+    ) -> None:
         self._site = site
         self.holders: dict[str, _Holder] = {}
         self._packs: dict[str, DeviceCode] = {}
@@ -128,14 +146,20 @@ class _Survey:
             for path, entry in plan.entries.items():
                 is_pack = path.endswith(".kpack") and entry.binary is not None
                 folder, named = ("", []) if is_pack else rules.of_kernel_data(path)
+                if named and rules.is_tuning_data(path):
+                    continue
                 shown = set() if named else _targets_if_all_covered(entry, rules, gpus)
                 if named:
-                    self._holder(plan, f"{folder}/").targets.update(named)
+                    self._holder(plan, f"{folder}/").targets.update(named, _targets_in_fatbin(path, entry))
                 elif shown:
                     self._holder(plan, path).targets.update(shown)
                 elif entry.binary is not None:
                     binaries.append((plan, path))
-        codes = read_all_device_code([plan.entries[path] for plan, path in binaries], jobs)
+        entries = [plan.entries[path] for plan, path in binaries]
+        if known is None:
+            codes = read_all_device_code(entries, jobs)
+        else:
+            codes = [known[entry.blob] for entry in entries]
         claimed = {code.pack_reference.kernel_name for code in codes if code.pack_reference}
         for (plan, path), code in zip(binaries, codes, strict=True):
             if code and not _is_library(plan.entries[path]):
@@ -193,6 +217,14 @@ class _Survey:
         if location not in self._packs:
             self._packs[location] = read_device_code(self._site.files[location].entry.blob.reader())
         return self._packs[location]
+
+
+def _targets_in_fatbin(path: str, entry: Entry) -> set[GpuTarget]:
+    """Return the targets in a fat binary, which may hold PTX and more machine code than its name says."""
+    if not path.endswith(".fatbin"):
+        return set()
+    containers = read_device_code(entry.blob.reader()).containers
+    return {GpuTarget.parse(image.target) for each in containers for image in each.images if image.target}
 
 
 def _targets_if_all_covered(entry: Entry, rules: GpuRules, gpus: Sequence[GpuTarget]) -> set[GpuTarget]:

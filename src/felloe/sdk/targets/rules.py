@@ -98,7 +98,7 @@ class GpuRules:
             if not pattern:
                 continue
             names = list(re.finditer(pattern, path))
-            if not names or not matches_any(path, profile.gpu.kernel_data):
+            if not names or not matches_any(path, profile.gpu.kernel_data + profile.gpu.tuning_data):
                 continue
             # The names nearest the file are the most exact: a family's folder holds its members' files.
             nearest_part = path.rfind("/", 0, names[-1].start())
@@ -108,6 +108,10 @@ class GpuRules:
             folder = path[: below_top[0].start()].rpartition("/")[0]
             return folder, targets
         return "", []
+
+    def is_tuning_data(self, path: str) -> bool:
+        """Return whether a file only tunes its GPU, so that another GPU need not have one like it."""
+        return any(matches_any(path, profile.gpu.tuning_data) for profile in self._profiles)
 
     @cached_property
     def _products(self) -> ProductNames:
