@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from felloe.hardware import detect
 from felloe.hardware.host import Host
 from felloe.hardware.probe import examine
+from felloe.install import recommend
 from support.commands import felloe
+from support.native import compile_c
 from support.sysroots import NODES, amd_machine, kfd_node, nvidia, pci_device, put
 
 
@@ -181,12 +183,42 @@ def test_a_sysroot_runs_no_tool(tmp_path, tool):
     assert not (tmp_path / "ran").exists()
 
 
-def test_an_override_is_reported_and_not_obeyed(tmp_path, monkeypatch):
+def test_an_override_is_reported_and_the_gpu_keeps_its_own_target(tmp_path, monkeypatch):
     monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "11.0.0")
     monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION_1", "10.3.0")
     machine = detect(amd_machine(tmp_path, 110501))
     assert targets(machine) == [("amd", "gfx1151")]
     assert codes(machine) == ["target-overridden"] * 2
+
+
+@pytest.mark.parametrize(
+    ("variables", "served"),
+    [
+        ({"": "11.0.0"}, ("gfx1151", "gfx1100")),
+        ({"": "11.0.0", "_1": "9.0.10"}, ("gfx1151", "gfx90a")),
+        ({"": "11.5.1", "_7": "10.3.0"}, ("gfx1151",)),
+    ],
+)
+def test_an_overridden_gpu_is_installed_for_as_both_kinds(tmp_path, monkeypatch, variables, served):
+    for suffix, value in variables.items():
+        monkeypatch.setenv(f"HSA_OVERRIDE_GFX_VERSION{suffix}", value)
+    assert recommend(detect(amd_machine(tmp_path, 110501))).gpus == served
+
+
+def test_the_driver_is_asked_which_gpu_has_which_number(tmp_path, monkeypatch, request):
+    source = """char *getenv(const char *);
+    int cuInit(int flags) { return getenv("CUDA_VISIBLE_DEVICES") != 0; }
+    int cuDeviceGetCount(int *count) { *count = 2; return 0; }
+    int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
+    int cuDeviceGetAttribute(int *out, int key, int device) { *out = key == 75 ? 8 : 9 * device; return 0; }
+    """
+    driver = compile_c(tmp_path / "libcuda.so.1", source, "-shared", "-fPIC")
+    request.getfixturevalue("tool")("nvidia-smi", "580.65.06, 8.9, GPU-1, L4\n580.65.06, 8.0, GPU-2, A100")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver.parent))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    machine = examine(Host(root=tmp_path / "root", system="linux", runs_tools=True))
+    assert [gpu.target for gpu in machine.gpus if gpu.visible] == ["sm_80"]
+    assert "gpu-order-assumed" not in codes(machine)
 
 
 @pytest.mark.parametrize(

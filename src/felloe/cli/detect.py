@@ -38,6 +38,8 @@ def _details(gpu: Gpu) -> str:
     details = [gpu.name] if gpu.name else []
     if gpu.integrated:
         details.append("integrated")
+    if gpu.runs_as:
+        details.append(f"runs as {gpu.runs_as}")
     if gpu.driver:
         details.append(f"driver {gpu.driver}")
     if not gpu.ready:

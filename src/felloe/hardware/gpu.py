@@ -23,6 +23,13 @@ class Gpu:
     uuid: str = ""
     # Where it was read from.
     source: str = ""
+    # The other target that HSA_OVERRIDE_GFX_VERSION makes the runtime take it for.
+    runs_as: str | None = None
+
+    @property
+    def targets(self) -> list[str]:
+        """The targets whose code it needs, with the variables that are set now and without them."""
+        return [target for target in (self.target, self.runs_as) if target]
 
     def __str__(self) -> str:
         kind = f"{self.vendor} {self.target or 'GPU'}"

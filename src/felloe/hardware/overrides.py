@@ -2,7 +2,10 @@
 
 import os
 import re
+import sys
+from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 from felloe.hardware.gpu import Gpu
 from felloe.hardware.host import Host, number
@@ -22,8 +25,7 @@ def apply_overrides(host: Host, gpus: list[Gpu]) -> list[Gpu]:
         if value and re.fullmatch(r"HSA_OVERRIDE_GFX_VERSION(_[0-9]+)?", variable):
             host.warn(
                 "target-overridden",
-                f"{variable}={value} makes ROCm take a GPU for another kind;"
-                " felloe goes by what the kernel reports",
+                f"{variable}={value} makes ROCm take a GPU for another kind, so felloe serves both kinds",
                 f"unset {variable}: kernels for another target can crash",
             )
     hidden: set[int] = set()
@@ -45,7 +47,24 @@ def apply_overrides(host: Host, gpus: list[Gpu]) -> list[Gpu]:
             )
             hidden |= set(places) - set(visible)
             places = visible
-    return [replace(gpu, visible=place not in hidden) for place, gpu in enumerate(gpus)]
+    return [
+        replace(gpu, visible=place not in hidden, runs_as=_runs_as(gpu)) for place, gpu in enumerate(gpus)
+    ]
+
+
+def _runs_as(gpu: Gpu) -> str | None:
+    """Return the target that a variable makes ROCm take `gpu` for, if that is not its own."""
+    if gpu.vendor != "amd":
+        return None
+    value = os.environ.get("HSA_OVERRIDE_GFX_VERSION", "")
+    node = gpu.source.removeprefix("KFD node ")
+    value = os.environ.get(f"HSA_OVERRIDE_GFX_VERSION_{node}", value)
+    version = re.fullmatch(r"([0-9]{1,2})\.([0-9]{1,2})\.([0-9]{1,2})", value.strip())
+    if version is None:
+        return None
+    major, minor, stepping = map(int, version.groups())
+    target = f"gfx{major}{minor:x}{stepping:x}"
+    return None if target == gpu.target else target
 
 
 def _in_cuda_order(host: Host, gpus: list[Gpu], places: list[int], value: str) -> list[int]:
@@ -54,6 +73,9 @@ def _in_cuda_order(host: Host, gpus: list[Gpu], places: list[int], value: str) -
         return places
     numbers = {entry.strip() for entry in value.split(",") if entry.strip().isdecimal()}
     if len({gpus[place].target for place in places}) > 1 and 0 < len(numbers) < len(places):
+        ordered = _as_the_driver_numbers(host, gpus, places)
+        if ordered is not None:
+            return ordered
         host.warn(
             "gpu-order-assumed",
             "CUDA numbers GPUs fastest first, and felloe takes the newest for the fastest",
@@ -66,6 +88,23 @@ def _in_cuda_order(host: Host, gpus: list[Gpu], places: list[int], value: str) -
         return number(target.removeprefix("sm_")) if target else 1 << 16
 
     return sorted(places, key=capability, reverse=True)
+
+
+def _as_the_driver_numbers(host: Host, gpus: list[Gpu], places: list[int]) -> list[int] | None:
+    """Return `places` in the order that CUDA's driver gives, or None if it cannot be asked."""
+    if not host.runs_tools:
+        return None
+    script = Path(__file__).with_name("child") / "list_cuda_devices.py"
+    targets = host.output(sys.executable, "-I", "-S", str(script), may_fail=True).split()
+    if Counter(targets) != Counter(gpus[place].target for place in places):
+        return None
+    remaining = list(places)
+    ordered = []
+    for target in targets:
+        place = next(place for place in remaining if gpus[place].target == target)
+        remaining.remove(place)
+        ordered.append(place)
+    return ordered
 
 
 def _listed_positions(value: str, gpus: list[Gpu]) -> list[int]:

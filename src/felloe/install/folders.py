@@ -59,7 +59,7 @@ def _gpus_in_sight(target: InstallTarget) -> Sequence[str]:
     visible = [
         gpu for gpu in target.machine.gpus if gpu.vendor == chosen[0].vendor and gpu.visible and gpu.ready
     ]
-    targets = [gpu.target for gpu in (*chosen, *visible)]
+    targets = [name for gpu in (*chosen, *visible) for name in (gpu.target, gpu.runs_as or gpu.target)]
     if None in targets:
         return []
     return list(dict.fromkeys(filter(None, targets)))

@@ -66,7 +66,7 @@ class InstallTarget:
         """Return the GPU targets that a build for `profile` must serve. Empty if none is known."""
         if self.given_gpus:
             return self.given_gpus
-        detected = [gpu.target for gpu in self.detected_for(profile) if gpu.target]
+        detected = [name for gpu in self.detected_for(profile) for name in gpu.targets]
         if detected:
             return list(dict.fromkeys(detected))
         if profile and self.request.family:
@@ -165,7 +165,7 @@ class InstallTarget:
 
     def _parse_gpu(self, entry: str) -> list[str]:
         if entry in ("native", "auto"):
-            return [gpu.target for gpu in self.detected_for(self.given_profile) if gpu.target]
+            return [name for gpu in self.detected_for(self.given_profile) for name in gpu.targets]
         try:
             targets = self.rules.gpu_rules.parse_flags([entry])
         except SettingsError:

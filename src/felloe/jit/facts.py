@@ -123,7 +123,7 @@ class Facts:
         if self._gpus is None:
             from felloe.hardware import detect
 
-            self._gpus = sorted({gpu.target for gpu in detect().gpus if gpu.target})
+            self._gpus = sorted({name for gpu in detect().gpus for name in gpu.targets})
         return self._gpus
 
     def sdk_version(self, sdk: Sdk) -> tuple[VersionProbe, str] | None:

@@ -8,7 +8,7 @@ SUBJECT = Subject(
         Code(
             "target-overridden",
             "warning",
-            "`HSA_OVERRIDE_GFX_VERSION` is set; felloe goes by the kernel's value",
+            "`HSA_OVERRIDE_GFX_VERSION` is set, so the GPU is served as both targets",
         ),
         Code(
             "gpus-hidden",
@@ -24,7 +24,7 @@ SUBJECT = Subject(
         Code(
             "gpu-order-assumed",
             "warning",
-            "GPUs of several kinds are chosen by number, in an order that CUDA decides",
+            "GPUs of several kinds are chosen by number, and the driver cannot be asked for CUDA's order",
         ),
         Code("no-device-access", "warning", "This user cannot open `/dev/kfd`"),
         Code("no-driver", "warning", "A card is on the bus, and no compute driver has it"),

@@ -135,7 +135,7 @@ def _python_of(packages: list[InstalledPackage]) -> Python | None:
 
 def _gpus(rules: GpuRules, options: VerifyOptions) -> list[GpuTarget]:
     def detected() -> list[str]:
-        names = (gpu.target for gpu in detect().gpus if gpu.visible)
+        names = (gpu.runs_as or gpu.target for gpu in detect().gpus if gpu.visible)
         return [name for name in names if name and rules.vendor(GpuTarget.parse(name))]
 
     return rules.parse_flags(options.gpu or ["native"], detected)
