@@ -17,10 +17,12 @@ def work(x):
     image = torch.nn.functional.conv2d(x[None, None], x[None, None, :3, :3]).sum()
     return (x @ x).softmax(1).cumsum(0).sort(1).values + image + torch.linalg.inv(x).abs().max()
 torch.testing.assert_close(work(x.to(sys.argv[2])).cpu(), work(x))
-# Attention is in torch's own library, where the products above are cuBLAS's and cuDNN's.
+# These kinds of attention are in torch's own library. By default it may take cuDNN's.
+from torch.nn.attention import SDPBackend, sdpa_kernel
 attend = torch.nn.functional.scaled_dot_product_attention
 heads = x[None, None].half()
-attended = attend(*[heads.to(sys.argv[2])] * 3).cpu().double()
+with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+    attended = attend(*[heads.to(sys.argv[2])] * 3).cpu().double()
 torch.testing.assert_close(attended, attend(*[heads.double()] * 3), atol=0.02, rtol=0.02)
 """
 

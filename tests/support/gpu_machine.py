@@ -5,6 +5,7 @@ The GPU kit imports this before it has installed anything, so it uses only the s
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -38,6 +39,8 @@ def find_gpu():
     """Return the first GPU that programs can use, or the one that FELLOE_REHEARSE_GPU names. Raises NoGpu."""
     rehearsed = os.environ.get("FELLOE_REHEARSE_GPU")
     if rehearsed:
+        if not re.fullmatch(r"sm_[0-9]{2,3}|gfx[0-9a-f]{3,4}", rehearsed):
+            raise NoGpu(f"FELLOE_REHEARSE_GPU is {rehearsed!r}; set it to a target, such as sm_90 or gfx942")
         return Gpu(rehearsed, "a rehearsal, with no GPU", present=False)
     reasons = []
     for probe in (_nvidia_gpu, _amd_gpu):
