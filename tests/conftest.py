@@ -13,6 +13,7 @@ pytest.register_assert_rewrite("support")
 _SLOW_FIRST = (
     "tests/backend/test_template.py",
     "tests/bundle/test_windows.py",
+    "tests/kit/",
     "tests/backend/test_build.py",
     "tests/bundle/test_real_sdks.py",
     "tests/install/test_installing.py",
