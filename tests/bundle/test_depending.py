@@ -8,7 +8,7 @@ import pytest
 from support.commands import felloe, run
 from support.native import dynamic, library, opener_source
 from support.sdks import wheel_needing, write
-from support.wheels import bundle, make_wheel, members, names, unpack
+from support.wheels import bundle, findings, make_wheel, members, names, unpack
 
 CALL = "import ctypes, demo; print(ctypes.CDLL(demo.__path__[0] + '/ext.so').ext())"
 CU13 = "nvidia/cu13/lib"
@@ -129,9 +129,9 @@ def test_the_copy_that_was_linked_to_gives_the_release_and_the_oldest_version(
 
 
 STATED = [
-    'nvidia-cublas>=13; extra == "cuda"',
+    'nvidia-cublas>=13; sys_platform == "linux"',
     "cuda-toolkit[cublas]==13.*",
-    'cuda-toolkit[cusolver]==13.*; extra == "cuda"',
+    'cuda-toolkit[cusolver]==13.*; python_version >= "3"',
     "NVIDIA_cublas~=13.1",
 ]
 
@@ -143,6 +143,75 @@ def test_a_requirement_that_is_there_is_respected(tmp_path, cuda, stated):
     blas = sibling(tmp_path, "nvidia_cublas", CU13, needed, cuda["libcublasLt.so.13"], version="13.1.1.3")
     outcome = bundle(wheel_needing(tmp_path, needed, requires=[stated]), "--provided-by", blas)
     assert requirements(outcome.wheel) == [stated] and copies(outcome.wheel) == []
+
+
+PARTIAL = [
+    ['nvidia-cublas>=13; extra == "test"'],
+    ['nvidia-cublas; python_version < "3.10"'],
+    ['nvidia-cublas; python_full_version != "3.12.0"'],
+    ['nvidia-cublas; platform_release >= "1"'],
+    ['nvidia-cublas; implementation_name == "pypy"'],
+    ["cuda-toolkit[cudart]==13.*", 'cuda-toolkit[cublas]==13.*; extra == "blas"'],
+    ["meta"],
+]
+
+
+@pytest.mark.parametrize("stated", PARTIAL)
+@pytest.mark.parametrize("way", ["--require-sdk", "--provided-by"])
+def test_a_requirement_counts_only_if_every_plain_install_gets_it(tmp_path, cuda, stated, way):
+    needed = cuda["libcublas.so.13"]
+    blas = sibling(
+        tmp_path / "deps", "nvidia_cublas", CU13, needed, cuda["libcublasLt.so.13"], version="13.1"
+    )
+    meta = make_wheel(blas.parent, {}, name="meta", requires=['nvidia-cublas; python_version > "3.9"'])
+    wheel = wheel_needing(tmp_path, needed, requires=stated)
+    flags = [way, blas.parent] if way == "--provided-by" else [way]
+    result = bundle(wheel, *flags).wheel
+    *kept, added = requirements(result)
+    assert kept == stated and added.startswith("nvidia-cublas") and ";" not in added
+    assert "requirement-missing" not in felloe("verify", result, "--with", blas, "--with", meta).stdout
+
+    left = bundle(wheel, *flags, "--ignore", "requirement-missing", into=tmp_path / "left").wheel
+    if stated != ["meta"]:
+        assert requirements(left) == stated
+        assert ("error", "requirement-missing") in [each[:2] for each in findings(left, status=1)]
+
+
+@pytest.mark.parametrize("marker", ['extra == "test"', 'python_version < "3.10"'])
+def test_verify_holds_a_given_wheel_to_the_same_rule(tmp_path, marker):
+    x = library(tmp_path / "libx.so.1")
+    other = sibling(tmp_path, "other", "other", x)
+    wheel = wheel_needing(tmp_path, x, rpath="$ORIGIN/../other", requires=[f"other; {marker}"])
+    assert "only with an extra, or not on every" in felloe("verify", wheel, "--with", other, status=1).stdout
+    result = bundle(wheel, "--provided-by", f"{other}>=1").wheel
+    assert requirements(result) == [f"other>=1; {marker}", "other>=1"]
+
+
+@pytest.mark.parametrize(
+    ("tag", "python", "stated"),
+    [
+        (
+            "py3-none",
+            "",
+            [
+                'nvidia-cublas==13.0.*; python_version < "3.12"',
+                'nvidia-cublas==13.1.*; python_version >= "3.12"',
+            ],
+        ),
+        ("py3-none", ">=3.10.2", ['nvidia-cublas; python_full_version > "3.10.1"']),
+        ("cp311-abi3", "", ['nvidia-cublas; python_version >= "3.11" and implementation_name == "cpython"']),
+    ],
+)
+def test_markers_that_leave_out_no_python_of_the_wheel_are_enough(tmp_path, cuda, tag, python, stated):
+    lines = ["Metadata-Version: 2.1", "Name: demo", "Version: 1.0", f"Requires-Python: {python}"]
+    metadata = "\n".join([*lines, *(f"Requires-Dist: {each}" for each in stated), ""])
+    files = {
+        "demo/ext.so": library(tmp_path / "ext.so", needs=[cuda["libcublas.so.13"]]),
+        "METADATA": metadata,
+    }
+    result = bundle(make_wheel(tmp_path, files, tag=f"{tag}-linux_x86_64"), "--require-sdk").wheel
+    assert requirements(result) == stated
+    assert "requirement-missing" not in [each[1] for each in findings(result)]
 
 
 def test_a_requirement_for_another_release(tmp_path, cuda):

@@ -168,10 +168,19 @@ def test_a_file_that_an_rpm_package_owns(tmp_path, monkeypatch):
 def test_include_takes_nothing_from_another_copy_of_a_named_sdk(tmp_path, rocm, pattern):
     library(tmp_path / "host/libhsakmt.so.1")
     x = library(tmp_path / "host/libx.so")
-    outcome = bundle(
-        wheel_needing(tmp_path, x, rpath=x.parent), "--sdk", f"rocm={rocm}", "--include", pattern
-    )
-    assert f"--include {pattern} matched nothing" in outcome.stderr
+    words = [wheel_needing(tmp_path, x, rpath=x.parent), "--sdk", f"rocm={rocm}", "--include", pattern]
+    assert f"{pattern} must be included" in bundle(*words, status=2).stderr
+    assert f"--include {pattern} matched nothing" in bundle(*words, "--no-require-included").stderr
+
+
+@pytest.mark.parametrize(
+    "flags", [("--add-dll", "--include"), ("--include", "--add-dll"), ("--add-dll",) * 2]
+)
+def test_an_absent_include_has_one_status_under_any_spelling_and_order(tmp_path, flags):
+    wheel = wheel_needing(tmp_path)
+    words = [flags[0], "liba.so", flags[1], "libb.so"]
+    assert "liba.so, libb.so must be included" in bundle(wheel, *words, status=2).stderr
+    bundle(wheel, "--no-require-included", *words)
 
 
 def test_data_is_added_for_a_copy_that_auditwheel_bundled(tmp_path, rocm):

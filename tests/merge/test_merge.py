@@ -92,6 +92,22 @@ def test_files_that_differ_are_refused_until_one_is_chosen(thin, tmp_path):
     assert "--keep-second typo" in outcome.stderr
 
 
+@pytest.mark.parametrize(
+    ("arm", "intel"),
+    [
+        ("Util.py", "util.py"),
+        ("caf\u00e9.txt", "cafe\u0301.txt"),
+        ("Sub/a.py", "sub/b.py"),
+        ("Data", "data/b.txt"),
+        ("data", "data/b.txt"),
+    ],
+)
+def test_names_that_are_one_on_a_mac_are_refused(thin, tmp_path, arm, intel):
+    wheels = thin("arm64", {f"demo/{arm}": "1"}), thin("x86_64", {f"demo/{intel}": "2"})
+    assert "[name-collision]" in felloe("merge", *wheels, "-w", tmp_path / "out", status=1).stderr
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_saved_table_and_a_dry_run(thin, tmp_path):
     (tmp_path / "pyproject.toml").write_text('[tool.felloe.merge]\nkeep-second = ["*.py"]\nlocal = "mac"\n')
     thin("arm64", {"demo/config.py": "arm"})

@@ -256,8 +256,9 @@ def test_files_that_will_be_loaded_and_are_no_binaries(tmp_path):
 @pytest.mark.parametrize(
     ("marker", "expected"),
     [
-        ('sys_platform == "linux" and python_version >= "3.12"', ("note", "library-from-requirement")),
-        ('extra == "test"', ("warning", "library-from-requirement")),
+        ('sys_platform == "linux" and python_version >= "3.8"', ("note", "library-from-requirement")),
+        ('sys_platform == "linux" and python_version >= "3.12"', ("error", "requirement-missing")),
+        ('extra == "test"', ("error", "requirement-missing")),
         ('sys_platform == "win32"', ("error", "requirement-missing")),
         ('platform_machine == "aarch64" and extra == "test"', ("error", "requirement-missing")),
     ],

@@ -46,7 +46,13 @@ def test_a_pin_counts_if_either_side_is_judged(tmp_path):
 
 @pytest.mark.parametrize(
     ("requires", "expected"),
-    [([], "error"), (["numpy"], "error"), (["sdk"], None), (["meta"], None), (["sdk; extra == 'gpu'"], None)],
+    [
+        ([], "error"),
+        (["numpy"], "error"),
+        (["sdk"], None),
+        (["meta"], None),
+        (["sdk; extra == 'gpu'"], "error"),
+    ],
 )
 def test_a_wheel_requires_the_sibling_whose_library_it_loads(tmp_path, requires, expected):
     x = library(tmp_path / "libx.so")

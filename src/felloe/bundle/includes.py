@@ -67,5 +67,6 @@ def check_included(included: Patterns, matched: frozenset[Match]) -> None:
     absent = included.unused(matched)
     if absent:
         raise Error(
-            f"{', '.join(absent)} must be included, and was not found", "pass its folder with --add-path"
+            f"{', '.join(absent)} must be included, and was not found",
+            "pass its folder with --add-path, or --no-require-included if it may be absent",
         )

@@ -58,7 +58,7 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
             aliases=("--add-dll",),
         ),
     ] = ()
-    require_included: Annotated[bool, Flag("fail if an --include matches nothing", group=WHAT)] = False
+    require_included: Annotated[bool, Flag("fail if an --include matches nothing", group=WHAT)] = True
     exclude: Annotated[
         tuple[str, ...], Flag("leave these to the user's machine", "GLOB", group=WHAT, aliases=("--no-dll",))
     ] = ()

@@ -33,8 +33,6 @@ def run(invocation: Invocation[BundleOptions], terminal: Terminal) -> int:
     # Under delvewheel's spellings, its defaults apply.
     if invocation.command in ("repair", "show") and "use_path" not in invocation.given:
         options = replace(options, use_path=True)
-    if invocation.typed.get("include") == "--add-dll":
-        options = replace(options, require_included=True)
     if "patcher" in invocation.typed and options.patcher != "none":
         terminal.note("--patcher is not needed: felloe edits ELF files itself")
     if invocation.command == "show":
@@ -46,7 +44,7 @@ def _show(wheels: list[Path], options: BundleOptions, terminal: Terminal) -> int
     """Report what bundling would do. What would stop it is part of the report, and no failure."""
     results = []
     for wheel in wheels:
-        result = _dry_run_past_errors(wheel, replace(options, dry_run=True))
+        result = _dry_run_past_errors(wheel, replace(options, dry_run=True, require_included=False))
         summarise(result, terminal)
         terminal.findings(result.findings, is_result=True)
         results.append(result)

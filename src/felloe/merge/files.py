@@ -1,6 +1,8 @@
 """Uniting the files of two wheels that were built for different architectures."""
 
 import posixpath
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from felloe.binary import read_binary
@@ -9,6 +11,7 @@ from felloe.blob import Blob
 from felloe.errors import FormatError
 from felloe.findings import Finding
 from felloe.globs import Patterns
+from felloe.verify import folded_name
 from felloe.wheel import Entry, Plan
 
 _RUN_BITS = 0o111
@@ -56,7 +59,23 @@ def unite(first: Plan, second: Plan, keep_first: Patterns, keep_second: Patterns
             union.entries[f"{folder}/{_label(second)}-{name}"] = taken
         else:
             union.conflicts.append(_conflict(path, ours, theirs))
+    union.conflicts.extend(_folders_spelled_apart(first, second))
     return union
+
+
+def _folders_spelled_apart(first: Plan, second: Plan) -> Iterator[Finding]:
+    """Report folders that are one on a Mac. It gets one spelling, and Python imports by no other."""
+    ours = _folders(first.entries)
+    by_folded = {folded_name(folder): folder for folder in ours}
+    for folder in sorted(_folders(_under_folders_of(first, second)) - ours):
+        other = by_folded.get(folded_name(folder))
+        if other is not None and posixpath.dirname(other) == posixpath.dirname(folder):
+            message = f"it and {other} are one folder on macOS"
+            yield Finding("name-collision", "error", folder, message, "spell it the same in both wheels")
+
+
+def _folders(paths: Iterable[str]) -> set[str]:
+    return {str(folder) for path in paths for folder in PurePosixPath(path).parents[:-1]}
 
 
 def _label(plan: Plan) -> str:

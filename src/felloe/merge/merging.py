@@ -15,6 +15,7 @@ from felloe.platforms import InstalledGraph, Site, platform_for
 from felloe.platforms.macos import check_architectures, format_tags, needed_releases, promised_releases
 from felloe.rewrite import Result, load_and_validate, load_warnings, tag, with_tags, write_result
 from felloe.sdk import Catalog
+from felloe.verify import check_names
 from felloe.wheel import Plan, Progress, Wheel
 
 
@@ -46,7 +47,7 @@ def merge_wheels(
         plan = tag(plan, platform, options.plat, options)
 
         graph = InstalledGraph(Site([plan]), platform, Catalog(System.MACOS))
-        findings = list(ignored.keep([*union.conflicts, *check_architectures(graph)]))
+        findings = list(ignored.keep([*union.conflicts, *check_names(plan), *check_architectures(graph)]))
         _refuse_errors(plan, findings)
         used = keep_first.matching(*union.chosen) | keep_second.matching(*union.chosen)
         findings += unused_patterns([keep_first, keep_second], used)

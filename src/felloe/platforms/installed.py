@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from felloe.globs import Patterns
 from felloe.platforms.graph import Edge, Graph, Source
 from felloe.platforms.loader import Loaded, Loader
@@ -111,7 +113,7 @@ class InstalledGraph(Graph):
         return processes
 
     def requirements(self, plan: Plan) -> dict[str, bool]:
-        """Return each project that may be installed with `plan`, and whether that is so without an extra."""
+        """Return each project that may be installed with `plan`, and whether every plain install gets it."""
         # Most wheels never get here, and the parser is slow to import.
         from felloe.wheel.requirements import required_projects
 
@@ -137,15 +139,40 @@ class InstalledGraph(Graph):
     def declared_supplier(self, node: Node, name: str) -> str | None:
         """Return the requirement outside the set that, by evidence, holds the library `name`."""
         needer = self.installed(node)
-        required = self.requirements(needer.plan)
         listed = self._suppliers.listed(name, needer.plan)
         if listed:
             return listed
+        return next(iter(self._unlisted_suppliers(needer, name)), None)
+
+    def is_always_supplied(self, node: Node, name: str) -> bool:
+        """Return whether a plain install brings a supplier of `name` on every Python of the wheel."""
+        needer = self.installed(node)
+        projects = self._unlisted_suppliers(needer, name)
+        for requirements in self._suppliers.plain_installs(needer.plan):
+            if self._suppliers.is_listed_among(name, requirements):
+                continue
+            # The search path may also lead into a project that, by the profile, does not hold the library.
+            if self._suppliers.listed(name, needer.plan):
+                projects = self._absent_frameworks(needer, name)
+            if not any(canonicalize_name(each.name) in projects for each in requirements):
+                return False
+        return True
+
+    def always_brought(self, plan: Plan) -> set[str]:
+        """Return the projects that a plain install brings on every Python, as far as the set shows."""
+        brought = []
+        for requirements in self._suppliers.plain_installs(plan):
+            brought.append({str(canonicalize_name(each.name)) for each in requirements})
+        return set.intersection(*brought)
+
+    def _unlisted_suppliers(self, needer: Installed, name: str) -> list[str]:
+        """Return the requirements that hold `name` by the search path, or that are its framework."""
+        required = self.requirements(needer.plan)
         # An extension searches its framework's folder whatever else it needs, so that path shows nothing.
         frameworks = self.frameworks_of(needer)
         searched = [each for each in self._suppliers.searched(needer, required) if each not in frameworks]
         extended = [each for each in self._absent_frameworks(needer, name) if each in required]
-        return next(iter(searched + extended), None)
+        return searched + extended
 
     def _absent_frameworks(self, node: Installed, name: str) -> list[str]:
         """Return the frameworks outside the set that would have loaded `name` before `node`."""

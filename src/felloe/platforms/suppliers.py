@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
@@ -30,25 +30,57 @@ class Suppliers:
         self._catalog = catalog
         self._given = {str(plan.name.project): plan for plan in site.plans}
         self._stated: dict[str, list[Requirement]] = {}
+        self._installs: dict[str, list[list[Requirement]]] = {}
         self._listed: dict[tuple[str, str], str | None] = {}
 
     def listed(self, name: str, plan: Plan) -> str | None:
         """Return the project outside the set that holds `name` by a profile, and that `plan` brings."""
         key = plan.dist_info, name
         if key not in self._listed:
-            self._listed[key] = next(self._by_profile(name, plan), None)
+            self._listed[key] = next(self._by_profile(name, self._requirements(plan)), None)
         return self._listed[key]
+
+    def plain_installs(self, plan: Plan) -> list[list["Requirement"]]:
+        """Return the requirements that a plain install of `plan` follows, for each Python and machine."""
+        from felloe.wheel.requirements import environments_served
+
+        if plan.dist_info not in self._installs:
+            installs = (self._plain_install(plan, each) for each in environments_served(plan))
+            self._installs[plan.dist_info] = list(installs)
+        return self._installs[plan.dist_info]
+
+    def is_listed_among(self, name: str, requirements: Iterable["Requirement"]) -> bool:
+        """Return whether one of `requirements` brings, by a profile, a project that holds `name`."""
+        return any(self._by_profile(name, requirements))
+
+    def _plain_install(self, plan: Plan, environment: Mapping[str, str]) -> list["Requirement"]:
+        from felloe.wheel.requirements import applies
+
+        followed = [each for each in self._stated_by(plan) if applies(each, environment)]
+        for requirement in followed:
+            given = self._given.get(canonicalize_name(requirement.name))
+            for further in self._stated_by(given) if given else ():
+                if applies(further, environment, requirement.extras) and further not in followed:
+                    followed.append(further)
+        return followed
+
+    def _stated_by(self, plan: Plan) -> list["Requirement"]:
+        from felloe.wheel.requirements import requirements_of
+
+        if plan.dist_info not in self._stated:
+            self._stated[plan.dist_info] = requirements_of(plan)
+        return self._stated[plan.dist_info]
 
     def searched(self, needer: Installed, required: Mapping[str, bool]) -> list[str]:
         """Return the required projects outside the set into whose folders the needer's search path leads."""
         projects = _absent_packages(needer, self._site, self._loader) & required.keys() - self._given.keys()
         return sorted(projects, key=lambda project: (not required[project], project))
 
-    def _by_profile(self, name: str, plan: Plan) -> Iterator[str]:
+    def _by_profile(self, name: str, requirements: Iterable["Requirement"]) -> Iterator[str]:
         profile, holders = self._catalog.owner(name), self._catalog.vendor_wheels(name)
         if profile is None and not holders:
             return
-        for requirement in self._requirements(plan):
+        for requirement in requirements:
             project = canonicalize_name(requirement.name)
             if holders:
                 for holder in self._catalog.installed_by(requirement):
@@ -59,23 +91,21 @@ class Suppliers:
                 yield project
 
     def _requirements(self, plan: Plan) -> Iterator["Requirement"]:
-        """Yield a wheel's requirements, then those of the set's wheels that it always brings."""
+        """Yield a wheel's requirements, then those of the set's wheels that it brings with no extra."""
         # The parser is slow to import, and most wheels never get here.
-        from felloe.wheel.requirements import need_for, requirements_of
+        from felloe.wheel.requirements import environments_served, may_apply
 
         plans, of_extras = [plan], []
         for each in plans:
-            if each.dist_info not in self._stated:
-                self._stated[each.dist_info] = requirements_of(each)
-            for requirement in self._stated[each.dist_info]:
-                need = need_for(each, requirement)
-                if need == "with an extra" and each is plan:
-                    of_extras.append(requirement)
-                elif need == "always":
+            environments = environments_served(each)
+            for requirement in self._stated_by(each):
+                if may_apply(requirement, environments, extras=()):
                     yield requirement
                     given = self._given.get(canonicalize_name(requirement.name))
                     if given and all(given is not other for other in plans):
                         plans.append(given)
+                elif each is plan and may_apply(requirement, environments):
+                    of_extras.append(requirement)
         yield from of_extras
 
 

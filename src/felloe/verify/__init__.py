@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from felloe.verify.archive import check_archive, check_names
+from felloe.verify.archive import check_archive, check_names, folded_name
 from felloe.verify.companions import opened_in_set
 from felloe.verify.loading import check_loading
 from felloe.verify.quick import check_set
@@ -43,6 +43,7 @@ __all__ = [
     "check_loading",
     "check_names",
     "check_set",
+    "folded_name",
     "inspect_path",
     "installed_plan",
     "opened_by",

@@ -98,10 +98,25 @@ def check_names(plan: Plan) -> Iterator[Finding]:
     """Report members whose names collide, or cannot be created, where the wheel's tag lets it install."""
     platform = platform_for_target(plan.name.target)
     seen: dict[str, str] = {}
+    folders: dict[str, None] = {}
     for path in plan.entries:
-        folded = path.lower() if path.isascii() else unicodedata.normalize("NFC", path).casefold()
+        folder = path.rpartition("/")[0]
+        while folder and folder not in folders:
+            folders[folder] = None
+            folder = folder.rpartition("/")[0]
+    folder_names = {folded_name(folder): folder for folder in folders}
+    for path in plan.entries:
+        folded = folded_name(path)
+        if folded in folder_names:
+            message = f"it and the folder {folder_names[folded]} have one name on Windows and macOS"
+            yield Finding("name-collision", platform.case_collision, path, message, "rename one of them")
         other = seen.setdefault(folded, path)
         if other != path:
             message = f"it and {other} are one file on Windows and macOS"
             yield Finding("name-collision", platform.case_collision, path, message, "rename one of them")
     yield from platform.check_paths(plan)
+
+
+def folded_name(path: str) -> str:
+    """Return a key that is equal for names which differ only in case or Unicode form."""
+    return path.lower() if path.isascii() else unicodedata.normalize("NFC", path).casefold()

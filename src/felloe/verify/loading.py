@@ -8,6 +8,7 @@ from felloe.verify.python_code import encode
 from felloe.verify.report import for_files, with_details
 from felloe.verify.wheel_set import WheelSet
 
+NOT_ALWAYS = "which is installed only with an extra, or not on every Python that the wheel serves"
 _FROM_ELSEWHERE = (
     Source.UNDECLARED,
     Source.COMPILER_RUNTIME,
@@ -147,7 +148,7 @@ def _is_loaded_without(graph: InstalledGraph, library: Node, needer: Node) -> bo
 
 def _supplied(graph: InstalledGraph, edges: list[Edge]) -> Finding:
     """Return one finding for all the libraries that one wheel takes from one place."""
-    needer, _, source, _, _, project = edges[0]
+    source, project = edges[0].source, edges[0].project
     needs = f"it needs {', '.join(sorted({edge.name for edge in edges}))}"
     if source is Source.UNDECLARED:
         message = f"{needs} from {project}, and METADATA does not require {project}"
@@ -156,14 +157,17 @@ def _supplied(graph: InstalledGraph, edges: list[Edge]) -> Finding:
         hint = "users may have to install the Visual C++ runtime; `felloe bundle --add-path` can bundle it"
         return Finding.of("msvc-runtime-missing", "", f"{needs}, which Python does not supply", hint)
     if source is Source.REQUIREMENT:
-        severity: Severity = "note"
-        message = f"{needs}, expected from {project}"
-        if not graph.requirements(graph.installed(needer).plan).get(project, True):
-            severity = "warning"
-            message += ", which only an extra installs"
-        message += "; their symbols were not checked"
+        partial = sorted(
+            {edge.name for edge in edges if not graph.is_always_supplied(edge.needer, edge.name)}
+        )
+        if partial:
+            message = f"it needs {', '.join(partial)} from {project}, {NOT_ALWAYS}"
+            return Finding.of(
+                "requirement-missing", "", message, f"require {project} with no extra or marker"
+            )
+        message = f"{needs}, expected from {project}; their symbols were not checked"
         hint = f"to be sure, give {project}'s wheel to `felloe verify --with`"
-        return Finding("library-from-requirement", severity, "", message, hint)
+        return Finding.of("library-from-requirement", "", message, hint)
     if source is Source.DRIVER:
         return Finding.of(
             "library-from-driver", "", f"{needs} from the driver", "users need the driver installed"

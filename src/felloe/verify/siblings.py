@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from felloe.findings import Finding, Severity
 from felloe.globs import matches_any
 from felloe.platforms import Installed
+from felloe.verify.loading import NOT_ALWAYS
 from felloe.verify.report import for_files
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
@@ -25,24 +26,25 @@ def check_siblings(wheel_set: WheelSet) -> Iterator[Finding]:
             continue
         names = ", ".join(sorted({library.name for _, library in pairs}))
         message = f"it needs {names} from {sibling}, and METADATA does not require {sibling}"
+        hint = f"make {project} depend on {sibling}"
+        if sibling in graph.requirements(needer.plan) or sibling in wheel_set.requirements.closure(
+            needer.plan
+        ):
+            message = f"it needs {names} from {sibling}, {NOT_ALWAYS}"
+            hint = f"require {sibling} with no extra or marker"
         severity: Severity = "error"
         if _is_brought_by_others(wheel_set, needer.plan, sibling):
             severity = "warning"
             message += ", so it works only where another package brings that"
-        finding = Finding("requirement-missing", severity, "", message, f"make {project} depend on {sibling}")
+        finding = Finding("requirement-missing", severity, "", message, hint)
         yield for_files(finding, list(dict.fromkeys(graph.label(node) for node, _ in pairs)))
 
 
 def _may_be_required(wheel_set: WheelSet, plan: Plan, library: Installed) -> bool:
     graph, requirements = wheel_set.graph, wheel_set.requirements
-    required = requirements.closure(plan)
-    sibling = library.plan.name.project
-    # An extra is a way to require it.
-    if sibling in required or sibling in graph.requirements(plan):
+    required = graph.always_brought(plan)
+    if library.plan.name.project in required:
         return True
-    for project in graph.requirements(plan).keys() & requirements.plans.keys():
-        if sibling in graph.requirements(requirements.plans[project]):
-            return True
     # A framework or a vendor's meta-package that was not given may bring the vendor's libraries.
     profile = graph.catalog.owner(library.name)
     if profile is None:

@@ -1,18 +1,22 @@
 """Which of a wheel's requirements are installed on the machines that it is for."""
 
 import re
-from collections.abc import Iterable
-from itertools import product
-from typing import Literal
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from itertools import islice, product
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from felloe.wheel.metadata import fields_of
 from felloe.wheel.plan import Plan
 
-Need = Literal["always", "with an extra", "never"]
+Markers = Mapping[str, str]
+
+_IMPLEMENTATIONS = {"cp": ("CPython",), "pp": ("PyPy",)}
+_PATCHES = range(30)
 
 
 def parse_requirement(line: str) -> Requirement | None:
@@ -30,39 +34,90 @@ def requirements_of(plan: Plan) -> list[Requirement]:
 
 
 def required_projects(plan: Plan) -> dict[str, bool]:
-    """Return the projects that may be installed with a wheel, and whether each always is."""
-    found: dict[str, bool] = {}
+    """Return each project that may be installed with a wheel, and whether every plain install gets it."""
+    by_project: dict[str, list[Requirement]] = {}
     for requirement in requirements_of(plan):
-        project = canonicalize_name(requirement.name)
-        if found.get(project):
-            continue
-        need = need_for(plan, requirement)
-        if need != "never":
-            found[project] = need == "always"
+        by_project.setdefault(canonicalize_name(requirement.name), []).append(requirement)
+    environments = environments_served(plan)
+    found = {}
+    for project, stated in by_project.items():
+        # Two lines with opposite markers leave no Python out.
+        if all(any(applies(each, environment) for each in stated) for environment in environments):
+            found[project] = True
+        elif any(may_apply(each, environments) for each in stated):
+            found[project] = False
     return found
 
 
-def need_for(plan: Plan, requirement: Requirement, extras: Iterable[str] = ()) -> Need:
-    """Say when a requirement is installed. A marker counts if it holds anywhere that the wheel installs.
+def environments_served(plan: Plan) -> list[Markers]:
+    """Return the marker values of each machine and Python that may install a wheel."""
+    implementations = set()
+    for tag in plan.name.pythons:
+        implementations.update(_IMPLEMENTATIONS.get(tag[:2], ("CPython", "PyPy")))
+    environments = []
+    machines = plan.target.marker_environments() or [{}]
+    for machine, version, implementation in product(
+        machines, _python_versions(plan), sorted(implementations)
+    ):
+        python = {
+            "python_version": version.rpartition(".")[0],
+            "python_full_version": version,
+            "platform_python_implementation": implementation,
+            "implementation_name": implementation.lower(),
+        }
+        environments.append(machine | python)
+    return environments
 
-    `extras` are those that are known to be asked for.
-    """
-    marker = requirement.marker
-    machines = plan.target.marker_environments()
-    if marker is None or not machines:
-        return "always"
 
-    def holds(extra: str) -> bool:
-        for machine, minor in product(machines, plan.name.python_minors):
-            python = {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.0"}
-            if marker.evaluate(machine | python | {"extra": extra}):
-                return True
-        return False
-
-    quoted_values = re.findall(r'"([^"]*)"', str(marker))
+def _python_versions(plan: Plan) -> list[str]:
+    """Return the first and the last patch release of each Python that the tags and Requires-Python allow."""
     try:
-        if any(map(holds, ("", *extras))):
-            return "always"
-        return "with an extra" if any(map(holds, quoted_values)) else "never"
+        allowed = SpecifierSet(",".join(fields_of(plan, "METADATA", "Requires-Python")))
+    except InvalidSpecifier:
+        allowed = SpecifierSet()
+    versions = []
+    for minor in plan.name.python_minors:
+        patches = [f"3.{minor}.{patch}" for patch in _PATCHES]
+        for ordered in (patches, patches[::-1]):
+            versions += islice(allowed.filter(ordered), 1)
+    return versions or [f"3.{minor}.0" for minor in plan.name.python_minors]
+
+
+def applies(requirement: Requirement, environment: Markers, extras: Iterable[str] = ()) -> bool:
+    """Return whether a requirement is sure to be installed in an environment, with those extras."""
+    if requirement.marker is None:
+        return True
+    return any(_evaluate(requirement, environment, extra) for extra in ("", *extras))
+
+
+def may_apply(
+    requirement: Requirement, environments: Iterable[Markers], extras: Iterable[str] | None = None
+) -> bool:
+    """Return whether a requirement can be installed in any of the environments, by default with any extra."""
+    if requirement.marker is None:
+        return True
+    if extras is None:
+        extras = re.findall(r'"([^"]*)"', str(requirement.marker))
+    pairs = product(environments, ("", *extras))
+    return any(_evaluate(requirement, environment, extra) is not False for environment, extra in pairs)
+
+
+def _evaluate(requirement: Requirement, environment: Markers, extra: str) -> bool | None:
+    text = str(requirement.marker)
+    # Most markers name one variable, so many environments share an answer.
+    named = tuple((name, value) for name, value in environment.items() if name in text)
+    return _evaluate_text(text, named, extra)
+
+
+@lru_cache(maxsize=1 << 12)
+def _evaluate_text(marker: str, values: tuple[tuple[str, str], ...], extra: str) -> bool | None:
+    """Return whether a marker holds, or None if that cannot be known here."""
+    known = dict(values) | {"extra": extra}
+    variables = re.findall(r"[a-z]+(?:_[a-z]+)+", re.sub(r'"[^"]*"', "", marker))
+    # packaging would take the value, such as platform_release, from this machine.
+    if any(name not in known for name in variables):
+        return None
+    try:
+        return Marker(marker).evaluate(known)
     except (UndefinedComparison, UndefinedEnvironmentName, KeyError, ValueError):
-        return "always"
+        return None

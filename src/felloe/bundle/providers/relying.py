@@ -17,7 +17,8 @@ def rely_on(plan: Plan, graph: BundleGraph, offers: Offers, linker: Linker) -> P
     used = _used(graph, offers.providers)
     if not used:
         return plan
-    plan = _with_requirements(plan, graph, used, offers)
+    allow_partial = linker.settings.ignored.covers("requirement-missing", "")
+    plan = _with_requirements(plan, graph, used, offers, allow_partial)
     by_package: dict[str | None, list[InWheel]] = {}
     for node in graph.own():
         by_package.setdefault(package_of(plan, node.path, linker.settings.namespaces), []).append(node)
@@ -51,27 +52,31 @@ def _used(graph: BundleGraph, providers: Sequence[Provider]) -> list[Provider]:
     return [provider for provider in providers if id(provider.plan) in plans]
 
 
-def _with_requirements(plan: Plan, graph: BundleGraph, used: list[Provider], offers: Offers) -> Plan:
+def _with_requirements(
+    plan: Plan, graph: BundleGraph, used: list[Provider], offers: Offers, allow_partial: bool
+) -> Plan:
     from felloe.bundle.providers.requirements import with_requirement
 
     targets = [edge.target for edge in graph.all_edges() if not isinstance(edge.needer, InProvider)]
     called = {id(node.plan) for node in (*targets, *graph.included.values()) if isinstance(node, InProvider)}
     direct = [provider for provider in used if id(provider.plan) in called]
     for provider in direct:
-        plan = with_requirement(plan, provider, offers.required)
-        plan = plan.with_findings(_only_with_an_extra(provider, offers))
+        plan = with_requirement(plan, provider, offers.required, allow_partial=allow_partial)
+        if not allow_partial:
+            plan = plan.with_findings(_was_partial(provider, offers))
     # What only other providers load is, as a rule, among their own requirements.
     for provider in used:
         if id(provider.plan) not in called:
-            plan = with_requirement(plan, provider, offers.required_by(plan))
+            plan = with_requirement(plan, provider, offers.required_by(plan), allow_partial=allow_partial)
     return plan
 
 
-def _only_with_an_extra(provider: Provider, offers: Offers) -> Iterator[Finding]:
-    project, required = provider.plan.name.project, offers.required
-    if project in required.with_an_extra and project not in required.always:
-        message = f"it relies on {project}, which only `{required.with_an_extra[project]}` installs"
-        hint = "if the wheel cannot do without it, require it with no extra"
+def _was_partial(provider: Provider, offers: Offers) -> Iterator[Finding]:
+    project = provider.plan.name.project
+    stated = offers.required.sometimes.get(project)
+    if stated is not None:
+        message = f"`{stated}` does not give every plain install {project}, so the wheel now requires that"
+        hint = "if the package works without those libraries, pass --ignore requirement-missing"
         yield Finding("library-from-requirement", "note", "", message, hint)
 
 

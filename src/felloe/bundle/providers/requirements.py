@@ -1,6 +1,6 @@
 """What a wheel's requirements install, and adding the requirement on a provider."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -12,38 +12,75 @@ from felloe.errors import Error
 from felloe.sdk import Catalog, ranges_overlap
 from felloe.wheel import Plan
 from felloe.wheel.metadata import fields_of, set_fields
-from felloe.wheel.requirements import need_for, parse_requirement, requirements_of
+from felloe.wheel.requirements import (
+    Markers,
+    applies,
+    environments_served,
+    may_apply,
+    parse_requirement,
+    requirements_of,
+)
 
 
 class Required:
     """The projects that a wheel's requirements install, by the candidates' METADATA and the profiles."""
 
     def __init__(self, plan: Plan, candidates: Sequence[Candidate], catalog: Catalog) -> None:
-        self._plan = plan
         self._candidates = candidates
         self._catalog = catalog
-        # From each project to the requirement of the wheel's own that leads to it.
+        self._parsed: dict[Candidate, list[Requirement]] = {}
+        self._own = requirements_of(plan)
+        self.environments = environments_served(plan)
+        # What a plain install gets wherever the wheel installs. From each project to the requirement of
+        # the wheel's own that leads to it.
         self.always: dict[str, Requirement] = {}
-        self.with_an_extra: dict[str, Requirement] = {}
-        # The versions that the requirements which always hold leave open.
+        # What it gets only with an extra, or on some Pythons.
+        self.sometimes: dict[str, Requirement] = {}
+        # The versions that a plain install leaves open: one range for each environment that differs.
+        self.ranges: dict[str, set[SpecifierSet]] = {}
+        # The versions to prefer among several wheels of a project.
         self.versions: dict[str, SpecifierSet] = {}
-        for own in requirements_of(plan):
-            need = need_for(plan, own)
-            if need == "never":
-                continue
-            for project, versions in self._installed_by(own):
-                if need == "always":
+
+        installs = [self._plain_install(environment) for environment in self.environments]
+        for install in installs:
+            for project, (own, versions) in install.items():
+                if all(project in other for other in installs):
                     self.always.setdefault(project, own)
-                    self.versions[project] = self.versions.get(project, SpecifierSet()) & versions
-                else:
-                    self.with_an_extra.setdefault(project, own)
+                self.ranges.setdefault(project, set()).add(versions)
+                self.versions[project] = self.versions.get(project, SpecifierSet()) & versions
+        for own in self._own:
+            if not may_apply(own, self.environments):
+                continue
+            for project, versions in self._installed_by(own, self._may_apply):
+                if project not in self.always:
+                    self.sometimes.setdefault(project, own)
+                    self.versions.setdefault(project, versions)
 
     def leading_to(self, project: str) -> Requirement | None:
-        """Return the wheel's own requirement that installs a project, with an extra or without."""
+        """Return the wheel's own requirement that installs a project, always or sometimes."""
         project = canonicalize_name(project)
-        return self.always.get(project) or self.with_an_extra.get(project)
+        return self.always.get(project) or self.sometimes.get(project)
 
-    def _installed_by(self, start: Requirement) -> Iterator[tuple[str, SpecifierSet]]:
+    def _plain_install(self, environment: Markers) -> dict[str, tuple[Requirement, SpecifierSet]]:
+        """Return each project that is installed there, with what leads to it and the versions allowed."""
+
+        def applies_here(requirement: Requirement, extras: Iterable[str]) -> bool:
+            return applies(requirement, environment, extras)
+
+        install: dict[str, tuple[Requirement, SpecifierSet]] = {}
+        for own in self._own:
+            if applies(own, environment):
+                for project, versions in self._installed_by(own, applies_here):
+                    first, allowed = install.get(project, (own, SpecifierSet()))
+                    install[project] = first, allowed & versions
+        return install
+
+    def _may_apply(self, requirement: Requirement, extras: Iterable[str]) -> bool:
+        return may_apply(requirement, self.environments, extras)
+
+    def _installed_by(
+        self, start: Requirement, is_followed: Callable[[Requirement, Iterable[str]], bool]
+    ) -> Iterator[tuple[str, SpecifierSet]]:
         pending, seen = [start], {start}
         while pending:
             requirement = pending.pop()
@@ -60,33 +97,35 @@ class Required:
                     yield canonicalize_name(row.project), SpecifierSet()
                 continue
             newest = max(holders, key=lambda candidate: candidate.name.version)
-            for further in self._applying(newest.requires, requirement.extras):
-                if further not in seen:
+            if newest not in self._parsed:
+                self._parsed[newest] = list(filter(None, map(parse_requirement, newest.requires)))
+            for further in self._parsed[newest]:
+                if further not in seen and is_followed(further, requirement.extras):
                     seen.add(further)
                     pending.append(further)
 
-    def _applying(self, lines: Iterable[str], extras: Iterable[str]) -> Iterator[Requirement]:
-        for requirement in filter(None, map(parse_requirement, lines)):
-            if need_for(self._plan, requirement, extras) == "always":
-                yield requirement
 
+def with_requirement(plan: Plan, provider: Provider, required: Required, *, allow_partial: bool) -> Plan:
+    """Make a plain install of a wheel get a provider, unless it does already.
 
-def with_requirement(plan: Plan, provider: Provider, required: Required) -> Plan:
-    """Make a wheel require a provider, unless it does already. Raises Error if it requires another build."""
+    With `allow_partial`, a requirement in an extra or for some Pythons is enough. Raises Error if the wheel
+    requires another build.
+    """
     name = provider.plan.name
     lines = fields_of(plan, "METADATA", "Requires-Dist")
-    stated = {line: need for line in lines if (need := _need_of(plan, line, name.project)) != "never"}
-    is_users_range = provider.versions is not None and provider.row is None
-    if is_users_range:
-        assert provider.versions is not None
+    is_enough = name.project in required.always or (allow_partial and name.project in required.sometimes)
+    if provider.versions is not None and provider.row is None:
+        # The user gave a range, which replaces the stated ones.
         _check_range(provider, provider.versions)
-        if stated:
-            return _with_lines(plan, _with_range(lines, stated, provider.versions), name.project)
-    elif name.project in required.always:
-        _check_range(provider, required.versions[name.project])
-        return plan
-    elif name.project in required.with_an_extra:
-        return plan
+        stated = [line for line in lines if _may_install(line, name.project, required)]
+        lines = _with_range(lines, stated, provider.versions)
+        if stated and is_enough:
+            return _with_lines(plan, lines, name.project)
+    else:
+        for versions in sorted(required.ranges.get(name.project, ()), key=str):
+            _check_range(provider, versions)
+        if is_enough:
+            return plan
 
     if provider.row:
         wanted = Requirement(provider.row.require or provider.row.project)
@@ -96,12 +135,12 @@ def with_requirement(plan: Plan, provider: Provider, required: Required) -> Plan
     return _with_lines(plan, [*lines, str(wanted)], str(wanted))
 
 
-def _need_of(plan: Plan, line: str, project: str) -> str:
-    """Say when a line of METADATA installs `project`."""
+def _may_install(line: str, project: str, required: Required) -> bool:
+    """Return whether a line of METADATA can install `project`."""
     requirement = parse_requirement(line)
     if requirement is None or canonicalize_name(requirement.name) != project:
-        return "never"
-    return need_for(plan, requirement)
+        return False
+    return may_apply(requirement, required.environments)
 
 
 def _with_range(lines: list[str], stated: Iterable[str], versions: SpecifierSet) -> list[str]:

@@ -21,17 +21,16 @@ SUBJECT = Subject(
         Code(
             "library-from-requirement",
             "note",
-            "It is expected from a declared requirement, and its symbols were not checked; a warning if only"
-            " an extra installs that. Give that wheel with `--with`",
-            also=("warning",),
+            "It is expected from a declared requirement, and its symbols were not checked."
+            " Give that wheel with `--with`",
         ),
         Code("library-from-driver", "note", "It comes from the user's GPU driver"),
         Code("library-excluded", "note", "`--exclude` declares it the host's"),
         Code(
             "requirement-missing",
             "error",
-            "It needs a library of torch, or of another wheel of the set, and METADATA does not require that"
-            " project. A warning in `bundle`, or if a third wheel requires both",
+            "It needs a library of another project, and a plain install does not bring that project on every"
+            " Python that the wheel serves. A warning in `bundle`, or if a third wheel requires both",
             also=("warning", "note"),
         ),
         Code(
