@@ -51,10 +51,10 @@ def required_projects(plan: Plan) -> dict[str, bool]:
 
 def environments_served(plan: Plan) -> list[Markers]:
     """Return the marker values of each machine and Python that may install a wheel."""
-    implementations = set()
+    implementations: set[str] = set()
     for tag in plan.name.pythons:
         implementations.update(_IMPLEMENTATIONS.get(tag[:2], ("CPython", "PyPy")))
-    environments = []
+    environments: list[Markers] = []
     machines = plan.target.marker_environments() or [{}]
     for machine, version, implementation in product(
         machines, _python_versions(plan), sorted(implementations)
@@ -75,7 +75,7 @@ def _python_versions(plan: Plan) -> list[str]:
         allowed = SpecifierSet(",".join(fields_of(plan, "METADATA", "Requires-Python")))
     except InvalidSpecifier:
         allowed = SpecifierSet()
-    versions = []
+    versions: list[str] = []
     for minor in plan.name.python_minors:
         patches = [f"3.{minor}.{patch}" for patch in _PATCHES]
         for ordered in (patches, patches[::-1]):
