@@ -109,7 +109,13 @@ def test_a_loaded_library_outlives_its_file(project):
 def test_prune_clears_rubbish_once_it_is_old(project):
     project.answer()
     size = jit.list_cache().size
-    names = ("files/orphan.o", "steps/x/.abc.partial", "work/otherhost-1-ab/op.o", "locks/x")
+    key = "ab" * 16
+    names = (
+        f"files/orphan-{key[:16]}.o",
+        f"steps/{key}/.{key[:12]}.partial",
+        f"work/{key[:8]}-1-{key[:8]}/op.o",
+        f"locks/{key}",
+    )
     rubbish = [project.write(f"cache/jit-v1/{name}", "x") for name in names]
     assert jit.prune_cache() == 0
     assert all(path.exists() for path in rubbish)
@@ -117,6 +123,28 @@ def test_prune_clears_rubbish_once_it_is_old(project):
     jit.prune_cache()
     assert not any(path.exists() for path in rubbish)
     assert jit.list_cache().size == size
+
+
+def test_prune_leaves_what_felloe_did_not_write(project):
+    project.answer()
+    names = (
+        "notes.txt",
+        "files/libmine.so",
+        "files/kept/a.o",
+        "loads/mine/a",
+        "work/mine/a.cpp",
+        "locks/todo",
+    )
+    mine = [project.write(f"cache/jit-v1/{name}", "mine") for name in names]
+    age([*mine, *(path.parent for path in mine)], 400 * DAY)
+    felloe("jit", "prune", "--max-size", "0")
+    assert [path.read_text() for path in mine] == ["mine"] * len(names)
+    assert jit.list_cache().size == 0
+
+
+def test_a_hint_names_the_commands_own_flags(project):
+    hint = felloe("jit", "build", "src/op.cpp", "--library", "nonesuch", status=2).stderr.splitlines()[-1]
+    assert "--library-dir" in hint and "library_dirs" not in hint
 
 
 @pytest.mark.parametrize(

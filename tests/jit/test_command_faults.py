@@ -53,7 +53,7 @@ def test_two_builds_compile_once_and_two_prunes_free_each_byte_once(project):
         assert builds[0][0]["library"] == builds[1][0]["library"]
         assert project.compiled() == ["op.cpp"]
         for number in range(300):
-            project.write(f"cache/jit-v1/files/orphan{number}.o", "x")
+            project.write(f"cache/jit-v1/files/orphan-{number:016x}.o", "x")
         size = jit.list_cache().size
         assert sum(pool.map(lambda _: jit.prune_cache(max_size=0), range(2))) == size
     assert jit.list_cache().size == 0

@@ -8,7 +8,7 @@ import pytest
 
 import felloe
 from felloe import jit
-from felloe.jit import facts, inputs
+from felloe.jit import facts, inputs, watch
 from support.commands import run
 from support.jit_project import ANSWER, edit_unseen, python, wait_until
 from support.rigs import require
@@ -174,6 +174,16 @@ def test_the_compiler_on_path_and_the_one_behind_a_wrapper_are_followed(project)
         assert project.answer() == value
 
 
+def test_a_variable_that_a_wrapper_reads_is_an_input_and_is_not_stored(project):
+    project.header.write_text("#ifndef VALUE\n#define VALUE 1\n#endif\n")
+    project.compiler(flags="${SITE_FLAGS}")
+    assert project.answer() == 1
+    for value in (2, 3):
+        project.env.setenv("SITE_FLAGS", f"-DVALUE={value} -Wno-hunter2")
+        assert project.answer() == value
+    assert "hunter2" not in str(jit.list_cache().builds)
+
+
 def test_the_compiler_proper_is_part_of_the_compiler(project):
     project.header.write_text("")
     real = run(require("g++"), "-print-prog-name=cc1plus").stdout.strip()
@@ -264,6 +274,12 @@ def test_an_edit_during_the_compile_is_seen(project, edited):
     assert project.answer_elsewhere() == 2
     path.write_text(before)
     assert project.answer() == 1
+
+
+def test_an_edit_during_the_compile_is_seen_where_the_files_clock_is_behind(project):
+    project.env.setattr(watch, "changed_after", lambda status, moment: False)
+    project.compiler(after="if mkdir once 2>/dev/null; then echo '#define VALUE 2' > src/value.h; fi")
+    assert project.answer() == 2
 
 
 def test_an_edit_undone_during_the_compile_leaves_nothing_behind(project):

@@ -143,7 +143,9 @@ def test_the_library_that_was_linked_is_the_one_that_loads(project, make_sdk):
         project.shared_library(f"{lib}/libacme.so.1", code, f"-L{lib}", "-linner", "-Wl,-soname,libacme.so.1")
     project.env.setenv("LD_LIBRARY_PATH", str(project.folder / "sdk 1/lib"))
     assert project.answer_elsewhere(sdk="acme.toml=sdk 2") == 2
-    both = python(f"{project.program(sdk='acme.toml=sdk 1')}\n{project.program(sdk='acme.toml=sdk 2')}")
+    program = f"{project.program(sdk='acme.toml=sdk 1')}\n{project.program(sdk='acme.toml=sdk 2')}"
+    both = python(program, status=1)
+    assert both.stdout == "1\n"
     assert re.search(r"linked to .*sdk 2/lib/libacme.so.1, but .* already loaded .*sdk 1", both.stderr)
 
 
@@ -292,6 +294,18 @@ def test_nvcc(project):
     source = project.write("my opé/k.cu", "#define API(name) cuda##name\n" + KERNEL)
     library = check_device_source(project, source, None, ["8.0;sm_90"])
     assert set(re.findall(rb"-arch (sm_\d+)", library)) == {b"sm_80", b"sm_90"}
+
+
+@pytest.mark.parametrize(
+    ("folder", "headers"), [("cost$x", "inc"), ("a`touch ran`", "inc"), ("cost", "in$c")]
+)
+def test_a_path_that_nvccs_shell_would_misread_is_refused(project, folder, headers):
+    require("nvcc")
+    project.write("cost/k.cu", "int another;\n")
+    project.write(f"{headers}/a.h", "")
+    with pytest.raises(jit.CompileError, match=r"a shell, which would misread the [$`] in"):
+        jit.build(project.write(f"{folder}/k.cu", "int x;\n"), gpu="sm_80", include_dirs=[headers])
+    assert not Path("ran").exists()
 
 
 @pytest.mark.full

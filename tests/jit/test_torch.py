@@ -225,6 +225,31 @@ def test_a_build_does_not_wait_for_the_precompiled_header(project, small_torch):
     assert (project.answer(name="third"), counts(project)) == (1, (0, 1, 1))
 
 
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_max_jobs_counts_the_compiler_in_the_background(project, small_torch, jobs):
+    small_torch()
+    project.env.setenv("MAX_JOBS", str(jobs))
+    script = """#!/bin/sh
+mkdir -p running; touch running/$$; ls running | wc -l >> at-once
+case "$*" in *c++-header*) sleep 1;; esac
+bin/cxx "$@"; status=$?
+rm running/$$; exit $status
+"""
+    project.env.setenv("CXX", str(project.write("counting", script, executable=True)))
+    other = project.write("src/other.cpp", "int other;\n")
+    assert project.answer() == 1
+    assert project.answer(extra_compile_args=["-O1"], sources=[other]) == 1
+    assert counts(project)[0] >= 1
+    assert max(map(int, Path("at-once").read_text().split())) == jobs
+
+
+@pytest.mark.parametrize(("arguments", "made"), [({"use_pch": False}, 0), ({"use_pch": True}, 1), ({}, 1)])
+def test_use_pch_false_precompiles_nothing(project, small_torch, arguments, made):
+    small_torch()
+    jit.load_inline("inline", "int x;", is_python_module=False, **arguments)
+    assert counts(project) == (made, 1, 0)
+
+
 def test_many_sources_wait_for_the_precompiled_header(project, small_torch):
     small_torch()
     sources = [

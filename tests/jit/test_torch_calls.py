@@ -3,6 +3,7 @@
 import ctypes
 import inspect
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -151,7 +152,7 @@ def test_the_build_folder_gets_the_very_file_that_is_loaded(project):
     assert os.path.samefile(path, loaded)
     copy_of(project, "ops", far=20)
     assert ctypes.CDLL(os.path.abspath(library_in(folder, build_directory="not yet"))).answer() == 21
-    assert os.listdir("not yet") == ["moving.so"]
+    assert sorted(os.listdir("not yet")) == [".felloe-jit.json", "moving.so", "moving_v1.so"]
 
 
 def test_a_program(project):
@@ -192,6 +193,41 @@ def test_failures_are_of_the_kinds_that_callers_of_torch_catch(call, kind, messa
     assert isinstance(caught.value, felloe.Error)
 
 
+@pytest.mark.parametrize(
+    ("text", "arguments", "named"),
+    [
+        ("int absent(); int f() { return absent(); }", {}, "extra_ldflags"),
+        ("", {"extra_ldflags": ["-lnonesuch"]}, "extra_ldflags"),
+        ("", {"extra_ldflags": ["-llibm.so"]}, "extra_ldflags"),
+        ("#include <nonesuch.h>", {}, "extra_include_paths"),
+        ("#include <torch/nonesuch.h>", {}, "installed torch"),
+        ('extern "C" int g(); int f() { return g(); }', {"extra_ldflags": ["-Llib -lunfound"]}, "-rpath"),
+    ],
+)
+def test_hints_name_only_arguments_that_the_call_has(project, text, arguments, named):
+    project.shared_library("lib/libunfound.so", "int g(void) { return 1; }")
+    with pytest.raises(felloe.Error) as caught:
+        load_inline("hinted", text, is_python_module=False, no_implicit_headers=True, **arguments)
+    assert named in caught.value.hint
+    assert not re.search(r"library_dirs|include_dirs|(to|in) (libraries|sources)|torch=", caught.value.hint)
+
+
+@pytest.mark.parametrize("way", ["header in another folder", "flag", "forced header", "computed include"])
+def test_a_project_that_asks_for_its_path_in_any_way_gets_the_true_one(project, way):
+    project.write("inc/here.h", "#define HERE __FILE__\n")
+    first_line, flags = {
+        "header in another folder": ("#include <here.h>", []),
+        "flag": ("", ["-DHERE=__FILE__"]),
+        "forced header": ("", ["-include here.h"]),
+        "computed include": ("#define NAME <here.h>\n#include NAME", []),
+    }[way]
+    project.source.write_text(f'{first_line}\nextern "C" const char* where() {{ return HERE; }}\n')
+    path = load("located", project.source, flags, extra_include_paths=["inc"], is_python_module=False)
+    where = ctypes.CDLL(path).where
+    where.restype = ctypes.c_char_p
+    assert where().decode() == str(project.source)
+
+
 def test_a_prebuilt_cache_serves_inline_sources(project):
     load_inline("shipped", MODULE % 3, no_implicit_headers=True)
     project.env.setenv("FELLOE_JIT_PREBUILT", "1")
@@ -217,4 +253,5 @@ for op in ("first", "second", "second"):
 print(torch.ops.ops.first, torch.ops.ops_v1.second)
 """
     renamed = "True torch.ops.ops is an earlier build, so these ops are in torch.ops.ops_v1"
+    renamed += "; torch.ops.ops.OP now leads there too"
     assert python(program).stdout.splitlines() == ["True", renamed, renamed, "ops.first ops_v1.second"]

@@ -11,8 +11,9 @@ from pathlib import Path
 from felloe import jit
 from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.terminal import Terminal
-from felloe.errors import SettingsError
+from felloe.errors import Error, SettingsError
 from felloe.jit import JitOptions
+from felloe.jit.hints import for_the_command
 from felloe.sizes import format_size, parse_size
 from felloe.spelling import did_you_mean
 
@@ -108,7 +109,7 @@ def _age(text: str) -> timedelta:
 
 @contextmanager
 def _reporting(terminal: Terminal) -> Iterator[None]:
-    """Show the library's log as progress, and its warnings as ours."""
+    """Show the library's log as progress, its warnings as ours, and its hints with our flags."""
 
     class Progress(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
@@ -123,6 +124,9 @@ def _reporting(terminal: Terminal) -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
             yield
+    except Error as error:
+        error.hint = for_the_command(error.hint)
+        raise
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import sys
 
 from felloe.jit.loading import load as _load
 from felloe.jit.request import Request as _Request
@@ -121,10 +120,9 @@ def load_folder(
 
 def install_import_hook() -> None:
     """Let `import name` find a `name.cpp` or `name.c` that has `cppimport` in its first line."""
-    from felloe.jit.modules import MarkedSources
+    from felloe.jit.modules import install_finders
 
-    if MarkedSources not in sys.meta_path:
-        sys.meta_path.append(MarkedSources)
+    install_finders()
 
 
 def build(

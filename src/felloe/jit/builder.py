@@ -7,14 +7,15 @@ from itertools import islice
 from typing import NamedTuple
 
 from felloe.errors import Error
-from felloe.jit import workspace
+from felloe.jit import background, workspace
 from felloe.jit.errors import InputsChangedError
 from felloe.jit.facts import Facts
 from felloe.jit.inputs import key_of
 from felloe.jit.linking import link_objects
 from felloe.jit.moving import pinned_folders
-from felloe.jit.objects import compile_all
+from felloe.jit.objects import compiled_objects
 from felloe.jit.plan import make_plan
+from felloe.jit.processes import job_limit
 from felloe.jit.project import read_project
 from felloe.jit.recorder import Recorder
 from felloe.jit.steps import Steps
@@ -51,6 +52,7 @@ def build(facts: Facts, store: Store, *, unloadable: str | None = None) -> Outco
         why = ["the cached library could not be loaded"] if unloadable else _reasons(facts, store)
         log.info("building %s: %s", request.source, "; ".join(why))
         for _ in range(_ATTEMPTS):
+            background.wait_for_a_job(store, job_limit())
             try:
                 record = _attempt(steps, why)
                 return Outcome(record, sorted(set(steps.compiled)), steps.linked)
@@ -69,9 +71,11 @@ def _attempt(steps: Steps, why: list[str]) -> Record:
     inputs = Recorder(steps.facts)
     inputs.add_fact("felloe")
     project = read_project(inputs)
+    # These are compared before and after each compile, which holds even where their server's clock is behind.
+    steps.watch.suspects.update(project.needs.texts)
     plan = make_plan(project, steps, inputs)
-    objects = compile_all(plan.units, steps)
-    library = link_objects(plan.link, objects, why, steps)
+    with compiled_objects(plan.units, steps) as objects:
+        library = link_objects(plan.link, objects, why, steps)
     for step in (*objects, library):
         inputs.merge(step.inputs)
     change = next(inputs.changes(steps.facts), None)
@@ -85,6 +89,7 @@ def _attempt(steps: Steps, why: list[str]) -> Record:
         "pinned": pinned_folders(project, objects, inputs),
         "compiler": plan.link.linker.version,
         "torch": project.torch is not None,
+        "sdk": project.sdk is not None,
         "warnings": project.warnings,
     }
     path = f"{steps.store.loads_of(request)}/{request.key}-{inputs.digest()}"

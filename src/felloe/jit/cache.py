@@ -1,6 +1,7 @@
 """Filling, listing and pruning the cache."""
 
 import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,6 +18,12 @@ from felloe.jit.store import Record, Store, names_in
 
 # A file is published before its record, so a new one without a record is not yet rubbish.
 _GRACE_SECONDS = 3600
+# The names that felloe gives to records, their folders, locks, results and half-written files.
+# Anything else in the cache's folders is somebody's own, and is neither counted nor removed.
+_OUR_NAME = re.compile(
+    r"(background-|[0-9a-f]{32}-)?[0-9a-f]{32}|precompiled-[0-9a-f]{32}\.h"
+    r"|\w*-[0-9a-f]{16}(\.(o|so|gch))?|(\.precompiled-[0-9a-f.h]+)?\.[0-9a-f]{12}\.partial"
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -136,7 +143,7 @@ def _remove(path: str) -> bool:
 
 def _remove_empty_folders_and_locks(store: Store) -> None:
     for kind in ("loads", "steps"):
-        for name in names_in(f"{store.root}/{kind}"):
+        for name in _our_names_in(f"{store.root}/{kind}"):
             with suppress(OSError):
                 os.rmdir(f"{store.root}/{kind}/{name}")
     for path, status in _files_in(f"{store.root}/locks"):
@@ -146,18 +153,22 @@ def _remove_empty_folders_and_locks(store: Store) -> None:
 
 def _record_files(store: Store, *kinds: str) -> Iterator[tuple[str, os.stat_result]]:
     for kind in kinds:
-        for name in names_in(f"{store.root}/{kind}"):
+        for name in _our_names_in(f"{store.root}/{kind}"):
             yield from _files_in(f"{store.root}/{kind}/{name}")
 
 
 def _files_in(folder: str) -> Iterator[tuple[str, os.stat_result]]:
-    for name in names_in(folder):
+    for name in _our_names_in(folder):
         path = os.path.join(folder, name)
         try:
             status = os.stat(path)
         except OSError:
             continue
         yield path, status
+
+
+def _our_names_in(folder: str) -> list[str]:
+    return list(filter(_OUR_NAME.fullmatch, names_in(folder)))
 
 
 def _describe(record: Record, store: Store, used: float) -> Build:

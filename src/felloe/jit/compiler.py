@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from felloe.errors import Error
@@ -17,6 +17,12 @@ VARIABLES = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH", "COMPILER_PATH"),
     *("GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS", "SOURCE_DATE_EPOCH"),
 )
+# How a shell, Python or Perl script reads a variable.
+_SCRIPT_VARIABLE = re.compile(
+    rb"""(?:\$ENV\{["']?|\$\{?|(?:environ\[|environ\.get\(|getenv\()["'])([A-Za-z]\w*)"""
+)
+# These differ from one shell to the next, and wrappers use them only to find things.
+_SAYS_WHERE_AND_WHO = re.compile(r"(OLD)?PWD|PATH|HOME|USER|LOGNAME|HOSTNAME|SHLVL|TMPDIR|TERM|LANG|LC_\w+")
 _CHOICES = {"c": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "clang++")}
 
 
@@ -45,7 +51,23 @@ def find_compiler(language: str, steps: Steps, inputs: Recorder) -> Compiler:
     )
     record.inputs.share_digests()
     inputs.merge(record.inputs)
-    return Compiler(words=words, identity=key_of(key, record.inputs.digest()), **record.notes)
+    identity = key_of(key, record.inputs.digest())
+    consulted = _variables_of_wrappers(record.inputs.files, inputs)
+    if consulted:
+        identity = key_of(identity, consulted)
+    return Compiler(words=words, identity=identity, **record.notes)
+
+
+def _variables_of_wrappers(programs: Iterable[str], inputs: Recorder) -> dict[str, str]:
+    """Return a digest of each environment variable that is set and that a wrapper script names."""
+    digests = {}
+    for script in _scripts(programs):
+        for name in sorted({*map(bytes.decode, _SCRIPT_VARIABLE.findall(script))}):
+            if not _SAYS_WHERE_AND_WHO.fullmatch(name):
+                digest = inputs.add_fact("variable", f"${name}")
+                if digest is not None:
+                    digests[name] = digest
+    return digests
 
 
 def _choose(language: str, inputs: Recorder) -> list[str]:
@@ -102,14 +124,14 @@ def _examine(words: list[str], language: str, steps: Steps) -> StepResult:
         "version": f"{words[0]} ({version[0]})" if version else words[0],
         "include_dirs": reports.include_dirs(report),
         "library_dirs": sorted({*map(os.path.realpath, libraries[1].split(":"))}) if libraries else [],
-        "is_native": _passes_native(inputs.files),
+        "is_native": any(b"=native" in script for script in _scripts(inputs.files)),
     }
     return StepResult(None, inputs, notes)
 
 
-def _passes_native(programs: Iterable[str]) -> bool:
+def _scripts(programs: Iterable[str]) -> Iterator[bytes]:
+    """Yield the text of those programs that are scripts."""
     for program in programs:
         with open(program, "rb") as file:
-            if file.read(2) == b"#!" and b"=native" in file.read():
-                return True
-    return False
+            if file.read(2) == b"#!":
+                yield file.read()

@@ -51,7 +51,11 @@ class SourceNotFoundError(Error, ImportError):
     """No source stands for a module's name."""
 
 
-class SecondRegistrationError(Error):
+class OldCodeError(Error):
+    """This process holds earlier code that would run in the place of the new."""
+
+
+class SecondRegistrationError(OldCodeError):
     """Loading the library would define ops that torch already has."""
 
     # They are in the namespace TORCH_EXTENSION_NAME, so another name would do.

@@ -68,7 +68,7 @@ class Facts:
 
     def change(self, kind: str, subject: str, was: str | None, *, allow_missing: bool) -> str | None:
         """Describe how a fact differs from its recorded value, or return None if it does not."""
-        if allow_missing and kind in _FOR_BUILDING:
+        if allow_missing and (kind in _FOR_BUILDING or subject.startswith("$")):
             return None
         now = self.look_up(kind, subject)
         if now == was or (allow_missing and now is None):
@@ -83,6 +83,10 @@ class Facts:
     def look_up(self, kind: str, subject: str) -> str | None:
         """Return the present value of a fact. None means that the thing is absent."""
         match kind:
+            case "variable" if subject.startswith("$"):
+                # One that a wrapper reads could hold a secret, so only its digest is kept.
+                value = os.environ.get(subject[1:])
+                return key_of(value)[:12] if value else None
             case "variable":
                 return os.environ.get(subject) or None
             case "program":

@@ -16,7 +16,7 @@ _TORCH = ("torch/", "ATen/", "c10/")
 _TORCH_GPU = ("ATen/cuda/", "c10/cuda/", "ATen/hip/", "c10/hip/")
 _STANDARD = re.compile(r"[a-z_]+|(?:std[a-z]+|math|string|assert|limits|float|Python)\.h")
 _UMBRELLAS = ("torch/extension.h", "torch/torch.h", "torch/all.h", "torch/script.h")
-_MOST_HEADERS = 300
+MOST_HEADERS = 300
 _DEEPEST_LEADING_HEADER = 4
 
 
@@ -34,7 +34,7 @@ class Needs(NamedTuple):
 
 def needs_of(texts: dict[str, str], include_dirs: Sequence[str]) -> Needs:
     """Return what the sources, and the project's headers that they lead to, include from elsewhere."""
-    scan = scan_includes(texts, include_dirs, _read, _MOST_HEADERS)
+    scan = scan_includes(texts, include_dirs, _read, MOST_HEADERS)
     defines_module = any(map(_MODULE.search, scan.texts.values()))
     return Needs(
         python=defines_module or any(map(_PYTHON.fullmatch, scan.outside)),

@@ -48,6 +48,8 @@ def run_compiler(
     span = steps.watch.begin([*known, *named])
     environment = {**unit.environment, "TMPDIR": work}
     command = [*words[:flags_start], *first, *words[flags_start:], *listing, *last]
+    if unit.on_device and os.path.basename(words[0]) == "nvcc":
+        _refuse_shell_characters(action, command, work)
     output, messages = steps.runner.run(action, command, environment)
     if messages.strip():
         log.info("%s", messages.rstrip())
@@ -63,6 +65,19 @@ def run_compiler(
         inputs.add_file(path)
     span.confirm(inputs)
     return Compiled(inputs, setup.include_dirs, messages)
+
+
+def _refuse_shell_characters(action: str, command: Sequence[str], work: str) -> None:
+    """Raise an error for a path that nvcc would let a shell turn into another path, or into a command."""
+    for word in (work, *command[1:]):
+        path = word.removeprefix("-I")
+        character = re.search(r'[$`"]', path)
+        if character and os.path.exists(path):
+            raise CompileError(
+                f"cannot {action}: nvcc hands paths to a shell, "
+                f"which would misread the {character[0]} in {path}",
+                "rename that file or folder, or reach it through a link with a plain name",
+            )
 
 
 def without_foreign_pch(unit: Unit, work: str) -> list[str]:

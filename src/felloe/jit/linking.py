@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from felloe.jit import reports
 from felloe.jit.errors import CompileError, InputsChangedError
@@ -10,7 +11,7 @@ from felloe.jit.invoke import plain_name
 from felloe.jit.link_inputs import link_inputs
 from felloe.jit.steps import StepResult, Steps
 from felloe.jit.store import Record
-from felloe.jit.torch_ops import registrations_in
+from felloe.jit.torch_ops import registers_kernels, registrations_in
 from felloe.jit.unit import Link
 
 # Stands for the value of TORCH_EXTENSION_NAME among the names of namespaces.
@@ -43,6 +44,7 @@ def link_objects(link: Link, objects: Sequence[Record], why: list[str], steps: S
             "namespaces": [link.extension_name if name == _NAMED else name for name in namespaces],
             "fragments": [link.extension_name if name == _NAMED else name for name in fragments],
             "named_namespace": link.extension_name if _NAMED in (*namespaces, *fragments) else None,
+            "registers_kernels": registers_kernels(Path(output).read_bytes()),
             "shared": shared,
             "why": why,
             "size": os.path.getsize(output),

@@ -7,15 +7,34 @@ import ctypes
 import os
 
 from felloe.jit.facts import Facts
-from felloe.jit.store import Store
+from felloe.jit.store import Loaded, Store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from felloe.jit.request import Request
     from felloe.jit.store import Record
 
-# What this process has loaded, by subject and content. A rebuild may give the same bytes a new name.
-_loaded: dict[tuple[str, str | None], tuple[str, Record]] = {}
+# The C and C++ runtimes, which an update of the system may replace under any process without harm.
+_RUNTIMES = (
+    *(
+        "ld-linux",
+        "ld64.so",
+        "ld-musl",
+        "libc.so",
+        "libc.musl",
+        "libc-2.",
+        "libm.so",
+        "libm-2.",
+        "libmvec.so",
+    ),
+    *("libdl.so", "librt.so", "libpthread.so", "libgcc_s.so", "libstdc++.so", "libgomp.so", "libatomic.so"),
+    *("libc++.so", "libc++abi.so", "libunwind.so"),
+)
+# The linker reads these for itself.
+_PLUG_INS = ("liblto_plugin.so", "LLVMgold.so")
+# What this process has loaded, by subject and content, with the last that was asked for at the end.
+# A rebuild may give the same bytes a new name.
+_loaded: dict[tuple[str, str | None], Loaded] = {}
 _loading = _thread.RLock()
 if hasattr(os, "register_at_fork"):
     # The thread that holds it does not exist in a forked child.
@@ -29,7 +48,7 @@ def load(request: Request, mode: int) -> tuple[ctypes.CDLL, str]:
     failure = None
     if record:
         try:
-            return _open(store, record, request, mode)
+            return _open(store, record, facts, mode)
         except OSError as error:
             failure = str(error)
     from felloe.jit.builder import build
@@ -45,40 +64,93 @@ def load(request: Request, mode: int) -> tuple[ctypes.CDLL, str]:
             break
         record, _, relinked = build(facts, store, unloadable=record.output if record else None)
         try:
-            return _open(store, record, request, mode)
+            return _open(store, record, facts, mode)
         except OSError as error:
             failure = str(error)
     assert record and failure
     raise load_error(request.source, failure, record.notes["compiler"])
 
 
-def _open(store: Store, record: Record, request: Request, mode: int) -> tuple[ctypes.CDLL, str]:
+def _open(store: Store, record: Record, facts: Facts, mode: int) -> tuple[ctypes.CDLL, str]:
     for message in record.notes["warnings"]:
         _warn(message)
     if record.notes["torch"]:
         import torch  # noqa: F401  It must load its own libraries, in its own order.
+    subject = facts.request.subject
+    linked = [name for name in record.notes["shared"] if not name.startswith(_RUNTIMES + _PLUG_INS)]
     with _loading:
-        key = request.subject, record.state[1]
-        if key in _loaded:
-            path = _loaded[key][0]
-            return ctypes.CDLL(path, mode), path
-        path = store.file(record.output)
-        earlier = [other for _, other in _loaded.values()]
-        if record.notes["namespaces"] or record.notes["fragments"]:
-            from felloe.jit.torch_ops import refuse_second_registration
-
-            refuse_second_registration(path, record, earlier)
-        for other in earlier:
-            for name, wanted in record.notes["shared"].items():
-                held = other.notes["shared"].get(name, wanted)
-                if held != wanted:
-                    _warn(
-                        f"{request.source} was linked to {wanted}, but this process has already loaded "
-                        f"{held} and will use that; start a new process to change over"
-                    )
+        key = subject, record.state[1]
+        build = _loaded.get(key)
+        if build is None:
+            path = _prepare_first_load(store, record, facts, linked)
+        else:
+            path = build.path
+            _check_return_to(build, store.file(record.output))
         library = ctypes.CDLL(path, mode)
-        _loaded[key] = path, record
+        if build is None:
+            build = Loaded(subject, record, path, library._handle)
+        build.is_global |= bool(mode & ctypes.RTLD_GLOBAL)
+        _loaded.pop(key, None)
+        _loaded[key] = build
+        if linked:
+            from felloe.jit.linked_libraries import check_after_loading
+
+            check_after_loading(build.handle, record, _RUNTIMES)
         return library, path
+
+
+def _prepare_first_load(store: Store, record: Record, facts: Facts, linked: list[str]) -> str:
+    """Return the file to load for a build that is new to this process, unless old code would run with it."""
+    path = store.file(record.output)
+    loaded = list(_loaded.values())
+    records = [build.record for build in loaded]
+    earlier = [build for build in loaded if build.subject == facts.request.subject]
+    if record.notes["namespaces"] or record.notes["fragments"]:
+        from felloe.jit.torch_ops import refuse_second_registration
+
+        refuse_second_registration(path, record, records)
+    if linked:
+        from felloe.jit.linked_libraries import check_before_loading
+
+        check_before_loading(record, linked, records)
+    if earlier and record.notes["torch"]:
+        from felloe.jit.torch_ops import refuse_old_kernels
+
+        refuse_old_kernels(path, record, earlier, is_loaded=False)
+    if not _may_mix(loaded) and not earlier:
+        return path
+    from felloe.jit import bindings
+
+    bindings.refuse_old_providers(facts.request.source, bindings.providers_of(path, loaded), loaded)
+    if earlier:
+        bindings.refuse_old_callbacks(path, record, linked, earlier)
+    return bindings.file_to_load(record, loaded, facts, store)
+
+
+def _check_return_to(build: Loaded, path: str) -> None:
+    """Raise an error if what was loaded after `build` keeps it from running as it would alone."""
+    loaded = list(_loaded.values())
+    later = [other for other in loaded[loaded.index(build) + 1 :] if other.subject == build.subject]
+    if later and build.record.notes["torch"]:
+        from felloe.jit.torch_ops import refuse_old_kernels
+
+        refuse_old_kernels(path, build.record, later, is_loaded=True)
+    if build.providers != [] and _has_rebuilds(loaded):
+        from felloe.jit import bindings
+
+        if build.providers is None:
+            build.providers = bindings.providers_of(path, loaded)
+        bindings.refuse_old_providers(build.record.notes["source"], build.providers, loaded)
+
+
+def _may_mix(loaded: list[Loaded]) -> bool:
+    """Return whether the symbols of these builds could get in the way of another source's."""
+    # The program may have made a build global itself, so a rebuild counts whatever its mode was.
+    return any(build.is_global for build in loaded) or _has_rebuilds(loaded)
+
+
+def _has_rebuilds(loaded: list[Loaded]) -> bool:
+    return len({build.subject for build in loaded}) < len(loaded)
 
 
 def _warn(message: str) -> None:

@@ -41,6 +41,25 @@ def holding(path: str, timeout: float | None = None, subject: str = "") -> Itera
         os.close(descriptor)
 
 
+def take_for_child(path: str) -> int | None:
+    """Lock a file and return its descriptor, or None if it is held or cannot be locked.
+
+    The lock lasts until every process that inherits the descriptor has closed it.
+    """
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError:
+        return None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.utime(descriptor)
+    except OSError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
 def is_held(path: str) -> bool:
     """Return whether a builder holds the lock file."""
     try:

@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
-from importlib.machinery import ExtensionFileLoader, ModuleSpec
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 from types import ModuleType
 
@@ -126,4 +126,49 @@ class MarkedSources:
         spec = placeholder.__spec__
         assert spec and spec.origin
         del sys.modules[spec.name]
-        module_of(Request(spec.origin, 300, None, {"name": spec.name}))
+        try:
+            module = module_of(Request(spec.origin, 300, None, {"name": spec.name}))
+        except BaseException:
+            sys.modules[spec.name] = placeholder
+            raise
+        if module is not placeholder and placeholder in _modules.values():
+            module = _reload_in_place(placeholder, module)
+        # A later build was set up under a name of its own, by which `importlib.reload` could not find it.
+        module.__spec__ = spec
+        sys.modules[spec.name] = module
+
+
+class BinariesBesideSources:
+    """Keeps `import name` from a binary that cppimport once left beside the marked source of `name`."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        """Return what Python would find on the path, unless that is such a binary."""
+        spec = PathFinder.find_spec(name, path, target)
+        if spec is None or not isinstance(spec.loader, ExtensionFileLoader):
+            return spec
+        return MarkedSources.find_spec(name, [os.path.dirname(spec.loader.path)]) or spec
+
+
+def install_finders() -> None:
+    """Let the import system find marked sources."""
+    if MarkedSources not in sys.meta_path:
+        sys.meta_path.append(MarkedSources)
+    if BinariesBesideSources not in sys.meta_path and PathFinder in sys.meta_path:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), BinariesBesideSources)
+
+
+def _reload_in_place(old: ModuleType, new: ModuleType) -> ModuleType:
+    """Give `old` the contents of `new`, as `importlib.reload` promises to those who hold it."""
+    kept = ModuleType(old.__name__)
+    vars(kept).update(vars(old))
+    for path, module in _modules.items():
+        if module is old:
+            _modules[path] = kept
+        elif module is new:
+            _modules[path] = old
+    vars(old).clear()
+    vars(old).update(vars(new), __name__=kept.__name__)
+    return old

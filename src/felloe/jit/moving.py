@@ -8,22 +8,36 @@ import re
 from collections.abc import Sequence
 
 from felloe.jit import flags
+from felloe.jit.includes import MOST_HEADERS
 from felloe.jit.inputs import Inputs
 from felloe.jit.project import Project
 from felloe.jit.store import Record
 
 _USES_OWN_PATH = re.compile(r"__FILE__|__BASE_FILE__|__builtin_FILE|source_location")
+_COMPUTED_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]+\w", re.MULTILINE)
 
 
 def folders_to_hide(project: Project) -> list[str]:
     """Return the folders to leave out of `__FILE__`, where torch's macros would embed them in the code."""
-    hidden = []
-    for folder in project.request.movable_folders:
-        texts = [text for path, text in project.needs.texts.items() if _is_within(path, folder)]
-        # A project that uses its own path must get the true one. The flag cannot carry "=".
-        if "=" not in folder and not any(map(_USES_OWN_PATH.search, texts)):
-            hidden.append(folder)
-    return hidden
+    if _may_use_own_path(project):
+        return []
+    # The flag cannot carry "=".
+    return [folder for folder in project.request.movable_folders if "=" not in folder]
+
+
+def _may_use_own_path(project: Project) -> bool:
+    """Return whether the project's own code could ask for a path, and so must get the true one.
+
+    A macro in one folder gives the path of a file in another, so all of the project counts.
+    """
+    given = flags.expanded([*project.lists["extra_compile_args"], *project.lists["extra_device_args"]])
+    texts = project.needs.texts
+    if any(map(_USES_OWN_PATH.search, [*given, *texts.values()])):
+        return True
+    # These bring in headers that have not been looked at.
+    if len(texts) >= MOST_HEADERS or flags.forced_includes(given):
+        return True
+    return any(map(_COMPUTED_INCLUDE.search, texts.values()))
 
 
 def pinned_folders(project: Project, objects: Sequence[Record], inputs: Inputs) -> list[str]:

@@ -5,10 +5,11 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from felloe.jit import flags, precompiled
+from felloe.jit import background, flags, precompiled
 from felloe.jit.compile_inputs import ask_compiler, compile_inputs
 from felloe.jit.errors import CompileError, InputsChangedError
 from felloe.jit.inputs import Inputs, digest_of, key_of, observe
@@ -30,22 +31,26 @@ _LIGHT_JOB_BYTES = 512 << 20
 _SOURCES_WORTH_WAITING = 3
 
 
-def compile_all(units: Sequence[Unit], steps: Steps) -> list[Record]:
-    """Return the record of each unit's object, after compiling those that the cache lacks."""
-    jobs = job_count(_HEAVY_JOB_BYTES if any(unit.is_heavy for unit in units) else _LIGHT_JOB_BYTES)
+@contextmanager
+def compiled_objects(units: Sequence[Unit], steps: Steps) -> Iterator[list[Record]]:
+    """Yield the record of each unit's object, after compiling those that the cache lacks.
+
+    A header that there was no job for is precompiled after the block, which may therefore link.
+    """
+    limit = job_count(_HEAVY_JOB_BYTES if any(unit.is_heavy for unit in units) else _LIGHT_JOB_BYTES)
+    jobs = max(1, limit - background.count_running(steps.store))
     stale = [unit for unit in units if not unit.precompiled or steps.find(_key(unit)) is None]
-    later = _arrange_precompiling(stale, jobs, steps)
+    later = _arrange_precompiling(stale, jobs, limit, steps)
     try:
-        records = steps.runner.map(lambda unit: _object(unit, steps), units, jobs)
+        yield steps.runner.map(lambda unit: _object(unit, steps), units, jobs)
     except CompileError:
         # An edit is sure to follow.
-        _start(later, steps)
+        _start(later, limit, steps)
         raise
-    _start(later, steps)
-    return records
+    _start(later, limit, steps)
 
 
-def _arrange_precompiling(units: Sequence[Unit], jobs: int, steps: Steps) -> list[Unit]:
+def _arrange_precompiling(units: Sequence[Unit], jobs: int, limit: int, steps: Steps) -> list[Unit]:
     """See to the precompiled headers that `units` lack. Return those for which no job is free yet."""
     users: Counter[str] = Counter()
     first_user: dict[str, Unit] = {}
@@ -62,14 +67,17 @@ def _arrange_precompiling(units: Sequence[Unit], jobs: int, steps: Steps) -> lis
             precompiled.precompile(precompiled.headers_for(unit, steps), unit, steps)
         elif free_jobs > 0:
             free_jobs -= 1
-            _start([unit], steps)
+            _start([unit], limit, steps)
         else:
             later.append(unit)
     return later
 
 
-def _start(units: Sequence[Unit], steps: Steps) -> None:
+def _start(units: Sequence[Unit], limit: int, steps: Steps) -> None:
     for unit in units:
+        # One job stays free for the next build, unless there is only one.
+        if background.count_running(steps.store) >= max(1, limit - 1):
+            return
         names = precompiled.headers_for(unit, steps)
         # A forced build would not use what it finds, so it need not leave anything.
         if not steps.request.force and steps.find(precompiled.key_for(names, unit, steps)) is None:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import felloe
 from felloe.errors import Error
+from felloe.jit import background, locks
 from felloe.jit.errors import CompileError, InputsChangedError
 from felloe.jit.facts import Facts
 from felloe.jit.inputs import key_of
@@ -87,12 +88,17 @@ def precompile_in_background(names: tuple[str, ...], unit: Unit, steps: Steps) -
     import pickle
 
     # In a frozen application, sys.executable is not Python.
-    if getattr(sys, "frozen", False) or steps.is_being_made(key_for(names, unit, steps)):
+    key = key_for(names, unit, steps)
+    if getattr(sys, "frozen", False) or steps.is_being_made(key):
         return
-    log.info("precompiling %s in the background, for later builds", ", ".join(unit.precompiled))
     job = pickle.dumps((names, unit._replace(translations={}), steps.request))
     # This process may have added folders to its path, felloe's own among them.
     folders = [str(Path(felloe.__file__).parents[1]), *filter(os.path.isabs, sys.path)]
+    # Taken here, so that the process counts as a job from before it starts.
+    lock = locks.take_for_child(background.lock_file(steps.store, key))
+    if lock is None:
+        return
+    log.info("precompiling %s in the background, for later builds", ", ".join(unit.precompiled))
     with suppress(OSError):
         subprocess.run(
             [sys.executable, "-I", "-c", _IN_BACKGROUND, *folders],
@@ -100,7 +106,9 @@ def precompile_in_background(names: tuple[str, ...], unit: Unit, steps: Steps) -
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
+            pass_fds=[lock],
         )
+    os.close(lock)
 
 
 def run_job(job: bytes) -> None:

@@ -95,13 +95,18 @@ class Runner:
         return results
 
 
-def job_count(bytes_per_job: int, system_root: Path = Path("/")) -> int:
-    """Return MAX_JOBS or else the number of cores, but no more than the free memory can hold."""
+def job_limit() -> int:
+    """Return MAX_JOBS, or else the number of cores."""
     wanted = os.environ.get("MAX_JOBS", "").strip() or str(len(os.sched_getaffinity(0)))
     if not wanted.isdecimal() or int(wanted) < 1:
         raise SettingsError(f"MAX_JOBS is {wanted!r}", "set it to a whole number of 1 or more, or unset it")
+    return int(wanted)
+
+
+def job_count(bytes_per_job: int, system_root: Path = Path("/")) -> int:
+    """Return the limit on jobs, but no more than the free memory can hold."""
     affordable = [free // bytes_per_job for free in _free_memory(system_root)]
-    return max(1, min([int(wanted), *affordable]))
+    return max(1, min([job_limit(), *affordable]))
 
 
 def _free_memory(root: Path) -> list[int]:

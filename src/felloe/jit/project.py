@@ -70,7 +70,8 @@ def read_project(inputs: Recorder) -> Project:
             inputs.files[source.path] = None, source.digest
     include_dirs = [
         *lists["include_dirs"],
-        *flags.values_of(flags.INCLUDE_OPTIONS, lists["extra_compile_args"]),
+        *flags.values_of(flags.INCLUDE_OPTIONS, flags.expanded(lists["extra_compile_args"])),
+        *flags.values_of(flags.INCLUDE_OPTIONS, lists["extra_device_args"]),
     ]
     needs = needs_of({source.path: source.text for source in sources}, include_dirs)
     uses_torch = needs.torch if request.torch is None else request.torch

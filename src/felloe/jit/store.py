@@ -73,6 +73,21 @@ class Record:
                 os.unlink(partial)
 
 
+class Loaded:
+    """A build that this process holds."""
+
+    def __init__(self, subject: str, record: Record, path: str, handle: int) -> None:
+        self.subject = subject
+        self.record = record
+        self.path = path
+        self.handle = handle
+        self.is_global = False
+        # The symbols that it takes from other builds, once that has been asked.
+        self.providers: list[tuple[str, Loaded]] | None = None
+        # Likewise the kernels that it has registered with torch.
+        self.kernels: set[bytes] | None = None
+
+
 class Store:
     """The cache that the environment names."""
 

@@ -8,21 +8,21 @@ import os
 import re
 import shlex
 import warnings
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from felloe.errors import Error, SettingsError
-from felloe.jit import loading
+from felloe.jit import loading, torch_ops
 from felloe.jit.errors import CompileError, NoModuleError, SecondRegistrationError
 from felloe.jit.extension import ExtensionRequest
 from felloe.jit.modules import module_of
-from felloe.jit.request import absolute, words_of
+from felloe.jit.request import require_linux, words_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping
     from types import ModuleType
 
+    from felloe.jit.build_directory import BuildDirectory
     from felloe.jit.request import Paths, StrPath
 
     Flags = Iterable[str] | None
@@ -30,6 +30,16 @@ if TYPE_CHECKING:
 # Where sources that are given as text are said to be, if no build folder is named. Nothing is there.
 _NO_FOLDER = "/<inline>"
 _MOST_VERSIONS = 1000
+
+
+class _Default(int):
+    """torch's default of False, which can be told from a False that the caller gives."""
+
+    def __repr__(self) -> str:
+        return "False"
+
+
+_NOT_GIVEN: Any = _Default()
 
 
 class ExtensionBuildError(CompileError, RuntimeError):
@@ -70,15 +80,17 @@ def load(
     if not paths:
         raise ArgumentError(f"the extension {name!r} has no sources", "name at least one")
     _refuse_sycl(with_sycl or any(path.endswith(".sycl") for path in paths))
+    directory = _directory(build_directory, name)
     call = _Call(
         sources=paths,
         texts={},
-        options=_options(extra_cflags, extra_cuda_cflags, extra_ldflags, extra_include_paths),
+        options=_options(extra_cflags, extra_cuda_cflags, extra_ldflags, extra_include_paths, directory),
+        directory=directory,
         with_gpu=bool(with_cuda),
         is_module=bool(is_python_module),
         is_program=bool(is_standalone),
     )
-    return call.run(name, build_directory, verbose)
+    return call.run(name, verbose)
 
 
 def load_inline(
@@ -99,14 +111,14 @@ def load_inline(
     is_python_module: bool = True,
     with_pytorch_error_handling: bool = True,
     keep_intermediates: bool = True,
-    use_pch: bool = False,
+    use_pch: bool = _NOT_GIVEN,
     no_implicit_headers: bool = False,
     gil_not_used: bool = False,
 ) -> Any:
     """Compile sources that are given as text and load them, as `torch.utils.cpp_extension.load_inline` does.
 
     Each of `functions` gets a Python binding; a dict gives their docstrings. The other arguments and the
-    result are those of `load`. torch's headers are precompiled whatever `use_pch` is.
+    result are those of `load`. torch's headers are precompiled unless `use_pch=False` is passed.
     """
     _refuse_sycl(with_sycl or sycl_sources)
     cpp_lines = _lines("cpp_sources", cpp_sources)
@@ -117,20 +129,28 @@ def load_inline(
             cuda_lines[:0] = ["#include <torch/types.h>", "#include <cuda.h>", "#include <cuda_runtime.h>"]
     if functions is not None:
         cpp_lines += _bindings(functions, with_pytorch_error_handling, gil_not_used)
-    folder = absolute(os.fspath(build_directory)) if build_directory else f"{_NO_FOLDER}/{name}"
-    texts = {f"{folder}/main.cpp": "\n".join(cpp_lines)}
-    if cuda_lines:
-        # The last is the main source, after which the library is named.
-        texts = {f"{folder}/cuda.cu": "\n".join(cuda_lines), **texts}
+    directory = _directory(build_directory, name)
+    options = _options(extra_cflags, extra_cuda_cflags, extra_ldflags, extra_include_paths, directory)
+    options["pch"] = use_pch is _NOT_GIVEN or bool(use_pch)
+    # The last is the main source, after which the library is named.
+    files = {"cuda.cu": cuda_lines} if cuda_lines else {}
+    files["main.cpp"] = cpp_lines
+    texts = {}
+    for file, lines in files.items():
+        text = "\n".join(lines)
+        # They are compiled from memory, and left where torch leaves them for people to read.
+        path = directory.leave_source(file, text) if directory else f"{_NO_FOLDER}/{name}/{file}"
+        texts[path] = text
     call = _Call(
         sources=list(texts),
         texts=texts,
-        options=_options(extra_cflags, extra_cuda_cflags, extra_ldflags, extra_include_paths),
+        options=options,
+        directory=directory,
         with_gpu=bool(with_cuda),
         is_module=bool(is_python_module),
         is_program=False,
     )
-    return call.run(name, build_directory, verbose)
+    return call.run(name, verbose)
 
 
 class _Call(NamedTuple):
@@ -139,90 +159,114 @@ class _Call(NamedTuple):
     sources: list[str]
     # Those of the sources that are given as text.
     texts: dict[str, str]
-    options: dict[str, list[str]]
+    options: dict[str, Any]
+    directory: BuildDirectory | None
     with_gpu: bool
     is_module: bool
     is_program: bool
 
-    def run(self, name: str, build_directory: StrPath | None, verbose: bool) -> ModuleType | str:
-        if build_directory:
-            self._write_texts(build_directory)
+    def run(self, name: str, verbose: bool) -> ModuleType | str:
         with _showing_progress(verbose):
             try:
-                name, module, path = self._load_under_free_name(name)
-            except CompileError as error:
+                return self._load_under_free_name(name)
+            except NoModuleError as error:
+                hint = "write PYBIND11_MODULE(TORCH_EXTENSION_NAME, m), or pass is_python_module=False"
+                raise NoModuleError(error.message, hint) from None
+            except Error as error:
+                from felloe.jit.hints import for_torch_calls
+
+                error.hint = for_torch_calls(error.hint)
+                if not isinstance(error, CompileError):
+                    raise
                 failure = ExtensionBuildError(
                     f"Error building extension '{name}': {error.message}", error.hint
                 )
                 failure.command, failure.output = error.command, error.output
                 raise failure from None
-            except NoModuleError as error:
-                hint = "write PYBIND11_MODULE(TORCH_EXTENSION_NAME, m), or pass is_python_module=False"
-                raise NoModuleError(error.message, hint) from None
-        if build_directory:
-            path = _link_into(build_directory, name if self.is_program else f"{name}.so", path)
-        return path if module is None else module
 
-    def _load_under_free_name(self, name: str) -> tuple[str, ModuleType | None, str]:
+    def _load_under_free_name(self, name: str) -> ModuleType | str:
         """Load as `name`, or as torch does, as `name_v1` and so on if its op namespace is taken."""
         for version in range(_MOST_VERSIONS):
             versioned = f"{name}_v{version}" if version else name
             try:
-                module, path = self._load(versioned)
+                result = self._load(versioned)
             except SecondRegistrationError as error:
                 if not error.follows_name or version == _MOST_VERSIONS - 1:
                     raise
                 continue
-            if version:
-                message = f"torch.ops.{name} is an earlier build, so these ops are in torch.ops.{versioned}"
-                warnings.warn(message, stacklevel=4)
             break
-        return versioned, module, path
+        if version or torch_ops.is_redirected(_identifier(name)):
+            torch_ops.point_name_at(_identifier(name), _identifier(versioned))
+        if version:
+            message = f"torch.ops.{name} is an earlier build, so these ops are in torch.ops.{versioned}"
+            warnings.warn(f"{message}; torch.ops.{name}.OP now leads there too", stacklevel=4)
+        return result
 
-    def _load(self, name: str) -> tuple[ModuleType | None, str]:
-        # torch takes a name such as "my-ops" for anything but a module.
-        identifier = re.sub(r"\W|^(?=\d)", "_", name)
+    def _load(self, name: str) -> ModuleType | str:
         request = ExtensionRequest(
             self.sources,
-            {**self.options, "name": identifier},
+            {**self.options, "name": _identifier(name)},
             texts=self.texts,
             with_gpu=self.with_gpu,
             is_program=self.is_program,
         )
+        directory = self.directory
+        if directory is not None:
+            # Another name would not do: whoever opens this one would take it for the new build.
+            directory.require_replaceable(name if self.is_program else f"{name}.so", request)
         if self.is_program:
             from felloe.jit import cache
 
-            return None, str(cache.build(request).library)
+            path = str(cache.build(request).library)
+            return directory.link_program(name, path, request) if directory else path
         if self.is_module:
             module = module_of(request)
-            return module, str(module.__file__)
+            if directory is not None:
+                directory.link_module(name, str(module.__file__), request)
+            return module
         _, path = loading.load(request, ctypes.RTLD_LOCAL)
         import torch
 
         # As torch.ops.load_library does.
         torch.ops.loaded_libraries.add(path)
-        return None, path
+        return directory.link_library(name, path, request) if directory else path
 
-    def _write_texts(self, build_directory: StrPath) -> None:
-        """Leave the generated sources where torch does, for people to read. They are compiled from memory."""
-        from felloe.text import write_if_changed
 
-        with _writing_to(build_directory):
-            for path, text in self.texts.items():
-                write_if_changed(Path(path), text)
+def _identifier(name: str) -> str:
+    # torch takes a name such as "my-ops" for anything but a module.
+    return re.sub(r"\W|^(?=\d)", "_", name)
+
+
+def _directory(build_directory: StrPath | None, name: str) -> BuildDirectory | None:
+    if not build_directory:
+        return None
+    require_linux()
+    from felloe.jit.build_directory import BuildDirectory
+
+    return BuildDirectory(os.fsdecode(build_directory), name)
 
 
 def _options(
-    cflags: Flags, cuda_cflags: Flags, ldflags: Flags, include_paths: Paths | None
-) -> dict[str, list[str]]:
-    return {
+    cflags: Flags,
+    cuda_cflags: Flags,
+    ldflags: Flags,
+    include_paths: Paths | None,
+    directory: BuildDirectory | None,
+) -> dict[str, Any]:
+    options = {
         "extra_compile_args": _shell_words("extra_cflags", cflags),
         "extra_device_args": _shell_words("extra_cuda_cflags", cuda_cflags),
         "extra_link_args": _shell_words("extra_ldflags", ldflags),
-        "include_dirs": [
-            path.strip() for path in words_of("extra_include_paths", _without_empty(include_paths))
-        ],
     }
+    if directory is not None:
+        from felloe.jit.torch_flags import from_build_directory
+
+        directory.create()
+        for key, words in options.items():
+            options[key] = from_build_directory(words, directory.path)
+    folders = words_of("extra_include_paths", _without_empty(include_paths))
+    options["include_dirs"] = [path.strip() for path in folders]
+    return options
 
 
 def _shell_words(key: str, flags: Flags) -> list[str]:
@@ -278,40 +322,6 @@ def _in_literal(text: str) -> str:
 def _refuse_sycl(is_wanted: object) -> None:
     if is_wanted:
         raise ArgumentError("felloe.jit does not compile SYCL", "use torch.utils.cpp_extension for this one")
-
-
-def _link_into(build_directory: StrPath, name: str, path: str) -> str:
-    """Give the cached file a name in the build folder.
-
-    It must be the same file and not a copy, or loading it by that name would register its ops again.
-    """
-    target = os.path.join(build_directory, name)
-    if os.path.exists(target) and os.path.exists(path) and os.path.samefile(target, path):
-        return target
-    partial = os.path.join(build_directory, f".{name}.{os.urandom(4).hex()}")
-    with _writing_to(build_directory):
-        try:
-            os.link(path, partial)
-        except OSError:  # Another file system, or a cache of someone else's.
-            os.symlink(path, partial)
-        try:
-            os.replace(partial, target)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(partial)
-    return target
-
-
-@contextmanager
-def _writing_to(build_directory: StrPath) -> Iterator[None]:
-    try:
-        os.makedirs(build_directory, exist_ok=True)
-        yield
-    except OSError as error:
-        raise Error(
-            f"cannot write to build_directory, {os.fspath(build_directory)}: {error.strerror}",
-            "name another folder, or leave it out",
-        ) from error
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Writing to the cache: private folders to build in, and publishing from them by rename."""
 
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -72,7 +73,10 @@ def remove_abandoned_work(store: Store) -> None:
     """Remove what killed builders left. Whether a process on another host lives cannot be known."""
     for name in names_in(f"{store.root}/work"):
         folder = f"{store.root}/work/{name}"
-        host, _, pid = name.rpartition("-")[0].partition("-")
+        ours = re.fullmatch(r"([0-9a-f]{8})-(\d+)-[0-9a-f]{8}", name)
+        if ours is None:
+            continue
+        host, pid = ours.groups()
         with suppress(OSError):
             died = host == _host() and not os.path.exists(f"/proc/{pid}")
             old = time.time() - os.stat(folder).st_mtime > _ABANDONED_SECONDS
