@@ -65,6 +65,8 @@ def torch_row() -> None:
 
 def split_row() -> None:
     flags = [f"--gpu={gpu}" for gpu in SIX]
+    # That library has no code for sm_75.
+    flags.append("--ignore=gpu-not-covered:*libtorch_cuda_linalg.so")
     ours = measure("felloe", "split", published_wheel(CUDA_TORCH), *flags, "-w", OUT, output=OUT, runs=3)
     report("split", ours, ["", ""], f"{ours.seconds / slim_torch()[0].seconds:.1f} times one `slim`")
 

@@ -178,6 +178,8 @@ def test_the_wheels_that_hold_the_linked_libraries_are_required(extension, metad
     [
         ('sdk-libraries = ["cufftt"]', {}, "did you mean 'cufft'?"),
         ('gpu = ["gfx942"]', {}, "lists no target that CUDA compiles for"),
+        ('gpu = ["Instinct MI300X"]', {}, "lists no target that CUDA compiles for"),
+        ('gpu = ["RTX 6000"]', {}, "is the name of several GPUs"),
         ('gpu = ["sm_nine"]', {}, "sm_nine"),
         ("", {"TORCH_CUDA_ARCH_LIST": "nine"}, "TORCH_CUDA_ARCH_LIST holds 'nine'"),
         ('sdk-path = "../old"', {}, f"is version 12.8, but torch {RELEASE} was built with 13.2"),

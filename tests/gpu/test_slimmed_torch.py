@@ -43,7 +43,11 @@ def test_slimmed_torch_computes(tmp_path, gpu, require_device):
     files = {str(path.relative_to(site)): path for path in libraries}
     assert files, f"the torch in {site} is not a build for a GPU"
     whole = make_wheel(tmp_path / "dist", files, method=zipfile.ZIP_STORED)
-    result = felloe.slim_wheel(whole, felloe.SlimOptions(gpu=gpu.target, wheel_dir=tmp_path / "out"))
+    # As published, that library has no code for sm_75.
+    gap = "gpu-not-covered:*libtorch_cuda_linalg.so"
+    result = felloe.slim_wheel(
+        whole, felloe.SlimOptions(gpu=gpu.target, wheel_dir=tmp_path / "out", ignore=gap)
+    )
     assert result.installed.after < result.installed.before
     slimmed = unpack(result.path, tmp_path / "slimmed")
     mirror(site, tmp_path / "site", "torch", "lib")

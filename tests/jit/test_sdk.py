@@ -217,13 +217,14 @@ environment = { ACME_DRIVER = "20" }
 
 [gpu]
 targets = ["ac_*"]
+products = { ac_8 = ["Acme Rocket 800"] }
 """)
     project.source = project.write("k.acme", 'extern "C" int answer() { return FOR_7 + DRIVER + MORE; }\n')
     options = {"sdk": "acme.toml=sdk", "extra_device_args": ["-DMORE=300"]}
     assert project.answer(gpu=["ac_7"], **options) == 321
 
     project.runs()
-    assert project.answer(gpu="AC_7; ac_8,ac_7", **options) == 321
+    assert project.answer(gpu="AC_7; acme rocket 800,ac_7", **options) == 321
     assert [re.findall(r"-DFOR_(\w+)", line) for line in project.runs() if " -c " in line] == [["7", "8"]]
     for name in ("k.acme", "k.acme.orig"):
         project.write(f"ops/{name}", f"// cppimport\n{project.source.read_text()}")

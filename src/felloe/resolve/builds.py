@@ -17,7 +17,7 @@ from felloe.repository import PackageMetadata, dependencies_by_extra, parse_depe
 from felloe.resolve.environment import Environment
 from felloe.resolve.labels import Label, TorchLabel, parse_cxx11_abi, parse_torch_label
 from felloe.resolve.rules import PYTORCH, TORCH, Rules
-from felloe.sdk.indexes import processor_named
+from felloe.sdk import processor_named
 from felloe.wheel.gpu_record import GPU_RECORD, GpuRecord, parse_gpu_record
 
 Evidence = Literal["label", "requirements", "files"]

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from felloe.sdk.catalog import Catalog, is_exact, unhashed
-from felloe.sdk.indexes import FAMILY_PATTERN, Family, Index, Install, TorchBuilds
+from felloe.sdk.indexes import FAMILY_PATTERN, Family, Index, Install, TorchBuilds, processor_named
 from felloe.sdk.locating import Sdk, find_sdk, how_to_name, locate, parse_sdk_spec
 from felloe.sdk.placeholders import fill
 from felloe.sdk.profile import Companion, Platform, Profile, VersionProbe, built_in_profiles, load_profile
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from felloe.sdk.hipify import Hipified, hipify_sources, mirrored, translate_to_hip, write_mirror
     from felloe.sdk.torch_build import GpuFlags, TorchBuild, TorchVersion, find_torch, parse_torch_version
     from felloe.sdk.torch_targets import (
+        CUDA_MODULE,
+        SLIMMED_TARGETS,
         TARGET_VARIABLES,
         built_targets,
         flags_name_targets,
@@ -26,11 +28,20 @@ _FOR_BUILDS = {
     "build_sdk": ("BuildSdk", "Lookups", "find_build_sdk", "profile_for_source"),
     "hipify": ("Hipified", "hipify_sources", "mirrored", "translate_to_hip", "write_mirror"),
     "torch_build": ("GpuFlags", "TorchBuild", "TorchVersion", "find_torch", "parse_torch_version"),
-    "torch_targets": ("TARGET_VARIABLES", "built_targets", "flags_name_targets", "parse_target_variable"),
+    "torch_targets": (
+        "CUDA_MODULE",
+        "SLIMMED_TARGETS",
+        "TARGET_VARIABLES",
+        "built_targets",
+        "flags_name_targets",
+        "parse_target_variable",
+    ),
 }
 
 __all__ = [
+    "CUDA_MODULE",
     "FAMILY_PATTERN",
+    "SLIMMED_TARGETS",
     "TARGET_VARIABLES",
     "BuildSdk",
     "Catalog",
@@ -67,6 +78,7 @@ __all__ = [
     "parse_sdk_spec",
     "parse_target_variable",
     "parse_torch_version",
+    "processor_named",
     "profile_for_source",
     "ranges_overlap",
     "translate_to_hip",

@@ -10,8 +10,8 @@ from collections.abc import Collection, Sequence
 from felloe.blob import BytesBlob
 from felloe.findings import Finding
 from felloe.gpu_code import SlimRules, target_order
+from felloe.sdk import CUDA_MODULE, SLIMMED_TARGETS
 from felloe.sdk.targets import GpuTarget
-from felloe.sdk.torch_targets import CUDA_MODULE, SLIMMED_TARGETS
 from felloe.wheel import Plan
 from felloe.wheel.gpu_record import GpuRecord
 
