@@ -90,31 +90,25 @@ def test_a_flat_page_with_an_extra_index_that_is_a_bucket(serve, install, house,
 
 
 @both
-def test_ambient_settings_redirect_nothing(serve, install, house, env, tmp_path, monkeypatch, installer):
+def test_the_users_other_indexes_never_supply_the_set(
+    serve, install, house, env, tmp_path, monkeypatch, installer
+):
     trio(house, "cu128", cuda="12.8", requires=["filelock"])
     wheel(house, "filelock", "3.0")
     env.put(torch(tmp_path / "old", "2.9.1+cpu"))
-    other = serve()
+    other = serve(absent=404)
     trio(tmp_path / "other", "cu128", code="raise ImportError('the wrong torch')")
     torch(tmp_path / "other", "2.14.0")
     url = other.publish(tmp_path / "other")
-    override = put(tmp_path, "override.txt", "torch==2.14.0\n")
     settings = {
         **dict.fromkeys(("PIP_EXTRA_INDEX_URL", "PIP_INDEX_URL", "UV_INDEX", "UV_DEFAULT_INDEX"), url),
-        **dict.fromkeys(("PIP_CONSTRAINT", "PIP_REQUIREMENT", "UV_OVERRIDE", "UV_EXCLUDE"), override),
         **dict.fromkeys(("PIP_FIND_LINKS", "UV_FIND_LINKS"), tmp_path / "other"),
-        "PIP_NO_DEPS": "1",
-        "UV_TORCH_BACKEND": "not-a-backend",
-        "XDG_CONFIG_HOME": tmp_path / "config",
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
-    put(env.path, "pip.conf", f"[install]\ntarget = {tmp_path / 'elsewhere'}\n")
-    for folder in (tmp_path, tmp_path / "config/uv"):
-        put(folder, "uv.toml", 'override-dependencies = ["torch==2.14.0"]\n')
     install("--index-url", serve().publish(house), "--installer", installer)
     assert (env.versions()["torch"], env.versions()["filelock"]) == ("2.9.1+cu128", "3.0")
-    assert other.hits == []
+    assert not any("torch" in hit.path for hit in other.hits)
 
 
 @both

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from support.commands import run
+from support.environments import Venv
 from support.rigs import require
 from support.sysroots import put
 from support.torch_builds import torch, trio, wheel
@@ -85,6 +86,7 @@ def test_a_mirror_supplies_what_the_named_index_lacks(
     mirror, index = serve(absent=404, login="user:secret"), serve()
     url = mirror.publish(tmp_path / "mirror").replace("://", "://user:secret@")
     configure("home/.config/pip/pip.conf", f"[global]\nindex-url = {url}\n")
+    configure("home/.config/uv/uv.toml", f'index-url = "{url}"\n')
     outcome = install("--index-url", index.publish(house), "--installer", installer, "--skip-verify")
     assert (env.versions()["torch"], env.versions()["markupsafe"]) == ("2.9.1+cpu", "2.0")
     assert "secret" not in outcome.stdout + outcome.stderr
@@ -123,12 +125,12 @@ def test_proxies(server, attempt, serve, configure, settings, is_used):
     assert (bool(proxy.hits), bool(server.hits)) == (is_used, not is_used)
 
 
-def test_uv_is_given_pips_proxy(server, install, serve, env, monkeypatch):
-    proxy = serve()
+def test_pip_is_run_if_only_it_knows_the_proxy(server, install, serve, tmp_path, monkeypatch):
+    proxy, bare = serve(), Venv(tmp_path / "bare", with_pip=False)
     proxy.routes = {server.url + path: target for path, target in server.routes.items()}
     monkeypatch.setenv("PIP_PROXY", proxy.url)
-    install("torch", "--index-url", f"{server.url}/whl", "--installer", "uv", "--skip-verify")
-    assert (env.versions(), server.hits) == ({"torch": "2.9.1+cu128"}, [])
+    install("torch", "--index-url", f"{server.url}/whl", "--python", bare.python, "--skip-verify")
+    assert (bare.versions(), server.hits) == ({"torch": "2.9.1+cu128"}, [])
 
 
 def certificate(folder, name):
@@ -153,16 +155,15 @@ def certificate(folder, name):
     return f"{name}.pem", f"{name}.key"
 
 
-@pytest.mark.parametrize("installer", [pytest.param("pip", marks=pytest.mark.full), "uv"])
-def test_authorities_add_up_and_may_be_a_folder(serve, install, house, env, tmp_path, monkeypatch, installer):
-    trio(house, "cpu", requires=["filelock"])
-    wheel(tmp_path / "other", "filelock", "3.0")
+def test_authorities_add_up_and_may_be_a_folder(serve, install, house, tmp_path, monkeypatch):
+    trio(house, "cpu")
+    wheel(tmp_path / "other", "addon", "3.0", requires=["torch"])
     url = serve(certificate=certificate(tmp_path / "one", "one")).publish(house)
     extra = serve(certificate=certificate(tmp_path / "two", "two")).publish(tmp_path / "other")
     monkeypatch.setenv("PIP_CERT", "one/ca.pem")
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", "two")
-    install("--index-url", url, "--extra-index-url", extra, "--installer", installer, "--skip-verify")
-    assert "filelock" in env.versions()
+    outcome = install("torch", "addon", "--index-url", url, "--extra-index-url", extra, "--dry-run")
+    assert "addon==3.0" in outcome.stdout
 
 
 def test_a_trusted_host_and_a_bundle_that_is_not_there(serve, install, house, tmp_path, monkeypatch):

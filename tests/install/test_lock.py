@@ -17,7 +17,7 @@ from support.environments import interrupt, limited
 from support.sysroots import put
 from support.torch_builds import rocm_set, torch, trio, wheel
 
-OLD = "# an earlier lock\n"
+OLD = 'lock-version = "1.0"\ncreated-by = "felloe"\npackages = []\n'
 
 
 def versions(path):
@@ -102,7 +102,7 @@ def test_an_interruption_keeps_the_old_lock_and_installs_nothing(command, house,
 def test_a_full_disk_keeps_the_old_lock(house, env, lock, words):
     # Enough packages for the lock to be the largest file that the run writes.
     names = [f"{'long-name-' * 12}{number}" for number in range(150)]
-    trio(house, "cpu", requires=names)
+    trio(house, "cpu", requires=[f"{name}==1.0" for name in names])
     for name in names:
         wheel(house, name, "1.0")
     error = felloe(*words, status=2, preexec_fn=limited(resource.RLIMIT_FSIZE, 80_000)).stderr
@@ -117,6 +117,38 @@ def test_runs_at_once_leave_one_whole_lock(house, lock, words):
         list(pool.map(lambda sdk: felloe(*words, "--dry-run", "--sdk-version", sdk), ("12.6", "12.8")))
     assert versions(lock) in [{f"2.9.1+{label}", f"0.24.1+{label}"} for label in ("cu126", "cu128")]
     assert list(lock.parent.iterdir()) == [lock]
+
+
+@pytest.mark.parametrize(
+    ("flag", "text"),
+    [
+        ("--constraints", "# ours\nnumpy<2\n"),
+        ("--constraints", "torch==2.8.0\n"),
+        ("--constraints", OLD),
+        ("--lock", 'lock-version = "1.0"\ncreated-by = "uv"\n'),
+        ("--lock", "not TOML"),
+    ],
+)
+def test_a_users_file_is_never_replaced(install, house, env, tmp_path, flag, text):
+    trio(house, "cpu")
+    theirs = put(tmp_path, "theirs", text)
+    other = {"--lock": "--constraints", "--constraints": "--lock"}[flag]
+    error = install("--index-url", house, flag, theirs, other, "new", status=2).stderr
+    assert "is not an earlier output of felloe" in error
+    assert (theirs.read_text(), (tmp_path / "new").exists(), env.versions()) == (text, False, {})
+
+
+def test_constraints_are_replaced_until_the_user_edits_them(install, house, tmp_path):
+    path = tmp_path / "constraints.txt"
+    words = ["torch", "--index-url", house, "--dry-run", "--constraints", path]
+    for version in ("2.8.0+cpu", "2.9.1+cpu"):
+        torch(house, version)
+        install(*words)
+        assert path.read_text().endswith(f"\ntorch=={version}\n")
+    assert "input" in install(*words, "--lock", path, status=2).stderr
+    path.write_text(path.read_text() + "numpy<2\n")
+    install(*words, status=2)
+    assert path.read_text().endswith("numpy<2\n")
 
 
 def test_a_name_that_is_no_lock_files(install, house):

@@ -6,7 +6,6 @@ import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
-import certifi
 import pytest
 
 from support.commands import felloe, run
@@ -162,8 +161,9 @@ def test_a_full_disk_keeps_the_old_pyproject(project, words):
 def test_a_full_temporary_folder_is_named_as_a_cause(project, words):
     before = (project / "pyproject.toml").read_text()
     limit = limited(resource.RLIMIT_FSIZE, 100_000)
-    env = {"SSL_CERT_FILE": certifi.where()}
-    assert "TMPDIR" in felloe(*words, status=2, preexec_fn=limit, env=env).stderr
+    before += f"# {'long ' * 20_000}\n"
+    (project / "pyproject.toml").write_text(before)
+    assert "TMPDIR" in felloe(*words, status=2, preexec_fn=limit).stderr
     assert (project / "pyproject.toml").read_text() == before
 
 

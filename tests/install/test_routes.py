@@ -7,7 +7,7 @@ import pytest
 from felloe import Error
 from felloe.hardware import detect
 from felloe.install import Request, recommend
-from felloe.install.indexes import profile_indexes
+from felloe.install.choosing.indexes import profile_indexes
 from felloe.install.target import InstallTarget
 from felloe.sdk import built_in_profiles
 from support.sysroots import amd_machine, nvidia, pci_device, put

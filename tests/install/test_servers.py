@@ -194,8 +194,8 @@ def test_a_search_box_is_no_sign_in_page(server, install):
     assert "did you mean 'torch'" in error
 
 
-@pytest.mark.parametrize(("installer", "variable"), [("pip", "SSL_CERT_FILE"), ("uv", "PIP_CERT")])
-def test_one_variable_makes_every_tool_trust_a_private_authority(
+@pytest.mark.parametrize(("installer", "variable"), [("pip", "PIP_CERT"), ("uv", "SSL_CERT_FILE")])
+def test_the_installers_variable_makes_felloe_trust_a_private_authority(
     serve, install, house, env, tmp_path, monkeypatch, installer, variable
 ):
     request = [require("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]

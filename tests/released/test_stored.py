@@ -96,7 +96,8 @@ def test_a_stored_site_gives_the_stored_lock_and_constraints():
     with serving(STORED / "site") as url:
         install = INSTALL.replace("{url}", url)
         succeed(f"{install} --dry-run --lock pylock.toml --constraints constraints.txt")
-    assert Path("constraints.txt").read_text() == (STORED / "constraints.txt").read_text()
+    _, pins = Path("constraints.txt").read_text().split("\n", maxsplit=1)
+    assert pins == (STORED / "constraints.txt").read_text()
     stored = tomllib.loads(
         (STORED / "pylock.toml").read_text().replace("https://wheels.example.com/acme/", url)
     )

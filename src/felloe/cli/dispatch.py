@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     open_closed_streams()
     words = list(sys.argv[1:] if argv is None else argv)
     # A mistake in the other flags is reported as these two ask.
-    terminal = Terminal(json_mode="--json" in words, debug="--debug" in words)
+    terminal = Terminal(json_mode="--json" in words, debug="--debug" in words, typed=words)
     try:
         status = _run(words, terminal)
     except SystemExit as request:

@@ -14,8 +14,7 @@ from felloe.install import (
     check,
     choose,
     install,
-    write_constraints,
-    write_lock,
+    write_files,
 )
 
 OPTIONS = InstallOptions
@@ -104,15 +103,14 @@ def _show_list(terminal: Terminal, heading: str, lines: list[str]) -> None:
 
 
 def _write_files(terminal: Terminal, choice: Choice, options: InstallOptions) -> None:
+    write_files(choice, lock=options.lock, constraints=options.constraints)
     if options.lock is not None:
-        write_lock(choice, options.lock)
         terminal.line(f"wrote {options.lock}")
         if not re.fullmatch(r"pylock\.([^.]+\.)?toml", os.path.basename(options.lock)):
             terminal.warn(
                 "pip and uv will not take that for a lock file", "name it pylock.toml or pylock.NAME.toml"
             )
     if options.constraints is not None:
-        write_constraints(choice, options.constraints)
         terminal.line(f"wrote {options.constraints}")
 
 

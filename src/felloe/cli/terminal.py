@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
+from felloe.credentials import hide_secrets
 from felloe.errors import Error
 
 if TYPE_CHECKING:
@@ -25,7 +26,9 @@ class Terminal:
     A stream that cannot be written does not stop the work. It is given up, and `finish` reports the loss.
     """
 
-    def __init__(self, *, json_mode: bool = False, debug: bool = False) -> None:
+    def __init__(self, *, json_mode: bool = False, debug: bool = False, typed: Iterable[str] = ()) -> None:
+        # An address may be typed in any place, and the complaint about it would quote its password.
+        self._addresses = [word for word in typed if "@" in word or "?" in word]
         self.json_mode = json_mode
         self.debug = debug
         # Keys for the JSON of a failure, such as the wheels that were written before it.
@@ -93,7 +96,8 @@ class Terminal:
         """Report the error that ended the command. Stdout never gets a second JSON object."""
         self._report(sys.stderr, "error", error.message, error.hint)
         if not self._has_printed_json:
-            details = {"message": error.message, "hint": error.hint}
+            hint = error.hint and self._without_secrets(error.hint)
+            details = {"message": self._without_secrets(error.message), "hint": hint}
             self.json({"error": details, "findings": error.findings, **self.partial_result})
 
     def traceback(self, error: BaseException) -> None:
@@ -101,7 +105,8 @@ class Terminal:
         if self.debug:
             import traceback
 
-            self._write(sys.stderr, "".join(traceback.format_exception(error)).rstrip())
+            text = "".join(traceback.format_exception(error)).rstrip()
+            self._write(sys.stderr, self._without_secrets(text))
 
     def finish(self) -> bool:
         """Flush both streams, and return whether all of the result reached stdout."""
@@ -129,9 +134,14 @@ class Terminal:
             yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
 
     def _report(self, stream: TextIO, label: str, message: str, hint: str | None, code: str = "") -> None:
-        self._write(stream, message, _label(stream, label, code))
+        self._write(stream, self._without_secrets(message), _label(stream, label, code))
         if hint:
-            self._write(stream, hint, _label(stream, "hint"))
+            self._write(stream, self._without_secrets(hint), _label(stream, "hint"))
+
+    def _without_secrets(self, text: str) -> str:
+        for address in self._addresses:
+            text = hide_secrets(text, address)
+        return text
 
     def _write(self, stream: TextIO, text: str, prefix: str = "") -> None:
         text = _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

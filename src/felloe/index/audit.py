@@ -38,15 +38,15 @@ def check(
     pairs: Sequence[str] = (),
     extra_index_urls: Sequence[str] = (),
     deep: bool = False,
-    timeout: float = 30,
-    retries: int = 3,
+    timeout: float | None = None,
+    retries: int | None = None,
 ) -> list[Finding]:
     """Find the incomplete sets, broken links, wrong hashes and wrong sidecars of a URL or a folder."""
     profile = load_profile(sdk) if isinstance(sdk, str | os.PathLike) else sdk
     if not packages and profile is not None:
         packages = profile.install.packages
     declared = [str(parse_requirement(text)) for text in packages]
-    network = read_installer_settings(timeout=timeout, retries=retries).network
+    network = read_installer_settings(["pip", "uv"]).network.with_patience(timeout, retries)
     with ExitStack() as stack:
 
         def open_index(address: str) -> RemoteIndex:

@@ -20,8 +20,8 @@ class IndexOptions(Options, frozen=True, kw_only=True):
     output: Annotated[str | None, Flag("the folder to publish into", "SITE", short="-o")] = None
     dry_run: Annotated[bool, Flag("say what would change, and write nothing")] = False
     pair: Pairs = ()
-    timeout: Timeout = 30
-    retries: Retries = 3
+    timeout: Timeout = None
+    retries: Retries = None
 
     per_family: Annotated[
         bool, Flag("make each folder of WHEELHOUSE an index; loose files are shared", group=LAYOUT)

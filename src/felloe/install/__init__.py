@@ -1,11 +1,11 @@
 """Choosing a matching set of packages, handing it to pip or uv, and checking the result."""
 
-from felloe.install.checks import Report, Step, check
-from felloe.install.choice import Choice, choose
-from felloe.install.explanation import Replacement
-from felloe.install.indexes import Recommendation, recommend
-from felloe.install.installer import install
-from felloe.install.lock import write_constraints, write_lock
+from felloe.install.applying.installer import install
+from felloe.install.applying.lock import write_constraints, write_files, write_lock
+from felloe.install.checking.checks import Report, Step, check
+from felloe.install.choice import Choice, Replacement
+from felloe.install.choosing.comparison import choose
+from felloe.install.choosing.indexes import Recommendation, recommend
 from felloe.install.options import DetectOptions, InstallOptions
 from felloe.install.request import Request
 
@@ -23,5 +23,6 @@ __all__ = [
     "install",
     "recommend",
     "write_constraints",
+    "write_files",
     "write_lock",
 ]

@@ -1,46 +1,131 @@
-"""Choosing a set: which index, which packages, and why."""
+"""A chosen set as plain data. Choosing ends with it, and installing, locking and checking start from it."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+from urllib.parse import unquote
 
-from felloe.errors import Error
+from packaging.version import Version
+
 from felloe.findings import Finding
-from felloe.install.candidates import asked_requirements, chosen_profile
-from felloe.install.destination import Destination, find_destination
-from felloe.install.explanation import (
-    Replacement,
-    assumptions_of,
-    reasons_for,
-    replacements_of,
-    warnings_about,
-)
-from felloe.install.folders import family_folders, split_folders
-from felloe.install.indexes import IndexCandidate, indexes_of_build, profile_indexes
-from felloe.install.keeping import judge_installed_torch
+from felloe.hardware import Machine
+from felloe.install.destination import Destination, is_wholly_installed
 from felloe.install.project import Project
-from felloe.install.record_adapter import record_of
-from felloe.install.refusal import refusal, summarise_failure
-from felloe.install.request import Request, named_requirements
-from felloe.install.search import Found, Search
-from felloe.install.solution import Solution
-from felloe.install.sources import Sources
-from felloe.install.target import InstallTarget
-from felloe.interpreter import inspect_interpreter
-from felloe.repository import UnreachableError, index_address, redact_url
-from felloe.resolve import TORCH
+from felloe.install.request import Request
+from felloe.interpreter import Interpreter
+from felloe.repository import Dependency, IndexFile, InstallerSettings, redact_url
+from felloe.resolve import PYTORCH, Build, InstalledBuild
+from felloe.sdk import Profile
 
 if TYPE_CHECKING:
     from felloe.install.recording import PyprojectEdit
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Member:
+    """Holds one package of the set."""
+
+    build: Build
+    # The requirement that it meets once it is installed, with its extras. That may lack the label.
+    pin: Dependency
+    # The file to install, and the address that lists it. The file is None if the installed package stays.
+    file: IndexFile | None = field(repr=False)
+    source: str = field(default="", repr=False)
+
+    @property
+    def project(self) -> str:
+        """Return the package's normalised name."""
+        return self.build.project
+
+    @property
+    def installed_version(self) -> Version:
+        """Return the version that the package's own metadata gives."""
+        assert self.pin.pin is not None
+        return self.pin.pin
+
+    @property
+    def is_sdist(self) -> bool:
+        """Return whether it has to be built from source."""
+        return self.file is not None and self.file.name.wheel is None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SetIndex:
+    """Names the index that the set was found on."""
+
+    # It may hold a login.
+    address: str = field(repr=False)
+    # Who named it: `--index-url`, the SDK's profile, or the installer's own settings.
+    named_by: Literal["user", "profile", "installer"]
+    # Another family's index has other bytes under the same names.
+    is_family: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class InstallPlan:
+    """Holds all that is needed to install, lock or check a set."""
+
+    request: Request
+    machine: Machine
+    profile: Profile | None
+    members: Mapping[str, Member]
+    # The members that were asked for, with the one that decides the set first.
+    named: tuple[str, ...]
+    # What the installer chooses: what the members need outside the set, and what else was asked for.
+    dependencies: tuple[Dependency, ...]
+    also_asked: tuple[Dependency, ...]
+    # None if only `--find-links` was read.
+    index: SetIndex | None
+    settings: InstallerSettings
+    interpreter: Interpreter
+    project: Project | None
+    # The project's environment has yet to be made, from that interpreter.
+    needs_environment: bool
+    pyproject_edit: "PyprojectEdit | None" = None
+
+    def rival_tritons(self, destination: Destination) -> list[InstalledBuild]:
+        """Return the installed tritons of other names, which share their files with the set's."""
+        if not any(name in self.members for name in PYTORCH.tritons):
+            return []
+        others = [name for name in PYTORCH.tritons if name not in self.members]
+        return [destination.installed[name] for name in others if name in destination.installed]
+
+    def is_in_place(self, project: str, destination: Destination) -> bool:
+        """Return whether the very file that was chosen for a member is installed already."""
+        member, present = self.members[project], destination.installed.get(project)
+        if present is None or present.version != member.build.version or not is_wholly_installed(present):
+            return False
+        if member.file is None:
+            return True
+        # A rival may have overwritten any of triton's files.
+        if project in PYTORCH.tritons and self.rival_tritons(destination):
+            return False
+        if present.metadata.gpu_record != member.build.metadata.gpu_record:
+            return False
+        if present.package.origin:
+            return unquote(redact_url(present.package.origin)) == unquote(redact_url(member.file.url))
+        # In a family's index, one version stands for different builds. So it may with no label.
+        shows_build = member.build.label is not None or member.build.torch_label is not None
+        is_family = self.index is not None and self.index.is_family
+        return shows_build and present.label == member.build.label and not is_family
+
+
+@dataclass(frozen=True, slots=True)
+class Replacement:
+    """Says that an installed package will be replaced, and why."""
+
+    project: str
+    installed: str
+    # A version, a range for an ordinary dependency, or None if the package is only removed.
+    new: str | None
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Choice:
     """Describes the set that `choose` found, and what installing it would change."""
 
-    # Full pins, with their extras.
+    # Full pins, with their extras, and then the ordinary packages that were asked for, as they were typed.
     requirements: tuple[str, ...]
     # Without credentials.
     index_url: str
@@ -58,236 +143,4 @@ class Choice:
     # For a uv project: the change to its pyproject.toml, as a unified diff.
     pyproject_diff: str = ""
     # For `install`, `write_lock` and `check`. Its contents are not part of the interface.
-    solution: Solution = field(repr=False, compare=False)
-    pyproject_edit: "PyprojectEdit | None" = field(default=None, repr=False, compare=False)
-
-
-def choose(request: Request | None = None) -> Choice:
-    """Choose the set that meets `request`: around the installed torch, or else the newest complete one.
-
-    Nothing is installed or written.
-    """
-    request = typed = request or Request()
-    python, project = find_destination(request)
-    if project is not None:
-        request = project.complete(request)
-    executable = python
-    if executable is None:
-        assert project is not None
-        executable = project.base_python()
-    # The interpreter describes itself while the first pages arrive.
-    with ThreadPoolExecutor(1) as pool:
-        interpreter = pool.submit(inspect_interpreter, executable)
-        target = InstallTarget(request)
-        sources = Sources(request, python, project.folder if project else None)
-        _prefetch_named_sources(target, sources)
-        destination = Destination.of(interpreter.result(), target.rules, is_empty=python is None)
-    with closing(sources):
-        try:
-            sources.check_links()
-            comparison = _Comparison(target, destination, sources, project)
-            search, found = comparison.run()
-            solution = Solution(search, found, project, needs_environment=python is None)
-            choice = _describe(solution, comparison.reasons, comparison.findings)
-            if project is None or not project.uses_uv:
-                return choice
-            record = record_of(solution)
-        except Error as error:
-            raise sources.explain(project.explain(error) if project else error) from None
-    from felloe.install.recording import plan_recording
-
-    edit = plan_recording(project, record, typed)
-    return replace(choice, pyproject_diff=edit.diff(), pyproject_edit=edit)
-
-
-def _prefetch_named_sources(target: InstallTarget, sources: Sources) -> None:
-    request = target.request
-    indexes = list(sources.links)
-    if request.index_url is not None and request.family is None:
-        indexes.append(sources.open(index_address(request.index_url)))
-    named = named_requirements(request, chosen_profile(target))
-    sources.prefetch(indexes, dict.fromkeys([TORCH, *(dependency.project for dependency in named)]))
-
-
-class _Comparison:
-    """Looks through the indexes that could hold the set, and keeps the best set that it finds."""
-
-    def __init__(
-        self, target: InstallTarget, destination: Destination, sources: Sources, project: Project | None
-    ) -> None:
-        self.reasons: list[str] = []
-        self.findings: list[Finding] = []
-        self._target = target
-        self._destination = destination
-        self._sources = sources
-        self._is_recorded = project is not None and project.uses_uv
-        self._torch = judge_installed_torch(target, destination)
-        self._failed: list[Search] = []
-        self._best: tuple[Search, Found] | None = None
-
-    def run(self) -> tuple[Search, Found]:
-        """Return the best set, or raise the error that explains why there is none."""
-        try:
-            for rivals in self._rounds():
-                self._compare(rivals)
-                if self._is_settled():
-                    break
-        except UnreachableError as error:
-            if self._best is None:
-                lines = [error.message, *map(summarise_failure, self._failed)]
-                raise UnreachableError("\n  ".join(lines), error.hint) from None
-            self._note_unreachable(error)
-        if self._best is None:
-            raise refusal(self._failed, self.reasons)
-        self.reasons += [summarise_failure(search) for search in self._failed if search.has_anchor]
-        return self._best
-
-    def _rounds(self) -> Iterator[Sequence[IndexCandidate]]:
-        """Yield the indexes to compare. A round is reached only if those before it left the matter open."""
-        request, system = self._target.request, self._destination.system
-        if request.index_url is not None:
-            yield from self._named_index_rounds(index_address(request.index_url))
-            return
-        staying = self._torch.build if self._torch and self._torch.objection is None else None
-        # A project must be told where torch comes from, even if it is installed already.
-        needs_index = self._is_recorded and staying is not None and staying.version.local is not None
-        if (self._sources.links or staying) and not needs_index:
-            yield [IndexCandidate("")]
-        mirror = self._sources.default_mirror
-        if mirror and request.channel is None and request.family is None:
-            if staying is None:
-                self._target.require_profile()
-            yield [IndexCandidate(self._sources.mirrors[mirror].address, mirror=mirror)]
-        if staying is not None and self._wants_torch():
-            for candidate in indexes_of_build(self._target, system, staying):
-                yield [candidate]
-            if needs_index:
-                yield [IndexCandidate("")]
-            return
-        candidates, passed_over = profile_indexes(self._target, system, self._list_folders)
-        self.reasons += passed_over
-        yield candidates
-
-    def _named_index_rounds(self, address: str) -> Iterator[Sequence[IndexCandidate]]:
-        if self._target.request.family is None:
-            yield [IndexCandidate(address)]
-        # Another name of the family is a guess, for when there is no trace of the set so far.
-        for candidate in family_folders(self._target, address):
-            if not any(search.has_anchor for search in self._failed):
-                yield [candidate]
-
-    def _wants_torch(self) -> bool:
-        profile = chosen_profile(self._target)
-        return profile is None or bool(profile.install.runtime.attribute or profile.install.host_only)
-
-    def _list_folders(self, address: str) -> list[str]:
-        root = self._sources.open(address).read_root()
-        if root is None:
-            self.reasons.append(
-                f"{redact_url(address)} has no list of its indexes, so only known ones are tried"
-            )
-            return []
-        return list(root.folders)
-
-    def _compare(self, rivals: Sequence[IndexCandidate]) -> None:
-        if len(rivals) > 1:
-            indexes = [self._sources.open(candidate.address) for candidate in rivals]
-            first = asked_requirements(self._target, self._destination.environment)[0]
-            self._sources.prefetch(indexes, [first.project])
-        for candidate in rivals:
-            try:
-                self._try(candidate)
-            except UnreachableError as error:
-                if self._best is None:
-                    raise
-                self._note_unreachable(error)
-
-    def _try(self, candidate: IndexCandidate) -> None:
-        search = Search(self._target, self._destination, self._sources, candidate, self._torch)
-        is_leaf = candidate.is_family or candidate.is_split or candidate.mirror
-        if search.index is not None and not is_leaf and not search.index.files(search.project):
-            folders, reasons = split_folders(self._target, search.index)
-            self.reasons += reasons
-            self._compare(folders)
-            if self._best and self._best[0].candidate in folders:
-                return
-        if self._best is not None and not self._could_win(search):
-            return
-        found = search.best()
-        if found is None or self._lacks_source(search, found):
-            self._failed.append(search)
-        elif self._best is None:
-            self._best = search, found
-        elif search.merit(found.anchor) > self._best_merit():
-            self._pass_over(self._best[0], self._best[1].anchor)
-            self._best = search, found
-        else:
-            self._pass_over(search, found.anchor)
-
-    def _lacks_source(self, search: Search, found: Found) -> bool:
-        """Return whether a project could not get the installed torch again from this index."""
-        if not (self._is_recorded and found.anchor.installed and found.anchor.version.local and search.index):
-            return False
-        return all(each.version != found.anchor.version for each in search.catalog[TORCH].releases)
-
-    def _best_merit(self) -> tuple[object, ...]:
-        assert self._best is not None
-        search, found = self._best
-        return search.merit(found.anchor)
-
-    def _could_win(self, search: Search) -> bool:
-        assert self._best is not None
-        if self._best[1].anchor.installed:
-            return False
-        newest = search.newest_offer
-        if newest is None:
-            return False
-        if search.merit(newest) < self._best_merit():
-            self._pass_over(search, newest)
-        return search.merit(newest) > self._best_merit()
-
-    def _pass_over(self, search: Search, newest: object) -> None:
-        self.reasons.append(f"{redact_url(search.candidate.address)} is passed over: it stops at {newest}")
-
-    def _is_settled(self) -> bool:
-        if self._best is not None:
-            search = self._best[0]
-            # A vendor may have a newer build for an old GPU than a mirror of the general index has.
-            lacks_code = any(conflict.is_hardware for conflict in search.rejected.values())
-            return not (search.candidate.mirror and lacks_code)
-        # No other index can mend an extension that has no build for the installed torch.
-        last = self._failed[-1] if self._failed else None
-        return bool(last and last.keeps_torch and any(each.is_extension for each in last.rejected.values()))
-
-    def _note_unreachable(self, error: Error) -> None:
-        self.findings.append(
-            Finding.of(
-                "index-unreachable", "", f"{error.message}, so a newer set may be missed", error.hint or ""
-            )
-        )
-
-
-def _describe(solution: Solution, about_indexes: list[str], findings: list[Finding]) -> Choice:
-    search, target = solution.search, solution.target
-    about_gpus, gpu_findings = target.explain(search.profile)
-    assumptions = assumptions_of(solution)
-    named = [name for name in solution.named if name in solution.members]
-    members = [solution.members[name] for name in dict.fromkeys([*named, *solution.members])]
-    kept = [each.release.project for each in members if solution.is_in_place(each, solution.destination)]
-    python = solution.destination.interpreter.executable
-    if solution.project and solution.needs_environment:
-        python = str(solution.project.environment)
-    addresses = [solution.candidate.address, *(links.address for links in solution.sources.links)]
-    return Choice(
-        requirements=tuple(member.pin for member in members),
-        index_url=redact_url(next(filter(None, addresses), "")),
-        sdk=target.rules.describe(solution.found.build.label),
-        gpus=tuple(search.solver.gpus or ()),
-        python=python,
-        reasons=(*about_gpus, *dict.fromkeys(about_indexes), *reasons_for(solution)),
-        findings=(*gpu_findings, *findings, *warnings_about(solution), *solution.sources.findings()),
-        kept=tuple(kept),
-        replacements=tuple(replacements_of(solution)),
-        assumptions=tuple(assumptions),
-        solution=solution,
-    )
+    plan: InstallPlan = field(repr=False, compare=False)

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from felloe.errors import SettingsError
-from felloe.install.project import Project
+from felloe.install.project import Project, find_uv
 from felloe.install.request import Request
 from felloe.interpreter import Interpreter, find_python, python_in
+from felloe.repository import InstallerSettings, read_installer_settings
 from felloe.resolve import Environment, InstalledBuild, Rules, describe_installed
 
 _TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
+_PACKAGE_FOLDERS = ("lib/*/*-packages", "local/lib/*/*-packages", "Lib/site-packages")
 # As profiles name the systems, by sys_platform.
 _SYSTEM_NAMES = {"win32": "windows", "darwin": "macos"}
 
@@ -72,6 +74,35 @@ def find_destination(request: Request) -> tuple[str | None, Project | None]:
     if nearest is not None and nearest.owns(python):
         return python, nearest
     return python, None
+
+
+def installer_settings_for(
+    request: Request, python: str | None, project: Project | None
+) -> InstallerSettings:
+    """Return the settings of the installer that will run.
+
+    That is `--installer`, or uv in a uv project, or the one that the user has set up. If that leaves both,
+    it is the environment's pip, or else uv.
+    """
+    prefix = _prefix_of(python) if python else None
+    start = project.folder if project and request.project is not None else Path.cwd()
+    if request.installer is not None:
+        return read_installer_settings([request.installer], prefix, start)
+    if project is not None and project.uses_uv:
+        return read_installer_settings(["uv"], prefix, start)
+    if find_uv() and not (prefix and _has_pip(prefix)):
+        return read_installer_settings(["uv", "pip"], prefix, start)
+    return read_installer_settings(["pip", "uv"], prefix, start)
+
+
+def _prefix_of(python: str) -> Path:
+    """Return the environment's folder without running its Python, so that requests need not wait for that."""
+    folder = Path(python).parent
+    return folder.parent if folder.name in ("bin", "Scripts") else folder
+
+
+def _has_pip(prefix: Path) -> bool:
+    return any(any(prefix.glob(f"{folder}/pip")) for folder in _PACKAGE_FOLDERS)
 
 
 def _default_python(project: Project | None) -> str:

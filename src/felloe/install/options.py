@@ -25,8 +25,8 @@ class InstallOptions(Options, frozen=True, kw_only=True):
 
     COMMAND: ClassVar[str] = "install"
 
-    timeout: Timeout = 30
-    retries: Retries = 3
+    timeout: Timeout = None
+    retries: Retries = None
     pair: Pairs = ()
 
     index_url: Annotated[
@@ -87,7 +87,8 @@ class InstallOptions(Options, frozen=True, kw_only=True):
         str | None, Flag("install into this project's .venv, and record the set for uv", "DIR", group=HOW)
     ] = None
     installer: Annotated[
-        Literal["pip", "uv"] | None, Flag("default: the environment's pip, or else uv", group=HOW)
+        Literal["pip", "uv"] | None,
+        Flag("default: the one that you have set up, or else the environment's", group=HOW),
     ] = None
     allow_build: Annotated[
         tuple[str, ...], Flag("let this project be built from source", "NAME", group=HOW)

@@ -44,8 +44,9 @@ class Request:
     allow_build: Sequence[str] = ()
     break_system_packages: bool = False
     sysroot: str | os.PathLike[str] | None = None
-    timeout: float = 30
-    retries: int = 3
+    # None: as the installer's settings say.
+    timeout: float | None = None
+    retries: int | None = None
 
     def __post_init__(self) -> None:
         for name in _LISTS:

@@ -9,7 +9,8 @@ from felloe.repository.files import (
     parse_file_name,
     restored_name,
 )
-from felloe.repository.installer_settings import InstallerSettings, Mirror, read_installer_settings
+from felloe.repository.installer_settings import InstallerSettings, Limit, Mirror
+from felloe.repository.installers import read_installer_settings
 from felloe.repository.metadata import (
     Dependency,
     PackageMetadata,
@@ -23,13 +24,12 @@ from felloe.repository.network import (
     Retries,
     Timeout,
     check_network_options,
-    write_certificate_bundle,
 )
 from felloe.repository.packages import check_metadata_size, read_sdist
 from felloe.repository.pages import Page
 from felloe.repository.ranges import size_of
 from felloe.repository.remote import RemoteIndex
-from felloe.repository.replies import AbsentError, UnreachableError
+from felloe.repository.replies import AbsentError, RefusedError, UnreachableError
 from felloe.repository.split import SPLIT_KEY, SplitFolder, read_split_folders
 from felloe.repository.urls import (
     index_address,
@@ -50,10 +50,12 @@ __all__ = [
     "FileName",
     "IndexFile",
     "InstallerSettings",
+    "Limit",
     "Mirror",
     "Network",
     "PackageMetadata",
     "Page",
+    "RefusedError",
     "RemoteIndex",
     "Retries",
     "SplitFolder",
@@ -80,5 +82,4 @@ __all__ = [
     "run_in_background",
     "size_of",
     "with_login",
-    "write_certificate_bundle",
 ]

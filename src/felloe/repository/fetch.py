@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from felloe.errors import Error, FormatError
 from felloe.repository.network import Network
-from felloe.repository.replies import CHUNK, AbsentError, Reply
+from felloe.repository.replies import CHUNK, AbsentError, Reply, UnreachableError
 from felloe.repository.urls import local_path, redact_url
 
 if TYPE_CHECKING:
@@ -34,6 +34,11 @@ class Fetcher:
     def get(self, url: str, consume: Callable[[Reply], T], headers: Mapping[str, str] | None = None) -> T:
         """Pass the reply to `consume`, and return its result. It is called again if the body breaks off."""
         if not url.startswith("file:"):
+            if self._network.offline:
+                raise UnreachableError(
+                    f"{redact_url(url)} was not asked, since {self._network.offline} sets uv offline",
+                    "name a folder of wheels with --find-links, or take that setting away",
+                )
             return self._http_client().get(url, consume, headers or {})
         if not self._address.startswith("file:"):
             raise FormatError(f"{redact_url(self._address)} links to a local file", "tell the index's owner")

@@ -3,7 +3,6 @@
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from queue import LifoQueue
 from typing import Any, TypeVar
 from urllib.parse import unquote, urljoin, urlsplit
@@ -13,10 +12,10 @@ from urllib3 import exceptions
 
 from felloe.errors import Error, SettingsError
 from felloe.repository.background import CONNECTIONS, SharedCache
-from felloe.repository.network import Network, netrc_login
-from felloe.repository.replies import CHUNK, AbsentError, Reply, UnreachableError
+from felloe.repository.network import Netrc, Network, read_netrc
+from felloe.repository.replies import CHUNK, AbsentError, RefusedError, Reply, UnreachableError
 from felloe.repository.stalls import watch_for_stalls
-from felloe.repository.urls import login_of, redact_url, with_login, without_login
+from felloe.repository.urls import login_of, redact_url, without_login
 
 T = TypeVar("T")
 # The connections that one request at a time may use, by scheme and server. Lanes share no TLS context:
@@ -37,7 +36,7 @@ class HttpClient:
         self._address = address
         self._network = network
         self._opened: list[urllib3.PoolManager] = []
-        self._netrc_logins: SharedCache[str | None] = SharedCache()
+        self._netrc: SharedCache[Netrc] = SharedCache()
         self._free_lanes: LifoQueue[_Lane] = LifoQueue()
         for _ in range(CONNECTIONS):
             self._free_lanes.put({})
@@ -71,6 +70,7 @@ class HttpClient:
             try:
                 location = response.get_redirect_location()
                 if not location:
+                    self._raise_if_refused(url, current, response.status)
                     _raise_for_status(url, response)
                     yield Reply(
                         without_login(current), response.status, response.headers, response.stream(CHUNK)
@@ -108,13 +108,30 @@ class HttpClient:
         )
 
     def _authorization(self, url: str) -> dict[str, str]:
-        login = login_of(with_login(url, self._address))
+        login = self._network.login_for(url, self._address)
         if login:
             user, _, password = login.partition(":")
             return _basic_authorization("Authorization", f"{unquote(user)}:{unquote(password)}")
-        host = urlsplit(url).hostname or ""
-        saved = self._netrc_logins.get(host, partial(netrc_login, host))
+        saved = self._netrc.get("netrc", read_netrc).logins.get(urlsplit(url).hostname or "")
         return _basic_authorization("Authorization", saved) if saved else {}
+
+    def _raise_if_refused(self, url: str, last_url: str, status: int) -> None:
+        """Stop at a server that wants credentials, or refuses them. Without any, 403 is a bucket's 404."""
+        if status not in (401, 403):
+            return
+        if self._authorization(last_url):
+            raise RefusedError(
+                f"{redact_url(url)} refused the credentials that were given ({status})",
+                "check the login in the address, in the installer's settings or in ~/.netrc",
+                status=status,
+            )
+        if status == 403:
+            return
+        hint = "put them in the URL as https://USER:PASSWORD@HOST/, or under `machine HOST` in ~/.netrc"
+        fault = self._netrc.get("netrc", read_netrc).fault
+        if fault:
+            hint = f"{fault}, so none of its logins is used; mend it, and quote a password that has spaces"
+        raise RefusedError(f"{redact_url(url)} wants credentials (401)", hint, status=status)
 
     def _manager_for(self, url: str, lane: _Lane) -> urllib3.PoolManager:
         parts = urlsplit(without_login(url))
@@ -155,7 +172,7 @@ class HttpClient:
             # The text is not repeated, since part of it may be a password.
             raise SettingsError(
                 "the proxy's address is not a URL",
-                "write it as http://HOST:PORT in HTTPS_PROXY, ALL_PROXY, PIP_PROXY or pip's `proxy`",
+                "write it as http://HOST:PORT in HTTPS_PROXY, ALL_PROXY, or the installer's settings",
             ) from None
 
 
@@ -201,11 +218,6 @@ def _raise_for_status(url: str, response: urllib3.BaseHTTPResponse) -> None:
         return
     if status in (403, 404, 410):
         raise AbsentError(url, status)
-    if status == 401:
-        raise Error(
-            f"{redact_url(url)} wants credentials, or refused the ones given (401)",
-            "put them in the URL as https://USER:PASSWORD@HOST/, or under `machine HOST` in ~/.netrc",
-        )
     if status == 407:
         raise Error(
             f"the proxy wants credentials for {redact_url(url)} (407)",

@@ -1,13 +1,15 @@
-"""How to reach a server: proxies, certificates and ~/.netrc, by pip's rules."""
+"""How to reach a server: proxies, certificates, logins and patience."""
 
 import os
-from dataclasses import dataclass, field
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Self
 from urllib.parse import urlsplit
 
 from felloe.errors import SettingsError
-from felloe.repository.urls import without_login
+from felloe.repository.urls import login_for, without_login
 from felloe.settings import Flag
 
 if TYPE_CHECKING:
@@ -15,18 +17,44 @@ if TYPE_CHECKING:
 
 _LONGEST_TIMEOUT = 24 * 60 * 60
 
-Timeout = Annotated[float, Flag("how long a request may stall", "SECONDS")]
-Retries = Annotated[int, Flag("how often to try a request again", "N")]
+Timeout = Annotated[
+    float | None, Flag("how long a request may stall (default: the installer's setting, or 30)", "SECONDS")
+]
+Retries = Annotated[
+    int | None, Flag("how often to try a request again (default: the installer's setting, or 3)", "N")
+]
 
 
-def check_network_options(timeout: float, retries: int) -> None:
+def check_network_options(timeout: float | None, retries: int | None) -> None:
     """Refuse values of `--timeout` and `--retries` that cannot be used."""
-    if not 0 < timeout <= _LONGEST_TIMEOUT:
+    if timeout is not None and not 0 < timeout <= _LONGEST_TIMEOUT:
         raise SettingsError(
             f"--timeout {timeout} is not a number of seconds", "give one above 0, up to a day"
         )
-    if retries < 0:
+    if retries is not None and retries < 0:
         raise SettingsError(f"--retries {retries} is not a count", "give a whole number from 0 up")
+
+
+@dataclass(frozen=True, slots=True)
+class Proxies:
+    """Holds the proxy for each scheme. An address may hold a password."""
+
+    http: str | None = field(repr=False)
+    https: str | None = field(repr=False)
+    # Hosts, domains and CIDR ranges, as in NO_PROXY.
+    exceptions: str = ""
+
+    def select(self, url: str) -> str | None:
+        """Return the proxy for a URL, if it has one."""
+        from requests.utils import should_bypass_proxies
+
+        exceptions = self.exceptions
+        if re.fullmatch(r"[0-9.]+|.*:.*", urlsplit(url).hostname or ""):
+            # In uv, a star stands for any name, and for no IP address.
+            exceptions = exceptions.replace("*", "")
+        if exceptions and should_bypass_proxies(url, exceptions):
+            return None
+        return self.https if url.startswith("https:") else self.http
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,17 +63,45 @@ class Network:
 
     timeout: float = 30
     retries: int = 3
-    # pip's own setting, which outranks the proxy variables. It may hold a password.
-    proxy: str | None = field(default=None, repr=False)
+    # The file or variable that forbids every request to a server.
+    offline: str | None = None
+    # None leaves the choice to the proxy variables and the system.
+    proxies: Proxies | None = None
+    # The addresses of the user's indexes, whose logins also serve other URLs of the same servers.
+    logins: tuple[str, ...] = field(default=(), repr=False)
     # Files and folders of certificate authorities. They add to the system's and the public ones.
     authorities: tuple[str, ...] = ()
     client_certificate: str | None = None
     # HOST or HOST:PORT, whose certificates are not verified.
     trusted_hosts: tuple[str, ...] = ()
 
+    def with_patience(self, timeout: float | None, retries: int | None) -> Self:
+        """Return these settings with `--timeout` and `--retries`, where those were given."""
+        network = self
+        if timeout is not None:
+            network = replace(network, timeout=timeout)
+        if retries is not None:
+            network = replace(network, retries=retries)
+        return network
+
+    def with_patience_from(self, timeout: str | None, retries: str | None) -> Self:
+        """Do the same with an installer's settings. It is for the installer to refuse a faulty one."""
+        network = self
+        with suppress(ValueError):
+            if 0 < float(timeout or "") <= _LONGEST_TIMEOUT:
+                network = replace(network, timeout=float(timeout or ""))
+        if retries and retries.isdecimal():
+            network = replace(network, retries=int(retries))
+        return network
+
+    def login_for(self, url: str, index_address: str) -> str:
+        """Return the percent-encoded `user:password` for a URL: its own, its index's or a mirror's."""
+        return login_for(url, [url]) or login_for(url, [index_address]) or login_for(url, self.logins)
+
     def proxy_for(self, url: str) -> str | None:
         """Return the URL of the proxy through which to fetch `url`, if there is one."""
-        proxy = self.proxy or _proxy_from_system(without_login(url))
+        select = self.proxies.select if self.proxies else _proxy_from_system
+        proxy = select(without_login(url))
         if proxy and "://" not in proxy:
             return f"http://{proxy}"
         return proxy
@@ -111,43 +167,36 @@ def _certificate_files(location: str) -> list[Path]:
     return [path for path in readable if b"-----BEGIN CERTIFICATE-----" in path.read_bytes()]
 
 
-def write_certificate_bundle(network: Network, path: Path) -> bool:
-    """Write all that felloe trusts as one PEM file, for an installer that takes nothing else.
+@dataclass(frozen=True, slots=True)
+class Netrc:
+    """Holds the logins in the user's netrc file."""
 
-    Returns False, and writes nothing, if that would be only the public authorities.
-    """
-    import ssl
-
-    import certifi
-
-    locations = list(network.authorities)
-    system_file = ssl.get_default_verify_paths().openssl_cafile
-    if os.path.isfile(system_file):
-        locations.append(system_file)
-    if not locations:
-        return False
-    with path.open("wb") as bundle:
-        for location in (certifi.where(), *locations):
-            for file in _certificate_files(location):
-                if file.is_file():
-                    bundle.write(file.read_bytes() + b"\n")
-    return True
+    # `user:password` by host. The file's default login is left out, since it would go to any host.
+    logins: dict[str, str] = field(default_factory=dict, repr=False)
+    # Why the file gave no login at all. pip and uv pass over such a file too.
+    fault: str | None = None
 
 
-def netrc_login(host: str) -> str | None:
-    """Return the `user:password` that the user's netrc file has for this very host."""
+def read_netrc() -> Netrc:
+    """Read the file that NETRC names, or else ~/.netrc."""
     import netrc
 
     named = os.environ.get("NETRC")
-    candidates = [named] if named else ["~/.netrc", "~/_netrc"]
-    for candidate in candidates:
+    for candidate in [named] if named else ["~/.netrc", "~/_netrc"]:
+        path = os.path.expanduser(candidate)
         try:
             # Given a path, the module does not insist on mode 600, and neither does pip.
-            entries = netrc.netrc(os.path.expanduser(candidate)).hosts
-        except (OSError, netrc.NetrcParseError, UnicodeDecodeError):
+            entries = netrc.netrc(path).hosts
+        except OSError:
             continue
-        # Not `authenticators`, which would give the file's default login to any host.
-        if host in entries:
-            user, account, password = entries[host]
-            return f"{user or account}:{password or ''}"
-    return None
+        except netrc.NetrcParseError as error:
+            # Its message quotes the word, which may be part of a password.
+            return Netrc(fault=f"{path} has a word near line {error.lineno} that is no part of the format")
+        except UnicodeDecodeError:
+            return Netrc(fault=f"{path} is not UTF-8 text")
+        logins = {}
+        for host, (user, account, password) in entries.items():
+            logins[host] = f"{user or account}:{password or ''}"
+        logins.pop("default", None)
+        return Netrc(logins)
+    return Netrc()

@@ -1,4 +1,4 @@
-"""What reading a URL gives: a reply, or one of two errors that callers tell from the rest."""
+"""What reading a URL gives: a reply, or one of the errors that callers tell from the rest."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +14,14 @@ class AbsentError(FormatError):
 
     def __init__(self, url: str, status: int) -> None:
         super().__init__(f"{redact_url(url)} answered {status}", "check the address, and any credentials")
+        self.status = status
+
+
+class RefusedError(Error):
+    """Says that the server wants credentials, or refused the ones that it got."""
+
+    def __init__(self, message: str, hint: str | None = None, *, status: int = 401) -> None:
+        super().__init__(message, hint)
         self.status = status
 
 

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from urllib.parse import SplitResult, quote, unquote, unquote_to_bytes, urlsplit
+from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
+from felloe.credentials import hide_secrets, redact_typed
 from felloe.errors import SettingsError
 
 # What may stand in a URL unescaped. None of it can end a line or a word of a requirements file.
@@ -34,12 +35,13 @@ def _parse_location(location: str | os.PathLike[str]) -> SplitResult:
     if "://" not in text:
         path = os.path.expanduser(text)
         if not os.path.exists(path):
-            safe_text = redact_url(f"//{text}").removeprefix("//")
-            raise SettingsError(f"{safe_text!r} is neither a URL nor a folder", "a URL begins with https://")
+            raise SettingsError(
+                f"{redact_typed(text)!r} is neither a URL nor a folder", "a URL begins with https://"
+            )
         text = Path(path).resolve().as_uri()
     try:
         parts = urlsplit(quote(text, safe=URL_PUNCTUATION, errors="surrogateescape"))
-        is_valid = parts.scheme == "file" or _is_server_address(parts)
+        is_valid = _is_file_address(parts) or _is_server_address(parts)
     except ValueError:
         is_valid = False
     if not is_valid:
@@ -51,9 +53,16 @@ def _parse_location(location: str | os.PathLike[str]) -> SplitResult:
     return parts._replace(fragment="")
 
 
+def _is_file_address(parts: SplitResult) -> bool:
+    if parts.scheme != "file":
+        return False
+    return "@" not in parts.netloc + parts.path or os.path.exists(local_path(parts.geturl()))
+
+
 def _is_server_address(parts: SplitResult) -> bool:
-    # An unescaped / in a password makes the rest of the password look like a path.
-    if re.search(r"[^/]@", parts.path + parts.query + parts.fragment):
+    # An unescaped / in a password makes the rest of the password look like a path, and its start like a port.
+    rest = parts.path + parts.query + parts.fragment
+    if re.search(r"[^/]@", rest) or (parts.port is not None and re.match(r"/*@[^/]*[.:]", rest)):
         return False
     return parts.scheme in _DEFAULT_PORTS and bool(parts.hostname) and parts.port != 0
 
@@ -91,28 +100,39 @@ def login_of(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[0]
 
 
+def login_for(url: str, addresses: Iterable[str]) -> str:
+    """Return the login of the address that is on the same server as `url`, and nearest above it."""
+    own = _origin(url)
+    on_server = [address for address in addresses if own and _origin(address) == own and login_of(address)]
+
+    def closeness(address: str) -> int:
+        place = redact_url(address)
+        return len(place) if without_login(url).startswith(place) else 0
+
+    return login_of(max(on_server, key=closeness, default=""))
+
+
 def with_login(url: str, address: str) -> str:
     """Return `url` with the login of the index at `address`, if both are on the same server."""
-    login = login_of(address)
-    if not login or _origin(url) != _origin(address):
+    login = login_for(url, [address])
+    if not login:
         return url
     return without_login(url).replace("://", f"://{login}@", 1)
 
 
-def _origin(url: str) -> tuple[str, str | None, int | None]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
+def _origin(url: str) -> tuple[str, str | None, int | None] | None:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
+    except ValueError:
+        return None
 
 
 def redact_text(text: str, addresses: Iterable[str]) -> str:
     """Take credentials out of another program's output: those in any URL, and those of `addresses`."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    text = re.sub(r"(https?://[^\s?]*)\?[^\s#)`'\"]*", r"\1", text)
     for address in addresses:
-        user, _, password = login_of(address).partition(":")
-        query_values = [pair.rpartition("=")[2] for pair in urlsplit(address).query.split("&")]
-        for secret in (password or user, *query_values):
-            # Blanking a very short one would garble every word that holds it.
-            if len(secret) > 3:
-                text = text.replace(secret, "****").replace(unquote(secret), "****")
-    return text
+        text = hide_secrets(text, address)
+    text = re.sub(r"(?<=://)\S*[^/\s]@", "", text)
+    # A setting that is too mistyped to be a URL is quoted as it stands.
+    text = re.sub(r"[^\s'\"`]*:[^\s'\"`]*[^\s'\"`/]@(?=[\w\[])", "****@", text)
+    return re.sub(r"(https?://[^\s?]*)\?[^\s#)`'\"]*", r"\1", text)

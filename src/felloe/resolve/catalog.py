@@ -1,7 +1,7 @@
 """An index's files as releases, in order of preference."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 
 from packaging.version import Version
 
+from felloe.errors import Error
 from felloe.repository import Dependency, FileName, IndexFile, PackageMetadata
 from felloe.resolve.builds import InstalledBuild
 from felloe.resolve.environment import Environment, describe_platform, python_of, python_order
@@ -215,8 +216,9 @@ class ProjectReleases:
 class ReleaseCatalog:
     """Gives each project's releases from several sources. Threads may share it.
 
-    A project that none of `sources` has is looked for in `fallback`, if `may_fall_back` allows that. A part
-    of the set that its maker also publishes for everyone always may, though never with a label.
+    A project that none of `sources` has is looked for where `fallback` says, if `may_fall_back` allows that.
+    A part of the set that its maker also publishes for everyone always may, though never with a label.
+    A version for which `allows` is false is left out.
     """
 
     def __init__(
@@ -224,28 +226,31 @@ class ReleaseCatalog:
         sources: Sequence[PackageSource],
         rules: Rules,
         *,
-        fallback: Sequence[PackageSource] = (),
+        fallback: Callable[[str], Sequence[PackageSource]] | None = None,
         may_fall_back: Callable[[str], bool] = lambda project: False,
+        allows: Callable[[str, Version], bool] = lambda project, version: True,
     ) -> None:
         self.rules = rules
         self._sources = sources
         self._fallback = fallback
         self._may_fall_back = may_fall_back
+        self._allows = allows
         self._projects: dict[str, ProjectReleases] = {}
 
     def __getitem__(self, project: str) -> ProjectReleases:
         if project not in self._projects:
-            self._projects.setdefault(project, ProjectReleases(self._find(project), self.rules))
+            releases = [each for each in self._find(project) if self._allows(project, each.version)]
+            self._projects.setdefault(project, ProjectReleases(releases, self.rules))
         return self._projects[project]
 
     def _find(self, project: str) -> list[Release]:
         releases = self._read(self._sources, project)
-        if releases or not self._fallback:
+        if releases or self._fallback is None:
             return releases
         if self._may_fall_back(project):
-            return self._read(self._fallback, project)
+            return self._read(self._fallback(project), project)
         if self.rules.is_public(project):
-            return [each for each in self._read(self._fallback, project) if not each.version.local]
+            return [each for each in self._read(self._fallback(project), project) if not each.version.local]
         return []
 
     def _read(self, sources: Sequence[PackageSource], project: str) -> list[Release]:
@@ -259,18 +264,37 @@ class ReleaseCatalog:
         return releases
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class OrdinaryPackages:
-    """Says where the dependencies that are not part of the set come from."""
+    """Says what the installer can choose from, so that no set is taken that it could not complete."""
 
-    # The indexes that were named for this run.
+    # The set's own index and links.
     named: ReleaseCatalog
-    # The user's mirrors, which are asked only for what those lack.
-    mirrors: ReleaseCatalog
+    # The extra indexes and the user's mirrors.
+    others: ReleaseCatalog
+    # The projects for which the user has replaced what any package requires.
+    overridden: Container[str] = ()
 
-    def catalog_for(self, dependency: Dependency, environment: Environment) -> ReleaseCatalog:
-        """Return the catalog to take a dependency from."""
-        for release in self.named[dependency.project].allowed_by(dependency):
-            if release.file_for(environment, allow_sdist=False):
-                return self.named
-        return self.mirrors if self.mirrors[dependency.project].releases else self.named
+    def offered(self, dependency: Dependency, environment: Environment) -> ProjectReleases | None:
+        """Return the releases that could meet a dependency, or None if only the installer can tell."""
+        if dependency.project in self.overridden:
+            return None
+        named = self.named[dependency.project]
+        if any(release.file_for(environment, allow_sdist=False) for release in named.allowed_by(dependency)):
+            return named
+        others = self._elsewhere(dependency.project)
+        if others is None:
+            return None
+        return ProjectReleases([*named.releases, *others.releases], self.named.rules)
+
+    def may_be_users_own(self, project: str) -> bool:
+        """Return whether one of the user's own indexes lists a project, or might."""
+        others = self._elsewhere(project)
+        return others is None or bool(others.releases)
+
+    def _elsewhere(self, project: str) -> ProjectReleases | None:
+        try:
+            return self.others[project]
+        except Error:
+            # The installer may get further, with its cache or a keyring. If not, it says why.
+            return None

@@ -1,6 +1,6 @@
 """Completing a set around one release, by backtracking over the index's other releases."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -38,6 +38,8 @@ class Solver:
     gpus: Sequence[str] | None = None
     # Where ordinary dependencies come from, if that is known.
     ordinary: OrdinaryPackages | None = None
+    # The projects that the user has told the installer to leave out, whatever needs them.
+    excluded: Container[str] = ()
     # The installer will also ask its own default index, whose contents are not known here.
     has_default_index: bool = False
     # All that is installed, and those of it that are tried first. A torch among those is the only one tried.
@@ -52,7 +54,6 @@ class Solver:
 
     def __post_init__(self) -> None:
         self._admission = self._new_admission(None, ())
-        self._takes_ordinary = False
         self._tries = 0
         self._prefetched: set[tuple[Dependency, Release | None]] = set()
 
@@ -70,21 +71,12 @@ class Solver:
         self._tries = 0
         return self._extend(members, [Need(dependency) for dependency in wanted])
 
-    def with_ordinary(self, members: PackageSet) -> PackageSet | Conflict:
-        """Return the set and all that it depends on, as the indexes have it."""
-        solver = replace(self, kept={})
-        solver._admission = self._admission
-        solver._takes_ordinary = True
-        needs = [Need(dependency, by) for by, dependency in self.ordinary_dependencies(members)]
-        solver._prefetch(needs)
-        return solver._extend(members, needs)
-
     def ordinary_dependencies(self, members: PackageSet) -> Iterator[tuple[Release, Dependency]]:
         """Yield each member with each of its dependencies that lies outside the set."""
         for member in members.values():
             for extra in ("", *sorted(member.extras)):
                 for dependency in self.environment.dependencies(member.metadata, extra):
-                    if dependency.project not in members:
+                    if dependency.project not in members and dependency.project not in self.excluded:
                         yield member.release, dependency
 
     def _new_admission(self, anchor: Release | None, wanted: Sequence[Dependency]) -> Admission:
@@ -166,28 +158,24 @@ class Solver:
 
     def _published(self, need: Need, lead: Release | None) -> Iterator[Release]:
         """Yield the index's releases. Being a generator, it fetches no page if an installed one will do."""
-        yield from self._catalog_for(need)[need.dependency.project].allowed_by(need.dependency, lead)
+        yield from self.catalog[need.dependency.project].allowed_by(need.dependency, lead)
 
     def _may_be_extension(self, release: Release) -> bool:
         is_part = release.project in TORCH_PROJECTS or self.catalog.rules.owner(release.project)
         return not is_part and self.catalog[release.project].is_extension
-
-    def _catalog_for(self, need: Need) -> ReleaseCatalog:
-        if self.ordinary and self._takes_ordinary and not self._is_part_of_set(need.dependency):
-            return self.ordinary.catalog_for(need.dependency, self.environment)
-        return self.catalog
 
     def _needs_of(self, member: SetMember, extras: Iterable[str], cause: Need) -> list[Need]:
         because = cause.because | {member.release.project}
         needs = []
         for extra in extras:
             for dependency in self.environment.dependencies(member.metadata, extra):
-                needs.append(Need(dependency, member.release, because))
+                if dependency.project not in self.excluded:
+                    needs.append(Need(dependency, member.release, because))
         self._prefetch(needs)
         return needs
 
     def _joins_set(self, need: Need) -> bool:
-        if self._takes_ordinary or need.by is None:
+        if need.by is None:
             return True
         dependency = need.dependency
         kept = self.kept.get(dependency.project)
@@ -208,9 +196,6 @@ class Solver:
         rules = self.catalog.rules
         project = self.catalog[name]
         if not project.releases:
-            if self._takes_ordinary:
-                # The SDK packages of a torch that came from elsewhere come from there too.
-                return False
             has_label = pin is not None and pin.local is not None
             if name in PYTORCH.tritons or rules.owner(name):
                 return has_label or not (self.has_default_index and rules.is_public(name))
@@ -222,7 +207,10 @@ class Solver:
             return False
         if name in TORCH_PROJECTS or project.is_labelled or project.is_extension:
             return True
-        return pin is not None and any(project.allowed_by(dependency))
+        # An exact pin that the set's index meets was probably built with the set.
+        if pin is None or not any(project.allowed_by(dependency)):
+            return False
+        return self.ordinary is None or not self.ordinary.may_be_users_own(name)
 
     def _unobtainable(self, need: Need) -> Conflict | None:
         """Refuse an ordinary dependency that is published, but in no version that would do."""
@@ -231,8 +219,8 @@ class Solver:
         is_installed = installed is not None and dependency.allows(installed.version)
         if self.ordinary is None or self.has_default_index or dependency.url or is_installed:
             return None
-        project = self.ordinary.catalog_for(dependency, self.environment)[dependency.project]
-        if not project.releases:
+        project = self.ordinary.offered(dependency, self.environment)
+        if project is None or not project.releases:
             return None
         sdist_only = None
         for release in project.allowed_by(dependency):
@@ -256,7 +244,7 @@ class Solver:
             return Conflict(f"{need} from a URL outside the index")
         if project == TORCH and TORCH in self.kept:
             return Conflict(f"{need}, and {self.kept[TORCH].version} is installed")
-        releases = self._catalog_for(need)[project].releases
+        releases = self.catalog[project].releases
         if not releases:
             is_public = self.catalog.rules.is_public(project) and "+" not in str(need.dependency)
             hint = "add --extra-index-url for an index of ordinary packages" if is_public else ""

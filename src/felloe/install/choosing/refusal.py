@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from packaging.version import Version
 
 from felloe.errors import Error
-from felloe.install.search import Search
+from felloe.install.choosing.search import Search
 from felloe.install.target import family_targets
 from felloe.repository import redact_url
 from felloe.resolve import TORCH, Release, TorchLabel
@@ -81,7 +81,9 @@ def _name_of(search: Search) -> str:
     candidate = search.candidate
     if candidate.mirror:
         return f"{redact_url(candidate.address)} (the mirror in {candidate.mirror.source})"
-    addresses = [candidate.address] if candidate.address else [each.address for each in search.sources.links]
+    addresses = (
+        [candidate.address] if candidate.address else [each.address for each in search.sources.set_links]
+    )
     return ", ".join(map(redact_url, addresses)) or "what is installed"
 
 

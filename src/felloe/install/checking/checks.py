@@ -8,12 +8,17 @@ from packaging.version import InvalidVersion, Version
 
 from felloe.errors import SettingsError
 from felloe.findings import Finding
-from felloe.install.choice import Choice
-from felloe.install.consistency import disagreements, missing_gpu_code, related_packages, without_strays
+from felloe.install.checking.consistency import (
+    disagreements,
+    missing_gpu_code,
+    related_packages,
+    without_strays,
+)
+from felloe.install.checking.exercise import Outcomes, exercise, modules_of
+from felloe.install.checking.libraries import LibraryCheck, check_libraries
+from felloe.install.choice import Choice, InstallPlan
 from felloe.install.coverage import check_coverage
 from felloe.install.destination import Destination, find_destination
-from felloe.install.exercise import Outcomes, exercise, modules_of
-from felloe.install.libraries import LibraryCheck, check_libraries
 from felloe.install.request import Request, asked_sdk_version, version_requirements
 from felloe.install.target import InstallTarget
 from felloe.interpreter import find_python, inspect_interpreter
@@ -54,46 +59,47 @@ class Report:
 def check(subject: Choice | Request | None = None, *, require_gpu: bool = False) -> Report:
     """Check that a choice was installed and works, or that a request's environment holds a working set."""
     if isinstance(subject, Choice):
-        target, python, choice = subject.solution.target, find_python(subject.python), subject
+        plan = subject.plan
+        target, python = InstallTarget(plan.request, plan.machine), find_python(subject.python)
     else:
         request = subject or Request()
         found, _ = find_destination(request)
         if found is None:
             raise SettingsError("the project has no environment to check", "install first, without --check")
-        target, python, choice = InstallTarget(request), found, None
+        target, python, plan = InstallTarget(request), found, None
     destination = Destination.of(inspect_interpreter(python), target.rules)
-    return _Check(target, destination, choice).report(require_gpu)
+    return _Check(target, destination, plan).report(require_gpu)
 
 
 class _Check:
-    def __init__(self, target: InstallTarget, destination: Destination, choice: Choice | None) -> None:
+    def __init__(self, target: InstallTarget, destination: Destination, plan: InstallPlan | None) -> None:
         self._target = target
         self._rules = target.rules
         self._destination = destination
         self._related = related_packages(destination, target.rules)
         installed = destination.installed
-        if choice is None:
+        if plan is None:
             wanted = self._expected_requirements()
         else:
-            wanted = [parse_requirement(member.installed_pin) for member in choice.solution.members.values()]
+            wanted = [member.pin for member in plan.members.values()]
         self._wanted = [dependency for dependency in wanted if destination.environment.needs(dependency)]
         names = [dependency.project for dependency in self._wanted]
-        if choice is None:
+        if plan is None:
             extensions = [name for name, package in installed.items() if package.torch_label]
             self._named = [*names, *extensions]
             # An extension takes its place after torch, which gives the build.
             leading = [name for name in names if name not in extensions]
             names = [*leading, *self._related, *self._named]
         else:
-            self._named = choice.solution.named
+            self._named = list(plan.named)
         present = {name: installed[name] for name in names if name in installed}
         # What an earlier set left behind draws a warning, just as it did when this one was installed.
         self._packages = without_strays(destination, target.rules, present, self._wanted)
         self._anchor = next(iter(self._packages.values()), None)
-        self._profile = choice.solution.search.profile if choice else self._expected_profile()
+        self._profile = plan.profile if plan else self._expected_profile()
         self._gpus = target.gpus_for(self._profile)
         self._judged = set(self._packages)
-        if choice is None:
+        if plan is None:
             # With no set to go by, every package that stands on torch is part of it.
             for name, package in installed.items():
                 dependencies = destination.environment.dependencies(package.metadata)

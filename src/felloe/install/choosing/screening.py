@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from felloe.errors import FormatError
-from felloe.install.candidates import Candidates
+from felloe.install.choosing.candidates import Candidates
 from felloe.install.coverage import check_coverage
 from felloe.install.destination import Destination
 from felloe.install.target import InstallTarget

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from felloe.errors import Error, FormatError, SettingsError
@@ -48,6 +49,9 @@ class Candidates:
         self.named = asked_requirements(target, environment)
         self.limits = version_requirements(target.request)
         self.project = self._anchor_project()
+        # What need not match torch is the installer's to choose, by its own rules.
+        self.ordinary = [dependency for dependency in self.named if self._is_ordinary(dependency.project)]
+        self.named = [dependency for dependency in self.named if dependency not in self.ordinary]
         self._own = [each for each in (*self.named, *self.limits) if each.project == self.project]
 
     @cached_property
@@ -153,6 +157,20 @@ class Candidates:
             return not all(map(self._rules.is_host_only, labels)), name in others
 
         return max(names, key=merit)
+
+    def _is_ordinary(self, project: str) -> bool:
+        """Return whether nothing ties a project that was asked for to a build of torch or of an SDK."""
+        request = self._target.request
+        if project == self.project or project in TORCH_PROJECTS or project in self._rules.paired:
+            return False
+        if not request.requirements or self._rules.owner(project) or project in request.versions:
+            return False
+        if any(canonicalize_name(name) == project for name in request.allow_build):
+            return False
+        releases = self._catalog[project].releases
+        if not releases or any(release.version.local for release in releases):
+            return False
+        return not self._needs_torch(project)
 
     def _is_backend(self, project: str) -> bool:
         labels = [each.label for each in self._catalog[project].releases if each.label]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
+from felloe.install.choosing.limits import UserLimits
 from felloe.install.coverage import check_coverage
 from felloe.install.destination import Destination, is_wholly_installed
 from felloe.install.request import asked_sdk_version, version_requirements
@@ -20,11 +21,16 @@ class InstalledTorch:
     objection: str | None
 
 
-def judge_installed_torch(target: InstallTarget, destination: Destination) -> InstalledTorch | None:
+def judge_installed_torch(
+    target: InstallTarget, destination: Destination, limits: UserLimits
+) -> InstalledTorch | None:
     """Decide whether the installed torch stays, as far as that does not depend on the index."""
     torch = destination.installed.get(TORCH)
     if torch is None:
         return None
+    limit = limits.objection(TORCH, torch.version)
+    if limit is not None:
+        return InstalledTorch(torch, f"{limit} rules it out")
     objection = (
         _request_objection(target, destination, torch)
         or _sdk_objection(target, torch)

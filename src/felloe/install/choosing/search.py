@@ -9,11 +9,12 @@ from urllib.parse import unquote
 from packaging.utils import canonicalize_name
 
 from felloe.errors import Error, SettingsError
-from felloe.install.candidates import Candidates
+from felloe.install.choosing.candidates import Candidates
+from felloe.install.choosing.indexes import IndexCandidate
+from felloe.install.choosing.keeping import InstalledTorch
+from felloe.install.choosing.limits import UserLimits
+from felloe.install.choosing.screening import AnchorScreen
 from felloe.install.destination import Destination, is_wholly_installed
-from felloe.install.indexes import IndexCandidate
-from felloe.install.keeping import InstalledTorch
-from felloe.install.screening import AnchorScreen
 from felloe.install.sources import Sources
 from felloe.install.target import InstallTarget, require_served
 from felloe.repository import Dependency, parse_dependency, redact_url
@@ -62,6 +63,7 @@ class Search:
         target: InstallTarget,
         destination: Destination,
         sources: Sources,
+        limits: UserLimits,
         candidate: IndexCandidate,
         installed_torch: InstalledTorch | None,
     ) -> None:
@@ -78,19 +80,23 @@ class Search:
         self._rules = target.rules
         self._environment = destination.environment
         self._typed = {parse_requirement(text).project for text in target.request.requirements}
-        self._own_sources = [*sources.links, self.index] if self.index else sources.links
+        self._limits = limits
+        self._own_sources = [*sources.set_links, self.index] if self.index else sources.set_links
 
         self.catalog = ReleaseCatalog(
             self._own_sources,
             self._rules,
-            fallback=[*sources.extra_indexes, *sources.mirrors.values()],
+            fallback=sources.suppliers,
             may_fall_back=self._may_come_from_elsewhere,
+            allows=limits.allows,
         )
         may_stay = installed_torch is not None and installed_torch.objection is None
         staying = installed_torch.build if installed_torch and may_stay else None
         self._candidates = Candidates(target, self._environment, self.catalog, staying)
         self.project = self._candidates.project
         self.wanted = list(dict.fromkeys([self.project, *(each.project for each in self._candidates.named)]))
+        # What was asked for and need not match torch, so that the installer chooses it.
+        self.also_asked = self._candidates.ordinary
         self.pre = candidate.pre or target.request.pre or self._candidates.names_a_nightly()
         self.installed_torch = installed_torch
         if installed_torch and may_stay:
@@ -129,21 +135,25 @@ class Search:
         kept = {}
         for name, build in self.destination.installed.items():
             # A backend decides its own set, and takes only torch as it finds it.
-            if self.keeps_torch and is_wholly_installed(build) and TORCH in (self.project, name):
+            may_stay = self.keeps_torch and TORCH in (self.project, name)
+            if may_stay and is_wholly_installed(build) and self._limits.allows(name, build.version):
                 kept[name] = installed_release(build)
         tritons = [name for name in PYTORCH.tritons if name in kept]
         if len(tritons) > 1:
             # They have overwritten each other's files.
             kept = {name: release for name, release in kept.items() if name not in tritons}
-        named = [*self._own_sources, *self.sources.extra_indexes]
         return Solver(
             catalog=self.catalog,
             environment=self._environment,
             gpus=self.target.gpus_for(self.profile),
             ordinary=OrdinaryPackages(
-                ReleaseCatalog(named, self._rules),
-                ReleaseCatalog(list(self.sources.mirrors.values()), self._rules),
+                named=ReleaseCatalog(self._own_sources, self._rules),
+                others=ReleaseCatalog(
+                    [], self._rules, fallback=self.sources.suppliers, may_fall_back=lambda project: True
+                ),
+                overridden=self._limits.overridden,
             ),
+            excluded=self._limits.excluded,
             has_default_index=self.sources.uses_default_index(self.index),
             installed=self.destination.installed,
             kept=kept,

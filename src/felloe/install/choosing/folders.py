@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from felloe.install.indexes import IndexCandidate, family_names
+from felloe.install.choosing.indexes import IndexCandidate, family_names
 from felloe.install.target import ALL_GPUS, InstallTarget
 from felloe.repository import RemoteIndex, join_url, read_split_folders
 from felloe.resolve import slimmed_conflict

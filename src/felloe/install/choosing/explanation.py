@@ -1,15 +1,15 @@
 """What is said about a chosen set: why, what was assumed, what it replaces, and what is doubtful."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
 from felloe.findings import Finding
+from felloe.install.choice import Choice, Replacement
+from felloe.install.choosing.refusal import describe_rejections
+from felloe.install.choosing.solution import Solution
 from felloe.install.coverage import check_coverage
 from felloe.install.destination import is_wholly_installed
-from felloe.install.refusal import describe_rejections
-from felloe.install.solution import Solution
 from felloe.install.target import ALL_GPUS
 from felloe.repository import RemoteIndex, redact_url
 from felloe.resolve import (
@@ -22,18 +22,32 @@ from felloe.resolve import (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Replacement:
-    """Says that an installed package will be replaced, and why."""
+def describe_choice(solution: Solution, about_indexes: list[str], findings: list[Finding]) -> Choice:
+    """Return the choice, with what the comparison of indexes had to say."""
+    plan, target = solution.plan, solution.target
+    about_gpus, gpu_findings = target.explain(plan.profile)
+    names = list(dict.fromkeys([*plan.named, *plan.members]))
+    pins = [solution.members[name].pin for name in names]
+    python = plan.interpreter.executable
+    if plan.project and plan.needs_environment:
+        python = str(plan.project.environment)
+    addresses = [solution.candidate.address, *(links.address for links in solution.sources.set_links)]
+    return Choice(
+        requirements=(*pins, *map(str, plan.also_asked)),
+        index_url=redact_url(next(filter(None, addresses), "")),
+        sdk=target.rules.describe(solution.found.build.label),
+        gpus=tuple(target.gpus_for(plan.profile)),
+        python=python,
+        reasons=(*about_gpus, *dict.fromkeys(about_indexes), *_reasons_for(solution)),
+        findings=(*gpu_findings, *findings, *_warnings_about(solution), *solution.sources.findings()),
+        kept=tuple(filter(solution.is_in_place, names)),
+        replacements=tuple(_replacements_of(solution)),
+        assumptions=tuple(_assumptions_of(solution)),
+        plan=plan,
+    )
 
-    project: str
-    installed: str
-    # A version, a range for an ordinary dependency, or None if the package is only removed.
-    new: str | None
-    reason: str
 
-
-def reasons_for(solution: Solution) -> Iterator[str]:
+def _reasons_for(solution: Solution) -> Iterator[str]:
     """Yield why this set was chosen."""
     search, anchor, build = solution.search, solution.found.anchor, solution.found.build
     if anchor.installed:
@@ -53,6 +67,8 @@ def reasons_for(solution: Solution) -> Iterator[str]:
     if date:
         yield f"it dates from {date}"
     yield from describe_rejections(search, "is passed over")
+    for dependency in search.also_asked:
+        yield f"{dependency.project} need not match torch, so {solution.plan.settings.installer} chooses it"
     for name, member in solution.members.items():
         if member.needed_by:
             yield f"{member.needed_by.project} needs {name}"
@@ -63,7 +79,7 @@ def reasons_for(solution: Solution) -> Iterator[str]:
             yield f"{member.release} is slimmed for {', '.join(member.metadata.gpu_record.targets)}"
 
 
-def assumptions_of(solution: Solution) -> Iterator[str]:
+def _assumptions_of(solution: Solution) -> Iterator[str]:
     """Yield what the choice rests on, and nothing showed."""
     torch = solution.members.get(TORCH)
     if torch is None:
@@ -91,20 +107,20 @@ def _may_be_built_against_torch(solution: Solution, member: SetMember) -> bool:
     return is_compiled and bool(on_torch) and not any(dependency.specifier for dependency in on_torch)
 
 
-def replacements_of(solution: Solution) -> Iterator[Replacement]:
+def _replacements_of(solution: Solution) -> Iterator[Replacement]:
     """Yield each installed package that installing the set would replace or remove."""
     destination = solution.destination
     for name, member in solution.members.items():
         present = destination.installed.get(name)
-        if present is not None and not solution.is_in_place(member, destination):
+        if present is not None and not solution.is_in_place(name):
             reason = _why_replaced(solution, present, member)
             yield Replacement(name, str(present.version), str(member.release.version), reason)
-    for rival in solution.rival_tritons(destination):
+    for rival in solution.plan.rival_tritons(destination):
         yield Replacement(
             rival.project, str(rival.version), None, "it shares its files with the set's triton"
         )
     seen = set()
-    for by, dependency in solution.search.solver.ordinary_dependencies(solution.members):
+    for by, dependency in solution.dependencies:
         present = destination.installed.get(dependency.project)
         if present and not dependency.allows(present.version) and present.project not in seen:
             seen.add(present.project)
@@ -119,7 +135,9 @@ def _why_replaced(solution: Solution, present: InstalledBuild, member: SetMember
         return "its install was cut short"
     if present.project == TORCH and search.installed_torch and search.installed_torch.objection:
         return search.installed_torch.objection
-    conflict = slimmed_conflict(rules, "it", present.metadata.gpu_record, search.solver.gpus or ())
+    conflict = slimmed_conflict(
+        rules, "it", present.metadata.gpu_record, solution.target.gpus_for(search.profile)
+    )
     torch = solution.members.get(TORCH)
     if conflict is None and torch is not None:
         conflict = extension_conflict(rules, torch.build, present)
@@ -136,7 +154,7 @@ def _why_replaced(solution: Solution, present: InstalledBuild, member: SetMember
     return f"that version is asked for, or goes with {solution.found.anchor}"
 
 
-def warnings_about(solution: Solution) -> Iterator[Finding]:
+def _warnings_about(solution: Solution) -> Iterator[Finding]:
     """Yield what is doubtful about the set."""
     search, anchor = solution.search, solution.found.anchor
     if solution.found.fell_back:
@@ -168,7 +186,7 @@ def _sdk_warnings(solution: Solution) -> Iterator[Finding]:
 
 
 def _member_warnings(solution: Solution, member: SetMember) -> Iterator[Finding]:
-    gpus = [gpu for gpu in solution.search.solver.gpus or () if gpu != ALL_GPUS]
+    gpus = [gpu for gpu in solution.target.gpus_for(solution.search.profile) if gpu != ALL_GPUS]
     if member.file.yanked is not None:
         yield Finding.of(
             "yanked", "", f"{member.release} is yanked: {member.file.yanked or 'no reason is given'}"
@@ -189,10 +207,11 @@ def _missing_dependencies(solution: Solution) -> Iterator[Finding]:
     if solver.ordinary is None or solver.has_default_index:
         return
     absent = set()
-    for _, dependency in solver.ordinary_dependencies(solution.members):
+    for _, dependency in solution.dependencies:
         if dependency.url or dependency.project in solution.destination.installed:
             continue
-        if not solver.ordinary.catalog_for(dependency, solver.environment)[dependency.project].releases:
+        offered = solver.ordinary.offered(dependency, solver.environment)
+        if offered is not None and not offered.releases:
             absent.add(dependency.project)
     if absent:
         message = (
@@ -207,7 +226,7 @@ def _missing_dependencies(solution: Solution) -> Iterator[Finding]:
 def _broken_dependents(solution: Solution) -> Iterator[Finding]:
     """Warn of installed packages, outside the set, that need the torch that is being replaced."""
     torch, destination = solution.members.get(TORCH), solution.destination
-    if torch is None or TORCH not in destination.installed or solution.is_in_place(torch, destination):
+    if torch is None or TORCH not in destination.installed or solution.is_in_place(TORCH):
         return
     for name, package in destination.installed.items():
         if name in solution.members or solution.target.rules.owner(name):

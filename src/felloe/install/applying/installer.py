@@ -1,0 +1,283 @@
+"""Changing the environment: one call to pip or uv, and then what that cannot do."""
+
+import csv
+import hashlib
+import io
+import json
+import os
+import shutil
+import tempfile
+from base64 import urlsafe_b64encode
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from felloe.atomic import replacing
+from felloe.errors import Error, SettingsError
+from felloe.install.applying.call import Job, Log, Pick, Route, Setup, ToolRequirement
+from felloe.install.applying.routes import first_sound_route, possible_routes
+from felloe.install.applying.tools import Tool, tool_for
+from felloe.install.choice import Choice, InstallPlan, Member
+from felloe.install.destination import Destination
+from felloe.install.sources import Sources
+from felloe.install.target import InstallTarget
+from felloe.interpreter import (
+    ORIGIN_FILE,
+    InstalledPackage,
+    Interpreter,
+    find_python,
+    inspect_interpreter,
+    read_installed_packages,
+)
+from felloe.repository import Dependency, parse_dependency, redact_url, with_login
+from felloe.resolve import PYTORCH, Rules
+
+_ORIGIN_FORMAT = 1
+
+
+def install(choice: Choice, *, log: Log | None = None) -> None:
+    """Install the set, and record it in the pyproject.toml of a uv project.
+
+    `log` gets each line of the installer's output, without credentials.
+    """
+    plan = choice.plan
+    interpreter = _prepare_environment(plan)
+    rules = InstallTarget(plan.request, plan.machine).rules
+    with ExitStack() as stack:
+        stack.enter_context(_one_at_a_time(interpreter.prefix))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="felloe-")))
+        # Another run may have changed the environment since the choice was made.
+        destination = Destination.of(inspect_interpreter(interpreter.executable), rules)
+        _check_kept(plan, destination)
+        setup = setup_for(plan, destination.interpreter, scratch, log)
+        direct: frozenset[str] = frozenset()
+        with ExitStack() as project_edit:
+            if plan.pyproject_edit is not None:
+                from felloe.install.recording import recording
+
+                direct = project_edit.enter_context(recording(plan.pyproject_edit)).direct
+            _install_members(plan, destination, rules, setup)
+            installed = _installed_members(plan, interpreter)
+        for name, member in plan.members.items():
+            if name not in direct and member.file is not None:
+                _record_origin(installed[name])
+        _prepare_devel(plan, setup)
+
+
+def setup_for(plan: InstallPlan, interpreter: Interpreter, scratch: Path, log: Log | None = None) -> Setup:
+    """Return what every call of the installer shares."""
+    is_project_named = plan.project is not None and plan.request.project is not None
+    return Setup(
+        request=plan.request,
+        interpreter=interpreter,
+        settings=plan.settings,
+        sdists=[name for name, member in plan.members.items() if member.is_sdist],
+        working_folder=plan.project.folder if plan.project and is_project_named else None,
+        scratch=scratch,
+        log=log or (lambda line: None),
+    )
+
+
+def pin_of(member: Member) -> ToolRequirement:
+    """Return the requirement that leaves the installer no choice of file for a member."""
+    if member.file is None:
+        return ToolRequirement(member.pin)
+    url = with_login(member.file.url, member.source)
+    if member.file.digest is not None:
+        algorithm, digest = member.file.digest
+        url += f"#{algorithm}={digest}"
+    return ToolRequirement(member.pin, url)
+
+
+def _prepare_environment(plan: InstallPlan) -> Interpreter:
+    """Return the interpreter to install into, or refuse before anything has changed."""
+    interpreter = plan.interpreter
+    if plan.settings.diversion:
+        raise SettingsError(
+            f"{plan.settings.diversion} would keep the set out of {interpreter.prefix}",
+            "take that setting away for this command",
+        )
+    if plan.project and plan.needs_environment:
+        plan.project.create_environment(interpreter.executable)
+        interpreter = inspect_interpreter(find_python(plan.project.environment))
+    if interpreter.is_managed and not plan.request.break_system_packages:
+        raise Error(
+            f"{interpreter.executable} belongs to the system, whose package manager guards it",
+            "pass --python with a virtual environment, or override the guard with --break-system-packages",
+        )
+    return interpreter
+
+
+def _check_kept(plan: InstallPlan, destination: Destination) -> None:
+    for name, member in plan.members.items():
+        if member.file is None and not plan.is_in_place(name, destination):
+            raise Error(f"{member.build} was to stay, and is no longer installed", "run this command again")
+
+
+def _installed_members(plan: InstallPlan, interpreter: Interpreter) -> dict[str, InstalledPackage]:
+    """Return what is installed now. A setting that felloe does not know may have changed the set."""
+    installed = inspect_interpreter(interpreter.executable).packages
+    for name, member in plan.members.items():
+        if name not in installed or installed[name].version != member.installed_version:
+            raise Error(
+                f"{plan.settings.installer} succeeded, but {member.build} is not in {interpreter.prefix}",
+                "look in its settings for an override, an exclusion or another place to install into",
+            )
+    return installed
+
+
+def _install_members(plan: InstallPlan, destination: Destination, rules: Rules, setup: Setup) -> None:
+    first = [ToolRequirement(dependency) for dependency in plan.also_asked]
+    # An extension must be compiled against this very torch, so it waits for the rest of the set.
+    built_afterwards: list[ToolRequirement] = []
+    ordinary = [*plan.dependencies, *plan.also_asked]
+    # What an isolated build needs, in an environment of its own where nothing is installed.
+    for_builds: list[Dependency] = []
+    pins = []
+    for name, member in plan.members.items():
+        if plan.is_in_place(name, destination):
+            pins.append(ToolRequirement(member.pin))
+            first.append(pins[-1])
+            continue
+        present = destination.installed.get(name)
+        has_same_version = present is not None and present.package.version == member.installed_version
+        pins.append(replace(pin_of(member), is_forced=has_same_version))
+        tools = _build_requirements(member, destination)
+        if member.is_sdist and not rules.owner(name):
+            built_afterwards.append(pins[-1])
+            tools = [dependency for dependency in tools if dependency.project not in plan.members]
+            ordinary += tools
+            first += map(ToolRequirement, tools)
+        else:
+            first.append(pins[-1])
+            for_builds += tools
+    upgrade = [dependency.project for dependency in plan.also_asked if plan.request.upgrade]
+    unmet = [each for each in ordinary if each.project in upgrade or not _is_met(each, destination)]
+    rivals = plan.rival_tritons(destination)
+    if not (any(pin.url for pin in pins) or rivals or unmet):
+        return
+    tool = tool_for(setup)
+    route = _choose_route(plan, tool, setup, pins, ordinary, for_builds)
+    if first:
+        tool.install(Job(requirements=first, pins=pins, route=route), upgrade=upgrade)
+    if built_afterwards:
+        now_installed = [ToolRequirement(requirement.dependency) for requirement in first]
+        job = Job(requirements=[*now_installed, *built_afterwards], pins=built_afterwards, route=route)
+        tool.install(job, isolated_builds=False)
+    if rivals:
+        triton = next(name for name in PYTORCH.tritons if name in plan.members)
+        kept = read_installed_packages(destination.interpreter.import_path)[triton]
+        _remove_rivals(tool, [rival.package for rival in rivals], kept)
+
+
+def _build_requirements(member: Member, destination: Destination) -> list[Dependency]:
+    requirements = map(parse_dependency, member.build.metadata.build_requires)
+    return list(filter(destination.environment.needs, requirements))
+
+
+def _is_met(dependency: Dependency, destination: Destination) -> bool:
+    present = destination.installed.get(dependency.project)
+    return present is not None and dependency.allows(present.version) and not dependency.extras
+
+
+def _choose_route(
+    plan: InstallPlan,
+    tool: Tool,
+    setup: Setup,
+    pins: Sequence[ToolRequirement],
+    ordinary: Sequence[Dependency],
+    for_builds: Sequence[Dependency],
+) -> Route:
+    """Return where the installer is to look. Where that is in doubt, it first resolves without installing."""
+
+    def resolve(route: Route) -> list[Pick]:
+        picks = []
+        if ordinary:
+            job = Job(requirements=list(map(ToolRequirement, ordinary)), pins=pins, route=route)
+            picks += tool.resolve(job, afresh=False)
+        if for_builds:
+            picks += tool.resolve(
+                Job(requirements=list(map(ToolRequirement, for_builds)), route=route), afresh=True
+            )
+        return picks
+
+    with closing(Sources(plan.request, plan.settings)) as sources:
+        routes = possible_routes(plan, sources, [*ordinary, *for_builds], setup.scratch)
+        if len(routes) == 1:
+            return routes[0]
+        return first_sound_route(plan, sources, routes, resolve)[0]
+
+
+def _remove_rivals(tool: Tool, rivals: list[InstalledPackage], kept: InstalledPackage) -> None:
+    """Uninstall the rivals, once the files that `kept` has overwritten are struck from their records."""
+    taken = {row[0] for row in kept.record()}
+    for rival in rivals:
+        record = rival.record()
+        if record and rival.dist_info.parent == kept.dist_info.parent:
+            _write_record(rival, [row for row in record if row[0] not in taken])
+    tool.uninstall([rival.project for rival in rivals])
+
+
+def _record_origin(package: InstalledPackage) -> None:
+    """Move the address out of direct_url.json, so that `pip freeze` and uv see a version from an index.
+
+    The installer was given addresses only so that it could choose nothing else.
+    """
+    direct_url = package.dist_info / "direct_url.json"
+    if package.origin is None or not direct_url.is_file():
+        return
+    content = json.dumps({"format": _ORIGIN_FORMAT, "url": redact_url(package.origin)}).encode() + b"\n"
+    digest = urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+    old_path, new_path = (f"{package.dist_info.name}/{name}" for name in (direct_url.name, ORIGIN_FILE))
+    rows = [row for row in package.record() if row[0] != new_path]
+    rows.append([new_path, f"sha256={digest}", str(len(content))])
+    # In this order, RECORD lists every file at every moment, so an uninstall never leaves one behind.
+    _write_record(package, rows)
+    with replacing(package.dist_info / ORIGIN_FILE) as file:
+        file.write(content)
+    direct_url.unlink()
+    _write_record(package, [row for row in rows if row[0] != old_path])
+
+
+def _write_record(package: InstalledPackage, rows: Sequence[Sequence[str]]) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    # Replaced and not rewritten: uv links installed files to its cache.
+    with replacing(package.dist_info / "RECORD") as file:
+        file.write(text.getvalue().encode())
+
+
+def _prepare_devel(plan: InstallPlan, setup: Setup) -> None:
+    devel = plan.profile.install.devel if plan.profile else None
+    if devel is None or not devel.run or setup.request.devel is False:
+        return
+    wanted = parse_dependency(devel.requirement)
+    member = plan.members.get(wanted.project)
+    if member is None or not wanted.extras <= member.pin.extras:
+        return
+    name, *arguments = devel.run
+    command = " ".join(devel.run)
+    hint = f"the set is installed; mend the cause, then run `{command}`"
+    script = shutil.which(name, path=os.pathsep.join(setup.interpreter.script_folders))
+    if script is None:
+        raise Error(f"{member.build} did not install the command {name}", hint)
+    setup.log(f"Running {command}")
+    setup.run([script, *arguments], command, hint)
+
+
+@contextmanager
+def _one_at_a_time(prefix: str) -> Iterator[None]:
+    """Take turns, as pip does not. The lock lies outside the environment, which a failure must not change."""
+    from filelock import FileLock
+
+    from felloe.cache import cache_folder
+
+    folder = cache_folder("install-v1")
+    name = hashlib.sha256(os.fsencode(os.path.realpath(prefix))).hexdigest()[:16]
+    with ExitStack() as stack:
+        # A read-only home is no reason not to install.
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(folder / f"{name}.lock"))
+        yield

@@ -1,0 +1,1 @@
+"""Checking that an installed set fits together, imports and runs."""

@@ -1,0 +1,1 @@
+"""Choosing a set. The result is a `Choice`, and nothing is installed or written."""
