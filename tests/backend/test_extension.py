@@ -42,7 +42,7 @@ def scaffold(tmp_path_factory):
 
 @pytest.fixture
 def extension(tmp_path):
-    return tiny_extension(tmp_path / "project")
+    return tiny_extension(tmp_path / "project", 'version = "1.2"')
 
 
 @pytest.fixture
@@ -126,10 +126,10 @@ def test_a_torch_that_does_not_fit_is_named_before_any_library_loads(scaffold):
 def test_modules_anywhere_in_the_wheel_load_before_torch_does(extension, tmp_path):
     extension.replace("CMakeLists.txt", "(_C module.cpp", "(_C DESTINATION . module.cpp")
     extension.write("src/torch_tiny/version.py", "mine = True\n")
-    extension.configure('[tool.scikit-build]\nwheel.py-api = "py3"')
+    extension.configure('version = "1.2"\n[tool.scikit-build]\nwheel.py-api = "py3"')
     assert "is a module for CPython, but the wheel's tag says" in extension.refusal()
 
-    extension.configure('[tool.scikit-build]\nwheel.py-api = "cp311"')
+    extension.configure('version = "1.2"\n[tool.scikit-build]\nwheel.py-api = "cp311"')
     extension.replace("module.cpp", "extern", "static_assert(Py_LIMITED_API == 0x030b0000);\nextern")
     built = extension.wheel()
     site = built.unpack()
@@ -143,7 +143,7 @@ def test_modules_anywhere_in_the_wheel_load_before_torch_does(extension, tmp_pat
 @pytest.mark.parametrize(
     ("settings", "switches", "version"),
     [
-        ("", {}, f"{RELEASE}+torch{RELEASE}"),
+        ('version = "{torch}"', {}, f"{RELEASE}+torch{RELEASE}"),
         ('version = "1.2"', {}, f"1.2+torch{RELEASE}"),
         ('version = "1.2+{built-for}.g{commit}"', {"PACKAGE_COMMITID": "abc"}, f"1.2+torch{RELEASE}.gabc"),
         ('version = "1.2"', {"FIX_VERSION": "1"}, "1.2"),
@@ -155,6 +155,49 @@ def test_the_label(extension, metadata, tmp_path, monkeypatch, settings, switche
     extension.write("widget.toml", PROFILE)
     extension.configure(settings)
     assert metadata(**switches)["Version"] == version
+
+
+REGEX = """[[tool.dynamic-metadata]]
+provider = "scikit_build_core.metadata.regex"
+field = "version"
+input = "about.py"
+"""
+OURS = "[[tool.dynamic-metadata]]\n"
+
+
+@pytest.mark.parametrize(
+    ("theirs", "settings", "switches", "version"),
+    [
+        ("1.7.0", "", {}, f"1.7.0+torch{RELEASE}"),
+        ("1.7.0.dev3+gabc1234", "", {}, f"1.7.0.dev3+torch{RELEASE}.gabc1234"),
+        ("1.7.0", 'version = "+mine.{built-for}"', {}, f"1.7.0+mine.torch{RELEASE}"),
+        ("1.7.0", "", {"FIX_VERSION": "1"}, "1.7.0"),
+    ],
+)
+def test_another_providers_version_gets_the_label(extension, metadata, theirs, settings, switches, version):
+    extension.write("about.py", f'__version__ = "{theirs}"\n')
+    extension.configure(settings)
+    extension.replace("pyproject.toml", OURS, REGEX + OURS)
+    assert metadata(**switches)["Version"] == version
+
+
+def test_a_later_provider_has_the_last_word_in_version_py_too(extension):
+    extension.write("about.py", '__version__ = "1.7.0"\n')
+    extension.configure(REGEX)
+    built = extension.wheel()
+    assert built.metadata["Version"] == "1.7.0"
+    assert re.search(rb"__version__ = .1\.7\.0.\n", built.members["torch_tiny/version.py"])
+
+
+def test_an_extension_has_exactly_one_source_of_its_version(extension, metadata):
+    extension.configure("")
+    with pytest.raises(SystemExit, match="nothing gives the extension's version"):
+        metadata()
+    extension.write("about.py", '__version__ = "1.7.0"\n')
+    extension.configure('version = "1.2"')
+    extension.replace("pyproject.toml", OURS, REGEX + OURS)
+    with pytest.raises(SystemExit, match="keep one of them"):
+        metadata()
 
 
 def test_the_wheels_that_hold_the_linked_libraries_are_required(extension, metadata, cuda_torch):

@@ -24,6 +24,9 @@ CUDA_KERNEL = """
 #include <c10/util/Half.h>
 #include "twice.cuh"
 static_assert(FROM_FLAGS == 2 && WITH_CUDA);
+#ifdef NDEBUG
+#error asserts must stay
+#endif
 __global__ void smaller(c10::Half* x, float* y) { y[0] = twice(x[0] < x[1]); }
 extern "C" const char* launch() {
   smaller<<<1, 1>>>(nullptr, nullptr);
@@ -32,7 +35,7 @@ extern "C" const char* launch() {
 """
 HIP_KERNEL = """
 #include <hip/hip_runtime.h>
-#if !defined(USE_ROCM) || !defined(__HIP_NO_HALF_OPERATORS__) || !defined(WITH_HIP)
+#if !defined(USE_ROCM) || !defined(__HIP_NO_HALF_OPERATORS__) || !defined(WITH_HIP) || defined(NDEBUG)
 #error
 #endif
 __device__ float twice(float x);

@@ -34,11 +34,23 @@ endforeach()
 if(FELLOE_MAP_PATHS AND NOT CMAKE_BINARY_DIR STREQUAL FELLOE_BUILD_DIR)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-ffile-prefix-map=${CMAKE_BINARY_DIR}=.>")
 endif()
+
+# torch's CUDAExtension gives the GPU compiler no -DNDEBUG, so kernels check their asserts in a release.
+# CMake's default flags have it. Flags that the project has set itself stay as they are.
+macro(_felloe_keep_asserts language)
+  set(_felloe_flags CMAKE_${language}_FLAGS_${_felloe_type})
+  string(STRIP "${${_felloe_flags}_INIT}" _felloe_default)
+  if("${${_felloe_flags}}" STREQUAL "${_felloe_default}")
+    string(REPLACE "-DNDEBUG" "" ${_felloe_flags} "${_felloe_default}")
+  endif()
+endmacro()
+
 if(FELLOE_GPU_LANGUAGE)
   include("${CMAKE_CURRENT_LIST_DIR}/FelloeGpu.cmake")
 endif()
 foreach(language CUDA HIP)
   if(CMAKE_${language}_COMPILER_LOADED)
+    _felloe_keep_asserts(${language})
     string(APPEND CMAKE_${language}_FLAGS_${_felloe_type} " ${FELLOE_DEFINES}")
   endif()
 endforeach()

@@ -7,6 +7,7 @@ if(_felloe_gpu STREQUAL "CUDA" AND NOT CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED 
   set(CMAKE_CUDA_HOST_COMPILER "${CMAKE_CXX_COMPILER}")
 endif()
 enable_language(${_felloe_gpu})
+_felloe_keep_asserts(${_felloe_gpu})
 
 # felloe::sdk links the runtime that torch has loaded. CMake would add a second one.
 set(CMAKE_${_felloe_gpu}_RUNTIME_LIBRARY None)

@@ -6,7 +6,7 @@ import re
 import shlex
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from felloe.backend import libraries
@@ -22,6 +22,15 @@ from felloe.text import write_if_changed
 # CMake will not compile HIP without ROCm's package hip-lang, which links the runtime. ROCm's wheels lack
 # that package and Debian's does not load. felloe links the runtime itself, so it gives CMake an empty one.
 ROCM_STAND_IN = "rocm"
+# nvcc's spellings whose value follows, and Clang's for each.
+_PREPROCESSOR_FLAGS = {
+    "-D": "-D",
+    "--define-macro": "-D",
+    "-U": "-U",
+    "--undefine-macro": "-U",
+    "-I": "-I",
+    "--include-path": "-I",
+}
 
 
 def write_cmake_package(build: Build, generated: list[Path], python_files: list[Path]) -> None:
@@ -153,8 +162,9 @@ def _gpu_variables(build: Build) -> dict[str, Value]:
         flags.append("-Xcompiler=" + re.sub(r'[\\,"]', r"\\\g<0>", host_flags))
     else:
         flags += _path_maps(build)
-    # The project's flags for nvcc would mean nothing to Clang.
-    if not project.hipified:
+    if project.hipified:
+        flags += _preprocessor_flags(project.config.gpu_flags)
+    else:
         flags += project.config.gpu_flags
     hipify = [sys.executable, "-P", "-m", "felloe.backend.hipify"] if project.hipified else []
     return {
@@ -164,6 +174,19 @@ def _gpu_variables(build: Build) -> dict[str, Value]:
         "FELLOE_HIPIFY": hipify,
         "FELLOE_PROJECT_INCLUDE_DIRS": _folders(build, project.config.include_dirs, "include-dirs"),
     }
+
+
+def _preprocessor_flags(nvcc_flags: Iterable[str]) -> list[str]:
+    """Return the flags that decide what code is compiled. nvcc's others would mean nothing to Clang."""
+    kept = []
+    words = iter(nvcc_flags)
+    for word in words:
+        name, has_value, value = word.partition("=")
+        if name in _PREPROCESSOR_FLAGS:
+            kept.append(_PREPROCESSOR_FLAGS[name] + (value if has_value else next(words, "")))
+        elif word.startswith(("-D", "-U", "-I")):
+            kept.append(word)
+    return kept
 
 
 def _compiled_sources(project: Project, generated: list[Path]) -> list[Path]:

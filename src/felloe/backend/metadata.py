@@ -13,6 +13,7 @@ from felloe.backend.libraries import sdk_requirements
 from felloe.backend.project import Project
 from felloe.backend.project_settings import ProjectSettings
 from felloe.backend.requirements import read_requirements
+from felloe.backend.scikit_build import is_our_provider
 from felloe.backend.version import package_version, version_placeholders
 from felloe.errors import Error, SettingsError
 from felloe.sdk import fill
@@ -46,7 +47,7 @@ def providing(fields: dict[str, Any]) -> Iterator[None]:
 
 def check_declarations(settings: ProjectSettings) -> None:
     """Refuse a pyproject.toml that does not leave the computed fields to the build, as the standards ask."""
-    if not _names_our_provider(settings.pyproject):
+    if not any(map(is_our_provider, settings.pyproject["tool"].get("dynamic-metadata") or ())):
         raise SettingsError("pyproject.toml does not name felloe's metadata provider", f"add\n{_PROVIDER}")
     static = settings.pyproject["project"]
     computed = ["dependencies"]
@@ -83,14 +84,6 @@ def project_fields(project: Project) -> dict[str, Any]:
         values["version"] = package_version(project)
         fields["description"] = " ".join(fill(project.config.summary, values, "summary").split())
     return fields
-
-
-def _names_our_provider(pyproject: dict[str, Any]) -> bool:
-    for entry in pyproject["tool"].get("dynamic-metadata") or ():
-        provider = entry.get("provider") if isinstance(entry, dict) else None
-        if isinstance(provider, dict) and provider.get("module") == "felloe.backend":
-            return True
-    return False
 
 
 def _dependencies(project: Project) -> list[str]:

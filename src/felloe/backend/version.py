@@ -4,20 +4,25 @@ import re
 
 from packaging.version import InvalidVersion, Version
 
+from felloe.backend.config import TABLE
 from felloe.backend.project import Project
+from felloe.backend.scikit_build import provided_version
 from felloe.errors import SettingsError
 from felloe.sdk import fill
 
-_DEVICE_VERSION = "{torch}+{sdk}.{date}"
+_DEVICE_LABEL = "{sdk}.{date}"
 _EXTENSION_LABEL = "{built-for}"
 
 
 def package_version(project: Project) -> str:
-    """Return the version: the static one in `[project]`, or else the filled `version` template."""
+    """Return the version: the static one in `[project]`, another provider's, or the filled template."""
     static = project.settings.pyproject["project"].get("version")
     if static:
         return str(static)
-    template = _template(project)
+    provided = provided_version(project.settings)
+    if provided is not None and provided.is_final:
+        return provided.text
+    template = _template(project, provided.text if provided else None)
     public_template, _, label_template = template.partition("+")
     text = fill(public_template, version_placeholders(project), "version")
     label = _label(project, label_template)
@@ -45,14 +50,40 @@ def version_placeholders(project: Project) -> dict[str, str]:
     }
 
 
-def _template(project: Project) -> str:
-    template = project.config.version
-    if not project.settings.is_extension:
-        return template or _DEVICE_VERSION
+def _template(project: Project, provided: str | None) -> str:
+    template = project.config.version or ""
+    is_extension = project.settings.is_extension
+    if provided is not None:
+        return _template_around(project, provided)
+    if not is_extension:
+        return template or f"{{torch}}+{_DEVICE_LABEL}"
+    if not template.partition("+")[0]:
+        raise SettingsError(
+            "nothing gives the extension's version",
+            f'set version = "1.0" in {TABLE}, or list a provider that reads it before felloe\'s;'
+            ' version = "{torch}" follows torch',
+        )
     # Without a label, an extension's builds for two torches would have one file name.
-    if template and "+" in template:
+    if "+" in template:
         return template
-    return f"{template or '{torch}'}+{_EXTENSION_LABEL}"
+    return f"{template}+{_EXTENSION_LABEL}"
+
+
+def _template_around(project: Project, provided: str) -> str:
+    """Return a template that puts felloe's label on the version that another provider has read."""
+    own_public, _, label = (project.config.version or "").partition("+")
+    if own_public:
+        raise SettingsError(
+            f"a metadata provider gives the version {provided}, and {TABLE} gives {own_public}",
+            'keep one of them; version = "+LABEL" sets only the label',
+        )
+    if not label:
+        label = _EXTENSION_LABEL if project.settings.is_extension else _DEVICE_LABEL
+    public, _, their_label = provided.partition("+")
+    # In an sdist, a provider may read back from PKG-INFO the label of the machine that made it.
+    if their_label and not (project.settings.root / "PKG-INFO").is_file():
+        label += f".{their_label}"
+    return f"{public}+{label}"
 
 
 def _label(project: Project, template: str) -> str:

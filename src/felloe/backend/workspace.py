@@ -35,7 +35,8 @@ def workspace(root: Path, chosen: Path | None, preset: str, *, keep: bool) -> It
             f"cannot make the build folder {folder}: {error.strerror}", "set BUILD_DIR to a writable folder"
         ) from error
     # Keeps a folder inside the project out of `git status` and out of sdists.
-    write_if_changed(folder / ".gitignore", "*\n")
+    if not os.path.lexists(folder / ".gitignore"):
+        write_if_changed(folder / ".gitignore", "*\n")
     from filelock import FileLock, Timeout
 
     lock = FileLock(folder / ".felloe.lock")
