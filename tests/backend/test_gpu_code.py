@@ -108,14 +108,16 @@ def test_hip_gets_torchs_macros_targets_and_libraries(tmp_path, rocm_torch):
 
 @pytest.mark.full
 def test_a_cuda_project_is_translated_for_a_rocm_torch_and_again_after_an_edit(tmp_path, rocm_torch):
-    project = tiny_extension(tmp_path / "project", 'version = "1"\nsdk = "cuda"\ninclude-dirs = ["include"]')
+    flags = 'gpu-flags = ["--use_fast_math", "-DONE=1", "--define-macro", "TWO=2"]'
+    settings = f'version = "1"\nsdk = "cuda"\ninclude-dirs = ["include"]\n{flags}'
+    project = tiny_extension(tmp_path / "project", settings)
     project.write("CMakeLists.txt", CMAKE + "felloe_add_library(tiny kernel.cu)\n")
     project.write("include/status.h", "#include <cuda_runtime.h>\n#define STATUS() cudaGetLastError()\n")
     project.write(
         "kernel.cu",
         """
         #include <status.h>
-        __global__ void kernel(float* y) { y[0] = 1; }
+        __global__ void kernel(float* y) { y[0] = ONE + TWO; }
         extern "C" int launch() { kernel<<<1, 1>>>(nullptr); return STATUS(); }
         """,
     )

@@ -316,12 +316,12 @@ def test_torchs_own_wheel_gets_its_libraries_with_the_install_names_that_extensi
     assert commands(installed(bundle(wheel)) / "torch/.dylibs/libc10.dylib")["id"] == ["@rpath/libc10.dylib"]
 
 
-def test_a_second_openmp_draws_a_warning_and_can_be_shared(small_torch, tmp_path):
+def test_a_second_openmp_is_refused_and_can_be_shared(small_torch, tmp_path):
     openmp = dylib(tmp_path / "brew/libomp.dylib")
     module = extension(tmp_path / "_C.so", small_torch.parent / "lib/libc10.dylib", openmp)
     wheel = package(tmp_path, module, requires=["torch"])
-    outcome = bundle(wheel)
-    assert "torch loads its own OpenMP runtime" in outcome.stderr
+    assert "torch loads its own OpenMP runtime" in bundle(wheel, status=1).stderr
+    outcome = bundle(wheel, "--ignore", "duplicate-runtime")
     assert ("error", "duplicate-runtime") in [
         each[:2] for each in findings(outcome.wheel, small_torch, status=1)
     ]

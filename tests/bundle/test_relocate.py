@@ -142,6 +142,21 @@ def test_flags_match_whole_names_and_host_binaries_only(tmp_path):
         assert expected in outcome.stderr
 
 
+def test_an_edit_that_cuts_a_file_off_from_its_library_leaves_the_input(tmp_path):
+    x = library(tmp_path / "libx.so.1")
+    files = {
+        "demo/lib/libx.so.1": x,
+        "demo/ext.so": library(tmp_path / "ext.so", needs=[x], rpath="$ORIGIN/lib"),
+    }
+    wheel = make_wheel(tmp_path, files)
+    before = wheel.read_bytes()
+    words = ["relocate", wheel, "--in-place", "--set-rpath", "ext.so=$ORIGIN/libs"]
+    assert "[library-off-path] demo/ext.so" in felloe(*words, status=1).stderr
+    assert wheel.read_bytes() == before
+    felloe(*words, "--ignore", "library-off-path")
+    assert wheel.read_bytes() != before
+
+
 HIPRTC = """
 import ctypes, sysconfig
 hip = ctypes.CDLL(sysconfig.get_path("platlib") + "/triton/third_party/rocm/lib/libamdhip64.so")

@@ -50,11 +50,13 @@ def test_a_namesake_in_the_wheel_does_not_replace_what_the_loader_chose(tmp_path
     assert (call(site / "demo/ext.so"), call(site / "demo/other/user.so", "ext")) == (1, 2)
 
 
-def test_a_choice_that_nothing_decides_draws_a_warning(tmp_path):
+def test_a_choice_that_nothing_decides_stops_the_run(tmp_path):
     files = {f"demo/{n}/libk.so": library(tmp_path / f"{n}/libk.so", value=n) for n in (1, 2)}
     files["demo/ext.so"] = user_of(tmp_path / "ext.so", files["demo/1/libk.so"])
-    (finding,) = reported(bundled(make_wheel(tmp_path, files))[0], "library-ambiguous")
-    assert "demo/1/libk.so, demo/2/libk.so" in finding.message
+    words = ["bundle", make_wheel(tmp_path, files), "-w", tmp_path / "out"]
+    assert "demo/1/libk.so, demo/2/libk.so" in command(*words, status=1).stderr
+    assert not (tmp_path / "out").exists()
+    command(*words, "--ignore", "library-ambiguous")
 
 
 def test_a_tree_keeps_the_folders_that_its_search_paths_named(tmp_path):

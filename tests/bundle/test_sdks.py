@@ -126,11 +126,11 @@ def test_every_bundled_file_is_in_the_sbom_and_licences_travel(tmp_path, rocm):
         assert "demo-1.0.dist-info/licenses/libgomp1/copyright" in content
 
 
-def test_a_file_that_may_not_be_redistributed_draws_a_warning(tmp_path):
+def test_a_file_that_may_not_be_redistributed_stops_the_run(tmp_path):
     closed = library(tmp_path / "lib/libhsa-amd-aqlprofile64.so.1")
-    assert (
-        "warning[not-redistributable]" in bundle(wheel_needing(tmp_path, closed, rpath=closed.parent)).stderr
-    )
+    wheel = wheel_needing(tmp_path, closed, rpath=closed.parent)
+    assert "[not-redistributable]" in bundle(wheel, status=1).stderr
+    assert f"demo.libs/{closed.name}" in members(bundle(wheel, "--ignore", "not-redistributable").wheel)
 
 
 def test_a_users_profile(tmp_path):

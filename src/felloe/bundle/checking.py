@@ -81,12 +81,21 @@ def check(plan: Plan, graph: BundleGraph, settings: BundleSettings, earlier: Seq
             finding = replace(finding, severity="warning")
         findings.append(finding)
     findings = settings.ignored.keep(findings)
-    errors = [finding for finding in findings if finding.severity == "error"]
+    # A doubt about a file of the tree that nothing loads cannot harm the wheel.
+    noted = []
+    for finding in plan.findings:
+        is_idle = finding.code == "library-ambiguous" and finding.path in unused_paths
+        noted.append(replace(finding, severity="warning") if is_idle else finding)
+    plan = replace(plan, findings=tuple(noted))
+    refusals = settings.ignored.keep(finding for finding in noted if finding.severity == "error")
+    errors = [finding for finding in (*findings, *refusals) if finding.severity == "error"]
     if errors:
         listed = "".join(f"\n  [{error.code}] {error.path}: {error.message}" for error in errors)
+        only_licences = all(error.code == "not-redistributable" for error in errors)
+        fault = "would hold files that may not be shipped" if only_licences else "would not work"
         raise DefectError(
-            f"{plan.name} would not work, so it was not written{listed}",
+            f"{plan.name} {fault}, so it was not written{listed}",
             f"{errors[0].hint}; or pass --ignore {errors[0].code}",
-            findings=findings,
+            findings=[*findings, *refusals],
         )
     return plan.with_findings(findings)

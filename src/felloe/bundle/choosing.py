@@ -258,4 +258,4 @@ def _doubts(
     listed = ", ".join(node.path for node in real)
     message = f"it needs {name}, and nothing shows which of {listed} it means; it gets {chosen.path}"
     hint = "give it a search path that leads to the right one, with the linker or `felloe relocate`"
-    return (Finding("library-ambiguous", "warning", label_of(needer), message, hint),)
+    return (Finding("library-ambiguous", "error", label_of(needer), message, hint),)

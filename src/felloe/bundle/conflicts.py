@@ -50,4 +50,4 @@ def _conflicts_below(root: Loaded, walk: Walk, chooser: Chooser) -> Iterator[Fin
                 f"in the wheel it is always {walk.loaded[bound].path}"
             )
             hint = f"give {label_of(needer)} a search path of its own, or build one copy of it for each user"
-            yield Finding("library-ambiguous", "warning", label_of(needer), message, hint)
+            yield Finding("library-ambiguous", "error", label_of(needer), message, hint)

@@ -109,4 +109,4 @@ def _warnings(copy: _Copy, sdks: Sdks) -> Iterator[Finding]:
     if sdks.catalog.matches(in_sdk, profile.not_redistributable):
         message = f"{profile.label}'s profile marks it as not to be redistributed"
         hint = "read the SDK's licence, or leave it out with --exclude"
-        yield Finding("not-redistributable", "warning", copy.path, message, hint)
+        yield Finding("not-redistributable", "error", copy.path, message, hint)

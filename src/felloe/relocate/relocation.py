@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 
-from felloe.errors import SettingsError
+from felloe.errors import DefectError, SettingsError
 from felloe.findings import Finding, IgnoreList, unused_patterns
 from felloe.platforms import LinkEdit, Platform, platform_for, relative_path
 from felloe.relocate.options import RelocateOptions
@@ -40,8 +40,29 @@ def relocate_wheel(
         plan = _edit_binaries(renaming, platform, rules)
         plan = plan.with_findings(platform.edit_warnings(plan))
         plan = with_true_sbom(tag(plan, platform, options.plat, options))
+        _refuse_cut_paths(original, plan, platform, IgnoreList(options.ignore))
         plan = plan.with_findings([*_unused_rules(renaming, platform, rules), *load_warnings(plan, platform)])
         return write_result(source, plan, options, progress, in_place=options.in_place)
+
+
+def _refuse_cut_paths(original: Plan, plan: Plan, platform: Platform, ignored: IgnoreList) -> None:
+    """Raise DefectError if a file that loaded before can no longer find a library of its own wheel."""
+    cut = [each for each in ignored.keep(load_warnings(plan, platform)) if each.code == "library-off-path"]
+    if not cut:
+        return
+    broken_before = {finding.path for finding in load_warnings(original, platform)}
+    errors = []
+    for finding in cut:
+        entry = plan.entries.get(finding.path)
+        if (entry.origin if entry else finding.path) not in broken_before:
+            errors.append(replace(finding, severity="error"))
+    if errors:
+        listed = "".join(f"\n  [{error.code}] {error.path}: {error.message}" for error in errors)
+        raise DefectError(
+            f"the edits would break {plan.name}, so it was not written{listed}",
+            "correct the search path; or pass --ignore library-off-path",
+            findings=errors,
+        )
 
 
 def _passed_over(wheel: Wheel, options: RelocateOptions) -> Result:

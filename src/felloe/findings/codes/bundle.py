@@ -15,7 +15,7 @@ SUBJECT = Subject(
         Code(
             "sdk-version-unknown", "warning", "No probe of the profile gave a version, so the SBOM lacks it"
         ),
-        Code("not-redistributable", "warning", "The profile marks this file as not to be shipped"),
+        Code("not-redistributable", "error", "The profile marks this file as not to be shipped"),
         Code(
             "not-stripped",
             "warning",
@@ -52,8 +52,10 @@ SUBJECT = Subject(
         ),
         Code(
             "library-ambiguous",
-            "warning",
-            "Several different libraries could answer one need, and the wheel binds it to one",
+            "error",
+            "Several different libraries could answer one need, and the wheel would bind it to one; a warning"
+            " if the wheel's own copy is taken over this machine's, or if the library is opened by name",
+            also=("warning",),
         ),
         Code(
             "host-coupled",

@@ -159,7 +159,7 @@ def _check_second_runtime(graph: InstalledGraph, node: Installed) -> Iterator[Fi
         if is_framework and graph.installed(edge.needer).plan is node.plan:
             message = f"{edge.project} loads its own OpenMP runtime, and a process with two of them crashes"
             hint = f"use that one: give {edge.project}'s wheel to `felloe bundle --provided-by`"
-            yield Finding("duplicate-runtime", "warning", graph.label(node), message, hint)
+            yield Finding("duplicate-runtime", "error", graph.label(node), message, hint)
             return
 
 
