@@ -1,6 +1,6 @@
 """ZIP as bytes: reading, writing, parallel deflate and the reuse of compressed ranges."""
 
-from felloe.archive.container import dos_timestamp
+from felloe.archive.container import dos_timestamp, has_plain_header
 from felloe.archive.member import SMALL, Member
 from felloe.archive.reader import Archive
 from felloe.archive.records import FLAG_DESCRIPTOR
@@ -17,5 +17,6 @@ __all__ = [
     "Spool",
     "Writer",
     "dos_timestamp",
+    "has_plain_header",
     "strict_breaches",
 ]

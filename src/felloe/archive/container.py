@@ -1,5 +1,6 @@
 """Writing ZIP headers around bytes that are already compressed. Every header is built afresh."""
 
+import stat
 import struct
 import time
 from collections.abc import Iterable
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from felloe.archive import records
+from felloe.archive.member import Member
 
 # Values from here up need ZIP64.
 ZIP64_FROM = records.OVERFLOW_32
@@ -88,6 +90,18 @@ class Container:
             self.write(records.LOCATOR.pack(records.LOCATOR_MAGIC, 0, at, 1))
         count = min(count, records.OVERFLOW_16)
         self.write(records.END.pack(records.END_MAGIC, 0, 0, count, count, _narrow(size), _narrow(start), 0))
+
+
+def has_plain_header(member: Member) -> bool:
+    """Return whether a member's header holds only what the writer gives to a regular file."""
+    mode = member.attributes >> 16
+    if not stat.S_ISREG(mode) or member.attributes & 0xFFFF or member.comment:
+        return False
+    if member.flags != (0 if member.name.isascii() else records.FLAG_UTF8):
+        return False
+    if not member.size and member.method != records.STORED:
+        return False
+    return all(kind == records.EXTRA_ZIP64 for kind, _ in records.extra_fields(member.extra))
 
 
 def _narrow(value: int) -> int:

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import stat
 import sys
 from collections.abc import Collection, Mapping
 from contextlib import closing
@@ -11,8 +10,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from felloe.archive import Archive, Member
-from felloe.archive.records import EXTRA_ZIP64, FLAG_UTF8, STORED, extra_fields
+from felloe.archive import Archive, Member, has_plain_header
 from felloe.atomic import Guard
 from felloe.blob import Blob, FileBlob
 from felloe.errors import FormatError
@@ -72,7 +70,7 @@ def _is_writers_record(members: list[Member]) -> bool:
 
 
 def _has_writers_layout(members: list[Member], project: str) -> bool:
-    if not members or not all(map(_has_plain_header, members)):
+    if not members or not all(map(has_plain_header, members)):
         return False
     *files, record = members
     dist_info, _, name = record.name.partition("/")
@@ -83,17 +81,6 @@ def _has_writers_layout(members: list[Member], project: str) -> bool:
         return False
     names = [member.name for member in files]
     return names == sorted(names, key=lambda name: (name.startswith(f"{dist_info}/"), name))
-
-
-def _has_plain_header(member: Member) -> bool:
-    mode = member.attributes >> 16
-    if not stat.S_ISREG(mode) or member.attributes & 0xFFFF or member.comment:
-        return False
-    if member.flags != (0 if member.name.isascii() else FLAG_UTF8):
-        return False
-    if not member.size and member.method != STORED:
-        return False
-    return all(kind == EXTRA_ZIP64 for kind, _ in extra_fields(member.extra))
 
 
 def project_of(name: str) -> str:
