@@ -107,6 +107,26 @@ def test_the_copy_that_a_wheel_brought_stands_for_the_one_that_was_linked(projec
     assert project.answer(libraries=[":libvendor.so.1"], library_dirs=["toolkit"]) == 1
 
 
+@pytest.mark.parametrize("holder", ["torch", "the program"])
+def test_with_torch_only_its_own_copy_stands_for_the_one_that_was_linked(project, small_torch, holder):
+    project.write(small_torch() / "__init__.py", "")
+    project.source.write_text(CALLS_G)
+    held = library(project, "one/libvendor.so.1", 1, "-Wl,-soname,libvendor.so.1")
+    library(project, "two/libvendor.so.1", 2, "-Wl,-soname,libvendor.so.1")
+    if holder == "torch":
+        flags = "-Wl,--no-as-needed,-soname,libtorch.so", held, f"-Wl,-rpath,{held.parent}"
+        held = project.shared_library("libtorch.so", "int torch;", *flags)
+    program = f"""
+import sys
+sys.path.insert(0, "site")
+ctypes.CDLL({str(held)!r})
+options = dict(torch=True, libraries=[":libvendor.so.1"], library_dirs=["two"])
+show(lambda: jit.load_lib("src/op.cpp", **options).answer())
+"""
+    expected = "1" if holder == "torch" else "refused"
+    assert python(TRYING + program).stdout.startswith(expected)
+
+
 def test_a_source_that_would_call_a_replaced_global_build_is_refused(project):
     program = f"""
 provider = 'extern "C" int g() {{ return %d; }}'
@@ -118,6 +138,23 @@ for value in (1, 2, 1):
     lines = python(TRYING + program).stdout.splitlines()
     assert lines[:2] == lines[4:] == ["1", "1"]
     assert all("would take g from an earlier build of" in line for line in lines[2:4])
+
+
+@pytest.mark.parametrize("first", ["in the source", "in another library"])
+def test_a_function_that_moved_to_a_library_is_not_taken_from_where_it_was(project, first):
+    library(project, "lib/libfirst.so", 1)
+    library(project, "lib/libsecond.so", 2)
+    text, libraries = CALLS_G, ["first"]
+    if first == "in the source":
+        text, libraries = CALLS_G + 'extern "C" int g() { return 1; }', []
+    program = f"""
+options = dict(library_dirs=["lib"], mode=ctypes.RTLD_GLOBAL)
+show(lambda: load("a.cpp", {text!r}, libraries={libraries}, **options).answer())
+show(lambda: load("a.cpp", {CALLS_G!r}, libraries=["second"], **options).answer())
+"""
+    before, after = python(TRYING + program).stdout.splitlines()
+    assert before == "1"
+    assert "which an earlier build made global" in after
 
 
 def test_global_builds_of_two_sources_share_inline_statics_and_keep_their_own_tables(project):

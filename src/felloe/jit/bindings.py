@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from felloe.binary.elf import layout as elf
 from felloe.binary.elf.exports import ElfExports, relocation_infos
-from felloe.binary.elf.symbols import imported_symbols
+from felloe.binary.elf.symbols import imported_symbols, version_needs
 from felloe.blob import BytesBlob, FileBlob
 from felloe.errors import Error
 from felloe.jit import loader
@@ -68,15 +68,32 @@ def file_to_load(record: Record, loaded: Sequence[Loaded], facts: Facts, store: 
 
 def providers_of(path: str, loaded: Sequence[Loaded]) -> list[tuple[str, Loaded]]:
     """Return the symbols that the library at `path` takes from global builds, each with its build."""
-    data = Path(path).read_bytes()
     builds = {build.path: build for build in loaded}
     providers = []
-    for reference in _references(elf.Layout(BytesBlob(data).reader()), data):
-        if not reference.symbol.section:
-            provider = _holder(loader.address_of(reference.name), reference, builds)
-            if provider is not None:
-                providers.append((reference.name, provider))
+    for reference in _imports(path):
+        provider = _holder(loader.address_of(reference.name), reference, builds)
+        if provider is not None:
+            providers.append((reference.name, provider))
     return providers
+
+
+def refuse_leftovers(path: str, record: Record, earlier: Sequence[Loaded]) -> None:
+    """Raise an error if a symbol would come from an earlier build, or from a library that only it links."""
+    leftovers = {build.path for build in earlier}
+    for build in earlier:
+        for name in build.record.notes["shared"].keys() - record.notes["shared"].keys():
+            handle = loader.handle_of(name) if build.is_global else None
+            if handle is not None:
+                leftovers.add(loader.HeldLibrary(handle).path)
+    for reference in _imports(path):
+        address = loader.address_of(reference.name)
+        holder = loader.file_at(address) if address else None
+        if holder in leftovers:
+            raise OldCodeError(
+                f"cannot load {record.notes['source']}: it would take {reference.name} from {holder}, "
+                "which an earlier build made global, so the old code would run",
+                _HINT,
+            )
 
 
 def refuse_old_providers(
@@ -107,7 +124,10 @@ def refuse_old_callbacks(path: str, record: Record, names: Sequence[str], earlie
         if "/torch/lib/" in library or not os.path.isfile(library) or not loader.handle_of(name):
             continue
         imports, _ = imported_symbols(elf.Layout(FileBlob(Path(library)).reader()), [])
-        for symbol in filter(exports.__contains__, imports):
+        for symbol in imports:
+            # A weak one is a copy of a template's code, which any build may as well supply.
+            if all(definition.is_weak for definition in exports.definitions(symbol)):
+                continue
             for build in earlier:
                 address = loader.address_of(symbol) or loader.address_of(symbol, build.handle)
                 if address and loader.file_at(address) == build.path:
@@ -116,6 +136,18 @@ def refuse_old_callbacks(path: str, record: Record, names: Sequence[str], earlie
                         "earlier build, so the old code would run",
                         f"{_HINT}, or link that library statically",
                     )
+
+
+def _imports(path: str) -> list[_Reference]:
+    """Return the symbols that a library lacks, but for versioned ones such as those of the C++ runtime."""
+    data = Path(path).read_bytes()
+    layout = elf.Layout(BytesBlob(data).reader())
+    versions, _ = imported_symbols(layout, version_needs(layout))
+    imports = []
+    for reference in _references(layout, data):
+        if not reference.symbol.section and not versions.get(reference.name):
+            imports.append(reference)
+    return imports
 
 
 def _references(layout: elf.Layout, data: bytes) -> list[_Reference]:

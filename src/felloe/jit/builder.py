@@ -89,7 +89,7 @@ def _attempt(steps: Steps, why: list[str]) -> Record:
         "pinned": pinned_folders(project, objects, inputs),
         "compiler": plan.link.linker.version,
         "torch": project.torch is not None,
-        "sdk": project.sdk is not None,
+        "sdk_folders": list(map(str, project.sdk.found.run_time_dirs)) if project.sdk else [],
         "warnings": project.warnings,
     }
     path = f"{steps.store.loads_of(request)}/{request.key}-{inputs.digest()}"

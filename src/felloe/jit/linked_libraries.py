@@ -48,7 +48,7 @@ def check_after_loading(handle: int, record: Record, runtimes: tuple[str, ...]) 
         inherited = [] if user.has_runpath() else build_rpath
         _require_current(library, record)
         wanted = _first_in([*user.rpath(), *inherited], name)
-        if wanted is None or wanted == library.path or _is_provided(library.path, name, record):
+        if wanted is None or wanted == library.path or _is_provided(library, wanted, record):
             continue
         if not _can_stand_for(library, wanted):
             raise _other_copy(record, wanted, library.path)
@@ -125,7 +125,7 @@ def _first_in(rpath: list[str], name: str) -> str | None:
 
 def _can_stand_for(library: loader.HeldLibrary, wanted: str) -> bool:
     """Return whether `wanted` is loaded, or has the content of `library`, as have its neighbours in use."""
-    if loader.handle_of_file(wanted):
+    if loader.handle_of_file(os.path.realpath(wanted)):
         return True
     if observe(wanted)[1] != observe(library.path)[1]:
         return False
@@ -137,17 +137,32 @@ def _can_stand_for(library: loader.HeldLibrary, wanted: str) -> bool:
     return True
 
 
-def _is_provided(path: str, name: str, record: Record) -> bool:
+def _is_provided(library: loader.HeldLibrary, wanted: str, record: Record) -> bool:
     """Return whether a held library is one that the environment supplies in every process.
 
     torch brings its own CUDA libraries, for one, and an op that was linked to a toolkit's must share them.
     """
+    path, name = library.path, os.path.basename(wanted)
     if "/site-packages/" in path or "/dist-packages/" in path or name in os.environ.get("LD_PRELOAD", ""):
         return True
     if os.path.realpath(os.path.dirname(path)) == os.path.realpath(f"{sys.base_prefix}/lib"):
         return True
-    # The version in the name is the vendor's promise that one copy can stand for another.
-    return ".so." in name and bool(record.notes["torch"] or record.notes.get("sdk"))
+    # The version in an SDK library's name is the vendor's promise that one copy can stand for another.
+    if ".so." in name and os.path.dirname(wanted) in record.notes.get("sdk_folders", ()):
+        return True
+    return library.handle in _handles_below("libtorch.so")
+
+
+def _handles_below(name: str) -> set[int]:
+    """Return the handles of a held library and of all that it links, directly or not."""
+    handles = set()
+    names = [name]
+    for needed in names:
+        handle = loader.handle_of(needed)
+        if handle is not None and handle not in handles:
+            handles.add(handle)
+            names += [other for other in loader.HeldLibrary(handle).needed() if other not in names]
+    return handles
 
 
 def _other_copy(record: Record, wanted: str, held: str) -> Error:

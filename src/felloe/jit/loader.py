@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 
+from felloe.jit.request import absolute
+
 _RTLD_DI_LINKMAP = 2
 _DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_RPATH, _DT_RUNPATH = 0, 1, 5, 15, 29
 
@@ -78,7 +80,7 @@ def handle_of(name: str) -> int | None:
 def handle_of_file(path: str) -> int | None:
     """Return the handle of the file that is now at `path`, if that very file is loaded."""
     # The loader has not seen this spelling, so it must look at the file.
-    folder, name = os.path.split(os.path.realpath(path))
+    folder, name = os.path.split(absolute(path))
     return handle_of(f"{folder}/././{name}")
 
 

@@ -123,6 +123,7 @@ def _prepare_first_load(store: Store, record: Record, facts: Facts, linked: list
 
     bindings.refuse_old_providers(facts.request.source, bindings.providers_of(path, loaded), loaded)
     if earlier:
+        bindings.refuse_leftovers(path, record, earlier)
         bindings.refuse_old_callbacks(path, record, linked, earlier)
     return bindings.file_to_load(record, loaded, facts, store)
 

@@ -12,10 +12,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from felloe.errors import Error, SettingsError
-from felloe.jit import loading, torch_ops
+from felloe.jit import loading
 from felloe.jit.errors import CompileError, NoModuleError, SecondRegistrationError
 from felloe.jit.extension import ExtensionRequest
-from felloe.jit.modules import module_of
 from felloe.jit.request import require_linux, words_of
 
 if TYPE_CHECKING:
@@ -30,6 +29,8 @@ if TYPE_CHECKING:
 # Where sources that are given as text are said to be, if no build folder is named. Nothing is there.
 _NO_FOLDER = "/<inline>"
 _MOST_VERSIONS = 1000
+# The extensions whose ops have needed a second namespace.
+_versioned_names: set[str] = set()
 
 
 class _Default(int):
@@ -195,8 +196,11 @@ class _Call(NamedTuple):
                     raise
                 continue
             break
-        if version or torch_ops.is_redirected(_identifier(name)):
-            torch_ops.point_name_at(_identifier(name), _identifier(versioned))
+        if version or name in _versioned_names:
+            from felloe.jit.torch_ops import point_name_at
+
+            _versioned_names.add(name)
+            point_name_at(_identifier(name), _identifier(versioned))
         if version:
             message = f"torch.ops.{name} is an earlier build, so these ops are in torch.ops.{versioned}"
             warnings.warn(f"{message}; torch.ops.{name}.OP now leads there too", stacklevel=4)
@@ -220,6 +224,8 @@ class _Call(NamedTuple):
             path = str(cache.build(request).library)
             return directory.link_program(name, path, request) if directory else path
         if self.is_module:
+            from felloe.jit.modules import module_of
+
             module = module_of(request)
             if directory is not None:
                 directory.link_module(name, str(module.__file__), request)
@@ -233,6 +239,8 @@ class _Call(NamedTuple):
 
 
 def _identifier(name: str) -> str:
+    if name.isascii() and name.isidentifier():
+        return name
     # torch takes a name such as "my-ops" for anything but a module.
     return re.sub(r"\W|^(?=\d)", "_", name)
 
@@ -259,9 +267,10 @@ def _options(
         "extra_link_args": _shell_words("extra_ldflags", ldflags),
     }
     if directory is not None:
+        directory.create()
+    if directory is not None and any(options.values()):
         from felloe.jit.torch_flags import from_build_directory
 
-        directory.create()
         for key, words in options.items():
             options[key] = from_build_directory(words, directory.path)
     folders = words_of("extra_include_paths", _without_empty(include_paths))

@@ -8,8 +8,8 @@ _FOLDER_OPTIONS = ("-I", "-L", "-B", "-isystem", "-iquote", "-idirafter", "-rpat
 _FILE_OPTIONS = ("-include", "-imacros", "-T", "@")
 # The word after one of these is no input, even if a file has that name.
 _OTHER_OPTIONS = ("-D", "-U", "-l", "-x", "-u", "-z", "-e", "-o", "-soname", "-h", "-rpath", "-MF", "-MT")
-_JOINED_BY_EQUALS = re.compile(r"(--?(?!D|rpath=|soname=)[\w-]+=)(.+)")
-_ORIGIN = re.compile(r"\$(?:ORIGIN\b|\{ORIGIN\})")
+# Compiled only when a flag calls for it, since every hit comes this way.
+_ORIGIN = r"\$(?:ORIGIN\b|\{ORIGIN\})"
 
 
 def from_build_directory(flags: Sequence[str], folder: str) -> list[str]:
@@ -53,9 +53,10 @@ def _placed(word: str, previous: str, folder: str) -> str:
 
 def _split(word: str) -> tuple[str, str]:
     """Return the option that a word begins with, and the rest if that could be a path."""
-    joined = _JOINED_BY_EQUALS.fullmatch(word)
-    if joined:
-        return joined[1], joined[2]
+    name, equals, value = word.partition("=")
+    if equals and name.startswith("-") and "/" not in name:
+        is_input = not name.startswith(("-D", "-rpath", "--rpath", "-soname"))
+        return name + equals, value if is_input else ""
     for option in (*_FOLDER_OPTIONS, *_FILE_OPTIONS):
         if word.startswith(option):
             return option, word.removeprefix(option)
@@ -66,13 +67,13 @@ def _split(word: str) -> tuple[str, str]:
 
 def _with_origin(word: str, folder: str) -> str:
     """Put the build folder before $ORIGIN in a search path, since the library is loaded from the cache."""
-    if not _ORIGIN.search(word):
+    if "ORIGIN" not in word:
         return word
     option, search_path = _split_rpath(word)
     entries = []
     for entry in search_path.split(":"):
-        if _ORIGIN.search(entry):
-            entries.append(_ORIGIN.sub(lambda _: folder, entry))
+        if re.search(_ORIGIN, entry):
+            entries.append(re.sub(_ORIGIN, lambda _: folder, entry))
         entries.append(entry)
     return option + ":".join(entries)
 

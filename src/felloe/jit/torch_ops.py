@@ -129,11 +129,6 @@ def point_name_at(name: str, versioned: str) -> None:
     _redirected[name] = ops
 
 
-def is_redirected(name: str) -> bool:
-    """Return whether `torch.ops.<name>` gives the ops of a later build."""
-    return name in _redirected
-
-
 def _conflict(namespace: str, path: str, record: Record, loaded: Sequence[Record]) -> str | None:
     torch = sys.modules.get("torch")
     earlier = [other for other in loaded if _subject(other) == _subject(record)]
