@@ -22,6 +22,7 @@ RELEASES = {"2.8.0": "0.23.0", "2.9.1": "0.24.1"}
 BACKEND = """
 import os, zipfile
 def build_editable(folder, config_settings=None, metadata_directory=None):
+    open("src/built", "w").close()
     name = "demo-0.1-py3-none-any.whl"
     needs = "".join(f"Requires-Dist: {line}" for line in open("requirements.txt"))
     with zipfile.ZipFile(os.path.join(folder, name), "w") as wheel:
@@ -163,12 +164,15 @@ def write_project(top, shape, kind, rng):
         sibling = {"name": "sibling", "version": "1", "dependencies": shape.sibling}
         put(top, "packages/sibling/pyproject.toml", tomli_w.dumps({"project": sibling}))
     if layout == "member":
+        # The root's override takes the place of a member's source too.
+        shape.must_stop |= kind == "override"
         put(top, "pyproject.toml", tomli_w.dumps({"tool": {"uv": shape.root_uv}}))
     else:
         shape.uv.update(shape.root_uv)
     if rng.random() < 0.25 and kind in ("nothing", "plain", "group", "own-index", "sibling"):
         put(folder, "requirements.txt", "".join(f"{each}\n" for each in shape.project.pop("dependencies")))
         put(folder, "backend.py", BACKEND)
+        put(folder, "src/demo.py", "")
         shape.project["dynamic"] = ["dependencies"]
         document["build-system"] = {"requires": [], "build-backend": "backend", "backend-path": ["."]}
     if rng.random() < 0.25 and not shape.root_uv.keys() - {"workspace"}:
@@ -191,7 +195,9 @@ def holds(new, old):
 
 
 def files(top):
-    return {path: path.read_bytes() for path in top.rglob("*") if path.is_file() and not path.is_symlink()}
+    """Every file but the empty one with which uv takes turns in an environment, even for a dry run."""
+    paths = (path for path in top.rglob("*") if path != top / ".venv/.lock")
+    return {path: path.read_bytes() for path in paths if path.is_file() and not path.is_symlink()}
 
 
 @pytest.fixture
@@ -254,6 +260,9 @@ def test_uv_keeps_the_set_or_nothing_is_changed(seed, urls, command, machine, tm
         assert str(pyproject) in command(*words, status=2).stderr
         assert files(top) == before
         return
+    if "dynamic" in shape.project:
+        command(*words, "--dry-run")
+        assert files(top) == before
     command(*words)
     assert expected.items() <= env.versions().items()
     new = pyproject.read_bytes()

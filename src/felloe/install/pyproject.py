@@ -1,7 +1,7 @@
 """Writing a set into the text of a pyproject.toml, with its comments and layout left as they are."""
 
 import tomllib
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Collection, MutableMapping, Sequence
 from functools import partial
 from itertools import count, pairwise
 from typing import Any
@@ -25,15 +25,18 @@ def render_pyproject(
     *,
     outranked: Sequence[Entry] = (),
     marker: str = "",
+    unmarked: Collection[str] = (),
     write_url: Callable[[str], str] = redact_url,
 ) -> str:
     """Return `text`, which is that of `file`, with the set recorded in it.
 
     The `outranked` dependencies get the set's versions. A `marker` confines all that is added to the
-    machines where it holds. `write_url` gives the form in which a server's address is written.
+    machines where it holds, but for the `unmarked` packages. `write_url` gives the form in which a server's
+    address is written.
     """
     plain_text = text.replace("\r\n", "\n")
-    editor_of = partial(_Editor, file=file, record=record, marker=marker, write_url=write_url)
+    markers = {pin.project: "" if pin.project in unmarked else marker for pin in record.pins}
+    editor_of = partial(_Editor, file=file, record=record, markers=markers, write_url=write_url)
     try:
         # tomlkit misplaces what is added to a table that is dotted or split, so plain data is edited too.
         expected = tomllib.loads(plain_text)
@@ -73,7 +76,7 @@ class _Editor:
         document: _Table,
         file: ProjectFile,
         record: SetRecord,
-        marker: str,
+        markers: dict[str, str],
         write_url: Callable[[str], str],
         is_inline: bool = False,
     ) -> None:
@@ -84,7 +87,7 @@ class _Editor:
         self._file = file
         self._record = record
         self._pins = {pin.project: pin for pin in sorted(record.pins, key=lambda pin: pin.project)}
-        self._marker = marker
+        self._markers = markers
         self._write_url = write_url
 
     def edit(self, outranked: Sequence[Entry]) -> None:
@@ -109,7 +112,7 @@ class _Editor:
         declared = {entry.dependency.project for entry in self._file.entries if entry.key == DEPENDENCIES}
         for name in self._record.named:
             if name not in declared:
-                project.setdefault("dependencies", tomlkit.array()).append(_marked(name, self._marker))
+                project.setdefault("dependencies", tomlkit.array()).append(_marked(name, self._markers[name]))
 
     def _write_group(self) -> None:
         """Pin the whole set, since uv applies a source only to a direct dependency."""
@@ -118,7 +121,7 @@ class _Editor:
             groups[GROUP] = tomlkit.array().multiline(True)
         group = groups[GROUP]
         of_user = {entry.text for entry in self._file.user_entries if entry.key == OWN_GROUP}
-        unwritten = {name: _marked(pin.requirement, self._marker) for name, pin in self._pins.items()}
+        unwritten = {name: _marked(pin.requirement, self._markers[name]) for name, pin in self._pins.items()}
         for place, text in reversed(list(enumerate(group))):
             if not isinstance(text, str) or text in of_user:
                 continue
@@ -138,7 +141,7 @@ class _Editor:
             # Naming any group takes away uv's own default, `dev`, and uv refuses a name that has no group.
             groups = self._document["dependency-groups"]
             has_dev = any(canonicalize_name(name) == "dev" for name in groups)
-            if not has_dev and "dev-dependencies" not in uv:
+            if not has_dev:
                 groups["dev"] = []
             self._uv_table()["default-groups"] = ["dev", GROUP]
         elif uv["default-groups"] != "all" and GROUP not in uv["default-groups"]:
@@ -185,8 +188,8 @@ class _Editor:
         else:
             assert pin.file is not None
             source = {"path" if pin.file.startswith("file:") else "url": self._location(pin.file)}
-        if self._marker:
-            source["marker"] = self._marker
+        if self._markers[pin.project]:
+            source["marker"] = self._markers[pin.project]
         return source
 
     def _write_index(self, index: Index) -> str:

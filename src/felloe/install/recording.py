@@ -17,7 +17,7 @@ from felloe.install.obstacles import check_indexes, fit_record
 from felloe.install.project import Project, typed_requirements
 from felloe.install.project_file import is_same_place
 from felloe.install.pyproject import render_pyproject
-from felloe.install.record import SetRecord
+from felloe.install.record import Pin, SetRecord
 from felloe.install.request import Request
 from felloe.install.uv_trial import uv_trial
 from felloe.rewrite import editing_in_place
@@ -63,8 +63,10 @@ def plan_recording(project: Project, record: SetRecord, request: Request) -> Pyp
     whole = replace(fitted, pins=(*fitted.pins, *borrowed))
     check_indexes(project, whole)
     with uv_trial(project, replace(record, pins=tuple(expected))) as trial:
-        for marker in _markers_to_try(record):
-            render = partial(render_pyproject, before, project.file, outranked=outranked, marker=marker)
+        for marker, unmarked in _markers_to_try(record, borrowed):
+            render = partial(
+                render_pyproject, before, project.file, outranked=outranked, marker=marker, unmarked=unmarked
+            )
             objection = trial.objection(render(whole, write_url=_with_login))
             if objection is None:
                 # An earlier run may have borrowed what nothing needs any more.
@@ -78,10 +80,9 @@ def plan_recording(project: Project, record: SetRecord, request: Request) -> Pyp
                 break
     assert objection is not None
     reason = textwrap.indent(objection, "  ").lstrip()
-    raise Error(
-        f"the set cannot be recorded in {project.pyproject}, since {reason}",
-        "mend what that names, or to leave the project alone, install into another environment with --python",
-    )
+    message = f"the set cannot be recorded in {project.pyproject}, since {reason}"
+    hint = "mend what that names, or install into another environment with --python and without --project"
+    raise project.explain(Error(message, hint))
 
 
 @contextmanager
@@ -132,13 +133,18 @@ def _joined(record: SetRecord, project: Project) -> SetRecord:
     return replace(record, pins=tuple(pins.values()))
 
 
-def _markers_to_try(record: SetRecord) -> list[str]:
-    """Return the markers that a record may carry, widest first.
+def _markers_to_try(record: SetRecord, borrowed: list[Pin]) -> Iterator[tuple[str, set[str]]]:
+    """Yield the markers that a record may carry, widest first, each with the packages that go without it.
 
     uv locks for every system and Python that the project allows, and the set may exist for only some.
     """
+    yield "", set()
     machine = " and ".join(f"{name} == '{record.markers[name]}'" for name in _MACHINE_MARKERS)
-    return ["", machine, f"{machine} and python_version == '{record.markers['python_version']}'"]
+    for marker in (machine, f"{machine} and python_version == '{record.markers['python_version']}'"):
+        # With no marker, a private dependency keeps its source on every system.
+        if borrowed:
+            yield marker, {pin.project for pin in borrowed}
+        yield marker, set()
 
 
 def _with_login(url: str) -> str:

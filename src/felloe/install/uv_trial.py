@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,7 +24,9 @@ from felloe.settings import read_toml
 
 # These would lead uv to the real project, or keep it from locking.
 _UNSET_VARIABLES = ("UV_PROJECT", "UV_WORKING_DIR", "VIRTUAL_ENV", "UV_FROZEN", "UV_LOCKED")
-_MOST_COPIED = 1 << 20
+# What is larger, or comes later, is linked and not copied.
+_LARGEST_COPY = 1 << 18
+_MOST_ENTRIES = 2000
 # A package in the output of `uv sync --dry-run`. One from a URL is given without a version.
 _TO_INSTALL = re.compile(r"^ \+ ([\w.-]+)(?:==(\S+))?", re.MULTILINE)
 
@@ -136,29 +139,54 @@ def uv_trial(project: Project, record: SetRecord) -> Iterator[Trial]:
 
 def _mirror(project: Project, scratch: Path) -> None:
     """Rebuild the folders down to each member, with links to all else, so that relative paths hold."""
-    members = {file.path.parent for file in (project.file, *project.relatives())}
-    folders = set(members)
-    for member in members:
-        folders.update(member.parents)
+    files = (project.file, *project.relatives())
+    folders: set[Path] = set()
+    copied: set[Path] = set()
+    for file in files:
+        folders.update(file.path.parents)
+        copied.add(file.path.parent)
+        if file.table("project").get("dynamic"):
+            # uv will run the backend, which writes beside the sources and may refuse links.
+            copied.update(_source_folders(file.path.parent))
+    folders |= copied
     private = (project.pyproject, project.root.path.with_name("uv.lock"), scratch)
     for folder in sorted(folders):
         _below(scratch, folder).mkdir(parents=True, exist_ok=True)
-        children = []
-        # A folder above the project may be closed to listing.
-        with suppress(PermissionError):
-            children = list(folder.iterdir())
-        for child in children:
+        for child in _children(folder):
             if child in folders or child in private:
                 continue
-            # A build backend may refuse a README that lies outside the project.
-            if folder in members and _is_small_file(child):
+            if folder in copied and _is_small_file(child):
                 shutil.copy2(child, _below(scratch, child))
             else:
                 _link(child, _below(scratch, child))
 
 
+def _source_folders(top: Path) -> list[Path]:
+    """Return the folders of a project, nearest first, as far as copying them is quick."""
+    found, pending, entries = [], deque([top]), 0
+    while pending:
+        folder = pending.popleft()
+        children = _children(folder)
+        if entries + len(children) > _MOST_ENTRIES or folder / "pyvenv.cfg" in children:
+            continue
+        entries += len(children)
+        found.append(folder)
+        for child in children:
+            if os.path.isdir(child) and not child.is_symlink() and not child.name.startswith("."):
+                pending.append(child)
+    return found
+
+
+def _children(folder: Path) -> list[Path]:
+    try:
+        return list(folder.iterdir())
+    except PermissionError:
+        # A folder above the project may be closed to listing.
+        return []
+
+
 def _is_small_file(path: Path) -> bool:
-    return os.path.isfile(path) and os.access(path, os.R_OK) and path.stat().st_size < _MOST_COPIED
+    return os.path.isfile(path) and os.access(path, os.R_OK) and path.stat().st_size < _LARGEST_COPY
 
 
 def _below(scratch: Path, path: Path) -> Path:
