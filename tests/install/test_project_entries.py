@@ -135,7 +135,7 @@ def site(tmp_path, serve, command, machine, monkeypatch):
             "torch==2.8.0",
             "would replace torch==2.8.0+cu128",
         ),
-        ('[tool.uv]\nexclude-dependencies = ["torch"]\n', "torch", "would remove torch==2.9.1+cu128"),
+        ('[tool.uv]\nexclude-dependencies = ["torch"]\n', "torch", "what is left out by"),
         ("[tool.uv]\nno-sources = true\n", "torch", "`uv lock` would fail"),
         ("[tool.uv]\nenvironments = [\"sys_platform == 'darwin'\"]\n", "torch", "`uv sync` would fail"),
         ('dependencies = ["absent"]\n', "torch", "absent was not found"),
@@ -186,6 +186,17 @@ def test_a_requirement_changes_only_where_another_was_typed(site):
     assert site.document["project"]["dependencies"] == ["torch<2.9"]
     assert site.install("torch>=2.9")["torch"] == "2.9.1+cu128"
     assert site.document["project"]["dependencies"] == ["torch==2.9.1"]
+
+
+def test_an_ordinary_package_that_is_typed_stays_in_the_typed_range(site):
+    wheel(site.houses / "general", "linter", "2")
+    site.publish("general")
+    assert site.install("torch", "linter<2")["linter"] == "1"
+    assert site.install("torch", "linter")["linter"] == "1"
+    assert site.install("torch", "linter>=2")["linter"] == "2"
+    assert site.document["project"]["dependencies"] == ["torch", "linter>=2"]
+    site.write("[tool.uv.workspace]\nmembers = []\n", head="")
+    assert site.install("torch", "linter<2")["linter"] == "1"
 
 
 def test_a_limit_leaves_the_default_set_whole_and_an_extra_optional(site):

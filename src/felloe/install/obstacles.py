@@ -49,7 +49,17 @@ def fit_record(project: Project, record: SetRecord, typed: list[Dependency]) -> 
     # What the user keeps in an extra or a group becomes a plain dependency only if it is typed.
     optional = {entry.dependency.project for entry in project.file.user_entries if not entry.is_limit}
     optional -= {dependency.project for dependency in typed}
-    named = tuple(name for name in record.named if name not in optional)
+    named = tuple(text for text in record.named if parse_dependency(text).project not in optional)
+    ordinary = {parse_dependency(text).project for text in named} - {pin.project for pin in pins}
+    for entry in project.file.entries:
+        dependency = entry.dependency
+        is_asked_for = entry.key == DEPENDENCIES and dependency.project in ordinary
+        if (
+            is_asked_for
+            and marker_holds(dependency.marker, record.markers)
+            and is_outranked(dependency, typed)
+        ):
+            outranked.append(entry)
     return replace(record, pins=tuple(pins), named=named), outranked
 
 

@@ -156,6 +156,10 @@ class Project:
             # One that a typed version breaks is shown when the set is recorded.
             if marker_holds(limit.marker, markers) and not is_outranked(limit, typed):
                 specifiers[limit.project] = specifiers.get(limit.project, SpecifierSet()) & limit.specifier
+        for name, pin in self.file.own_pins.items():
+            # As a part of the set, it cannot be left to the installer, which knows nothing of its source.
+            if name in wanted - TORCH_PROJECTS and pin.version and self.file.has_own_source(name):
+                specifiers.setdefault(name, SpecifierSet())
         versions = {name: str(specifier) or ">=0" for name, specifier in specifiers.items()}
         return replace(request, versions=versions)
 

@@ -11,9 +11,9 @@ from packaging.utils import canonicalize_name
 from tomlkit.exceptions import TOMLKitError
 
 from felloe.errors import SettingsError
-from felloe.install.project_file import DEPENDENCIES, GROUP, OWN_GROUP, Entry, ProjectFile, is_same_place
+from felloe.install.project_file import GROUP, OWN_GROUP, Entry, ProjectFile, is_same_place
 from felloe.install.record import Index, Pin, SetRecord
-from felloe.repository import local_path, parse_dependency, redact_url
+from felloe.repository import Dependency, local_path, parse_dependency, redact_url
 
 _Table = MutableMapping[str, Any]
 
@@ -102,17 +102,23 @@ class _Editor:
     def _declare(self, outranked: Sequence[Entry]) -> None:
         """Make the named packages dependencies, and move the versions that the user has typed anew."""
         project = self._document["project"]
+        named = [parse_dependency(text) for text in self._record.named]
+        specifiers = {each.project: str(each.specifier) for each in named if each.specifier}
+        for name, pin in self._pins.items():
+            if pin.version and name not in specifiers:
+                specifiers[name] = f"=={pin.version.public}"
         retyped = {entry.text: entry.dependency for entry in outranked}
         for place, text in enumerate(project.get("dependencies", ())):
-            dependency = retyped.get(text)
-            version = self._pins[dependency.project].version if dependency else None
-            if dependency and version:
-                requirement = f"{dependency.name_with_extras}=={version.public}"
-                project["dependencies"][place] = _marked(requirement, dependency.marker)
-        declared = {entry.dependency.project for entry in self._file.entries if entry.key == DEPENDENCIES}
-        for name in self._record.named:
-            if name not in declared:
-                project.setdefault("dependencies", tomlkit.array()).append(_marked(name, self._markers[name]))
+            old = retyped.get(text)
+            if old is not None and old.project in specifiers:
+                project["dependencies"][place] = _marked(
+                    old.name_with_extras + specifiers[old.project], old.marker
+                )
+        for wanted in named:
+            declared = [parse_dependency(text.strip()) for text in project.get("dependencies", ())]
+            if not any(_covers(dependency, wanted) for dependency in declared):
+                text = _marked(str(wanted), self._markers.get(wanted.project, ""))
+                project.setdefault("dependencies", tomlkit.array()).append(text)
 
     def _write_group(self) -> None:
         """Pin the whole set, since uv applies a source only to a direct dependency."""
@@ -122,6 +128,9 @@ class _Editor:
         group = groups[GROUP]
         of_user = {entry.text for entry in self._file.user_entries if entry.key == OWN_GROUP}
         unwritten = {name: _marked(pin.requirement, self._markers[name]) for name, pin in self._pins.items()}
+        if not self._file.has_static_dependencies:
+            for text in self._record.named:
+                unwritten.setdefault(parse_dependency(text).project, text)
         for place, text in reversed(list(enumerate(group))):
             if not isinstance(text, str) or text in of_user:
                 continue
@@ -249,6 +258,12 @@ class _Editor:
         if path.is_relative_to(folder):
             return path.relative_to(folder).as_posix()
         return path.as_posix()
+
+
+def _covers(declared: Dependency, wanted: Dependency) -> bool:
+    """Return whether a dependency says all that `wanted` does."""
+    has_versions = set(wanted.specifier) <= set(declared.specifier)
+    return declared.project == wanted.project and wanted.extras <= declared.extras and has_versions
 
 
 def _marked(requirement: str, marker: str) -> str:

@@ -44,7 +44,7 @@ class SetRecord:
     """Holds all that is needed to record a set in a pyproject.toml."""
 
     pins: tuple[Pin, ...]
-    # The projects that were asked for. They become dependencies.
+    # What was asked for, which becomes dependencies: names of pins, and requirements on ordinary packages.
     named: tuple[str, ...]
     # The set's own index, which gets the name `felloe`.
     index: Index | None

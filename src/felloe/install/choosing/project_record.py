@@ -53,8 +53,11 @@ def _offers(solution: Solution) -> list[Pin]:
     ).items():
         source = release.source
         assert isinstance(source, RemoteIndex)
-        if redact_url(source.address).endswith(".whl"):
-            offers.append(Pin(f"{name}=={release.version}", file=source.address))
+        file = release.file_for(environment, allow_sdist=False)
+        # A file's path may be relative to the project, and that of a folder of links may not.
+        is_local = source.is_flat and source.address.startswith("file:")
+        if file and (is_local or redact_url(source.address).endswith(".whl")):
+            offers.append(Pin(f"{name}=={release.version}", file=with_login(file.url, source.address)))
         else:
             offers.append(Pin(name, index=_index_of(source)))
     return offers
