@@ -156,7 +156,9 @@ def test_an_include_that_is_absent_or_also_excluded(windows_wheel, host):
     assert (
         "gone.dll must be included" in repair(wheel, *flags, "--add-dll", "x.dll:gone.dll", status=2).stderr
     )
-    assert "warning[pattern-unused]" in repair(wheel, *flags, "--include", "gone.dll").stderr
+    absent = [*flags, "--include", "gone.dll"]
+    assert "gone.dll must be included" in repair(wheel, *absent, status=2).stderr
+    assert "warning[pattern-unused]" in repair(wheel, *absent, "--no-require-included").stderr
     assert "warning[flags-conflict]" in repair(wheel, *flags, "--include", "x.dll", "--no-dll", "X*").stderr
 
 
