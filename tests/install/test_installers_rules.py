@@ -333,6 +333,46 @@ def test_a_limit_on_torch_limits_the_choice(publish, install, env, tmp_path, mon
     assert env.versions() == {"torch": TORCH}
 
 
+@pytest.mark.parametrize(
+    ("variable", "line"),
+    [
+        ("PIP_CONSTRAINT", "--index-url=${COMPANY}"),
+        ("PIP_CONSTRAINT", "-i ${COMPANY}"),
+        ("PIP_CONSTRAINT", "--no-index\n-f wheels/company"),
+        ("UV_CONSTRAINT", "--extra-index-url ${COMPANY}"),
+    ],
+)
+def test_an_index_that_a_file_of_constraints_names(
+    publish, install, env, tmp_path, monkeypatch, variable, line
+):
+    monkeypatch.setenv("COMPANY", publish("company", "addon 1.0 torch").index)
+    monkeypatch.setenv(
+        variable.replace("CONSTRAINT", "INDEX_URL"), publish("public", "addon 99.0 torch").index
+    )
+    monkeypatch.setenv(variable, str(put(tmp_path, "ours.txt", line)))
+    install("torch", "addon", "--index-url", publish("vendor", f"torch {TORCH}").wheels)
+    assert origins(env) == {"addon": "1.0 from company"}
+
+
+def test_a_mirror_that_refuses_does_not_let_the_vendors_package_in(publish, install, env, tmp_path):
+    vendor = publish("vendor", f"torch {TORCH} helper", "helper 50.0")
+    configure(tmp_path, "pip", default=publish("company", absent=403).index)
+    profile = f'name = "cpu"\n[install]\nhost-only = true\nindexes = [{{ url = "{vendor.index}" }}]'
+    error = install("torch", "--sdk", put(tmp_path, "cpu.toml", profile), status=2).stderr
+    assert "answered 403, so it may have a helper of its own" in error
+    assert env.versions() == {}
+
+
+def test_a_limit_by_url_on_a_part_of_the_set(publish, install, env, tmp_path, monkeypatch):
+    vendor = publish("vendor", f"torch {TORCH}", "addon 2.0 torch")
+    [ours] = publish("company", "addon 1.0 torch").wheels.iterdir()
+    monkeypatch.setenv("UV_CONSTRAINT", str(put(tmp_path, "ours.txt", f"addon @ {ours.as_uri()}")))
+    words = ["torch", "addon", "--index-url", vendor.index]
+    assert "pass its URL to --find-links" in install(*words, status=2).stderr
+    install(*words, "--find-links", ours)
+    assert origins(env) == {"addon": "1.0 from company"}
+
+
 def test_what_the_user_excludes_stays_out(publish, install, env, tmp_path):
     vendor = publish(
         "vendor", f"torch {TORCH} triton==3.5.1+cpu helper six", "triton 3.5.1+cpu", "helper 1.0"

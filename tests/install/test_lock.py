@@ -155,6 +155,7 @@ def test_a_name_that_is_no_lock_files(install, house):
     trio(house, "cpu")
     words = ["--index-url", house, "--dry-run", "--lock"]
     assert "name it pylock.toml" in install(*words, "torch.lock").stderr
+    assert "another tool keeps its own data" in install(*words, "uv.lock", status=2).stderr
     assert "is a folder" in install(*words, house, status=2).stderr
 
 

@@ -96,6 +96,16 @@ class Sources:
                 has_index = has_index or mirror.is_index
         return found
 
+    def require_absent(self, project: str) -> None:
+        """Raise an error if a mirror that seems to lack a project has only refused to say."""
+        for index in self.mirrors.values():
+            page = redact_url(join_url(index.address, project))
+            if index.absent.get(page) == 403:
+                raise RefusedError(
+                    f"{page} answered 403, so it may have a {project} of its own",
+                    "give its login, or if it is a bucket, pass the set's index to --extra-index-url",
+                )
+
     def find(
         self, build: Build, first: Sequence[RemoteIndex], environment: Environment
     ) -> tuple[RemoteIndex, IndexFile] | None:

@@ -5,20 +5,29 @@ The installer reads its settings for itself. Nothing here is ever written back t
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+from urllib.parse import unquote
 
+from packaging.version import Version
+
+from felloe.repository.files import parse_file_name
 from felloe.repository.metadata import Dependency, parse_dependency
 from felloe.repository.network import Network
+from felloe.repository.urls import redact_url
 from felloe.text import read_text
 
 Installer = Literal["pip", "uv"]
 LimitKind = Literal["constraint", "override", "exclusion"]
 
 _AUTHORITY_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
-_INCLUDED_FILE = re.compile(r"(?:-[cr]|--constraints?|--requirements?)[\s=]*(.+)")
+_SHORT_OPTIONS = {"c": "constraint", "r": "requirement", "i": "index-url", "f": "find-links"}
+_OPTION = re.compile(
+    r"(?:-(?P<short>[crif])|--(?P<long>constraint|requirement|(?:extra-)?index-url|find-links|no-index))"
+    r"[\s=]*(?P<value>.*)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +59,28 @@ class Limit:
     source: str
 
     def __str__(self) -> str:
-        return f"the {self.kind} {self.dependency} in {self.source}"
+        url = f" @ {redact_url(self.dependency.url)}" if self.dependency.url else ""
+        return f"the {self.kind} {self.dependency}{url} in {self.source}"
+
+    def allows(self, version: Version) -> bool:
+        """Return whether the installer could take this version of the project."""
+        if self.kind == "exclusion":
+            return False
+        if self.dependency.url is None:
+            return self.dependency.allows(version)
+        path = redact_url(self.dependency.url).partition("#")[0]
+        name = parse_file_name(unquote(path).rpartition("/")[2])
+        return name is not None and name.version == version
+
+
+@dataclass(frozen=True, slots=True)
+class IndexOption:
+    """Holds a line such as `--index-url URL` in a file of limits. Both installers obey those."""
+
+    # index-url, extra-index-url, find-links or no-index.
+    name: str
+    location: str = field(repr=False)
+    source: Path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,28 +111,37 @@ class InstallerSettings:
         return is_closed, bool(self.mirrors or self.limits), self.has_network_settings
 
 
-def read_limits(kind: LimitKind, location: str, start: Path) -> list[Limit]:
-    """Return the requirements in a file of constraints, overrides or exclusions, and in those it includes.
+def read_limits(
+    kind: LimitKind, locations: Iterable[str], start: Path
+) -> tuple[list[Limit], list[IndexOption]]:
+    """Return the requirements and options in files of limits, and in the files that those include.
 
     What cannot be read here, such as a file on a server, is left to the installer to enforce or refuse.
     """
-    limits = []
-    pending = [start / os.path.expanduser(location)]
+    limits: list[Limit] = []
+    options: list[IndexOption] = []
     seen = set()
-    while pending:
-        path = pending.pop()
+
+    def read(path: Path) -> None:
         if not os.path.isfile(path) or path.resolve() in seen:
-            continue
+            return
         seen.add(path.resolve())
         for line in _requirement_lines(read_text(path)):
-            included = _INCLUDED_FILE.fullmatch(line)
-            if included:
-                pending.append(path.parent / included[1].strip("'\""))
+            option = _OPTION.fullmatch(line)
+            if option is None:
+                limit = parse_limit(kind, line.partition(" --")[0], str(path))
+                limits.extend(filter(None, [limit]))
                 continue
-            limit = parse_limit(kind, line.partition(" --")[0], str(path))
-            if limit is not None:
-                limits.append(limit)
-    return limits
+            name = _SHORT_OPTIONS.get(option["short"], option["long"])
+            value = option["value"].strip("'\"")
+            if name in ("constraint", "requirement"):
+                read(path.parent / value)
+            else:
+                options.append(IndexOption(name, value, path))
+
+    for location in locations:
+        read(start / os.path.expanduser(location))
+    return limits, options
 
 
 def parse_limit(kind: LimitKind, text: str, source: str) -> Limit | None:
@@ -117,7 +156,10 @@ def _requirement_lines(text: str) -> Iterator[str]:
     joined = re.sub(r"\\\r?\n", " ", text)
     for line in joined.splitlines():
         without_comment = re.split(r"(?:^|\s)#", line, maxsplit=1)[0]
-        yield " ".join(without_comment.split())
+        expanded = re.sub(
+            r"\$\{([A-Z0-9_]+)\}", lambda name: os.environ.get(name[1]) or name[0], without_comment
+        )
+        yield " ".join(expanded.split())
 
 
 def authorities_from_variables() -> list[str]:

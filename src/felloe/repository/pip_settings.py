@@ -8,6 +8,7 @@ from pathlib import Path
 from felloe.errors import SettingsError
 from felloe.repository import installer_settings
 from felloe.repository.installer_settings import (
+    IndexOption,
     InstallerSettings,
     Mirror,
     authorities_from_variables,
@@ -41,10 +42,10 @@ class _Settings(dict[str, _Setting]):
 def read_pip_settings(prefix: Path | None, start: Path) -> InstallerSettings:
     """Return pip's settings for the environment at `prefix`, when it is run in the folder `start`."""
     settings = _ranked_settings(prefix)
+    limits, options = read_limits("constraint", settings["constraint"].text.split(), start)
+    for option in options:
+        _apply(option, settings)
     no_index = settings["no-index"]
-    limits = []
-    for location in settings["constraint"].text.split():
-        limits += read_limits("constraint", location, start)
     mirrors = _mirrors(settings, start)
     return InstallerSettings(
         installer="pip",
@@ -74,6 +75,21 @@ def _ranked_settings(prefix: Path | None) -> _Settings:
         # An empty value hides the same section's value in an earlier file, and nothing else.
         settings.update((key, setting) for key, setting in layer.items() if setting.text)
     return settings
+
+
+def _apply(option: IndexOption, settings: _Settings) -> None:
+    """Change the settings as a line of a constraints file does."""
+    text = option.location
+    if option.name == "no-index":
+        text = "1"
+    elif option.name == "index-url":
+        settings.pop("extra-index-url", None)
+    else:
+        beside_file = option.source.parent / text
+        if option.name == "find-links" and os.path.exists(beside_file):
+            text = beside_file.as_uri()
+        text = f"{settings[option.name].text} {text}"
+    settings[option.name] = _Setting(text, str(option.source))
 
 
 def _normalise(key: str) -> str:

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from felloe.errors import SettingsError
 from felloe.repository import installer_settings
 from felloe.repository.installer_settings import (
+    IndexOption,
     InstallerSettings,
     Limit,
     LimitKind,
@@ -72,9 +73,21 @@ def read_uv_settings(start: Path) -> InstallerSettings:
     """Return the settings of `uv pip`, when it is run in the folder `start`."""
     start = start / os.environ.get("UV_WORKING_DIR", "")
     files = _Files(Path(os.path.abspath(start / os.environ.get("UV_PROJECT", ""))))
+    limits, options = _limits(files, start)
     indexes = _indexes(files, start)
     no_index, no_index_source = files.first("no-index")
     mirrors = _links(files, start)
+    # The options in files of limits rank below all settings.
+    for option in options:
+        source, folder = str(option.source), option.source.parent
+        if option.name == "no-index":
+            no_index, no_index_source = True, source
+        elif option.name == "find-links":
+            mirrors.append(Mirror(_located(option.location, folder), source, is_flat=True, is_index=False))
+        else:
+            indexes.append(
+                _index({"url": option.location, "default": option.name == "index-url"}, source, folder)
+            )
     if not no_index:
         mirrors = [*_in_order_of_asking(indexes), *mirrors]
     strategy = os.environ.get("UV_INDEX_STRATEGY") or files.first("index-strategy")[0]
@@ -88,7 +101,7 @@ def read_uv_settings(start: Path) -> InstallerSettings:
         mirrors=tuple(mirrors),
         takes_first_index=strategy != "unsafe-best-match",
         no_index=no_index_source if no_index else None,
-        limits=tuple(_limits(files, start)),
+        limits=tuple(limits),
         forbids_builds=":all:" in only_binary or bool(files.first("no-build")[0]),
         diversion=_diversion(files),
         has_network_settings=bool(has_proxy or has_login or network.trusted_hosts),
@@ -264,15 +277,18 @@ def _proxies(files: _Files) -> Proxies | None:
     return None
 
 
-def _limits(files: _Files, start: Path) -> Iterator[Limit]:
+def _limits(files: _Files, start: Path) -> tuple[list[Limit], list[IndexOption]]:
+    limits, options = [], []
     for kind, variable, key in _LIMITS:
-        for location in os.environ.get(variable, "").split():
-            yield from read_limits(kind, location, start)
+        in_files, their_options = read_limits(kind, os.environ.get(variable, "").split(), start)
+        limits += in_files
+        options += their_options
         for entry, path in files.joined(key, (str, dict)):
             # A table applies only to one package's dependencies.
             limit = parse_limit(kind, entry, str(path)) if isinstance(entry, str) else None
             if limit is not None:
-                yield limit
+                limits.append(limit)
+    return limits, options
 
 
 def _diversion(files: _Files) -> str | None:

@@ -7,14 +7,11 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote
-
-from packaging.version import Version
 
 from felloe.errors import Error
 from felloe.install.request import Request
 from felloe.interpreter import Interpreter
-from felloe.repository import Dependency, IndexFile, InstallerSettings, redact_text, redact_url
+from felloe.repository import Dependency, InstallerSettings, redact_text
 
 Log = Callable[[str], None]
 
@@ -67,23 +64,6 @@ class Job:
     # The set, which holds also where only an ordinary package asks for a part of it.
     pins: Sequence[ToolRequirement] = ()
     route: Route
-
-
-@dataclass(frozen=True, slots=True)
-class Pick:
-    """Holds a package that the installer would take."""
-
-    project: str
-    version: Version | None
-    # The address of its file, where the installer says, and what it knows of that file.
-    url: str | None = field(default=None, repr=False)
-    sha256: str | None = None
-    # A requirement names that address, so it is on no index.
-    is_direct: bool = False
-
-    def is_file(self, file: IndexFile) -> bool:
-        """Return whether this is the given file of an index."""
-        return unquote(redact_url(self.url or "")) == unquote(redact_url(file.url))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

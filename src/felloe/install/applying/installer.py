@@ -15,11 +15,12 @@ from pathlib import Path
 
 from felloe.atomic import replacing
 from felloe.errors import Error, SettingsError
-from felloe.install.applying.call import Job, Log, Pick, Route, Setup, ToolRequirement
+from felloe.install.applying.call import Job, Log, Route, Setup, ToolRequirement
 from felloe.install.applying.routes import first_sound_route, possible_routes
 from felloe.install.applying.tools import Tool, tool_for
 from felloe.install.choice import Choice, InstallPlan, Member
 from felloe.install.destination import Destination
+from felloe.install.picks import Pick
 from felloe.install.sources import Sources
 from felloe.install.target import InstallTarget
 from felloe.interpreter import (

@@ -13,11 +13,12 @@ from urllib.parse import unquote
 
 from felloe.atomic import Batch, Guard
 from felloe.errors import Error, SettingsError
-from felloe.install.applying.call import Job, Pick, ResolutionError, Route, ToolRequirement
+from felloe.install.applying.call import Job, ResolutionError, Route, ToolRequirement
 from felloe.install.applying.installer import pin_of, setup_for
 from felloe.install.applying.routes import first_sound_route, possible_routes
 from felloe.install.applying.tools import tool_for
 from felloe.install.choice import Choice, InstallPlan, Member
+from felloe.install.picks import Pick
 from felloe.install.sources import Sources
 from felloe.repository import IndexFile, RemoteIndex, local_path, parse_file_name, redact_url, with_login
 from felloe.resolve import Environment
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 FilePath = str | os.PathLike[str]
 
+_OTHER_TOOLS_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pixi.lock", "Pipfile.lock", "pyproject.toml")
 _CONSTRAINTS_HEADING = "# Written by `felloe install --constraints`, which replaces this file."
 
 
@@ -69,6 +71,8 @@ def write_files(choice: Choice, *, lock: FilePath | None = None, constraints: Fi
 def _require_file(path: FilePath, example: str) -> Path:
     if not Path(path).name or Path(path).is_dir():
         raise SettingsError(f"{os.fspath(path)!r} is a folder", f"name a file, such as {example}")
+    if Path(path).name in _OTHER_TOOLS_FILES:
+        raise SettingsError(f"another tool keeps its own data in {path}", f"name a file such as {example}")
     return Path(path)
 
 

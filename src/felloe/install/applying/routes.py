@@ -11,8 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from felloe.errors import Error
-from felloe.install.applying.call import Pick, ResolutionError, Route
+from felloe.install.applying.call import ResolutionError, Route
 from felloe.install.choice import InstallPlan
+from felloe.install.picks import Pick
 from felloe.install.sources import Sources, offers_of
 from felloe.repository import Dependency, RemoteIndex, join_url, redact_url
 from felloe.resolve import Environment, ReleaseCatalog, Rules
@@ -101,6 +102,8 @@ def _check_origin(plan: InstallPlan, sources: Sources, route: Route, pick: Pick)
         suppliers = sources.suppliers(pick.project) if is_from_own else []
         if suppliers and not _has(suppliers, pick):
             raise _displaced(pick, own, instead_of=suppliers[0])
+        if is_from_own and not suppliers:
+            sources.require_absent(pick.project)
         return
     assert sources.default_mirror is not None
     mirror = sources.mirrors[sources.default_mirror]

@@ -1,25 +1,20 @@
 """Running pip and uv. Each reads its own settings, and is told only what its plain command would be."""
 
 import importlib.util
-import json
 import math
-import os
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
-from urllib.parse import unquote
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from felloe.errors import Error
-from felloe.install.applying.call import Job, Pick, Route, Setup, without_query
+from felloe.install.applying.call import Job, Route, Setup, without_query
+from felloe.install.picks import Pick, read_pip_report, read_pylock
 from felloe.install.project import find_uv
-from felloe.repository import redact_url
-from felloe.settings import read_toml
 
 _NOT_FOUND_HINT = (
     "if an ordinary package was not found, add --extra-index-url for an index that has it,"
@@ -76,24 +71,13 @@ class _Pip:
         report = self.setup.scratch / "report.json"
         arguments = ["--dry-run", "--report", str(report), *(["--ignore-installed"] if afresh else [])]
         self._install(job, arguments, is_quiet=True)
-        picks = []
-        for item in json.loads(report.read_bytes())["install"]:
-            metadata, download = item["metadata"], item["download_info"]
-            archive = download.get("archive_info")
-            pick = Pick(
-                canonicalize_name(metadata["name"]),
-                Version(metadata["version"]),
-                url=None if archive is None else download["url"],
-                sha256=(archive or {}).get("hashes", {}).get("sha256"),
-                is_direct=item["is_direct"],
-            )
-            picks.append(pick)
-        return picks
+        return read_pip_report(report)
 
     def install(self, job: Job, *, upgrade: Sequence[str] = (), isolated_builds: bool = True) -> None:
         arguments = [] if isolated_builds else ["--no-build-isolation"]
-        # The set is among the requirements, and pip has no override that could outrank those.
-        job = Job(requirements=job.requirements, route=job.route)
+        # pip has no override that could outrank a requirement, so those need no pin.
+        required = {requirement.dependency.project for requirement in job.requirements}
+        job = replace(job, pins=[pin for pin in job.pins if pin.dependency.project not in required])
         # pip upgrades only what is asked for by name, and the set is pinned.
         self._install(job, [*arguments, "--upgrade"] if upgrade else arguments)
         # pip can force all packages or none, and forcing all would upgrade every ordinary dependency.
@@ -143,26 +127,7 @@ class _Uv:
         # uv would keep the versions of an earlier result.
         lock.unlink(missing_ok=True)
         self._run(["compile", "--quiet", "--no-universal", "--output-file", str(lock)], job, is_quiet=True)
-        return [self._pick(package) for package in read_toml(lock).get("packages", [])]
-
-    def _pick(self, package: dict[str, Any]) -> Pick:
-        version = Version(package["version"]) if "version" in package else None
-        wheels = sorted(package.get("wheels", []), key=self._rank)
-        files = [*wheels, *(package[key] for key in ("sdist", "archive") if key in package)]
-        if not files:
-            return Pick(package["name"], version, is_direct=True)
-        file = files[0]
-        url = file.get("url") or Path(os.path.abspath(self.setup.scratch / file["path"])).as_uri()
-        return Pick(package["name"], version, url, file.get("hashes", {}).get("sha256"), "archive" in package)
-
-    def _rank(self, wheel: dict[str, Any]) -> int:
-        """Return the place of a wheel's best tag among those of the interpreter."""
-        from packaging.utils import parse_wheel_filename
-
-        location = wheel.get("name") or wheel.get("path") or unquote(redact_url(wheel["url"]))
-        own_tags = {str(tag) for tag in parse_wheel_filename(os.path.basename(location))[3]}
-        tags = self.setup.interpreter.tags
-        return next((place for place, tag in enumerate(tags) if tag in own_tags), len(tags))
+        return read_pylock(lock, self.setup.interpreter.tags)
 
     def install(self, job: Job, *, upgrade: Sequence[str] = (), isolated_builds: bool = True) -> None:
         arguments = [f"--upgrade-package={name}" for name in upgrade]

@@ -36,8 +36,7 @@ class UserLimits:
     def objection(self, project: str, version: Version) -> Limit | None:
         """Return the limit that rules a version out, if one does."""
         for limit in self._applying.get(project, ()):
-            dependency = limit.dependency
-            if limit.kind == "exclusion" or dependency.url or not dependency.allows(version):
+            if not limit.allows(version):
                 self._felt[limit] = None
                 return limit
         return None
@@ -55,4 +54,7 @@ class UserLimits:
         if not self._felt:
             return error
         lines = [error.message, *(f"what is left out by {limit} was not considered" for limit in self._felt)]
-        return type(error)("\n  ".join(lines), "change that setting, or ask for a set that meets it")
+        hint = "change that setting, or ask for a set that meets it"
+        if any(limit.dependency.url for limit in self._felt):
+            hint = "a package that must match torch is not taken from a setting; pass its URL to --find-links"
+        return type(error)("\n  ".join(lines), hint)
