@@ -50,6 +50,38 @@ def uv_run(project, code):
     return run("uv", "run", "--project", project, "python", "-c", code).stdout.strip()
 
 
+@pytest.mark.parametrize("source", ["index", "path", "lock"])
+@pytest.mark.parametrize("typed", [[], ["helper", "--upgrade"]])
+def test_ordinary_packages_are_those_that_uv_sync_takes(
+    project, into, serve, house, tmp_path, monkeypatch, source, typed
+):
+    torch(house, "2.9.1+cpu", requires=["helper"])
+    wheel(project / "ours", "helper", "1.0")
+    ours = serve(absent=404).publish(project / "ours", hashes=True)
+    tables = {
+        "index": f'helper.index = "us"\n[[tool.uv.index]]\nname = "us"\nurl = "{ours}"\nexplicit = true\n',
+        "path": 'helper.path = "ours/helper-1.0-py3-none-any.whl"\n',
+        "lock": "",
+    }
+    text = PYPROJECT.format(*sys.version_info).replace('"torch>=2.8"', '"helper"')
+    put(project, "pyproject.toml", f"{text}[tool.uv.sources]\n{tables[source]}")
+    general = serve(absent=404)
+    wheel(tmp_path / "general", "helper", "1.0")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", general.publish(tmp_path / "general"))
+    if source == "lock":
+        run("uv", "lock", "--project", project, "--python", sys.executable)
+    wheel(tmp_path / "general", "helper", "99.0")
+    general.publish(tmp_path / "general")
+
+    words = ["--project", project, "--index-url", serve().publish(house), "--skip-verify"]
+    into("torch", *typed, *words, "--lock", "pylock.toml")
+    assert (
+        run(project / ".venv/bin/python", "-c", "import helper; print(helper.__version__)").stdout == "1.0\n"
+    )
+    assert "helper-1.0-" in (tmp_path / "pylock.toml").read_text()
+    assert "helper" not in run("uv", "sync", "--project", project).stderr
+
+
 def test_uv_keeps_a_set_with_an_extension(project, into, serve, house, tmp_path):
     for label, version in (("cu126", "2.8.0"), ("cu128", "2.9.1")):
         torch(house, f"{version}+{label}", cuda="12.6", requires=["filelock"])

@@ -10,6 +10,7 @@ from packaging.version import Version
 from felloe.findings import Finding
 from felloe.hardware import Machine
 from felloe.install.destination import Destination, is_wholly_installed
+from felloe.install.picks import Pick
 from felloe.install.project import Project
 from felloe.install.request import Request
 from felloe.interpreter import Interpreter
@@ -82,6 +83,12 @@ class InstallPlan:
     # The project's environment has yet to be made, from that interpreter.
     needs_environment: bool
     pyproject_edit: "PyprojectEdit | None" = None
+
+    @property
+    def project_picks(self) -> dict[str, Pick]:
+        """Return the ordinary packages that a uv project has settled, by its sources and its lock."""
+        synced = self.pyproject_edit.synced if self.pyproject_edit else ()
+        return {pick.project: pick for pick in synced if pick.project not in self.members}
 
     def rival_tritons(self, destination: Destination) -> list[InstalledBuild]:
         """Return the installed tritons of other names, which share their files with the set's."""

@@ -78,13 +78,13 @@ def check_indexes(project: Project, record: SetRecord) -> None:
         if table.get("name") != GROUP:
             continue
         address = redact_url(str(table.get("url")))
+        if table.get("explicit") is True and is_same_place(file.url_of(table.get("url")), record.index.url):
+            continue
         if not file.is_own_index(table):
             raise Error(
                 f"{file.path} has an index of its own that is called {GROUP}: {address}",
                 "rename that index, since the set is recorded under this name",
             )
-        if is_same_place(file.url_of(table.get("url")), record.index.url):
-            continue
         for name, source in file.sources.items():
             uses_index = any(choice.get("index") == GROUP for choice in _choices(source))
             if uses_index and not file.has_own_source(name):

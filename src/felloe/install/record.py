@@ -52,6 +52,7 @@ class SetRecord:
     extra_indexes: tuple[Index, ...] = ()
     # Ordinary dependencies that this run's index or links have. Few of them need recording.
     offers: tuple[Pin, ...] = ()
-    # The interpreter that the set is for, and the values of its environment markers.
+    # The interpreter that the set is for, the wheel tags that it takes, and its environment markers.
     python: str
+    tags: tuple[str, ...]
     markers: dict[str, str]

@@ -14,6 +14,7 @@ from felloe.atomic import EDIT, replacing
 from felloe.errors import Error
 from felloe.install.borrowing import borrowed_pins
 from felloe.install.obstacles import check_indexes, fit_record
+from felloe.install.picks import Pick
 from felloe.install.project import Project, typed_requirements
 from felloe.install.project_file import is_same_place
 from felloe.install.pyproject import render_pyproject
@@ -37,6 +38,8 @@ class PyprojectEdit:
     after: str = field(repr=False)
     # The packages that uv takes from one exact file.
     direct: frozenset[str]
+    # What `uv sync` will install. Unlike `uv pip`, it obeys the project's sources and its lock.
+    synced: tuple[Pick, ...] = field(repr=False)
 
     def diff(self) -> str:
         """Return the change as a unified diff, which is empty if there is none."""
@@ -74,7 +77,8 @@ def plan_recording(project: Project, record: SetRecord, request: Request) -> Pyp
                 needed = [pin for pin in borrowed if pin.project in required]
                 after = render(replace(fitted, pins=(*fitted.pins, *needed)))
                 direct = [pin.project for pin in fitted.pins if pin.file or not (pin.version or pin.index)]
-                return PyprojectEdit(project, record, request, before, after, frozenset(direct))
+                synced = tuple(trial.synced_packages())
+                return PyprojectEdit(project, record, request, before, after, frozenset(direct), synced)
             # A narrower marker does not help with a server that cannot be reached, or a faulty file.
             if "Failed to fetch" in objection or "Failed to parse" in objection:
                 break

@@ -9,15 +9,16 @@ import tempfile
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from felloe.errors import Error
+from felloe.install.picks import Pick, read_pylock
 from felloe.install.project import Project, find_uv
-from felloe.install.project_file import is_same_place
+from felloe.install.project_file import is_same_place, marker_holds
 from felloe.install.record import Pin, SetRecord
 from felloe.repository import redact_text, redact_url
 from felloe.settings import read_toml
@@ -79,6 +80,23 @@ class Trial:
             ):
                 required.update(dependency["name"] for dependency in listed)
         return required
+
+    def synced_packages(self) -> list[Pick]:
+        """Return what `uv sync` would install here, by the lock of the last trial."""
+        # Paths in it start from its own folder or from the workspace's, by uv's version.
+        export = self._stand_in(self.project.root.path.with_name(f"pylock.{self.scratch.name}.toml"))
+        succeeded, output = self._run("export", "--frozen", "--quiet", "--output-file", str(export))
+        if not succeeded:
+            raise Error(f"`uv export` would fail:\n{output}", "update uv, or mend what that names")
+        stand_in = self._stand_in(Path(self.project.folder.anchor)).as_uri()
+        picks = []
+        for pick in read_pylock(export, self.record.tags):
+            if marker_holds(pick.marker, self.record.markers):
+                real_url = pick.url and pick.url.replace(
+                    f"{stand_in}/", Path(self.project.folder.anchor).as_uri()
+                )
+                picks.append(replace(pick, url=real_url))
+        return picks
 
     def _stand_in(self, path: Path) -> Path:
         return _below(self.scratch, path)

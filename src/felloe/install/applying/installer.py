@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 from base64 import urlsafe_b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -32,7 +32,7 @@ from felloe.interpreter import (
     read_installed_packages,
 )
 from felloe.repository import Dependency, parse_dependency, redact_url, with_login
-from felloe.resolve import PYTORCH, Rules
+from felloe.resolve import PYTORCH, InstalledBuild, Rules
 
 _ORIGIN_FORMAT = 1
 
@@ -57,11 +57,15 @@ def install(choice: Choice, *, log: Log | None = None) -> None:
             if plan.pyproject_edit is not None:
                 from felloe.install.recording import recording
 
-                direct = project_edit.enter_context(recording(plan.pyproject_edit)).direct
+                edit = project_edit.enter_context(recording(plan.pyproject_edit))
+                plan, direct = replace(plan, pyproject_edit=edit), edit.direct
             _install_members(plan, destination, rules, setup)
             installed = _installed_members(plan, interpreter)
         for name, member in plan.members.items():
             if name not in direct and member.file is not None:
+                _record_origin(installed[name])
+        for name, pick in plan.project_picks.items():
+            if name in installed and not pick.is_direct:
                 _record_origin(installed[name])
         _prepare_devel(plan, setup)
 
@@ -89,6 +93,29 @@ def pin_of(member: Member) -> ToolRequirement:
         algorithm, digest = member.file.digest
         url += f"#{algorithm}={digest}"
     return ToolRequirement(member.pin, url)
+
+
+def project_pins(plan: InstallPlan, installed: Mapping[str, InstalledBuild]) -> list[ToolRequirement]:
+    """Return the pins under which the installer takes each ordinary package as `uv sync` would."""
+    pins = []
+    for name, pick in plan.project_picks.items():
+        present = installed.get(name)
+        if present is not None and pick.version in (None, present.package.version):
+            pins.append(ToolRequirement(parse_dependency(f"{name}==={present.package.version}")))
+        elif pick.url is not None:
+            digest = f"#sha256={pick.sha256}" if pick.sha256 else ""
+            pins.append(ToolRequirement(parse_dependency(name), with_typed_login(pick.url, plan) + digest))
+    return pins
+
+
+def with_typed_login(url: str, plan: InstallPlan) -> str:
+    """Return a URL that an installer has given, with the login of a typed address on the same server."""
+    typed = [*plan.request.find_links, *plan.request.extra_index_urls]
+    if plan.index is not None:
+        typed.append(plan.index.address)
+    for address in typed:
+        url = with_login(url, os.fspath(address))
+    return url
 
 
 def _prepare_environment(plan: InstallPlan) -> Interpreter:
@@ -159,7 +186,9 @@ def _install_members(plan: InstallPlan, destination: Destination, rules: Rules, 
     if not (any(pin.url for pin in pins) or rivals or unmet):
         return
     tool = tool_for(setup)
-    route = _choose_route(plan, tool, setup, pins, ordinary, for_builds)
+    pins += project_pins(plan, destination.installed)
+    unsettled = [dependency for dependency in ordinary if dependency.project not in plan.project_picks]
+    route = _choose_route(plan, tool, setup, pins, unsettled, for_builds)
     if first:
         tool.install(Job(requirements=first, pins=pins, route=route), upgrade=upgrade)
     if built_afterwards:

@@ -14,13 +14,13 @@ from urllib.parse import unquote
 from felloe.atomic import Batch, Guard
 from felloe.errors import Error, SettingsError
 from felloe.install.applying.call import Job, ResolutionError, Route, ToolRequirement
-from felloe.install.applying.installer import pin_of, setup_for
+from felloe.install.applying.installer import pin_of, project_pins, setup_for, with_typed_login
 from felloe.install.applying.routes import first_sound_route, possible_routes
 from felloe.install.applying.tools import tool_for
 from felloe.install.choice import Choice, InstallPlan, Member
 from felloe.install.picks import Pick
 from felloe.install.sources import Sources
-from felloe.repository import IndexFile, RemoteIndex, local_path, parse_file_name, redact_url, with_login
+from felloe.repository import IndexFile, RemoteIndex, local_path, parse_file_name, redact_url
 from felloe.resolve import Environment
 from felloe.settings import read_toml
 
@@ -116,7 +116,7 @@ def _render_lock(plan: InstallPlan) -> str:
         packages = [_locked_member(sources, member) for member in members]
         for pick in _resolve_ordinary(plan, sources, members):
             if pick.project not in plan.members:
-                packages.append(_locked_pick(plan, sources, pick))
+                packages.append(_locked_pick(plan, sources, plan.project_picks.get(pick.project, pick)))
     markers = plan.interpreter.markers
     machine = " and ".join(f"{name} == {markers[name]!r}" for name in ("sys_platform", "platform_machine"))
     lock = Pylock(
@@ -151,7 +151,8 @@ def _resolve_ordinary(plan: InstallPlan, sources: Sources, members: Sequence[Mem
     if not needed:
         return []
     requirements = [ToolRequirement(dependency) for dependency in needed]
-    pins = [pin_of(member) for member in members]
+    pins = [*map(pin_of, members), *project_pins(plan, {})]
+    unsettled = [dependency for dependency in needed if dependency.project not in plan.project_picks]
     with tempfile.TemporaryDirectory(prefix="felloe-") as scratch:
         tool = tool_for(setup_for(plan, plan.interpreter, Path(scratch)))
 
@@ -159,7 +160,7 @@ def _resolve_ordinary(plan: InstallPlan, sources: Sources, members: Sequence[Mem
             return tool.resolve(Job(requirements=requirements, pins=pins, route=route), afresh=True)
 
         try:
-            routes = possible_routes(plan, sources, needed, Path(scratch))
+            routes = possible_routes(plan, sources, unsettled, Path(scratch))
             return first_sound_route(plan, sources, routes, resolve)[1]
         except ResolutionError as error:
             raise Error(f"cannot lock the set: {error.message}", error.hint) from None
@@ -184,12 +185,7 @@ def _locked_pick(plan: InstallPlan, sources: Sources, pick: Pick) -> "Package":
         )
     file = IndexFile(name=name, link=pick.url, hashes=f"sha256={pick.sha256}" if pick.sha256 else "")
     # The installer leaves the login out of the address, and a file without a hash has to be fetched.
-    typed = [index.address for index in (*sources.links, *sources.extra_indexes)]
-    if plan.index is not None:
-        typed.append(plan.index.address)
-    address = pick.url
-    for typed_address in typed:
-        address = with_login(address, typed_address)
+    address = with_typed_login(pick.url, plan)
     return _locked_file(sources.open(address, flat=True), file, is_direct=pick.is_direct)
 
 

@@ -16,6 +16,7 @@ def record_of(solution: Solution) -> SetRecord:
         extra_indexes=tuple(map(_index_of, solution.sources.extra_indexes)),
         offers=tuple(_offers(solution)),
         python=solution.destination.interpreter.executable,
+        tags=tuple(solution.destination.interpreter.tags),
         markers=dict(solution.destination.environment.markers),
     )
 
