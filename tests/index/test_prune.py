@@ -175,3 +175,13 @@ def test_no_newer_release_goes_while_an_older_one_stays(house, site, seed):
 
 def public_versions(site, project):
     return {Version(text.partition("+")[0]) for text in versions(site, project)}
+
+
+def test_a_release_candidate_does_not_push_out_the_last_final_release(house, site):
+    for version in ("0.9", "1.0rc1", "1.0", "2.0b1", "2.0rc1"):
+        extension(house, "ops", f"{version}+cu126torch2.9")
+    publish(house, site, keep=1)
+    assert {Version(each).public for each in versions(site, "ops")} == {"1.0", "2.0b1", "2.0rc1"}
+    extension(house, "ops", "2.0+cu126torch2.9")
+    publish(house, site, keep=1)
+    assert versions(site, "ops") == {"2.0+cu126torch2.9"}

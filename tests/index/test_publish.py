@@ -275,7 +275,7 @@ def test_a_flat_wheelhouse_is_split_by_the_families_in_its_names(house, site, tm
 def test_a_mistyped_yank_or_family_suggests_the_right_one(house, site, command):
     rocm_set(house, "7.12.0", family="gfx110X-all")
     publish(house, site, family="gfx110X-all")
-    assert "did you mean 'torch'" in command("index", "-o", site, "--yank", "torhc==2.9.1").stderr
+    assert "did you mean 'torch'" in command("index", "-o", site, "--yank", "torhc==2.9.1", status=2).stderr
     error = command("index", "-o", site, "--family", "gfx110-all", "--yank", "torch", status=2).stderr
     assert "did you mean 'gfx110X-all'" in error
 

@@ -35,7 +35,7 @@ COMMANDS = [
     "verify @plain",
     "verify @pure --no-sandbox --import absent",
     "verify absent.whl",
-    "index house -o site --sdk acme.toml --yank nothing",
+    "index house -o site --sdk acme.toml",
     "index --check site",
     "index --check broken-site",
     "index absent -o other-site",

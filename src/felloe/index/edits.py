@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
 
-from felloe.errors import Error
-from felloe.findings import Finding
+from felloe.errors import Error, SettingsError
 from felloe.globs import matches
 from felloe.index.prune import releases_to_prune
 from felloe.index.state import PublishedFile, SiteIndex, State, name_of
@@ -69,11 +68,8 @@ def _name_taken(file: InputFile, other: InputFile | None) -> Error:
     )
 
 
-def set_yanked(
-    state: State, patterns: Iterable[str], reason: str | None, family: str | None
-) -> list[Finding]:
+def set_yanked(state: State, patterns: Iterable[str], reason: str | None, family: str | None) -> None:
     """Yank the files that match a glob or a requirement. A `reason` of None takes the yank back."""
-    findings = []
     for pattern in patterns:
         matched = [each for each in _matching(state.files, pattern) if family in (None, each.family)]
         for entry in matched:
@@ -85,10 +81,7 @@ def set_yanked(
         hint = "give a file name, a glob, or a requirement such as torch==2.9.1+rocm7.12.0"
         if typed not in projects:
             hint = did_you_mean(typed, projects, hint)
-        findings.append(
-            Finding("pattern-unused", "warning", "", f"{pattern} matches no published file", hint)
-        )
-    return findings
+        raise SettingsError(f"{pattern} matches no published file", hint)
 
 
 def _matching(entries: Sequence[PublishedFile], pattern: str) -> list[PublishedFile]:

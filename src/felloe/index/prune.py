@@ -49,6 +49,7 @@ def releases_to_prune(survey: Survey, keep: int) -> set[Release]:
     kept: set[_Build] = set()
     for builds in series.values():
         complete = 0
+        finals = [build.version for build in builds if build.version and not build.version.is_prerelease]
         for build in _newest_first(builds, anchors):
             if complete == keep:
                 break
@@ -56,7 +57,9 @@ def releases_to_prune(survey: Survey, keep: int) -> set[Release]:
             kept.add(build)
             # An extension's sdist, which has no label, is not yet its release.
             built = [anchor for anchor in anchors[build] if anchor.label or anchor.torch_label]
-            if any(anchor in members for anchor in built):
+            # Installers pass over a release candidate, so it must not push out the last final release.
+            is_candidate = bool(build.project and finals and build.version and build.version > max(finals))
+            if not is_candidate and any(anchor in members for anchor in built):
                 complete += 1
 
     def releases_of(builds: Iterable[_Build]) -> set[Release]:

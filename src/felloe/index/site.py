@@ -93,8 +93,8 @@ def publish(
         placed = _placed(state, inputs, rules, family)
         sources = edits.add_files(state, placed, _counter(progress, "reading", inputs))
         _check_families(state, family)
-        findings += edits.set_yanked(state, yank, _storable(reason), family)
-        findings += edits.set_yanked(state, unyank, None, family)
+        edits.set_yanked(state, yank, _storable(reason), family)
+        edits.set_yanked(state, unyank, None, family)
         if keep is not None:
             edits.prune(state, rules, keep, sources)
         indexes = {name: listed_in(state, name) for name in state.indexes}

@@ -28,6 +28,5 @@ SUBJECT = Subject(
         Code("file-skipped", "warning", "An archive in the wheelhouse is not named `NAME-VERSION`"),
         Code("file-missing", "warning", "A listed file is in neither the site nor the wheelhouse"),
         Code("variants-missing", "warning", "A variant wheel lacks its variants file"),
-        Code("pattern-unused", "warning", "A yank matched nothing"),
     ),
 )
