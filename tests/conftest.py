@@ -1,10 +1,6 @@
-import os
 import signal
 
 import pytest
-
-# Any finding whose code is not in the registry then raises, here and in every felloe that a test starts.
-os.environ["FELLOE_REGISTERED_CODES_ONLY"] = "1"
 
 pytest.register_assert_rewrite("support")
 

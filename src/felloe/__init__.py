@@ -1,6 +1,6 @@
 """Build, bundle, verify, publish and install wheels that depend on an accelerator SDK."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Nothing is imported here, not even typing: a warm JIT load pays for every module.
 TYPE_CHECKING = False

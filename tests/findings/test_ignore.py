@@ -4,12 +4,13 @@ import pickle
 
 import pytest
 
-from felloe import DefectError, Error, Finding
-from felloe.findings import IgnoreList
+from felloe import DefectError, Error
+from felloe.findings import codes
+from felloe.settings import IgnoreList
 
-PLUGIN = Finding.of("library-missing", "demo/plugins/mpi.so", "needs libmpi.so.40")
-CORE = Finding.of("library-missing", "demo/core.so", "needs libz.so.9")
-STACK = Finding.of("executable-stack", "demo:demo/plugins/mpi.so", "asks for an executable stack")
+PLUGIN = codes.LIBRARY_MISSING.at("demo/plugins/mpi.so", "needs libmpi.so.40")
+CORE = codes.LIBRARY_MISSING.at("demo/core.so", "needs libz.so.9")
+STACK = codes.EXECUTABLE_STACK.at("demo:demo/plugins/mpi.so", "asks for an executable stack")
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from felloe.bundle.sdks import Sdks
 from felloe.bundle.sources import Sources
 from felloe.bundle.system_flags import flags_for_other_systems
 from felloe.bundle.tree import Trees, embed_trees
-from felloe.findings import IgnoreList, unused_patterns
+from felloe.findings import codes
 from felloe.platforms import Site, platform_for
 from felloe.rewrite import (
     AUTO,
@@ -39,6 +39,7 @@ from felloe.rewrite import (
     write_result,
 )
 from felloe.sdk.targets import GpuRules
+from felloe.settings import IgnoreList, unused_patterns
 from felloe.verify import check_gpu_coverage
 from felloe.wheel import Plan, Progress, Wheel
 
@@ -142,7 +143,7 @@ def resolve_wheel(
         linker.roots(site),
         includes,
         chooser,
-        allow_drivers="bundled-driver" in settings.ignored.codes,
+        allow_drivers=codes.BUNDLED_DRIVER in settings.ignored.codes,
         is_for_other_gpus=is_unwanted,
     )
 

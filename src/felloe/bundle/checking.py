@@ -8,12 +8,13 @@ from felloe.bundle.finder import Finder
 from felloe.bundle.graph import BundleGraph
 from felloe.bundle.settings import BundleSettings
 from felloe.errors import DefectError, Error
-from felloe.findings import Finding, IgnoreList
+from felloe.findings import Finding, codes
 from felloe.platforms import Edge, InProvider, InstalledGraph, Node, Reason, Site, Source, platform_for_set
+from felloe.settings import IgnoreList
 from felloe.verify import check_names, check_set
 from felloe.wheel import Plan
 
-_CODES = {Reason.NEEDED: "library-missing", Reason.OPENED: "companion-missing"}
+_CODES = {Reason.NEEDED: codes.LIBRARY_MISSING, Reason.OPENED: codes.COMPANION_MISSING}
 
 
 def used_nodes(graph: BundleGraph) -> set[Node]:
@@ -53,7 +54,9 @@ def _missing_error(missing: list[Edge], graph: BundleGraph, finder: Finder) -> E
         lines.append(f"  {edge.name:{width}}   {edge.reason} by {needer}")
         verb = "needs" if edge.reason is Reason.NEEDED else "opens"
         message = f"it {verb} {edge.name}, which was not found"
-        findings.append(Finding(_CODES[edge.reason], "error", needer, message, finder.hint_for([edge.name])))
+        findings.append(
+            _CODES[edge.reason].at(needer, message, finder.hint_for([edge.name]), severity="error")
+        )
     return Error("\n".join(lines), finder.hint_for(names), findings=findings)
 
 
@@ -76,7 +79,7 @@ def check(plan: Plan, graph: BundleGraph, settings: BundleSettings, earlier: Seq
         if not finding.path.startswith(prefix) and not finding.code.startswith("gpu-"):
             continue
         finding = replace(finding, path=finding.path.removeprefix(prefix))
-        is_harmless = finding.code == "requirement-missing" or finding.path in unused_paths
+        is_harmless = finding.code == codes.REQUIREMENT_MISSING or finding.path in unused_paths
         if finding.severity == "error" and is_harmless:
             finding = replace(finding, severity="warning")
         findings.append(finding)
@@ -84,14 +87,14 @@ def check(plan: Plan, graph: BundleGraph, settings: BundleSettings, earlier: Seq
     # A doubt about a file of the tree that nothing loads cannot harm the wheel.
     noted = []
     for finding in plan.findings:
-        is_idle = finding.code == "library-ambiguous" and finding.path in unused_paths
+        is_idle = finding.code == codes.LIBRARY_AMBIGUOUS and finding.path in unused_paths
         noted.append(replace(finding, severity="warning") if is_idle else finding)
     plan = replace(plan, findings=tuple(noted))
     refusals = settings.ignored.keep(finding for finding in noted if finding.severity == "error")
     errors = [finding for finding in (*findings, *refusals) if finding.severity == "error"]
     if errors:
         listed = "".join(f"\n  [{error.code}] {error.path}: {error.message}" for error in errors)
-        only_licences = all(error.code == "not-redistributable" for error in errors)
+        only_licences = all(error.code == codes.NOT_REDISTRIBUTABLE for error in errors)
         fault = "would hold files that may not be shipped" if only_licences else "would not work"
         raise DefectError(
             f"{plan.name} {fault}, so it was not written{listed}",

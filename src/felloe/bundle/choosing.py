@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from felloe.bundle.finder import Finder
 from felloe.bundle.graph import label_of
 from felloe.bundle.sources import real_path
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.globs import Match, Patterns
 from felloe.platforms import InProvider, Installed, InWheel, Loaded, OnDisk, Platform, Site, Source
 
@@ -209,7 +209,7 @@ class Chooser:
         message = f"it loaded {on_disk.path} here, and gets the wheel's {nearest.path}, which differs"
         hint = "if that is another library, give one of the two another name"
         return choice._replace(
-            findings=(Finding("library-ambiguous", "warning", label_of(needer), message, hint),)
+            findings=(codes.LIBRARY_AMBIGUOUS.at(label_of(needer), message, hint, severity="warning"),)
         )
 
     def _is_found_by_others(self, library: Installed, name: str) -> bool:
@@ -258,4 +258,4 @@ def _doubts(
     listed = ", ".join(node.path for node in real)
     message = f"it needs {name}, and nothing shows which of {listed} it means; it gets {chosen.path}"
     hint = "give it a search path that leads to the right one, with the linker or `felloe relocate`"
-    return (Finding("library-ambiguous", "error", label_of(needer), message, hint),)
+    return (codes.LIBRARY_AMBIGUOUS.at(label_of(needer), message, hint),)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from felloe.bundle.choosing import Chooser
 from felloe.bundle.graph import label_of
 from felloe.bundle.walk import Walk
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms import Installed, Loaded, Node, is_on_paper
 
 
@@ -50,4 +50,4 @@ def _conflicts_below(root: Loaded, walk: Walk, chooser: Chooser) -> Iterator[Fin
                 f"in the wheel it is always {walk.loaded[bound].path}"
             )
             hint = f"give {label_of(needer)} a search path of its own, or build one copy of it for each user"
-            yield Finding("library-ambiguous", "error", label_of(needer), message, hint)
+            yield codes.LIBRARY_AMBIGUOUS.at(label_of(needer), message, hint)

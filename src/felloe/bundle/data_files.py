@@ -9,7 +9,7 @@ from felloe.bundle.finder import Finder
 from felloe.bundle.graph import BundleGraph
 from felloe.bundle.settings import BundleSettings
 from felloe.errors import Error, FormatError
-from felloe.findings import Finding
+from felloe.findings import codes
 from felloe.globs import Match
 from felloe.platforms import InProvider, InWheel, Loaded, Node
 from felloe.sdk import unhashed
@@ -97,13 +97,11 @@ def _kernel_packs(graph: BundleGraph, node: Node) -> Iterator[_Wanted]:
 def _require(graph: BundleGraph, node: Node, pattern: str, settings: BundleSettings) -> None:
     label = graph.label(node)
     # The closing check reports what the wheel's own library lacks.
-    if isinstance(node, InWheel) or settings.ignored.covers("data-missing", label):
+    if isinstance(node, InWheel) or settings.ignored.covers(codes.DATA_MISSING, label):
         return
     problem = f"reads {pattern} at run time, and none is beside {node.location}"
     hint = "install the SDK's data package, or pass --ignore data-missing"
-    raise Error(
-        f"{label} {problem}", hint, findings=[Finding("data-missing", "error", label, f"it {problem}", hint)]
-    )
+    raise Error(f"{label} {problem}", hint, findings=[codes.DATA_MISSING.at(label, f"it {problem}", hint)])
 
 
 def _beside(library: Loaded, wanted: _Wanted, finder: Finder) -> dict[str, Entry]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from felloe.binary.gpu import read_device_code
-from felloe.findings import Finding
+from felloe.findings import codes
 from felloe.sdk.targets import GpuRules, GpuTarget
 from felloe.wheel import Entry, Plan
 
@@ -30,9 +30,7 @@ def keep_only(plan: Plan, rules: GpuRules, gpus: Sequence[GpuTarget]) -> Plan:
     message = (
         f"--gpu left out {len(dropped)} files for other GPUs, which saved {saved:,} bytes before compression"
     )
-    return plan.with_entries({}, removed=dropped).with_findings(
-        [Finding("gpu-data-dropped", "note", "", message)]
-    )
+    return plan.with_entries({}, removed=dropped).with_findings([codes.GPU_DATA_DROPPED.at("", message)])
 
 
 def _may_hold_code_for(entry: Entry, rules: GpuRules, gpus: Sequence[GpuTarget]) -> bool:

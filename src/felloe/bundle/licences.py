@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from felloe.bundle.sources import Sources, real_path
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.owners import Kind, Package
 from felloe.sdk import Sdk
 from felloe.wheel import Entry
@@ -76,4 +76,4 @@ def _missing(package: Package, sdk: Sdk | None, paths: list[str]) -> Finding:
             severity = "note"
     message = f"no licence file was found in {owner}, which it came from"
     hint = "if its terms ask for one, add it to the project's license-files"
-    return Finding("licence-missing", severity, paths[0], message, hint)
+    return codes.LICENCE_MISSING.at(paths[0], message, hint, severity=severity)

@@ -9,7 +9,7 @@ from felloe.bundle.layout import Layout
 from felloe.bundle.licences import Origin, collect_licences
 from felloe.bundle.sdks import Sdks
 from felloe.bundle.sources import Sources, real_path
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.owners import Kind
 from felloe.platforms import OnDisk
 from felloe.rewrite import listed_components, sbom_document, sbom_path, with_true_sbom
@@ -104,9 +104,9 @@ def _warnings(copy: _Copy, sdks: Sdks) -> Iterator[Finding]:
         place = sdk.root if sdk else posixpath.dirname(copy.location)
         message = f"the version of {profile.label} in {place} is unknown, so the SBOM does not give it"
         hint = f"name the SDK's root or wheel with --sdk {profile.name}=PATH"
-        yield Finding("sdk-version-unknown", "warning", "", message, hint)
+        yield codes.SDK_VERSION_UNKNOWN.at("", message, hint)
     in_sdk = copy.location.removeprefix(f"{real_path(sdk.root)}/") if sdk else copy.location
     if sdks.catalog.matches(in_sdk, profile.not_redistributable):
         message = f"{profile.label}'s profile marks it as not to be redistributed"
         hint = "read the SDK's licence, or leave it out with --exclude"
-        yield Finding("not-redistributable", "error", copy.path, message, hint)
+        yield codes.NOT_REDISTRIBUTABLE.at(copy.path, message, hint)

@@ -9,7 +9,7 @@ from felloe.bundle.includes import find_included, worth_including
 from felloe.bundle.opened.following import Follower
 from felloe.bundle.python_code import PythonCode
 from felloe.bundle.walk import Walk
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.globs import Match
 from felloe.platforms import Installed, Loaded, OnDisk, Source
 
@@ -75,12 +75,12 @@ def _include(walk: Walk, pattern: str, chooser: Chooser, python: PythonCode, all
         left_out = chooser.left_out(name)
         if left_out and left_out.source is Source.EXCLUDED:
             message = f"--include and --exclude both match {name}, and it is bundled"
-            walk.findings.append(Finding.of("flags-conflict", "", message, "take it out of one of them"))
+            walk.findings.append(codes.FLAGS_CONFLICT.at("", message, "take it out of one of them"))
         walk.include(name, library, f"--include {pattern}")
     if found and not kept and not any(map(chooser.is_private, found)):
         message = f"--include {pattern} matched only {', '.join(found)}, which the user's machine supplies"
         hint = "a system library is bundled only if --include gives its exact name"
-        walk.findings.append(Finding("pattern-unused", "warning", "", message, hint))
+        walk.findings.append(codes.PATTERN_UNUSED.at("", message, hint))
 
 
 def _connect_optional(walk: Walk, chooser: Chooser) -> Iterator[Finding]:
@@ -98,7 +98,7 @@ def _connect_optional(walk: Walk, chooser: Chooser) -> Iterator[Finding]:
             elif isinstance(opener.node, OnDisk):
                 message = f"it can use {pattern} at run time, which is optional and was not bundled"
                 hint = f"add it with --include '{pattern}'"
-                yield Finding("companion-optional", "note", opener.name, message, hint)
+                yield codes.COMPANION_OPTIONAL.at(opener.name, message, hint)
 
 
 def _host_coupled(walk: Walk, chooser: Chooser) -> Iterator[Finding]:
@@ -109,4 +109,4 @@ def _host_coupled(walk: Walk, chooser: Chooser) -> Iterator[Finding]:
                 "and a bundled copy may not match those"
             )
             hint = f"leave it to the user's machine with --exclude {loaded.name}"
-            yield Finding("host-coupled", "warning", loaded.name, message, hint)
+            yield codes.HOST_COUPLED.at(loaded.name, message, hint)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from felloe.bundle.options import BundleOptions
 from felloe.errors import SettingsError
-from felloe.findings import IgnoreList
 from felloe.globs import Patterns
 from felloe.platforms import Platform
 from felloe.rewrite import AUTO
+from felloe.settings import IgnoreList
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,7 +6,7 @@ That is no error, so that one table in pyproject.toml can serve a project's whol
 from collections.abc import Iterator
 
 from felloe.bundle.options import MACOS, BundleOptions
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.settings import settings_of
 
 # The headings of flags that only one linker reads.
@@ -20,4 +20,4 @@ def flags_for_other_systems(options: BundleOptions, own_group: str) -> Iterator[
         value = getattr(options, setting.name)
         if group in _SYSTEM_GROUPS and group != own_group and value != setting.default:
             flag = f"--{setting.opposite_key}" if value is False else setting.long
-            yield Finding.of("flag-unused", "", f"{flag} is for {group}, and had no effect on this one")
+            yield codes.FLAG_UNUSED.at("", f"{flag} is for {group}, and had no effect on this one")

@@ -9,7 +9,7 @@ from felloe.bundle.settings import BundleSettings
 from felloe.bundle.sources import real_path
 from felloe.bundle.start_up import importable_path, main_package
 from felloe.errors import Error, SettingsError
-from felloe.findings import Finding
+from felloe.findings import codes
 from felloe.globs import Match
 from felloe.platforms import Platform, relative_path
 from felloe.rewrite import under_all_names
@@ -67,9 +67,7 @@ def embed_trees(plan: Plan, platform: Platform, finder: Finder, settings: Bundle
     if system_libraries - private:
         listed = ", ".join(sorted(system_libraries - private))
         message = f"the tree's {listed} was left out, since the system's of that name may be loaded first"
-        plan = plan.with_findings(
-            [Finding("system-library-left-out", "note", "", message, "--include keeps it")]
-        )
+        plan = plan.with_findings([codes.SYSTEM_LIBRARY_LEFT_OUT.at("", message, "--include keeps it")])
     return Trees(plan, tuple(sdks), tuple(library_folders), frozenset(matched), frozenset(private))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from felloe.cleanroom.load_trace import Request
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.interpreter import Interpreter
 from felloe.platforms import InstalledGraph
 
@@ -66,7 +66,7 @@ class LoadClassifier:
                 severity: Severity = "note" if self._is_context(load.caller) else "error"
                 message = f"it loaded {load.name} from {load.path}, which is outside the wheels"
                 hint = "bundle that library, or declare it the host's with --exclude"
-                yield Finding("loaded-from-host", severity, load.caller, message, hint)
+                yield codes.LOADED_FROM_HOST.at(load.caller, message, hint, severity=severity)
         # A library tries one name in several folders. The last attempt stands for them all.
         attempts = {(os.path.basename(request.name), request.caller): request for request in self._failed}
         for request in attempts.values():
@@ -83,7 +83,7 @@ class LoadClassifier:
             severity, hint = "note", "this machine lacks it"
         verb = "tried to open" if request.by_dlopen else "needs"
         message = f"it {verb} {self._shown(request.name)}, which was not found"
-        return Finding("dlopen-failed", severity, self._shown(request.caller), message, hint)
+        return codes.DLOPEN_FAILED.at(self._shown(request.caller), message, hint, severity=severity)
 
     def _was_found_otherwise(self, failure: Request) -> bool:
         """Return whether a failure was one attempt of several, as at libx.so.9.24 before libx.so.9."""

@@ -16,7 +16,7 @@ from felloe.cleanroom.load_trace import read_trace
 from felloe.cleanroom.loads import Load, LoadClassifier
 from felloe.cleanroom.sandbox import sandbox_command
 from felloe.errors import Error
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.interpreter import find_python, inspect_interpreter
 from felloe.platforms import InstalledGraph
 from felloe.wheel import Wheel
@@ -145,7 +145,7 @@ def _run(
 def _outcome(status: int | None, output: str, timeout: float, *, sandboxed: bool) -> Iterator[Finding]:
     if status is None:
         message = f"the code did not finish in {timeout:g} s"
-        yield Finding.of("run-timed-out", "", message, "raise --timeout if it needs longer")
+        yield codes.RUN_TIMED_OUT.at("", message, "raise --timeout if it needs longer")
         return
     signal_number = -status
     if sandboxed and status > 0:
@@ -153,10 +153,10 @@ def _outcome(status: int | None, output: str, timeout: float, *, sandboxed: bool
         signal_number = status - 128
     if signal_number in set(signal.Signals):
         message = f"the process was ended by {signal.Signals(signal_number).name}"
-        yield Finding.of("run-crashed", "", message, "a library that failed to open is the usual cause")
+        yield codes.RUN_CRASHED.at("", message, "a library that failed to open is the usual cause")
     elif status:
         last_line = output.strip().rpartition("\n")[2] or "it printed nothing"
         hint = "see its output"
         if "ModuleNotFoundError" in last_line:
             hint = "give the wheels of its requirements with --with: nothing else is installed"
-        yield Finding.of("run-failed", "", f"the code exited with status {status}: {last_line}", hint)
+        yield codes.RUN_FAILED.at("", f"the code exited with status {status}: {last_line}", hint)

@@ -12,6 +12,7 @@ from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.errors import Error
+from felloe.findings import codes
 from felloe.rewrite import Result
 
 OPTIONS = BundleOptions
@@ -57,8 +58,8 @@ def _dry_run_past_errors(wheel: Path, options: BundleOptions) -> Result:
         return bundle_wheel(wheel, options)
     except Error as error:
         obstacles = [each for each in error.findings if each.severity == "error"]
-        codes = {each.code for each in obstacles} - set(options.ignore)
-        if not codes or "member-damaged" in codes:
+        in_the_way = {each.code for each in obstacles} - set(options.ignore)
+        if not in_the_way or codes.MEMBER_DAMAGED in in_the_way:
             raise
-    result = _dry_run_past_errors(wheel, replace(options, ignore=(*options.ignore, *sorted(codes))))
+    result = _dry_run_past_errors(wheel, replace(options, ignore=(*options.ignore, *sorted(in_the_way))))
     return dataclasses.replace(result, findings=(*obstacles, *result.findings))

@@ -8,7 +8,7 @@ from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.verify import EnvironmentSummary, Verification, VerifyOptions, split_details, with_details
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def _verdict(verification: Verification) -> str:
     counts = Counter(finding.severity for finding in verification.findings)
     tally = [f"{count} {severity}{'s' if count > 1 else ''}" for severity, count in counts.items()]
     verdict = f"{'passed' if verification.passed else 'failed'}: {', '.join(tally) or 'no findings'}"
-    if any(finding.code == "not-checked" for finding in verification.findings):
+    if any(finding.code == codes.NOT_CHECKED for finding in verification.findings):
         verdict += "; some of it was not checked"
     return verdict
 

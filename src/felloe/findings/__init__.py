@@ -1,19 +1,7 @@
-"""Findings: the record, the registry of its codes, and `--ignore`."""
+"""Findings: the record, and the codes that felloe reports."""
 
-from felloe.findings.code import Code, Severity, Subject
-from felloe.findings.finding import Finding, in_order
-from felloe.findings.ignore import IgnoreList
-from felloe.findings.patterns import unused_patterns
-from felloe.findings.registry import all_codes, all_subjects
+from felloe.findings import codes
+from felloe.findings.codes import all_codes
+from felloe.findings.finding import Code, Finding, Severity, Subject, in_order
 
-__all__ = [
-    "Code",
-    "Finding",
-    "IgnoreList",
-    "Severity",
-    "Subject",
-    "all_codes",
-    "all_subjects",
-    "in_order",
-    "unused_patterns",
-]
+__all__ = ["Code", "Finding", "Severity", "Subject", "all_codes", "codes", "in_order"]

@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import replace
 
+from felloe.findings import codes
 from felloe.hardware.gpu import Gpu
 from felloe.hardware.host import Host, number
 from felloe.hardware.pci import Adapter, is_integrated
@@ -34,13 +35,13 @@ def _from_kfd(host: Host, adapters: list[Adapter]) -> list[Gpu]:
             device_ids.add(values.get("device_id"))
     if unreadable:
         host.warn(
-            "node-unreadable",
+            codes.NODE_UNREADABLE,
             f"skipped KFD node {', '.join(unreadable)}, which this process may not read",
             "a container or scheduler hides the GPUs that it has not granted",
         )
     if gpus and host.runs_tools and not os.access(host.root / "dev/kfd", os.R_OK | os.W_OK):
         host.warn(
-            "no-device-access",
+            codes.NO_DEVICE_ACCESS,
             "this user cannot open /dev/kfd, so no kernel can run",
             "join the render and video groups, or give the container /dev/kfd and /dev/dri",
         )

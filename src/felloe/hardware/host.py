@@ -7,7 +7,7 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from felloe.findings import Finding
+from felloe.findings import Code, Finding, codes
 
 _LARGEST_FILE = 1 << 16
 _TOOL_SECONDS = 30
@@ -64,12 +64,14 @@ class Host:
             said = (done.stderr or done.stdout).decode("utf-8", "replace").strip()
             problem = said.splitlines()[0] if said else f"exit status {done.returncode}"
         if not may_fail:
-            self.warn("probe-failed", f"{Path(command[0]).name} failed: {problem}", "check the GPU's driver")
+            self.warn(
+                codes.PROBE_FAILED, f"{Path(command[0]).name} failed: {problem}", "check the GPU's driver"
+            )
         return ""
 
-    def warn(self, code: str, message: str, hint: str = "") -> None:
+    def warn(self, code: Code, message: str, hint: str = "") -> None:
         """Record a warning."""
-        self.findings.append(Finding(code, "warning", "", message, hint))
+        self.findings.append(code.at("", message, hint))
 
 
 def number(text: str, base: int = 10) -> int:

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from felloe.findings import codes
 from felloe.hardware.gpu import Gpu
 from felloe.hardware.host import Host, number
 
@@ -24,7 +25,7 @@ def apply_overrides(host: Host, gpus: list[Gpu]) -> list[Gpu]:
     for variable, value in sorted(os.environ.items()):
         if value and re.fullmatch(r"HSA_OVERRIDE_GFX_VERSION(_[0-9]+)?", variable):
             host.warn(
-                "target-overridden",
+                codes.TARGET_OVERRIDDEN,
                 f"{variable}={value} makes ROCm take a GPU for another kind, so felloe serves both kinds",
                 f"unset {variable}: kernels for another target can crash",
             )
@@ -41,7 +42,7 @@ def apply_overrides(host: Host, gpus: list[Gpu]) -> list[Gpu]:
             positions = _listed_positions(value, [gpus[place] for place in places])
             visible = [places[position] for position in positions]
             host.warn(
-                "gpus-hidden",
+                codes.GPUS_HIDDEN,
                 f"{name}={value} leaves {len(visible)} of {len(places)} {vendor} GPUs visible",
                 f"unset {name} to have them all considered",
             )
@@ -77,7 +78,7 @@ def _in_cuda_order(host: Host, gpus: list[Gpu], places: list[int], value: str) -
         if ordered is not None:
             return ordered
         host.warn(
-            "gpu-order-assumed",
+            codes.GPU_ORDER_ASSUMED,
             "CUDA numbers GPUs fastest first, and felloe takes the newest for the fastest",
             "set CUDA_DEVICE_ORDER=PCI_BUS_ID, or list UUIDs in CUDA_VISIBLE_DEVICES",
         )

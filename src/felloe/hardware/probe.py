@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from felloe.errors import SettingsError
+from felloe.findings import codes
 from felloe.hardware.amd import amd_gpus
 from felloe.hardware.gpu import Gpu, Machine
 from felloe.hardware.host import Host
@@ -46,11 +47,13 @@ def examine(host: Host) -> Machine:
     for gpu in gpus:
         if not gpu.ready:
             host.warn(
-                "no-driver", f"no compute driver has the {gpu}", "install or load the vendor's kernel driver"
+                codes.NO_DRIVER,
+                f"no compute driver has the {gpu}",
+                "install or load the vendor's kernel driver",
             )
     if host.system == "wsl" and not gpus:
         host.warn(
-            "gpu-unknown",
+            codes.GPU_TARGET_UNKNOWN,
             "this is WSL, where Linux cannot see which GPU Windows has",
             "name the GPU to felloe install with --gpu TARGET",
         )

@@ -3,6 +3,7 @@
 import json
 import re
 
+from felloe.findings import codes
 from felloe.hardware.host import Host
 from felloe.hardware.pci import Adapter
 
@@ -21,7 +22,9 @@ def windows_adapters(host: Host) -> list[Adapter]:
     try:
         listed = json.loads(host.output(shell, "-NoProfile", "-NonInteractive", "-Command", _QUERY) or "[]")
     except ValueError:
-        host.warn("probe-failed", "PowerShell's list of display adapters is not JSON", "pass --gpu TARGET")
+        host.warn(
+            codes.PROBE_FAILED, "PowerShell's list of display adapters is not JSON", "pass --gpu TARGET"
+        )
         return []
     adapters = []
     # PowerShell writes a single adapter without the list around it.

@@ -10,7 +10,7 @@ from functools import partial
 from packaging.utils import canonicalize_name
 
 from felloe.errors import Error, FormatError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.index.file_checks import REPUBLISH, FileVerdict, check_file
 from felloe.index.site_metadata import SiteMetadata
 from felloe.index.survey import Survey
@@ -136,7 +136,7 @@ class _Audit:
         if not index.is_flat:
             findings += survey.labels_in_names_only()
         # A broken sidecar has been reported with its file.
-        findings += [finding for finding in index.findings if finding.code != "sidecar-broken"]
+        findings += [finding for finding in index.findings if finding.code != codes.INDEX_SIDECAR_BROKEN]
         return findings, families
 
     def _check_file(self, index: RemoteIndex, file: IndexFile) -> FileVerdict:
@@ -151,11 +151,11 @@ def _hash_findings(files: Sequence[IndexFile], verdicts: Sequence[FileVerdict]) 
     unchecked = sum(verdict.is_hash_unchecked for verdict in verdicts)
     if unchecked:
         message = f"the hashes of {unchecked} large files were not compared with their bytes"
-        findings.append(Finding.of("hashes-unchecked", "", message, "pass --deep to fetch them"))
+        findings.append(codes.HASHES_UNCHECKED.at("", message, "pass --deep to fetch them"))
     without_hash = sum(file.digest is None for file in files)
     if without_hash:
         message = f"{without_hash} files are listed without a hash"
-        findings.append(Finding.of("hash-missing", "", message, "installers cannot verify those"))
+        findings.append(codes.HASH_MISSING.at("", message, "installers cannot verify those"))
     return findings
 
 
@@ -171,7 +171,7 @@ def _check_folder(index: RemoteIndex, root: Page, name: str) -> _Folder:
             )
         page = index.page(join_url(index.address, name))
     except FormatError as error:
-        findings = [Finding("link-broken", "error", f"{name}/", error.message, REPUBLISH)]
+        findings = [codes.INDEX_LINK_BROKEN.at(f"{name}/", error.message, REPUBLISH)]
         if has_both_forms:
             findings += _compare_forms(index, project, ())
         return _Folder(findings=findings)
@@ -180,7 +180,7 @@ def _check_folder(index: RemoteIndex, root: Page, name: str) -> _Folder:
     if page and (name == project or not page.files):
         return _Folder(findings=_compare_forms(index, name, ()) if has_both_forms else [])
     message = f"{redact_url(join_url(index.address, project))}, which installers ask for, is not there"
-    return _Folder(findings=[Finding("link-broken", "error", f"{name}/", message, REPUBLISH)])
+    return _Folder(findings=[codes.INDEX_LINK_BROKEN.at(f"{name}/", message, REPUBLISH)])
 
 
 def _compare_forms(index: RemoteIndex, folder: str, files: Sequence[IndexFile]) -> list[Finding]:
@@ -197,4 +197,4 @@ def _compare_forms(index: RemoteIndex, folder: str, files: Sequence[IndexFile]) 
             return []
     except FormatError as error:
         message = error.message
-    return [Finding.of("forms-differ", f"{folder}/index.json", message, REPUBLISH)]
+    return [codes.FORMS_DIFFER.at(f"{folder}/index.json", message, REPUBLISH)]

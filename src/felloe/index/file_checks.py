@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from felloe.errors import FormatError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.repository import AbsentError, IndexFile, RemoteIndex, size_of
 
 # Without `deep`, a larger file on a server is not fetched for its hash.
@@ -26,24 +26,24 @@ def check_file(index: RemoteIndex, file: IndexFile, *, deep: bool) -> FileVerdic
     findings = []
     if "+" in urlsplit(url).path.rpartition("/")[2]:
         message = "its link holds a +, which buckets read as a space"
-        findings.append(Finding.of("link-unescaped", name, message, "write it as %2B"))
+        findings.append(codes.LINK_UNESCAPED.at(name, message, "write it as %2B"))
     try:
         size = size_of(index.fetcher, url)
     except FormatError as error:
-        return FileVerdict([*findings, Finding("link-broken", "error", name, error.message, REPUBLISH)])
+        return FileVerdict([*findings, codes.INDEX_LINK_BROKEN.at(name, error.message, REPUBLISH)])
     may_fetch = deep or url.startswith("file:") or (size or 0) <= LARGEST_FETCHED
     if size is not None and file.size is not None and size != file.size:
         message = f"has {size} bytes, and its page says {file.size}"
-        findings.append(Finding.of("hash-mismatch", name, message, REPUBLISH))
+        findings.append(codes.HASH_MISMATCH.at(name, message, REPUBLISH))
     elif file.digest and may_fetch:
         algorithm, listed = file.digest
         if index.measure(file, algorithm)[0] != listed:
             message = f"does not have the {algorithm} that its page lists"
-            findings.append(Finding.of("hash-mismatch", name, message, REPUBLISH))
+            findings.append(codes.HASH_MISMATCH.at(name, message, REPUBLISH))
     try:
         findings += _check_metadata(index, file)
     except FormatError as error:
-        findings.append(Finding("file-damaged", "error", name, error.message, REPUBLISH))
+        findings.append(codes.INDEX_FILE_DAMAGED.at(name, error.message, REPUBLISH))
     return FileVerdict(findings, is_hash_unchecked=file.digest is not None and not may_fetch)
 
 
@@ -52,12 +52,12 @@ def _check_metadata(index: RemoteIndex, file: IndexFile) -> list[Finding]:
     if file.has_sidecar and file.name.wheel:
         problem = _sidecar_problem(index, file)
         if problem:
-            findings.append(Finding("sidecar-broken", "error", file.name.text, problem, REPUBLISH))
+            findings.append(codes.INDEX_SIDECAR_BROKEN.at(file.name.text, problem, REPUBLISH))
     if file.name.is_installable:
         stated = index.metadata(file).requires_python
         if file.requires_python and _clauses(stated) != _clauses(file.requires_python):
             message = f"its Requires-Python is {stated!r}, and its page says {file.requires_python!r}"
-            findings.append(Finding.of("requires-python-mismatch", file.name.text, message, REPUBLISH))
+            findings.append(codes.REQUIRES_PYTHON_MISMATCH.at(file.name.text, message, REPUBLISH))
     return findings
 
 

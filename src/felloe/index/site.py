@@ -8,7 +8,7 @@ from pathlib import Path
 
 from felloe.atomic import Guard
 from felloe.errors import Error, SettingsError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.index import edits, store
 from felloe.index.landing import root_pages
 from felloe.index.render import is_site_page, project_pages
@@ -262,9 +262,7 @@ def _variants_unlisted(index: SiteIndex) -> Iterator[Finding]:
         if name.wheel and name.wheel.variant and (name.project, name.version) not in described:
             described.add((name.project, name.version))
             wanted = f"{name.text.partition('-')[0]}-{name.version}{VARIANTS_SUFFIX}"
-            yield Finding(
-                "variants-missing",
-                "warning",
+            yield codes.VARIANTS_MISSING.at(
                 name.text,
                 f"is a variant wheel, and {wanted} is absent",
                 "publish that file too",
@@ -282,9 +280,7 @@ def _store_files(
             store.put(site, entry, sources[path].path, advance)
         else:
             hint = "put it in the wheelhouse and publish again, unless the server has it"
-            findings.append(
-                Finding("file-missing", "warning", path, "is listed, but is not in the site", hint)
-            )
+            findings.append(codes.FILE_MISSING.at(path, "is listed, but is not in the site", hint))
     return findings
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from felloe.errors import FormatError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.repository import Dependency, IndexFile, parse_dependency
 from felloe.resolve import (
     PYTORCH,
@@ -93,7 +93,7 @@ class Survey:
         """Return a warning for each wheel that pip would refuse to take from an index."""
         message = "its metadata has the version without the label, so pip refuses it from an index"
         hint = "users can install it with `felloe install`, with uv, or by its address"
-        return [Finding.of("label-in-name-only", name, message, hint) for name in self._labelled_by_name_only]
+        return [codes.LABEL_IN_NAME_ONLY.at(name, message, hint) for name in self._labelled_by_name_only]
 
     def missing_dependencies(self, others: Sequence[PackageSource] = ()) -> list[Finding]:
         """Return what the sets need to run, or to be built, that neither this index nor `others` has."""
@@ -244,14 +244,14 @@ class Survey:
                     self._report(release, Conflict(f"the index has no {leader} for {sdk}"), None)
 
     def _report(self, release: Release, conflict: Conflict, environment: Environment | None) -> None:
-        finding = Finding.of("set-incomplete", str(release), conflict.reason, _INCOMPLETE_HINT)
+        finding = codes.SET_INCOMPLETE.at(str(release), conflict.reason, _INCOMPLETE_HINT)
         is_about_torch = conflict.reason.startswith(
             (f"{release} ", f"{TORCH} ", f"the index has no {TORCH} ")
         )
         if release.torch_label and (conflict.is_extension or is_about_torch):
             reason = conflict.reason.replace(f"{release} ", "it ", 1)
             message = f"fits no torch in the index: {reason}"
-            finding = Finding.of("extension-unmatched", str(release), message, _UNMATCHED_HINT)
+            finding = codes.EXTENSION_UNMATCHED.at(str(release), message, _UNMATCHED_HINT)
         environments = self._problems[finding]
         if environment is not None:
             environments.append(environment)
@@ -281,5 +281,5 @@ def _missing_finding(dependency: str, by: Release, to_build: bool) -> Finding:
     hint = "publish it too, or name the index that has it with --extra-index-url"
     if to_build:
         message = f"building it needs {dependency}, which is not on the index"
-        return Finding.of("build-dependency-missing", str(by), message, hint)
-    return Finding.of("dependency-missing", str(by), f"needs {dependency}, which is not on the index", hint)
+        return codes.BUILD_DEPENDENCY_MISSING.at(str(by), message, hint)
+    return codes.INDEX_DEPENDENCY_MISSING.at(str(by), f"needs {dependency}, which is not on the index", hint)

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from felloe.blob import FileBlob
 from felloe.errors import Error, FormatError, SettingsError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.index.state import STORE, PublishedFile
 from felloe.repository import (
     VARIANTS_SUFFIX,
@@ -58,7 +58,7 @@ def scan(wheelhouse: Path, site: Path) -> tuple[list[InputFile], list[Finding]]:
                     "restore its name, which has the form NAME-VERSION-PYTHON-ABI-PLATFORM.whl",
                 )
             else:
-                findings.append(Finding.of("file-skipped", item.name, "is not named NAME-VERSION"))
+                findings.append(codes.FILE_SKIPPED.at(item.name, "is not named NAME-VERSION"))
     except OSError as error:
         raise Error(
             f"cannot read {error.filename}: {error.strerror}", "name a folder of wheels that you may read"

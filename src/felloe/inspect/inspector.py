@@ -14,7 +14,7 @@ from felloe.binary import HostBinary, read_binary
 from felloe.binary.gpu import DeviceCode
 from felloe.blob import BytesBlob, FileBlob
 from felloe.errors import FormatError
-from felloe.findings import Finding
+from felloe.findings import codes
 from felloe.inspect.inspection import Dependency, InspectedBinary, InspectedFile, Inspection, Saving
 from felloe.platforms import HostFiles, Installed, InstalledGraph, Loaded, Node, Site, Source, platform_for
 from felloe.sdk import Catalog, Profile, load_profile
@@ -59,23 +59,23 @@ def _inspect(
     plan: Plan, path: Path, profiles: Sequence[Profile], kind: Literal["wheel", "binary"], jobs: int | None
 ) -> Inspection:
     findings = [finding for finding in plan.findings if finding.code in DAMAGE_CODES]
-    damaged = [finding.path for finding in findings if finding.code == "member-damaged"]
+    damaged = [finding.path for finding in findings if finding.code == codes.MEMBER_DAMAGED]
     plan = plan.with_entries(dict.fromkeys(damaged, Entry(BytesBlob(b""))))
     platform = platform_for(plan)
     catalog = Catalog(plan.target.system, profiles)
     graph = InstalledGraph(Site([plan]), platform, catalog)
 
     entries = {name: entry for name, entry in plan.entries.items() if entry.binary is not None}
-    codes = dict(zip(entries, read_all_device_code(list(entries.values()), jobs), strict=True))
+    device_code = dict(zip(entries, read_all_device_code(list(entries.values()), jobs), strict=True))
     binaries = []
     gpu_bytes: Counter[str] = Counter()
     for name, entry in entries.items():
-        binary = _describe(name, entry, codes[name], ())
+        binary = _describe(name, entry, device_code[name], ())
         node = graph.site.binaries.get(graph.site.locate(plan, name))
         binaries.append(_with_libraries(binary, graph, node) if node else binary)
         gpu_bytes.update(binaries[-1].gpu_bytes)
-        for unreadable in codes[name].unreadable[:1]:
-            findings.append(Finding.of("gpu-unknown", name, unreadable.reason))
+        for unreadable in device_code[name].unreadable[:1]:
+            findings.append(codes.GPU_UNKNOWN.at(name, unreadable.reason))
     on_host: list[InspectedBinary] = []
     if kind == "binary" and plan.host_binaries() and platform.searches_host:
         binaries[0], on_host = _resolve_on_host(binaries[0], path, graph)
@@ -89,7 +89,7 @@ def _inspect(
         host_libraries=tuple(on_host),
         files=_files_by_size(plan.entries if kind == "wheel" else entries),
         gpu_bytes=dict(sorted(gpu_bytes.items())),
-        savings=_savings(plan, profiles, codes, jobs) if kind == "wheel" and len(gpu_bytes) > 1 else {},
+        savings=_savings(plan, profiles, device_code, jobs) if kind == "wheel" and len(gpu_bytes) > 1 else {},
         oldest_driver=_oldest_driver(catalog, binaries),
         findings=tuple(findings),
     )
@@ -106,11 +106,11 @@ def _files_by_size(entries: Mapping[str, Entry]) -> tuple[InspectedFile, ...]:
 
 
 def _savings(
-    plan: Plan, profiles: Sequence[Profile], codes: Mapping[str, DeviceCode], jobs: int | None
+    plan: Plan, profiles: Sequence[Profile], device_code: Mapping[str, DeviceCode], jobs: int | None
 ) -> dict[str, Saving]:
     from felloe.gpu_code import SlimRules, estimate_savings
 
-    estimates = estimate_savings(plan, SlimRules(profiles), known=codes, jobs=jobs)
+    estimates = estimate_savings(plan, SlimRules(profiles), known=device_code, jobs=jobs)
     return {gpu: Saving(each.download, each.installed) for gpu, each in estimates.items()}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from felloe.errors import Error, SettingsError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.globs import matches_any
 from felloe.hardware import Gpu, Machine, detect, known_targets
 from felloe.install.request import Request
@@ -100,12 +100,10 @@ class InstallTarget:
         other = self.profile_of(unused[0]) if unused else None
         if other and not self.given_profile:
             message = f"the {unused[0]} cannot be used by this build"
-            findings.append(
-                Finding.of("gpu-unused", "", message, f"to install for it, pass --sdk {other.name}")
-            )
+            findings.append(codes.GPU_UNUSED.at("", message, f"to install for it, pass --sdk {other.name}"))
         if chosen and not chosen[0].target:
             message = f"the target of the {chosen[0]} is not known, so the build may have no kernels for it"
-            findings.append(Finding("gpu-unknown", "warning", "", message, "name it with --gpu TARGET"))
+            findings.append(codes.GPU_TARGET_UNKNOWN.at("", message, "name it with --gpu TARGET"))
         return reasons, findings
 
     def require_profile(self) -> Profile:

@@ -9,7 +9,7 @@ from felloe.binary import read_binary
 from felloe.binary.macho import join_slices, split_slices
 from felloe.blob import Blob
 from felloe.errors import FormatError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.globs import Patterns
 from felloe.verify import folded_name
 from felloe.wheel import Entry, Plan
@@ -71,7 +71,7 @@ def _folders_spelled_apart(first: Plan, second: Plan) -> Iterator[Finding]:
         other = by_folded.get(folded_name(folder))
         if other is not None and posixpath.dirname(other) == posixpath.dirname(folder):
             message = f"it and {other} are one folder on macOS"
-            yield Finding("name-collision", "error", folder, message, "spell it the same in both wheels")
+            yield codes.NAME_COLLISION.at(folder, message, "spell it the same in both wheels")
 
 
 def _folders(paths: Iterable[str]) -> set[str]:
@@ -118,7 +118,7 @@ def _conflict(path: str, ours: Entry, theirs: Entry) -> Finding:
         line = _first_differing_line(ours.blob, theirs.blob)
         message = f"the two files differ, first on line {line}" if line else "the two files differ"
     hint = "make it the same on both architectures, or choose one with --keep-first or --keep-second"
-    return Finding.of("merge-conflict", path, message, hint)
+    return codes.MERGE_CONFLICT.at(path, message, hint)
 
 
 def _first_differing_line(one: Blob, other: Blob) -> int | None:

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from felloe.binary import System
 from felloe.errors import DefectError, Error
-from felloe.findings import Finding, IgnoreList, unused_patterns
+from felloe.findings import Finding
 from felloe.globs import Patterns
 from felloe.merge.files import unite
 from felloe.merge.options import MergeOptions
@@ -15,6 +15,7 @@ from felloe.platforms import InstalledGraph, Site, platform_for
 from felloe.platforms.macos import check_architectures, format_tags, needed_releases, promised_releases
 from felloe.rewrite import Result, load_and_validate, load_warnings, tag, with_tags, write_result
 from felloe.sdk import Catalog
+from felloe.settings import IgnoreList, unused_patterns
 from felloe.verify import check_names
 from felloe.wheel import Plan, Progress, Wheel
 

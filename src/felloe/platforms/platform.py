@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from felloe.binary import HostBinary, Target
 from felloe.errors import Error
-from felloe.findings import Finding, Severity
+from felloe.findings import Code, Finding, Severity
 from felloe.platforms.binding import Binder
 from felloe.platforms.graph import Edge
 from felloe.platforms.loader import Files, Loader
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class PolicyViolation(NamedTuple):
     """Why one file keeps a wheel from a tag. `code` is the finding's."""
 
-    code: str
+    code: Code
     path: str
     message: str
 

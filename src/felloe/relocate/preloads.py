@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Mapping
 
 from felloe.binary.strings import strings_containing
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms import Platform
 from felloe.wheel import Entry, Plan
 
@@ -39,7 +39,7 @@ def find_preloads(
         if path in unloaded and path in moved:
             message = f"nothing in the wheel loads it, so code that opens {soname} will no longer find it"
             hint = "open it by its path, or narrow --unversion"
-            findings.append(Finding("companion-renamed", "warning", path, message, hint))
+            findings.append(codes.COMPANION_RENAMED.at(path, message, hint, severity="warning"))
     return preloads, findings
 
 

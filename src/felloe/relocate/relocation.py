@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from felloe.errors import DefectError, SettingsError
-from felloe.findings import Finding, IgnoreList, unused_patterns
+from felloe.findings import Finding, codes
 from felloe.platforms import LinkEdit, Platform, platform_for, relative_path
 from felloe.relocate.options import RelocateOptions
 from felloe.relocate.renaming import Renaming, rename_libraries
@@ -21,6 +21,7 @@ from felloe.rewrite import (
     with_true_sbom,
     write_result,
 )
+from felloe.settings import IgnoreList, unused_patterns
 from felloe.wheel import Plan, Progress, Wheel
 
 
@@ -47,7 +48,9 @@ def relocate_wheel(
 
 def _refuse_cut_paths(original: Plan, plan: Plan, platform: Platform, ignored: IgnoreList) -> None:
     """Raise DefectError if a file that loaded before can no longer find a library of its own wheel."""
-    cut = [each for each in ignored.keep(load_warnings(plan, platform)) if each.code == "library-off-path"]
+    cut = [
+        each for each in ignored.keep(load_warnings(plan, platform)) if each.code == codes.LIBRARY_OFF_PATH
+    ]
     if not cut:
         return
     broken_before = {finding.path for finding in load_warnings(original, platform)}
@@ -67,7 +70,7 @@ def _refuse_cut_paths(original: Plan, plan: Plan, platform: Platform, ignored: I
 
 def _passed_over(wheel: Wheel, options: RelocateOptions) -> Result:
     message = f"--match {', '.join(options.match)} does not match {wheel.path.name}, so nothing was written"
-    finding = Finding("pattern-unused", "warning", "", message, "a pattern must match the whole file name")
+    finding = codes.PATTERN_UNUSED.at("", message, "a pattern must match the whole file name")
     return Result(
         source=wheel.path, path=wheel.path, size=wheel.archive.size, changes=(), findings=(finding,)
     )
@@ -115,7 +118,7 @@ def _unused_rules(renaming: Renaming, platform: Platform, rules: Rules) -> Itera
     for name in rules.replacements:
         if name not in needed:
             message = f"--replace-needed {name} matched nothing"
-            yield Finding("pattern-unused", "warning", "", message, "names are matched whole")
+            yield codes.PATTERN_UNUSED.at("", message, "names are matched whole")
     spellings = [*paths, *(plan.entries[path].origin for path in paths)]
     for flag in (*(rule.files for rule in rules.search_paths), rules.forced):
         yield from unused_patterns([flag], flag.matching(*spellings))

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 
 from felloe.errors import Error, FormatError
-from felloe.findings import Finding
+from felloe.findings import Code, Finding, codes
 from felloe.repository.background import SharedCache
 from felloe.repository.fetch import Fetcher
 from felloe.repository.files import IndexFile, parse_file_name
@@ -87,7 +87,7 @@ class RemoteIndex:
         if page is not None:
             for text, proper in page.misnamed.items():
                 message = f"{text} is skipped, as installers refuse that name; rename it {proper}"
-                self._warn("file-misnamed", message)
+                self._warn(codes.FILE_MISNAMED, message)
         return page
 
     def page(self, url: str, *, skims: bool = False) -> Page | None:
@@ -103,10 +103,10 @@ class RemoteIndex:
                 "check the address; put credentials in it as https://USER:PASSWORD@HOST/, or in ~/.netrc",
             )
         if page.is_unclosed:
-            self._warn("page-unclosed", f"{redact_url(url)} has no </html>, so it may be cut short")
+            self._warn(codes.PAGE_UNCLOSED, f"{redact_url(url)} has no </html>, so it may be cut short")
         if page.api_version > API_VERSION:
             self._warn(
-                "index-newer", f"{redact_url(self.address)} uses a newer index format than felloe knows"
+                codes.INDEX_NEWER, f"{redact_url(self.address)} uses a newer index format than felloe knows"
             )
         return page
 
@@ -133,7 +133,8 @@ class RemoteIndex:
         with open_url(self.fetcher, file.url) as (stream, downloaded):
             if downloaded > _LARGE_WHEEL:
                 self._warn(
-                    "no-ranges", "the server ignores ranges, so whole wheels are fetched for their metadata"
+                    codes.NO_RANGES,
+                    "the server ignores ranges, so whole wheels are fetched for their metadata",
                 )
             return metadata_in_wheel(stream, file.name)
 
@@ -186,7 +187,7 @@ class RemoteIndex:
     def _own_files(self, page: Page, project: str) -> list[IndexFile]:
         if page.status != "active":
             reason = page.meta.get("pypi:project-status-reason") or "no reason is given"
-            self._warn("project-status", f"{project} is {page.status} on this index: {reason}")
+            self._warn(codes.PROJECT_STATUS, f"{project} is {page.status} on this index: {reason}")
         if page.status == "quarantined":
             return []
         return [file for file in page.files if file.name.project == project]
@@ -200,12 +201,12 @@ class RemoteIndex:
                 metadata = parse_metadata(self.sidecar(file), file.name)
                 return msgspec.structs.replace(metadata, gpu_record=file.gpu_record)
             except FormatError as error:
-                self._warn("sidecar-broken", f"{error.message}; reading the wheel's own metadata instead")
+                self._warn(codes.SIDECAR_BROKEN, f"{error.message}; reading the wheel's own metadata instead")
         data, gpu_record = self.inner_metadata(file)
         return msgspec.structs.replace(parse_metadata(data, file.name), gpu_record=gpu_record)
 
-    def _warn(self, code: str, message: str) -> None:
-        finding = Finding(code, "warning", "", message)
+    def _warn(self, code: Code, message: str) -> None:
+        finding = code.at("", message)
         if finding not in self.findings:
             self.findings.append(finding)
 

@@ -4,17 +4,18 @@ from collections import Counter
 from dataclasses import replace
 
 from felloe.errors import FormatError
-from felloe.findings import Finding, IgnoreList
+from felloe.findings import Finding, codes
 from felloe.rewrite.links import resolve_links
+from felloe.settings import IgnoreList
 from felloe.wheel import Plan, Progress, Wheel
 from felloe.wheel.scan import DAMAGE_CODES, scan
 
-_STALE = {
-    "record-mismatch": "wrong hashes",
-    "record-unlisted-file": "unlisted files",
-    "record-missing-file": "missing files",
-    "record-lists-folder": "folders",
-    "record-malformed": "unreadable parts",
+_STALE: dict[str, str] = {
+    codes.RECORD_MISMATCH: "wrong hashes",
+    codes.RECORD_UNLISTED_FILE: "unlisted files",
+    codes.RECORD_MISSING_FILE: "missing files",
+    codes.RECORD_LISTS_FOLDER: "folders",
+    codes.RECORD_MALFORMED: "unreadable parts",
 }
 
 
@@ -42,7 +43,7 @@ def _stale_record(plan: Plan) -> tuple[Finding, ...]:
     listed = ", ".join(f"{kind}: {count}" for kind, count in counts.items())
     message = f"it is stale ({listed}), starting with {stale[0].path}"
     hint = "the new wheel gets a true one; `felloe verify` lists the differences"
-    return (Finding("record-mended", "warning", f"{plan.dist_info}/RECORD", message, hint),)
+    return (codes.RECORD_MENDED.at(f"{plan.dist_info}/RECORD", message, hint),)
 
 
 def _with_run_bits(plan: Plan) -> Plan:

@@ -4,7 +4,7 @@ import posixpath
 import stat
 
 from felloe.binary import HostBinary
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms import Platform, platform_for
 from felloe.wheel import Entry, Plan
 
@@ -28,7 +28,7 @@ def under_all_names(platform: Platform, entry: Entry, paths: list[str]) -> dict[
 def broken_link(path: str, target: str, problem: str) -> Finding:
     """Return the warning for a link that is left out."""
     message = f"it is a link to {target}, which {problem}, so it is left out"
-    return Finding("link-broken", "warning", path, message, "mend or remove the link if it matters")
+    return codes.LINK_BROKEN.at(path, message, "mend or remove the link if it matters")
 
 
 def resolve_links(plan: Plan) -> Plan:

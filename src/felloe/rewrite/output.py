@@ -9,9 +9,10 @@ from typing import Any, BinaryIO, cast
 from felloe.atomic import Guard, copy_permissions, is_same_file
 from felloe.blob import FileBlob
 from felloe.errors import DefectError, FormatError, SettingsError
-from felloe.findings import Finding, IgnoreList, in_order
+from felloe.findings import Finding, codes, in_order
 from felloe.rewrite.changes import Change, list_changes
 from felloe.rewrite.options import WriteOptions
+from felloe.settings import IgnoreList
 from felloe.verify import check_archive
 from felloe.wheel import Plan, Progress, Wheel, WheelName
 from felloe.wheel.guards import guards_for
@@ -108,7 +109,7 @@ def _check_replaces_nothing(wheel: Wheel, file: BinaryIO, path: Path) -> None:
 
 
 def _is_unchanged(wheel: Wheel, plan: Plan) -> bool:
-    is_stale = any(finding.code == "record-mended" for finding in plan.findings)
+    is_stale = any(finding.code == codes.RECORD_MENDED for finding in plan.findings)
     return not (list_changes(wheel, plan) or is_stale or any(check_archive(wheel)))
 
 

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from felloe.findings import Finding, IgnoreList
+from felloe.findings import Finding
 from felloe.platforms import InstalledGraph, Platform, Site, platform_for
 from felloe.rewrite.intake import load_and_validate
 from felloe.rewrite.options import RetagOptions
@@ -11,6 +11,7 @@ from felloe.rewrite.output import Result, write_result
 from felloe.rewrite.sbom import with_true_sbom
 from felloe.rewrite.tagging import AUTO, tag
 from felloe.sdk import Catalog
+from felloe.settings import IgnoreList
 from felloe.verify import check_loading
 from felloe.wheel import Plan, Progress, Wheel
 

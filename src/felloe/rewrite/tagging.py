@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from felloe.binary import HostBinary, System, Target
 from felloe.errors import Error, SettingsError
-from felloe.findings import Finding, IgnoreList
+from felloe.findings import Finding, codes
 from felloe.platforms import Platform, PolicyViolation, is_modelled, platform_for_target
 from felloe.rewrite.options import RetagOptions
+from felloe.settings import IgnoreList
 from felloe.wheel import Plan
 from felloe.wheel.metadata import renamed, with_fields
 
@@ -46,7 +47,7 @@ def with_best_tags(plan: Plan, platform: Platform, local: str | None) -> Plan:
     if verdict.earned is None:
         for code, path, message in verdict.held_back_by:
             outcome = f"{message}, so the wheel is tagged {verdict.tags[0]}"
-            warnings.append(Finding(code, "warning", path, outcome, "PyPI refuses that tag"))
+            warnings.append(code.at(path, outcome, "PyPI refuses that tag", severity="warning"))
     return with_tags(plan.with_findings(warnings), verdict.tags, local)
 
 
@@ -64,14 +65,14 @@ def check_tags(plan: Plan, platform: Platform, tags: Sequence[str], options: Ret
         else:
             first_binary = list(plan.host_binaries())[:1]
             found = [
-                PolicyViolation("wrong-architecture", path, f"it is built for {plan.target}")
+                PolicyViolation(codes.WRONG_ARCHITECTURE, path, f"it is built for {plan.target}")
                 for path in first_binary
             ]
         if found and not options.force:
             raise _not_earned(plan, platform, asked, found)
         for code, path, message in found:
             hint = "it will install where it cannot load"
-            warnings.append(Finding(code, "warning", path, f"{message}, and {asked} was forced", hint))
+            warnings.append(code.at(path, f"{message}, and {asked} was forced", hint, severity="warning"))
     return warnings
 
 
@@ -88,12 +89,12 @@ def with_tags(plan: Plan, tags: Sequence[str], local: str | None) -> Plan:
     ):
         message = f"its binaries are for {plan.target.architecture}, and it was tagged {old.platforms[0]}"
         findings.append(
-            Finding("wrong-architecture", "warning", "", message, "the new tag follows the binaries")
+            codes.WRONG_ARCHITECTURE.at("", message, "the new tag follows the binaries", severity="warning")
         )
     if local and name.with_local(local) != name:
         name = name.with_local(local)
         message = f"the version is now {name.version}, and PyPI refuses local versions"
-        findings.append(Finding("local-version", "note", "", message, "publish it with `felloe index`"))
+        findings.append(codes.LOCAL_VERSION.at("", message, "publish it with `felloe index`"))
     if old.system is System.ANY and name.system is not System.ANY and plan.host_binaries():
         plan = with_fields(plan, "WHEEL", "Root-Is-Purelib", ["false"])
     return renamed(plan.with_findings(findings), name)
@@ -115,7 +116,7 @@ def _foreign_only(plan: Plan) -> list[Finding]:
     for path, binary in list(runnable.items())[:1]:
         message = f"it is built for {binary.target}, and no binary of the wheel is for {plan.target}"
         hint = "if the wheel is for that machine, build it under that machine's tag"
-        findings.append(Finding("wrong-architecture", "warning", path, message, hint))
+        findings.append(codes.WRONG_ARCHITECTURE.at(path, message, hint, severity="warning"))
     return findings
 
 
@@ -128,5 +129,5 @@ def _not_earned(plan: Plan, platform: Platform, asked: str, found: list[PolicyVi
     earned = platform.best_tags(plan).earned
     if earned:
         hint = f"it has earned {earned}; {hint}"
-    findings = [Finding(code, "error", path, message, hint) for code, path, message in found]
+    findings = [code.at(path, message, hint, severity="error") for code, path, message in found]
     return Error("\n".join(lines), hint, findings=findings)

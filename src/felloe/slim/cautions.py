@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from felloe.findings import Finding
+from felloe.findings import Code, Finding, codes
 from felloe.gpu_code import Caution, FileSelection, SurveyedFile
 from felloe.sizes import format_size
 from felloe.slim.editing import SlimmedFile
@@ -13,11 +13,11 @@ from felloe.slim.options import FLAGS
 
 Kind = Caution | Literal["unreadable"]
 
-CODES: dict[Kind, str] = {
-    "protected": "slim-protected",
-    "unwrapped": "slim-unwrapped",
-    "orphan": "slim-orphans",
-    "unreadable": "slim-unreadable",
+CODES: dict[Kind, Code] = {
+    "protected": codes.SLIM_PROTECTED,
+    "unwrapped": codes.SLIM_UNWRAPPED,
+    "orphan": codes.SLIM_ORPHANS,
+    "unreadable": codes.SLIM_UNREADABLE,
 }
 
 
@@ -68,5 +68,5 @@ def findings_for(left_alone: Iterable[LeftAlone]) -> Iterator[Finding]:
         hint = "build it again, or upgrade felloe if the SDK is new"
         if group[0].flags:
             hint = f"`felloe slim {' '.join(group[0].flags)}` drops it"
-        finding = Finding.of(CODES[kind], group[0].path, f"{size} of GPU code is left alone: {reason}", hint)
+        finding = CODES[kind].at(group[0].path, f"{size} of GPU code is left alone: {reason}", hint)
         yield replace(finding, files=tuple(left.path for left in group))

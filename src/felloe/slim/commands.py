@@ -9,10 +9,11 @@ from typing import BinaryIO, NamedTuple
 
 from felloe.blob import Blob, FileBlob
 from felloe.errors import SettingsError
-from felloe.findings import Finding, IgnoreList
+from felloe.findings import Finding, codes
 from felloe.gpu_code import SlimRules, gpus_in, target_order
 from felloe.rewrite import check_size, destination, load_and_validate
 from felloe.sdk import load_profile
+from felloe.settings import IgnoreList
 from felloe.slim.coverage import find_gaps, gaps_error
 from felloe.slim.options import SlimOptions, SplitOptions
 from felloe.slim.report import SlimResult, describe
@@ -161,7 +162,7 @@ def _own_groups(
     for gpu, gap in first_gaps.items():
         message = f"{gap.message}, so {gpu} gets no folder"
         hint = "if that GPU never uses the file, pass --ignore gpu-not-covered:GLOB"
-        warnings.append(Finding.of("slim-not-covered", gap.path, message, hint))
+        warnings.append(codes.SLIM_NOT_COVERED.at(gap.path, message, hint))
     return groups, tuple(warnings)
 
 
@@ -199,7 +200,7 @@ def _content(output: _Output, options: SlimOptions) -> Plan | Blob:
     """Return what to write. A sound wheel that slimming did not change keeps its bytes, and so its hash."""
     plan = output.slimmed.plan
     is_recompressed = bool(output.gpus) and options.zip_compression_level is not None
-    is_mended = any(finding.code == "record-mended" for finding in plan.findings)
+    is_mended = any(finding.code == codes.RECORD_MENDED for finding in plan.findings)
     if output.slimmed.is_changed or is_recompressed or is_mended:
         return plan
     return FileBlob(output.source.path)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from felloe.binary.gpu import DeviceCode
 from felloe.blob import Blob
 from felloe.errors import SettingsError
-from felloe.findings import Finding, IgnoreList
+from felloe.findings import Finding, codes
 from felloe.gpu_code import Caution, select
 from felloe.sdk.targets import GpuTarget
+from felloe.settings import IgnoreList
 from felloe.slim.step import Slimmer
 from felloe.verify import check_gpu_coverage
 from felloe.wheel import Plan
@@ -36,8 +37,8 @@ def find_gaps(
     gaps = []
     for members in sets:
         for finding in check_gpu_coverage(members, slimmers[0].rules.gpu_rules, targets, known=known):
-            is_accepted = ignored.covers("slim-not-covered", finding.path)
-            if finding.code == "gpu-not-covered" and not is_accepted:
+            is_accepted = ignored.covers(codes.SLIM_NOT_COVERED, finding.path)
+            if finding.code == codes.GPU_NOT_COVERED and not is_accepted:
                 gaps.append(finding)
     return ignored.keep(dict.fromkeys(gaps))
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from felloe.findings import Finding, IgnoreList, in_order
+from felloe.findings import Finding, in_order
 from felloe.gpu_code import estimate_packed_size
+from felloe.settings import IgnoreList
 from felloe.slim.cautions import CODES, LeftAlone
 from felloe.slim.step import Action, Slimmed
 from felloe.wheel import Wheel

@@ -8,7 +8,7 @@ from typing import Literal
 from felloe.archive import Spool
 from felloe.binary import Elf, read_binary
 from felloe.errors import FormatError, SettingsError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.gpu_code import (
     Caution,
     FileSelection,
@@ -60,7 +60,7 @@ def slim_plan(
     targets = rules.parse_gpus(gpus)
     slimmer = Slimmer(plan, rules, jobs=jobs, progress=progress)
     refuse_unserved([slimmer], targets)
-    return slimmer.slim(targets).plan.with_findings([Finding.of("slim-untried", "", UNTRIED)])
+    return slimmer.slim(targets).plan.with_findings([codes.SLIM_UNTRIED.at("", UNTRIED)])
 
 
 class Slimmer:
@@ -161,7 +161,7 @@ class Slimmer:
         for folder in sorted(gone.keys() - staying):
             message = f"it had nothing for these GPUs, only for {_listed(gone[folder])}"
             hint = "the library that reads it does not support them, with or without slimming"
-            findings.append(Finding.of("slim-not-covered", f"{folder}/", message, hint))
+            findings.append(codes.SLIM_NOT_COVERED.at(f"{folder}/", message, hint))
         return findings
 
     def _record(self, gpus: Sequence[str], dropped: set[str], slimmed: Plan) -> GpuRecord:

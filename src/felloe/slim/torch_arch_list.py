@@ -8,7 +8,7 @@ import json
 from collections.abc import Collection, Sequence
 
 from felloe.blob import BytesBlob
-from felloe.findings import Finding
+from felloe.findings import codes
 from felloe.gpu_code import SlimRules, target_order
 from felloe.sdk import CUDA_MODULE, SLIMMED_TARGETS
 from felloe.sdk.targets import GpuTarget
@@ -68,9 +68,7 @@ def correct_arch_list(plan: Plan, record: GpuRecord, rules: SlimRules) -> Plan:
         addition += _ROCM_CHECK
     blob = BytesBlob(source + _START + addition.encode())
     changed = entry._replace(blob=blob, reason="names only the GPUs that are still served")
-    note = Finding.of(
-        "slim-arch-list", _PATH, "get_arch_list() no longer names the GPUs that lost their code"
-    )
+    note = codes.SLIM_ARCH_LIST.at(_PATH, "get_arch_list() no longer names the GPUs that lost their code")
     return plan.with_entries({_PATH: changed}).with_findings([note])
 
 

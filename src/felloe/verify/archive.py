@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from felloe.archive import FLAG_DESCRIPTOR, strict_breaches
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms import platform_for_target
 from felloe.wheel import Plan, Wheel
 from felloe.wheel.metadata import fields_of
@@ -21,16 +21,14 @@ _REPACK = "`felloe retag` writes the archive afresh"
 def check_archive(wheel: Wheel) -> Iterator[Finding]:
     """Report what PyPI or uv refuses in the ZIP archive itself."""
     for path, breach in strict_breaches(wheel.archive):
-        yield Finding("zip-strict", "error", path, f"{breach}, so PyPI or uv refuses the wheel", _REPACK)
+        yield codes.ZIP_STRICT.at(path, f"{breach}, so PyPI or uv refuses the wheel", _REPACK)
     streamed = [member.name for member in wheel.archive.members if member.flags & FLAG_DESCRIPTOR]
     if streamed:
         message = f"{len(streamed)} members have data descriptors, which PyPI refuses in new uploads"
-        yield Finding("zip-descriptor", "warning", streamed[0], message, _REPACK)
+        yield codes.ZIP_DESCRIPTOR.at(streamed[0], message, _REPACK)
     for path, member in wheel.members.items():
         if path != member.name:
-            yield Finding(
-                "zip-strict", "error", path, f"it is stored under the irregular name {member.name!r}", _REPACK
-            )
+            yield codes.ZIP_STRICT.at(path, f"it is stored under the irregular name {member.name!r}", _REPACK)
 
 
 def check_contents(plan: Plan) -> Iterator[Finding]:
@@ -48,11 +46,11 @@ def _check_identity(plan: Plan) -> Iterator[Finding]:
     for path, found in ((metadata, project), (plan.dist_info, folder_project)):
         if canonicalize_name(found) != name.project:
             message = f"it names the project {found!r}, and the file name says {name.distribution!r}"
-            yield Finding("name-mismatch", "error", path, message, "restore the file's name")
+            yield codes.NAME_MISMATCH.at(path, message, "restore the file's name")
     for path, found in ((metadata, version), (plan.dist_info, folder_version)):
         if _version(found) != name.version:
             message = f"it gives the version {found!r}, and the file name says {str(name.version)!r}"
-            yield Finding("version-mismatch", "error", path, message, "`felloe retag` makes them agree")
+            yield codes.VERSION_MISMATCH.at(path, message, "`felloe retag` makes them agree")
 
 
 def _check_tags_agree(plan: Plan) -> Iterator[Finding]:
@@ -68,11 +66,11 @@ def _check_tags_agree(plan: Plan) -> Iterator[Finding]:
         message = f"it lists {', '.join(lines) or 'no tag'}, and the file name says {named}"
         # Installers are misled only if the two have nothing in common.
         severity: Severity = "warning" if listed & name.tags else "error"
-        yield Finding("tag-mismatch", severity, path, message, hint)
+        yield codes.TAG_MISMATCH.at(path, message, hint, severity=severity)
     build = "".join(fields_of(plan, "WHEEL", "Build"))
     if build != name.build:
         message = f"it gives the build tag {build!r}, and the file name says {name.build!r}"
-        yield Finding("tag-mismatch", "warning", path, message, hint)
+        yield codes.TAG_MISMATCH.at(path, message, hint, severity="warning")
 
 
 def _version(text: str) -> Version | None:
@@ -88,10 +86,10 @@ def _check_modes(plan: Plan) -> Iterator[Finding]:
         if stat.S_ISLNK(entry.mode):
             target = entry.blob.reader().read(0, 200).decode(errors="replace")
             message = f"it is a link to {target}, which installers write as a text file"
-            yield Finding("link", "error", path, message, "`felloe retag` resolves links")
+            yield codes.LINK.at(path, message, "`felloe retag` resolves links")
         elif path in programs and not (entry.mode & 0o111 and stat.S_ISREG(entry.mode)):
             message = f"it is a program, and with the mode {entry.mode:o} pip installs it without run bits"
-            yield Finding("not-executable", "error", path, message, "`felloe retag` restores them")
+            yield codes.NOT_EXECUTABLE.at(path, message, "`felloe retag` restores them")
 
 
 def check_names(plan: Plan) -> Iterator[Finding]:
@@ -109,11 +107,15 @@ def check_names(plan: Plan) -> Iterator[Finding]:
         folded = folded_name(path)
         if folded in folder_names:
             message = f"it and the folder {folder_names[folded]} have one name on Windows and macOS"
-            yield Finding("name-collision", platform.case_collision, path, message, "rename one of them")
+            yield codes.NAME_COLLISION.at(
+                path, message, "rename one of them", severity=platform.case_collision
+            )
         other = seen.setdefault(folded, path)
         if other != path:
             message = f"it and {other} are one file on Windows and macOS"
-            yield Finding("name-collision", platform.case_collision, path, message, "rename one of them")
+            yield codes.NAME_COLLISION.at(
+                path, message, "rename one of them", severity=platform.case_collision
+            )
     yield from platform.check_paths(plan)
 
 

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 
 from felloe.errors import FormatError
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Installed, InstalledGraph, InWheel, Loaded, is_modelled
 from felloe.sdk import unhashed
 from felloe.verify.wheel_set import WheelSet
@@ -37,11 +37,11 @@ def check_refusals(wheel_set: WheelSet) -> Iterator[Finding]:
         label = graph.label(node)
         if node.binary.role == "program" and node in needers:
             message = f"it is a program, and {graph.label(needers[node])} needs it as a library"
-            yield Finding.of("load-refused", label, message, "link it as a shared library")
+            yield codes.LOAD_REFUSED.at(label, message, "link it as a shared library")
         elif node.binary.role == "library":
             try:
                 for reason in graph.platform.load_refusals(node, is_opened=node in opened):
-                    yield Finding.of("load-refused", label, f"the loader refuses it: {reason}", hint)
+                    yield codes.LOAD_REFUSED.at(label, f"the loader refuses it: {reason}", hint)
             except FormatError as error:
                 wheel_set.unreadable[node] = error.message
 
@@ -54,14 +54,14 @@ def _check_belongs(graph: InstalledGraph, node: Installed, *, is_used: bool) -> 
     if catalog.is_stub(node.path):
         severity: Severity = "error" if is_used else "warning"
         message = "it is a link stub, whose functions do nothing"
-        yield Finding("bundled-stub", severity, path, message, "leave the stubs folder out")
+        yield codes.BUNDLED_STUB.at(path, message, "leave the stubs folder out", severity=severity)
     elif catalog.is_driver(name) or catalog.is_driver(soname):
         message = f"it is a copy of {unhashed(soname or name)}, which must come from the user's own driver"
-        yield Finding("bundled-driver", "error", path, message, "leave it out of the wheel")
+        yield codes.BUNDLED_DRIVER.at(path, message, "leave it out of the wheel")
     elif framework and node.plan.name.project != framework and name != unhashed(name):
         message = f"it is a second copy of {framework}'s {unhashed(name)}, which aborts beside the first"
         hint = "bundle the original wheel with felloe, which leaves it out"
-        yield Finding("duplicate-runtime", "error", path, message, hint)
+        yield codes.DUPLICATE_RUNTIME.at(path, message, hint)
 
 
 def _check_non_binaries(graph: InstalledGraph) -> Iterator[Finding]:
@@ -80,7 +80,7 @@ def _check_non_binaries(graph: InstalledGraph) -> Iterator[Finding]:
     for location, path in suspects.items():
         if _EXTENSION.search(location):
             message = "it is named as an extension, and is no binary"
-            yield Finding("binary-malformed", "error", path, message, "build it again")
+            yield codes.BINARY_MALFORMED.at(path, message, "build it again")
     names = {posixpath.basename(location) for location in suspects}
     for edge in graph.all_edges():
         if edge.name not in names:
@@ -90,7 +90,7 @@ def _check_non_binaries(graph: InstalledGraph) -> Iterator[Finding]:
         if first in suspects:
             needer = graph.label(edge.needer)
             message = f"it is no library, and the loader stops at it when {needer} needs that name"
-            yield Finding("binary-malformed", "error", suspects[first], message, "remove it from the wheel")
+            yield codes.BINARY_MALFORMED.at(suspects[first], message, "remove it from the wheel")
 
 
 def _check_runtimes(graph: InstalledGraph, *, is_installed: bool) -> Iterator[Finding]:
@@ -118,7 +118,7 @@ def _check_runtimes(graph: InstalledGraph, *, is_installed: bool) -> Iterator[Fi
             if is_installed:
                 # Most environments have two OpenMP runtimes, which is slow and seldom fatal.
                 severity, hint = "warning", ""
-            yield Finding("duplicate-runtime", severity, path, message, hint)
+            yield codes.DUPLICATE_RUNTIME.at(path, message, hint, severity=severity)
         elif names[first] != plain:
             message = f"under this name it loads beside any other {plain} in the process"
-            yield Finding("runtime-renamed", "note", path, message, "bundle it under its own name")
+            yield codes.RUNTIME_RENAMED.at(path, message, "bundle it under its own name")

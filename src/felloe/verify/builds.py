@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from packaging.version import InvalidVersion, Version
 
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms import Installed
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
@@ -78,7 +78,7 @@ def _check_labels(wheel_set: WheelSet) -> Iterator[Finding]:
         if conflict:
             label = wheel_set.graph.label_in(plan, f"{plan.dist_info}/METADATA")
             hint = f"install the build of {plan.name.project} for {torch_build}, or rebuild it"
-            yield Finding.of("build-mismatch", label, conflict.reason, hint)
+            yield codes.BUILD_MISMATCH.at(label, conflict.reason, hint)
 
 
 def _check_sdk_versions(wheel_set: WheelSet) -> Iterator[Finding]:
@@ -99,7 +99,7 @@ def _check_sdk_versions(wheel_set: WheelSet) -> Iterator[Finding]:
                     build = f"{framework.plan.name.project} {framework.plan.name.version}"
                     message = f"it loads {edge.name}, and {build} loads {other}"
                     hint = f"rebuild {node.plan.name.project} with the {profile.label} of {build}"
-                    yield Finding("build-mismatch", "warning", graph.label(node), message, hint)
+                    yield codes.BUILD_MISMATCH.at(graph.label(node), message, hint, severity="warning")
 
 
 def _frameworks_of(wheel_set: WheelSet, node: Installed) -> list[Installed]:

@@ -6,7 +6,7 @@ from itertools import combinations
 from felloe.binary import HostBinary
 from felloe.binary.symbol_names import demangle
 from felloe.errors import FormatError
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Edge, Installed, InWheel
 from felloe.sdk import unhashed
 from felloe.verify.report import for_files
@@ -46,12 +46,12 @@ def _library_clash(
                 message += (
                     f"; once {graph.label(loaded)} is loaded, {graph.label(edge.needer)} lacks {symbol}"
                 )
-                yield Finding("library-clash", "error", graph.label(one), message, hint)
+                yield codes.LIBRARY_CLASH.at(graph.label(one), message, hint)
                 return
     # Copies of the C++ runtime differ by release, and the check of symbols above is all that can be said.
     if not graph.catalog.is_compiler_runtime(name) and not graph.catalog.is_interpreter(name):
         message += ", and whichever loads first serves both"
-        yield Finding("library-clash", "warning", graph.label(one), message, hint)
+        yield codes.LIBRARY_CLASH.at(graph.label(one), message, hint, severity="warning")
 
 
 def _lost_symbol(wheel_set: WheelSet, edge: Edge, meant: Installed, loaded: Installed) -> str | None:
@@ -92,7 +92,7 @@ def check_file_clashes(wheel_set: WheelSet) -> Iterator[Finding]:
         labels = [wheel_set.graph.label_in(plan, path) for plan, path in binaries or files]
         message = f"{one} and {other} install different files at this path, so one overwrites the other"
         hint = f"uninstall both, then install only one of {one} and {other}"
-        yield for_files(Finding("file-clash", severity, "", message, hint), labels)
+        yield for_files(codes.FILE_CLASH.at("", message, hint, severity=severity), labels)
 
 
 def differ(one: Entry, other: Entry) -> bool:

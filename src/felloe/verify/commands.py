@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 
 from felloe.binary import HostBinary
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms import Platform
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Entry, Plan
@@ -23,7 +23,7 @@ def check_commands(wheel_set: WheelSet) -> Iterator[Finding]:
             if ".data/" in path and wheel_set.is_command(site.locate(plan, path)):
                 fault = _script_fault(plan, entry, wheel_set.graph.platform)
                 if fault:
-                    yield Finding.of("command-broken", wheel_set.graph.label_in(plan, path), *fault)
+                    yield codes.COMMAND_BROKEN.at(wheel_set.graph.label_in(plan, path), *fault)
         yield from _check_entry_points(wheel_set, plan)
 
 
@@ -60,16 +60,14 @@ def _check_entry_points(wheel_set: WheelSet, plan: Plan) -> Iterator[Finding]:
         parser.read_string(plan.entries[path].read().decode("utf-8-sig", "replace"))
     except configparser.Error as error:
         message = f"installers cannot read it: {error.message.splitlines()[0]}"
-        yield Finding.of("command-broken", label, message, "build the wheel again")
+        yield codes.COMMAND_BROKEN.at(label, message, "build the wheel again")
         return
     for section in ("console_scripts", "gui_scripts"):
         for command, reference in parser.items(section) if parser.has_section(section) else ():
             module = reference.partition(":")[0].strip()
             if _is_absent(wheel_set, plan, module):
                 message = f"the command {command} imports {module}, which the wheel does not hold"
-                yield Finding.of(
-                    "command-broken", label, message, "correct the entry point, or ship the module"
-                )
+                yield codes.COMMAND_BROKEN.at(label, message, "correct the entry point, or ship the module")
 
 
 def _is_absent(wheel_set: WheelSet, plan: Plan, module: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Installed, InstalledGraph
 from felloe.sdk import is_exact, unhashed
 from felloe.verify.python_code import encode
@@ -19,7 +19,7 @@ def check_companions(wheel_set: WheelSet) -> Iterator[Finding]:
             if not graph.site.files_matching(node.folder, pattern) and not graph.excluded.match(pattern):
                 message = f"it reads {pattern} from beside itself at run time, and no such file is there"
                 hint = "run `felloe bundle` on a machine that has the SDK's data"
-                yield Finding("data-missing", "error", graph.label(node), message, hint)
+                yield codes.DATA_MISSING.at(graph.label(node), message, hint)
 
 
 def check_opened(wheel_set: WheelSet) -> Iterator[Finding]:
@@ -43,7 +43,7 @@ def check_opened(wheel_set: WheelSet) -> Iterator[Finding]:
                 f"it may open {', '.join(names)} by name, which neither the wheel nor a requirement holds"
             )
             hint = "if users need it, require its wheel, or add it with `felloe bundle --include`"
-            yield Finding("opens-unbundled", "note", graph.label(node), message, hint)
+            yield codes.OPENS_UNBUNDLED.at(graph.label(node), message, hint)
 
 
 def companion_names(wheel_set: WheelSet) -> Iterator[str]:
@@ -117,20 +117,20 @@ def _check_opened(
         is_loaded_here = any(edge.target is node for edge in graph.all_edges())
         severity: Severity = "error" if is_loaded_here else "warning"
         hint = "load that library first, or give the caller an RPATH to it; `felloe bundle` does so"
-        yield Finding("companion-missing", severity, path, message, hint)
+        yield codes.COMPANION_MISSING.at(path, message, hint, severity=severity)
         return
     if similar:
         message = f"{opens}, and the wheel has it only as {graph.label(graph.by_name[similar[0]][0])}"
         hint = "bundle the original wheel with felloe, which keeps the name"
-        yield Finding("companion-renamed", "error", path, message, hint)
+        yield codes.COMPANION_RENAMED.at(path, message, hint)
         return
     supplier = graph.declared_supplier(node, (exact or [pattern.rstrip("*")])[0])
     if supplier:
         hint = f"to be sure, give {supplier}'s wheel to `felloe verify --with`"
-        yield Finding("library-from-requirement", "note", path, f"{opens}, expected from {supplier}", hint)
+        yield codes.LIBRARY_FROM_REQUIREMENT.at(path, f"{opens}, expected from {supplier}", hint)
     else:
         hint = "bundle the original wheel with felloe, which adds it"
-        yield Finding("companion-missing", "error", path, f"{opens}, and the wheel does not hold it", hint)
+        yield codes.COMPANION_MISSING.at(path, f"{opens}, and the wheel does not hold it", hint)
 
 
 def _can_open(wheel_set: WheelSet, node: Installed, name: str) -> bool:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from felloe.findings import Finding, IgnoreList, in_order, unused_patterns
+from felloe.findings import Finding, codes, in_order
 from felloe.globs import Match, Patterns
 from felloe.platforms import InstalledGraph, Source
 from felloe.sdk.targets import GpuRules, GpuTarget
+from felloe.settings import IgnoreList, unused_patterns
 from felloe.verify.binaries import check_binaries, check_refusals
 from felloe.verify.builds import check_builds
 from felloe.verify.clashes import check_file_clashes, check_library_clashes
@@ -26,7 +27,7 @@ from felloe.verify.wheel_set import WheelSet
 def check_linking(wheel_set: WheelSet) -> list[Finding]:
     """Report the libraries and symbols that will not be found."""
     findings = list(check_libraries(wheel_set))
-    lacking_versions = {finding.path for finding in findings if finding.code == "symbol-version-missing"}
+    lacking_versions = {finding.path for finding in findings if finding.code == codes.SYMBOL_VERSION_MISSING}
     return [*findings, *check_symbols(wheel_set, lacking_versions), *check_companions(wheel_set)]
 
 

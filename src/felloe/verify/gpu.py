@@ -8,7 +8,7 @@ from felloe.binary import HostBinary
 from felloe.binary.gpu import DeviceCode, Image, PackReference, read_container, read_device_code
 from felloe.blob import Blob
 from felloe.errors import FormatError
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Site
 from felloe.sdk.targets import GpuRules, GpuTarget
 from felloe.wheel import Entry, Plan, working
@@ -95,7 +95,7 @@ def _check_record(site: Site, plan: Plan, rules: GpuRules, gpu: GpuTarget) -> Fi
     try:
         record = read_gpu_record(plan)
     except FormatError as error:
-        return Finding.of("gpu-unknown", label, error.message, error.hint or "")
+        return codes.GPU_UNKNOWN.at(label, error.message, error.hint or "")
 
     def could_use(code: str, chip: str) -> bool:
         return rules.may_run_on(GpuTarget.parse(code), GpuTarget.parse(chip))
@@ -105,7 +105,7 @@ def _check_record(site: Site, plan: Plan, rules: GpuRules, gpu: GpuTarget) -> Fi
         return None
     served, dropped = ", ".join(record.targets), ", ".join(lost)
     message = f"the wheel was slimmed for {served}, and has lost the {dropped} code that {gpu} could use"
-    return Finding.of("gpu-not-covered", label, message, f"take the wheel of {plan.name.project} for {gpu}")
+    return codes.GPU_NOT_COVERED.at(label, message, f"take the wheel of {plan.name.project} for {gpu}")
 
 
 def _label(site: Site, plan: Plan, path: str) -> str:
@@ -115,13 +115,13 @@ def _label(site: Site, plan: Plan, path: str) -> str:
 def _not_covered(label: str, holder: _Holder, gpu: GpuTarget) -> Finding:
     if holder.doubt:
         hint = "give the wheel that holds the device code with --with"
-        return Finding.of("gpu-unknown", label, f"whether it supports {gpu} is unknown: {holder.doubt}", hint)
+        return codes.GPU_UNKNOWN.at(label, f"whether it supports {gpu} is unknown: {holder.doubt}", hint)
     if holder.absent_packs:
         message = f"it has nothing for {gpu}: none of its kernel packs, {holder.absent_packs}, is there"
-        return Finding.of("gpu-not-covered", label, message, f"install or bundle its pack for {gpu}")
+        return codes.GPU_NOT_COVERED.at(label, message, f"install or bundle its pack for {gpu}")
     message = f"it has nothing for {gpu}, only for {', '.join(sorted(map(str, holder.targets)))}"
     hint = f"build {holder.project} for {gpu}, or take a release of it or its SDK that supports that GPU"
-    return Finding.of("gpu-not-covered", label, message, hint)
+    return codes.GPU_NOT_COVERED.at(label, message, hint)
 
 
 def _no_device_code(gpu: GpuTarget, *, has_context: bool) -> Finding:
@@ -129,7 +129,7 @@ def _no_device_code(gpu: GpuTarget, *, has_context: bool) -> Finding:
     severity: Severity = "note" if has_context else "warning"
     message = f"whether the wheel supports {gpu} is unknown: it holds no device code"
     hint = "kernels may be compiled at run time, or lie in another wheel; verify that one with this one"
-    return Finding("gpu-unknown", severity, "", message, hint)
+    return codes.GPU_UNKNOWN.at("", message, hint, severity=severity)
 
 
 class _Survey:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Edge, Installed, InstalledGraph, Node, Source
 from felloe.verify.python_code import encode
 from felloe.verify.report import for_files, with_details
@@ -60,7 +60,7 @@ def _missing(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:
         if owner:
             hint = f"it belongs to {owner.label}; {hint}"
     message, hint = _other_build(wheel_set, needer, edge.name) or (message, hint)
-    return Finding("library-missing", severity, graph.label(needer), message, hint)
+    return codes.LIBRARY_MISSING.at(graph.label(needer), message, hint, severity=severity)
 
 
 def _description(graph: InstalledGraph, name: str) -> str:
@@ -121,7 +121,7 @@ def _off_path(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:
             hint = f"load what {needer.plan.name.project} needs before it, or rebuild it with a search path"
         else:
             message += ", so it loads only after that library"
-    return Finding("library-off-path", severity, graph.label(needer), message, hint)
+    return codes.LIBRARY_OFF_PATH.at(graph.label(needer), message, hint, severity=severity)
 
 
 def _may_be_loaded_first(wheel_set: WheelSet, needer: Installed, library: Installed, name: str) -> bool:
@@ -152,25 +152,21 @@ def _supplied(graph: InstalledGraph, edges: list[Edge]) -> Finding:
     needs = f"it needs {', '.join(sorted({edge.name for edge in edges}))}"
     if source is Source.UNDECLARED:
         message = f"{needs} from {project}, and METADATA does not require {project}"
-        return Finding.of("requirement-missing", "", message, f"depend on the {project} it was built against")
+        return codes.REQUIREMENT_MISSING.at("", message, f"depend on the {project} it was built against")
     if source is Source.COMPILER_RUNTIME:
         hint = "users may have to install the Visual C++ runtime; `felloe bundle --add-path` can bundle it"
-        return Finding.of("msvc-runtime-missing", "", f"{needs}, which Python does not supply", hint)
+        return codes.MSVC_RUNTIME_MISSING.at("", f"{needs}, which Python does not supply", hint)
     if source is Source.REQUIREMENT:
         partial = sorted(
             {edge.name for edge in edges if not graph.is_always_supplied(edge.needer, edge.name)}
         )
         if partial:
             message = f"it needs {', '.join(partial)} from {project}, {NOT_ALWAYS}"
-            return Finding.of(
-                "requirement-missing", "", message, f"require {project} with no extra or marker"
-            )
+            return codes.REQUIREMENT_MISSING.at("", message, f"require {project} with no extra or marker")
         message = f"{needs}, expected from {project}; their symbols were not checked"
         hint = f"to be sure, give {project}'s wheel to `felloe verify --with`"
-        return Finding.of("library-from-requirement", "", message, hint)
+        return codes.LIBRARY_FROM_REQUIREMENT.at("", message, hint)
     if source is Source.DRIVER:
-        return Finding.of(
-            "library-from-driver", "", f"{needs} from the driver", "users need the driver installed"
-        )
+        return codes.LIBRARY_FROM_DRIVER.at("", f"{needs} from the driver", "users need the driver installed")
     message = f"{needs}, declared to be the host's; their symbols were not checked"
-    return Finding.of("library-excluded", "", message, "users must install that")
+    return codes.LIBRARY_EXCLUDED.at("", message, "users must install that")

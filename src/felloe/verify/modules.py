@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from felloe.binary import HostBinary
 from felloe.errors import FormatError
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms import (
     ExtensionName,
     Installed,
@@ -110,7 +110,9 @@ def _wrong_python(
     is_deliberate = len(left_out) < len(pythons) and (len(builds) > 1 or "abi3" not in plan.name.abis)
     has_fallback = posixpath.join(posixpath.dirname(module.path), f"{module.name.module}.py") in plan.entries
     severity: Severity = "warning" if is_deliberate or has_fallback else "error"
-    return Finding("wrong-python", severity, wheel_set.graph.label_in(plan, module.path), message, hint)
+    return codes.WRONG_PYTHON.at(
+        wheel_set.graph.label_in(plan, module.path), message, hint, severity=severity
+    )
 
 
 def _check_module(wheel_set: WheelSet, plan: Plan, module: _Module) -> Iterator[Finding]:
@@ -119,10 +121,10 @@ def _check_module(wheel_set: WheelSet, plan: Plan, module: _Module) -> Iterator[
         # A name without a platform may be one of several builds in folders of their own.
         if module.name.platform or not _has_native_twin(plan, module):
             message = f"it is built for {binary.target}, and the wheel is for {plan.target}"
-            yield Finding.of("wrong-architecture", label, message, "build it for the wheel's machine")
+            yield codes.WRONG_ARCHITECTURE.at(label, message, "build it for the wheel's machine")
     elif module.name.is_marked and binary.role != "library":
         message = f"it is named as a module and is {_NOT_LOADABLE[binary.role]}, which Python cannot load"
-        yield Finding.of("load-refused", label, message, "link it as a shared library")
+        yield codes.LOAD_REFUSED.at(label, message, "link it as a shared library")
     elif binary.role == "library" and module.path in plan.host_binaries():
         node = wheel_set.site.node(plan, module.path)
         try:
@@ -152,7 +154,7 @@ def _check_init_function(wheel_set: WheelSet, node: Installed, name: ExtensionNa
     if others:
         message += f"; it has {others[0]}"
         hint = "give the file and the module in its source the same name"
-    yield Finding.of("module-init-missing", wheel_set.graph.label(node), message, hint)
+    yield codes.MODULE_INIT_MISSING.at(wheel_set.graph.label(node), message, hint)
 
 
 def _is_meant_for_import(
@@ -192,7 +194,7 @@ def _check_stable_abi(wheel_set: WheelSet, plan: Plan, oldest: Python) -> Iterat
             heading = f"the wheel promises the stable ABI of {oldest}, and it uses:"
             hint = f"compile with Py_LIMITED_API=0x03{oldest.minor:02X}0000, or change the wheel's tags"
             message = with_details(heading, sorted(faults))
-            yield Finding.of("abi3-violation", wheel_set.graph.label(node), message, hint)
+            yield codes.ABI3_VIOLATION.at(wheel_set.graph.label(node), message, hint)
 
 
 def _stable_abi_fault(symbol: str, oldest: Python) -> str | None:

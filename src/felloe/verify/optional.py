@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from felloe.errors import FormatError
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Installed, Source
 from felloe.verify.report import files_of, for_files, split_details, with_details
 from felloe.verify.usage import Optionality, Usage
@@ -13,30 +13,30 @@ from felloe.verify.wheel_set import WheelSet
 # These say that a file lacks something which its user may well supply.
 _WANTS = frozenset(
     {
-        "companion-missing",
-        "data-missing",
-        "library-from-requirement",
-        "library-missing",
-        "library-off-path",
-        "msvc-runtime-missing",
-        "requirement-missing",
-        "symbol-missing",
+        codes.COMPANION_MISSING,
+        codes.DATA_MISSING,
+        codes.LIBRARY_FROM_REQUIREMENT,
+        codes.LIBRARY_MISSING,
+        codes.LIBRARY_OFF_PATH,
+        codes.MSVC_RUNTIME_MISSING,
+        codes.REQUIREMENT_MISSING,
+        codes.SYMBOL_MISSING,
     }
 )
 # These say that it is broken for everybody.
 _DEFECTS = frozenset(
     {
-        "companion-renamed",
-        "library-clash",
-        "load-refused",
-        "module-init-missing",
-        "symbol-version-missing",
-        "version-need-orphaned",
-        "wrong-python",
+        codes.COMPANION_RENAMED,
+        codes.LIBRARY_CLASH,
+        codes.LOAD_REFUSED,
+        codes.MODULE_INIT_MISSING,
+        codes.SYMBOL_VERSION_MISSING,
+        codes.VERSION_NEED_ORPHANED,
+        codes.WRONG_PYTHON,
     }
 )
 # These hold for every file that may be used, however late.
-_PROMISES = frozenset({"gpu-not-covered", "tag-not-earned", "isa-level"})
+_PROMISES = frozenset({codes.GPU_NOT_COVERED, codes.TAG_NOT_EARNED, codes.ISA_LEVEL})
 _HINT = "nothing fails until it is used; --optional marks it as meant to be so"
 
 
@@ -85,22 +85,22 @@ def _verdict(
         # Only another variant that keeps the promise helps.
         if reason is not Optionality.VARIANT or broken.issuperset(usage.variants(node)):
             return None
-        return reason, "note" if finding.code == "gpu-not-covered" else "warning"
+        return reason, "note" if finding.code == codes.GPU_NOT_COVERED else "warning"
     if finding.severity == "warning":
         return reason, "note"
     # Whatever opens a plug-in may define its symbols, with libraries that need not be in the set.
-    if finding.code == "symbol-missing" and usage.is_plug_in(node):
+    if finding.code == codes.SYMBOL_MISSING and usage.is_plug_in(node):
         return Optionality.PLUG_IN, "note"
     has_no_working_variant = bool(usage.variants(node)) and broken.issuperset(usage.variants(node))
     if finding.code in _DEFECTS or reason is Optionality.ON_DEMAND or has_no_working_variant:
         return reason, "warning"
-    return reason, "warning" if finding.code == "symbol-missing" else "note"
+    return reason, "warning" if finding.code == codes.SYMBOL_MISSING else "note"
 
 
 def _softened(
     finding: Finding, wheel_set: WheelSet, node: Installed, reason: Optionality, severity: Severity
 ) -> Finding:
-    if finding.code == "library-missing":
+    if finding.code == codes.LIBRARY_MISSING:
         # All that a wheel's optional libraries lack is then joined into one finding.
         names = [edge.name for edge in wheel_set.graph.edges[node] if edge.source is Source.MISSING]
         heading = f"it is {reason.value}, and loads only where the user has:"

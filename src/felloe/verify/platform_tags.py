@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from felloe.binary import HostBinary, System
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms import platform_for
 from felloe.wheel import Plan, is_extension_name
 
@@ -32,4 +32,4 @@ def _check_architecture(plan: Plan) -> Iterator[Finding]:
     message = f"it is built for {binary.target}, and the wheel is tagged {'.'.join(plan.name.platforms)}"
     severity: Severity = "warning" if tagged.system is System.ANY else "error"
     hint = "tag the wheel for the machine that it was built for"
-    yield Finding("wrong-architecture", severity, path, message, hint)
+    yield codes.WRONG_ARCHITECTURE.at(path, message, hint, severity=severity)

@@ -3,31 +3,32 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from felloe.findings import Finding, IgnoreList, Severity
+from felloe.findings import Finding, Severity, codes
+from felloe.settings import IgnoreList
 
 _DETAIL = "\n    "
 # What these codes say of one file they often say of many, for one reason.
 _JOINED_BY_MESSAGE = frozenset(
     {
-        "abi3-violation",
-        "companion-missing",
-        "executable-stack",
-        "gpu-not-covered",
-        "gpu-unknown",
-        "isa-level",
-        "library-missing",
-        "library-off-path",
-        "load-refused",
-        "msvc-runtime-old",
-        "needs-libpython",
-        "not-checked",
-        "opens-unbundled",
-        "page-size",
-        "requirement-missing",
-        "search-path-leak",
-        "symbol-missing",
-        "symbol-version-missing",
-        "wrong-python",
+        codes.ABI3_VIOLATION,
+        codes.COMPANION_MISSING,
+        codes.EXECUTABLE_STACK,
+        codes.GPU_NOT_COVERED,
+        codes.GPU_UNKNOWN,
+        codes.ISA_LEVEL,
+        codes.LIBRARY_MISSING,
+        codes.LIBRARY_OFF_PATH,
+        codes.LOAD_REFUSED,
+        codes.MSVC_RUNTIME_OLD,
+        codes.NEEDS_LIBPYTHON,
+        codes.NOT_CHECKED,
+        codes.OPENS_UNBUNDLED,
+        codes.PAGE_SIZE,
+        codes.REQUIREMENT_MISSING,
+        codes.SEARCH_PATH_LEAK,
+        codes.SYMBOL_MISSING,
+        codes.SYMBOL_VERSION_MISSING,
+        codes.WRONG_PYTHON,
     }
 )
 
@@ -68,7 +69,7 @@ def unused_ignores(findings: Iterable[Finding], ignored: IgnoreList) -> Iterator
         # A bare code states a policy, which holds for wheels that do not draw the finding too.
         severity: Severity = "warning" if ":" in entry else "note"
         message = f"--ignore {entry} matched nothing"
-        yield Finding("pattern-unused", severity, "", message, "remove it, or correct its glob")
+        yield codes.PATTERN_UNUSED.at("", message, "remove it, or correct its glob", severity=severity)
 
 
 def join_causes(findings: Iterable[Finding]) -> list[Finding]:
@@ -87,7 +88,7 @@ def join_causes(findings: Iterable[Finding]) -> list[Finding]:
 
 def _cause(finding: Finding) -> object:
     project = finding.path.rpartition(":")[0]
-    if finding.code == "tag-not-earned":
+    if finding.code == codes.TAG_NOT_EARNED:
         # Each file names other symbols, and one tag is too old for them all.
         return finding.code, finding.severity, project, finding.hint
     if finding.code in _JOINED_BY_MESSAGE:

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms import Python, Site
 from felloe.wheel import Plan
 from felloe.wheel.metadata import fields_of
@@ -96,14 +96,14 @@ class Requirements:
             if given is None:
                 if self._markers is not None:
                     message = f"{requires}, which is not installed"
-                    yield Finding.of("requirement-conflict", path, message, f"install {need}")
+                    yield codes.REQUIREMENT_CONFLICT.at(path, message, f"install {need}")
             elif not need.requirement.specifier.contains(given.name.version, prereleases=True):
                 message = f"{requires}, and the one at hand is {given.name.version}"
                 hint = f"install {need}, or a release of {owner.project} that takes {given.name.version}"
-                yield Finding.of("requirement-conflict", path, message, hint)
+                yield codes.REQUIREMENT_CONFLICT.at(path, message, hint)
             elif self._markers is None and not _shared_minors([need.plan, given]):
                 message = f"{requires}, and no Python can install both it and {given.name}"
-                yield Finding.of("requirement-conflict", path, message, "give the wheels for one Python")
+                yield codes.REQUIREMENT_CONFLICT.at(path, message, "give the wheels for one Python")
 
     def _needs(self, roots: Sequence[Plan], markers: Markers) -> Iterator[Need]:
         """Yield the requirements of `roots`, and of the set's wheels and extras that those lead to."""

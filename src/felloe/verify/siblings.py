@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.globs import matches_any
 from felloe.platforms import Installed
 from felloe.verify.loading import NOT_ALWAYS
@@ -36,7 +36,7 @@ def check_siblings(wheel_set: WheelSet) -> Iterator[Finding]:
         if _is_brought_by_others(wheel_set, needer.plan, sibling):
             severity = "warning"
             message += ", so it works only where another package brings that"
-        finding = Finding("requirement-missing", severity, "", message, hint)
+        finding = codes.REQUIREMENT_MISSING.at("", message, hint, severity=severity)
         yield for_files(finding, list(dict.fromkeys(graph.label(node) for node, _ in pairs)))
 
 

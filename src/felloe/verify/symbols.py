@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from felloe.binary.symbol_names import demangle, is_cxx
 from felloe.errors import FormatError
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Binder, Edge, Import, Installed, Node, Source, is_python_api
 from felloe.verify.load_order import SetLoadOrder
 from felloe.verify.python_code import encode
@@ -94,10 +94,12 @@ def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[I
         heading = f"it needs symbols {cause.text}:"
         if is_delayed:
             severity, heading = "warning", f"at their first use, {heading}"
-        yield Finding("symbol-missing", severity, label, with_details(heading, sorted(details)), cause.hint)
+        yield codes.SYMBOL_MISSING.at(
+            label, with_details(heading, sorted(details)), cause.hint, severity=severity
+        )
     for (source, hint), details in not_checked.items():
         heading = f"these symbols were not checked, since they may come from {source}:"
-        yield Finding("not-checked", "note", label, with_details(heading, sorted(details)), hint)
+        yield codes.NOT_CHECKED.at(label, with_details(heading, sorted(details)), hint, severity="note")
 
 
 def _is_opened_by_a_sibling(wheel_set: WheelSet, node: Installed) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from felloe.binary import HostBinary, System
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms import is_modelled
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Entry, Plan
@@ -23,16 +23,18 @@ def check_unread(wheel_set: WheelSet) -> Iterator[Finding]:
             if reason and (reason[0] == "warning" or wheel_set.python is None):
                 severity, why = reason
                 hint = "try it on its own platform"
-                yield Finding(
-                    "not-checked", severity, graph.label_in(plan, path), f"it was not checked: {why}", hint
+                yield codes.NOT_CHECKED.at(
+                    graph.label_in(plan, path), f"it was not checked: {why}", hint, severity=severity
                 )
     for node, fault in wheel_set.unreadable.items():
         message = f"its symbols were not checked, since they cannot be read: {fault}"
-        yield Finding("not-checked", "warning", graph.label(node), message, "build or copy it again")
+        yield codes.NOT_CHECKED.at(graph.label(node), message, "build or copy it again")
     if graph.platform.binder() is None and is_modelled(graph.platform.target):
         for node in wheel_set.judged:
             message = f"its symbols were not checked: felloe does not bind those of {node.binary.system}"
-            yield Finding("not-checked", "note", graph.label(node), message, "import it on its own platform")
+            yield codes.NOT_CHECKED.at(
+                graph.label(node), message, "import it on its own platform", severity="note"
+            )
 
 
 def _reason(plan: Plan, path: str, entry: Entry) -> tuple[Severity, str] | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from felloe.binary import System
 from felloe.errors import Error, SettingsError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.globs import Patterns
 from felloe.platforms import InstalledGraph, Site, host_platform, platform_for_set
 from felloe.sdk import Catalog, Profile
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from felloe.cleanroom import RunReport
 
 # A context library that has not been read yet may be the answer to these.
-_MAY_NEED_MORE_CONTEXT = ("symbol-missing", "not-checked", "library-off-path")
+_MAY_NEED_MORE_CONTEXT = (codes.SYMBOL_MISSING, codes.NOT_CHECKED, codes.LIBRARY_OFF_PATH)
 
 
 def verify_wheels(
@@ -148,7 +148,7 @@ def _run_code(
 
 
 def _is_damaged(plan: Plan) -> bool:
-    return any(finding.code == "member-damaged" for finding in plan.findings)
+    return any(finding.code == codes.MEMBER_DAMAGED for finding in plan.findings)
 
 
 def _installable_sets(plans: list[Plan]) -> list[list[Plan]]:

@@ -7,7 +7,7 @@ import io
 from collections.abc import Iterable, Iterator
 
 from felloe.blob import Blob
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.wheel.view import Wheel
 
 # RECORD cannot list its own hash, and a signature of the old RECORD is void for a new one.
@@ -29,7 +29,7 @@ def format_record(files: Iterable[tuple[str, bytes, int]], own_path: str) -> byt
 def check_record(wheel: Wheel, damaged: frozenset[str] = frozenset()) -> Iterator[Finding]:
     own_path = f"{wheel.dist_info}/RECORD"
     if own_path not in wheel.members:
-        yield Finding("record-malformed", "error", own_path, "the wheel has no RECORD", _HINT)
+        yield codes.RECORD_MALFORMED.at(own_path, "the wheel has no RECORD", _HINT)
         return
     if own_path in damaged:
         return
@@ -40,30 +40,28 @@ def check_record(wheel: Wheel, damaged: frozenset[str] = frozenset()) -> Iterato
             if row
         ]
     except (UnicodeDecodeError, csv.Error) as error:
-        yield Finding("record-malformed", "error", own_path, f"it is not UTF-8 CSV: {error}", _HINT)
+        yield codes.RECORD_MALFORMED.at(own_path, f"it is not UTF-8 CSV: {error}", _HINT)
         return
     unchecked = {f"{wheel.dist_info}/{name}" for name in UNLISTED} | damaged
     listed = set(unchecked)
     for row in rows:
         if len(row) != 3:
             message = f"the line {','.join(row)!r} has {len(row)} fields instead of 3"
-            yield Finding("record-malformed", "error", own_path, message, _HINT)
+            yield codes.RECORD_MALFORMED.at(own_path, message, _HINT)
             continue
         path, recorded, size = row
         path = path if path in wheel.members else path.replace("\\", "/")
         listed.add(path)
         member = wheel.members.get(path)
         if member is None and path.endswith("/"):
-            yield Finding("record-lists-folder", "warning", path, "RECORD lists this folder", _HINT)
+            yield codes.RECORD_LISTS_FOLDER.at(path, "RECORD lists this folder", _HINT)
         elif member is None:
-            yield Finding(
-                "record-missing-file", "error", path, "RECORD lists it, and the wheel lacks it", _HINT
-            )
+            yield codes.RECORD_MISSING_FILE.at(path, "RECORD lists it, and the wheel lacks it", _HINT)
         elif path not in unchecked and (problem := _mismatch(member, recorded, size)):
-            yield Finding("record-mismatch", "error", path, problem, _HINT)
+            yield codes.RECORD_MISMATCH.at(path, problem, _HINT)
     for path in wheel.members:
         if path not in listed:
-            yield Finding("record-unlisted-file", "error", path, "RECORD does not list it", _HINT)
+            yield codes.RECORD_UNLISTED_FILE.at(path, "RECORD does not list it", _HINT)
 
 
 def _mismatch(blob: Blob, recorded: str, size: str) -> str | None:

@@ -6,13 +6,13 @@ from functools import partial
 from felloe.archive import SMALL, Member
 from felloe.binary import claims_target, read_binary
 from felloe.errors import FormatError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.wheel.plan import Entry, Plan
 from felloe.wheel.record import UNLISTED, check_record
 from felloe.wheel.view import Wheel
 from felloe.wheel.workers import Progress, Workers, working
 
-DAMAGE_CODES = ("member-damaged", "binary-malformed")
+DAMAGE_CODES = (codes.MEMBER_DAMAGED, codes.BINARY_MALFORMED)
 
 
 def scan(wheel: Wheel, *, jobs: int | None = None, progress: Progress | None = None) -> Plan:
@@ -25,7 +25,7 @@ def scan(wheel: Wheel, *, jobs: int | None = None, progress: Progress | None = N
             scanned |= entries
             findings += faults
     findings.sort(key=lambda finding: finding.path)
-    findings += check_record(wheel, frozenset(f.path for f in findings if f.code == "member-damaged"))
+    findings += check_record(wheel, frozenset(f.path for f in findings if f.code == codes.MEMBER_DAMAGED))
     unlisted = {f"{wheel.dist_info}/{name}" for name in UNLISTED}
     entries = {path: scanned[path] for path in sorted(scanned) if path not in unlisted}
     return Plan(name=wheel.name, dist_info=wheel.dist_info, entries=entries, findings=tuple(findings))
@@ -53,9 +53,9 @@ def _scan_batch(
         except FormatError as error:
             if reader is None:
                 message = error.message.removeprefix(f"{member.name} ")
-                findings.append(Finding("member-damaged", "error", path, f"it {message}", error.hint or ""))
+                findings.append(codes.MEMBER_DAMAGED.at(path, f"it {message}", error.hint or ""))
             elif claims_target(reader, wheel.name.target):
                 message = f"it is not a valid binary: {error.message}"
-                findings.append(Finding("binary-malformed", "error", path, message, "build or copy it again"))
+                findings.append(codes.BINARY_MALFORMED.at(path, message, "build or copy it again"))
         entries[path] = Entry(member, member.mode, binary, path, "", member.timestamp)
     return entries, findings

@@ -14,7 +14,7 @@ from felloe.bundle.layout import Layout
 from felloe.bundle.linkers.dll_mentions import mentioned_by_name
 from felloe.bundle.naming import Names, hashed_names
 from felloe.bundle.settings import BundleSettings
-from felloe.findings import Finding
+from felloe.findings import codes
 from felloe.globs import Match
 from felloe.platforms import InProvider, Node
 from felloe.platforms.windows import edited, hides_added_folders
@@ -86,16 +86,14 @@ def edit_importers(plan: Plan, graph: BundleGraph, layout: Layout, unreached: Co
     findings = []
     for path in unsigned:
         hint = "sign it again, or keep its DLLs' names with --no-mangle"
-        findings.append(
-            Finding.of("signature-dropped", path, "it was edited, so it is no longer signed", hint)
-        )
+        findings.append(codes.SIGNATURE_DROPPED.at(path, "it was edited, so it is no longer signed", hint))
     for node in graph.copies():
         path = layout.paths[node]
         if node in doubled and names[node] != node.name:
             own_path = posixpath.join(posixpath.dirname(path), node.name)
             plan = plan.with_new_entries({own_path: graph.platform.alias(plan.entries[path], path, own_path)})
             message = "something asks for it by this name, so a process may load it beside the renamed copy"
-            findings.append(Finding.of("bundled-twice", own_path, message, f"pass --no-mangle {node.name}"))
+            findings.append(codes.BUNDLED_TWICE.at(own_path, message, f"pass --no-mangle {node.name}"))
     return plan.with_findings(findings)
 
 

@@ -11,7 +11,7 @@ from felloe.bundle.naming import Names, own_names
 from felloe.bundle.options import BundleOptions
 from felloe.bundle.settings import parse_settings
 from felloe.errors import Error
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms import Files, Installed, InWheel, Loaded, Loader, Node, Platform, Site, split_path_list
 from felloe.wheel import Plan
 
@@ -104,7 +104,7 @@ class Linker(ABC):
         message = (
             "it is in no package, so it finds the other wheel only when both are installed under one root"
         )
-        return [Finding("no-preloader", "warning", path, message, "put it in a package with an __init__.py")]
+        return [codes.NO_PRELOADER.at(path, message, "put it in a package with an __init__.py")]
 
     def finish(self, plan: Plan, graph: BundleGraph) -> Plan:
         """Return the tagged plan, after whatever last step or check the system has."""

@@ -13,7 +13,7 @@ from felloe.bundle.linkers.preloading import opened_by_python, preload_for_pytho
 from felloe.bundle.linkers.rpaths import rewire
 from felloe.bundle.naming import Names, hashed_names, own_names
 from felloe.errors import Error
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms import InWheel, Node
 from felloe.wheel import Entry, Plan
 
@@ -58,7 +58,7 @@ class LinuxLinker(Linker):
                     "its SONAME is not its file name, so it is found only when both wheels are under one root"
                 )
                 hint = "make the two agree in that wheel"
-                yield Finding("no-preloader", "warning", graph.label(node), message, hint)
+                yield codes.NO_PRELOADER.at(graph.label(node), message, hint)
 
     def _aliases(self, plan: Plan, graph: BundleGraph, layout: Layout) -> dict[str, Entry]:
         """Return a file for each name by which a library is opened, and which is not its own."""

@@ -17,7 +17,7 @@ from felloe.bundle.linkers.load_commands import Wiring
 from felloe.bundle.naming import Names, is_shared, own_names
 from felloe.bundle.options import MACOS, BundleOptions
 from felloe.errors import DefectError, Error, SettingsError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.globs import Match
 from felloe.platforms import (
     Files,
@@ -47,7 +47,7 @@ class MacOSLinker(Linker):
 
     def __init__(self, platform: Platform, options: BundleOptions) -> None:
         if options.ignore_missing_dependencies:
-            options = structs.replace(options, ignore=(*options.ignore, "library-missing"))
+            options = structs.replace(options, ignore=(*options.ignore, codes.LIBRARY_MISSING))
         super().__init__(platform, options)
         self._required_architectures = macos.parse_architectures(
             options.require_archs or "", "--require-archs"
@@ -139,7 +139,7 @@ class MacOSLinker(Linker):
             if SignatureChange.CERTIFICATE_DROPPED in signature_changes:
                 message = "the edit voids its vendor's signature, so it is signed ad hoc instead"
                 hint = "that is enough for pip; an application that is notarised must sign it again"
-                findings.append(Finding.of("signature-replaced", path, message, hint))
+                findings.append(codes.SIGNATURE_REPLACED.at(path, message, hint))
         return plan.with_entries(changed).with_findings([*findings, *_named_by_python(graph, layout)])
 
     def check_provided(self, graph: BundleGraph, provided: Sequence[Node]) -> Iterable[Finding]:
@@ -151,7 +151,7 @@ class MacOSLinker(Linker):
                     "wheels are installed under one root"
                 )
                 hint = "install both in one environment, which is what pip and uv do"
-                yield Finding("no-preloader", "warning", graph.label(node), message, hint)
+                yield codes.NO_PRELOADER.at(graph.label(node), message, hint)
 
     def finish(self, plan: Plan, graph: BundleGraph) -> Plan:
         """Hold the plan to `--require-archs` and the deployment target, and raise its tag to that target."""
@@ -192,7 +192,7 @@ class MacOSLinker(Linker):
             if absent and (plan.entries[path].is_new or is_extension_name(path)):
                 message = f"it has no code for {' or '.join(absent)}, which --require-archs asks for"
                 hint = "build it for each architecture, or make one wheel for each and use `felloe merge`"
-                yield Finding("wrong-architecture", "error", path, message, hint)
+                yield codes.WRONG_ARCHITECTURE.at(path, message, hint)
 
     def _newer_than_target(self, plan: Plan) -> Iterator[Finding]:
         if self._deployment_target is None:
@@ -207,7 +207,7 @@ class MacOSLinker(Linker):
                         f"it needs macOS {macos.format_release(needed)} on {architecture}, and "
                         f"{self._target_origin} is {macos.format_release(self._deployment_target)}"
                     )
-                    yield Finding("tag-not-earned", "error", path, message, hint)
+                    yield codes.TAG_NOT_EARNED.at(path, message, hint)
 
     def _warnings(self, graph: BundleGraph) -> Iterator[Finding]:
         if self.options.ignore_missing_dependencies:
@@ -215,7 +215,9 @@ class MacOSLinker(Linker):
                 if edge.source is Source.MISSING and isinstance(edge.needer, InWheel | OnDisk):
                     message = f"it needs {edge.name}, which was not found"
                     hint = "the wheel works only on machines that have it"
-                    yield Finding("library-missing", "warning", graph.label(edge.needer), message, hint)
+                    yield codes.LIBRARY_MISSING.at(
+                        graph.label(edge.needer), message, hint, severity="warning"
+                    )
 
 
 def _narrower_than_users(graph: BundleGraph) -> Iterator[Finding]:
@@ -232,7 +234,7 @@ def _narrower_than_users(graph: BundleGraph) -> Iterator[Finding]:
         if absent:
             message = f"it needs {graph.label(edge.target)}, which has no code for {' or '.join(absent)}"
             hint = "bundle a universal build of that library, or make two wheels and use `felloe merge`"
-            yield Finding("wrong-architecture", "error", graph.label(edge.needer), message, hint)
+            yield codes.WRONG_ARCHITECTURE.at(graph.label(edge.needer), message, hint)
 
 
 def _named_by_python(graph: BundleGraph, layout: Layout) -> Iterator[Finding]:
@@ -242,7 +244,7 @@ def _named_by_python(graph: BundleGraph, layout: Layout) -> Iterator[Finding]:
         modules = graph.python.naming(name)
         if modules:
             message = f"it names {name}; opening it by that name alone does not find {layout.paths[node]}"
-            yield Finding.of("opened-from-python", modules[0], message, "open it by a path from __file__")
+            yield codes.OPENED_FROM_PYTHON.at(modules[0], message, "open it by a path from __file__")
 
 
 def _home_package(plan: Plan) -> str | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from felloe.binary import Elf, read_binary
 from felloe.blob import FileBlob
 from felloe.errors import Error, FormatError
-from felloe.findings import Finding
+from felloe.findings import codes
 from felloe.platforms.linux import triplet
 from felloe.wheel import Plan
 
@@ -31,7 +31,7 @@ def stripped(plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
             binary = None
         if not isinstance(binary, Elf) or set(binary.layout_faults) - set(entry.binary.layout_faults):
             message = "strip would break it, as it does some files that were edited before, so it stays whole"
-            findings.append(Finding("not-stripped", "warning", path, message, "strip it before it is edited"))
+            findings.append(codes.NOT_STRIPPED.at(path, message, "strip it before it is edited"))
         elif blob.size < entry.blob.size:
             changed[path] = entry._replace(blob=blob, binary=binary, reason=entry.reason or "stripped")
     return plan.with_entries(changed).with_findings(findings)

@@ -18,7 +18,7 @@ from felloe.bundle.naming import Names
 from felloe.bundle.sources import real_path
 from felloe.bundle.start_up import MODULE, StartUp, add_start_up, main_package, package_of
 from felloe.errors import Error, SettingsError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms import (
     Files,
     Installed,
@@ -87,7 +87,7 @@ class WindowsLinker(Linker):
 
     def strip(self, plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
         message = "--strip is not needed: felloe renames a DLL's imports without removing its overlay"
-        return plan.with_findings([Finding("not-stripped", "note", "", message)])
+        return plan.with_findings([codes.NOT_STRIPPED.at("", message, severity="note")])
 
     def connect(self, plan: Plan, graph: BundleGraph, layout: Layout) -> Plan:
         site, paths = Site([plan]), layout.paths
@@ -124,7 +124,7 @@ class WindowsLinker(Linker):
         for path in self._listed_paths():
             if not os.path.exists(path):
                 message = f"--add-path names {path}, which does not exist"
-                findings.append(Finding.of("pattern-unused", "", message, "it was passed over"))
+                findings.append(codes.PATTERN_UNUSED.at("", message, "it was passed over"))
         return plan.with_findings(findings)
 
     def unreachable_in_providers(self, graph: BundleGraph, provided: Sequence[Node]) -> set[Node]:
@@ -182,7 +182,7 @@ def _check_second_vcruntime(plan: Plan, graph: BundleGraph) -> list[Finding]:
         if lacking and edge.source is Source.INTERPRETER and edge.name.lower() == "vcruntime140_1.dll":
             message = f"it needs {edge.name}, which the Python {lacking[0]} does not supply"
             hint = "put that DLL beside the module, or ask users to install the Visual C++ runtime"
-            return [Finding("msvc-runtime-missing", "warning", graph.label(edge.needer), message, hint)]
+            return [codes.MSVC_RUNTIME_MISSING.at(graph.label(edge.needer), message, hint)]
     return []
 
 

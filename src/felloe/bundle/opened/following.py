@@ -7,7 +7,7 @@ from felloe.bundle.graph import label_of
 from felloe.bundle.opened import report
 from felloe.bundle.opened.shipped import Plugin, Scan, Scanner
 from felloe.bundle.walk import Walk
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms import InProvider, Loaded, Node, OnDisk, Reason, Source, Spelling
 
 # The libraries of a walk, by stem and then by name.
@@ -76,7 +76,7 @@ class Follower:
             listed = ", ".join(f"{name} ({reason})" for name, reason in reasons.items())
             message = f"these plug-ins of it are optional, and were left out: {listed}"
             hint = "to bundle one, pass its name to --include, and what it needs to --add-path or --exclude"
-            yield Finding("plugin-left-out", "note", label_of(self._walk.loaded[node]), message, hint)
+            yield codes.PLUGIN_LEFT_OUT.at(label_of(self._walk.loaded[node]), message, hint)
         for node, scan in self.scans.items():
             yield from report.embedded_path_findings(self._walk.loaded[node], scan, self._chooser)
 
@@ -112,7 +112,7 @@ class Follower:
             message = f"it may open {name}, and which of {len(rivals)} it gets depends on what is loaded"
             hint = "give the libraries different names, or check that either will do"
             self._walk.findings.append(
-                Finding("library-ambiguous", "warning", label_of(opener), message, hint)
+                codes.LIBRARY_AMBIGUOUS.at(label_of(opener), message, hint, severity="warning")
             )
         if on_path and on_path.node in self._walk.loaded:
             return on_path

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from felloe.bundle.choosing import Chooser
 from felloe.bundle.graph import label_of
 from felloe.bundle.opened.shipped import Scan
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms import Loaded, Source, Spelling
 
 
@@ -44,7 +44,7 @@ def advise(opener: Loaded, spellings: list[Spelling], chooser: Chooser) -> Itera
         if not at_hand:
             hint += ", and its folder or wheel as --add-path"
         message = f"it may open {name} at run time, which is another package's and was not bundled"
-        yield Finding("opens-unbundled", "note", label_of(opener), message, hint)
+        yield codes.OPENS_UNBUNDLED.at(label_of(opener), message, hint)
 
 
 def embedded_path_findings(opener: Loaded, scan: Scan, chooser: Chooser) -> Iterator[Finding]:
@@ -55,10 +55,10 @@ def embedded_path_findings(opener: Loaded, scan: Scan, chooser: Chooser) -> Iter
     opened = [path for path in scan.embedded_paths if chooser.finder.at(path, opener)]
     if opened and opener.binary.opens_libraries:
         message = f"it may open {opened[0]} by that path, which other machines lack"
-        yield Finding("embedded-path", "warning", label_of(opener), message, hint)
+        yield codes.EMBEDDED_PATH.at(label_of(opener), message, hint, severity="warning")
     else:
         message = f"it has the path {scan.embedded_paths[0]} built in, which other machines may lack"
-        yield Finding("embedded-path", "note", label_of(opener), message, hint)
+        yield codes.EMBEDDED_PATH.at(label_of(opener), message, hint)
 
 
 def _is_plausible(spelling: Spelling) -> bool:

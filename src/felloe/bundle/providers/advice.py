@@ -7,7 +7,7 @@ from felloe.bundle.graph import BundleGraph
 from felloe.bundle.options import BundleOptions
 from felloe.bundle.providers.offers import Offers
 from felloe.bundle.sdks import Sdks
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.owners import Kind
 from felloe.platforms import Node, Source
 from felloe.sizes import format_size
@@ -33,16 +33,16 @@ def _unused(graph: BundleGraph, offers: Offers, options: BundleOptions) -> Itera
     for plan in named:
         if id(plan) not in used:
             message = f"--provided-by {plan.name} holds no library that is needed"
-            yield Finding("pattern-unused", "warning", "", message, hint)
+            yield codes.PATTERN_UNUSED.at("", message, hint)
     if len(named) < len(set(options.provided_by)) and not used:
         message = "nothing that --provided-by names holds a library that is needed"
         hint = "only other projects' wheels for the same platform and Python count"
-        yield Finding("pattern-unused", "warning", "", message, hint)
+        yield codes.PATTERN_UNUSED.at("", message, hint)
     edges = [edge for edge in graph.all_edges() if edge.source is not Source.DRIVER]
     if options.require_sdk and not used and not any(graph.catalog.owner(edge.name) for edge in edges):
         message = "--require-sdk had nothing to do, since the wheel links to no library of an SDK"
         hint = "name with --include those that it opens at run time"
-        yield Finding("pattern-unused", "warning", "", message, hint)
+        yield codes.PATTERN_UNUSED.at("", message, hint)
 
 
 def _not_in_tables(graph: BundleGraph) -> Iterator[Finding]:
@@ -52,7 +52,7 @@ def _not_in_tables(graph: BundleGraph) -> Iterator[Finding]:
         if profile:
             message = f"it was copied, since the profile of {profile.label} names no wheel that holds it"
             hint = "if there is one, give it to --provided-by"
-            yield Finding.of("sdk-wheel-unknown", name, message, hint)
+            yield codes.SDK_WHEEL_UNKNOWN.at(name, message, hint)
 
 
 def _supplied_anyway(graph: BundleGraph, offers: Offers, sdks: Sdks) -> Iterator[Finding]:
@@ -65,7 +65,7 @@ def _supplied_anyway(graph: BundleGraph, offers: Offers, sdks: Sdks) -> Iterator
         names = ", ".join(map(graph.label, nodes))
         size = format_size(sum(node.entry.blob.size for node in nodes))
         message = f"the wheel gets a copy of {names} ({size}), which its requirement {requirement} supplies"
-        yield Finding.of("copied-from-requirement", "", message, f"to copy nothing, pass {flag}")
+        yield codes.COPIED_FROM_REQUIREMENT.at("", message, f"to copy nothing, pass {flag}")
 
 
 def _supplier(graph: BundleGraph, node: Node, required: "Required", sdks: Sdks) -> tuple[str, str] | None:

@@ -7,7 +7,7 @@ from felloe.bundle.linkers import Linker
 from felloe.bundle.providers.offers import Offers
 from felloe.bundle.providers.provider import Provider
 from felloe.bundle.start_up import StartUp, add_start_up, package_of
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms import InProvider, InWheel, Loaded, Node, relative_path
 from felloe.wheel import Plan
 
@@ -17,7 +17,7 @@ def rely_on(plan: Plan, graph: BundleGraph, offers: Offers, linker: Linker) -> P
     used = _used(graph, offers.providers)
     if not used:
         return plan
-    allow_partial = linker.settings.ignored.covers("requirement-missing", "")
+    allow_partial = linker.settings.ignored.covers(codes.REQUIREMENT_MISSING, "")
     plan = _with_requirements(plan, graph, used, offers, allow_partial)
     by_package: dict[str | None, list[InWheel]] = {}
     for node in graph.own():
@@ -77,7 +77,7 @@ def _was_partial(provider: Provider, offers: Offers) -> Iterator[Finding]:
     if stated is not None:
         message = f"`{stated}` does not give every plain install {project}, so the wheel now requires that"
         hint = "if the package works without those libraries, pass --ignore requirement-missing"
-        yield Finding("library-from-requirement", "note", "", message, hint)
+        yield codes.LIBRARY_FROM_REQUIREMENT.at("", message, hint)
 
 
 def _start_up(

@@ -7,7 +7,7 @@ from typing import Literal
 from packaging.version import InvalidVersion, Version
 
 from felloe.errors import SettingsError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.install.checking.consistency import (
     disagreements,
     missing_gpu_code,
@@ -250,7 +250,7 @@ class _Check:
             for problem in disagreements(self._destination, self._rules, together, ()):
                 if problem not in known:
                     hint = f"uninstall {name}, or install it with the set"
-                    yield Finding.of("package-left-over", "", problem, hint)
+                    yield codes.PACKAGE_LEFT_OVER.at("", problem, hint)
                     break
 
 

@@ -4,14 +4,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from felloe.errors import Error
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.install.destination import Destination
 from felloe.resolve import Rules
 from felloe.sdk import built_in_profiles
 from felloe.sdk.targets import GpuRules, GpuTarget
 
 # The step `versions` reports these for the set, and other packages' requirements are not its business.
-_ABOUT_REQUIREMENTS = ("requirement-conflict",)
+_ABOUT_REQUIREMENTS = (codes.REQUIREMENT_CONFLICT,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,12 +41,12 @@ def check_libraries(
     result = LibraryCheck([], [], [])
     for finding in verification.findings:
         # A set need not have any GPU code of its own.
-        is_about_nothing = finding.code == "gpu-unknown" and not finding.path
+        is_about_nothing = finding.code == codes.GPU_UNKNOWN and not finding.path
         if finding.code in _ABOUT_REQUIREMENTS or is_about_nothing:
             continue
         projects = [name for name in _projects_of(finding, destination) if name in judged]
         # Some of an SDK's libraries are only for newer GPUs, and torch does without them on the rest.
-        is_optional = finding.code == "gpu-not-covered" and all(map(rules.owner, projects))
+        is_optional = finding.code == codes.GPU_NOT_COVERED and all(map(rules.owner, projects))
         if finding.severity == "error" and projects and not is_optional:
             result.errors.append(finding)
             result.failed_projects.extend(projects)

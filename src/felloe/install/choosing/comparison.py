@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from felloe.errors import Error
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.install.choice import Choice
 from felloe.install.choosing.candidates import asked_requirements, chosen_profile
 from felloe.install.choosing.explanation import describe_choice
@@ -238,7 +238,5 @@ class _Comparison:
 
     def _note_unreachable(self, error: Error) -> None:
         self.findings.append(
-            Finding.of(
-                "index-unreachable", "", f"{error.message}, so a newer set may be missed", error.hint or ""
-            )
+            codes.INDEX_UNREACHABLE.at("", f"{error.message}, so a newer set may be missed", error.hint or "")
         )

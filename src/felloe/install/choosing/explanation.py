@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
 
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.install.choice import Choice, Replacement
 from felloe.install.choosing.refusal import describe_rejections
 from felloe.install.choosing.solution import Solution
@@ -159,14 +159,14 @@ def _warnings_about(solution: Solution) -> Iterator[Finding]:
     search, anchor = solution.search, solution.found.anchor
     if solution.found.fell_back:
         message = f"the index has no complete stable set, so the nightly {anchor} is taken"
-        yield Finding.of("nightly-taken", "", message)
+        yield codes.NIGHTLY_TAKEN.at("", message)
     yield from _sdk_warnings(solution)
     ties = search.ties_of(anchor)
     if ties:
         message = f"nothing says whether {anchor} or {ties[0].version} is newer"
-        yield Finding.of("builds-tie", "", message, f"choose one with {anchor.project}=={ties[0].version}")
+        yield codes.BUILDS_TIE.at("", message, f"choose one with {anchor.project}=={ties[0].version}")
     for problem in dict.fromkeys(search.unreadable):
-        yield Finding("file-damaged", "warning", "", problem, "tell the index's owner")
+        yield codes.FILE_DAMAGED.at("", problem, "tell the index's owner")
     for member in solution.members.values():
         yield from _member_warnings(solution, member)
     yield from _missing_dependencies(solution)
@@ -179,27 +179,25 @@ def _sdk_warnings(solution: Solution) -> Iterator[Finding]:
     if anchor.project != TORCH or (given and given.install.host_only):
         return
     if label is None:
-        yield Finding.of("label-missing", "", f"{anchor} does not say which SDK it is built for")
+        yield codes.LABEL_MISSING.at("", f"{anchor} does not say which SDK it is built for")
     elif solution.target.rules.is_host_only(label) and not anchor.installed:
         message = f"{anchor} is a CPU build, which uses no GPU"
-        yield Finding.of("cpu-build", "", message, "if that is meant, pass --sdk cpu")
+        yield codes.CPU_BUILD.at("", message, "if that is meant, pass --sdk cpu")
 
 
 def _member_warnings(solution: Solution, member: SetMember) -> Iterator[Finding]:
     gpus = [gpu for gpu in solution.target.gpus_for(solution.search.profile) if gpu != ALL_GPUS]
     if member.file.yanked is not None:
-        yield Finding.of(
-            "yanked", "", f"{member.release} is yanked: {member.file.yanked or 'no reason is given'}"
-        )
+        yield codes.YANKED.at("", f"{member.release} is yanked: {member.file.yanked or 'no reason is given'}")
     declared = solution.target.rules.devices(member.metadata).keys() - {ALL_GPUS}
     lacking = [gpu for gpu in gpus if canonicalize_name(gpu) not in declared]
     if declared and lacking:
         message = f"{member.release} has no device extra for {', '.join(lacking)}"
-        yield Finding.of("device-extra-missing", "", message)
+        yield codes.DEVICE_EXTRA_MISSING.at("", message)
     record = member.metadata.gpu_record
     if record and not gpus:
         message = f"{member.release} was slimmed for {', '.join(record.targets)}, and no GPU is known"
-        yield Finding.of("slimmed-unchecked", "", message, "name the GPU with --gpu TARGET")
+        yield codes.SLIMMED_UNCHECKED.at("", message, "name the GPU with --gpu TARGET")
 
 
 def _missing_dependencies(solution: Solution) -> Iterator[Finding]:
@@ -220,7 +218,7 @@ def _missing_dependencies(solution: Solution) -> Iterator[Finding]:
         mirror = solution.sources.default_mirror
         if mirror:
             message += f", nor the mirror in {mirror.source}"
-        yield Finding.of("dependency-missing", "", message, "add --extra-index-url for ordinary packages")
+        yield codes.DEPENDENCY_MISSING.at("", message, "add --extra-index-url for ordinary packages")
 
 
 def _broken_dependents(solution: Solution) -> Iterator[Finding]:
@@ -237,6 +235,6 @@ def _broken_dependents(solution: Solution) -> Iterator[Finding]:
             if dependency.project == TORCH and not dependency.allows(torch.release.version):
                 problem = f"{package} needs {dependency}, and torch becomes {torch.release.version}"
         if problem:
-            yield Finding.of(
-                "dependent-broken", "", problem, f"name {name} too, so that it is replaced with torch"
+            yield codes.DEPENDENT_BROKEN.at(
+                "", problem, f"name {name} too, so that it is replaced with torch"
             )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from felloe.binary import Elf
 from felloe.binary.symbol_names import demangle
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms.graph import Edge, Source
 from felloe.platforms.installed import InstalledGraph
 from felloe.platforms.linux.policy import Libc, Policy, policy_for
@@ -22,18 +22,18 @@ def check_tags(plan: Plan) -> Iterator[Finding]:
     """Report the binaries that need more than the wheel's manylinux or musllinux tags promise."""
     for policy in _promised_policies(plan):
         found = violations(plan, policy)
-        earned = most_compatible_policy(plan, ["isa-level"])[0] if found else None
+        earned = most_compatible_policy(plan, [codes.ISA_LEVEL])[0] if found else None
         for code, path, message in found:
             severity: Severity = "error"
             hint = "build on an older system"
             if earned:
                 hint += f", or retag it {earned.tag}"
-            if code == "isa-level":
+            if code == codes.ISA_LEVEL:
                 hint = "build for the x86-64 baseline, and choose faster code at run time"
                 # The distributions that manylinux_2_34 stands for are themselves built for x86-64-v2.
                 if policy.version >= (2, 34) and elf_files(plan)[path].isa_level == 2:
                     severity = "warning"
-            yield Finding(code, severity, path, f"{message}, which {policy.tag} does not promise", hint)
+            yield code.at(path, f"{message}, which {policy.tag} does not promise", hint, severity=severity)
 
 
 def _promised_policies(plan: Plan) -> list[Policy]:
@@ -54,23 +54,25 @@ def check_headers(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
     if leaked:
         message = f"its search path holds {', '.join(leaked)}, which is outside the wheel"
         hint = "whatever a user has there is loaded; set the path with `felloe relocate --set-rpath`"
-        yield Finding("search-path-leak", "warning", path, message, hint)
+        yield codes.SEARCH_PATH_LEAK.at(path, message, hint)
     is_usual_loader = posixpath.dirname(binary.interpreter) in _LOADER_FOLDERS
     if binary.role == "program" and binary.interpreter and not is_usual_loader:
         message = f"it starts through the loader {binary.interpreter}, which other machines lack"
-        yield Finding("search-path-leak", "error", path, message, "link it with the system's toolchain")
+        yield codes.SEARCH_PATH_LEAK.at(
+            path, message, "link it with the system's toolchain", severity="error"
+        )
     for fault in binary.layout_faults:
         hint = "an editor such as patchelf before 0.19 leaves this; start from the original file"
-        yield Finding("segment-layout", "error", path, fault, hint)
+        yield codes.SEGMENT_LAYOUT.at(path, fault, hint)
     if binary.executable_stack and binary.role == "library":
         message = "it asks for an executable stack, which dlopen refuses from glibc 2.41"
         hint = "link with -z noexecstack, or pass --clear-execstack to `felloe bundle`"
-        yield Finding("executable-stack", "warning", path, message, hint)
+        yield codes.EXECUTABLE_STACK.at(path, message, hint)
     if binary.architecture in _LARGE_PAGE_MACHINES and binary.page_size < 1 << 16:
         message = (
             f"its segments are aligned to {binary.page_size:#x}, so a kernel with 64 KiB pages cannot load it"
         )
-        yield Finding("page-size", "warning", path, message, "link with -z max-page-size=65536")
+        yield codes.PAGE_SIZE.at(path, message, "link with -z max-page-size=65536")
 
 
 def load_refusals(node: Node, libc: Libc, *, is_opened: bool) -> Iterator[str]:
@@ -94,7 +96,7 @@ def check_edges(graph: InstalledGraph, node: Installed, libc: Libc) -> Iterator[
                 "an extension must not link to it, and `felloe bundle` removes the entry; "
                 "a program may need it"
             )
-            yield Finding("needs-libpython", "warning", graph.label(node), message, hint)
+            yield codes.NEEDS_LIBPYTHON.at(graph.label(node), message, hint)
     yield from _check_orphaned_versions(graph, node, binary)
 
 
@@ -113,7 +115,7 @@ def _check_versions(graph: InstalledGraph, edge: Edge, needer: Elf) -> Iterator[
         if not isinstance(edge.target, Installed):
             project = graph.installed(edge.needer).plan.name.project
             hint = f"install a newer {edge.name}, or rebuild {project} on this machine"
-        yield Finding("symbol-version-missing", severity, graph.label(edge.needer), message, hint)
+        yield codes.SYMBOL_VERSION_MISSING.at(graph.label(edge.needer), message, hint, severity=severity)
 
 
 def _check_orphaned_versions(graph: InstalledGraph, node: Installed, binary: Elf) -> Iterator[Finding]:
@@ -123,4 +125,4 @@ def _check_orphaned_versions(graph: InstalledGraph, node: Installed, binary: Elf
             continue
         message = f"it needs symbol versions from {file}, which it does not load, so the loader aborts"
         hint = "a tool changed its libraries but not its version needs; start from the original file"
-        yield Finding("version-need-orphaned", "error", graph.label(node), message, hint)
+        yield codes.VERSION_NEED_ORPHANED.at(graph.label(node), message, hint)

@@ -8,7 +8,7 @@ from typing import Self
 
 from felloe.binary import Elf, HostBinary, System, Target
 from felloe.errors import SettingsError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms.binding import Binder
 from felloe.platforms.host_files import split_path_list
 from felloe.platforms.installed import InstalledGraph
@@ -45,7 +45,7 @@ class Linux(Platform):
 
     def without_isa_check(self) -> Self:
         platform = type(self)(self.target, self.libc, self._policy)
-        platform._unchecked = ("isa-level",)
+        platform._unchecked = (codes.ISA_LEVEL,)
         return platform
 
     @cached_property
@@ -99,7 +99,7 @@ class Linux(Platform):
         hint = "test it, or link it with the search path and names that it needs, so that no edit is made"
         for path, binary in tags.elf_files(plan).items():
             for risk in binary.edit_risks:
-                yield Finding("edit-risky", "warning", path, f"it was edited, and {risk}", hint)
+                yield codes.EDIT_RISKY.at(path, f"it was edited, and {risk}", hint)
 
     def default_tag(self) -> str | None:
         return os.environ.get("AUDITWHEEL_PLAT")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from felloe.binary import Elf
 from felloe.errors import Error
+from felloe.findings import codes
 from felloe.platforms.platform import PolicyViolation
 
 _DYNAMIC_LOADER = re.compile(r"ld-linux[\w-]*\.so\.\d|ld64\.so\.\d|ld\.so\.1")
@@ -68,16 +69,18 @@ class Policy:
         for path, binary in binaries.items():
             libc = libc_of(binary, path)
             if libc is not None and libc is not self.libc:
-                yield PolicyViolation("tag-not-earned", path, f"it is linked against {libc.name.lower()}")
+                yield PolicyViolation(codes.TAG_NOT_EARNED, path, f"it is linked against {libc.name.lower()}")
                 continue
             if binary.isa_level > 1:
-                yield PolicyViolation("isa-level", path, f"it needs an x86-64-v{binary.isa_level} processor")
+                yield PolicyViolation(
+                    codes.ISA_LEVEL, path, f"it needs an x86-64-v{binary.isa_level} processor"
+                )
             outside = [name for name in binary.needed if (path, name) not in inside and newest.provides(name)]
             problems = [problem for name in outside for problem in self._problems(binary, name)]
             if "PyFPE_jbuf" in binary.imports and "PyFPE_jbuf" not in binary.weak_imports:
                 problems.append("PyFPE_jbuf, which only a Python that was built --with-fpectl has")
             if problems:
-                yield PolicyViolation("tag-not-earned", path, f"it needs {', '.join(problems)}")
+                yield PolicyViolation(codes.TAG_NOT_EARNED, path, f"it needs {', '.join(problems)}")
 
     def _problems(self, binary: Elf, library: str) -> Iterator[str]:
         if not self.provides(library):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from felloe.binary.macho import MachO, Slice, needs_signature, read_signature, stale_pages
 from felloe.errors import FormatError
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms.graph import Edge, Source
 from felloe.platforms.installed import InstalledGraph
 from felloe.platforms.macos import tags
@@ -21,13 +21,13 @@ def check_releases(plan: Plan) -> Iterator[Finding]:
     """Report the files that need a newer macOS than the tags promise."""
     for tag in plan.name.platforms:
         for code, _, message in tags.unusable_version(tag):
-            yield Finding.of(code, "", f"it is tagged {tag}, and {message}", "run `felloe retag`")
+            yield code.at("", f"it is tagged {tag}, and {message}", "run `felloe retag`")
     promised = tags.promised_releases(plan.name.platforms)
     for code, path, message in tags.violations(plan, promised):
-        if code == "tag-not-earned":
+        if code == codes.TAG_NOT_EARNED:
             earned = ".".join(tags.format_tags(tags.needed_releases(plan)))
             hint = f"build it with an older MACOSX_DEPLOYMENT_TARGET, or retag the wheel {earned}"
-            yield Finding.of(code, path, f"{message}, which the wheel's tag does not promise", hint)
+            yield code.at(path, f"{message}, which the wheel's tag does not promise", hint)
 
 
 def check_minor_versions(plan: Plan) -> Iterator[Finding]:
@@ -44,7 +44,7 @@ def check_minor_versions(plan: Plan) -> Iterator[Finding]:
                 f"more than {release[0]}, so the wheel also installs on {tags.format_release(release)}"
             )
             hint = f"build it for {release[0]}.0, or tell users which release they need"
-            yield Finding.of("macos-minor-version", path, message, hint)
+            yield codes.MACOS_MINOR_VERSION.at(path, message, hint)
 
 
 def check_headers(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
@@ -55,12 +55,12 @@ def check_headers(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
     if leaked:
         message = f"its rpaths hold {', '.join(leaked)}, which is outside the wheel"
         hint = "whatever a user has there is loaded; `felloe bundle` removes such rpaths"
-        yield Finding("search-path-leak", "warning", path, message, hint)
+        yield codes.SEARCH_PATH_LEAK.at(path, message, hint)
     yield from _check_own_architectures(graph, node, binary)
     for found in _loaded_slices(node, binary):
         if not tags.is_for_macos(found):
             message = f"its {found.architecture} code is built for {found.platforms[0]}, and not for macOS"
-            yield Finding("wrong-architecture", "error", path, message, "build it against the macOS SDK")
+            yield codes.WRONG_ARCHITECTURE.at(path, message, "build it against the macOS SDK")
         yield from _check_duplicates(path, found)
         if not binary.signatures_checked:
             yield from _check_signature(path, node, found)
@@ -75,11 +75,11 @@ def check_edges(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
         elif edge.source is Source.EXCLUDED and edge.name.startswith(RPATH) and not node.binary.search_path:
             message = f"it needs {edge.name} and has no rpath, so it loads only after that library"
             hint = "import the package that holds it first, or keep the rpaths with --no-sanitize-rpaths"
-            yield Finding("library-off-path", "warning", graph.label(node), message, hint)
+            yield codes.LIBRARY_OFF_PATH.at(graph.label(node), message, hint, severity="warning")
         elif edge.source is Source.INTERPRETER:
             message = f"it needs {edge.name}; under any other Python it fails to load, or crashes"
             hint = "link an extension with `-undefined dynamic_lookup`, and not against Python's library"
-            yield Finding("needs-libpython", "warning", graph.label(node), message, hint)
+            yield codes.NEEDS_LIBPYTHON.at(graph.label(node), message, hint)
     yield from _check_second_runtime(graph, node)
 
 
@@ -110,7 +110,7 @@ def _check_own_architectures(graph: InstalledGraph, node: Installed, binary: Mac
     severity: Severity = "error" if is_module else "warning"
     message = f"it has no code for {' or '.join(absent)}, which the wheel's tag promises"
     hint = f"build it for each architecture, or tag the wheel for {binary.architecture} alone with --plat"
-    yield Finding("wrong-architecture", severity, graph.label(node), message, hint)
+    yield codes.WRONG_ARCHITECTURE.at(graph.label(node), message, hint, severity=severity)
 
 
 def _check_library_architectures(graph: InstalledGraph, node: Installed, edge: Edge) -> Iterator[Finding]:
@@ -121,7 +121,7 @@ def _check_library_architectures(graph: InstalledGraph, node: Installed, edge: E
             library = graph.label(edge.target)
             message = f"its {found.architecture} code needs {library}, which has none for that architecture"
             hint = "bundle a universal build of that library, or make two wheels and use `felloe merge`"
-            yield Finding("wrong-architecture", "error", graph.label(node), message, hint)
+            yield codes.WRONG_ARCHITECTURE.at(graph.label(node), message, hint)
 
 
 def _check_install_name(graph: InstalledGraph, edge: Edge) -> Iterator[Finding]:
@@ -142,7 +142,7 @@ def _check_install_name(graph: InstalledGraph, edge: Edge) -> Iterator[Finding]:
                 "which has that install name, if that is loaded first"
             )
             hint = "run `felloe bundle`, which refers to each library by its path"
-            yield Finding.of("install-name-collision", graph.label(edge.needer), message, hint)
+            yield codes.INSTALL_NAME_COLLISION.at(graph.label(edge.needer), message, hint)
 
 
 def _check_second_runtime(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
@@ -159,7 +159,7 @@ def _check_second_runtime(graph: InstalledGraph, node: Installed) -> Iterator[Fi
         if is_framework and graph.installed(edge.needer).plan is node.plan:
             message = f"{edge.project} loads its own OpenMP runtime, and a process with two of them crashes"
             hint = f"use that one: give {edge.project}'s wheel to `felloe bundle --provided-by`"
-            yield Finding("duplicate-runtime", "error", graph.label(node), message, hint)
+            yield codes.DUPLICATE_RUNTIME.at(graph.label(node), message, hint)
             return
 
 
@@ -167,13 +167,15 @@ def _check_duplicates(path: str, found: Slice) -> Iterator[Finding]:
     for rpath, count in Counter(found.rpaths).items():
         if count > 1:
             message = f"it has the rpath {rpath} {count} times, which dyld refuses from macOS 15.4"
-            yield Finding.of("duplicate-load-command", path, message, "`felloe bundle` removes the repeats")
+            yield codes.DUPLICATE_LOAD_COMMAND.at(path, message, "`felloe bundle` removes the repeats")
     is_refused = found.sdk_version is not None and found.sdk_version >= _SDK_THAT_REFUSES_DUPLICATES
     for name, count in Counter(dependency.name for dependency in found.dependencies).items():
         if count > 1:
             severity: Severity = "error" if is_refused else "warning"
             message = f"it names {name} {count} times, which dyld refuses in files built with SDK 15 or later"
-            yield Finding("duplicate-load-command", severity, path, message, "link it with that library once")
+            yield codes.DUPLICATE_LOAD_COMMAND.at(
+                path, message, "link it with that library once", severity=severity
+            )
 
 
 def _check_signature(path: str, node: Installed, found: Slice) -> Iterator[Finding]:
@@ -181,13 +183,13 @@ def _check_signature(path: str, node: Installed, found: Slice) -> Iterator[Findi
     if not found.signed:
         if needs_signature(found):
             message = f"its {found.architecture} code is not signed, and macOS runs no such code"
-            yield Finding.of("signature-missing", path, message, hint)
+            yield codes.SIGNATURE_MISSING.at(path, message, hint)
         return
     reader = found.open(node.entry.blob.reader())
     try:
         signature = read_signature(reader)
     except FormatError as error:
-        yield Finding.of("signature-invalid", path, f"on {found.architecture}, {error.message}", hint)
+        yield codes.SIGNATURE_INVALID.at(path, f"on {found.architecture}, {error.message}", hint)
         return
     assert signature is not None
     stale = stale_pages(reader, signature)
@@ -196,4 +198,4 @@ def _check_signature(path: str, node: Installed, found: Slice) -> Iterator[Findi
             f"its {found.architecture} code was changed after it was signed, first in the page at "
             f"{stale[0]:#x}, so macOS kills the process that loads it"
         )
-        yield Finding.of("signature-invalid", path, message, hint)
+        yield codes.SIGNATURE_INVALID.at(path, message, hint)

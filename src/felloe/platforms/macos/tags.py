@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from felloe.binary import HostBinary, Target
 from felloe.binary.macho import MachO, Slice
 from felloe.errors import SettingsError
+from felloe.findings import codes
 from felloe.platforms.platform import PolicyViolation
 from felloe.wheel import Plan, is_extension_name
 
@@ -68,7 +69,7 @@ def unusable_version(tag: str) -> Iterator[PolicyViolation]:
     usable = tag_release(on_architecture(release, match[3]))
     if usable != release:
         message = f"no installer accepts it; the nearest that they do is {_tag(usable, match[3])}"
-        yield PolicyViolation("tag-not-earned", tag, message)
+        yield PolicyViolation(codes.TAG_NOT_EARNED, tag, message)
 
 
 def on_architecture(release: Release, architecture: str) -> Release:
@@ -122,7 +123,7 @@ def newest_files(plan: Plan) -> Iterator[PolicyViolation]:
         if len(newest) < len(releases):
             for path in newest:
                 message = f"it needs macOS {format_release(releases[path])} on {architecture}"
-                yield PolicyViolation("tag-not-earned", path, message)
+                yield PolicyViolation(codes.TAG_NOT_EARNED, path, message)
 
 
 def format_tags(releases: Mapping[str, Release]) -> tuple[str, ...]:
@@ -145,10 +146,10 @@ def violations(plan: Plan, promised: Mapping[str, Release]) -> Iterator[PolicyVi
         for path, needed in slice_releases(plan, architecture).items():
             if tag_release(needed) > release:
                 message = f"it needs macOS {format_release(needed)} on {architecture}"
-                yield PolicyViolation("tag-not-earned", path, message)
+                yield PolicyViolation(codes.TAG_NOT_EARNED, path, message)
         for path, binary in macho_files(plan).items():
             if is_module(path, binary) and binary.slice_for(architecture) is None:
-                yield PolicyViolation("wrong-architecture", path, f"it has no code for {architecture}")
+                yield PolicyViolation(codes.WRONG_ARCHITECTURE, path, f"it has no code for {architecture}")
 
 
 def is_module(path: str, binary: HostBinary) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from felloe.binary import Pe
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.platforms.graph import Source
 from felloe.platforms.installed import InstalledGraph
 from felloe.platforms.nodes import Installed, Node
@@ -20,7 +20,7 @@ def check_headers(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
     if inside and binary.load_flags and not binary.load_flags & _SEARCH_USER_FOLDERS:
         message = f"its DependentLoadFlags, {binary.load_flags:#x}, may hide the wheel's {inside[0].name}"
         hint = "load that DLL first, which `felloe bundle` arranges, or link without /DEPENDENTLOADFLAG"
-        yield Finding("load-flags", "warning", path, message, hint)
+        yield codes.LOAD_FLAGS.at(path, message, hint)
     for edge in inside:
         assert edge.target is not None and isinstance(edge.target.binary, Pe)
         runtime = edge.target.binary
@@ -31,7 +31,7 @@ def check_headers(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
             bundled = "{}.{}".format(*runtime.linker_version)
             message = f"it was built with toolset {built}, and the bundled {edge.name} is from {bundled}"
             hint = "bundle the runtime of the newest toolset in use"
-            yield Finding("msvc-runtime-old", "warning", path, message, hint)
+            yield codes.MSVC_RUNTIME_OLD.at(path, message, hint)
 
 
 def load_refusals(node: Node) -> Iterator[str]:

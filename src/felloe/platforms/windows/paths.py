@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from felloe.findings import Finding, Severity
+from felloe.findings import Finding, Severity, codes
 from felloe.wheel import Plan
 
 # 260 characters in all, less a usual site-packages folder.
@@ -14,8 +14,8 @@ _UNFIT = re.compile(r'[<>:"|?*]|[. ](?:/|$)|(?:^|/)(?:con|prn|aux|nul|com\d|lpt\
 def check_windows_paths(plan: Plan, severity: Severity) -> Iterator[Finding]:
     """Report members whose names are reserved or too long. `severity` is that of a reserved name."""
     for path in filter(_UNFIT.search, plan.entries):
-        yield Finding(
-            "name-invalid", severity, path, "Windows cannot create a file of this name", "rename it"
+        yield codes.NAME_INVALID.at(
+            path, "Windows cannot create a file of this name", "rename it", severity=severity
         )
     too_long = [path for path in plan.entries if len(path) > PATH_BUDGET]
     if too_long:
@@ -25,4 +25,4 @@ def check_windows_paths(plan: Plan, severity: Severity) -> Iterator[Finding]:
             f"which leaves {max(0, 258 - len(longest))} of Windows' 260 for the environment's folder"
         )
         hint = "shorten it, or have users enable long paths"
-        yield Finding("path-too-long", "warning", longest, message, hint)
+        yield codes.PATH_TOO_LONG.at(longest, message, hint)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from felloe.binary import Target
 from felloe.errors import SettingsError
-from felloe.findings import Finding
+from felloe.findings import Finding, codes
 from felloe.globs import Patterns
 from felloe.hardware import detect
 from felloe.interpreter import (
@@ -34,9 +34,15 @@ from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
 
 # These concern other machines, or how a wheel was made. They tell this machine's user nothing.
-_FOR_PUBLISHERS = ("search-path-leak", "needs-libpython", "page-size", "segment-layout", "bundled-stub")
+_FOR_PUBLISHERS = (
+    codes.SEARCH_PATH_LEAK,
+    codes.NEEDS_LIBPYTHON,
+    codes.PAGE_SIZE,
+    codes.SEGMENT_LAYOUT,
+    codes.BUNDLED_STUB,
+)
 # What an extension lacks when it was built for another torch.
-_SIGNS_OF_ANOTHER_BUILD = ("library-missing", "symbol-missing")
+_SIGNS_OF_ANOTHER_BUILD = (codes.LIBRARY_MISSING, codes.SYMBOL_MISSING)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,7 +177,7 @@ def _remedies(findings: Sequence[Finding]) -> tuple[str, ...]:
 
     errors = [finding for finding in findings if finding.severity == "error"]
     warnings = [finding for finding in findings if finding.severity == "warning"]
-    mismatched = {package(finding) for finding in errors if finding.code == "build-mismatch"}
+    mismatched = {package(finding) for finding in errors if finding.code == codes.BUILD_MISMATCH}
     hints = []
     for finding in errors or warnings:
         follows_from_mismatch = finding.code in _SIGNS_OF_ANOTHER_BUILD and package(finding) in mismatched
@@ -183,11 +189,11 @@ def _remedies(findings: Sequence[Finding]) -> tuple[str, ...]:
 def _for_a_user(findings: list[Finding], *, gpus_were_named: bool) -> Iterator[Finding]:
     """Yield what bears on this machine, and what was not checked."""
     for finding in findings:
-        if finding.severity == "note" and finding.code != "not-checked":
+        if finding.severity == "note" and finding.code != codes.NOT_CHECKED:
             continue
         if finding.severity == "warning" and finding.code in _FOR_PUBLISHERS:
             continue
         # An environment need not hold any GPU code.
-        if finding.code == "gpu-unknown" and not finding.path and not gpus_were_named:
+        if finding.code == codes.GPU_UNKNOWN and not finding.path and not gpus_were_named:
             continue
         yield finding

@@ -12,7 +12,7 @@ from packaging.version import Version
 from felloe.binary import read_binary
 from felloe.blob import Blob, BytesBlob, Reader
 from felloe.errors import Error
-from felloe.findings import Finding
+from felloe.findings import codes
 from felloe.interpreter import InstalledPackage
 from felloe.platforms import Platform, Python, parse_extension_name
 from felloe.verify.environment.editable import editable_files, package_files
@@ -80,7 +80,9 @@ def installed_plan(package: InstalledPackage, platform: Platform, python: Python
     entries = _listed_entries(package)
     if not entries:
         message = "its files were not checked, since it has no RECORD"
-        findings.append(Finding("not-checked", "note", dist_info, message, "install it with pip or uv"))
+        findings.append(
+            codes.NOT_CHECKED.at(dist_info, message, "install it with pip or uv", severity="note")
+        )
     metadata = "".join(f"Requires-Dist: {line}\n" for line in package.requires)
     entries[f"{dist_info}/METADATA"] = Entry(BytesBlob(metadata.encode("utf-8", "replace")))
 
@@ -100,10 +102,10 @@ def installed_plan(package: InstalledPackage, platform: Platform, python: Python
             entries[path] = entries[path]._replace(binary=read_binary(entries[path].blob.reader()))
         except Error as error:
             message = f"it is not a valid binary: {error.message}"
-            findings.append(Finding.of("binary-malformed", path, message, f"reinstall {package.project}"))
+            findings.append(codes.BINARY_MALFORMED.at(path, message, f"reinstall {package.project}"))
     if absent:
         message = "RECORD lists it and it is gone, as after uninstalling a package that shared the path"
-        finding = Finding.of("record-missing-file", "", message, f"reinstall {package.project}")
+        finding = codes.RECORD_MISSING_FILE.at("", message, f"reinstall {package.project}")
         findings.append(for_files(finding, absent))
     return Plan(name=wheel_name(package), dist_info=dist_info, entries=entries, findings=tuple(findings))
 

@@ -1,13 +1,12 @@
-"""The entries of `--ignore CODE[:GLOB]`."""
+"""The entries of `--ignore CODE[:GLOB]`, and the globs of other flags that matched nothing."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from felloe.errors import SettingsError
-from felloe.findings.finding import Finding
-from felloe.findings.registry import all_codes
-from felloe.globs import matches
+from felloe.findings import Finding, all_codes, codes
+from felloe.globs import Match, Patterns, matches
 from felloe.spelling import did_you_mean
 
 # A comma separates entries, unless it is inside a glob's [brackets].
@@ -79,7 +78,7 @@ def _parse_entry(text: str) -> _Entry:
             code, all_codes(), "write CODE or CODE:GLOB; a finding shows its code in brackets"
         )
         raise SettingsError(f"there is no finding code {code!r}", hint)
-    if code == "member-damaged":
+    if code == codes.MEMBER_DAMAGED:
         raise SettingsError(
             "member-damaged cannot be ignored: no other check can run on such a wheel",
             "download or build it again",
@@ -90,3 +89,13 @@ def _parse_entry(text: str) -> _Entry:
             f"write {code}:GLOB for some files, or {code} for all",
         )
     return _Entry(code, glob)
+
+
+def unused_patterns(flags: Iterable[Patterns], matched: Collection[Match]) -> Iterator[Finding]:
+    """Yield a warning for each glob of `flags` that is not among `matched`."""
+    for patterns in flags:
+        for pattern in patterns.unused(matched):
+            hint = "a pattern must match a whole name"
+            if pattern.endswith(".so"):
+                hint += f"; '{pattern}*' would also match numbered names"
+            yield codes.PATTERN_UNUSED.at("", f"{patterns.flag} {pattern} matched nothing", hint)

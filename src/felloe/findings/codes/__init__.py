@@ -1,1 +1,0 @@
-"""The entries of the registry, one module a subject."""
