@@ -227,7 +227,7 @@ def test_gpu_coverage_takes_ptx_into_account(tmp_path):
 def test_no_device_code_is_unknown_and_a_mistyped_target_is_refused(tmp_path):
     wheel = wheel_needing(tmp_path)
     assert codes(wheel, "--gpu", "gfx942", status=0) == [("warning", "gpu-unknown")]
-    assert "known targets look like" in felloe("verify", wheel, "--gpu", "xq300", status=2).stderr
+    assert "or a target like sm_*" in felloe("verify", wheel, "--gpu", "xq300", status=2).stderr
 
 
 def test_a_library_must_be_loaded_by_the_needers_turn(tmp_path):
