@@ -5,90 +5,55 @@ __version__ = "0.3.0"
 # Nothing is imported here, not even typing: a warm JIT load pays for every module.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from felloe.bundle import (
-        BundleOptions,
-        RelocateOptions,
-        Result,
-        RetagOptions,
-        bundle_wheel,
-        relocate_wheel,
-        retag_wheel,
-    )
-    from felloe.errors import DefectError, Error
-    from felloe.findings import Finding
-    from felloe.merge import MergeOptions, merge_wheels
-    from felloe.sdk import Sdk, find_sdk
-    from felloe.slim import SlimOptions, SlimResult, SplitOptions, slim_wheel, slim_wheels, split_wheels
-    from felloe.verify import (
-        Inspection,
-        Verification,
-        VerifyOptions,
-        inspect_path,
-        verify_environment,
-        verify_wheels,
-    )
+    from felloe.bundle import BundleOptions as BundleOptions
+    from felloe.bundle import bundle_wheel as bundle_wheel
+    from felloe.errors import DefectError as DefectError
+    from felloe.errors import Error as Error
+    from felloe.findings import Finding as Finding
+    from felloe.inspect import Inspection as Inspection
+    from felloe.inspect import inspect_path as inspect_path
+    from felloe.merge import MergeOptions as MergeOptions
+    from felloe.merge import merge_wheels as merge_wheels
+    from felloe.relocate import RelocateOptions as RelocateOptions
+    from felloe.relocate import relocate_wheel as relocate_wheel
+    from felloe.rewrite import Result as Result
+    from felloe.rewrite import RetagOptions as RetagOptions
+    from felloe.rewrite import retag_wheel as retag_wheel
+    from felloe.sdk import Sdk as Sdk
+    from felloe.sdk import find_sdk as find_sdk
+    from felloe.slim import SlimOptions as SlimOptions
+    from felloe.slim import SlimResult as SlimResult
+    from felloe.slim import SplitOptions as SplitOptions
+    from felloe.slim import slim_wheel as slim_wheel
+    from felloe.slim import slim_wheels as slim_wheels
+    from felloe.slim import split_wheels as split_wheels
+    from felloe.verify import Verification as Verification
+    from felloe.verify import VerifyOptions as VerifyOptions
+    from felloe.verify import verify_environment as verify_environment
+    from felloe.verify import verify_wheels as verify_wheels
 
+# The public names, by the package that each is imported from on first use.
 _HOMES = {
-    "bundle": (
-        "BundleOptions",
-        "RelocateOptions",
-        "Result",
-        "RetagOptions",
-        "bundle_wheel",
-        "relocate_wheel",
-        "retag_wheel",
-    ),
-    "errors": ("DefectError", "Error"),
-    "findings": ("Finding",),
-    "merge": ("MergeOptions", "merge_wheels"),
-    "sdk": ("Sdk", "find_sdk"),
-    "slim": ("SlimOptions", "SlimResult", "SplitOptions", "slim_wheel", "slim_wheels", "split_wheels"),
-    "verify": (
-        "Inspection",
-        "Verification",
-        "VerifyOptions",
-        "inspect_path",
-        "verify_environment",
-        "verify_wheels",
-    ),
+    "felloe.bundle": ("BundleOptions", "bundle_wheel"),
+    "felloe.errors": ("DefectError", "Error"),
+    "felloe.findings": ("Finding",),
+    "felloe.inspect": ("Inspection", "inspect_path"),
+    "felloe.merge": ("MergeOptions", "merge_wheels"),
+    "felloe.relocate": ("RelocateOptions", "relocate_wheel"),
+    "felloe.rewrite": ("Result", "RetagOptions", "retag_wheel"),
+    "felloe.sdk": ("Sdk", "find_sdk"),
+    "felloe.slim": ("SlimOptions", "SlimResult", "SplitOptions", "slim_wheel", "slim_wheels", "split_wheels"),
+    "felloe.verify": ("Verification", "VerifyOptions", "verify_environment", "verify_wheels"),
 }
-
-__all__ = [
-    "BundleOptions",
-    "DefectError",
-    "Error",
-    "Finding",
-    "Inspection",
-    "MergeOptions",
-    "RelocateOptions",
-    "Result",
-    "RetagOptions",
-    "Sdk",
-    "SlimOptions",
-    "SlimResult",
-    "SplitOptions",
-    "Verification",
-    "VerifyOptions",
-    "bundle_wheel",
-    "find_sdk",
-    "inspect_path",
-    "merge_wheels",
-    "relocate_wheel",
-    "retag_wheel",
-    "slim_wheel",
-    "slim_wheels",
-    "split_wheels",
-    "verify_environment",
-    "verify_wheels",
-]
+__all__ = [name for names in _HOMES.values() for name in names]
 
 
 def __getattr__(name: str) -> object:
     from importlib import import_module
 
-    for module, names in _HOMES.items():
+    for home, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"felloe.{module}"), name)
+            return getattr(import_module(home), name)
     raise AttributeError(f"module 'felloe' has no attribute {name!r}")
 
 
