@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from felloe.binary import HostBinary
 from felloe.bundle.graph import BundleGraph
 from felloe.bundle.sdks import Sdks
-from felloe.owners import Kind
+from felloe.environment import Kind
 from felloe.platforms import InProvider, OnDisk, Reason, Source
 
 _SUPPLIERS = {

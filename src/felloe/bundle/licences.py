@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from felloe.bundle.sources import Sources, real_path
+from felloe.environment import Kind, Package
 from felloe.findings import Finding, Severity, codes
-from felloe.owners import Kind, Package
 from felloe.sdk import Sdk
 from felloe.wheel import Entry
 

@@ -9,8 +9,8 @@ from felloe.bundle.layout import Layout
 from felloe.bundle.licences import Origin, collect_licences
 from felloe.bundle.sdks import Sdks
 from felloe.bundle.sources import Sources, real_path
+from felloe.environment import Kind
 from felloe.findings import Finding, codes
-from felloe.owners import Kind
 from felloe.platforms import OnDisk
 from felloe.rewrite import listed_components, sbom_document, sbom_path, with_true_sbom
 from felloe.wheel import Entry, Plan

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from felloe.binary import System
 from felloe.bundle.sources import Sources, real_path
+from felloe.environment import Kind, Package
 from felloe.errors import Error
 from felloe.globs import matches_any
-from felloe.owners import Kind, Package
 from felloe.sdk import Catalog, Profile, Sdk, locate, parse_sdk_spec
 
 # How far above a library its SDK's root may be.

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from felloe.binary import HostBinary, Target, claims_target, read_binary
 from felloe.blob import FileBlob
+from felloe.environment import Owners
 from felloe.errors import FormatError
 from felloe.findings import Finding
 from felloe.globs import matches, matches_below, split_pattern
-from felloe.owners import Owners
 from felloe.platforms import OnDisk, is_on_paper
 from felloe.rewrite import broken_link
 from felloe.wheel import FILE, PROGRAM, Entry, Plan

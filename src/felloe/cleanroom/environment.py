@@ -12,8 +12,8 @@ from installer.destinations import SchemeDictionaryDestination
 from installer.sources import WheelContentElement, WheelSource
 
 from felloe.blob import Blob
+from felloe.environment import Interpreter
 from felloe.errors import Error
-from felloe.interpreter import Interpreter
 from felloe.platforms import split_path_list
 from felloe.wheel import Wheel
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from felloe.cleanroom.load_trace import Request
+from felloe.environment import Interpreter
 from felloe.findings import Finding, Severity, codes
-from felloe.interpreter import Interpreter
 from felloe.platforms import InstalledGraph
 
 Origin = Literal["wheel", "system", "interpreter", "driver", "excluded", "host"]

@@ -15,9 +15,9 @@ from felloe.cleanroom.environment import check_fits, clean_variables, create_env
 from felloe.cleanroom.load_trace import read_trace
 from felloe.cleanroom.loads import Load, LoadClassifier
 from felloe.cleanroom.sandbox import sandbox_command
+from felloe.environment import find_python, inspect_interpreter
 from felloe.errors import Error
 from felloe.findings import Finding, codes
-from felloe.interpreter import find_python, inspect_interpreter
 from felloe.platforms import InstalledGraph
 from felloe.wheel import Wheel
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from felloe.binary import Elf
 from felloe.cleanroom.environment import clean_variables, own_library_path
-from felloe.interpreter import Interpreter
+from felloe.environment import Interpreter
 from felloe.platforms import HostFiles, InstalledGraph, Loaded, Node, Source, is_on_paper
 from felloe.platforms.linux import ElfLoader, SystemLibraries
 

@@ -7,13 +7,13 @@ from urllib.parse import unquote
 
 from packaging.version import Version
 
+from felloe.environment import Interpreter
 from felloe.findings import Finding
 from felloe.hardware import Machine
 from felloe.install.destination import Destination, is_wholly_installed
 from felloe.install.picks import Pick
 from felloe.install.project import Project
 from felloe.install.request import Request
-from felloe.interpreter import Interpreter
 from felloe.repository import Dependency, IndexFile, InstallerSettings, redact_url
 from felloe.resolve import PYTORCH, Build, InstalledBuild
 from felloe.sdk import Profile

@@ -5,10 +5,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from felloe.environment import Interpreter, find_python, python_in
 from felloe.errors import SettingsError
 from felloe.install.project import Project, find_uv
 from felloe.install.request import Request
-from felloe.interpreter import Interpreter, find_python, python_in
 from felloe.repository import InstallerSettings, read_installer_settings
 from felloe.resolve import Environment, InstalledBuild, Rules, describe_installed
 

@@ -11,10 +11,10 @@ from typing import Self
 
 from packaging.specifiers import SpecifierSet
 
+from felloe.environment import find_python, inspect_interpreter, python_in
 from felloe.errors import Error, SettingsError
 from felloe.install.project_file import DEPENDENCIES, Entry, ProjectFile, marker_holds
 from felloe.install.request import Request, version_requirements
-from felloe.interpreter import find_python, inspect_interpreter, python_in
 from felloe.repository import Dependency
 from felloe.resolve import PYTORCH, TORCH, TORCH_PROJECTS, Environment, parse_requirement
 

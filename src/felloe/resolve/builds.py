@@ -10,9 +10,9 @@ from urllib.parse import unquote, urlsplit
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from felloe.environment import InstalledPackage
 from felloe.errors import FormatError
 from felloe.globs import matches_any
-from felloe.interpreter import InstalledPackage
 from felloe.repository import PackageMetadata, dependencies_by_extra, parse_dependency, parse_file_name
 from felloe.resolve.environment import Environment
 from felloe.resolve.labels import Label, TorchLabel, parse_cxx11_abi, parse_torch_label

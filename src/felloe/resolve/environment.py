@@ -9,7 +9,7 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import compatible_tags, cpython_tags
 
-from felloe.interpreter import Interpreter
+from felloe.environment import Interpreter
 from felloe.repository import (
     Dependency,
     IndexFile,

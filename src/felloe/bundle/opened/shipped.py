@@ -13,7 +13,7 @@ from felloe.binary.strings import string_ranges
 from felloe.bundle.finder import Finder
 from felloe.bundle.opened.evidence import Evidence
 from felloe.bundle.sources import real_path
-from felloe.owners import Package
+from felloe.environment import Package
 from felloe.platforms import Loaded, Node, OnDisk, Platform, Spelling, read_strings, relative_path
 from felloe.wheel import Entry
 

@@ -7,8 +7,8 @@ from felloe.bundle.graph import BundleGraph
 from felloe.bundle.options import BundleOptions
 from felloe.bundle.providers.offers import Offers
 from felloe.bundle.sdks import Sdks
+from felloe.environment import Kind
 from felloe.findings import Finding, codes
-from felloe.owners import Kind
 from felloe.platforms import Node, Source
 from felloe.sizes import format_size
 from felloe.wheel.metadata import fields_of

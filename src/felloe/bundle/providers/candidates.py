@@ -18,7 +18,7 @@ from felloe.wheel.metadata import read_fields
 if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
 
-    from felloe.interpreter import InstalledPackage
+    from felloe.environment import InstalledPackage
 
 _LIBRARY = re.compile(r"\.(?:so(?:\.\w+)*|dll|dylib)$", re.IGNORECASE)
 # Where an environment keeps its packages. The first is site-packages itself, or a folder of `pip --target`.
@@ -97,7 +97,7 @@ def _is_python(path: str) -> bool:
 
 def _installed_packages(path: Path) -> Iterator["InstalledPackage"]:
     """Yield the packages of an environment, which may be named by its Python. Nothing of it is run."""
-    from felloe.interpreter import read_installed_packages
+    from felloe.environment import read_installed_packages
 
     roots = [path] if path.is_dir() else [path.parent, path.absolute().parent.parent]
     folders = [

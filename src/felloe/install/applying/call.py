@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from felloe.environment import Interpreter
 from felloe.errors import Error
 from felloe.install.request import Request
-from felloe.interpreter import Interpreter
 from felloe.repository import Dependency, InstallerSettings, redact_text
 
 Log = Callable[[str], None]

@@ -14,6 +14,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from felloe.atomic import replacing
+from felloe.environment import (
+    ORIGIN_FILE,
+    InstalledPackage,
+    Interpreter,
+    find_python,
+    inspect_interpreter,
+    read_installed_packages,
+)
 from felloe.errors import Error, SettingsError
 from felloe.install.applying.call import Job, Log, Route, Setup, ToolRequirement
 from felloe.install.applying.routes import first_sound_route, possible_routes
@@ -23,14 +31,6 @@ from felloe.install.destination import Destination
 from felloe.install.picks import Pick
 from felloe.install.sources import Sources
 from felloe.install.target import InstallTarget
-from felloe.interpreter import (
-    ORIGIN_FILE,
-    InstalledPackage,
-    Interpreter,
-    find_python,
-    inspect_interpreter,
-    read_installed_packages,
-)
 from felloe.repository import Dependency, parse_dependency, redact_url, with_login
 from felloe.resolve import PYTORCH, InstalledBuild, Rules
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from packaging.version import InvalidVersion, Version
 
+from felloe.environment import find_python, inspect_interpreter
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
 from felloe.install.checking.consistency import (
@@ -21,7 +22,6 @@ from felloe.install.coverage import check_coverage
 from felloe.install.destination import Destination, find_destination
 from felloe.install.request import Request, asked_sdk_version, version_requirements
 from felloe.install.target import InstallTarget
-from felloe.interpreter import find_python, inspect_interpreter
 from felloe.repository import Dependency
 from felloe.resolve import PYTORCH, TORCH, TORCH_PROJECTS, InstalledBuild, Label, parse_requirement
 from felloe.sdk import Profile

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from felloe.interpreter import InstalledPackage
+from felloe.environment import InstalledPackage
 
 _SCRIPT = Path(__file__).with_name("child") / "exercise_packages.py"
 # A first kernel launch can compile for minutes.

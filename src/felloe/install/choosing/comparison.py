@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
+from felloe.environment import inspect_interpreter
 from felloe.errors import Error
 from felloe.findings import Finding, codes
 from felloe.install.choice import Choice
@@ -23,7 +24,6 @@ from felloe.install.project import Project
 from felloe.install.request import Request, named_requirements
 from felloe.install.sources import Sources
 from felloe.install.target import InstallTarget
-from felloe.interpreter import inspect_interpreter
 from felloe.repository import UnreachableError, index_address, redact_url
 from felloe.resolve import TORCH
 

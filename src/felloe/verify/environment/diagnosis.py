@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from felloe.binary import Target
-from felloe.errors import SettingsError
-from felloe.findings import Finding, codes
-from felloe.globs import Patterns
-from felloe.hardware import detect
-from felloe.interpreter import (
+from felloe.environment import (
     InstalledPackage,
     find_python,
     inspect_interpreter,
     python_in,
     read_installed_packages,
 )
+from felloe.errors import SettingsError
+from felloe.findings import Finding, codes
+from felloe.globs import Patterns
+from felloe.hardware import detect
 from felloe.platforms import Python, platform_for_set, platform_for_target
 from felloe.sdk import Catalog
 from felloe.sdk.targets import GpuRules, GpuTarget

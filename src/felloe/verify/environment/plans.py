@@ -11,9 +11,9 @@ from packaging.version import Version
 
 from felloe.binary import read_binary
 from felloe.blob import Blob, BytesBlob, Reader
+from felloe.environment import InstalledPackage
 from felloe.errors import Error
 from felloe.findings import codes
-from felloe.interpreter import InstalledPackage
 from felloe.platforms import Platform, Python, parse_extension_name
 from felloe.verify.environment.editable import editable_files, package_files
 from felloe.verify.report import for_files

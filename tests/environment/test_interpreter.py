@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from felloe.interpreter import find_python, inspect_interpreter
+from felloe.environment import find_python, inspect_interpreter
 from support.environments import Venv
 from support.sysroots import put
 

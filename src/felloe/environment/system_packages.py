@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import quote
 
-from felloe.owners.package import Kind, Package, is_licence
+from felloe.environment.package import Kind, Package, is_licence
 
 _DPKG = Path("/var/lib/dpkg")
 _SYSTEM_FOLDERS = ("/usr/", "/lib", "/opt/")

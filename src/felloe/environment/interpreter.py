@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from felloe.environment.installed import InstalledPackage, read_installed_packages
 from felloe.errors import Error, SettingsError
-from felloe.interpreter.packages import InstalledPackage, read_installed_packages
 
 _SCRIPT = Path(__file__).with_name("child") / "describe.py"
 _TIMEOUT_SECONDS = 120
