@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from felloe.findings import Finding as Finding
     from felloe.inspect import Inspection as Inspection
     from felloe.inspect import inspect_path as inspect_path
-    from felloe.merge import MergeOptions as MergeOptions
-    from felloe.merge import merge_wheels as merge_wheels
-    from felloe.relocate import RelocateOptions as RelocateOptions
-    from felloe.relocate import relocate_wheel as relocate_wheel
+    from felloe.rewrite import MergeOptions as MergeOptions
+    from felloe.rewrite import RelocateOptions as RelocateOptions
     from felloe.rewrite import Result as Result
     from felloe.rewrite import RetagOptions as RetagOptions
     from felloe.rewrite import retag_wheel as retag_wheel
+    from felloe.rewrite.merge import merge_wheels as merge_wheels
+    from felloe.rewrite.relocate import relocate_wheel as relocate_wheel
     from felloe.sdk import Sdk as Sdk
     from felloe.sdk import find_sdk as find_sdk
     from felloe.slim import SlimOptions as SlimOptions
@@ -38,9 +38,9 @@ _HOMES = {
     "felloe.errors": ("DefectError", "Error"),
     "felloe.findings": ("Finding",),
     "felloe.inspect": ("Inspection", "inspect_path"),
-    "felloe.merge": ("MergeOptions", "merge_wheels"),
-    "felloe.relocate": ("RelocateOptions", "relocate_wheel"),
-    "felloe.rewrite": ("Result", "RetagOptions", "retag_wheel"),
+    "felloe.rewrite": ("MergeOptions", "RelocateOptions", "Result", "RetagOptions", "retag_wheel"),
+    "felloe.rewrite.merge": ("merge_wheels",),
+    "felloe.rewrite.relocate": ("relocate_wheel",),
     "felloe.sdk": ("Sdk", "find_sdk"),
     "felloe.slim": ("SlimOptions", "SlimResult", "SplitOptions", "slim_wheel", "slim_wheels", "split_wheels"),
     "felloe.verify": ("Verification", "VerifyOptions", "verify_environment", "verify_wheels"),

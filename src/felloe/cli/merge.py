@@ -5,7 +5,8 @@ from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
-from felloe.merge import MergeOptions, merge_wheels
+from felloe.rewrite import MergeOptions
+from felloe.rewrite.merge import merge_wheels
 
 OPTIONS = MergeOptions
 OPERANDS = [Operand("WHEEL", "+", "two macOS wheels of one release, or a folder that holds just those")]

@@ -5,7 +5,8 @@ from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
-from felloe.relocate import RelocateOptions, relocate_wheel
+from felloe.rewrite import RelocateOptions
+from felloe.rewrite.relocate import relocate_wheel
 
 OPTIONS = RelocateOptions
 OPERANDS = [Operand("WHEEL|DIR", "+", "a wheel, or a folder of wheels")]

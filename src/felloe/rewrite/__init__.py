@@ -1,19 +1,37 @@
-"""What the commands that write wheels share: open and validate, edit, tag, write."""
+"""What the commands that write wheels share: open and validate, edit, tag, write.
 
-from felloe.rewrite.changes import Change, list_changes
-from felloe.rewrite.intake import load_and_validate
-from felloe.rewrite.links import broken_link, under_all_names
-from felloe.rewrite.locking import editing_in_place
-from felloe.rewrite.options import OUTPUT, RetagOptions, WriteOptions
-from felloe.rewrite.output import Result, check_size, destination, write_result
-from felloe.rewrite.retag import load_warnings, retag_wheel
+`relocate` and `merge` are imported by their own names, so that only those commands pay for them.
+"""
+
+from felloe.rewrite.intake import broken_link, load_and_validate, under_all_names
+from felloe.rewrite.options import OUTPUT, MergeOptions, RelocateOptions, RetagOptions, WriteOptions
+from felloe.rewrite.output import (
+    Change,
+    Result,
+    check_size,
+    destination,
+    editing_in_place,
+    list_changes,
+    write_result,
+)
+from felloe.rewrite.retag import (
+    AUTO,
+    check_tags,
+    load_warnings,
+    parse_tags,
+    retag_wheel,
+    tag,
+    with_best_tags,
+    with_tags,
+)
 from felloe.rewrite.sbom import listed_components, sbom_document, sbom_path, with_true_sbom
-from felloe.rewrite.tagging import AUTO, check_tags, parse_tags, tag, with_best_tags, with_tags
 
 __all__ = [
     "AUTO",
     "OUTPUT",
     "Change",
+    "MergeOptions",
+    "RelocateOptions",
     "Result",
     "RetagOptions",
     "WriteOptions",

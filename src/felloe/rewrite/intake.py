@@ -1,13 +1,19 @@
-"""The first steps of every command that writes a wheel: refuse damage, and mend what can be mended."""
+"""The first step of every command that writes a wheel: refuse damage, and mend what can be mended.
 
+Wheels cannot hold links. One real file stays, and its other names become aliases or copies.
+"""
+
+import posixpath
+import stat
 from collections import Counter
 from dataclasses import replace
 
+from felloe.binary import HostBinary
 from felloe.errors import FormatError
 from felloe.findings import Finding, codes
-from felloe.rewrite.links import resolve_links
+from felloe.platforms import Platform, platform_for
 from felloe.settings import IgnoreList
-from felloe.wheel import Plan, Progress, Wheel
+from felloe.wheel import Entry, Plan, Progress, Wheel
 from felloe.wheel.scan import DAMAGE_CODES, scan
 
 _STALE: dict[str, str] = {
@@ -53,3 +59,84 @@ def _with_run_bits(plan: Plan) -> Plan:
         if not entry.mode & 0o111:
             mended[path] = entry._replace(mode=entry.mode | 0o755, reason="made executable")
     return plan.with_entries(mended) if mended else plan
+
+
+_MOST_HOPS = 40
+_LONGEST_TARGET = 4096
+
+
+def under_all_names(platform: Platform, entry: Entry, paths: list[str]) -> dict[str, Entry]:
+    """Return the files that give `entry` all of `paths`, of which the first is its own.
+
+    A library lives under its SONAME if that is one of them.
+    """
+    home = paths[0]
+    if isinstance(entry.binary, HostBinary) and entry.binary.soname:
+        by_soname = posixpath.join(posixpath.dirname(home), posixpath.basename(entry.binary.soname))
+        if by_soname in paths:
+            home = by_soname
+    return {path: entry if path == home else platform.alias(entry, home, path) for path in paths}
+
+
+def broken_link(path: str, target: str, problem: str) -> Finding:
+    """Return the warning for a link that is left out."""
+    message = f"it is a link to {target}, which {problem}, so it is left out"
+    return codes.LINK_BROKEN.at(path, message, "mend or remove the link if it matters")
+
+
+def resolve_links(plan: Plan) -> Plan:
+    """Replace the link entries that some archivers store."""
+    links = {
+        path: entry.blob.reader().read(0, _LONGEST_TARGET).decode(errors="replace")
+        for path, entry in plan.entries.items()
+        if stat.S_ISLNK(entry.mode)
+    }
+    if not links:
+        return plan
+    names: dict[str, list[str]] = {}
+    findings = []
+    for path, text in links.items():
+        target = _follow(path, links)
+        is_loop = target in ("", ".") or path.startswith(f"{target}/")
+        files = {} if is_loop else _real_files(plan, target, links)
+        for file, real in files.items():
+            names.setdefault(real, [real]).append(path + file.removeprefix(target))
+        if not files:
+            findings.append(
+                broken_link(path, text, "leads round in a loop" if is_loop else "is not in the wheel")
+            )
+    platform = platform_for(plan)
+    resolved = {}
+    for real, paths in names.items():
+        resolved.update(under_all_names(platform, plan.entries[real], paths))
+    return plan.with_entries(resolved, removed=links).with_findings(findings)
+
+
+def _real_files(plan: Plan, target: str, links: dict[str, str]) -> dict[str, str]:
+    """Return the member `target`, or those in the folder `target`, each with the real file behind it."""
+    if target in plan.entries:
+        members = [target]
+    else:
+        members = [path for path in plan.entries if path.startswith(f"{target}/")]
+    followed = {member: _follow(member, links) for member in members}
+    return {member: real for member, real in followed.items() if real in plan.entries}
+
+
+def _follow(path: str, links: dict[str, str]) -> str:
+    """Return where a path leads, or "" for a loop."""
+    for _ in range(_MOST_HOPS):
+        link = _first_link(path, links)
+        if link is None:
+            return path
+        target = posixpath.join(posixpath.dirname(link), links[link])
+        path = posixpath.normpath(target + path.removeprefix(link))
+    return ""
+
+
+def _first_link(path: str, links: dict[str, str]) -> str | None:
+    parts = path.split("/")
+    for end in range(1, len(parts) + 1):
+        start = "/".join(parts[:end])
+        if start in links:
+            return start
+    return None

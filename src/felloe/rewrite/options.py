@@ -1,12 +1,18 @@
-"""The options that the commands which write wheels share, and those of `felloe retag`."""
+"""The options of the commands that write wheels: those they share, and those of retag, relocate and merge."""
 
+import os
+from pathlib import Path
 from typing import Annotated, ClassVar
 
 from felloe.errors import SettingsError
+from felloe.globs import matches_any
 from felloe.settings import Flag, Options
 from felloe.sizes import parse_size
 
+# The headings under which --help groups the flags.
 OUTPUT = "output"
+_EDITS = "edits"
+_CONFLICTS = "files that differ"
 
 
 class WriteOptions(Options, frozen=True, kw_only=True):
@@ -69,4 +75,68 @@ class RetagOptions(WriteOptions, frozen=True, kw_only=True):
     force: Annotated[bool, Flag("grant --plat even if it is not earned", group=OUTPUT)] = False
     local: Annotated[
         str | None, Flag("add a local version label, as in 1.0+LABEL", "LABEL", group=OUTPUT)
+    ] = None
+
+
+class RelocateOptions(RetagOptions, frozen=True, kw_only=True):
+    """The options of `felloe relocate`. `RelocateOptions.load(recipe=...)` takes them from a recipe."""
+
+    COMMAND: ClassVar[str] = "relocate"
+
+    match: Annotated[tuple[str, ...], Flag("take only the wheels with such a file name", "GLOB")] = ()
+
+    set_rpath: Annotated[
+        tuple[str, ...], Flag("give these files this search path, as RPATH", "GLOB=VALUE", group=_EDITS)
+    ] = ()
+    set_runpath: Annotated[
+        tuple[str, ...], Flag("give these files this search path, as RUNPATH", "GLOB=VALUE", group=_EDITS)
+    ] = ()
+    force_rpath: Annotated[
+        tuple[str, ...], Flag("make these files' search path an RPATH, whatever set it", "GLOB", group=_EDITS)
+    ] = ()
+    unversion: Annotated[
+        tuple[str, ...], Flag("rename libx.so.6.1 to libx.so, keeping its SONAME", "GLOB", group=_EDITS)
+    ] = ()
+    flatten: Annotated[
+        tuple[str, ...], Flag("move the libraries in its subfolders up into it", "DIR", group=_EDITS)
+    ] = ()
+    replace_needed: Annotated[
+        tuple[str, ...], Flag("make every file that needs OLD need NEW", "OLD=NEW", group=_EDITS)
+    ] = ()
+    clear_execstack: Annotated[
+        bool, Flag("take the executable stack from libraries that ask for one", group=_EDITS)
+    ] = False
+
+    plat: Annotated[
+        str | None, Flag("the platform tag, if it is earned (default: unchanged)", "TAG", group=OUTPUT)
+    ] = None
+    in_place: Annotated[bool, Flag("replace each input, once its output is safely on disk", group=OUTPUT)] = (
+        False
+    )
+
+    def selects(self, wheel: str | os.PathLike[str]) -> bool:
+        """Return whether `match` lets this wheel be changed."""
+        return not self.match or matches_any(Path(wheel).name, self.match)
+
+
+class MergeOptions(RetagOptions, frozen=True, kw_only=True):
+    """The options of `felloe merge`."""
+
+    COMMAND: ClassVar[str] = "merge"
+
+    keep_first: Annotated[
+        tuple[str, ...],
+        Flag("where these files differ, take the first wheel's", "GLOB", group=_CONFLICTS),
+    ] = ()
+    keep_second: Annotated[
+        tuple[str, ...],
+        Flag("where these files differ, take the second wheel's", "GLOB", group=_CONFLICTS),
+    ] = ()
+
+    wheel_dir: Annotated[
+        str, Flag("where to write (default: beside the first wheel)", "DIR", short="-w", group=OUTPUT)
+    ] = ""
+    plat: Annotated[
+        str | None,
+        Flag("platform tags, joined by dots (default: what the two wheels promise)", "TAG", group=OUTPUT),
     ] = None

@@ -1,22 +1,61 @@
-"""The last step of every command that writes a wheel."""
+"""The last step of every command that writes a wheel: writing it, and listing what changed."""
 
 import hashlib
-from collections.abc import Iterable
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, Literal, cast
 
 from felloe.atomic import Guard, copy_permissions, is_same_file
 from felloe.blob import FileBlob
 from felloe.errors import DefectError, FormatError, SettingsError
 from felloe.findings import Finding, codes, in_order
-from felloe.rewrite.changes import Change, list_changes
 from felloe.rewrite.options import WriteOptions
 from felloe.settings import IgnoreList
 from felloe.verify import check_archive
 from felloe.wheel import Plan, Progress, Wheel, WheelName
 from felloe.wheel.guards import guards_for
 from felloe.wheel.write import write_wheel
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One file that was added, changed, moved or removed, and why."""
+
+    action: Literal["added", "changed", "moved", "removed"]
+    path: str
+    size: int
+    reason: str
+    # For a file that was copied in: its path on this machine, and the package that it belongs to.
+    source: str = ""
+    package: str = ""
+
+
+def list_changes(wheel: Wheel, plan: Plan) -> tuple[Change, ...]:
+    """Return the changes from `wheel` to `plan`, by action and path."""
+    changes = []
+    old_stem = wheel.dist_info.removesuffix(".dist-info")
+    versioned_folders = (plan.dist_info, plan.data_folder)
+    for path, entry in plan.entries.items():
+        # A new version renames these two folders, which is no news for each file in them.
+        follows_version = entry.origin.startswith(f"{old_stem}.") and path.startswith(versioned_folders)
+        if entry.is_new:
+            changes.append(
+                Change("added", path, entry.blob.size, entry.reason, entry.copied_from, entry.package)
+            )
+        elif entry.origin != path and not follows_version:
+            reason = "; ".join(filter(None, (f"from {entry.origin}", entry.reason)))
+            changes.append(Change("moved", path, entry.blob.size, reason))
+        elif entry.reason:
+            changes.append(Change("changed", path, entry.blob.size, entry.reason))
+    kept = {entry.origin for entry in plan.entries.values()} | {f"{wheel.dist_info}/RECORD"}
+    for path, member in wheel.members.items():
+        if path not in kept and path not in plan.entries:
+            changes.append(Change("removed", path, member.size, ""))
+    return tuple(sorted(changes, key=lambda change: (change.action, change.path)))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -140,3 +179,36 @@ def destination(plan: Plan, options: WriteOptions) -> Path:
                 f"--output-path gives the {part} '{theirs}', and the wheel's metadata '{ours}'", hint
             )
     return path
+
+
+@contextmanager
+def editing_in_place(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Hold a lock on the file at `path`, waiting for any other run that is replacing it."""
+    file = _locked(path)
+    try:
+        yield
+    finally:
+        if file:
+            file.close()
+
+
+def _locked(path: str | os.PathLike[str]) -> BinaryIO | None:
+    # There a file that another run has open cannot be replaced, so one of the two fails.
+    if sys.platform == "win32":
+        return None
+    import fcntl
+
+    while True:
+        try:
+            file = open(path, "rb")  # noqa: SIM115
+        except OSError:
+            # Opening the wheel reports it.
+            return None
+        # Some network file systems have no locks.
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX)
+        # The run that held the lock has put another file under the name.
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+                return file
+        file.close()

@@ -1,17 +1,18 @@
 """Taking the version suffix off libraries' file names, and moving them up into one folder.
 
-SONAMEs stay, so that a `dlopen` of the versioned name finds the copy that is loaded.
+SONAMEs stay, so that a `dlopen` of the versioned name finds the copy that is loaded. A file that opens
+a renamed library by its SONAME is made to load it first.
 """
 
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from felloe.binary.strings import strings_containing
 from felloe.errors import Error
-from felloe.globs import Match
+from felloe.findings import Finding, codes
+from felloe.globs import Match, Patterns
 from felloe.platforms import Loaded, Loader, Platform, Site
-from felloe.relocate.preloads import find_preloads
-from felloe.relocate.rules import Rules
 from felloe.wheel import Entry, Plan
 
 
@@ -54,8 +55,13 @@ class Renaming:
         return names
 
 
-def rename_libraries(plan: Plan, platform: Platform, rules: Rules) -> Renaming:
-    """Move the libraries that `--unversion` and `--flatten` name."""
+def rename_libraries(
+    plan: Plan, platform: Platform, unversion: Patterns, flatten: Mapping[str, Patterns]
+) -> Renaming:
+    """Move the libraries that `--unversion` and `--flatten` name.
+
+    `flatten` leads from each folder to flatten to the glob of what lies below it.
+    """
     binaries = plan.host_binaries()
     libraries = [
         path
@@ -64,7 +70,7 @@ def rename_libraries(plan: Plan, platform: Platform, rules: Rules) -> Renaming:
     ]
     moves = {}
     for path in libraries:
-        destination = _destination(path, platform, rules)
+        destination = _destination(path, platform, unversion, flatten)
         if destination:
             moves[path] = destination
     new_names: dict[str, str] = {}
@@ -90,7 +96,7 @@ def rename_libraries(plan: Plan, platform: Platform, rules: Rules) -> Renaming:
     moved = plan.with_entries({path: entry for path, (_, entry) in placed.items()}, removed=moves)
     preloads, findings = find_preloads(moved, platform, new_names, by_soname)
     site = Site([plan])
-    flags = [rules.unversion, *rules.flatten.values()]
+    flags = [unversion, *flatten.values()]
     return Renaming(
         plan=moved.with_findings(findings),
         preloads=preloads,
@@ -104,11 +110,13 @@ def rename_libraries(plan: Plan, platform: Platform, rules: Rules) -> Renaming:
     )
 
 
-def _destination(path: str, platform: Platform, rules: Rules) -> str | None:
+def _destination(
+    path: str, platform: Platform, unversion: Patterns, flatten: Mapping[str, Patterns]
+) -> str | None:
     """Return where a library goes, or None if no rule names it."""
     folder, _, name = path.rpartition("/")
-    flattened = [top for top, inside in rules.flatten.items() if inside.match(path)]
-    is_unversioned = rules.unversion.match(path)
+    flattened = [top for top, inside in flatten.items() if inside.match(path)]
+    is_unversioned = unversion.match(path)
     if not flattened and not is_unversioned:
         return None
     if flattened:
@@ -117,3 +125,71 @@ def _destination(path: str, platform: Platform, rules: Rules) -> str | None:
     if is_unversioned:
         name = platform.unversioned(name)
     return posixpath.join(folder, name)
+
+
+# A larger file is searched for names only while some renamed library has nothing else to load it.
+_ALWAYS_SEARCHED = 32 << 20
+
+
+def find_preloads(
+    plan: Plan, platform: Platform, new_names: Mapping[str, str], by_soname: Mapping[str, str]
+) -> tuple[dict[str, list[str]], list[Finding]]:
+    """Return the libraries that each file must load first, and a warning for each that nothing loads.
+
+    `by_soname` leads from each SONAME that is no longer a file's name to that library's path.
+    """
+    if not by_soname:
+        return {}, []
+    needs = _needs(plan, new_names)
+    unloaded = set(by_soname.values()).difference(*needs.values())
+    moved = {path for path in by_soname.values() if plan.entries[path].origin != path}
+    openers = [path for path, binary in plan.host_binaries().items() if binary.opens_libraries]
+    preloads = {}
+    for path in sorted(openers, key=lambda path: plan.entries[path].blob.size):
+        entry = plan.entries[path]
+        must_scan = not unloaded.isdisjoint(moved)
+        if must_scan or entry.blob.size <= _ALWAYS_SEARCHED:
+            loaded = _loaded_with(path, needs)
+            candidates = {soname: other for soname, other in by_soname.items() if other not in loaded}
+            preloads[path] = [candidates[soname] for soname in _spelled(entry, platform, list(candidates))]
+            unloaded.difference_update(preloads[path])
+    findings = []
+    for soname, path in by_soname.items():
+        if path in unloaded and path in moved:
+            message = f"nothing in the wheel loads it, so code that opens {soname} will no longer find it"
+            hint = "open it by its path, or narrow --unversion"
+            findings.append(codes.COMPANION_RENAMED.at(path, message, hint, severity="warning"))
+    return preloads, findings
+
+
+def _needs(plan: Plan, new_names: Mapping[str, str]) -> dict[str, set[str]]:
+    """Return the paths of the wheel's libraries that each binary will need once it is edited."""
+    by_name = {posixpath.basename(path): path for path in plan.host_binaries()}
+    needs = {}
+    for path, binary in plan.host_binaries().items():
+        names = (new_names.get(name, name) for name in binary.needed)
+        needs[path] = {by_name[name] for name in names if name in by_name}
+    return needs
+
+
+def _loaded_with(path: str, needs: Mapping[str, set[str]]) -> set[str]:
+    loaded: set[str] = set()
+    pending = [path]
+    while pending:
+        current = pending.pop()
+        loaded.add(current)
+        pending += needs[current] - loaded
+    return loaded
+
+
+def _spelled(entry: Entry, platform: Platform, sonames: list[str]) -> list[str]:
+    """Return those of `sonames` that a binary spells out, whole or up to the version."""
+    if not sonames:
+        return []
+    names = {posixpath.basename(text) for text in strings_containing(entry.blob, (".so.",))}
+    found = []
+    for soname in sonames:
+        start = f"{platform.unversioned(soname)}."
+        if soname in names or any(name == start or name.startswith(f"{start}%") for name in names):
+            found.append(soname)
+    return found
