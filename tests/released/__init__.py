@@ -1,8 +1,8 @@
-"""What release 0.1.0 (commit 5d7d0d7) promised, and tests that it still holds.
+"""What release 0.2.0 (commit f363c9f) promised, and tests that it still holds.
 
     inputs/   tiny binaries (built by build_inputs.py) and settings files, the same on every machine
-    pins/     its names, flags, finding codes, JSON keys and exit statuses, and the wheels that it wrote
-    stored/   an index, a lock, a JIT cache, a build folder and an sdist's record, as it wrote them
+    pins/     the names, flags, codes and JSON keys that its manual shows, exit statuses, and wheels
+    stored/   a file of each stored format, as 0.2.0 wrote it, and as 0.1.0 (commit 5d7d0d7) did
 
 A pin allows additions and forbids removals. record.py writes pins/ and stored/.
 """
@@ -13,7 +13,8 @@ from pathlib import Path
 HERE = Path(__file__).parent
 INPUTS = HERE / "inputs"
 PINS = HERE / "pins"
-STORED = HERE / "stored"
+# What each release stored, by its version.
+STORED = {version: HERE / "stored" / version for version in ("0.1.0", "0.2.0")}
 
 
 def read_pin(name):

@@ -4,34 +4,48 @@ import importlib
 import inspect
 from inspect import Parameter
 
-# The manual gives these, so their classes are pinned with their attributes.
-DOCUMENTED = ["felloe", "felloe.jit", "felloe.index", "felloe.install", "felloe.hardware", "felloe.backend"]
-# Of these, the exported names and the signatures of functions are pinned.
-EXPORTING = ["felloe.bundle", "felloe.verify", "felloe.sdk", "felloe.wheel", "felloe.binary", "felloe.cli"]
+# The manual says that every other module is private.
+PUBLIC_MODULES = [
+    "felloe",
+    "felloe.jit",
+    "felloe.index",
+    "felloe.install",
+    "felloe.hardware",
+    "felloe.backend",
+]
 # The classes that a program constructs. It only receives the others.
 CONSTRUCTED = ("Options", "Request", "Error", "Finding", "Gpu", "Machine")
 
+# A build front end calls the backend's hooks, whether or not the manual names them.
+_HOOKS = ("build_", "get_requires_for_", "prepare_metadata_for_", "dynamic_")
+# The manual has these words in another sense.
+_NOT_MEANT = ("COMMAND", "of")
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _LITERALS = (type(None), bool, int, float, str, tuple)
 
 
-def describe_api():
+def describe_api(shown):
+    """Describe the public modules, as far as their names are among the words that the manual has `shown`."""
     described = {}
-    for module_name in DOCUMENTED + EXPORTING:
+    for module_name in PUBLIC_MODULES:
         module = importlib.import_module(module_name)
         for name in module.__all__:
+            if name not in shown and not name.startswith(_HOOKS):
+                continue
             value = getattr(module, name)
             entry = described[f"{module_name}:{name}"] = {}
             if inspect.isfunction(value):
                 entry["parameters"] = _describe_parameters(value)
-            elif inspect.isclass(value) and module_name in DOCUMENTED:
-                entry.update(_describe_class(value))
+            elif inspect.isclass(value):
+                entry.update(_describe_class(value, shown))
     return described
 
 
-def _describe_class(cls):
-    inherited = dir(Exception)
-    attributes = [name for name in dir(cls) if not name.startswith("_") and name not in inherited]
+def _describe_class(cls, shown):
+    hidden = _hidden_flags(cls)
+    attributes = [
+        name for name in dir(cls) if name in shown and name not in (*hidden, *_NOT_MEANT, *dir(Exception))
+    ]
     methods = [name for name in attributes if inspect.isfunction(getattr(cls, name))]
     described = {
         "bases": [
@@ -41,8 +55,18 @@ def _describe_class(cls):
         "methods": {name: _describe_parameters(getattr(cls, name)) for name in methods},
     }
     if cls.__name__.endswith(CONSTRUCTED):
-        described["parameters"] = _describe_parameters(cls)
+        parameters = _describe_parameters(cls)
+        described["parameters"] = {name: parameters[name] for name in parameters if name not in hidden}
     return described
+
+
+def _hidden_flags(cls):
+    """Return the fields that stand for other tools' flags, which the manual shows only on command lines."""
+    from felloe.settings import Options, settings_of
+
+    if not issubclass(cls, Options):
+        return []
+    return [setting.name for setting in settings_of(cls) if setting.flag.hidden]
 
 
 def _describe_parameters(function):

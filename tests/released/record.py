@@ -20,11 +20,13 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import felloe
-from released import PINS, STORED, backend_project, flags, python_api, results, written_wheels
-from released.workshop import add_release, lay_out, serving, succeed, write_files
+from released import HERE, PINS, backend_project, flags, python_api, results, written_wheels
+from released.workshop import EXAMPLE_URL, add_release, lay_out, serving, succeed, write_files
 from support.commands import run
 
 CHECKOUT = Path(felloe.__file__).parents[2]
+STORE = HERE / "stored" / felloe.__version__
+PYPROJECT = '[project]\nname = "ours"\nversion = "1"\nrequires-python = ">=3.11"\ndependencies = []\n'
 
 
 @contextlib.contextmanager
@@ -56,25 +58,60 @@ def record_wheel(case, reason):
     save(path, {"name": wheel.name, "changed-since-release": reasons, "members": members})
 
 
+def user_manual():
+    pages = [CHECKOUT / "README.md", *(CHECKOUT / "docs").rglob("*.md")]
+    for_users = [page for page in pages if page.stem != "architecture" and "internals" not in page.parts]
+    return "\n".join(page.read_text(encoding="utf-8") for page in sorted(for_users))
+
+
+def words_shown():
+    """Return each name that the manual sets as code. A flag counts as its keyword too."""
+    code = " ".join(re.findall(r"(?s:```.*?```)|`[^`]+`", user_manual()))
+    return {*re.findall(r"\w+", code), *re.findall(r"\w+", code.replace("--", " ").replace("-", "_"))}
+
+
 def record_interface():
-    save(PINS / "api.json", python_api.describe_api())
+    shown = words_shown()
+    save(PINS / "api.json", python_api.describe_api(shown))
     with scratch_folder():
         save(PINS / "flags.json", {command: flags.describe_flags(command) for command in flags.OPERANDS})
         commands, records = results.observe_results()
     for outcome in commands.values():
-        outcome["json"] = results.describe_shape(outcome["json"])
+        outcome["json"] = results.describe_shape(outcome["json"], shown)
     save(PINS / "commands.json", commands)
-    save(PINS / "records.json", results.describe_shape(records))
+    save(PINS / "records.json", {name: results.describe_shape(records[name], shown) for name in records})
 
 
 def record_finding_codes():
-    codes = {}
-    for page in ("findings", "index", "install", "detect"):
-        text = (CHECKOUT / "docs" / f"{page}.md").read_text(encoding="utf-8")
-        tables = "".join(re.findall(r"^\| Code \|.*\n((?:\|.*\n)+)", text, re.MULTILINE))
-        first_cells = "".join(row.split("|")[1] for row in tables.splitlines())
-        codes[page] = re.findall(r"`([a-z-]+)`", first_cells)
-    save(PINS / "finding-codes.json", codes)
+    codes = re.findall(r"^\| `([a-z0-9-]+)` \| (?:error|warning|note)\b", user_manual(), re.MULTILINE)
+    save(PINS / "finding-codes.json", sorted(set(codes)))
+
+
+def record_profiles():
+    """Keep built-in profiles, since users start their own from a copy."""
+    for name in ("cuda", "rocm"):
+        write_files(STORE, {f"{name}.toml": (CHECKOUT / f"src/felloe/sdk/profiles/{name}.toml").read_bytes()})
+
+
+def record_slimmed():
+    """Keep a slimmed wheel, and a site of wheels that were split by GPU."""
+    succeed("bundle @acme --sdk acme.toml=sdk --add-path host --local acme3.1 -w bundled")
+    succeed("split @bundled --sdk acme.toml --gpu chip10 --gpu chip20 -w split")
+    succeed("index split -o split-site --per-family --sdk acme.toml")
+    shutil.copytree("split-site", STORE / "split-site")
+
+
+def record_installed():
+    """Keep the dist-info of an installed package, and the pyproject.toml of the uv project that it is in."""
+    add_release("house", 0)
+    write_files(".", {"no-gpu/empty": "", "project/pyproject.toml": PYPROJECT})
+    succeed("index house -o site --sdk acme.toml")
+    with serving("site") as url:
+        words = results.INSTALL.replace("{url}", url).replace("--python env", "--project project")
+        succeed(f"{words} --skip-verify")
+    (origin,) = Path("project/.venv").rglob("acme_backend-*/felloe-origin.json")
+    for path in (origin, Path("project/pyproject.toml")):
+        write_files(STORE / "project", {path.name: path.read_text().replace(url, EXAMPLE_URL)})
 
 
 def record_indexes():
@@ -91,14 +128,14 @@ def record_indexes():
     add_release("families/chip2x", 1)
     succeed("index families -o family-site --per-family --sdk acme.toml")
     for site in ("site", "family-site"):
-        shutil.copytree(site, STORED / site)
+        shutil.copytree(site, STORE / site)
     venv.create("env", symlinks=True)
     with serving("site") as url:
         install = results.INSTALL.replace("{url}", url)
         Path("no-gpu").mkdir()
         succeed(f"{install} --dry-run --lock pylock.toml --constraints constraints.txt")
-    lock = Path("pylock.toml").read_text().replace(url, "https://wheels.example.com/acme/")
-    write_files(STORED, {"pylock.toml": lock, "constraints.txt": Path("constraints.txt").read_text()})
+    lock = Path("pylock.toml").read_text().replace(url, EXAMPLE_URL)
+    write_files(STORE, {"pylock.toml": lock, "constraints.txt": Path("constraints.txt").read_text()})
 
 
 def record_jit_cache():
@@ -106,7 +143,7 @@ def record_jit_cache():
     # The records name Python's folder and the compiler's, which must not be anyone's home.
     code = "import sys; sys.base_prefix = '/usr'; from felloe import jit; jit.build('op.c')"
     run(sys.executable, "-c", code, env={"PATH": "/usr/bin", "LDFLAGS": "-nostdlib -s"})
-    shutil.copytree("cache/jit-v1", STORED / "cache/jit-v1", ignore=shutil.ignore_patterns("locks"))
+    shutil.copytree("cache/jit-v1", STORE / "cache/jit-v1", ignore=shutil.ignore_patterns("locks"))
 
 
 def record_build_folder():
@@ -120,7 +157,7 @@ def record_build_folder():
         for member in sdist:
             name = member.name.partition("/")[2]
             if name in ("PKG-INFO", "felloe-source.toml"):
-                write_files(STORED / "sdist", {name: sdist.extractfile(member).read()})
+                write_files(STORE / "sdist", {name: sdist.extractfile(member).read()})
     backend_project.call_hook("build_wheel")
     places = {
         os.getcwd(): "/old",
@@ -134,12 +171,13 @@ def record_build_folder():
             text = path.read_text()
             for place, stand_in in places.items():
                 text = text.replace(place, stand_in)
-            write_files(STORED / "build-folder", {str(path.relative_to("build")): text})
+            write_files(STORE / "build-folder", {str(path.relative_to("build")): text})
 
 
 def record_all():
-    shutil.rmtree(STORED, ignore_errors=True)
-    for record in (record_indexes, record_jit_cache, record_build_folder):
+    shutil.rmtree(STORE, ignore_errors=True)
+    record_profiles()
+    for record in (record_indexes, record_slimmed, record_installed, record_jit_cache, record_build_folder):
         with scratch_folder():
             record()
     record_interface()

@@ -24,6 +24,10 @@ COMMANDS = [
     "relocate @whole --set-rpath '*.so*=$ORIGIN' --unversion nothing",
     "retag @untidy --local x",
     "retag @pure --no-such-flag",
+    "slim @bundled --sdk acme.toml --gpu chip10 -w slimmed",
+    "split @bundled --sdk acme.toml --gpu chip10 --gpu chip20 -w split",
+    "slim absent.whl --gpu sm_90",
+    "merge @plain @arm",
     "inspect @bundled --sdk acme.toml",
     "inspect @bundled --why libbase*",
     "inspect @plain",
@@ -44,12 +48,14 @@ COMMANDS = [
     f"{INSTALL} --dry-run",
     f"{INSTALL} --dry-run --sdk-version 9",
     f"{INSTALL} --installer uv",
+    "verify --env env",
     "install --check --python empty-env --sysroot no-gpu",
     "jit build op.c",
     "jit build absent.c",
     "jit list",
     "jit prune --max-size 0",
     "new project --device acme",
+    "new extension --extension myops",
     "new project --device acme --recipe absent.toml",
     "no-such-command",
 ]
@@ -68,7 +74,7 @@ def observe_results():
 
 def _lay_out():
     add_release("house", 0)
-    shutil.copytree(STORED / "site", "broken-site", ignore=shutil.ignore_patterns("*.whl"))
+    shutil.copytree(STORED["0.1.0"] / "site", "broken-site", ignore=shutil.ignore_patterns("*.whl"))
     write_files(".", {"op.c": "int op(void) { return 1; }\n", "no-gpu/empty": ""})
     write_files("gpu/sys/class/kfd/kfd/topology/nodes/1", {"properties": KFD_NODE})
     venv.create("env", symlinks=True)
@@ -84,6 +90,8 @@ def _call_library(url):
     return {
         "bundle_wheel": library.bundle_wheel(plain, library.BundleOptions(add_path="host", local="x")),
         "verify_wheels": library.verify_wheels([bundled], library.VerifyOptions(run=code, no_sandbox=True)),
+        "verify_environment": library.verify_environment("env"),
+        "slim_wheel": library.slim_wheel(bundled, library.SlimOptions(gpu="chip10", sdk="acme.toml")),
         "inspect_path": library.inspect_path(bundled),
         "index.publish": index.publish("house", "site"),
         "hardware.detect": machine,
@@ -95,15 +103,15 @@ def _call_library(url):
     }
 
 
-def describe_shape(value):
-    """Return the keys or fields of a value, nested, with a type's name at each leaf."""
+def describe_shape(value, shown):
+    """Return the keys or fields of a value that the manual has `shown`, nested, with a type at each leaf."""
     if isinstance(value, dict):
-        return {str(key): describe_shape(item) for key, item in value.items()}
+        return {key: describe_shape(item, shown) for key, item in value.items() if key in shown}
     fields = _field_names(value)
     if fields:
-        return {name: describe_shape(getattr(value, name)) for name in fields if not name.startswith("_")}
+        return {name: describe_shape(getattr(value, name), shown) for name in fields if name in shown}
     if isinstance(value, list | tuple):
-        shapes = [describe_shape(item) for item in value]
+        shapes = [describe_shape(item, shown) for item in value]
         # The fullest item stands for them all.
         return sorted(shapes, key=lambda shape: (len(str(shape)), str(shape)))[-1:]
     return _type_name(value)

@@ -19,6 +19,8 @@ LINUX = "py3-none-linux_x86_64"
 WINDOWS = "py3-none-win_amd64"
 PURE = "py3-none-any"
 EXECUTABLE = 0o100755
+# What stands in a stored file for the address of the server that it was made with.
+EXAMPLE_URL = "https://wheels.example.com/acme/"
 
 
 def felloe(command_line):
