@@ -373,6 +373,27 @@ def test_a_limit_by_url_on_a_part_of_the_set(publish, install, env, tmp_path, mo
     assert origins(env) == {"addon": "1.0 from company"}
 
 
+@both
+@pytest.mark.parametrize(("named", "links"), [(["helper"], "folder"), (["helper"], "wheel"), ([], "wheel")])
+def test_a_package_whose_file_was_named_is_not_displaced(
+    publish, install, env, tmp_path, installer, named, links
+):
+    folder = publish("company", "helper 1.0").wheels
+    configure(tmp_path, installer, default=publish("public", "helper 99.0").index)
+    words = ["--index-url", publish("vendor", f"torch {TORCH} helper").index, "--installer", installer]
+    install(
+        "torch",
+        *named,
+        *words,
+        "--lock",
+        "pylock.toml",
+        "-f",
+        folder if links == "folder" else next(folder.iterdir()),
+    )
+    assert origins(env) == {"helper": "1.0 from company"}
+    assert "helper-1.0" in (tmp_path / "pylock.toml").read_text()
+
+
 def test_what_the_user_excludes_stays_out(publish, install, env, tmp_path):
     vendor = publish(
         "vendor", f"torch {TORCH} triton==3.5.1+cpu helper six", "triton 3.5.1+cpu", "helper 1.0"

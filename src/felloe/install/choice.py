@@ -75,6 +75,8 @@ class InstallPlan:
     # What the installer chooses: what the members need outside the set, and what else was asked for.
     dependencies: tuple[Dependency, ...]
     also_asked: tuple[Dependency, ...]
+    # The single wheels among `--find-links`, which uv does not take as such. The newest come last.
+    named_wheels: tuple[Pick, ...]
     # None if only `--find-links` was read.
     index: SetIndex | None
     settings: InstallerSettings
@@ -85,10 +87,11 @@ class InstallPlan:
     pyproject_edit: "PyprojectEdit | None" = None
 
     @property
-    def project_picks(self) -> dict[str, Pick]:
-        """Return the ordinary packages that a uv project has settled, by its sources and its lock."""
+    def settled(self) -> dict[str, Pick]:
+        """Return the ordinary packages whose file is settled: by a uv project, or by being named."""
         synced = self.pyproject_edit.synced if self.pyproject_edit else ()
-        return {pick.project: pick for pick in synced if pick.project not in self.members}
+        picks = (*self.named_wheels, *synced)
+        return {pick.project: pick for pick in picks if pick.project not in self.members}
 
     def rival_tritons(self, destination: Destination) -> list[InstalledBuild]:
         """Return the installed tritons of other names, which share their files with the set's."""

@@ -64,7 +64,7 @@ def install(choice: Choice, *, log: Log | None = None) -> None:
         for name, member in plan.members.items():
             if name not in direct and member.file is not None:
                 _record_origin(installed[name])
-        for name, pick in plan.project_picks.items():
+        for name, pick in plan.settled.items():
             if name in installed and not pick.is_direct:
                 _record_origin(installed[name])
         _prepare_devel(plan, setup)
@@ -95,10 +95,10 @@ def pin_of(member: Member) -> ToolRequirement:
     return ToolRequirement(member.pin, url)
 
 
-def project_pins(plan: InstallPlan, installed: Mapping[str, InstalledBuild]) -> list[ToolRequirement]:
-    """Return the pins under which the installer takes each ordinary package as `uv sync` would."""
+def settled_pins(plan: InstallPlan, installed: Mapping[str, InstalledBuild]) -> list[ToolRequirement]:
+    """Return the pins under which the installer takes each settled package, should anything need it."""
     pins = []
-    for name, pick in plan.project_picks.items():
+    for name, pick in plan.settled.items():
         present = installed.get(name)
         if present is not None and pick.version in (None, present.package.version):
             pins.append(ToolRequirement(parse_dependency(f"{name}==={present.package.version}")))
@@ -186,8 +186,8 @@ def _install_members(plan: InstallPlan, destination: Destination, rules: Rules, 
     if not (any(pin.url for pin in pins) or rivals or unmet):
         return
     tool = tool_for(setup)
-    pins += project_pins(plan, destination.installed)
-    unsettled = [dependency for dependency in ordinary if dependency.project not in plan.project_picks]
+    pins += settled_pins(plan, destination.installed)
+    unsettled = [dependency for dependency in ordinary if dependency.project not in plan.settled]
     route = _choose_route(plan, tool, setup, pins, unsettled, for_builds)
     if first:
         tool.install(Job(requirements=first, pins=pins, route=route), upgrade=upgrade)

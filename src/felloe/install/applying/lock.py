@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from felloe.atomic import Batch, Guard
 from felloe.errors import Error, SettingsError
 from felloe.install.applying.call import Job, ResolutionError, Route, ToolRequirement
-from felloe.install.applying.installer import pin_of, project_pins, setup_for, with_typed_login
+from felloe.install.applying.installer import pin_of, settled_pins, setup_for, with_typed_login
 from felloe.install.applying.routes import first_sound_route, possible_routes
 from felloe.install.applying.tools import tool_for
 from felloe.install.choice import Choice, InstallPlan, Member
@@ -116,7 +116,7 @@ def _render_lock(plan: InstallPlan) -> str:
         packages = [_locked_member(sources, member) for member in members]
         for pick in _resolve_ordinary(plan, sources, members):
             if pick.project not in plan.members:
-                packages.append(_locked_pick(plan, sources, plan.project_picks.get(pick.project, pick)))
+                packages.append(_locked_pick(plan, sources, plan.settled.get(pick.project, pick)))
     markers = plan.interpreter.markers
     machine = " and ".join(f"{name} == {markers[name]!r}" for name in ("sys_platform", "platform_machine"))
     lock = Pylock(
@@ -151,8 +151,8 @@ def _resolve_ordinary(plan: InstallPlan, sources: Sources, members: Sequence[Mem
     if not needed:
         return []
     requirements = [ToolRequirement(dependency) for dependency in needed]
-    pins = [*map(pin_of, members), *project_pins(plan, {})]
-    unsettled = [dependency for dependency in needed if dependency.project not in plan.project_picks]
+    pins = [*map(pin_of, members), *settled_pins(plan, {})]
+    unsettled = [dependency for dependency in needed if dependency.project not in plan.settled]
     with tempfile.TemporaryDirectory(prefix="felloe-") as scratch:
         tool = tool_for(setup_for(plan, plan.interpreter, Path(scratch)))
 

@@ -10,7 +10,7 @@ from packaging.version import Version
 from felloe.errors import Error, FormatError, SettingsError
 from felloe.install.request import asked_sdk_version, named_requirements, version_requirements, versions_named
 from felloe.install.target import InstallTarget
-from felloe.repository import Dependency
+from felloe.repository import Dependency, RemoteIndex
 from felloe.resolve import PYTORCH, TORCH, TORCH_PROJECTS, Build, Environment, Label, Release, ReleaseCatalog
 from felloe.sdk import Profile
 
@@ -169,6 +169,9 @@ class Candidates:
             return False
         releases = self._catalog[project].releases
         if not releases or any(release.version.local for release in releases):
+            return False
+        # Whoever names a package and its folder means that one. An installer would prefer any higher version.
+        if any(isinstance(release.source, RemoteIndex) and release.source.is_flat for release in releases):
             return False
         return not self._needs_torch(project)
 

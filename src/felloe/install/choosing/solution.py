@@ -8,10 +8,11 @@ from felloe.install.choice import InstallPlan, Member, SetIndex
 from felloe.install.choosing.indexes import IndexCandidate
 from felloe.install.choosing.search import Found, Search
 from felloe.install.destination import Destination
+from felloe.install.picks import Pick
 from felloe.install.project import Project
 from felloe.install.sources import Sources
 from felloe.install.target import InstallTarget
-from felloe.repository import Dependency, RemoteIndex, parse_dependency
+from felloe.repository import Dependency, IndexFile, RemoteIndex, parse_dependency, redact_url
 from felloe.resolve import PackageSet, Release, SetMember
 
 
@@ -71,6 +72,7 @@ class Solution:
             named=tuple(name for name in self.search.wanted if name in self.members),
             dependencies=tuple(dependency for _, dependency in self.dependencies),
             also_asked=tuple(self.search.also_asked),
+            named_wheels=self._named_wheels(),
             index=self._plain_index(),
             settings=self.sources.settings,
             interpreter=self.destination.interpreter,
@@ -92,6 +94,17 @@ class Solution:
             return None
         index, file = found
         return replace(member, release=replace(member.release, source=index, installed=None), file=file)
+
+    def _named_wheels(self) -> tuple[Pick, ...]:
+        files: list[IndexFile] = []
+        for links in self.sources.links:
+            if links.root is not None and redact_url(links.address).endswith(".whl"):
+                files += links.root.files
+        picks = []
+        for file in sorted(files, key=lambda file: file.name.version):
+            if self.destination.environment.rank(file) is not None:
+                picks.append(Pick(file.name.project, file.name.version, file.url))
+        return tuple(picks)
 
     def _plain_index(self) -> SetIndex | None:
         if self.index is None:
