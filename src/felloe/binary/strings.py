@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from felloe.binary.elf.layout import ELF_MAGIC
 from felloe.binary.gpu.sections import DataSection, data_sections
@@ -14,6 +14,7 @@ _STRING_SECTIONS = (".rodata", ".lrodata", ".rdata", ".data", "segment")
 _NEVER_STRINGS = (".data.rel.ro", ".gcc_except", ".got", ".pdata", ".reloc", ".rsrc")
 # Compilers put string constants in none of the other sections, and a larger one of those holds kernels.
 _LARGEST_OTHER_SECTION = 8 << 20
+_NAME_CHARACTERS = b"abcdefghijklmnopqrstuvwxyz0123456789_-+."
 _PRINTABLE = re.compile(rb"[ -~]*")
 
 
@@ -54,6 +55,22 @@ def strings_containing(
                     places.setdefault(text, set()).add(offset + at)
     hidden = Counter(declared)
     return {text for text, offsets in places.items() if len(offsets) > hidden[text]}
+
+
+def count_file_names(blob: Blob, names: Collection[str]) -> Counter[str]:
+    """Count the C strings anywhere in a file that are one of `names` or a path to it.
+
+    `names` are in lower case. The strings may be in any case, and narrow or UTF-16.
+    """
+    counts: Counter[str] = Counter()
+    for _, data, own in _windows(blob.reader(), range(blob.size)):
+        data = data.lower()
+        for name in names:
+            for encoding, width in (("utf-8", 1), ("utf-16-le", 2)):
+                for at in _places(data, own, f"{name}\0".encode(encoding, "replace")):
+                    if at < width or data[at - width] not in _NAME_CHARACTERS:
+                        counts[name] += 1
+    return counts
 
 
 def _may_hold_strings(section: DataSection) -> bool:

@@ -9,12 +9,13 @@ from felloe.platforms.extensions import (
     linked_python,
     parse_extension_name,
 )
-from felloe.platforms.graph import Edge, Graph, Reason, Source
+from felloe.platforms.graph import Edge, Graph, Reason, Source, breadth_first
 from felloe.platforms.host_files import HostFiles, split_path_list
 from felloe.platforms.installed import InstalledGraph, Process, opens_libraries
 from felloe.platforms.loader import Files, Loaded, Loader
 from felloe.platforms.nodes import InProvider, Installed, InWheel, Node, OnDisk
 from felloe.platforms.platform import LinkEdit, OffPath, Platform, PolicyViolation, TagVerdict
+from felloe.platforms.python_code import START_UP_MODULE, PythonCode, encode
 from felloe.platforms.registry import (
     host_platform,
     is_modelled,
@@ -23,9 +24,18 @@ from felloe.platforms.registry import (
     platform_for_target,
 )
 from felloe.platforms.site import Site, is_on_paper, relative_path
-from felloe.platforms.spelling import Spelling, parse_spellings, read_strings, spelled_names, with_wildcards
+from felloe.platforms.spelling import (
+    Spelling,
+    dlls_opened_by,
+    names_matching,
+    parse_spellings,
+    read_strings,
+    spelled_names,
+    with_wildcards,
+)
 
 __all__ = [
+    "START_UP_MODULE",
     "Binder",
     "Edge",
     "Exports",
@@ -48,17 +58,22 @@ __all__ = [
     "PolicyViolation",
     "Process",
     "Python",
+    "PythonCode",
     "Reason",
     "Site",
     "Source",
     "Spelling",
     "TagVerdict",
+    "breadth_first",
+    "dlls_opened_by",
+    "encode",
     "host_platform",
     "init_functions",
     "is_modelled",
     "is_on_paper",
     "is_python_api",
     "linked_python",
+    "names_matching",
     "opens_libraries",
     "parse_extension_name",
     "parse_spellings",

@@ -1,10 +1,13 @@
 """What loads what, and why."""
 
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from felloe.platforms.nodes import Node
+
+_T = TypeVar("_T", bound=Hashable)
 
 
 class Reason(StrEnum):
@@ -47,6 +50,22 @@ class Edge(NamedTuple):
     project: str = ""
 
 
+def breadth_first(roots: Iterable[_T], successors: Callable[[_T], Iterable[_T]]) -> Iterator[_T]:
+    """Yield `roots` and all that they lead to, nearest first and each once.
+
+    `successors` is asked about an item only when the caller goes on past it.
+    """
+    queue = deque(dict.fromkeys(roots))
+    seen = set(queue)
+    while queue:
+        item = queue.popleft()
+        yield item
+        for successor in successors(item):
+            if successor not in seen:
+                seen.add(successor)
+                queue.append(successor)
+
+
 class Graph:
     """Every node with the names that it asks for, in its own order. A graph never changes."""
 
@@ -78,6 +97,17 @@ class Graph:
                 stack.append((node, True))
                 stack += [(edge.target, False) for edge in self.edges[node] if edge.target]
         return order
+
+    def load_order(self, roots: Iterable[Node], *, apart_from: Collection[Source] = ()) -> list[Node]:
+        """Return `roots` and all that they load, breadth first, as the loader looks for symbols.
+
+        Edges whose source is in `apart_from` are not followed.
+        """
+
+        def loaded_by(node: Node) -> list[Node]:
+            return [edge.target for edge in self.edges[node] if edge.target and edge.source not in apart_from]
+
+        return list(breadth_first(roots, loaded_by))
 
     def _targets(self, node: Node, reason: Reason) -> dict[str, Node]:
         return {edge.name: edge.target for edge in self.edges[node] if edge.target and edge.reason is reason}

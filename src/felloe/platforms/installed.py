@@ -1,7 +1,6 @@
 """The graph of a set of wheels once it is installed. This machine is never consulted."""
 
 import posixpath
-import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from felloe.platforms.graph import Edge, Graph, Source
 from felloe.platforms.loader import Loaded, Loader
 from felloe.platforms.nodes import Installed, Node
 from felloe.platforms.platform import Platform
+from felloe.platforms.python_code import PythonCode
 from felloe.platforms.site import Site
 from felloe.platforms.suppliers import Suppliers
 from felloe.sdk import Catalog
@@ -33,14 +33,6 @@ class Process(NamedTuple):
 def opens_libraries(python_source: bytes) -> bool:
     """Whether Python code holds a call that loads a library by hand."""
     return any(call in python_source for call in _LOADING_CALLS)
-
-
-def _imports(plan: Plan, package: str) -> bool:
-    """Whether some module of a wheel imports `package` as it starts."""
-    statement = re.compile(rb"^(?:import|from) %b\b" % re.escape(package.encode()), re.MULTILINE)
-    return any(
-        path.endswith(".py") and statement.search(entry.read()) for path, entry in plan.entries.items()
-    )
 
 
 class InstalledGraph(Graph):
@@ -133,7 +125,8 @@ class InstalledGraph(Graph):
         if not linked and plan.dist_info not in self._imported_frameworks:
             required = [project for project, always in self.requirements(plan).items() if always]
             frameworks = filter(self.catalog.is_framework, required)
-            self._imported_frameworks[plan.dist_info] = {each for each in frameworks if _imports(plan, each)}
+            code = PythonCode(plan, self.platform)
+            self._imported_frameworks[plan.dist_info] = set(filter(code.imports_at_start, frameworks))
         return (linked or self._imported_frameworks[plan.dist_info]) - {plan.name.project}
 
     def declared_supplier(self, node: Node, name: str) -> str | None:

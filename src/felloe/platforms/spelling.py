@@ -2,19 +2,25 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple
 
 from felloe.binary import HostBinary
-from felloe.binary.strings import strings_containing
+from felloe.binary.strings import count_file_names, strings_containing
+from felloe.globs import matches
+from felloe.platforms.nodes import Node
 from felloe.platforms.platform import Platform
 from felloe.wheel import Entry
 
 # What printf, a formatting library or a shell would fill in.
 _PLACEHOLDER = r"%[-0-9.]*(?:l|ll|z|h)?[sduix]|\$?\{\w*\}"
 _FEWEST_LETTERS = 3
+_DLL_OPENING_CALLS = ("LoadLibrary", "GetModuleHandle", "LoadPackagedLibrary")
+# Larger files are nearly all device code, and are left to their profile.
+_LARGEST_SEARCHED_DLL = 128 << 20
 
 
 class Spelling(NamedTuple):
@@ -52,6 +58,48 @@ class Spelling(NamedTuple):
 def spelled_names(entry: Entry, platform: Platform) -> list[Spelling]:
     """Return the library names that a binary spells out, in order."""
     return parse_spellings(read_strings(entry, platform), platform)
+
+
+def names_matching(entry: Entry, patterns: Iterable[str], platform: Platform) -> dict[str, list[str]]:
+    """Return, for each glob, the matching file names that a binary spells out. They tell versions apart."""
+    ignores_case = platform.target.system.ignores_case
+    found: dict[str, list[str]] = {pattern: [] for pattern in patterns}
+    starts = {re.split(r"[*?\[]", pattern, maxsplit=1)[0] for pattern in found} - {""}
+    if not starts:
+        return found
+    strings = strings_containing(entry.blob, starts, for_windows=ignores_case)
+    for name in sorted({text.rpartition("/")[2] for text in strings}):
+        if not re.fullmatch(r"[\w+.-]*\w", name):
+            continue
+        for pattern, names in found.items():
+            if matches(name, pattern, ignore_case=ignores_case):
+                names.append(name)
+    return found
+
+
+def dlls_opened_by(opener: Node, candidates: Collection[Node]) -> set[Node]:
+    """Return those of `candidates` that a PE file names outside its import tables, as for LoadLibrary."""
+    # Other systems never need this reader.
+    from felloe.binary.pe.symbols import read_imports
+
+    blob = opener.entry.blob
+    if not candidates or blob.size > _LARGEST_SEARCHED_DLL:
+        return set()
+    # Each import table holds its DLL's name once.
+    in_tables: Counter[str] = Counter()
+    functions = []
+    for table in read_imports(blob.reader()):
+        in_tables[table.dll.lower()] += 1
+        functions += [symbol for symbol in table.symbols if isinstance(symbol, str)]
+    if not any(name.startswith(_DLL_OPENING_CALLS) for name in functions):
+        return set()
+    by_spelling = {node.name.lower(): node for node in candidates}
+    # LoadLibrary adds the suffix. But in a file that imports the DLL, the bare word is likelier a symbol.
+    for name, node in list(by_spelling.items()):
+        if name not in in_tables:
+            by_spelling[name.removesuffix(".dll")] = node
+    counts = count_file_names(blob, by_spelling)
+    return {by_spelling[name] for name, count in counts.items() if count > in_tables[name]}
 
 
 def read_strings(entry: Entry, platform: Platform, further: Iterable[str] = ()) -> set[str]:

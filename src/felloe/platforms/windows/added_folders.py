@@ -5,11 +5,9 @@ import re
 from functools import cache, cached_property
 
 from felloe.binary import Pe
+from felloe.platforms.python_code import adds_dll_folders, encode
 from felloe.platforms.site import Site
 
-_ADDS_FOLDERS = re.compile(
-    rb"add_dll_directory|(?:Add|Set)DllDirectory|LoadLibraryEx|(?:Win|C)DLL\((?![\"'])"
-)
 # LOAD_LIBRARY_SEARCH_USER_DIRS and LOAD_LIBRARY_SEARCH_DEFAULT_DIRS.
 _SEARCH_USER_FOLDERS = 0x400 | 0x1000
 
@@ -30,7 +28,7 @@ class AddedFolders:
     def _includes(self, folder: str) -> bool:
         """Whether some code that adds folders names this one, or lies in it."""
         name = posixpath.basename(folder)
-        plain = re.escape(name.encode("utf-8", "surrogateescape"))
+        plain = re.escape(encode(name))
         escaped = re.escape(ascii(name)[1:-1].encode())
         named = re.compile(rb"[\"'/\\](?:%b|%b)[\"'/\\]" % (plain, escaped), re.IGNORECASE)
         return any(
@@ -48,12 +46,12 @@ class AddedFolders:
             if name == "__init__.py" or (folder == self._site.packages and name.endswith((".py", ".pth"))):
                 pending.append(location)
             elif name.endswith(".py") and name != self._apart_from:
-                by_stem.setdefault(name[:-3].encode("utf-8", "surrogateescape"), []).append(location)
+                by_stem.setdefault(encode(name[:-3]), []).append(location)
         found = {}
         while pending:
             location = pending.pop()
             source = self._site.files[location].entry.read()
-            if b"dll" in source.lower() and _ADDS_FOLDERS.search(source):
+            if adds_dll_folders(source):
                 found[location] = source
             imports = b" ".join(line for line in source.splitlines() if b"import" in line)
             for stem in set(re.findall(rb"\w+", imports)):
