@@ -10,7 +10,7 @@ import felloe
 from felloe import backend
 from felloe.backend.switches import Switches
 from felloe.cli.dispatch import COMMANDS
-from felloe.sdk.torch_build import find_torch
+from felloe.pytorch import find_torch
 from support.backends import PYPROJECT, RELEASE, TORCH, Project, python, tiny_project
 
 SDK = 'sdk = "widget.toml"\n'

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from felloe.sdk.torch_build import find_torch
+from felloe.pytorch import find_torch
 from support import sdks
 from support.commands import run
 from support.native import call, dynamic, library, opener_source, program

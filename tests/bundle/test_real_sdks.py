@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from felloe.sdk.torch_build import find_torch
+from felloe.pytorch import find_torch
 from support.commands import felloe, run
 from support.gpu_wheels import NVRTC, hip_wheel, nvrtc_wheel
 from support.native import call, dynamic, library

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from felloe.sdk import find_build_sdk, find_torch
+from felloe.pytorch import find_torch
+from felloe.sdk import find_build_sdk
 from support.commands import felloe, run
 from support.gpu_machine import NVIDIA_DRIVER
 from support.native import compile_c

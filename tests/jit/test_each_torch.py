@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from felloe import jit
-from felloe.sdk import find_torch, hipify_sources, parse_target_variable
+from felloe.pytorch import find_torch, hipify_sources, parse_target_variable
 from support.commands import run
 from support.rigs import published_wheel, require
 from support.torch_layouts import torchs_parameters

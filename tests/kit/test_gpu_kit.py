@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from felloe.sdk import find_torch
+from felloe.pytorch import find_torch
 from support.commands import run
 from support.cuda_torch import cuda_torch_site
 from support.native import compile_c

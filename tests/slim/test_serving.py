@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import felloe as api
-from felloe.sdk import built_targets
+from felloe.pytorch import built_targets
 from support.commands import felloe, run
 from support.containers import bundle as bundle_of
 from support.containers import fatbin

@@ -13,7 +13,7 @@ from email import message_from_bytes
 from pathlib import Path
 
 from felloe.backend.switches import BUILT_IN, FOR_EXTENSIONS
-from felloe.sdk import find_torch
+from felloe.pytorch import find_torch
 from support.commands import run
 from support.rigs import ROOT, require
 

@@ -3,7 +3,7 @@
 import os
 import re
 
-from felloe.sdk import find_torch
+from felloe.pytorch import find_torch
 from support.backends import TORCH, Project, tiny_project
 from support.commands import run
 from support.rigs import require

@@ -4,7 +4,7 @@ import ast
 import inspect
 import re
 
-from felloe.sdk import find_torch
+from felloe.pytorch import find_torch
 from support.commands import run
 
 REAL = find_torch().root

@@ -6,7 +6,7 @@ import re
 import shlex
 import sys
 import sysconfig
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from felloe.backend import libraries
@@ -16,21 +16,13 @@ from felloe.backend.gpu import CUDA, HIP
 from felloe.backend.preset import feature_defines, feature_states
 from felloe.backend.project import Project
 from felloe.errors import Error, SettingsError
+from felloe.pytorch import hip_preprocessor_flags
 from felloe.sdk import building
 from felloe.text import write_if_changed
 
 # CMake will not compile HIP without ROCm's package hip-lang, which links the runtime. ROCm's wheels lack
 # that package and Debian's does not load. felloe links the runtime itself, so it gives CMake an empty one.
 ROCM_STAND_IN = "rocm"
-# nvcc's spellings whose value follows, and Clang's for each.
-_PREPROCESSOR_FLAGS = {
-    "-D": "-D",
-    "--define-macro": "-D",
-    "-U": "-U",
-    "--undefine-macro": "-U",
-    "-I": "-I",
-    "--include-path": "-I",
-}
 
 
 def write_cmake_package(build: Build, generated: list[Path], python_files: list[Path]) -> None:
@@ -124,7 +116,7 @@ def _flag_variables(build: Build, features: dict[str, bool]) -> dict[str, Value]
     # Ninja goes by dates, and an upgraded torch or SDK can have older files than the one it replaces.
     versions = ascii((project.torch.version, project.torch.git_version, project.sdk_version))
     defines = [
-        f"-D{project.torch.abi_define}",
+        *project.torch.source_flags(project.gpu_language.sdk_name if project.gpu_language else None),
         f"-DFELLOE_DEPENDENCIES_{hashlib.sha256(versions.encode()).hexdigest()[:12]}",
     ]
     compile_flags = _host_flags(build)
@@ -134,7 +126,6 @@ def _flag_variables(build: Build, features: dict[str, bool]) -> dict[str, Value]
         compile_flags += building.compile_flags(project.sdk)
         link_flags += building.link_flags(project.sdk)
     if project.gpu_language is not None:
-        defines += project.torch.gpu_flags(project.gpu_language.sdk_name).every_source
         defines.append(f"-DWITH_{project.gpu_language.name}")
     if project.hipified:
         defines.append("-DWITH_CUDA")
@@ -163,7 +154,7 @@ def _gpu_variables(build: Build) -> dict[str, Value]:
     else:
         flags += _path_maps(build)
     if project.hipified:
-        flags += _preprocessor_flags(project.config.gpu_flags)
+        flags += hip_preprocessor_flags(project.config.gpu_flags)
     else:
         flags += project.config.gpu_flags
     hipify = [sys.executable, "-P", "-m", "felloe.backend.hipify"] if project.hipified else []
@@ -174,19 +165,6 @@ def _gpu_variables(build: Build) -> dict[str, Value]:
         "FELLOE_HIPIFY": hipify,
         "FELLOE_PROJECT_INCLUDE_DIRS": _folders(build, project.config.include_dirs, "include-dirs"),
     }
-
-
-def _preprocessor_flags(nvcc_flags: Iterable[str]) -> list[str]:
-    """Return the flags that decide what code is compiled. nvcc's others would mean nothing to Clang."""
-    kept = []
-    words = iter(nvcc_flags)
-    for word in words:
-        name, has_value, value = word.partition("=")
-        if name in _PREPROCESSOR_FLAGS:
-            kept.append(_PREPROCESSOR_FLAGS[name] + (value if has_value else next(words, "")))
-        elif word.startswith(("-D", "-U", "-I")):
-            kept.append(word)
-    return kept
 
 
 def _compiled_sources(project: Project, generated: list[Path]) -> list[Path]:

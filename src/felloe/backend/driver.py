@@ -16,7 +16,7 @@ from felloe.backend.build import Build
 from felloe.backend.cmake_package import ROCM_STAND_IN, write_cmake_package
 from felloe.backend.codegen import generate
 from felloe.backend.extra_outputs import write_extra_outputs
-from felloe.backend.gpu import HIP, choose_targets, cmake_architecture, compiler_defines
+from felloe.backend.gpu import HIP, cmake_architecture, compiler_defines, gpu_targets
 from felloe.backend.log import status
 from felloe.backend.metadata import project_fields, providing
 from felloe.backend.post_build import PostBuild, read_post_build, run_post_build
@@ -121,7 +121,7 @@ def _gpu_defines(project: Project, theirs: "ScikitBuildSettings") -> dict[str, s
     if language is None or project.build_sdk is None:
         return {}
     defines = compiler_defines(language, project.build_sdk)
-    targets = choose_targets(project.settings, language, project.torch)
+    targets = gpu_targets(project.settings, language, project.torch)
     status(f"compiling GPU code for {', '.join(targets)}")
     defines[f"CMAKE_{language.name}_ARCHITECTURES"] = ";".join(map(cmake_architecture, targets))
     return {name: value for name, value in defines.items() if name not in theirs.cmake.define}

@@ -10,17 +10,9 @@ from pathlib import Path
 from felloe.backend.config import TABLE
 from felloe.backend.log import warn
 from felloe.backend.project_settings import ProjectSettings
-from felloe.errors import Error, SettingsError
-from felloe.sdk import (
-    TARGET_VARIABLES,
-    BuildSdk,
-    Profile,
-    TorchBuild,
-    built_in_profiles,
-    built_targets,
-    parse_target_variable,
-)
-from felloe.sdk.targets import GpuRules
+from felloe.errors import Error
+from felloe.pytorch import TorchBuild, choose_targets
+from felloe.sdk import BuildSdk, Profile, load_profile
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,27 +51,16 @@ def choose_gpu_sdk(settings: ProjectSettings, profile: Profile, torch: TorchBuil
     return None
 
 
-def choose_targets(settings: ProjectSettings, language: GpuLanguage, torch: TorchBuild) -> list[str]:
+def gpu_targets(settings: ProjectSettings, language: GpuLanguage, torch: TorchBuild) -> list[str]:
     """Return the GPU targets: from torch's variable, else the `gpu` key, else those that torch has."""
-    value = settings.switches.text(TARGET_VARIABLES[language.sdk_name])
-    if value.strip() == "native":
-        return ["native"]
-    from_variable = parse_target_variable(language.sdk_name, value, torch)
-    if from_variable:
-        return from_variable
-    # A project that builds for both vendors lists the targets of both.
-    rules = GpuRules(built_in_profiles())
-    listed = []
-    for target in rules.parse_code(settings.config.gpu):
-        vendor = rules.vendor(target)
-        if vendor is not None and vendor.name == language.sdk_name:
-            listed.append(str(target))
-    if settings.config.gpu and not listed:
-        raise SettingsError(
-            f"gpu in {TABLE} lists no target that {language.name} compiles for",
-            f"add one, or set {TARGET_VARIABLES[language.sdk_name]}",
-        )
-    return listed or built_targets(torch)
+    choice = choose_targets(
+        load_profile(language.sdk_name),
+        torch,
+        variable=settings.switches.text,
+        listed=settings.config.gpu,
+        listed_in=f"gpu in {TABLE}",
+    )
+    return choice.targets
 
 
 def cmake_architecture(target: str) -> str:

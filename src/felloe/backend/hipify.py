@@ -10,7 +10,7 @@ from pathlib import Path
 
 from felloe.backend.cmake_text import set_variables
 from felloe.errors import Error
-from felloe.sdk import find_torch, hipify_sources
+from felloe.pytorch import find_torch, hipify_sources
 from felloe.text import write_if_changed
 
 

@@ -11,6 +11,7 @@ from packaging.version import Version
 from felloe.backend.project import Project
 from felloe.errors import SettingsError
 from felloe.globs import matches_any
+from felloe.pytorch import hip_library
 from felloe.sdk import building
 from felloe.spelling import did_you_mean
 
@@ -87,7 +88,7 @@ def _library_names(project: Project, folders: list[Path]) -> list[str]:
     if project.gpu_language:
         names = [project.gpu_language.runtime, *(listed or ())]
         if project.hipified:
-            names = [_hip_library(name) for name in names]
+            names = [hip_library(name) for name in names]
         return list(dict.fromkeys(names))
     if project.sdk is None and project.config.sdk:
         return []  # A GPU extension, built for the CPU alone.
@@ -95,13 +96,6 @@ def _library_names(project: Project, folders: list[Path]) -> list[str]:
         return list(listed)
     usual = project.sdk.profile.toolchain.libraries if project.sdk else ()
     return [name for name in usual if building.library_file(name, folders)]
-
-
-def _hip_library(name: str) -> str:
-    """Return the library that hipify's translation of calls to a CUDA library needs."""
-    if name in ("cuda", "cudart"):
-        return "amdhip64"
-    return re.sub(r"^(cu|nv)(?=blas|fft|rand|solver|sparse|rtc)", "hip", name).replace("Lt", "lt")
 
 
 def _names_in(folders: Iterable[Path]) -> set[str]:

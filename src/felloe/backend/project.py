@@ -13,17 +13,8 @@ from felloe.backend.gpu import GPU_LANGUAGES, GpuLanguage, choose_gpu_sdk
 from felloe.backend.project_settings import WHERE, ProjectSettings
 from felloe.backend.source import SourceRecord, describe_source
 from felloe.errors import Error, SettingsError
-from felloe.sdk import (
-    BuildSdk,
-    Profile,
-    Sdk,
-    TorchBuild,
-    find_build_sdk,
-    find_sdk,
-    find_torch,
-    how_to_name,
-    load_profile,
-)
+from felloe.pytorch import TorchBuild, find_torch
+from felloe.sdk import BuildSdk, Profile, Sdk, find_build_sdk, find_sdk, how_to_name, load_profile
 from felloe.text import read_text
 
 

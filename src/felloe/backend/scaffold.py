@@ -16,7 +16,8 @@ from felloe.backend.gpu import GPU_LANGUAGES
 from felloe.backend.names import check_device_name, extension_package
 from felloe.backend.new_folder import write_folder
 from felloe.errors import Error, SettingsError
-from felloe.sdk import TorchBuild, find_torch, load_profile
+from felloe.pytorch import TorchBuild, find_torch
+from felloe.sdk import load_profile
 from felloe.text import read_text
 
 # A new project asks for this torch where none is installed.

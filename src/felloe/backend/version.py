@@ -8,6 +8,7 @@ from felloe.backend.config import TABLE
 from felloe.backend.project import Project
 from felloe.backend.scikit_build import provided_version
 from felloe.errors import SettingsError
+from felloe.pytorch.labels import format_label
 from felloe.sdk import fill
 
 _DEVICE_LABEL = "{sdk}.{date}"
@@ -44,7 +45,7 @@ def version_placeholders(project: Project) -> dict[str, str]:
     return {
         "torch": project.torch_release,
         "sdk": project.sdk_version or "",
-        "built-for": f"{_sdk_label(project)}torch{project.torch_release}",
+        "built-for": _built_for(project),
         "date": project.source.date,
         "commit": commit[:7] if is_hash else commit,
     }
@@ -100,16 +101,8 @@ def _label(project: Project, template: str) -> str:
     return given.removeprefix("+")
 
 
-def _sdk_label(project: Project) -> str:
-    """Return the SDK and its version as torch's own labels spell them: cu130, rocm7.2."""
-    if project.sdk is None:
-        return ""
-    profile = project.sdk.profile
+def _built_for(project: Project) -> str:
+    profile = project.sdk.profile if project.sdk else None
     # GPU code shares torch's runtime, so torch's version of the SDK counts and not the compiler's.
-    version = project.torch.sdk_version if project.gpu_language else project.sdk_version
-    numbers = re.findall(r"\d+", version or "")[:2]
-    word = profile.install.labels[0] if profile.install.labels else profile.name
-    if not numbers:
-        return f"{word}."
-    separator = "" if profile.install.packed_label else "."
-    return word + separator.join(numbers)
+    sdk_version = project.torch.sdk_version if project.gpu_language else project.sdk_version
+    return format_label(profile, sdk_version, project.torch_release)

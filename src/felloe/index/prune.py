@@ -7,8 +7,10 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from felloe.index.survey import Survey
+from felloe.pytorch.labels import Label
+from felloe.pytorch.projects import TORCH_PROJECTS
 from felloe.repository import Dependency, parse_dependency
-from felloe.resolve import TORCH_PROJECTS, Label, Release
+from felloe.resolve import Release
 
 _NO_VERSION = Version("0")
 

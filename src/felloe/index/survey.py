@@ -8,11 +8,9 @@ from dataclasses import dataclass, replace
 
 from felloe.errors import FormatError
 from felloe.findings import Finding, codes
+from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.repository import Dependency, IndexFile, parse_dependency
 from felloe.resolve import (
-    PYTORCH,
-    TORCH,
-    TORCH_PROJECTS,
     Conflict,
     Environment,
     PackageSet,

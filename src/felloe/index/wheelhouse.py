@@ -14,6 +14,7 @@ from felloe.blob import FileBlob
 from felloe.errors import Error, FormatError, SettingsError
 from felloe.findings import Finding, codes
 from felloe.index.state import STORE, PublishedFile
+from felloe.pytorch.labels import parse_torch_label
 from felloe.repository import (
     VARIANTS_SUFFIX,
     FileName,
@@ -22,7 +23,7 @@ from felloe.repository import (
     read_sdist,
     restored_name,
 )
-from felloe.resolve import Rules, parse_torch_label
+from felloe.resolve import Rules
 from felloe.sdk import FAMILY_PATTERN
 from felloe.wheel import Wheel
 from felloe.wheel.gpu_record import read_gpu_record

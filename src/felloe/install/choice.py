@@ -14,8 +14,9 @@ from felloe.install.destination import Destination, is_wholly_installed
 from felloe.install.picks import Pick
 from felloe.install.project import Project
 from felloe.install.request import Request
+from felloe.pytorch.projects import PYTORCH
 from felloe.repository import Dependency, IndexFile, InstallerSettings, redact_url
-from felloe.resolve import PYTORCH, Build, InstalledBuild
+from felloe.resolve import Build, InstalledBuild
 from felloe.sdk import Profile
 
 if TYPE_CHECKING:

@@ -9,7 +9,9 @@ from packaging.version import Version
 
 from felloe.errors import Error
 from felloe.install.target import ALL_GPUS, InstallTarget
-from felloe.resolve import TORCH, Build, InstalledBuild, Label
+from felloe.pytorch.labels import Label
+from felloe.pytorch.projects import TORCH
+from felloe.resolve import Build, InstalledBuild
 from felloe.sdk import Profile, TorchBuilds
 from felloe.sdk.targets import GpuTarget
 
@@ -119,7 +121,7 @@ def _code_in_files(torch: Build) -> Sequence[str]:
     # With device extras, the code is in other packages.
     if not isinstance(torch, InstalledBuild) or any("device" in extra for extra in torch.metadata.extras):
         return ()
-    from felloe.sdk import built_targets, find_torch
+    from felloe.pytorch import built_targets, find_torch
 
     try:
         return built_targets(find_torch(torch.package.dist_info.parent / TORCH))

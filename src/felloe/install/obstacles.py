@@ -17,8 +17,8 @@ from felloe.install.project_file import (
     marker_holds,
 )
 from felloe.install.record import Pin, SetRecord
+from felloe.pytorch.projects import TORCH_PROJECTS
 from felloe.repository import Dependency, parse_dependency, redact_text, redact_url
-from felloe.resolve import TORCH_PROJECTS
 
 
 def fit_record(project: Project, record: SetRecord, typed: list[Dependency]) -> tuple[SetRecord, list[Entry]]:

@@ -15,8 +15,9 @@ from felloe.environment import find_python, inspect_interpreter, python_in
 from felloe.errors import Error, SettingsError
 from felloe.install.project_file import DEPENDENCIES, Entry, ProjectFile, marker_holds
 from felloe.install.request import Request, version_requirements
+from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.repository import Dependency
-from felloe.resolve import PYTORCH, TORCH, TORCH_PROJECTS, Environment, parse_requirement
+from felloe.resolve import Environment, parse_requirement
 
 _OTHER_LOCKS = ("poetry.lock", "pdm.lock", "pixi.lock", "Pipfile.lock")
 

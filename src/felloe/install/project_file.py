@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from felloe.errors import SettingsError
 from felloe.install.record import Index, Pin
+from felloe.pytorch.projects import PYTORCH, TORCH_PROJECTS
 from felloe.repository import (
     Dependency,
     local_path,
@@ -21,7 +22,7 @@ from felloe.repository import (
     redact_text,
     redact_url,
 )
-from felloe.resolve import PYTORCH, TORCH_PROJECTS, Rules
+from felloe.resolve import Rules
 from felloe.settings import read_toml
 
 # The dependency group, and the index, under which the set is recorded.

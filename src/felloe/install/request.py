@@ -9,8 +9,9 @@ from typing import Literal
 from packaging.version import Version
 
 from felloe.errors import SettingsError
+from felloe.pytorch.projects import PYTORCH, TORCH
 from felloe.repository import Dependency, parse_dependency
-from felloe.resolve import PYTORCH, TORCH, parse_requirement
+from felloe.resolve import parse_requirement
 from felloe.sdk import Profile
 
 _LISTS = ("requirements", "find_links", "extra_index_urls", "gpus", "pairs", "allow_build")

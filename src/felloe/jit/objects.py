@@ -173,7 +173,7 @@ def _write_stand_ins(unit: Unit, work: str) -> tuple[str, list[str]]:
     """Return the path to compile, and the flags that lead to any translated headers."""
     source = unit.source
     if unit.translations:
-        from felloe.sdk import mirrored, write_mirror
+        from felloe.pytorch import mirrored, write_mirror
 
         mirror = Path(work, "hip")
         write_mirror(unit.translations, mirror)

@@ -21,7 +21,8 @@ from felloe.jit.sources import Source, encode, read_source
 if TYPE_CHECKING:
     from felloe.jit.sdk_setup import SdkSetup
     from felloe.jit.translation import Translation
-    from felloe.sdk import Sdk, TorchBuild
+    from felloe.pytorch import TorchBuild
+    from felloe.sdk import Sdk
 
 _HEADERS = (".h", ".hh", ".hpp", ".hxx")
 
@@ -135,7 +136,7 @@ def _source(request: Request, path: str) -> Source:
 
 
 def _find_torch(request: Request, inputs: Recorder) -> TorchBuild:
-    from felloe.sdk import find_torch
+    from felloe.pytorch import find_torch
 
     folder = inputs.add_fact("package", "torch")
     if folder is None:

@@ -9,7 +9,8 @@ from felloe.errors import Error
 from felloe.jit.inputs import key_of
 from felloe.jit.recorder import Recorder
 from felloe.jit.targets import choose_targets
-from felloe.sdk import BuildSdk, Lookups, Sdk, TorchBuild, building, describe_probe, find_build_sdk
+from felloe.pytorch import TorchBuild
+from felloe.sdk import BuildSdk, Lookups, Sdk, building, describe_probe, find_build_sdk
 
 
 class SdkSetup(NamedTuple):

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from felloe.errors import SettingsError
 from felloe.jit.recorder import Recorder
-from felloe.sdk import (
+from felloe.pytorch import (
     TARGET_VARIABLES,
-    Profile,
     TorchBuild,
     built_targets,
     flags_name_targets,
     parse_target_variable,
 )
+from felloe.sdk import Profile
 from felloe.sdk.targets import GpuRules, GpuTarget
 
 log = logging.getLogger("felloe.jit")

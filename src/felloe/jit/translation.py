@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from felloe.includes import scan_includes
 from felloe.jit.recorder import Recorder
 from felloe.jit.sources import Source, read_source
-from felloe.sdk import TorchBuild, translate_to_hip
+from felloe.pytorch import TorchBuild, translate_to_hip
 
 # The HIP text of one source and of the project's headers that it includes, by their paths.
 Translation = dict[str, str]

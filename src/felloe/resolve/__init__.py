@@ -18,19 +18,14 @@ from felloe.resolve.environment import (
     python_order,
     synthetic_environment,
 )
-from felloe.resolve.labels import Label, TorchLabel, parse_torch_label
-from felloe.resolve.rules import PYTORCH, TORCH, TORCH_PROJECTS, Pairs, Rules, parse_pair, parse_requirement
+from felloe.resolve.rules import Pairs, Rules, parse_pair, parse_requirement
 from felloe.resolve.solver import PackageSet, Solver
 
 __all__ = [
-    "PYTORCH",
-    "TORCH",
-    "TORCH_PROJECTS",
     "Build",
     "Conflict",
     "Environment",
     "InstalledBuild",
-    "Label",
     "OrdinaryPackages",
     "PackageSet",
     "PackageSource",
@@ -40,7 +35,6 @@ __all__ = [
     "Rules",
     "SetMember",
     "Solver",
-    "TorchLabel",
     "check_version_pairs",
     "describe_installed",
     "describe_platform",
@@ -52,7 +46,6 @@ __all__ = [
     "pair_of",
     "parse_pair",
     "parse_requirement",
-    "parse_torch_label",
     "python_of",
     "python_order",
     "slimmed_conflict",

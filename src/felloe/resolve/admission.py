@@ -7,6 +7,7 @@ from enum import IntEnum
 from packaging.utils import canonicalize_name
 
 from felloe.errors import FormatError
+from felloe.pytorch.projects import PYTORCH, TORCH
 from felloe.repository import Dependency, IndexFile, PackageMetadata, dependencies_by_extra
 from felloe.resolve.builds import Build, describe_wheel
 from felloe.resolve.catalog import Release, ReleaseCatalog
@@ -19,7 +20,7 @@ from felloe.resolve.conflicts import (
     slimmed_conflict,
 )
 from felloe.resolve.environment import Environment
-from felloe.resolve.rules import PYTORCH, TORCH, Rules
+from felloe.resolve.rules import Rules
 from felloe.spelling import closest, did_you_mean
 
 

@@ -12,18 +12,22 @@ from packaging.version import Version
 
 from felloe.environment import InstalledPackage
 from felloe.errors import FormatError
-from felloe.globs import matches_any
+from felloe.pytorch import VERSION_FILE, read_cxx11_abi
+from felloe.pytorch.labels import (
+    Label,
+    TorchLabel,
+    expected_cxx11_abi,
+    label_from_version_file,
+    parse_torch_label,
+)
+from felloe.pytorch.projects import TORCH
 from felloe.repository import PackageMetadata, dependencies_by_extra, parse_dependency, parse_file_name
 from felloe.resolve.environment import Environment
-from felloe.resolve.labels import Label, TorchLabel, parse_cxx11_abi, parse_torch_label
-from felloe.resolve.rules import PYTORCH, TORCH, Rules
+from felloe.resolve.rules import Rules
 from felloe.sdk import processor_named
 from felloe.wheel.gpu_record import GPU_RECORD, GpuRecord, parse_gpu_record
 
 Evidence = Literal["label", "requirements", "files"]
-
-_ASSIGNMENT = re.compile(r"""^(\w+)(?: *:[^=\n]+)? *= *(?:['"]([^'"\n]*)['"]|None)""", re.MULTILINE)
-_ABI_DEFINITION = re.compile(r"_GLIBCXX_USE_CXX11_ABI=([01])")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -75,13 +79,14 @@ def describe_wheel(
         return Build(
             project=project, version=version, metadata=metadata, label=label, torch_label=torch_label
         )
+    system = environment.markers["sys_platform"] if environment else None
     return Build(
         project=project,
         version=version,
         metadata=metadata,
         label=label or _label_from_requirements(metadata, rules, environment),
         evidence="label" if label else "requirements",
-        cxx11_abi=_expected_cxx11_abi(version, platforms, environment),
+        cxx11_abi=expected_cxx11_abi(version, platforms, system),
         processor=processor_named(" ".join(platforms)),
     )
 
@@ -106,12 +111,12 @@ def describe_installed(package: InstalledPackage, rules: Rules, environment: Env
     if package.project == TORCH:
         folder = package.dist_info.parent / TORCH
         if label is None or (evidence == "requirements" and not label.has_version):
-            from_files = _label_from_version_file(folder / "version.py", rules)
+            from_files = label_from_version_file(_read(folder / VERSION_FILE), rules.profiles.values())
             if from_files is not None:
                 label, evidence = from_files, "files"
-        definition = _ABI_DEFINITION.search(_read(folder / "share/cmake/Torch/TorchConfig.cmake"))
-        if definition and cxx11_abi is not None:
-            cxx11_abi = definition[1] == "1"
+        stated_abi = read_cxx11_abi(folder)
+        if stated_abi is not None and cxx11_abi is not None:
+            cxx11_abi = stated_abi
     return InstalledBuild(
         project=package.project,
         version=version,
@@ -165,37 +170,6 @@ def _label_from_requirements(
         return anywhere
     # PyTorch gives all of a release's wheels one list. Where markers exclude the SDK, it is a CPU build.
     return rules.label_from_requirements(environment.dependencies(metadata)) or rules.host_label
-
-
-def _label_from_version_file(path: Path, rules: Rules) -> Label | None:
-    """Read torch/version.py, which even a build from source has."""
-    values = dict(_ASSIGNMENT.findall(_read(path)))
-    attributes = []
-    for profile in rules.profiles.values():
-        runtime = profile.install.runtime
-        attributes.append(runtime.attribute)
-        if not values.get(runtime.attribute):
-            continue
-        # torch.version.hip is not ROCm's version, which newer builds give as torch.version.rocm.
-        stated = values[runtime.attribute] if runtime.is_sdk_version else values.get(profile.name, "")
-        number = re.match(r"\d{1,9}(\.\d{1,9}){1,2}(?!\d)", stated)
-        return Label(profile.name, Version(number[0])) if number else Label(profile.name)
-    is_torch_version_file = any(attribute in values for attribute in attributes)
-    return rules.host_label if is_torch_version_file else None
-
-
-def _expected_cxx11_abi(
-    version: Version, platforms: Sequence[str], environment: Environment | None
-) -> bool | None:
-    table = PYTORCH.cxx11_abi
-    if environment is not None and environment.markers["sys_platform"] not in table.systems:
-        return None
-    stated = parse_cxx11_abi(version.local or "")
-    if stated is not None:
-        return stated
-    if version.release >= Version(table.since).release:
-        return True
-    return any(matches_any(platform, table.earlier_platforms) for platform in platforms)
 
 
 def _read(path: Path) -> str:

@@ -10,11 +10,12 @@ from typing import Protocol, TypeVar
 from packaging.version import Version
 
 from felloe.errors import Error
+from felloe.pytorch.labels import Label, TorchLabel, parse_torch_label
+from felloe.pytorch.projects import TORCH_PROJECTS
 from felloe.repository import Dependency, FileName, IndexFile, PackageMetadata
 from felloe.resolve.builds import InstalledBuild
 from felloe.resolve.environment import Environment, describe_platform, python_of, python_order
-from felloe.resolve.labels import Label, TorchLabel, parse_torch_label
-from felloe.resolve.rules import TORCH_PROJECTS, Rules
+from felloe.resolve.rules import Rules
 
 Key = TypeVar("Key")
 _NO_LABEL = Label("")

@@ -6,10 +6,11 @@ from typing import Protocol
 
 from packaging.version import Version
 
+from felloe.pytorch.labels import Label, TorchLabel
+from felloe.pytorch.projects import TORCH, TORCH_PROJECTS
 from felloe.repository import Dependency, PackageMetadata, dependencies_by_extra
 from felloe.resolve.builds import Build
-from felloe.resolve.labels import Label, TorchLabel
-from felloe.resolve.rules import TORCH, TORCH_PROJECTS, Rules
+from felloe.resolve.rules import Rules
 from felloe.wheel.gpu_record import GpuRecord
 
 _ABI_NAMES = {True: "the C++11 ABI", False: "the pre-C++11 ABI"}

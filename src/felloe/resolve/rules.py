@@ -3,41 +3,22 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from packaging.version import Version
 
 from felloe.errors import SettingsError
 from felloe.globs import matches_any
+from felloe.pytorch.labels import Label, parse_label
+from felloe.pytorch.projects import PYTORCH
 from felloe.repository import Dependency, PackageMetadata, parse_dependency
-from felloe.resolve.labels import Label, parse_label
 from felloe.sdk import Profile, built_in_profiles
 from felloe.sdk.targets import GpuRules
-from felloe.settings import Flag, Table, convert, read_toml
+from felloe.settings import Flag
 
 if TYPE_CHECKING:
     from felloe.gpu_code import SlimRules
 
-
-class _Cxx11Abi(Table, frozen=True):
-    systems: tuple[str, ...]
-    since: str
-    earlier_platforms: tuple[str, ...]
-
-
-class _PyTorch(Table, frozen=True):
-    leader: str
-    companions: tuple[str, ...]
-    tritons: tuple[str, ...]
-    label_noise: frozenset[str]
-    cxx11_abi: _Cxx11Abi
-    pairs: dict[str, tuple[str, ...]]
-
-
-PYTORCH = convert(read_toml(Path(__file__).with_name("pytorch.toml")), _PyTorch, "felloe's table of PyTorch")
-TORCH = PYTORCH.leader
-TORCH_PROJECTS = frozenset((TORCH, *PYTORCH.companions, *PYTORCH.tritons))
 
 Pairs = Annotated[
     tuple[str, ...],
@@ -94,7 +75,7 @@ class Rules:
         """Return the SDK that a version names."""
         local = version.local or ""
         if local not in self._labels:
-            self._labels[local] = parse_label(local, self._words, PYTORCH.label_noise)
+            self._labels[local] = parse_label(local, self._words)
         label = self._labels[local]
         owner = self.owner(project)
         # The SDK's own packages need no label: their version is its build.

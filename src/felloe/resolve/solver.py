@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain
 
 from felloe.errors import Error
+from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.repository import Dependency, PackageMetadata, run_in_background
 from felloe.resolve.admission import (
     Admission,
@@ -19,7 +20,6 @@ from felloe.resolve.builds import Build
 from felloe.resolve.catalog import OrdinaryPackages, Release, ReleaseCatalog
 from felloe.resolve.conflicts import Conflict
 from felloe.resolve.environment import Environment
-from felloe.resolve.rules import PYTORCH, TORCH, TORCH_PROJECTS
 
 _MOST_MEMBERS = 300
 _MOST_TRIES = 20_000

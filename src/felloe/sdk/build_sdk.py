@@ -8,12 +8,32 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from felloe.errors import Error, SettingsError
 from felloe.sdk import building
 from felloe.sdk.locating import Sdk, find_sdk, how_to_name, natural_order, parse_sdk_spec
 from felloe.sdk.profile import Profile, built_in_profiles
-from felloe.sdk.torch_build import TorchBuild
+
+
+class Framework(Protocol):
+    """An installed framework, such as torch, whose SDK an extension must share."""
+
+    @property
+    def root(self) -> Path:
+        """The folder of its package."""
+
+    @property
+    def version(self) -> str:
+        """Its own version."""
+
+    @property
+    def sdk_name(self) -> str | None:
+        """The profile of the SDK that it was built with, if any."""
+
+    @property
+    def sdk_version(self) -> str | None:
+        """The version of that SDK."""
 
 
 class Lookups:
@@ -86,7 +106,7 @@ class BuildSdk:
         return links
 
 
-def profile_for_source(suffix: str, torch: TorchBuild | None = None) -> Profile | None:
+def profile_for_source(suffix: str, torch: Framework | None = None) -> Profile | None:
     """Return the built-in profile whose compiler takes sources with that suffix, such as ".cu".
 
     Where two take it, torch's SDK decides, and without one the profile that lists it first.
@@ -99,7 +119,7 @@ def profile_for_source(suffix: str, torch: TorchBuild | None = None) -> Profile 
 
 
 def find_build_sdk(
-    spec: str | Profile | Sdk, torch: TorchBuild | None = None, lookups: Lookups | None = None
+    spec: str | Profile | Sdk, torch: Framework | None = None, lookups: Lookups | None = None
 ) -> BuildSdk:
     """Find the SDK of `PROFILE` or `PROFILE=PATH` to compile with, against `torch` if one is given.
 
@@ -128,7 +148,7 @@ def find_build_sdk(
     raise Error(f"{profile.label} was not found{looked}", hint)
 
 
-def _candidates(profile: Profile, torch: TorchBuild | None, lookups: Lookups) -> Iterator[Sdk]:
+def _candidates(profile: Profile, torch: Framework | None, lookups: Lookups) -> Iterator[Sdk]:
     yield from _wheels(profile, torch, lookups)
     for root, origin in _other_roots(profile, lookups):
         markers = profile.find.markers
@@ -152,7 +172,7 @@ def _other_roots(profile: Profile, lookups: Lookups) -> Iterator[tuple[Path, str
             yield folder, "its usual folder"
 
 
-def _wheels(profile: Profile, torch: TorchBuild | None, lookups: Lookups) -> Iterator[Sdk]:
+def _wheels(profile: Profile, torch: Framework | None, lookups: Lookups) -> Iterator[Sdk]:
     site_packages = torch.root.parent if torch else Path(sysconfig.get_path("purelib"))
     for root in lookups.matches(site_packages, profile.toolchain.wheel_roots):
         if lookups.matches(root, profile.find.markers):
@@ -167,7 +187,7 @@ def _conda_prefix(sdk: Sdk, lookups: Lookups) -> Sdk:
     return sdk
 
 
-def _complete(sdk: Sdk, torch: TorchBuild | None, lookups: Lookups) -> BuildSdk:
+def _complete(sdk: Sdk, torch: Framework | None, lookups: Lookups) -> BuildSdk:
     if sdk.is_wheel:
         raise SettingsError(
             f"{sdk.root} is a wheel, which a compiler cannot read", "install it, and name its folder"

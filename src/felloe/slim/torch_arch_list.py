@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from felloe.blob import BytesBlob
 from felloe.findings import codes
 from felloe.gpu_code import SlimRules, target_order
-from felloe.sdk import CUDA_MODULE, SLIMMED_TARGETS
+from felloe.pytorch import CUDA_MODULE, SLIMMED_TARGETS
 from felloe.sdk.targets import GpuTarget
 from felloe.wheel import Plan
 from felloe.wheel.gpu_record import GpuRecord

@@ -12,7 +12,7 @@ from felloe.wheel import Plan
 from felloe.wheel.metadata import fields_of
 
 if TYPE_CHECKING:
-    from felloe.sdk import TorchVersion
+    from felloe.pytorch import TorchVersion
 
 _TORCH = "torch"
 
@@ -39,7 +39,7 @@ def describe_frameworks(wheel_set: WheelSet) -> list[str]:
 
 
 def _stated_version(torch: Plan) -> "TorchVersion | None":
-    from felloe.sdk import parse_torch_version
+    from felloe.pytorch import parse_torch_version
 
     entry = torch.entries.get(f"{_TORCH}/version.py")
     return parse_torch_version(entry.read().decode("utf-8", "replace")) if entry else None

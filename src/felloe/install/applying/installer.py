@@ -31,8 +31,9 @@ from felloe.install.destination import Destination
 from felloe.install.picks import Pick
 from felloe.install.sources import Sources
 from felloe.install.target import InstallTarget
+from felloe.pytorch.projects import PYTORCH
 from felloe.repository import Dependency, parse_dependency, redact_url, with_login
-from felloe.resolve import PYTORCH, InstalledBuild, Rules
+from felloe.resolve import InstalledBuild, Rules
 
 _ORIGIN_FORMAT = 1
 

@@ -22,8 +22,10 @@ from felloe.install.coverage import check_coverage
 from felloe.install.destination import Destination, find_destination
 from felloe.install.request import Request, asked_sdk_version, version_requirements
 from felloe.install.target import InstallTarget
+from felloe.pytorch.labels import Label
+from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.repository import Dependency
-from felloe.resolve import PYTORCH, TORCH, TORCH_PROJECTS, InstalledBuild, Label, parse_requirement
+from felloe.resolve import InstalledBuild, parse_requirement
 from felloe.sdk import Profile
 
 _IMPORT_TORCH = f"import {TORCH}"

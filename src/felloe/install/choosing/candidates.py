@@ -10,8 +10,10 @@ from packaging.version import Version
 from felloe.errors import Error, FormatError, SettingsError
 from felloe.install.request import asked_sdk_version, named_requirements, version_requirements, versions_named
 from felloe.install.target import InstallTarget
+from felloe.pytorch.labels import Label
+from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.repository import Dependency, RemoteIndex
-from felloe.resolve import PYTORCH, TORCH, TORCH_PROJECTS, Build, Environment, Label, Release, ReleaseCatalog
+from felloe.resolve import Build, Environment, Release, ReleaseCatalog
 from felloe.sdk import Profile
 
 

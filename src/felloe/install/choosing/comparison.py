@@ -24,8 +24,8 @@ from felloe.install.project import Project
 from felloe.install.request import Request, named_requirements
 from felloe.install.sources import Sources
 from felloe.install.target import InstallTarget
+from felloe.pytorch.projects import TORCH
 from felloe.repository import UnreachableError, index_address, redact_url
-from felloe.resolve import TORCH
 
 
 def choose(request: Request | None = None) -> Choice:

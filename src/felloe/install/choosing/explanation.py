@@ -11,15 +11,9 @@ from felloe.install.choosing.solution import Solution
 from felloe.install.coverage import check_coverage
 from felloe.install.destination import is_wholly_installed
 from felloe.install.target import ALL_GPUS
+from felloe.pytorch.projects import TORCH, TORCH_PROJECTS
 from felloe.repository import RemoteIndex, redact_url
-from felloe.resolve import (
-    TORCH,
-    TORCH_PROJECTS,
-    InstalledBuild,
-    SetMember,
-    extension_conflict,
-    slimmed_conflict,
-)
+from felloe.resolve import InstalledBuild, SetMember, extension_conflict, slimmed_conflict
 
 
 def describe_choice(solution: Solution, about_indexes: list[str], findings: list[Finding]) -> Choice:

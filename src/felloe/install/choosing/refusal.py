@@ -8,8 +8,10 @@ from packaging.version import Version
 from felloe.errors import Error
 from felloe.install.choosing.search import Search
 from felloe.install.target import family_targets
+from felloe.pytorch.labels import TorchLabel
+from felloe.pytorch.projects import TORCH
 from felloe.repository import redact_url
-from felloe.resolve import TORCH, Release, TorchLabel
+from felloe.resolve import Release
 from felloe.spelling import did_you_mean
 
 _MOST_LISTED = 5

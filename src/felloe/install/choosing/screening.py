@@ -8,17 +8,9 @@ from felloe.install.choosing.candidates import Candidates
 from felloe.install.coverage import check_coverage
 from felloe.install.destination import Destination
 from felloe.install.target import InstallTarget
+from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.repository import PackageMetadata
-from felloe.resolve import (
-    PYTORCH,
-    TORCH,
-    TORCH_PROJECTS,
-    Build,
-    Conflict,
-    Release,
-    ReleaseCatalog,
-    describe_release,
-)
+from felloe.resolve import Build, Conflict, Release, ReleaseCatalog, describe_release
 from felloe.spelling import did_you_mean
 
 _HARDWARE_HINT = "name an older SDK with --sdk-version, or pass `--gpu all` to install it regardless"

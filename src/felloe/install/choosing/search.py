@@ -17,11 +17,9 @@ from felloe.install.choosing.screening import AnchorScreen
 from felloe.install.destination import Destination, is_wholly_installed
 from felloe.install.sources import Sources
 from felloe.install.target import InstallTarget, require_served
+from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.repository import Dependency, parse_dependency, redact_url
 from felloe.resolve import (
-    PYTORCH,
-    TORCH,
-    TORCH_PROJECTS,
     Build,
     Conflict,
     OrdinaryPackages,

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from felloe.resolve.labels import Label, parse_torch_label
+from felloe.pytorch.labels import Label, parse_torch_label
 from felloe.resolve.rules import Rules
 
 RULES = Rules()

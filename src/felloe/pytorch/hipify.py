@@ -7,16 +7,17 @@ every `#include` means what it meant before.
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from felloe.errors import Error
 from felloe.includes import line_directive, scan_includes
-from felloe.sdk.torch_build import UNREADABLE_HINT, TorchBuild
+from felloe.pytorch.installed import UNREADABLE_HINT, TorchBuild
 
 # Importing hipify as a package of its own spares the import of torch.
 _RUN_HIPIFY = """
@@ -34,6 +35,15 @@ with contextlib.redirect_stdout(sys.stderr):
     )
 json.dump([results[file].hipified_path or file for file in files], sys.stdout)
 """
+# nvcc's spellings whose value follows, and Clang's for each.
+_PREPROCESSOR_FLAGS = {
+    "-D": "-D",
+    "--define-macro": "-D",
+    "-U": "-U",
+    "--undefine-macro": "-U",
+    "-I": "-I",
+    "--include-path": "-I",
+}
 
 
 class Hipified(NamedTuple):
@@ -98,6 +108,26 @@ def translate_to_hip(torch: TorchBuild, texts: Mapping[str, str]) -> dict[str, s
             text = data.decode("utf-8", "surrogateescape")
             translations[path] = text.replace(line_directive(1, ""), line_directive(1, path), 1)
     return translations
+
+
+def hip_library(name: str) -> str:
+    """Return the library that hipify's translation of calls to a CUDA library needs."""
+    if name in ("cuda", "cudart"):
+        return "amdhip64"
+    return re.sub(r"^(cu|nv)(?=blas|fft|rand|solver|sparse|rtc)", "hip", name).replace("Lt", "lt")
+
+
+def hip_preprocessor_flags(nvcc_flags: Iterable[str]) -> list[str]:
+    """Return the flags that decide what code is compiled. nvcc's others would mean nothing to Clang."""
+    kept = []
+    words = iter(nvcc_flags)
+    for word in words:
+        name, has_value, value = word.partition("=")
+        if name in _PREPROCESSOR_FLAGS:
+            kept.append(_PREPROCESSOR_FLAGS[name] + (value if has_value else next(words, "")))
+        elif word.startswith(("-D", "-U", "-I")):
+            kept.append(word)
+    return kept
 
 
 def mirrored(path: str, out: Path) -> Path:

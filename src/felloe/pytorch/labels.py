@@ -1,15 +1,18 @@
-"""Reading a local version: the SDK that it names, and the torch that an extension was built for.
+"""Reading and writing local versions, which name an SDK and the torch that an extension was built for.
 
 Labels are parsed because their order as text is wrong: rocm10 sorts before rocm7, and torch2.10 before 2.8.
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
+from felloe.globs import matches_any
+from felloe.pytorch.installed import TorchVersion, parse_version_file
+from felloe.pytorch.projects import PYTORCH
 from felloe.sdk import Profile
 
 _UNSTATED = Version("0")
@@ -97,6 +100,69 @@ class TorchLabel:
         return not torch.is_devrelease and _starts_with(torch.release, self.version.release)
 
 
+def format_label(profile: Profile | None, sdk_version: str | None, torch_release: str) -> str:
+    """Return the local version of an extension, such as `cu130torch2.13.0` or `rocm7.2torch2.13.0`.
+
+    `parse_label` and `parse_torch_label` read it back. Without a `profile`, it names only the torch.
+    """
+    torch = f"torch{torch_release}"
+    if profile is None:
+        return torch
+    word = profile.install.labels[0] if profile.install.labels else profile.name
+    numbers = re.findall(r"\d+", sdk_version or "")[:2]
+    if not numbers:
+        return f"{word}.{torch}"
+    separator = "" if profile.install.packed_label else "."
+    return word + separator.join(numbers) + torch
+
+
+def labelled_version(version: Version, stated: TorchVersion | None) -> Version:
+    """Return a torch's version with its label, which the default wheels have only in `version.py`."""
+    if stated is None or version.local:
+        return version
+    try:
+        return Version(stated.version)
+    except InvalidVersion:
+        return version
+
+
+def label_from_version_file(text: str, profiles: Iterable[Profile]) -> Label | None:
+    """Return the SDK that the text of a torch's `version.py` shows. Even a build from source has one."""
+    values = parse_version_file(text)
+    host = None
+    states_an_sdk = False
+    for profile in profiles:
+        runtime = profile.install.runtime
+        if profile.install.host_only and host is None:
+            host = Label(profile.name)
+        if runtime.attribute not in values:
+            continue
+        states_an_sdk = True
+        if values[runtime.attribute]:
+            # torch.version.hip is not ROCm's version, which newer builds give as torch.version.rocm.
+            variable = runtime.attribute if runtime.is_sdk_version else profile.name
+            number = re.match(r"\d{1,9}(\.\d{1,9}){1,2}(?!\d)", values.get(variable, ""))
+            return Label(profile.name, Version(number[0])) if number else Label(profile.name)
+    # Every SDK's variable is None in a build for the CPU.
+    return host if states_an_sdk else None
+
+
+def expected_cxx11_abi(version: Version, platforms: Sequence[str], system: str | None) -> bool | None:
+    """Return whether a wheel of torch has the C++11 ABI, by its version and its platform tags.
+
+    `system` is the value of `sys_platform`, if known. Return None where there is no choice of ABI.
+    """
+    table = PYTORCH.cxx11_abi
+    if system is not None and system not in table.systems:
+        return None
+    stated = _parse_cxx11_abi(version.local or "")
+    if stated is not None:
+        return stated
+    if version.release >= Version(table.since).release:
+        return True
+    return any(matches_any(platform, table.earlier_platforms) for platform in platforms)
+
+
 @lru_cache(maxsize=1 << 12)
 def parse_torch_label(local: str | None) -> TorchLabel | None:
     """Read the torch out of a local version such as `cu12torch2.8cxx11abiTRUE` or `pt210cu128`."""
@@ -105,10 +171,10 @@ def parse_torch_label(local: str | None) -> TorchLabel | None:
     if match is None:
         return None
     release = _unpack_torch_version(match["release"], match["word"])
-    return TorchLabel(Version(release + match["suffix"]), bool(match["or_later"]), parse_cxx11_abi(text))
+    return TorchLabel(Version(release + match["suffix"]), bool(match["or_later"]), _parse_cxx11_abi(text))
 
 
-def parse_cxx11_abi(local: str) -> bool | None:
+def _parse_cxx11_abi(local: str) -> bool | None:
     """Return whether a local version names libstdc++'s C++11 ABI or the older one, or None if neither."""
     match = _CXX_ABI.search(local)
     if match is None:
@@ -127,11 +193,11 @@ def _unpack_torch_version(digits: str, word: str) -> str:
     return f"{digits[0]}.{digits[1:]}"
 
 
-def parse_label(local: str, words: Mapping[str, Profile], noise: Collection[str]) -> Label | None:
+def parse_label(local: str, words: Mapping[str, Profile]) -> Label | None:
     """Read the SDK out of a local version.
 
     `words` maps each word that marks an SDK to its profile. Any other word with a number after it is taken
-    for an unknown vendor's SDK, unless it is in `noise`.
+    for an unknown vendor's SDK, unless it is known to name none, as `cp312` does.
     """
     without_torch = _CXX_ABI.sub(".", _TORCH_VERSION.sub(".", local))
     segments = [segment for segment in without_torch.split(".") if segment]
@@ -149,16 +215,17 @@ def parse_label(local: str, words: Mapping[str, Profile], noise: Collection[str]
             # In acme1.2.cpu, the host build is only what the vendor started from.
             if unclaimed and profile.install.host_only:
                 return unclaimed
-            return Label(profile.name, _parse_sdk_version(rest, noise, packed=profile.install.packed_label))
-        could_name_sdk = number and len(word) > 1 and word not in noise and not _COMMIT.fullmatch(segment)
+            return Label(profile.name, _parse_sdk_version(rest, packed=profile.install.packed_label))
+        is_noise = word in PYTORCH.label_noise or _COMMIT.fullmatch(segment)
+        could_name_sdk = number and len(word) > 1 and not is_noise
         if could_name_sdk and unclaimed is None:
-            label = Label(word, _parse_sdk_version(rest, noise, packed=False))
+            label = Label(word, _parse_sdk_version(rest, packed=False))
             if label.has_version:
                 unclaimed = label
     return unclaimed
 
 
-def _parse_sdk_version(segments: Sequence[str], noise: Collection[str], *, packed: bool) -> Version:
+def _parse_sdk_version(segments: Sequence[str], *, packed: bool) -> Version:
     text = ".".join(segments)
     match = _SDK_VERSION.match(text)
     if match is None:
@@ -176,7 +243,7 @@ def _parse_sdk_version(segments: Sequence[str], noise: Collection[str], *, packe
     # What follows a pre-release tells its builds apart, as in 10.1.0a20260811.bkc.20260813.
     tail = []
     for segment in text[match.end() :].split(".")[1:]:
-        if segment.startswith("git") or segment.rstrip("0123456789") in noise:
+        if segment.startswith("git") or segment.rstrip("0123456789") in PYTORCH.label_noise:
             break
         tail.append(segment)
     local = f"+{'.'.join(tail)}" if tail else ""

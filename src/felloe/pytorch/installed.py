@@ -26,7 +26,7 @@ C10_LIBRARY = "lib/libc10.so"
 _SDK_VARIABLES = {"hip": "rocm", "cuda": "cuda", "xpu": "xpu"}
 # How torch's libraries for an SDK end: libc10_hip.so, libtorch_cuda.so.
 _LIBRARY_ENDINGS = {"cuda": "cuda", "rocm": "hip", "xpu": "xpu"}
-_ASSIGNMENT = re.compile(r"""^(\w+)(?: *:[^=\n]+)? *= *['"](.*)['"]""", re.MULTILINE)
+_ASSIGNMENT = re.compile(r"""^(\w+)(?: *:[^=\n]+)? *= *(?:['"]([^'"\n]*)['"]|None)""", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -94,6 +94,19 @@ class TorchBuild(TorchVersion):
             names += [f"torch_{ending}", f"c10_{ending}"]
         return names
 
+    def source_flags(self, sdk_name: str | None, *, python_module: bool = False) -> list[str]:
+        """Return the flags that torch's headers need in every source, besides `cxx_standard`.
+
+        `sdk_name` is the SDK whose code the sources use. `python_module` is for sources that get their
+        bindings from `torch/extension.h`.
+        """
+        flags = [f"-D{self.abi_define}"]
+        if python_module:
+            flags.append("-DTORCH_API_INCLUDE_EXTENSION_H")
+        if sdk_name is not None:
+            flags += self.gpu_flags(sdk_name).every_source
+        return flags
+
     def gpu_flags(self, sdk_name: str) -> GpuFlags:
         """Return the flags that this torch's `cpp_extension` gives to code for "cuda" or "rocm"."""
         if sdk_name == "cuda":
@@ -118,10 +131,15 @@ class TorchBuild(TorchVersion):
         return tuple(flags)
 
 
+def parse_version_file(text: str) -> dict[str, str]:
+    """Return the variables that a torch's `version.py` sets to text. One that is set to None is empty."""
+    return dict(_ASSIGNMENT.findall(text))
+
+
 def parse_torch_version(text: str) -> TorchVersion | None:
     """Read the text of a torch's `version.py`. Return None if it states no version."""
-    values = dict(_ASSIGNMENT.findall(text))
-    if "__version__" not in values:
+    values = parse_version_file(text)
+    if not values.get("__version__"):
         return None
     sdk_name = sdk_version = None
     for variable, profile in _SDK_VARIABLES.items():
@@ -148,16 +166,33 @@ def find_torch(root: Path | None = None) -> TorchBuild:
         )
     if not (root / "include/c10").is_dir():
         raise Error(f"the torch in {root} has no C++ headers", "install a complete torch wheel")
-    cmake_config = read_text(root / CMAKE_CONFIG)
     return TorchBuild(
         root=root,
         version=stated.version,
         git_version=stated.git_version,
         sdk_name=stated.sdk_name,
         sdk_version=stated.sdk_version,
-        cxx_standard=_cxx_standard(root, cmake_config),
-        cxx11_abi=_uses_cxx11_abi(root, cmake_config),
+        cxx_standard=_cxx_standard(root),
+        # Nothing shows it in a torch for Windows or macOS, where the macro means nothing.
+        cxx11_abi=read_cxx11_abi(root) is not False,
     )
+
+
+def read_cxx11_abi(root: Path) -> bool | None:
+    """Return whether the torch package in `root` has libstdc++'s C++11 ABI, or None if no file shows it."""
+    # Only the releases that had a choice of ABI recorded it. For the rest, the symbols tell.
+    stated = re.search(r"_GLIBCXX_USE_CXX11_ABI=([01])", read_text(root / CMAKE_CONFIG))
+    if stated:
+        return stated[1] == "1"
+    try:
+        library = (root / C10_LIBRARY).read_bytes()
+    except OSError:
+        return None
+    if b"St7__cxx1112basic_string" in library:
+        return True
+    if b"_ZNSs" in library:
+        return False
+    return None
 
 
 def read_text(path: Path) -> str:
@@ -168,8 +203,8 @@ def read_text(path: Path) -> str:
         return ""
 
 
-def _cxx_standard(root: Path, cmake_config: str) -> int:
-    without_comments = re.sub(r"#.*", "", cmake_config)
+def _cxx_standard(root: Path) -> int:
+    without_comments = re.sub(r"#.*", "", read_text(root / CMAKE_CONFIG))
     stated = re.search(r"\b(?:CXX_STANDARD\s+|cxx_std_)(\d+)", without_comments)
     if stated is None:
         stated = re.search(r"""['"]-std=c\+\+(\d+)['"]""", read_text(root / CPP_EXTENSION))
@@ -180,18 +215,6 @@ def _cxx_standard(root: Path, cmake_config: str) -> int:
             UNREADABLE_HINT,
         )
     return int(stated[1])
-
-
-def _uses_cxx11_abi(root: Path, cmake_config: str) -> bool:
-    # Only the releases that had a choice of ABI recorded it. For the rest, the symbols tell.
-    stated = re.search(r"_GLIBCXX_USE_CXX11_ABI=([01])", cmake_config)
-    if stated:
-        return stated[1] == "1"
-    try:
-        library = (root / C10_LIBRARY).read_bytes()
-    except FileNotFoundError:
-        return True  # A torch for Windows or macOS, where the macro means nothing.
-    return b"St7__cxx1112basic_string" in library or b"_ZNSs" not in library
 
 
 def _installed_root() -> Path:

@@ -3,7 +3,13 @@
 import pytest
 
 import felloe
-from felloe.sdk import built_targets, find_torch, hipify_sources, parse_target_variable, parse_torch_version
+from felloe.pytorch import (
+    built_targets,
+    find_torch,
+    hipify_sources,
+    parse_target_variable,
+    parse_torch_version,
+)
 from support.torch_layouts import REAL, gpu_torch
 
 CONFIG = "share/cmake/Torch/TorchConfig.cmake"
