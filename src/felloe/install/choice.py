@@ -16,7 +16,7 @@ from felloe.install.project import Project
 from felloe.install.request import Request
 from felloe.pytorch.projects import PYTORCH
 from felloe.repository import Dependency, IndexFile, InstallerSettings, redact_url
-from felloe.resolve import Build, InstalledBuild
+from felloe.resolve import InstalledBuild, PackageBuild
 from felloe.sdk import Profile
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class Member:
     """Holds one package of the set."""
 
-    build: Build
+    build: PackageBuild
     # The requirement that it meets once it is installed, with its extras. That may lack the label.
     pin: Dependency
     # The file to install, and the address that lists it. The file is None if the installed package stays.

@@ -11,7 +11,7 @@ from felloe.errors import Error
 from felloe.install.target import ALL_GPUS, InstallTarget
 from felloe.pytorch.labels import Label
 from felloe.pytorch.projects import TORCH
-from felloe.resolve import Build, InstalledBuild
+from felloe.resolve import InstalledBuild, PackageBuild
 from felloe.sdk import Profile, TorchBuilds
 from felloe.sdk.targets import GpuTarget
 
@@ -24,7 +24,7 @@ class Coverage:
     assumptions: tuple[str, ...] = ()
 
 
-def check_coverage(target: InstallTarget, system: str, torch: Build) -> Coverage:
+def check_coverage(target: InstallTarget, system: str, torch: PackageBuild) -> Coverage:
     """Hold one torch against the GPUs and the driver: by its own files if it is installed, else by table."""
     label = torch.label
     profile = target.rules.profiles.get(label.sdk) if label else None
@@ -117,7 +117,7 @@ def _newest_version(row: TorchBuilds) -> Version:
     return max(map(Version, row.versions))
 
 
-def _code_in_files(torch: Build) -> Sequence[str]:
+def _code_in_files(torch: PackageBuild) -> Sequence[str]:
     # With device extras, the code is in other packages.
     if not isinstance(torch, InstalledBuild) or any("device" in extra for extra in torch.metadata.extras):
         return ()

@@ -19,7 +19,7 @@ from felloe.repository import (
     redact_url,
     run_in_background,
 )
-from felloe.resolve import Build, Environment, Release, ReleaseCatalog
+from felloe.resolve import Environment, PackageBuild, Release, ReleaseCatalog
 
 
 class Sources:
@@ -107,7 +107,7 @@ class Sources:
                 )
 
     def find(
-        self, build: Build, first: Sequence[RemoteIndex], environment: Environment
+        self, build: PackageBuild, first: Sequence[RemoteIndex], environment: Environment
     ) -> tuple[RemoteIndex, IndexFile] | None:
         """Return where an installed package can be had again: on one of `first`, or from a supplier."""
 

@@ -1,7 +1,7 @@
 """Choosing versions that go together: what a build was made for, and completing a set around torch."""
 
 from felloe.resolve.admission import SetMember, describe_release, usable_devices
-from felloe.resolve.builds import Build, InstalledBuild, describe_installed, describe_wheel
+from felloe.resolve.builds import InstalledBuild, PackageBuild, describe_installed, describe_wheel
 from felloe.resolve.catalog import OrdinaryPackages, PackageSource, Release, ReleaseCatalog, installed_release
 from felloe.resolve.conflicts import (
     Conflict,
@@ -22,11 +22,11 @@ from felloe.resolve.rules import Pairs, Rules, parse_pair, parse_requirement
 from felloe.resolve.solver import PackageSet, Solver
 
 __all__ = [
-    "Build",
     "Conflict",
     "Environment",
     "InstalledBuild",
     "OrdinaryPackages",
+    "PackageBuild",
     "PackageSet",
     "PackageSource",
     "Pairs",

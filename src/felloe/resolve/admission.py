@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from felloe.errors import FormatError
 from felloe.pytorch.projects import PYTORCH, TORCH
 from felloe.repository import Dependency, IndexFile, PackageMetadata, dependencies_by_extra
-from felloe.resolve.builds import Build, describe_wheel
+from felloe.resolve.builds import PackageBuild, describe_wheel
 from felloe.resolve.catalog import Release, ReleaseCatalog
 from felloe.resolve.conflicts import (
     Conflict,
@@ -30,7 +30,7 @@ class SetMember:
 
     release: Release
     file: IndexFile
-    build: Build
+    build: PackageBuild
     extras: frozenset[str] = frozenset()
     # What asked for it, if not the user.
     needed_by: Release | None = None
@@ -86,7 +86,7 @@ class Stage(IntEnum):
 
 def describe_release(
     release: Release, file: IndexFile, metadata: PackageMetadata, rules: Rules, environment: Environment
-) -> Build:
+) -> PackageBuild:
     """Say what one file of a release was built for."""
     if release.installed:
         return release.installed
@@ -229,7 +229,7 @@ class Admission:
         return None
 
     def _companion_without_label(
-        self, torch: Build, release: Release, torch_limits: Sequence[Dependency]
+        self, torch: PackageBuild, release: Release, torch_limits: Sequence[Dependency]
     ) -> Conflict | None:
         """torch and its companions all carry the label, or none does."""
         if release.label and torch.label:
@@ -257,13 +257,13 @@ class Admission:
         return None
 
     def _earlier_extension_conflict(
-        self, members: Mapping[str, SetMember], release: Release, build: Build | None
+        self, members: Mapping[str, SetMember], release: Release, build: PackageBuild | None
     ) -> Conflict | None:
         """Hold a torch that joins late against the extensions before it. With no `build`, go by its name."""
         if release.project != TORCH or not members:
             return None
         if build is None:
-            build = Build(
+            build = PackageBuild(
                 project=TORCH, version=release.version, metadata=PackageMetadata(), label=release.label
             )
         for other in members.values():

@@ -31,7 +31,7 @@ Evidence = Literal["label", "requirements", "files"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Build:
+class PackageBuild:
     """Describes one package, and what it was built for."""
 
     project: str
@@ -53,7 +53,7 @@ class Build:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class InstalledBuild(Build):
+class InstalledBuild(PackageBuild):
     """Describes an installed package, and what it was built for."""
 
     package: InstalledPackage
@@ -67,7 +67,7 @@ def describe_wheel(
     *,
     environment: Environment | None = None,
     platforms: Sequence[str] = (),
-) -> Build:
+) -> PackageBuild:
     """Say what a wheel was built for, from the version in its file name and its Requires-Dist.
 
     `platforms` are its platform tags. Without an `environment`, every marker is taken to hold.
@@ -76,11 +76,11 @@ def describe_wheel(
     label = rules.label(project, version)
     if project != TORCH:
         torch_label = parse_torch_label(version.local)
-        return Build(
+        return PackageBuild(
             project=project, version=version, metadata=metadata, label=label, torch_label=torch_label
         )
     system = environment.markers["sys_platform"] if environment else None
-    return Build(
+    return PackageBuild(
         project=project,
         version=version,
         metadata=metadata,

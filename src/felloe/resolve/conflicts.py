@@ -9,7 +9,7 @@ from packaging.version import Version
 from felloe.pytorch.labels import Label, TorchLabel
 from felloe.pytorch.projects import TORCH, TORCH_PROJECTS
 from felloe.repository import Dependency, PackageMetadata, dependencies_by_extra
-from felloe.resolve.builds import Build
+from felloe.resolve.builds import PackageBuild
 from felloe.resolve.rules import Rules
 from felloe.wheel.gpu_record import GpuRecord
 
@@ -17,7 +17,7 @@ _ABI_NAMES = {True: "the C++11 ABI", False: "the pre-C++11 ABI"}
 
 
 class Labelled(Protocol):
-    """What the name of a release, or a `Build`, says."""
+    """What the name of a release, or a `PackageBuild`, says."""
 
     @property
     def project(self) -> str:
@@ -87,7 +87,7 @@ def _may_mix_sdks(rules: Rules, lead: Labelled, ours: Label, other: Labelled, th
 
 
 def extension_conflict(
-    rules: Rules, torch: Build, extension: Labelled, *, any_minor: bool = False
+    rules: Rules, torch: PackageBuild, extension: Labelled, *, any_minor: bool = False
 ) -> Conflict | None:
     """Return what an extension's label has against a torch: its version, its SDK or its C++ ABI.
 
@@ -101,7 +101,9 @@ def extension_conflict(
     return Conflict(reason, "", frozenset((TORCH, extension.project)), is_extension=True)
 
 
-def _extension_mismatch(rules: Rules, torch: Build, extension: Labelled, any_minor: bool) -> str | None:
+def _extension_mismatch(
+    rules: Rules, torch: PackageBuild, extension: Labelled, any_minor: bool
+) -> str | None:
     name = f"{extension.project} {extension.version}"
     built_for = extension.torch_label
     if built_for and not built_for.allows(torch.version):
@@ -117,7 +119,7 @@ def _extension_mismatch(rules: Rules, torch: Build, extension: Labelled, any_min
     return None
 
 
-def _sdk_suits_torch(rules: Rules, torch: Build, extension: Labelled, any_minor: bool) -> bool:
+def _sdk_suits_torch(rules: Rules, torch: PackageBuild, extension: Labelled, any_minor: bool) -> bool:
     ours, theirs = torch.label, extension.label
     if ours is None or theirs is None or rules.is_backend_sdk(theirs):
         return True
@@ -145,7 +147,7 @@ def slimmed_conflict(
     )
 
 
-def check_version_pairs(rules: Rules, leader: Build, follower: Build) -> Conflict | None:
+def check_version_pairs(rules: Rules, leader: PackageBuild, follower: PackageBuild) -> Conflict | None:
     """Return what the table of pairs has against two packages whose metadata does not relate them."""
     partners = rules.partners(leader.project, leader.version, follower.project)
     if not partners or _agrees(follower.version, partners):

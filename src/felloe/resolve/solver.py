@@ -16,7 +16,7 @@ from felloe.resolve.admission import (
     needs_source_build,
     unknown_extra,
 )
-from felloe.resolve.builds import Build
+from felloe.resolve.builds import PackageBuild
 from felloe.resolve.catalog import OrdinaryPackages, Release, ReleaseCatalog
 from felloe.resolve.conflicts import Conflict
 from felloe.resolve.environment import Environment
@@ -43,7 +43,7 @@ class Solver:
     # The installer will also ask its own default index, whose contents are not known here.
     has_default_index: bool = False
     # All that is installed, and those of it that are tried first. A torch among those is the only one tried.
-    installed: Mapping[str, Build] = field(default_factory=dict)
+    installed: Mapping[str, PackageBuild] = field(default_factory=dict)
     kept: Mapping[str, Release] = field(default_factory=dict)
     # Whether a project's sdist may be taken.
     may_build: Callable[[str], bool] = lambda project: True

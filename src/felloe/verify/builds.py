@@ -61,11 +61,11 @@ def _check_labels(wheel_set: WheelSet) -> Iterator[Finding]:
     if torch is None or not labelled:
         return
     # The resolver is slow to import, and most sets have no label.
-    from felloe.resolve import Build, Rules, describe_wheel, extension_conflict
+    from felloe.resolve import PackageBuild, Rules, describe_wheel, extension_conflict
 
     rules = Rules()
 
-    def build_of(plan: Plan, version: Version) -> Build:
+    def build_of(plan: Plan, version: Version) -> PackageBuild:
         requires = fields_of(plan, "METADATA", "Requires-Dist")
         return describe_wheel(plan.name.project, version, requires, rules, platforms=plan.name.platforms)
 

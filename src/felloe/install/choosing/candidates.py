@@ -13,7 +13,7 @@ from felloe.install.target import InstallTarget
 from felloe.pytorch.labels import Label
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.repository import Dependency, RemoteIndex
-from felloe.resolve import Build, Environment, Release, ReleaseCatalog
+from felloe.resolve import Environment, PackageBuild, Release, ReleaseCatalog
 from felloe.sdk import Profile
 
 
@@ -39,7 +39,7 @@ class Candidates:
         target: InstallTarget,
         environment: Environment,
         catalog: ReleaseCatalog,
-        installed_torch: Build | None,
+        installed_torch: PackageBuild | None,
     ) -> None:
         self._target = target
         self._rules = target.rules

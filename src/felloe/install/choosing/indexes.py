@@ -15,7 +15,7 @@ from felloe.install.coverage import driver_runs_nothing, older_driver, sdk_probl
 from felloe.install.request import Request, asked_sdk_version
 from felloe.install.target import ALL_GPUS, InstallTarget, family_targets
 from felloe.repository import Mirror, index_address, redact_url
-from felloe.resolve import Build
+from felloe.resolve import PackageBuild
 from felloe.sdk import FAMILY_PATTERN, Index, Profile
 from felloe.spelling import did_you_mean
 
@@ -141,7 +141,7 @@ def profile_indexes(
     return found, passed_over
 
 
-def indexes_of_build(target: InstallTarget, system: str, torch: Build) -> list[IndexCandidate]:
+def indexes_of_build(target: InstallTarget, system: str, torch: PackageBuild) -> list[IndexCandidate]:
     """Return the indexes that may have the rest of an installed torch's set, the default channel's first."""
     profile = target.rules.profiles.get(torch.label.sdk) if torch.label else None
     if profile is None or torch.label is None or not profile.install.indexes:

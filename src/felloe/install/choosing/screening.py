@@ -10,7 +10,7 @@ from felloe.install.destination import Destination
 from felloe.install.target import InstallTarget
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.repository import PackageMetadata
-from felloe.resolve import Build, Conflict, Release, ReleaseCatalog, describe_release
+from felloe.resolve import Conflict, PackageBuild, Release, ReleaseCatalog, describe_release
 from felloe.spelling import did_you_mean
 
 _HARDWARE_HINT = "name an older SDK with --sdk-version, or pass `--gpu all` to install it regardless"
@@ -62,7 +62,7 @@ class AnchorScreen:
                     return conflict
         return None
 
-    def _no_build_for(self, torch: Build, extensions: Sequence[Release]) -> Conflict | None:
+    def _no_build_for(self, torch: PackageBuild, extensions: Sequence[Release]) -> Conflict | None:
         """Refuse a torch for whose version an extension has no build."""
         for release in extensions:
             is_possible = release.torch_label is None or release.torch_label.allows(torch.version)
@@ -104,7 +104,7 @@ class AnchorScreen:
         sdk = self.target.rules.describe(build.label)
         return Conflict(f"{anchor} is built for {sdk}, so {problem}", _HARDWARE_HINT, is_hardware=True)
 
-    def _unlabelled_conflict(self, torch: Build, any_version: bool) -> Conflict | None:
+    def _unlabelled_conflict(self, torch: PackageBuild, any_version: bool) -> Conflict | None:
         profile, label = self.candidates.profile or self.target.profile, torch.label
         if label is None:
             return None if self._takes_unknown_build(torch) else Conflict(f"{torch} names no SDK")
@@ -119,7 +119,7 @@ class AnchorScreen:
             return Conflict(f"{torch} is built for {sdk}, by its requirements, and not for version {version}")
         return None
 
-    def _takes_unknown_build(self, torch: Build) -> bool:
+    def _takes_unknown_build(self, torch: PackageBuild) -> bool:
         """Return whether to take a torch that shows no SDK, as those for macOS do."""
         if self.candidates.profile is None:
             return True

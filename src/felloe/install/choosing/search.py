@@ -20,9 +20,9 @@ from felloe.install.target import InstallTarget, require_served
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.repository import Dependency, parse_dependency, redact_url
 from felloe.resolve import (
-    Build,
     Conflict,
     OrdinaryPackages,
+    PackageBuild,
     PackageSet,
     Release,
     ReleaseCatalog,
@@ -48,7 +48,7 @@ class Found:
     fell_back: bool = False
 
     @property
-    def build(self) -> Build:
+    def build(self) -> PackageBuild:
         """Return what the anchor was built for."""
         return self.members[self.anchor.project].build
 
