@@ -9,7 +9,8 @@ from packaging.specifiers import SpecifierSet
 
 from felloe.binary import System
 from felloe.errors import SettingsError
-from felloe.sdk import Catalog, built_in_profiles, load_profile, ranges_overlap
+from felloe.requirements import ranges_overlap
+from felloe.sdk import Catalog, built_in_profiles, load_profile
 from support.rigs import published_wheel
 
 

@@ -16,7 +16,6 @@ from felloe.index.site_metadata import SiteMetadata
 from felloe.index.survey import Survey
 from felloe.repository import (
     IndexFile,
-    PackageMetadata,
     Page,
     RemoteIndex,
     index_address,
@@ -24,7 +23,8 @@ from felloe.repository import (
     read_installer_settings,
     redact_url,
 )
-from felloe.resolve import Rules, parse_requirement
+from felloe.requirements import PackageMetadata, parse_requirement
+from felloe.resolve import Rules
 from felloe.sdk import Profile, load_profile
 
 _THREADS = 8

@@ -12,7 +12,8 @@ from felloe.index.state import PublishedFile, SiteIndex, State, name_of
 from felloe.index.survey import Survey
 from felloe.index.wheelhouse import InputFile, describe, digest_of
 from felloe.repository import VARIANTS_SUFFIX
-from felloe.resolve import Rules, parse_requirement
+from felloe.requirements import parse_requirement
+from felloe.resolve import Rules
 from felloe.spelling import did_you_mean
 
 

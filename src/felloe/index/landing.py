@@ -19,8 +19,8 @@ from felloe.index.render import API_VERSION, root_json
 from felloe.index.site_metadata import metadata_of
 from felloe.index.state import State
 from felloe.index.survey import CompleteSet, Survey
-from felloe.repository import dependencies_by_extra
-from felloe.resolve import PackageSet, Release, Rules, check_version_pairs, pair_of, python_order
+from felloe.requirements import dependencies_by_extra, python_order
+from felloe.resolve import PackageSet, Release, Rules, check_version_pairs, pair_of
 
 MOST_ROWS = 1000
 _ASSETS = Path(__file__).with_name("assets")

@@ -9,7 +9,7 @@ from packaging.version import Version
 from felloe.index.survey import Survey
 from felloe.pytorch.labels import Label
 from felloe.pytorch.projects import TORCH_PROJECTS
-from felloe.repository import Dependency, parse_dependency
+from felloe.requirements import Dependency, parse_dependency
 from felloe.resolve import Release
 
 _NO_VERSION = Version("0")

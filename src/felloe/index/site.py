@@ -25,7 +25,8 @@ from felloe.index.state import (
 from felloe.index.survey import Survey
 from felloe.index.wheelhouse import InputFile, checked_family, family_of, scan
 from felloe.repository import VARIANTS_SUFFIX, index_address, redact_url
-from felloe.resolve import Rules, parse_pair, parse_requirement
+from felloe.requirements import parse_requirement
+from felloe.resolve import Rules, parse_pair
 from felloe.sdk import Profile, load_profile
 from felloe.spelling import did_you_mean
 from felloe.text import write_if_changed

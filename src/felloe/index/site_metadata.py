@@ -10,7 +10,8 @@ import msgspec
 from felloe.errors import Error
 from felloe.index.state import FORMAT, SiteIndex, SiteProfile, State, listed_in
 from felloe.repository import SPLIT_KEY, IndexFile, Page, SplitFolder
-from felloe.resolve import Rules, parse_requirement
+from felloe.requirements import parse_requirement
+from felloe.resolve import Rules
 from felloe.sdk import Profile
 from felloe.settings import check_format
 

@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from felloe.errors import Error, FormatError
-from felloe.repository import FileName, IndexFile, PackageMetadata, parse_dependency, parse_file_name
+from felloe.repository import FileName, IndexFile, parse_file_name
+from felloe.requirements import PackageMetadata, parse_dependency
 from felloe.sdk import Family, Install, Profile, built_in_profiles
 from felloe.settings import check_format
 from felloe.text import decode_text, write_if_changed

@@ -9,10 +9,18 @@ from dataclasses import dataclass, replace
 from felloe.errors import FormatError
 from felloe.findings import Finding, codes
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
-from felloe.repository import Dependency, IndexFile, parse_dependency
+from felloe.repository import IndexFile
+from felloe.requirements import (
+    Dependency,
+    Environment,
+    describe_platform,
+    parse_dependency,
+    python_of,
+    python_order,
+    synthetic_environment,
+)
 from felloe.resolve import (
     Conflict,
-    Environment,
     PackageSet,
     PackageSource,
     Release,
@@ -20,10 +28,6 @@ from felloe.resolve import (
     Rules,
     SetMember,
     Solver,
-    describe_platform,
-    python_of,
-    python_order,
-    synthetic_environment,
     usable_devices,
 )
 
@@ -134,7 +138,7 @@ class Survey:
         for file in self._source.files(project):
             if not file.name.is_installable:
                 continue
-            python = python_of(file)
+            python = python_of(file.name.wheel)
             if python is not None:
                 self._pythons.add(python)
             if file.name.wheel is not None:
@@ -212,7 +216,7 @@ class Survey:
 
     def _environments_of(self, file: IndexFile) -> Iterator[list[Environment]]:
         """For each platform that the file names, yield the environments of which one should be served."""
-        python = python_of(file)
+        python = python_of(file.name.wheel)
         pythons = [python] if python else sorted(self._pythons, key=python_order, reverse=True)
         if not pythons:
             pythons = [f"{sys.version_info.major}.{sys.version_info.minor}"]

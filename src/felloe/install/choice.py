@@ -15,7 +15,8 @@ from felloe.install.picks import Pick
 from felloe.install.project import Project
 from felloe.install.request import Request
 from felloe.pytorch.projects import PYTORCH
-from felloe.repository import Dependency, IndexFile, InstallerSettings, redact_url
+from felloe.repository import IndexFile, InstallerSettings, redact_url
+from felloe.requirements import Dependency
 from felloe.resolve import InstalledBuild, PackageBuild
 from felloe.sdk import Profile
 

@@ -10,7 +10,8 @@ from felloe.errors import SettingsError
 from felloe.install.project import Project, find_uv
 from felloe.install.request import Request
 from felloe.repository import InstallerSettings, read_installer_settings
-from felloe.resolve import Environment, InstalledBuild, Rules, describe_installed
+from felloe.requirements import Environment
+from felloe.resolve import InstalledBuild, Rules, describe_installed
 
 _TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
 _PACKAGE_FOLDERS = ("lib/*/*-packages", "local/lib/*/*-packages", "Lib/site-packages")
@@ -29,7 +30,7 @@ class Destination:
     @classmethod
     def of(cls, interpreter: Interpreter, rules: Rules, *, is_empty: bool = False) -> "Destination":
         """Describe an interpreter's environment, or with `is_empty`, a new one that is made from it."""
-        environment = Environment.of(interpreter)
+        environment = Environment.of(interpreter.tags, interpreter.markers)
         packages = {} if is_empty else interpreter.packages
         installed = {name: describe_installed(each, rules, environment) for name, each in packages.items()}
         return cls(interpreter, environment, installed)

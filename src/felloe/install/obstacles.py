@@ -18,7 +18,8 @@ from felloe.install.project_file import (
 )
 from felloe.install.record import Pin, SetRecord
 from felloe.pytorch.projects import TORCH_PROJECTS
-from felloe.repository import Dependency, parse_dependency, redact_text, redact_url
+from felloe.repository import redact_text, redact_url
+from felloe.requirements import Dependency, parse_dependency
 
 
 def fit_record(project: Project, record: SetRecord, typed: list[Dependency]) -> tuple[SetRecord, list[Entry]]:

@@ -16,8 +16,7 @@ from felloe.errors import Error, SettingsError
 from felloe.install.project_file import DEPENDENCIES, Entry, ProjectFile, marker_holds
 from felloe.install.request import Request, version_requirements
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
-from felloe.repository import Dependency
-from felloe.resolve import Environment, parse_requirement
+from felloe.requirements import Dependency, parse_requirement
 
 _OTHER_LOCKS = ("poetry.lock", "pdm.lock", "pixi.lock", "Pipfile.lock")
 
@@ -169,7 +168,7 @@ class Project:
             python = find_python(request.python)
         else:
             python = python_in(self.environment) or self.base_python()
-        return dict(Environment.of(inspect_interpreter(python)).markers)
+        return dict(inspect_interpreter(python).markers)
 
     def explain(self, error: Error) -> Error:
         """Return a failure to find a set, with the project's limits on the packages that it names."""

@@ -13,15 +13,8 @@ from packaging.utils import canonicalize_name
 from felloe.errors import SettingsError
 from felloe.install.record import Index, Pin
 from felloe.pytorch.projects import PYTORCH, TORCH_PROJECTS
-from felloe.repository import (
-    Dependency,
-    local_path,
-    parse_dependency,
-    parse_file_name,
-    parse_marker,
-    redact_text,
-    redact_url,
-)
+from felloe.repository import local_path, parse_file_name, redact_text, redact_url
+from felloe.requirements import Dependency, parse_dependency, parse_marker
 from felloe.resolve import Rules
 from felloe.settings import read_toml
 

@@ -13,7 +13,8 @@ from tomlkit.exceptions import TOMLKitError
 from felloe.errors import SettingsError
 from felloe.install.project_file import GROUP, OWN_GROUP, Entry, ProjectFile, is_same_place
 from felloe.install.record import Index, Pin, SetRecord
-from felloe.repository import Dependency, local_path, parse_dependency, redact_url
+from felloe.repository import local_path, redact_url
+from felloe.requirements import Dependency, parse_dependency
 
 _Table = MutableMapping[str, Any]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from packaging.version import Version
 
-from felloe.repository import parse_dependency
+from felloe.requirements import parse_dependency
 
 
 @dataclass(frozen=True, slots=True)

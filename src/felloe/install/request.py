@@ -10,8 +10,7 @@ from packaging.version import Version
 
 from felloe.errors import SettingsError
 from felloe.pytorch.projects import PYTORCH, TORCH
-from felloe.repository import Dependency, parse_dependency
-from felloe.resolve import parse_requirement
+from felloe.requirements import Dependency, parse_dependency, parse_requirement
 from felloe.sdk import Profile
 
 _LISTS = ("requirements", "find_links", "extra_index_urls", "gpus", "pairs", "allow_build")

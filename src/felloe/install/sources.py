@@ -7,7 +7,6 @@ from felloe.errors import Error, SettingsError
 from felloe.findings import Finding
 from felloe.install.request import Request
 from felloe.repository import (
-    Dependency,
     IndexFile,
     InstallerSettings,
     Mirror,
@@ -19,7 +18,8 @@ from felloe.repository import (
     redact_url,
     run_in_background,
 )
-from felloe.resolve import Environment, PackageBuild, Release, ReleaseCatalog
+from felloe.requirements import Dependency, Environment
+from felloe.resolve import PackageBuild, Release, ReleaseCatalog
 
 
 class Sources:

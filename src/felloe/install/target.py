@@ -10,7 +10,8 @@ from felloe.findings import Finding, codes
 from felloe.globs import matches_any
 from felloe.hardware import Gpu, Machine, detect, known_targets
 from felloe.install.request import Request
-from felloe.resolve import Rules, parse_requirement
+from felloe.requirements import parse_requirement
+from felloe.resolve import Rules
 from felloe.sdk import Profile, load_profile
 from felloe.sdk.targets import GpuTarget, split_targets
 from felloe.spelling import did_you_mean

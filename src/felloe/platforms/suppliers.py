@@ -11,7 +11,7 @@ from felloe.globs import matches_any
 from felloe.platforms.loader import Loaded, Loader
 from felloe.platforms.nodes import Installed
 from felloe.platforms.site import Site
-from felloe.sdk import Catalog, Profile, VendorWheel, ranges_overlap
+from felloe.sdk import Catalog, Profile, VendorWheel
 from felloe.wheel import Plan
 
 if TYPE_CHECKING:
@@ -111,6 +111,8 @@ class Suppliers:
 
 def _admits(requirement: "Requirement", wheel: VendorWheel) -> bool:
     """Return whether a requirement of the wheel's project allows the versions of the wheel's release."""
+    from felloe.requirements import ranges_overlap
+
     return ranges_overlap(str(requirement.specifier), wheel.versions)
 
 

@@ -1,24 +1,10 @@
 """The client of a package index: HTTP, pages, metadata, and the settings of pip and uv."""
 
 from felloe.repository.background import CONNECTIONS, run_in_background
-from felloe.repository.files import (
-    VARIANTS_SUFFIX,
-    FileName,
-    IndexFile,
-    WheelTags,
-    parse_file_name,
-    restored_name,
-)
+from felloe.repository.files import VARIANTS_SUFFIX, FileName, IndexFile, parse_file_name, restored_name
 from felloe.repository.installer_settings import InstallerSettings, Limit, Mirror
 from felloe.repository.installers import read_installer_settings
-from felloe.repository.metadata import (
-    Dependency,
-    PackageMetadata,
-    dependencies_by_extra,
-    parse_dependency,
-    parse_marker,
-    parse_metadata,
-)
+from felloe.repository.metadata import parse_metadata
 from felloe.repository.network import (
     Network,
     Retries,
@@ -46,14 +32,12 @@ __all__ = [
     "SPLIT_KEY",
     "VARIANTS_SUFFIX",
     "AbsentError",
-    "Dependency",
     "FileName",
     "IndexFile",
     "InstallerSettings",
     "Limit",
     "Mirror",
     "Network",
-    "PackageMetadata",
     "Page",
     "RefusedError",
     "RemoteIndex",
@@ -61,17 +45,13 @@ __all__ = [
     "SplitFolder",
     "Timeout",
     "UnreachableError",
-    "WheelTags",
     "check_metadata_size",
     "check_network_options",
-    "dependencies_by_extra",
     "index_address",
     "join_url",
     "links_address",
     "local_path",
-    "parse_dependency",
     "parse_file_name",
-    "parse_marker",
     "parse_metadata",
     "read_installer_settings",
     "read_sdist",

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from felloe.errors import FormatError
-from felloe.wheel import WheelName
+from felloe.wheel import WheelName, WheelTags
 from felloe.wheel.gpu_record import GpuRecord
 
 VARIANTS_SUFFIX = "-variants.json"
@@ -21,16 +21,6 @@ _NAME_CHARACTERS = re.compile(r"[A-Za-z0-9][\w.!+-]*", re.ASCII)
 # What a browser adds to a second download.
 _COPY_NUMBER = re.compile(r" ?\(\d+\)(?=(\.tar)?\.(whl|gz|zip|json)$)")
 _OTHER_NAME = re.compile(r"([A-Za-z0-9][\w.-]*)-(\d[\w.!+]*?)(\.tar\.gz|\.zip|-variants\.json)", re.ASCII)
-
-
-class WheelTags(msgspec.Struct, frozen=True, cache_hash=True):
-    """Holds the part of a wheel's name that follows the version. Many files share one."""
-
-    build: str
-    pythons: tuple[str, ...]
-    abis: tuple[str, ...]
-    platforms: tuple[str, ...]
-    variant: str
 
 
 class FileName(msgspec.Struct, frozen=True):

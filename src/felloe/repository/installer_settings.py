@@ -14,9 +14,9 @@ from urllib.parse import unquote
 from packaging.version import Version
 
 from felloe.repository.files import parse_file_name
-from felloe.repository.metadata import Dependency, parse_dependency
 from felloe.repository.network import Network
 from felloe.repository.urls import redact_url
+from felloe.requirements import Dependency, parse_dependency
 from felloe.text import read_text
 
 Installer = Literal["pip", "uv"]

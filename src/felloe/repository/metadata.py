@@ -1,113 +1,13 @@
-"""The parts of a distribution's metadata that decide what it can be installed with."""
+"""Parsing the metadata of a file in an index."""
 
 import re
-from dataclasses import dataclass
-from functools import lru_cache
 
-import msgspec
-from packaging.markers import Marker
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from felloe.errors import FormatError
 from felloe.repository.files import FileName
-from felloe.wheel.gpu_record import GpuRecord
-
-# As packaging writes a marker: with double quotes and single spaces.
-_EXTRA_IN_MARKER = re.compile(r'extra == "([^"]*)"|"([^"]*)" == extra')
-
-
-class PackageMetadata(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="kebab"):
-    """Holds what a package requires. A published site stores these."""
-
-    requires: tuple[str, ...] = ()
-    extras: tuple[str, ...] = ()
-    requires_python: str = ""
-    # Of an sdist only.
-    build_requires: tuple[str, ...] = ()
-    # The version's label is in the file name only, so the package is installed without it.
-    omits_label: bool = False
-    # What a slimmed wheel serves.
-    gpu_record: GpuRecord | None = None
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Dependency:
-    """Holds a parsed requirement, with its names normalised."""
-
-    project: str
-    extras: frozenset[str]
-    specifier: SpecifierSet
-    # The one version that it allows, give or take a local label.
-    pin: Version | None
-    url: str | None
-    marker: str
-
-    def __str__(self) -> str:
-        return f"{self.name_with_extras}{self.specifier}"
-
-    @property
-    def name_with_extras(self) -> str:
-        """Return the requirement without its versions, as in `rocm[devel]`."""
-        if not self.extras:
-            return self.project
-        return f"{self.project}[{','.join(sorted(self.extras))}]"
-
-    def allows(self, version: Version) -> bool:
-        """Return whether `version` meets the requirement. A pre-release may."""
-        return self.specifier.contains(version, prereleases=True)
-
-
-@lru_cache(maxsize=1 << 16)
-def parse_dependency(text: str) -> Dependency:
-    """Parse a requirement, or raise ValueError."""
-    # Markers repeat from version to version, so they are parsed apart, once. A URL may hold a semicolon.
-    head, marker = text, ""
-    if "@" not in text:
-        head, _, marker = text.partition(";")
-    try:
-        requirement = Requirement(head)
-        marker = str(requirement.marker or marker).strip()
-        if marker:
-            parse_marker(marker)
-    except RecursionError:
-        raise ValueError(text) from None
-    exact = [each.version for each in requirement.specifier if each.operator == "=="]
-    pins = [version for version in exact if "*" not in version]
-    return Dependency(
-        project=canonicalize_name(requirement.name),
-        extras=frozenset(map(canonicalize_name, requirement.extras)),
-        specifier=requirement.specifier,
-        pin=Version(max(pins, key=len)) if pins else None,
-        url=requirement.url,
-        marker=marker,
-    )
-
-
-@lru_cache(maxsize=1 << 12)
-def parse_marker(text: str) -> Marker:
-    """Parse an environment marker, once for each text."""
-    return Marker(text)
-
-
-@lru_cache(maxsize=1 << 14)
-def dependencies_by_extra(metadata: PackageMetadata) -> dict[str, list[Dependency]]:
-    """Group the dependencies by the extra that their marker names. The rest are under the empty string."""
-    groups: dict[str, list[Dependency]] = {"": []}
-    for dependency in map(parse_dependency, metadata.requires):
-        for extra in _extras_named(dependency.marker) or [""]:
-            groups.setdefault(extra, []).append(dependency)
-    return groups
-
-
-@lru_cache(maxsize=1 << 12)
-def _extras_named(marker: str) -> list[str]:
-    if not marker:
-        return []
-    found = _EXTRA_IN_MARKER.findall(str(parse_marker(marker)))
-    return [canonicalize_name(after or before) for after, before in found]
+from felloe.requirements import PackageMetadata, parse_dependency
 
 
 def parse_metadata(data: bytes, name: FileName, build_requires: tuple[str, ...] = ()) -> PackageMetadata:

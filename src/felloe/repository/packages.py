@@ -8,7 +8,8 @@ from packaging.utils import canonicalize_name
 
 from felloe.errors import FormatError
 from felloe.repository.files import FileName
-from felloe.repository.metadata import PackageMetadata, parse_metadata
+from felloe.repository.metadata import parse_metadata
+from felloe.requirements import PackageMetadata
 from felloe.wheel.gpu_record import GPU_RECORD, GpuRecord, parse_gpu_record
 
 LARGEST_METADATA = 16 << 20

@@ -11,19 +11,11 @@ from felloe.resolve.conflicts import (
     pair_of,
     slimmed_conflict,
 )
-from felloe.resolve.environment import (
-    Environment,
-    describe_platform,
-    python_of,
-    python_order,
-    synthetic_environment,
-)
-from felloe.resolve.rules import Pairs, Rules, parse_pair, parse_requirement
+from felloe.resolve.rules import Pairs, Rules, parse_pair
 from felloe.resolve.solver import PackageSet, Solver
 
 __all__ = [
     "Conflict",
-    "Environment",
     "InstalledBuild",
     "OrdinaryPackages",
     "PackageBuild",
@@ -37,7 +29,6 @@ __all__ = [
     "Solver",
     "check_version_pairs",
     "describe_installed",
-    "describe_platform",
     "describe_release",
     "describe_wheel",
     "extension_conflict",
@@ -45,10 +36,6 @@ __all__ = [
     "labels_agree",
     "pair_of",
     "parse_pair",
-    "parse_requirement",
-    "python_of",
-    "python_order",
     "slimmed_conflict",
-    "synthetic_environment",
     "usable_devices",
 ]

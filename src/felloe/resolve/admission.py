@@ -8,7 +8,8 @@ from packaging.utils import canonicalize_name
 
 from felloe.errors import FormatError
 from felloe.pytorch.projects import PYTORCH, TORCH
-from felloe.repository import Dependency, IndexFile, PackageMetadata, dependencies_by_extra
+from felloe.repository import IndexFile
+from felloe.requirements import Dependency, Environment, PackageMetadata, dependencies_by_extra
 from felloe.resolve.builds import PackageBuild, describe_wheel
 from felloe.resolve.catalog import Release, ReleaseCatalog
 from felloe.resolve.conflicts import (
@@ -19,7 +20,6 @@ from felloe.resolve.conflicts import (
     limits_on,
     slimmed_conflict,
 )
-from felloe.resolve.environment import Environment
 from felloe.resolve.rules import Rules
 from felloe.spelling import closest, did_you_mean
 

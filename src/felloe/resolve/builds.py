@@ -21,8 +21,8 @@ from felloe.pytorch.labels import (
     parse_torch_label,
 )
 from felloe.pytorch.projects import TORCH
-from felloe.repository import PackageMetadata, dependencies_by_extra, parse_dependency, parse_file_name
-from felloe.resolve.environment import Environment
+from felloe.repository import parse_file_name
+from felloe.requirements import Environment, PackageMetadata, dependencies_by_extra, parse_dependency
 from felloe.resolve.rules import Rules
 from felloe.sdk import processor_named
 from felloe.wheel.gpu_record import GPU_RECORD, GpuRecord, parse_gpu_record

@@ -12,9 +12,16 @@ from packaging.version import Version
 from felloe.errors import Error
 from felloe.pytorch.labels import Label, TorchLabel, parse_torch_label
 from felloe.pytorch.projects import TORCH_PROJECTS
-from felloe.repository import Dependency, FileName, IndexFile, PackageMetadata
+from felloe.repository import FileName, IndexFile
+from felloe.requirements import (
+    Dependency,
+    Environment,
+    PackageMetadata,
+    describe_platform,
+    python_of,
+    python_order,
+)
 from felloe.resolve.builds import InstalledBuild
-from felloe.resolve.environment import Environment, describe_platform, python_of, python_order
 from felloe.resolve.rules import Rules
 
 Key = TypeVar("Key")
@@ -75,7 +82,7 @@ class Release:
             return self.files[0]
         fitting = []
         for file in self.files:
-            if environment.rank(file) is None or not file.name.is_installable:
+            if environment.rank(file.name.wheel) is None or not file.name.is_installable:
                 continue
             if (file.yanked is not None and not allow_yanked) or not (file.name.wheel or allow_sdist):
                 continue
@@ -87,7 +94,9 @@ class Release:
 
     def why_no_file(self, environment: Environment) -> str:
         """Explain why `file_for` finds nothing."""
-        fitting = [file for file in self.files if file.name.wheel and environment.rank(file) is not None]
+        fitting = [
+            file for file in self.files if file.name.wheel and environment.rank(file.name.wheel) is not None
+        ]
         if not fitting:
             fitting = [file for file in self.files if file.name.is_installable and not file.name.wheel]
         if not fitting:
@@ -107,7 +116,9 @@ class Release:
             wheel = file.name.wheel
             if wheel is not None:
                 tag = wheel.platforms[0]
-                pythons[f"{describe_platform(tag)} ({tag})"].add(python_of(file) or wheel.pythons[0])
+                pythons[f"{describe_platform(tag)} ({tag})"].add(
+                    python_of(file.name.wheel) or wheel.pythons[0]
+                )
         phrases = []
         for platform in sorted(pythons):
             phrases.append(f"{', '.join(sorted(pythons[platform], key=python_order))} on {platform}")
@@ -119,7 +130,7 @@ def _preference(file: IndexFile, environment: Environment) -> tuple[bool, int, i
     build = file.name.wheel.build if file.name.wheel else ""
     after_number = build.lstrip("0123456789")
     number = int(build.removesuffix(after_number) or -1)
-    return file.yanked is None, -(environment.rank(file) or 0), number, after_number
+    return file.yanked is None, -(environment.rank(file.name.wheel) or 0), number, after_number
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from felloe.pytorch.labels import Label, TorchLabel
 from felloe.pytorch.projects import TORCH, TORCH_PROJECTS
-from felloe.repository import Dependency, PackageMetadata, dependencies_by_extra
+from felloe.requirements import Dependency, PackageMetadata, dependencies_by_extra
 from felloe.resolve.builds import PackageBuild
 from felloe.resolve.rules import Rules
 from felloe.wheel.gpu_record import GpuRecord

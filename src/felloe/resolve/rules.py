@@ -11,7 +11,7 @@ from felloe.errors import SettingsError
 from felloe.globs import matches_any
 from felloe.pytorch.labels import Label, parse_label
 from felloe.pytorch.projects import PYTORCH
-from felloe.repository import Dependency, PackageMetadata, parse_dependency
+from felloe.requirements import Dependency, PackageMetadata, parse_dependency, parse_requirement
 from felloe.sdk import Profile, built_in_profiles
 from felloe.sdk.targets import GpuRules
 from felloe.settings import Flag
@@ -180,23 +180,6 @@ class Rules:
             if extra.startswith(prefix):
                 return extra.removeprefix(prefix)
         return None
-
-
-def parse_requirement(text: str) -> Dependency:
-    """Parse a requirement that a user typed. It may not be a URL or a file."""
-    try:
-        dependency = parse_dependency(text.strip())
-    except ValueError:
-        dependency = None
-    if dependency is None or dependency.url or text.endswith((".whl", ".tar.gz")):
-        # A URL may hold a password.
-        subject = "a URL" if "://" in text else repr(text)
-        raise SettingsError(
-            f"{subject} is not a project's name with extras or versions",
-            "write it like torch, 'torch>=2.9' or 'rocm[devel]==7.12.0'; an index goes in --index-url,"
-            " and a wheel or a page of links in --find-links",
-        )
-    return dependency
 
 
 def parse_pair(text: str) -> _Pair:

@@ -7,7 +7,8 @@ from itertools import chain
 
 from felloe.errors import Error
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
-from felloe.repository import Dependency, PackageMetadata, run_in_background
+from felloe.repository import run_in_background
+from felloe.requirements import Dependency, Environment, PackageMetadata
 from felloe.resolve.admission import (
     Admission,
     Need,
@@ -19,7 +20,6 @@ from felloe.resolve.admission import (
 from felloe.resolve.builds import PackageBuild
 from felloe.resolve.catalog import OrdinaryPackages, Release, ReleaseCatalog
 from felloe.resolve.conflicts import Conflict
-from felloe.resolve.environment import Environment
 
 _MOST_MEMBERS = 300
 _MOST_TRIES = 20_000

@@ -7,7 +7,7 @@ from felloe.sdk.indexes import FAMILY_PATTERN, Family, Index, Install, TorchBuil
 from felloe.sdk.locating import Sdk, find_sdk, how_to_name, locate, parse_sdk_spec
 from felloe.sdk.placeholders import fill
 from felloe.sdk.profile import Companion, Platform, Profile, VersionProbe, built_in_profiles, load_profile
-from felloe.sdk.vendor_wheels import VendorWheel, ranges_overlap
+from felloe.sdk.vendor_wheels import VendorWheel
 from felloe.sdk.version import describe_probe, first_answer
 
 if TYPE_CHECKING:
@@ -46,7 +46,6 @@ __all__ = [
     "parse_sdk_spec",
     "processor_named",
     "profile_for_source",
-    "ranges_overlap",
     "unhashed",
 ]
 # Public modules, each imported only by a command that needs it.

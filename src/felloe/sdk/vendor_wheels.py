@@ -56,6 +56,8 @@ class VendorWheel(Table, frozen=True):
         from packaging.requirements import Requirement
         from packaging.utils import canonicalize_name
 
+        from felloe.requirements import ranges_overlap
+
         project = canonicalize_name(requirement.name)
         if project == canonicalize_name(self.project):
             return True
@@ -66,13 +68,3 @@ class VendorWheel(Table, frozen=True):
             if is_named and has_extra and ranges_overlap(str(meta.specifier), str(requirement.specifier)):
                 return True
         return False
-
-
-def ranges_overlap(one: str, other: str) -> bool:
-    """Whether some version lies in both ranges. Each bound is tried, and a version just past it."""
-    from packaging.specifiers import SpecifierSet
-
-    both = SpecifierSet(one) & SpecifierSet(other)
-    bounds = [specifier.version.removesuffix(".*") for specifier in both]
-    candidates = ["0", *bounds, *(f"{bound}.0.0.0.1" for bound in bounds if bound.replace(".", "").isdigit())]
-    return any(both.contains(candidate, prereleases=True) for candidate in candidates)

@@ -1,6 +1,6 @@
 """A wheel as a read-only view, a plan of the next one, and the writer that joins them."""
 
-from felloe.wheel.name import WheelName
+from felloe.wheel.name import WheelName, WheelTags
 from felloe.wheel.plan import FILE, PROGRAM, Entry, Plan, is_extension_name
 from felloe.wheel.view import Wheel
 from felloe.wheel.workers import Progress, working
@@ -13,6 +13,7 @@ __all__ = [
     "Progress",
     "Wheel",
     "WheelName",
+    "WheelTags",
     "is_extension_name",
     "working",
 ]

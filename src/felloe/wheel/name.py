@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 from urllib.parse import unquote
 
+import msgspec
 from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, NormalizedName, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
@@ -114,3 +115,13 @@ class WheelName:
             present = None
         local = ".".join(filter(None, (added, present)))
         return replace(self, version=Version(f"{self.version.public}+{local}"))
+
+
+class WheelTags(msgspec.Struct, frozen=True, cache_hash=True):
+    """The part of a wheel's name that follows the version. Many files share one."""
+
+    build: str
+    pythons: tuple[str, ...]
+    abis: tuple[str, ...]
+    platforms: tuple[str, ...]
+    variant: str

@@ -9,7 +9,8 @@ from packaging.utils import canonicalize_name
 from felloe.bundle.providers.candidates import Candidate
 from felloe.bundle.providers.provider import Provider
 from felloe.errors import Error
-from felloe.sdk import Catalog, ranges_overlap
+from felloe.requirements import ranges_overlap
+from felloe.sdk import Catalog
 from felloe.wheel import Plan
 from felloe.wheel.metadata import fields_of, set_fields
 from felloe.wheel.requirements import (

@@ -11,7 +11,8 @@ from pathlib import Path
 from felloe.environment import Interpreter
 from felloe.errors import Error
 from felloe.install.request import Request
-from felloe.repository import Dependency, InstallerSettings, redact_text
+from felloe.repository import InstallerSettings, redact_text
+from felloe.requirements import Dependency
 
 Log = Callable[[str], None]
 

@@ -32,7 +32,8 @@ from felloe.install.picks import Pick
 from felloe.install.sources import Sources
 from felloe.install.target import InstallTarget
 from felloe.pytorch.projects import PYTORCH
-from felloe.repository import Dependency, parse_dependency, redact_url, with_login
+from felloe.repository import redact_url, with_login
+from felloe.requirements import Dependency, parse_dependency
 from felloe.resolve import InstalledBuild, Rules
 
 _ORIGIN_FORMAT = 1

@@ -21,7 +21,7 @@ from felloe.install.choice import Choice, InstallPlan, Member
 from felloe.install.picks import Pick
 from felloe.install.sources import Sources
 from felloe.repository import IndexFile, RemoteIndex, local_path, parse_file_name, redact_url
-from felloe.resolve import Environment
+from felloe.requirements import Environment
 from felloe.settings import read_toml
 
 if TYPE_CHECKING:
@@ -136,7 +136,9 @@ def _published(plan: InstallPlan, sources: Sources, member: Member) -> Member:
     indexes = list(sources.set_links)
     if plan.index is not None:
         indexes.append(sources.open(plan.index.address))
-    found = sources.find(member.build, indexes, Environment.of(plan.interpreter))
+    found = sources.find(
+        member.build, indexes, Environment.of(plan.interpreter.tags, plan.interpreter.markers)
+    )
     if found is None:
         raise Error(
             f"cannot lock the set: {member.build} stays installed, and no index that was named has it",

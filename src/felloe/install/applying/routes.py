@@ -15,8 +15,9 @@ from felloe.install.applying.call import ResolutionError, Route
 from felloe.install.choice import InstallPlan
 from felloe.install.picks import Pick
 from felloe.install.sources import Sources, offers_of
-from felloe.repository import Dependency, RemoteIndex, join_url, redact_url
-from felloe.resolve import Environment, ReleaseCatalog, Rules
+from felloe.repository import RemoteIndex, join_url, redact_url
+from felloe.requirements import Dependency, Environment
+from felloe.resolve import ReleaseCatalog, Rules
 
 # Has the installer resolve the ordinary packages, and returns what it would take.
 Resolve = Callable[[Route], Sequence[Pick]]
@@ -62,7 +63,10 @@ def _past_refusals(
     A bucket answers 403 for a project that it lacks, and uv would look no further.
     """
     offers = offers_of(
-        ReleaseCatalog([index], Rules()), needed, Environment.of(plan.interpreter), plan.members
+        ReleaseCatalog([index], Rules()),
+        needed,
+        Environment.of(plan.interpreter.tags, plan.interpreter.markers),
+        plan.members,
     )
     if 403 not in index.absent.values():
         return None

@@ -24,8 +24,8 @@ from felloe.install.request import Request, asked_sdk_version, version_requireme
 from felloe.install.target import InstallTarget
 from felloe.pytorch.labels import Label
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
-from felloe.repository import Dependency
-from felloe.resolve import InstalledBuild, parse_requirement
+from felloe.requirements import Dependency, parse_requirement
+from felloe.resolve import InstalledBuild
 from felloe.sdk import Profile
 
 _IMPORT_TORCH = f"import {TORCH}"

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from felloe.install.destination import Destination
 from felloe.install.target import ALL_GPUS
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
-from felloe.repository import Dependency
+from felloe.requirements import Dependency
 from felloe.resolve import (
     InstalledBuild,
     Rules,

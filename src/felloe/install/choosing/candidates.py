@@ -12,8 +12,9 @@ from felloe.install.request import asked_sdk_version, named_requirements, versio
 from felloe.install.target import InstallTarget
 from felloe.pytorch.labels import Label
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
-from felloe.repository import Dependency, RemoteIndex
-from felloe.resolve import Environment, PackageBuild, Release, ReleaseCatalog
+from felloe.repository import RemoteIndex
+from felloe.requirements import Dependency, Environment
+from felloe.resolve import PackageBuild, Release, ReleaseCatalog
 from felloe.sdk import Profile
 
 

@@ -10,7 +10,8 @@ from felloe.install.destination import Destination, is_wholly_installed
 from felloe.install.request import asked_sdk_version, version_requirements
 from felloe.install.target import ALL_GPUS, InstallTarget, family_targets
 from felloe.pytorch.projects import TORCH
-from felloe.resolve import InstalledBuild, parse_requirement, slimmed_conflict, usable_devices
+from felloe.requirements import parse_requirement
+from felloe.resolve import InstalledBuild, slimmed_conflict, usable_devices
 from felloe.sdk import Profile
 
 

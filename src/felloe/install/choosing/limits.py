@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from felloe.errors import Error
 from felloe.repository import Limit
-from felloe.resolve import Environment
+from felloe.requirements import Environment
 
 
 class UserLimits:

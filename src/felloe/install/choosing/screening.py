@@ -9,7 +9,7 @@ from felloe.install.coverage import check_coverage
 from felloe.install.destination import Destination
 from felloe.install.target import InstallTarget
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
-from felloe.repository import PackageMetadata
+from felloe.requirements import PackageMetadata
 from felloe.resolve import Conflict, PackageBuild, Release, ReleaseCatalog, describe_release
 from felloe.spelling import did_you_mean
 

@@ -18,7 +18,8 @@ from felloe.install.destination import Destination, is_wholly_installed
 from felloe.install.sources import Sources
 from felloe.install.target import InstallTarget, require_served
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
-from felloe.repository import Dependency, parse_dependency, redact_url
+from felloe.repository import redact_url
+from felloe.requirements import Dependency, parse_dependency, parse_requirement
 from felloe.resolve import (
     Conflict,
     OrdinaryPackages,
@@ -28,7 +29,6 @@ from felloe.resolve import (
     ReleaseCatalog,
     Solver,
     installed_release,
-    parse_requirement,
 )
 from felloe.sdk import Profile
 

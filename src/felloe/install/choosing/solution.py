@@ -12,7 +12,8 @@ from felloe.install.picks import Pick
 from felloe.install.project import Project
 from felloe.install.sources import Sources
 from felloe.install.target import InstallTarget
-from felloe.repository import Dependency, IndexFile, RemoteIndex, parse_dependency, redact_url
+from felloe.repository import IndexFile, RemoteIndex, redact_url
+from felloe.requirements import Dependency, parse_dependency
 from felloe.resolve import PackageSet, Release, SetMember
 
 

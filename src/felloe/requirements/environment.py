@@ -1,23 +1,14 @@
-"""What a set must fit: an interpreter's tags and marker values."""
+"""An interpreter as an installer sees it: the wheels that fit it, and its marker values."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Self
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import compatible_tags, cpython_tags
 
-from felloe.environment import Interpreter
-from felloe.repository import (
-    Dependency,
-    IndexFile,
-    PackageMetadata,
-    WheelTags,
-    dependencies_by_extra,
-    parse_marker,
-)
+from felloe.requirements.markers import LAST_PATCH, MarkerEnvironment, python_markers
+from felloe.wheel import WheelTags
 
 _SYSTEM_MARKERS = {
     "Linux": {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"},
@@ -26,13 +17,13 @@ _SYSTEM_MARKERS = {
 }
 
 
-class Environment:
+class Environment(MarkerEnvironment):
     """Decides which files and which dependencies apply to one Python on one platform."""
 
     def __init__(
         self, tags: Iterable[str], markers: Mapping[str, str], *, python: str, platform: str
     ) -> None:
-        self.markers = dict(markers)
+        super().__init__(markers)
         # For people: 3.12, and Linux x86_64.
         self.python = python
         self.platform = platform
@@ -40,22 +31,24 @@ class Environment:
         for tag in tags:
             self._tag_ranks.setdefault(tag, len(self._tag_ranks))
         self._wheel_ranks: dict[WheelTags, int | None] = {}
-        self._python_verdicts: dict[str, bool] = {}
-        self._marker_verdicts: dict[tuple[str, str], bool] = {}
 
     @classmethod
-    def of(cls, interpreter: Interpreter) -> Self:
-        """Return the environment of a real interpreter."""
-        _, abi, platform = interpreter.tags[0].split("-")
-        python = f"{interpreter.version}t" if abi.endswith("t") else interpreter.version
-        return cls(interpreter.tags, interpreter.markers, python=python, platform=describe_platform(platform))
+    def of(cls, tags: Sequence[str], markers: Mapping[str, str]) -> Self:
+        """Return the environment of a real interpreter, given its tags, best first, and its marker values."""
+        _, abi, platform = tags[0].split("-")
+        python = markers["python_version"]
+        if abi.endswith("t"):
+            python += "t"
+        return cls(tags, markers, python=python, platform=describe_platform(platform))
 
     def __str__(self) -> str:
         return f"Python {self.python} on {self.platform}"
 
-    def rank(self, file: IndexFile) -> int | None:
-        """Return how well a file fits: lower is better, and None is not at all. An sdist comes last."""
-        wheel = file.name.wheel
+    def rank(self, wheel: WheelTags | None) -> int | None:
+        """Return how well a wheel fits: lower is better, and None is not at all.
+
+        An sdist, which has no tags, comes last.
+        """
         if wheel is None:
             return len(self._tag_ranks)
         if wheel not in self._wheel_ranks:
@@ -63,36 +56,6 @@ class Environment:
             ranks = [self._tag_ranks[tag] for tag in tags if tag in self._tag_ranks]
             self._wheel_ranks[wheel] = min(ranks, default=None)
         return self._wheel_ranks[wheel]
-
-    def runs(self, requires_python: str) -> bool:
-        """Return whether this Python meets a Requires-Python."""
-        if requires_python not in self._python_verdicts:
-            version = re.sub(r"[^0-9.].*", "", self.markers["python_full_version"])
-            try:
-                verdict = SpecifierSet(requires_python).contains(version)
-            except InvalidSpecifier:
-                # Installers ignore one that they cannot read.
-                verdict = True
-            self._python_verdicts[requires_python] = verdict
-        return self._python_verdicts[requires_python]
-
-    def needs(self, dependency: Dependency, extra: str = "") -> bool:
-        """Return whether a dependency's marker holds here."""
-        if not dependency.marker:
-            return True
-        key = dependency.marker, extra
-        if key not in self._marker_verdicts:
-            try:
-                verdict = parse_marker(dependency.marker).evaluate(self.markers | {"extra": extra})
-            except (UndefinedComparison, UndefinedEnvironmentName, KeyError, ValueError):
-                verdict = False
-            self._marker_verdicts[key] = verdict
-        return self._marker_verdicts[key]
-
-    def dependencies(self, metadata: PackageMetadata, extra: str = "") -> list[Dependency]:
-        """Return what a package needs here with no extra, or what `extra` adds to that."""
-        listed = dependencies_by_extra(metadata).get(extra, ())
-        return [dependency for dependency in listed if self.needs(dependency, extra)]
 
 
 def describe_platform(tag: str) -> str:
@@ -122,20 +85,16 @@ def synthetic_environment(python: str, platform: str, platform_tags: Iterable[st
         "platform_machine": machine.upper() if system == "Windows" else machine,
         "platform_release": "0",
         "platform_version": "",
-        "python_version": number,
-        "python_full_version": f"{number}.99",
-        "implementation_name": "cpython",
-        "implementation_version": f"{number}.99",
-        "platform_python_implementation": "CPython",
+        **python_markers(f"{number}.{LAST_PATCH}"),
     }
     return Environment(map(str, tags), markers, python=python, platform=platform)
 
 
-def python_of(file: IndexFile) -> str | None:
+def python_of(wheel: WheelTags | None) -> str | None:
     """Return the one Python that a wheel is for, such as 3.12 or 3.13t, or None if it serves several."""
-    if file.name.wheel is None:
+    if wheel is None:
         return None
-    match = re.fullmatch(r"cp([23])(\d{1,2})(t?)[dmu]*", file.name.wheel.abis[0])
+    match = re.fullmatch(r"cp([23])(\d{1,2})(t?)[dmu]*", wheel.abis[0])
     return f"{match[1]}.{match[2]}{match[3]}" if match else None
 
 

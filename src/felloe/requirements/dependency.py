@@ -1,0 +1,116 @@
+"""One requirement: parsing it, and comparing the versions that it allows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from felloe.errors import SettingsError
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Dependency:
+    """A parsed requirement, with its names normalised."""
+
+    project: str
+    extras: frozenset[str]
+    specifier: SpecifierSet
+    # The one version that it allows, give or take a local label.
+    pin: Version | None
+    url: str | None
+    marker: str
+    # The whole requirement, as it was written.
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.name_with_extras}{self.specifier}"
+
+    @property
+    def name_with_extras(self) -> str:
+        """Return the requirement without its versions, as in `rocm[devel]`."""
+        if not self.extras:
+            return self.project
+        return f"{self.project}[{','.join(sorted(self.extras))}]"
+
+    def allows(self, version: Version | str) -> bool:
+        """Return whether `version` meets the requirement. A pre-release may."""
+        return self.specifier.contains(version, prereleases=True)
+
+    def with_versions(self, versions: SpecifierSet) -> str:
+        """Return the requirement's text with another range. Its spelling, extras and marker stay."""
+        requirement = Requirement(self.text)
+        requirement.specifier = versions
+        requirement.url = None
+        return str(requirement)
+
+
+@lru_cache(maxsize=1 << 16)
+def parse_dependency(text: str) -> Dependency:
+    """Parse a requirement such as `rocm[devel]>=7; sys_platform == "linux"`, or raise ValueError."""
+    # Markers repeat from version to version, so they are parsed apart, once. A URL may hold a semicolon.
+    head, marker = text, ""
+    if "@" not in text:
+        head, _, marker = text.partition(";")
+    try:
+        requirement = Requirement(head)
+        marker = str(requirement.marker or marker).strip()
+        if marker:
+            parse_marker(marker)
+    except RecursionError:
+        raise ValueError(text) from None
+    exact = [each.version for each in requirement.specifier if each.operator == "=="]
+    pins = [version for version in exact if "*" not in version]
+    return Dependency(
+        project=canonicalize_name(requirement.name),
+        extras=frozenset(map(canonicalize_name, requirement.extras)),
+        specifier=requirement.specifier,
+        pin=Version(max(pins, key=len)) if pins else None,
+        url=requirement.url,
+        marker=marker,
+        text=text,
+    )
+
+
+def valid_dependencies(lines: Iterable[str]) -> list[Dependency]:
+    """Parse `Requires-Dist` values, and leave out those that are malformed."""
+    dependencies = []
+    for line in lines:
+        try:
+            dependencies.append(parse_dependency(line))
+        except ValueError:
+            continue
+    return dependencies
+
+
+def parse_requirement(text: str) -> Dependency:
+    """Parse a requirement that a user typed. Raise SettingsError if it is malformed, a URL or a file."""
+    try:
+        dependency = parse_dependency(text.strip())
+    except ValueError:
+        dependency = None
+    if dependency is None or dependency.url or text.endswith((".whl", ".tar.gz")):
+        # A URL may hold a password.
+        subject = "a URL" if "://" in text else repr(text)
+        raise SettingsError(
+            f"{subject} is not a project's name with extras or versions",
+            "write it like torch, 'torch>=2.9' or 'rocm[devel]==7.12.0'; an index goes in --index-url,"
+            " and a wheel or a page of links in --find-links",
+        )
+    return dependency
+
+
+@lru_cache(maxsize=1 << 12)
+def parse_marker(text: str) -> Marker:
+    """Parse an environment marker, once for each text."""
+    return Marker(text)
+
+
+def ranges_overlap(one: SpecifierSet | str, other: SpecifierSet | str) -> bool:
+    """Return whether some version lies in both ranges, such as `>=13,<14` and `>13.1.0rc1`."""
+    both = SpecifierSet(str(one), prereleases=True) & str(other)
+    return not both.is_unsatisfiable()
