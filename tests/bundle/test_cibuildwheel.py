@@ -65,11 +65,21 @@ def libraries(wheel):
     return {re.sub(r"(-[0-9a-f]{8,})?\..*", "", name.rpartition("/")[2].lower()) for name in bundled}
 
 
+def size_without_licences(wheel):
+    """felloe adds the licences of what it bundles, which the peers leave out."""
+    with zipfile.ZipFile(wheel) as archive:
+        licences = [member for member in archive.infolist() if ".dist-info/licenses/" in member.filename]
+    # A member takes its data, and a local and a central header that each hold its name.
+    taken = sum(member.compress_size + 30 + 46 + 2 * len(member.filename) for member in licences)
+    return wheel.stat().st_size - taken
+
+
 def assert_alike(ours, theirs):
-    print(f"{ours.name}: {ours.stat().st_size} bytes, and the peer's {theirs.stat().st_size}")
+    our_size, their_size = size_without_licences(ours), size_without_licences(theirs)
+    print(f"{ours.name}: {our_size} bytes without licences, and the peer's {their_size}")
     assert ours.name == theirs.name
     assert libraries(ours) == libraries(theirs) and len(libraries(ours)) > 4
-    assert ours.stat().st_size <= 1.02 * theirs.stat().st_size
+    assert our_size <= 1.02 * their_size
 
 
 def test_linux(tmp_path):

@@ -6,10 +6,10 @@ import sys
 import pefile
 import pytest
 
-from felloe.bundle import BundleOptions
-from felloe.cli.abbreviations import expand_abbreviations
 from felloe.cli.dispatch import build_parser
 from felloe.cli.parser import long_flags
+from felloe.cli.peers.command_lines import expand_abbreviations
+from felloe.cli.peers.repair import RepairFlags
 from support import sdks
 from support.commands import felloe, run
 from support.native import library
@@ -17,7 +17,7 @@ from support.wheels import make_wheel, members, names, unpack
 from support.windows import TAG, dll, extension, wine_python
 
 INIT = "from ._C import *\n"
-OWN_FLAGS = long_flags(BundleOptions, hidden_too=True)
+OWN_FLAGS = long_flags(RepairFlags, hidden_too=True)
 
 
 def repair(wheel, *flags, **options):
@@ -83,6 +83,17 @@ def test_a_flag_with_no_meaning_here_says_so(linux_wheel):
 
 def test_with_no_patcher_a_wheel_that_needs_an_edit_fails(linux_wheel):
     assert "the patcher is `none`" in repair(linux_wheel, env={"AUDITWHEEL_PATCHER": "none"}, status=2).stderr
+
+
+def test_a_peers_flag_can_be_saved_for_the_command(linux_wheel, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.felloe.bundle]\npatcher = "none"\n')
+    assert "the patcher is `none`" in repair(linux_wheel, cwd=tmp_path, status=2).stderr
+
+
+def test_delocates_flags_draw_a_note_on_another_systems_wheel(linux_wheel):
+    outcome = repair(linux_wheel, "-e", "libx")
+    assert "--exclude-containing is for macOS wheels" in outcome.stderr
+    assert "libx" in " ".join(names(outcome.wheel))
 
 
 def test_auditwheels_compression_variable(linux_wheel):

@@ -40,6 +40,21 @@ def test_mistakes_get_a_hint_and_status_2(words, hint):
     assert hint in felloe(*words, "--json", status=2).json["error"]["hint"]
 
 
+def test_the_top_help_lists_each_command_once_under_a_task():
+    sections = [section.splitlines() for section in felloe("--help").stdout.split("\n\n")]
+    listed = {lines[0]: [line.split()[0] for line in lines[1:]] for lines in sections}
+    assert listed["check a wheel:"] == ["verify", "inspect"]
+    names = [name for names in listed.values() for name in names]
+    assert all(names.count(command) == 1 for command in COMMANDS)
+
+
+def test_help_marks_the_flags_that_may_be_repeated_and_lists_shared_ones_last():
+    text = felloe("bundle", "--help").stdout
+    entries = {entry.split()[0]: entry for entry in text.split("\n  --")}
+    assert "[repeatable]" in entries["exclude"] and "[repeatable]" not in entries["tree-dir"]
+    assert text.index("\nwhere to look:") < text.index("\nmacOS wheels:") < text.index("\noutput:")
+
+
 def test_a_traceback_needs_debug():
     assert "Traceback" not in felloe("retag", "absent.whl", status=2).stderr
     assert "Traceback" in felloe("retag", "absent.whl", "--debug", status=2).stderr

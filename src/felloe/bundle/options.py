@@ -1,6 +1,8 @@
 """The options of `felloe bundle`."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
+
+import msgspec
 
 from felloe.errors import SettingsError
 from felloe.rewrite import OUTPUT, RetagOptions
@@ -13,8 +15,22 @@ WINDOWS = "Windows wheels"
 MACOS = "macOS wheels"
 
 
-def _unneeded(reason: str) -> Flag:
-    return Flag("accepted for another tool's sake", hidden=True, unneeded=reason)
+class PeerRules(msgspec.Struct, frozen=True, kw_only=True):
+    """The ways in which another repair tool's command line can ask felloe to act as that tool does."""
+
+    # Linux: whether a tag limits the x86-64 level, and whether a binary may be edited at all.
+    checks_isa: bool = True
+    may_edit_elf: bool = True
+    # Windows: whether the DLLs that the wheel came with may get new names to import.
+    may_edit_own_dlls: bool = True
+    # Windows: start-up code runs where a comment says, and not at the top of each package.
+    starts_up_at_marks: bool = False
+    # macOS: a library whose path holds one of these is left out.
+    excluded_texts: tuple[str, ...] = ()
+    # macOS: the wheel's programs are not read.
+    reads_libraries_only: bool = False
+    only_warns_of_missing: bool = False
+    checks_users_architectures: bool = False
 
 
 class BundleOptions(RetagOptions, frozen=True, kw_only=True):
@@ -116,25 +132,6 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
         str | None, Flag("what @executable_path stands for (default: Python's folder)", "DIR", group=MACOS)
     ] = None
     sanitize_rpaths: Annotated[bool, Flag("remove rpaths that lead outside the wheel", group=MACOS)] = True
-    exclude_containing: Annotated[
-        tuple[str, ...],
-        Flag("leave out libraries whose path holds this text", "TEXT", short="-e", group=MACOS, hidden=True),
-    ] = ()
-    dylibs_only: Annotated[
-        bool, Flag("look only at the wheel's .so and .dylib files", short="-d", group=MACOS, hidden=True)
-    ] = False
-    ignore_missing_dependencies: Annotated[
-        bool, Flag("only warn of libraries that are not found", group=MACOS, hidden=True)
-    ] = False
-    check_archs: Annotated[
-        bool,
-        Flag(
-            "fail unless each library has all the architectures of its users",
-            short="-k",
-            group=MACOS,
-            hidden=True,
-        ),
-    ] = False
 
     # AUDITWHEEL_PLAT applies only to a Linux wheel, so it is read once the wheel is open.
     plat: Annotated[
@@ -145,14 +142,6 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
     ] = None
     only_plat: Annotated[bool, Flag("do not add a wider tag to --plat", group=OUTPUT)] = False
     no_update_tags: Annotated[bool, Flag("keep the wheel's platform tag", group=OUTPUT)] = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.slim and not self.gpu:
-            raise SettingsError("--slim needs the GPUs to keep code for", "add --gpu, as in --gpu sm_90")
-        if self.require_sdk and self.tree:
-            raise SettingsError("--tree copies the SDK, and --require-sdk leaves it out", "pass one of them")
-
     zip_compression_level: Annotated[
         int | None,
         Flag(
@@ -164,21 +153,12 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
         ),
     ] = None
 
-    # auditwheel's and delvewheel's own flags, which the page on migrating explains.
-    disable_isa_ext_check: Annotated[bool, Flag("tag without regard to the x86-64 level", hidden=True)] = (
-        False
-    )
-    patcher: Annotated[
-        Literal["patchelf", "lief-patchelf", "none"] | None,
-        Flag("with `none`, fail if an ELF file must be edited", env="AUDITWHEEL_PATCHER", hidden=True),
-    ] = None
-    ignore_existing: Annotated[
-        bool, Flag("do not edit the wheel's own DLLs", aliases=("--ignore-in-wheel",), hidden=True)
-    ] = False
-    with_mangle: Annotated[bool, Flag("edit them in spite of --ignore-existing", hidden=True)] = False
-    custom_patch: Annotated[bool, Flag("run the start-up code at `# delvewheel: patch`", hidden=True)] = False
-    allow_pure_python_wheel: Annotated[bool, _unneeded("a pure wheel always passes through")] = False
-    analyze_existing: Annotated[bool, _unneeded("the wheel's own DLLs are always read")] = False
-    analyze_existing_exes: Annotated[bool, _unneeded("the wheel's own programs are always read")] = False
-    no_diagnostic: Annotated[bool, _unneeded("the wheel never records the command line")] = False
-    extract_dir: Annotated[str | None, _unneeded("the wheel is never unpacked")] = None
+    # No flag of felloe's sets these. The command makes them from other tools' flags.
+    peer_rules: PeerRules = PeerRules()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.slim and not self.gpu:
+            raise SettingsError("--slim needs the GPUs to keep code for", "add --gpu, as in --gpu sm_90")
+        if self.require_sdk and self.tree:
+            raise SettingsError("--tree copies the SDK, and --require-sdk leaves it out", "pass one of them")

@@ -15,7 +15,7 @@ _SYSTEM_GROUPS = (MACOS,)
 
 def flags_for_other_systems(options: BundleOptions, own_group: str) -> Iterator[Finding]:
     """Yield a note for each such flag that was given, unless it is under the heading `own_group`."""
-    for setting in settings_of(BundleOptions):
+    for setting in settings_of(type(options)):
         group = setting.flag.group
         value = getattr(options, setting.name)
         if group in _SYSTEM_GROUPS and group != own_group and value != setting.default:

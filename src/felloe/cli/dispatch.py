@@ -16,8 +16,9 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 import felloe
+from felloe.cli.peers.command_lines import expand_abbreviations, is_delocate_line
 from felloe.cli.terminal import Terminal, open_closed_streams
-from felloe.commands import COMMAND_ALIASES, COMMANDS, PEER_TOOLS
+from felloe.commands import COMMAND_ALIASES, COMMANDS, COMMANDS_BY_TASK, PEER_TOOLS
 from felloe.errors import DefectError, Error, SettingsError
 from felloe.spelling import did_you_mean
 
@@ -57,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str], terminal: Terminal) -> int:
-    if _is_delocate_line(words):
+    if is_delocate_line(words):
         return _run_command("", words, terminal)
     names = [word for word in words if not word.startswith("-")]
     if not names or words[0].startswith("--completion"):
@@ -65,22 +66,12 @@ def _run(words: list[str], terminal: Terminal) -> int:
     words.remove(names[0])
     name = names[0]
     if name in PEER_TOOLS:
-        from felloe.cli.peers import run_tool
+        from felloe.cli.peers.binary_tools import run_tool
 
         return run_tool(Parser(prog=f"felloe {name}", description=PEER_TOOLS[name]), name, words, terminal)
     if name not in COMMANDS and name not in COMMAND_ALIASES:
         raise SettingsError(f"there is no command {name!r}", did_you_mean(name, COMMANDS))
     return _run_command(name, words, terminal)
-
-
-def _is_delocate_line(words: list[str]) -> bool:
-    """delocate-wheel has no commands, so its command line is only flags and wheels. That means `bundle`."""
-    if not any(word.endswith(".whl") for word in words):
-        return False
-    if any(word in COMMANDS or word in COMMAND_ALIASES for word in words):
-        return False
-    # Any other first word is a mistyped command.
-    return words[0].startswith("-") or words[0].endswith(".whl")
 
 
 def _run_command(typed_name: str, words: list[str], terminal: Terminal) -> int:
@@ -90,24 +81,19 @@ def _run_command(typed_name: str, words: list[str], terminal: Terminal) -> int:
 
     from felloe.cli.invocation import Invocation
     from felloe.cli.parser import long_flags, parse_command_line
-    from felloe.settings import load_settings, settings_of
+    from felloe.settings import load_settings
 
     name = COMMAND_ALIASES.get(typed_name, typed_name) or "bundle"
     module = import_module(f"felloe.cli.{name}")
     parser = Parser(prog=f"felloe {name}", **_parser_style(name))
     _configure(parser, name)
     if typed_name != name:
-        from felloe.cli.abbreviations import expand_abbreviations
-
         words = expand_abbreviations(words, long_flags(module.OPTIONS, hidden_too=True))
     typed, operands = parse_command_line(parser, module.OPTIONS, words)
     settings = load_settings(module.OPTIONS, name, Path("pyproject.toml"), typed)
     terminal.json_mode, terminal.debug = settings.json, settings.debug
     for message in settings.warnings:
         terminal.warn(message)
-    for setting in settings_of(module.OPTIONS):
-        if setting.flag.unneeded and setting.name in typed.spellings:
-            terminal.note(f"{typed.spellings[setting.name]} is not needed: {setting.flag.unneeded}")
     invocation = Invocation(
         settings.options, operands, typed.spellings, settings.given, typed_name, tuple(words)
     )
@@ -120,35 +106,51 @@ def _run_command(typed_name: str, words: list[str], terminal: Terminal) -> int:
 
 
 def _run_without_command(words: list[str]) -> int:
-    is_completing = any(word.startswith("--completion") for word in words)
-    parser, _ = build_parser(COMMANDS if is_completing else ())
+    parser = _top_parser()
     shell = parser.parse_args(words).completion
     if shell is None:
         parser.print_help(sys.stderr)
         return 2
     import shtab
 
-    sys.stdout.write(shtab.complete(parser, shell))
+    with_commands, _ = build_parser(COMMANDS)
+    sys.stdout.write(shtab.complete(with_commands, shell))
     return 0
 
 
 def build_parser(loaded: Iterable[str]) -> tuple[Parser, dict[str, Parser]]:
     """Return the top parser and each command's. Only the commands in `loaded` are imported and get flags."""
-    parser = Parser(
-        prog="felloe",
-        description=felloe.__doc__,
-        epilog="example:\n  felloe bundle dist/*.whl && felloe verify wheelhouse/*.whl",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("-V", "--version", action="version", version=f"felloe {felloe.__version__}")
-    parser.add_argument("--completion", choices=["bash", "zsh", "tcsh"], help="print a completion script")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND")
+    parser = _top_parser()
+    subparsers = parser.add_subparsers(prog="felloe", title="commands", metavar="COMMAND")
     commands = {}
     for name, summary in COMMANDS.items():
         commands[name] = subparsers.add_parser(name, help=summary, **_parser_style(name))
     for name in loaded:
         _configure(commands[name], name)
     return parser, commands
+
+
+def _top_parser() -> Parser:
+    """Return the parser of `felloe --help`. argparse cannot group commands, so the text lists them."""
+    width = max(map(len, COMMANDS))
+    lines = [str(felloe.__doc__)]
+    for task, commands in COMMANDS_BY_TASK.items():
+        lines += ["", f"{task}:"]
+        for name, summary in commands.items():
+            lines.append(f"  {name:{width}}  {summary}")
+    parser = Parser(
+        prog="felloe",
+        usage="%(prog)s COMMAND [FLAG...]",
+        description="\n".join(lines),
+        epilog=(
+            "`felloe COMMAND --help` lists a command's flags.\n\n"
+            "example:\n  felloe bundle dist/*.whl && felloe verify wheelhouse/*.whl"
+        ),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("-V", "--version", action="version", version=f"felloe {felloe.__version__}")
+    parser.add_argument("--completion", choices=["bash", "zsh", "tcsh"], help="print a completion script")
+    return parser
 
 
 def _parser_style(command: str) -> dict[str, Any]:

@@ -83,10 +83,8 @@ def _arguments_for(setting: Setting, taken: list[str]) -> list[tuple[list[str], 
     else:
         arguments = {"metavar": setting.metavar}
 
-    # argparse reads help as a format string.
-    help_text = argparse.SUPPRESS if flag.hidden else setting.description.replace("%", "%%")
     spellings = [flag.short, setting.long] if flag.short else [setting.long]
-    sets = [(spellings, arguments | {"help": help_text})]
+    sets = [(spellings, arguments | {"help": _help_text(setting)})]
     if flag.aliases:
         sets.append((list(flag.aliases), arguments | {"help": argparse.SUPPRESS}))
 
@@ -107,3 +105,13 @@ def long_flags(kind: type[Options], *, hidden_too: bool = False) -> list[str]:
         elif not setting.flag.hidden:
             flags.append(setting.long)
     return flags
+
+
+def _help_text(setting: Setting) -> str:
+    if setting.flag.hidden:
+        return argparse.SUPPRESS
+    # argparse reads help as a format string.
+    text = setting.description.replace("%", "%%")
+    if setting.shape == "list":
+        text += " [repeatable]"
+    return text

@@ -1,5 +1,6 @@
 """How a field of an options record is spelled as a flag, a key and an environment variable."""
 
+from collections import Counter
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -25,8 +26,6 @@ class Flag(msgspec.Struct, frozen=True):
     env: str = ""
     # Accepted, but shown neither by --help nor in the manual.
     hidden: bool = False
-    # For a flag that is accepted only because another tool has it: why it is not needed. A note says so.
-    unneeded: str = ""
     # The value that the flag has when it is typed without one.
     bare: str | None = None
     # A saved `key = ""` normally means that the key is not set. With this it means the empty text.
@@ -106,9 +105,12 @@ def grouped_settings(kind: type[msgspec.Struct]) -> dict[str, list[Setting]]:
 
     Groups that come from a base class, such as `output`, are shared with other commands and come last.
     """
-    inherited = {setting.flag.group for setting in settings_of(kind.__mro__[1])}
+    bases_with_group: Counter[str] = Counter()
+    for base in kind.__mro__[1:]:
+        if issubclass(base, msgspec.Struct):
+            bases_with_group.update({setting.flag.group for setting in settings_of(base)})
     groups: dict[str, list[Setting]] = {"": []}
-    for setting in sorted(settings_of(kind), key=lambda setting: setting.flag.group in inherited):
+    for setting in sorted(settings_of(kind), key=lambda setting: bases_with_group[setting.flag.group]):
         groups.setdefault(setting.flag.group, []).append(setting)
     return groups
 

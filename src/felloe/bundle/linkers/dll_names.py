@@ -111,7 +111,7 @@ def _is_better_unedited(node: Node, graph: BundleGraph, settings: BundleSettings
         return True
     options = settings.options
     is_existing_dll = not node.entry.is_new and node in graph.own() and node.name.lower().endswith(".dll")
-    return is_existing_dll and options.ignore_existing and not options.with_mangle
+    return is_existing_dll and not options.peer_rules.may_edit_own_dlls
 
 
 def _renames(node: Node, graph: BundleGraph, names: Mapping[Node, str]) -> dict[str, str]:

@@ -27,7 +27,7 @@ class Linker(ABC):
         self.settings = parse_settings(options, platform, self.split_values)
         # An older tag promises fewer system libraries, so more must be bundled for it.
         self.platform = platform.for_tag(self.settings.plat.split(".")[0])
-        if options.disable_isa_ext_check:
+        if not options.peer_rules.checks_isa:
             self.platform = self.platform.without_isa_check()
         self.check_options()
 

@@ -37,7 +37,7 @@ class LinuxLinker(Linker):
         plan = plan.with_entries(launchers(plan, graph, layout))
         plan = plan.with_new_entries(self._aliases(plan, graph, layout))
         rewired = rewire(plan, graph, layout, self.options)
-        if self.options.patcher == "none":
+        if not self.options.peer_rules.may_edit_elf:
             _check_unedited(plan, rewired)
         plan = rewired
         return preload_for_python(plan, graph, layout, self.settings.namespaces)

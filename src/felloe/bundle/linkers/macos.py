@@ -46,7 +46,7 @@ class MacOSLinker(Linker):
     flag_group = MACOS
 
     def __init__(self, platform: Platform, options: BundleOptions) -> None:
-        if options.ignore_missing_dependencies:
+        if options.peer_rules.only_warns_of_missing:
             options = structs.replace(options, ignore=(*options.ignore, codes.LIBRARY_MISSING))
         super().__init__(platform, options)
         self._required_architectures = macos.parse_architectures(
@@ -63,8 +63,6 @@ class MacOSLinker(Linker):
                 "--strip, --runpath and --clear-execstack edit ELF files, and this is a macOS wheel",
                 "leave them out; to strip a Mach-O file, link it with -Wl,-S,-x",
             )
-        if "" in options.exclude_containing:
-            raise SettingsError("-e is empty, and would leave out every library", "give part of a path")
         if options.executable_path is not None and not os.path.isdir(options.executable_path):
             raise SettingsError(
                 f"--executable-path names {options.executable_path}, which is not a folder",
@@ -79,13 +77,15 @@ class MacOSLinker(Linker):
 
     def roots(self, site: Site) -> list[Installed]:
         roots = super().roots(site)
-        if self.options.dylibs_only:
+        if self.options.peer_rules.reads_libraries_only:
             return [node for node in roots if self.platform.is_library_name(node.path)]
         return roots
 
     def leaves_out(self, name: str, path: str) -> bool:
         spellings = (name, path, os.path.realpath(path)) if path else (name,)
-        return any(text in spelling for text in self.options.exclude_containing for spelling in spellings)
+        return any(
+            text in spelling for text in self.options.peer_rules.excluded_texts for spelling in spellings
+        )
 
     def choose_names(self, graph: BundleGraph) -> Names:
         """Keep each library's name. It gets a hash only on request, or if a different file has that name."""
@@ -156,7 +156,7 @@ class MacOSLinker(Linker):
     def finish(self, plan: Plan, graph: BundleGraph) -> Plan:
         """Hold the plan to `--require-archs` and the deployment target, and raise its tag to that target."""
         errors = [*self._lacking_architectures(plan), *self._newer_than_target(plan)]
-        if self.options.check_archs or self._required_architectures:
+        if self.options.peer_rules.checks_users_architectures or self._required_architectures:
             errors += _narrower_than_users(graph)
         errors = self.settings.ignored.keep(errors)
         if errors:
@@ -210,7 +210,7 @@ class MacOSLinker(Linker):
                     yield codes.TAG_NOT_EARNED.at(path, message, hint)
 
     def _warnings(self, graph: BundleGraph) -> Iterator[Finding]:
-        if self.options.ignore_missing_dependencies:
+        if self.options.peer_rules.only_warns_of_missing:
             for edge in graph.all_edges():
                 if edge.source is Source.MISSING and isinstance(edge.needer, InWheel | OnDisk):
                     message = f"it needs {edge.name}, which was not found"

@@ -58,10 +58,6 @@ class WindowsLinker(Linker):
                 "--runpath and --clear-execstack are for ELF files, and this is a Windows wheel",
                 "leave them out",
             )
-        if options.with_mangle and not options.ignore_existing:
-            raise SettingsError(
-                "--with-mangle has no effect without --ignore-existing", "pass both, or neither"
-            )
 
     def added_paths(self) -> Sequence[str]:
         # One list often serves every machine of a build matrix, so a path that is absent is passed over.
@@ -103,7 +99,7 @@ class WindowsLinker(Linker):
         always = _always_preloaded(plan, graph, layout)
         hooks = [profile.windows.start_up_hook for profile in graph.catalog.profiles]
 
-        if self.options.custom_patch:
+        if self.options.peer_rules.starts_up_at_marks:
             needs = _needs_of(plan, graph, layout, own, always, trusted)
             if needs.searched or layout.tree_folders:
                 plan = patch_at_marks(plan, _start_up(plan, layout, needs))

@@ -1,10 +1,12 @@
-"""Abbreviated flags, which the other repair tools accept.
+"""The shapes of the other tools' command lines: abbreviated flags, and no command at all.
 
 An abbreviation is judged against the flags of one of those tools, so a new flag of felloe's never makes a
 working script's ambiguous.
 """
 
 from collections.abc import Collection
+
+from felloe.commands import COMMAND_ALIASES, COMMANDS
 
 _FLAGS_BY_TOOL = {
     "auditwheel": """
@@ -20,6 +22,16 @@ _FLAGS_BY_TOOL = {
         --executable-path --ignore-missing-dependencies --sanitize-rpaths --no-sanitize-rpaths
         --require-target-macos-version""",
 }
+
+
+def is_delocate_line(words: list[str]) -> bool:
+    """Whether a command line is only flags and wheels, as delocate-wheel's is. That means `bundle`."""
+    if not any(word.endswith(".whl") for word in words):
+        return False
+    if any(word in COMMANDS or word in COMMAND_ALIASES for word in words):
+        return False
+    # Any other first word is a mistyped command.
+    return words[0].startswith("-") or words[0].endswith(".whl")
 
 
 def expand_abbreviations(words: list[str], own_flags: Collection[str]) -> list[str]:
