@@ -103,7 +103,7 @@ class Solution:
                 files += links.root.files
         picks = []
         for file in sorted(files, key=lambda file: file.name.version):
-            if self.destination.environment.rank(file) is not None:
+            if self.destination.environment.rank(file.name.wheel) is not None:
                 picks.append(Pick(file.name.project, file.name.version, file.url))
         return tuple(picks)
 
