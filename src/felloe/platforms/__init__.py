@@ -14,7 +14,7 @@ from felloe.platforms.host_files import HostFiles, split_path_list
 from felloe.platforms.installed import InstalledGraph, Process, opens_libraries
 from felloe.platforms.loader import Files, Loaded, Loader
 from felloe.platforms.nodes import InProvider, Installed, InWheel, Node, OnDisk
-from felloe.platforms.platform import LinkEdit, OffPath, Platform, PolicyViolation, TagVerdict
+from felloe.platforms.platform import LinkEdit, Platform, PolicyViolation, TagVerdict
 from felloe.platforms.python_code import START_UP_MODULE, PythonCode, encode
 from felloe.platforms.registry import (
     host_platform,
@@ -52,7 +52,6 @@ __all__ = [
     "Loaded",
     "Loader",
     "Node",
-    "OffPath",
     "OnDisk",
     "Platform",
     "PolicyViolation",

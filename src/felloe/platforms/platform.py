@@ -3,20 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 from felloe.binary import HostBinary, Target
 from felloe.errors import Error
 from felloe.findings import Code, Finding, Severity
 from felloe.platforms.binding import Binder
-from felloe.platforms.graph import Edge
 from felloe.platforms.loader import Files, Loader
-from felloe.platforms.nodes import Installed, Node
-from felloe.platforms.site import Site, relative_path
+from felloe.platforms.nodes import Node
+from felloe.platforms.site import Site
 from felloe.wheel import Entry, Plan
-
-if TYPE_CHECKING:
-    from felloe.platforms.installed import InstalledGraph
 
 
 class PolicyViolation(NamedTuple):
@@ -35,16 +31,6 @@ class TagVerdict(NamedTuple):
     earned: str | None = None
     # What keeps it from the next more compatible policy.
     held_back_by: tuple[PolicyViolation, ...] = ()
-
-
-class OffPath(NamedTuple):
-    """What to say of a library that is in the set, where its needer does not look."""
-
-    # Ends the finding's message.
-    detail: str
-    hint: str
-    # Code in the set may lead the loader there at run time.
-    may_be_found: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -202,33 +188,9 @@ class Platform(ABC):
         """Report the members' names that the system's file systems refuse."""
         return ()
 
-    def check_tags(self, plan: Plan) -> Iterable[Finding]:
-        """Report what breaks the promise of the plan's platform tags."""
-        return ()
-
-    def check_headers(self, graph: "InstalledGraph", node: Installed) -> Iterable[Finding]:
-        """Report what in a binary's headers the loader would refuse, or what is unsafe."""
-        return ()
-
-    def check_edges(self, graph: "InstalledGraph", node: Installed) -> Iterable[Finding]:
-        """Report where the libraries that a binary finds are not those that it was linked against."""
-        return ()
-
-    def load_refusals(self, node: Node, *, is_opened: bool) -> Iterable[str]:
-        """Yield why the loader refuses a library. `is_opened` means at run time, as by an import."""
-        return ()
-
     def binder(self) -> Binder | None:
         """Return the system's rules for binding symbols, or None if felloe does not know them."""
         return None
-
-    def explain_off_path(self, graph: "InstalledGraph", edge: Edge) -> OffPath:
-        """Describe an edge whose library is in the set, where its needer does not look."""
-        assert edge.target is not None
-        route = relative_path(edge.target.folder, edge.needer.folder)
-        entries = ":".join(edge.needer.binary.search_path) or "empty"
-        hint = f"run `felloe bundle`, or add {self.search_path_entry(route)} to its search path"
-        return OffPath(f" ({entries})", hint)
 
     def answers_once_loaded(self, library: HostBinary, name: str) -> bool:
         """Whether a library that something else has loaded may then serve a need for `name`."""

@@ -16,7 +16,7 @@ from felloe.errors import DefectError, Error, FormatError
 from felloe.findings import Finding, codes
 from felloe.globs import Patterns
 from felloe.platforms import InstalledGraph, Site, platform_for
-from felloe.platforms.macos import check_architectures, format_tags, needed_releases, promised_releases
+from felloe.platforms.macos import format_tags, needed_releases, promised_releases
 from felloe.rewrite.intake import load_and_validate
 from felloe.rewrite.options import MergeOptions
 from felloe.rewrite.output import Result, write_result
@@ -24,6 +24,7 @@ from felloe.rewrite.retag import load_warnings, tag, with_tags
 from felloe.sdk import Catalog
 from felloe.settings import IgnoreList, unused_patterns
 from felloe.verify import check_names, folded_name
+from felloe.verify.systems.macos import check_architectures
 from felloe.wheel import Entry, Plan, Progress, Wheel
 
 _RUN_BITS = 0o111

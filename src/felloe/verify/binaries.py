@@ -9,6 +9,7 @@ from felloe.errors import FormatError
 from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Installed, InstalledGraph, InWheel, Loaded, is_modelled
 from felloe.sdk import unhashed
+from felloe.verify.systems import checks_for
 from felloe.verify.wheel_set import WheelSet
 
 _EXTENSION = re.compile(r"\.(?:abi3|cpython-[\w-]+)\.so$|\.pyd$")
@@ -19,7 +20,7 @@ def check_binaries(wheel_set: WheelSet) -> Iterator[Finding]:
     graph = wheel_set.graph
     used = {edge.target for edge in graph.all_edges()}
     for node in wheel_set.judged:
-        yield from graph.platform.check_headers(graph, node)
+        yield from checks_for(graph.platform).check_headers(graph, node)
         yield from _check_belongs(graph, node, is_used=node in used)
     yield from _check_runtimes(graph, is_installed=wheel_set.python is not None)
     yield from _check_non_binaries(graph)
@@ -40,7 +41,7 @@ def check_refusals(wheel_set: WheelSet) -> Iterator[Finding]:
             yield codes.LOAD_REFUSED.at(label, message, "link it as a shared library")
         elif node.binary.role == "library":
             try:
-                for reason in graph.platform.load_refusals(node, is_opened=node in opened):
+                for reason in checks_for(graph.platform).load_refusals(node, is_opened=node in opened):
                     yield codes.LOAD_REFUSED.at(label, f"the loader refuses it: {reason}", hint)
             except FormatError as error:
                 wheel_set.unreadable[node] = error.message

@@ -6,6 +6,7 @@ from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Edge, Installed, InstalledGraph, Node, Source
 from felloe.verify.python_code import encode
 from felloe.verify.report import for_files, with_details
+from felloe.verify.systems import checks_for
 from felloe.verify.wheel_set import WheelSet
 
 NOT_ALWAYS = "which is installed only with an extra, or not on every Python that the wheel serves"
@@ -39,7 +40,7 @@ def check_libraries(wheel_set: WheelSet) -> Iterator[Finding]:
         files = dict.fromkeys(graph.label(edge.needer) for edge in edges)
         yield for_files(_supplied(graph, edges), list(files))
     for node in wheel_set.judged:
-        yield from graph.platform.check_edges(graph, node)
+        yield from checks_for(graph.platform).check_edges(graph, node)
 
 
 def _missing(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:
@@ -99,7 +100,7 @@ def _off_path(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:
     graph = wheel_set.graph
     assert edge.target is not None
     library = graph.installed(edge.target)
-    detail, hint, may_be_found = graph.platform.explain_off_path(graph, edge)
+    detail, hint, may_be_found = checks_for(graph.platform).explain_off_path(graph, edge)
     message = f"it needs {edge.name}, which is at {graph.label(library)} but off its search path{detail}"
     if wheel_set.python:
         hint = (

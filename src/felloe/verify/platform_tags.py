@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from felloe.binary import HostBinary, System
 from felloe.findings import Finding, Severity, codes
 from felloe.platforms import platform_for
+from felloe.verify.systems import checks_for
 from felloe.wheel import Plan, is_extension_name
 
 
 def check_platform_tag(plan: Plan) -> Iterator[Finding]:
     """Report binaries that are for another machine than the tag names, or need more than it promises."""
     yield from _check_architecture(plan)
-    yield from platform_for(plan).check_tags(plan)
+    yield from checks_for(platform_for(plan)).check_tags(plan)
 
 
 def _check_architecture(plan: Plan) -> Iterator[Finding]:

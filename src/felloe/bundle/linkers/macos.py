@@ -33,6 +33,7 @@ from felloe.platforms import (
     split_path_list,
 )
 from felloe.rewrite import AUTO, with_tags
+from felloe.verify.systems.macos import check_minor_versions
 from felloe.wheel import Plan, is_extension_name
 
 _DEFAULT_FOLDER = ".dylibs"
@@ -165,7 +166,7 @@ class MacOSLinker(Linker):
             raise DefectError(message, errors[0].hint, findings=errors)
         plan = plan.with_findings(self._warnings(graph))
         if self._deployment_target is None:
-            return plan.with_findings(macos.check_minor_versions(plan))
+            return plan.with_findings(check_minor_versions(plan))
         if self.settings.plat != AUTO or self.options.no_update_tags:
             return plan
         releases = macos.promised_releases(plan.name.platforms)

@@ -11,13 +11,11 @@ from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
 from felloe.platforms.binding import Binder
 from felloe.platforms.host_files import split_path_list
-from felloe.platforms.installed import InstalledGraph
-from felloe.platforms.linux import checks, editing, tags
+from felloe.platforms.linux import editing, tags
 from felloe.platforms.linux.host import SystemLibraries
 from felloe.platforms.linux.policy import Libc, Policy, libc_of, policy_for
 from felloe.platforms.linux.search import ElfLoader, is_portable, origin_entry
 from felloe.platforms.loader import Files, Loader
-from felloe.platforms.nodes import Installed, Node
 from felloe.platforms.platform import LinkEdit, Platform, PolicyViolation, TagVerdict
 from felloe.platforms.site import Site
 from felloe.wheel import Entry, Plan
@@ -133,19 +131,7 @@ class Linux(Platform):
         policy = policy_for(tag, self.target.architecture)
         return [tag, *policy.tags] if policy else [tag]
 
-    def check_tags(self, plan: Plan) -> Iterable[Finding]:
-        return checks.check_tags(plan)
-
-    def check_headers(self, graph: InstalledGraph, node: Installed) -> Iterable[Finding]:
-        return checks.check_headers(graph, node)
-
-    def load_refusals(self, node: Node, *, is_opened: bool) -> Iterable[str]:
-        return checks.load_refusals(node, self.libc, is_opened=is_opened)
-
     def binder(self) -> Binder:
         from felloe.platforms.linux.binding import ElfBinder
 
         return ElfBinder(musl=self.libc is Libc.MUSL)
-
-    def check_edges(self, graph: InstalledGraph, node: Installed) -> Iterable[Finding]:
-        return checks.check_edges(graph, node, self.libc)

@@ -4,21 +4,17 @@ import os
 import posixpath
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from felloe.binary import HostBinary
 from felloe.binary.macho import MachO, MachOEdit
 from felloe.errors import Error
-from felloe.findings import Finding
-from felloe.platforms.graph import Edge
-from felloe.platforms.installed import InstalledGraph
 from felloe.platforms.loader import Files, Loaded, Loader
-from felloe.platforms.macos import checks, search, tags
+from felloe.platforms.macos import search, tags
 from felloe.platforms.macos.binding import MachOBinder
 from felloe.platforms.macos.editing import edit_entry
-from felloe.platforms.nodes import Installed
-from felloe.platforms.platform import LinkEdit, OffPath, Platform, PolicyViolation, TagVerdict
+from felloe.platforms.platform import LinkEdit, Platform, PolicyViolation, TagVerdict
 from felloe.platforms.site import Site, relative_path
 from felloe.wheel import Entry, Plan
 
@@ -117,25 +113,8 @@ class MacOS(Platform):
     def violations(self, plan: Plan, tag: str) -> list[PolicyViolation]:
         return [*tags.unusable_version(tag), *tags.violations(plan, tags.promised_releases([tag]))]
 
-    def check_tags(self, plan: Plan) -> Iterable[Finding]:
-        return [*checks.check_releases(plan), *checks.check_minor_versions(plan)]
-
-    def check_headers(self, graph: InstalledGraph, node: Installed) -> Iterable[Finding]:
-        return checks.check_headers(graph, node)
-
-    def check_edges(self, graph: InstalledGraph, node: Installed) -> Iterable[Finding]:
-        return checks.check_edges(graph, node)
-
     def binder(self) -> MachOBinder:
         return MachOBinder(self.target.architectures)
-
-    def explain_off_path(self, graph: InstalledGraph, edge: Edge) -> OffPath:
-        assert edge.target is not None
-        detail = ""
-        if edge.name.startswith(search.RPATH):
-            detail = f" ({':'.join(edge.needer.binary.search_path) or 'no rpaths'})"
-        name = search.loader_path(relative_path(edge.target.location, edge.needer.folder))
-        return OffPath(detail, f"run `felloe bundle`, which changes that name to {name}")
 
     def answers_once_loaded(self, library: HostBinary, name: str) -> bool:
         return library.soname == name and search.can_match_install_name(name)

@@ -2,5 +2,6 @@
 
 from felloe.platforms.windows.added_folders import AddedFolders, hides_added_folders
 from felloe.platforms.windows.editing import edited
+from felloe.platforms.windows.search import SiteDllLoader
 
-__all__ = ["AddedFolders", "edited", "hides_added_folders"]
+__all__ = ["AddedFolders", "SiteDllLoader", "edited", "hides_added_folders"]

@@ -5,13 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from felloe.findings import Finding
 from felloe.platforms.binding import Binder
-from felloe.platforms.graph import Edge, Source
-from felloe.platforms.installed import InstalledGraph
 from felloe.platforms.loader import Files, Loader
-from felloe.platforms.nodes import Installed, Node
-from felloe.platforms.platform import OffPath, Platform, TagVerdict
+from felloe.platforms.nodes import Node
+from felloe.platforms.platform import Platform, TagVerdict
 from felloe.platforms.site import Site
-from felloe.platforms.windows.checks import check_headers, load_refusals
 from felloe.platforms.windows.paths import check_windows_paths
 from felloe.platforms.windows.search import DllLoader, SiteDllLoader
 from felloe.platforms.windows.system_dlls import is_core_dll, is_system_dll
@@ -62,27 +59,10 @@ class Windows(Platform):
     def check_paths(self, plan: Plan) -> Iterable[Finding]:
         return check_windows_paths(plan, "error")
 
-    def check_headers(self, graph: InstalledGraph, node: Installed) -> Iterable[Finding]:
-        return check_headers(graph, node)
-
-    def load_refusals(self, node: Node, *, is_opened: bool) -> Iterable[str]:
-        return load_refusals(node)
-
     def binder(self) -> Binder:
         from felloe.platforms.windows.binding import PeBinder
 
         return PeBinder()
-
-    def explain_off_path(self, graph: InstalledGraph, edge: Edge) -> OffPath:
-        assert isinstance(graph.loader, SiteDllLoader)
-        hint = "run `felloe bundle`, which adds that folder when the package is imported"
-        if edge.needer.binary.role == "program":
-            hint = "put the DLL beside it"
-        # A DLL that is loaded answers to its name, wherever it came from.
-        is_loaded_by_others = any(
-            other.target is edge.target and other.source is Source.WHEEL for other in graph.all_edges()
-        )
-        return OffPath("", hint, is_loaded_by_others or bool(graph.loader.added_folders.adding_code))
 
     def opens_anywhere(self) -> bool:
         return True

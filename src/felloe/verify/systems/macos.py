@@ -6,81 +6,106 @@ from collections.abc import Iterator
 from felloe.binary.macho import MachO, Slice, needs_signature, read_signature, stale_pages
 from felloe.errors import FormatError
 from felloe.findings import Finding, Severity, codes
-from felloe.platforms.graph import Edge, Source
-from felloe.platforms.installed import InstalledGraph
-from felloe.platforms.macos import tags
-from felloe.platforms.macos.search import RPATH, can_match_install_name, is_portable
-from felloe.platforms.nodes import Installed
+from felloe.platforms import Edge, Installed, InstalledGraph, Source, relative_path
+from felloe.platforms.macos import (
+    RPATH,
+    can_match_install_name,
+    format_release,
+    format_tags,
+    is_for_macos,
+    is_module,
+    is_portable,
+    loader_path,
+    needed_releases,
+    promised_releases,
+    slice_releases,
+    tag_release,
+    unusable_version,
+    violations,
+)
+from felloe.verify.systems.checks import OffPath, SystemChecks
 from felloe.wheel import Plan
 
 # dyld refuses a library named twice only in files that were built with this SDK or a later one.
 _SDK_THAT_REFUSES_DUPLICATES = (15, 0, 0)
 
 
-def check_releases(plan: Plan) -> Iterator[Finding]:
-    """Report the files that need a newer macOS than the tags promise."""
-    for tag in plan.name.platforms:
-        for code, _, message in tags.unusable_version(tag):
-            yield code.at("", f"it is tagged {tag}, and {message}", "run `felloe retag`")
-    promised = tags.promised_releases(plan.name.platforms)
-    for code, path, message in tags.violations(plan, promised):
-        if code == codes.TAG_NOT_EARNED:
-            earned = ".".join(tags.format_tags(tags.needed_releases(plan)))
-            hint = f"build it with an older MACOSX_DEPLOYMENT_TARGET, or retag the wheel {earned}"
-            yield code.at(path, f"{message}, which the wheel's tag does not promise", hint)
+class MacOSChecks(SystemChecks):
+    """The checks of Mach-O files."""
+
+    def check_tags(self, plan: Plan) -> Iterator[Finding]:
+        """Report the files that need a newer macOS than the tags promise."""
+        for tag in plan.name.platforms:
+            for code, _, message in unusable_version(tag):
+                yield code.at("", f"it is tagged {tag}, and {message}", "run `felloe retag`")
+        promised = promised_releases(plan.name.platforms)
+        for code, path, message in violations(plan, promised):
+            if code == codes.TAG_NOT_EARNED:
+                earned = ".".join(format_tags(needed_releases(plan)))
+                hint = f"build it with an older MACOSX_DEPLOYMENT_TARGET, or retag the wheel {earned}"
+                yield code.at(path, f"{message}, which the wheel's tag does not promise", hint)
+        yield from check_minor_versions(plan)
+
+    def check_headers(self, graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
+        """Report what macOS refuses in a file's headers and signatures, or what leads out of the wheel."""
+        binary, path = node.binary, graph.label(node)
+        assert isinstance(binary, MachO)
+        leaked = [rpath or '""' for rpath in binary.search_path if not is_portable(rpath)]
+        if leaked:
+            message = f"its rpaths hold {', '.join(leaked)}, which is outside the wheel"
+            hint = "whatever a user has there is loaded; `felloe bundle` removes such rpaths"
+            yield codes.SEARCH_PATH_LEAK.at(path, message, hint)
+        yield from _check_own_architectures(graph, node, binary)
+        for found in _loaded_slices(node, binary):
+            if not is_for_macos(found):
+                message = (
+                    f"its {found.architecture} code is built for {found.platforms[0]}, and not for macOS"
+                )
+                yield codes.WRONG_ARCHITECTURE.at(path, message, "build it against the macOS SDK")
+            yield from _check_duplicates(path, found)
+            if not binary.signatures_checked:
+                yield from _check_signature(path, node, found)
+
+    def check_edges(self, graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
+        """Report libraries that lack an architecture or share an install name, and a need for libpython."""
+        for edge in graph.edges[node]:
+            if edge.source in (Source.WHEEL, Source.INHERITED):
+                yield from _check_library_architectures(graph, node, edge)
+                yield from _check_install_name(graph, edge)
+            elif (
+                edge.source is Source.EXCLUDED and edge.name.startswith(RPATH) and not node.binary.search_path
+            ):
+                message = f"it needs {edge.name} and has no rpath, so it loads only after that library"
+                hint = "import the package that holds it first, or keep the rpaths with --no-sanitize-rpaths"
+                yield codes.LIBRARY_OFF_PATH.at(graph.label(node), message, hint, severity="warning")
+            elif edge.source is Source.INTERPRETER:
+                message = f"it needs {edge.name}; under any other Python it fails to load, or crashes"
+                hint = "link an extension with `-undefined dynamic_lookup`, and not against Python's library"
+                yield codes.NEEDS_LIBPYTHON.at(graph.label(node), message, hint)
+        yield from _check_second_runtime(graph, node)
+
+    def explain_off_path(self, graph: InstalledGraph, edge: Edge) -> OffPath:
+        assert edge.target is not None
+        detail = ""
+        if edge.name.startswith(RPATH):
+            detail = f" ({':'.join(edge.needer.binary.search_path) or 'no rpaths'})"
+        name = loader_path(relative_path(edge.target.location, edge.needer.folder))
+        return OffPath(detail, f"run `felloe bundle`, which changes that name to {name}")
 
 
 def check_minor_versions(plan: Plan) -> Iterator[Finding]:
     """Report, for each architecture, a file that needs a later update of macOS than a tag can state."""
-    for architecture, release in tags.promised_releases(plan.name.platforms).items():
-        releases = tags.slice_releases(plan, architecture)
-        later = {
-            path: needed for path, needed in releases.items() if tags.tag_release(needed) == release < needed
-        }
+    for architecture, release in promised_releases(plan.name.platforms).items():
+        releases = slice_releases(plan, architecture)
+        later = {path: needed for path, needed in releases.items() if tag_release(needed) == release < needed}
         if later:
             path = max(later, key=later.__getitem__)
             message = (
-                f"it needs macOS {tags.format_release(later[path])} on {architecture}, and a tag cannot say "
-                f"more than {release[0]}, so the wheel also installs on {tags.format_release(release)}"
+                f"it needs macOS {format_release(later[path])} on {architecture}, and a tag cannot say "
+                f"more than {release[0]}, so the wheel also installs on {format_release(release)}"
             )
             hint = f"build it for {release[0]}.0, or tell users which release they need"
             yield codes.MACOS_MINOR_VERSION.at(path, message, hint)
-
-
-def check_headers(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
-    """Report what in a Mach-O file's headers and signatures macOS refuses, or what leads out of the wheel."""
-    binary, path = node.binary, graph.label(node)
-    assert isinstance(binary, MachO)
-    leaked = [rpath or '""' for rpath in binary.search_path if not is_portable(rpath)]
-    if leaked:
-        message = f"its rpaths hold {', '.join(leaked)}, which is outside the wheel"
-        hint = "whatever a user has there is loaded; `felloe bundle` removes such rpaths"
-        yield codes.SEARCH_PATH_LEAK.at(path, message, hint)
-    yield from _check_own_architectures(graph, node, binary)
-    for found in _loaded_slices(node, binary):
-        if not tags.is_for_macos(found):
-            message = f"its {found.architecture} code is built for {found.platforms[0]}, and not for macOS"
-            yield codes.WRONG_ARCHITECTURE.at(path, message, "build it against the macOS SDK")
-        yield from _check_duplicates(path, found)
-        if not binary.signatures_checked:
-            yield from _check_signature(path, node, found)
-
-
-def check_edges(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
-    """Report libraries that lack an architecture or share an install name, and a need for libpython."""
-    for edge in graph.edges[node]:
-        if edge.source in (Source.WHEEL, Source.INHERITED):
-            yield from _check_library_architectures(graph, node, edge)
-            yield from _check_install_name(graph, edge)
-        elif edge.source is Source.EXCLUDED and edge.name.startswith(RPATH) and not node.binary.search_path:
-            message = f"it needs {edge.name} and has no rpath, so it loads only after that library"
-            hint = "import the package that holds it first, or keep the rpaths with --no-sanitize-rpaths"
-            yield codes.LIBRARY_OFF_PATH.at(graph.label(node), message, hint, severity="warning")
-        elif edge.source is Source.INTERPRETER:
-            message = f"it needs {edge.name}; under any other Python it fails to load, or crashes"
-            hint = "link an extension with `-undefined dynamic_lookup`, and not against Python's library"
-            yield codes.NEEDS_LIBPYTHON.at(graph.label(node), message, hint)
-    yield from _check_second_runtime(graph, node)
 
 
 def check_architectures(graph: InstalledGraph) -> Iterator[Finding]:
@@ -103,11 +128,11 @@ def _check_own_architectures(graph: InstalledGraph, node: Installed, binary: Mac
     absent = sorted(set(node.plan.target.architectures) - set(binary.target.architectures))
     if not absent:
         return
-    is_module = tags.is_module(node.path, binary)
+    is_extension = is_module(node.path, binary)
     # A library that only some slices need may be thin. Whoever needs it is checked for that.
-    if not is_module and any(edge.target is node for edge in graph.all_edges()):
+    if not is_extension and any(edge.target is node for edge in graph.all_edges()):
         return
-    severity: Severity = "error" if is_module else "warning"
+    severity: Severity = "error" if is_extension else "warning"
     message = f"it has no code for {' or '.join(absent)}, which the wheel's tag promises"
     hint = f"build it for each architecture, or tag the wheel for {binary.architecture} alone with --plat"
     yield codes.WRONG_ARCHITECTURE.at(graph.label(node), message, hint, severity=severity)
