@@ -5,12 +5,12 @@ import pickle
 import pytest
 
 from felloe import DefectError, Error
-from felloe.findings import codes
+from felloe.findings import Place, codes
 from felloe.settings import IgnoreList
 
 PLUGIN = codes.LIBRARY_MISSING.at("demo/plugins/mpi.so", "needs libmpi.so.40")
 CORE = codes.LIBRARY_MISSING.at("demo/core.so", "needs libz.so.9")
-STACK = codes.EXECUTABLE_STACK.at("demo:demo/plugins/mpi.so", "asks for an executable stack")
+STACK = codes.EXECUTABLE_STACK.at(Place("demo/plugins/mpi.so", "demo"), "asks for an executable stack")
 
 
 @pytest.mark.parametrize(

@@ -73,12 +73,12 @@ def check(plan: Plan, graph: BundleGraph, settings: BundleSettings, earlier: Seq
     used = used_nodes(graph)
     own = [node for node in graph.site.binaries.values() if not isinstance(node, InProvider)]
     unused_paths = {node.path for node in own if node not in used}
-    prefix = installed.label_in(plan, "")
     findings = list(check_names(plan))
     for finding in (*check_set(installed), *earlier):
-        if not finding.path.startswith(prefix) and not finding.code.startswith("gpu-"):
+        if finding.project != site.place(plan, "").project and not finding.code.startswith("gpu-"):
             continue
-        finding = replace(finding, path=finding.path.removeprefix(prefix))
+        if finding.project == plan.name.project:
+            finding = replace(finding, path=finding.place.path, project="")
         is_harmless = finding.code == codes.REQUIREMENT_MISSING or finding.path in unused_paths
         if finding.severity == "error" and is_harmless:
             finding = replace(finding, severity="warning")

@@ -9,7 +9,7 @@ from felloe.cli.operands import wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
-from felloe.verify import EnvironmentSummary, Verification, VerifyOptions, split_details, with_details
+from felloe.verify import EnvironmentSummary, Verification, VerifyOptions
 
 if TYPE_CHECKING:
     from felloe.cleanroom import RunReport
@@ -81,13 +81,12 @@ def _print_summary(summary: EnvironmentSummary, terminal: Terminal) -> None:
 
 def _shortened(finding: Finding, most: int) -> Finding:
     """Return the finding with only its first details, set apart from the files that follow."""
-    heading, details = split_details(finding.message)
+    details = list(finding.details)
     if len(details) > most + 1:
         details = [*details[:most], f"and {len(details) - most} more, which --json lists"]
-    message = with_details(heading, details)
     if details and finding.files:
-        message += "\nin these files:"
-    return replace(finding, message=message)
+        details[-1] += "\nin these files:"
+    return finding.reworded(finding.heading, details)
 
 
 def _verdict(verification: Verification) -> str:

@@ -1,15 +1,30 @@
 """A defect or remark, reported as a value, and the code that says what kind it is."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Literal, Self, get_args
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, Self, get_args
 
 Severity = Literal["error", "warning", "note"]
 
 
+class Place(NamedTuple):
+    """A file that a finding concerns. Among several wheels it prints as `PROJECT:PATH`."""
+
+    path: str
+    # The wheel's whole file name stands here if several builds of one project are judged.
+    project: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.project}:{self.path}" if self.project else self.path
+
+
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """A defect or remark. `code` is stable across releases; `path` is the file it concerns, or empty."""
+    """A defect or remark. `code` is stable across releases; `path` is the file it concerns, or empty.
+
+    `path`, `files` and `message` are as a user reads them, with `project` and `details` in them.
+    `about` and `reworded` change a finding and keep the two forms in step.
+    """
 
     code: str
     severity: Severity
@@ -18,6 +33,41 @@ class Finding:
     hint: str = ""
     # When one cause affects several files, all of them. `path` is then the first.
     files: tuple[str, ...] = ()
+    # Which of several wheels holds the files. It is empty if there is only one wheel.
+    project: str = field(default="", compare=False)
+    # The items that the message lists after its heading, such as missing symbols.
+    details: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def heading(self) -> str:
+        """The message without its details."""
+        return self.message.removesuffix(_listed(self.details))
+
+    @property
+    def places(self) -> list[Place]:
+        """Every file that it concerns. A finding about no file has one place, with an empty path."""
+        prefix = str(Place("", self.project))
+        return [Place(path.removeprefix(prefix), self.project) for path in self.files or (self.path,)]
+
+    @property
+    def place(self) -> Place:
+        """The first file that it concerns."""
+        return self.places[0]
+
+    def about(self, places: Sequence[Place]) -> Self:
+        """Return the finding as one about `places`, which must all be in one project."""
+        paths = tuple(map(str, places))
+        files = paths if len(paths) > 1 else ()
+        return replace(self, path=paths[0], files=files, project=places[0].project)
+
+    def reworded(self, heading: str, details: Iterable[str] = ()) -> Self:
+        """Return the finding with another heading and other details."""
+        details = tuple(details)
+        return replace(self, message=heading + _listed(details), details=details)
+
+
+def _listed(details: Iterable[str]) -> str:
+    return "".join(f"\n    {detail}" for detail in details)
 
 
 class Code(str):
@@ -39,15 +89,22 @@ class Code(str):
 
     def at(
         self,
-        path: str,
+        place: Place | str,
         message: str,
         hint: str = "",
         *,
+        details: Iterable[str] = (),
         files: tuple[str, ...] = (),
         severity: Severity | None = None,
     ) -> Finding:
-        """Return a finding of this kind. `path` is the file that it concerns, or empty."""
-        return Finding(str(self), severity or self.severity, path, message, hint, files)
+        """Return a finding of this kind.
+
+        `place` is the file that it concerns, or empty. `details` are listed after the message, one a line.
+        """
+        if isinstance(place, str):
+            place = Place(place)
+        finding = Finding(str(self), severity or self.severity, str(place), "", hint, files, place.project)
+        return finding.reworded(message, details)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
+from felloe.findings import Place
 from felloe.globs import Patterns
 from felloe.platforms.graph import Edge, Graph, Source
 from felloe.platforms.loader import Loaded, Loader
@@ -68,15 +69,15 @@ class InstalledGraph(Graph):
         """Return `node` with the wheel that holds it."""
         return self.site.binaries[node.location]
 
+    def place(self, node: Node) -> Place:
+        """Return a binary as findings name it: by its path in its wheel, or else on this machine."""
+        if isinstance(node, Installed):
+            return self.site.place(node.plan, node.path)
+        return Place(node.location)
+
     def label(self, node: Node) -> str:
         """Return a binary's path in its wheel, behind the project's name if there are several wheels."""
-        if not isinstance(node, Installed):
-            return node.location
-        return self.label_in(node.plan, node.path)
-
-    def label_in(self, plan: Plan, path: str) -> str:
-        """Return the label of any member of a plan."""
-        return path if len(self.site.plans) == 1 else f"{plan.name.project}:{path}"
+        return str(self.place(node))
 
     @cached_property
     def by_name(self) -> Mapping[str, list[Installed]]:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from felloe.findings import Place
 from felloe.globs import matches_below, split_pattern
 from felloe.platforms.nodes import InProvider, Installed, InWheel
 from felloe.wheel import Entry, Plan, WheelName
@@ -79,6 +80,12 @@ class Site:
             "headers": f"{PREFIX}/include/{plan.name.project}",
         }
         return f"{elsewhere.get(scheme, self.packages)}/{rest}"
+
+    def place(self, plan: Plan, path: str) -> Place:
+        """Return a member as findings name it: with its project if there are several wheels."""
+        if len(self.plans) == 1:
+            return Place(path)
+        return Place(path, plan.name.project)
 
     def node(self, plan: Plan, path: str) -> Installed:
         """Return the node of the library or program at `path` in `plan`."""

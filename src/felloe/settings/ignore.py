@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from felloe.errors import SettingsError
-from felloe.findings import Finding, all_codes, codes
+from felloe.findings import Finding, Place, all_codes, codes
 from felloe.globs import Match, Patterns, matches
 from felloe.spelling import did_you_mean
 
@@ -20,14 +20,13 @@ class _Entry(NamedTuple):
     def __str__(self) -> str:
         return f"{self.code}:{self.glob}" if self.glob else self.code
 
-    def covers(self, code: str, path: str) -> bool:
+    def covers(self, code: str, place: Place) -> bool:
         if code != self.code:
             return False
         if not self.glob:
             return True
-        # In a set of wheels a path reads "PROJECT:PATH". The glob may leave the project out.
-        path_in_wheel = path.partition(":")[2] or path
-        return matches(path, self.glob) or matches(path_in_wheel, self.glob)
+        # In a set of wheels a place reads "PROJECT:PATH". The glob may leave the project out.
+        return matches(str(place), self.glob) or matches(place.path, self.glob)
 
 
 class IgnoreList:
@@ -53,20 +52,24 @@ class IgnoreList:
         """The codes that are ignored for every path."""
         return frozenset(entry.code for entry in self._entries if not entry.glob)
 
-    def covers(self, code: str, path: str = "") -> bool:
-        """Return whether a finding with this code and path is ignored."""
-        return any(entry.covers(code, path) for entry in self._entries)
+    def covers(self, code: str, place: Place | str = "") -> bool:
+        """Return whether a finding with this code and place is ignored."""
+        if isinstance(place, str):
+            place = Place(place)
+        return any(entry.covers(code, place) for entry in self._entries)
 
     def keep(self, findings: Iterable[Finding]) -> list[Finding]:
         """Return the findings that are not ignored."""
-        return [finding for finding in findings if not self.covers(finding.code, finding.path)]
+        return [finding for finding in findings if not self.covers(finding.code, finding.place)]
 
     def unused(self, findings: Iterable[Finding]) -> list[str]:
         """Return the entries that cover none of `findings`, which must include the ignored ones."""
-        places = {(finding.code, finding.path) for finding in findings}
+        places: set[tuple[str, Place]] = set()
+        for finding in findings:
+            places.update((finding.code, place) for place in finding.places)
         unused = []
         for entry in self._entries:
-            if not any(entry.covers(code, path) for code, path in places):
+            if not any(entry.covers(code, place) for code, place in places):
                 unused.append(str(entry))
         return unused
 

@@ -37,7 +37,7 @@ def find_gaps(
     gaps = []
     for members in sets:
         for finding in check_gpu_coverage(members, slimmers[0].rules.gpu_rules, targets, known=known):
-            is_accepted = ignored.covers(codes.SLIM_NOT_COVERED, finding.path)
+            is_accepted = ignored.covers(codes.SLIM_NOT_COVERED, finding.place)
             if finding.code == codes.GPU_NOT_COVERED and not is_accepted:
                 gaps.append(finding)
     return ignored.keep(dict.fromkeys(gaps))

@@ -9,13 +9,11 @@ from felloe.verify.loading import check_loading
 from felloe.verify.quick import check_set
 
 if TYPE_CHECKING:
-    from felloe.inspect import Inspection, inspect_path
     from felloe.verify.environment import verify_environment
     from felloe.verify.environment.plans import installed_plan, wheel_name
     from felloe.verify.gpu import check_gpu_coverage, read_all_device_code
     from felloe.verify.opened import opened_by
     from felloe.verify.options import VerifyOptions
-    from felloe.verify.report import split_details, with_details
     from felloe.verify.result import EnvironmentSummary, Verification
     from felloe.verify.wheels import verify_wheels
 
@@ -26,16 +24,12 @@ _HOMES = {
     "felloe.verify.gpu": ("check_gpu_coverage", "read_all_device_code"),
     "felloe.verify.opened": ("opened_by",),
     "felloe.verify.options": ("VerifyOptions",),
-    "felloe.verify.report": ("split_details", "with_details"),
     "felloe.verify.result": ("EnvironmentSummary", "Verification"),
     "felloe.verify.wheels": ("verify_wheels",),
-    # These two were released under this package's name.
-    "felloe.inspect": ("Inspection", "inspect_path"),
 }
 
 __all__ = [
     "EnvironmentSummary",
-    "Inspection",
     "Verification",
     "VerifyOptions",
     "check_archive",
@@ -44,16 +38,13 @@ __all__ = [
     "check_names",
     "check_set",
     "folded_name",
-    "inspect_path",
     "installed_plan",
     "opened_by",
     "opened_in_set",
     "read_all_device_code",
-    "split_details",
     "verify_environment",
     "verify_wheels",
     "wheel_name",
-    "with_details",
 ]
 
 

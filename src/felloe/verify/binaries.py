@@ -35,7 +35,7 @@ def check_refusals(wheel_set: WheelSet) -> Iterator[Finding]:
     roots = (node for node in graph.nodes if node not in programs_load)
     opened = set(graph.reachable(roots))
     for node in wheel_set.judged:
-        label = graph.label(node)
+        label = graph.place(node)
         if node.binary.role == "program" and node in needers:
             message = f"it is a program, and {graph.label(needers[node])} needs it as a library"
             yield codes.LOAD_REFUSED.at(label, message, "link it as a shared library")
@@ -48,7 +48,7 @@ def check_refusals(wheel_set: WheelSet) -> Iterator[Finding]:
 
 
 def _check_belongs(graph: InstalledGraph, node: Installed, *, is_used: bool) -> Iterator[Finding]:
-    catalog, path, name, soname = graph.catalog, graph.label(node), node.name, node.binary.soname
+    catalog, path, name, soname = graph.catalog, graph.place(node), node.name, node.binary.soname
     framework = catalog.framework(soname or name)
     if catalog.is_namesake(soname or name, node.binary.needed):
         framework = None
@@ -69,7 +69,7 @@ def _check_non_binaries(graph: InstalledGraph) -> Iterator[Finding]:
     """Report files that will be loaded and are no binaries, such as links that were saved as text."""
     site = graph.site
     suspects = {
-        site.locate(plan, path): graph.label_in(plan, path)
+        site.locate(plan, path): graph.site.place(plan, path)
         for plan in site.wheels
         if is_modelled(plan.name.target)
         for path, entry in plan.entries.items()
@@ -104,7 +104,7 @@ def _check_runtimes(graph: InstalledGraph, *, is_installed: bool) -> Iterator[Fi
             copies.setdefault(runtime, {})[node] = name
     for names in copies.values():
         first, *others = names
-        path, plain = graph.label(first), unhashed(names[first])
+        path, plain = graph.place(first), unhashed(names[first])
         if not isinstance(first, InWheel):
             continue
         if others:

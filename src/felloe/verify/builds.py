@@ -76,7 +76,7 @@ def _check_labels(wheel_set: WheelSet) -> Iterator[Finding]:
         is_extension = build.torch_label is not None or _TORCH in wheel_set.graph.requirements(plan)
         conflict = extension_conflict(rules, torch_build, build, any_minor=True) if is_extension else None
         if conflict:
-            label = wheel_set.graph.label_in(plan, f"{plan.dist_info}/METADATA")
+            label = wheel_set.site.place(plan, f"{plan.dist_info}/METADATA")
             hint = f"install the build of {plan.name.project} for {torch_build}, or rebuild it"
             yield codes.BUILD_MISMATCH.at(label, conflict.reason, hint)
 
@@ -99,7 +99,7 @@ def _check_sdk_versions(wheel_set: WheelSet) -> Iterator[Finding]:
                     build = f"{framework.plan.name.project} {framework.plan.name.version}"
                     message = f"it loads {edge.name}, and {build} loads {other}"
                     hint = f"rebuild {node.plan.name.project} with the {profile.label} of {build}"
-                    yield codes.BUILD_MISMATCH.at(graph.label(node), message, hint, severity="warning")
+                    yield codes.BUILD_MISMATCH.at(graph.place(node), message, hint, severity="warning")
 
 
 def _frameworks_of(wheel_set: WheelSet, node: Installed) -> list[Installed]:

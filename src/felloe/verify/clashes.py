@@ -9,7 +9,6 @@ from felloe.errors import FormatError
 from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Edge, Installed, InWheel
 from felloe.sdk import unhashed
-from felloe.verify.report import for_files
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Entry, Plan
 
@@ -46,12 +45,12 @@ def _library_clash(
                 message += (
                     f"; once {graph.label(loaded)} is loaded, {graph.label(edge.needer)} lacks {symbol}"
                 )
-                yield codes.LIBRARY_CLASH.at(graph.label(one), message, hint)
+                yield codes.LIBRARY_CLASH.at(graph.place(one), message, hint)
                 return
     # Copies of the C++ runtime differ by release, and the check of symbols above is all that can be said.
     if not graph.catalog.is_compiler_runtime(name) and not graph.catalog.is_interpreter(name):
         message += ", and whichever loads first serves both"
-        yield codes.LIBRARY_CLASH.at(graph.label(one), message, hint, severity="warning")
+        yield codes.LIBRARY_CLASH.at(graph.place(one), message, hint, severity="warning")
 
 
 def _lost_symbol(wheel_set: WheelSet, edge: Edge, meant: Installed, loaded: Installed) -> str | None:
@@ -89,10 +88,10 @@ def check_file_clashes(wheel_set: WheelSet) -> Iterator[Finding]:
     for (one, other), files in shared.items():
         binaries = [(plan, path) for plan, path in files if isinstance(plan.entries[path].binary, HostBinary)]
         severity: Severity = "error" if binaries else "warning"
-        labels = [wheel_set.graph.label_in(plan, path) for plan, path in binaries or files]
+        places = [wheel_set.site.place(plan, path) for plan, path in binaries or files]
         message = f"{one} and {other} install different files at this path, so one overwrites the other"
         hint = f"uninstall both, then install only one of {one} and {other}"
-        yield for_files(codes.FILE_CLASH.at("", message, hint, severity=severity), labels)
+        yield codes.FILE_CLASH.at("", message, hint, severity=severity).about(places)
 
 
 def differ(one: Entry, other: Entry) -> bool:

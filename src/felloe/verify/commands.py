@@ -23,7 +23,7 @@ def check_commands(wheel_set: WheelSet) -> Iterator[Finding]:
             if ".data/" in path and wheel_set.is_command(site.locate(plan, path)):
                 fault = _script_fault(plan, entry, wheel_set.graph.platform)
                 if fault:
-                    yield codes.COMMAND_BROKEN.at(wheel_set.graph.label_in(plan, path), *fault)
+                    yield codes.COMMAND_BROKEN.at(wheel_set.site.place(plan, path), *fault)
         yield from _check_entry_points(wheel_set, plan)
 
 
@@ -54,7 +54,7 @@ def _check_entry_points(wheel_set: WheelSet, plan: Plan) -> Iterator[Finding]:
     path = f"{plan.dist_info}/entry_points.txt"
     if path not in plan.entries:
         return
-    label = wheel_set.graph.label_in(plan, path)
+    label = wheel_set.site.place(plan, path)
     parser = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False)
     try:
         parser.read_string(plan.entries[path].read().decode("utf-8-sig", "replace"))

@@ -19,7 +19,7 @@ def check_companions(wheel_set: WheelSet) -> Iterator[Finding]:
             if not graph.site.files_matching(node.folder, pattern) and not graph.excluded.match(pattern):
                 message = f"it reads {pattern} from beside itself at run time, and no such file is there"
                 hint = "run `felloe bundle` on a machine that has the SDK's data"
-                yield codes.DATA_MISSING.at(graph.label(node), message, hint)
+                yield codes.DATA_MISSING.at(graph.place(node), message, hint)
 
 
 def check_opened(wheel_set: WheelSet) -> Iterator[Finding]:
@@ -43,7 +43,7 @@ def check_opened(wheel_set: WheelSet) -> Iterator[Finding]:
                 f"it may open {', '.join(names)} by name, which neither the wheel nor a requirement holds"
             )
             hint = "if users need it, require its wheel, or add it with `felloe bundle --include`"
-            yield codes.OPENS_UNBUNDLED.at(graph.label(node), message, hint)
+            yield codes.OPENS_UNBUNDLED.at(graph.place(node), message, hint)
 
 
 def companion_names(wheel_set: WheelSet) -> Iterator[str]:
@@ -107,7 +107,7 @@ def _check_opened(
         return
     if graph.excluded.match(*spelled, pattern.rstrip("*")):
         return
-    path = graph.label(node)
+    path = graph.place(node)
     opens = f"it opens {' or '.join(exact) or pattern} at run time"
     present = [name for name in acceptable if graph.named(name)]
     if present:

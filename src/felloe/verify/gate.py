@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from felloe.findings import Finding, codes, in_order
+from felloe.findings import Finding, Place, codes, in_order
 from felloe.globs import Match, Patterns
 from felloe.platforms import InstalledGraph, Source
 from felloe.sdk.targets import GpuRules, GpuTarget
@@ -27,7 +27,7 @@ from felloe.verify.wheel_set import WheelSet
 def check_linking(wheel_set: WheelSet) -> list[Finding]:
     """Report the libraries and symbols that will not be found."""
     findings = list(check_libraries(wheel_set))
-    lacking_versions = {finding.path for finding in findings if finding.code == codes.SYMBOL_VERSION_MISSING}
+    lacking_versions = {finding.place for finding in findings if finding.code == codes.SYMBOL_VERSION_MISSING}
     return [*findings, *check_symbols(wheel_set, lacking_versions), *check_companions(wheel_set)]
 
 
@@ -74,7 +74,7 @@ class Report:
         optional = Patterns("--optional", self.options.optional, graph.excluded.ignore_case)
         declared = []
         for node in wheel_set.judged:
-            matches = optional.matching(node.path, f"{node.plan.name.project}:{node.path}")
+            matches = optional.matching(node.path, str(Place(node.path, node.plan.name.project)))
             if matches:
                 declared.append(node)
                 self._matched |= matches

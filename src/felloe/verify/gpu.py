@@ -8,7 +8,7 @@ from felloe.binary import HostBinary
 from felloe.binary.gpu import DeviceCode, Image, PackReference, read_container, read_device_code
 from felloe.blob import Blob
 from felloe.errors import FormatError
-from felloe.findings import Finding, Severity, codes
+from felloe.findings import Finding, Place, Severity, codes
 from felloe.platforms import Site
 from felloe.sdk.targets import GpuRules, GpuTarget
 from felloe.wheel import Entry, Plan, working
@@ -91,7 +91,7 @@ def check_site_coverage(
 
 def _check_record(site: Site, plan: Plan, rules: GpuRules, gpu: GpuTarget) -> Finding | None:
     """Return a finding if the wheel was slimmed for other GPUs, whatever code is left in it."""
-    label = _label(site, plan, f"{plan.dist_info}/{GPU_RECORD}")
+    label = site.place(plan, f"{plan.dist_info}/{GPU_RECORD}")
     try:
         record = read_gpu_record(plan)
     except FormatError as error:
@@ -108,11 +108,7 @@ def _check_record(site: Site, plan: Plan, rules: GpuRules, gpu: GpuTarget) -> Fi
     return codes.GPU_NOT_COVERED.at(label, message, f"take the wheel of {plan.name.project} for {gpu}")
 
 
-def _label(site: Site, plan: Plan, path: str) -> str:
-    return path if len(site.plans) == 1 else f"{plan.name.project}:{path}"
-
-
-def _not_covered(label: str, holder: _Holder, gpu: GpuTarget) -> Finding:
+def _not_covered(label: Place, holder: _Holder, gpu: GpuTarget) -> Finding:
     if holder.doubt:
         hint = "give the wheel that holds the device code with --with"
         return codes.GPU_UNKNOWN.at(label, f"whether it supports {gpu} is unknown: {holder.doubt}", hint)
@@ -139,7 +135,7 @@ class _Survey:
         self, site: Site, rules: GpuRules, gpus: Sequence[GpuTarget], jobs: int | None, known: Known | None
     ) -> None:
         self._site = site
-        self.holders: dict[str, _Holder] = {}
+        self.holders: dict[Place, _Holder] = {}
         self._packs: dict[str, DeviceCode] = {}
         binaries: list[tuple[Plan, str]] = []
         for plan in site.wheels:
@@ -170,7 +166,7 @@ class _Survey:
                 self._add_library(plan, path, code)
 
     def _holder(self, plan: Plan, path: str) -> _Holder:
-        return self.holders.setdefault(_label(self._site, plan, path), _Holder(plan.name.project))
+        return self.holders.setdefault(self._site.place(plan, path), _Holder(plan.name.project))
 
     def _add_loose_file(self, plan: Plan, path: str, code: DeviceCode, claimed: set[str]) -> None:
         folder = f"{posixpath.dirname(path)}/"

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Edge, Installed, InstalledGraph, Node, Source
 from felloe.verify.python_code import encode
-from felloe.verify.report import for_files, with_details
 from felloe.verify.systems import checks_for
 from felloe.verify.wheel_set import WheelSet
 
@@ -37,8 +36,8 @@ def check_libraries(wheel_set: WheelSet) -> Iterator[Finding]:
             elif edge.source in _FROM_ELSEWHERE:
                 supplied.setdefault((edge.source, edge.project, node.plan.dist_info), []).append(edge)
     for edges in supplied.values():
-        files = dict.fromkeys(graph.label(edge.needer) for edge in edges)
-        yield for_files(_supplied(graph, edges), list(files))
+        places = dict.fromkeys(graph.place(edge.needer) for edge in edges)
+        yield _supplied(graph, edges).about(list(places))
     for node in wheel_set.judged:
         yield from checks_for(graph.platform).check_edges(graph, node)
 
@@ -60,8 +59,8 @@ def _missing(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:
         owner = graph.catalog.owner(edge.name)
         if owner:
             hint = f"it belongs to {owner.label}; {hint}"
-    message, hint = _other_build(wheel_set, needer, edge.name) or (message, hint)
-    return codes.LIBRARY_MISSING.at(graph.label(needer), message, hint, severity=severity)
+    message, details, hint = _other_build(wheel_set, needer, edge.name) or (message, [], hint)
+    return codes.LIBRARY_MISSING.at(graph.place(needer), message, hint, details=details, severity=severity)
 
 
 def _description(graph: InstalledGraph, name: str) -> str:
@@ -74,8 +73,8 @@ def _description(graph: InstalledGraph, name: str) -> str:
     return f"the part of {owner.label} that holds {name}" if owner else f"the package that holds {name}"
 
 
-def _other_build(wheel_set: WheelSet, needer: Installed, name: str) -> tuple[str, str] | None:
-    """Return a message and a hint if the set has another build or version of a missing library."""
+def _other_build(wheel_set: WheelSet, needer: Installed, name: str) -> tuple[str, list[str], str] | None:
+    """Return a heading, details and a hint if the set has another build or version of a missing library."""
     platform, framework = wheel_set.graph.platform, wheel_set.graph.catalog.framework(name)
     project = needer.plan.name.project
     for plan in wheel_set.site.plans:
@@ -85,14 +84,14 @@ def _other_build(wheel_set: WheelSet, needer: Installed, name: str) -> tuple[str
         if plan.name.project == framework:
             heading = f"it was built for another build of {framework}; {supplier} lacks:"
             hint = f"rebuild {project} against {supplier}, or install the one it was built for"
-            return with_details(heading, [name]), hint
+            return heading, [name], hint
         for other in wheel_set.library_names(plan):
             if other != name and platform.unversioned(other) == platform.unversioned(name):
                 owner = wheel_set.graph.catalog.owner(name)
                 release = f"release of {owner.label}" if owner else plan.name.project
                 heading = f"it was built for another {release} than is at hand, and needs:"
                 hint = f"rebuild {project}, or install its build for the {release} at hand"
-                return with_details(heading, [f"{name}  ({supplier} has {other})"]), hint
+                return heading, [f"{name}  ({supplier} has {other})"], hint
     return None
 
 
@@ -107,6 +106,7 @@ def _off_path(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:
             f"load {library.name} before {needer.plan.name.project}, or rebuild that with a search path to it"
         )
     severity: Severity = "error"
+    details: list[str] = []
     # It works if something loads the library first, which only running the code can show.
     can_be_helped = graph.platform.answers_once_loaded(
         library.binary, edge.name
@@ -117,12 +117,12 @@ def _off_path(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:
             message += ", so it does not start by itself"
         elif wheel_set.python:
             # A user has one thing to do about all of a file's libraries, so they share a heading.
-            heading = "it loads only after these libraries, which are off its search path:"
-            message = with_details(heading, [graph.label(library)])
+            message = "it loads only after these libraries, which are off its search path:"
+            details = [graph.label(library)]
             hint = f"load what {needer.plan.name.project} needs before it, or rebuild it with a search path"
         else:
             message += ", so it loads only after that library"
-    return codes.LIBRARY_OFF_PATH.at(graph.label(needer), message, hint, severity=severity)
+    return codes.LIBRARY_OFF_PATH.at(graph.place(needer), message, hint, details=details, severity=severity)
 
 
 def _may_be_loaded_first(wheel_set: WheelSet, needer: Installed, library: Installed, name: str) -> bool:

@@ -18,7 +18,6 @@ from felloe.platforms import (
     linked_python,
     parse_extension_name,
 )
-from felloe.verify.report import with_details
 from felloe.verify.requirements import pythons_of
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
@@ -110,13 +109,11 @@ def _wrong_python(
     is_deliberate = len(left_out) < len(pythons) and (len(builds) > 1 or "abi3" not in plan.name.abis)
     has_fallback = posixpath.join(posixpath.dirname(module.path), f"{module.name.module}.py") in plan.entries
     severity: Severity = "warning" if is_deliberate or has_fallback else "error"
-    return codes.WRONG_PYTHON.at(
-        wheel_set.graph.label_in(plan, module.path), message, hint, severity=severity
-    )
+    return codes.WRONG_PYTHON.at(wheel_set.site.place(plan, module.path), message, hint, severity=severity)
 
 
 def _check_module(wheel_set: WheelSet, plan: Plan, module: _Module) -> Iterator[Finding]:
-    label, binary = wheel_set.graph.label_in(plan, module.path), module.binary
+    label, binary = wheel_set.site.place(plan, module.path), module.binary
     if module.name.is_marked and not binary.target.overlaps(plan.target):
         # A name without a platform may be one of several builds in folders of their own.
         if module.name.platform or not _has_native_twin(plan, module):
@@ -154,7 +151,7 @@ def _check_init_function(wheel_set: WheelSet, node: Installed, name: ExtensionNa
     if others:
         message += f"; it has {others[0]}"
         hint = "give the file and the module in its source the same name"
-    yield codes.MODULE_INIT_MISSING.at(wheel_set.graph.label(node), message, hint)
+    yield codes.MODULE_INIT_MISSING.at(wheel_set.graph.place(node), message, hint)
 
 
 def _is_meant_for_import(
@@ -193,8 +190,7 @@ def _check_stable_abi(wheel_set: WheelSet, plan: Plan, oldest: Python) -> Iterat
         if faults:
             heading = f"the wheel promises the stable ABI of {oldest}, and it uses:"
             hint = f"compile with Py_LIMITED_API=0x03{oldest.minor:02X}0000, or change the wheel's tags"
-            message = with_details(heading, sorted(faults))
-            yield codes.ABI3_VIOLATION.at(wheel_set.graph.label(node), message, hint)
+            yield codes.ABI3_VIOLATION.at(wheel_set.graph.place(node), heading, hint, details=sorted(faults))
 
 
 def _stable_abi_fault(symbol: str, oldest: Python) -> str | None:

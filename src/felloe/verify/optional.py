@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from felloe.errors import FormatError
-from felloe.findings import Finding, Severity, codes
+from felloe.findings import Finding, Place, Severity, codes
 from felloe.platforms import Installed, Source
-from felloe.verify.report import files_of, for_files, split_details, with_details
 from felloe.verify.usage import Optionality, Usage
 from felloe.verify.wheel_set import WheelSet
 
@@ -42,25 +41,25 @@ _HINT = "nothing fails until it is used; --optional marks it as meant to be so"
 
 def soften_optional(findings: Sequence[Finding], wheel_set: WheelSet, usage: Usage) -> Iterator[Finding]:
     """Yield the findings, with those about optional libraries as notes or warnings that say why."""
-    nodes = {wheel_set.graph.label(node): node for node in wheel_set.judged}
+    nodes = {wheel_set.graph.place(node): node for node in wheel_set.judged}
     # The files that cannot load, under "", and those that break each promise.
     failing: dict[str, set[Installed]] = {}
     for finding in findings:
         if finding.severity == "error":
             failing.setdefault(_kind(finding), set()).update(
-                nodes[path] for path in files_of(finding) if path in nodes
+                nodes[path] for path in finding.places if path in nodes
             )
     for finding in findings:
         if finding.severity == "note" or finding.code not in _WANTS | _DEFECTS | _PROMISES:
             yield finding
             continue
         broken = failing.get(_kind(finding), set())
-        by_verdict: dict[tuple[Optionality, Severity] | None, list[str]] = {}
-        for path in files_of(finding):
+        by_verdict: dict[tuple[Optionality, Severity] | None, list[Place]] = {}
+        for path in finding.places:
             verdict = _verdict(finding, nodes[path], usage, broken) if path in nodes else None
             by_verdict.setdefault(verdict, []).append(path)
         for verdict, paths in by_verdict.items():
-            part = for_files(finding, paths)
+            part = finding.about(paths)
             yield _softened(part, wheel_set, nodes[paths[0]], *verdict) if verdict else part
 
 
@@ -105,7 +104,6 @@ def _softened(
         names = [edge.name for edge in wheel_set.graph.edges[node] if edge.source is Source.MISSING]
         heading = f"it is {reason.value}, and loads only where the user has:"
         hint = "" if reason is Optionality.DECLARED else _HINT
-        return replace(finding, severity=severity, message=with_details(heading, names), hint=hint)
-    heading, details = split_details(finding.message)
-    message = with_details(f"it is {reason.value}; {heading}", details)
-    return replace(finding, severity=severity, message=message)
+        return replace(finding, severity=severity, hint=hint).reworded(heading, names)
+    heading = f"it is {reason.value}; {finding.heading}"
+    return replace(finding, severity=severity).reworded(heading, finding.details)

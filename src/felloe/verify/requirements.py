@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from felloe.findings import Finding, codes
+from felloe.findings import Finding, Place, codes
 from felloe.platforms import Python, Site
 from felloe.wheel import Plan
 from felloe.wheel.metadata import fields_of
@@ -92,7 +92,7 @@ class Requirements:
             if owner.project not in judged and need.project not in judged:
                 continue
             requires = f"{owner.project} {owner.version} requires {need}"
-            path = f"{owner.project}:{need.plan.dist_info}/METADATA"
+            path = Place(f"{need.plan.dist_info}/METADATA", owner.project)
             if given is None:
                 if self._markers is not None:
                     message = f"{requires}, which is not installed"

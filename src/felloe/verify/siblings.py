@@ -6,7 +6,6 @@ from felloe.findings import Finding, Severity, codes
 from felloe.globs import matches_any
 from felloe.platforms import Installed
 from felloe.verify.loading import NOT_ALWAYS
-from felloe.verify.report import for_files
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
 
@@ -37,7 +36,7 @@ def check_siblings(wheel_set: WheelSet) -> Iterator[Finding]:
             severity = "warning"
             message += ", so it works only where another package brings that"
         finding = codes.REQUIREMENT_MISSING.at("", message, hint, severity=severity)
-        yield for_files(finding, list(dict.fromkeys(graph.label(node) for node, _ in pairs)))
+        yield finding.about(list(dict.fromkeys(graph.place(node) for node, _ in pairs)))
 
 
 def _may_be_required(wheel_set: WheelSet, plan: Plan, library: Installed) -> bool:

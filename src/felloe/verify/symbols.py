@@ -4,19 +4,18 @@ from collections.abc import Collection, Iterator
 
 from felloe.binary.symbol_names import demangle, is_cxx
 from felloe.errors import FormatError
-from felloe.findings import Finding, Severity, codes
+from felloe.findings import Finding, Place, Severity, codes
 from felloe.platforms import Binder, Edge, Import, Installed, Node, Source, is_python_api
 from felloe.verify.load_order import SetLoadOrder
 from felloe.verify.python_code import encode
-from felloe.verify.report import with_details
 from felloe.verify.symbol_causes import Cause, Home, find_cause, find_home
 from felloe.verify.wheel_set import WheelSet
 
 
-def check_symbols(wheel_set: WheelSet, lacking_versions: Collection[str] = ()) -> Iterator[Finding]:
+def check_symbols(wheel_set: WheelSet, lacking_versions: Collection[Place] = ()) -> Iterator[Finding]:
     """Report the symbols that nothing defines.
 
-    The files labelled `lacking_versions` have a finding for a whole version, which covers its symbols.
+    The files at `lacking_versions` have a finding for a whole version, which covers its symbols.
     """
     graph = wheel_set.graph
     binder = graph.platform.binder()
@@ -25,7 +24,7 @@ def check_symbols(wheel_set: WheelSet, lacking_versions: Collection[str] = ()) -
     for node in wheel_set.judged:
         try:
             unbound = _unbound(wheel_set, binder, node)
-            if graph.label(node) in lacking_versions:
+            if graph.place(node) in lacking_versions:
                 unbound = [symbol for symbol in unbound if not symbol.version]
             if unbound:
                 yield from _judge(wheel_set, binder, node, unbound)
@@ -88,18 +87,16 @@ def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[I
         else:
             by_cause.setdefault((cause, symbol.is_delayed), []).append(detail)
 
-    label = wheel_set.graph.label(node)
+    label = wheel_set.graph.place(node)
     for (cause, is_delayed), details in by_cause.items():
         severity: Severity = "error"
         heading = f"it needs symbols {cause.text}:"
         if is_delayed:
             severity, heading = "warning", f"at their first use, {heading}"
-        yield codes.SYMBOL_MISSING.at(
-            label, with_details(heading, sorted(details)), cause.hint, severity=severity
-        )
+        yield codes.SYMBOL_MISSING.at(label, heading, cause.hint, details=sorted(details), severity=severity)
     for (source, hint), details in not_checked.items():
         heading = f"these symbols were not checked, since they may come from {source}:"
-        yield codes.NOT_CHECKED.at(label, with_details(heading, sorted(details)), hint, severity="note")
+        yield codes.NOT_CHECKED.at(label, heading, hint, details=sorted(details), severity="note")
 
 
 def _is_opened_by_a_sibling(wheel_set: WheelSet, node: Installed) -> bool:

@@ -24,16 +24,16 @@ def check_unread(wheel_set: WheelSet) -> Iterator[Finding]:
                 severity, why = reason
                 hint = "try it on its own platform"
                 yield codes.NOT_CHECKED.at(
-                    graph.label_in(plan, path), f"it was not checked: {why}", hint, severity=severity
+                    graph.site.place(plan, path), f"it was not checked: {why}", hint, severity=severity
                 )
     for node, fault in wheel_set.unreadable.items():
         message = f"its symbols were not checked, since they cannot be read: {fault}"
-        yield codes.NOT_CHECKED.at(graph.label(node), message, "build or copy it again")
+        yield codes.NOT_CHECKED.at(graph.place(node), message, "build or copy it again")
     if graph.platform.binder() is None and is_modelled(graph.platform.target):
         for node in wheel_set.judged:
             message = f"its symbols were not checked: felloe does not bind those of {node.binary.system}"
             yield codes.NOT_CHECKED.at(
-                graph.label(node), message, "import it on its own platform", severity="note"
+                graph.place(node), message, "import it on its own platform", severity="note"
             )
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from felloe.binary import System
 from felloe.errors import Error, SettingsError
-from felloe.findings import Finding, codes
+from felloe.findings import Finding, Place, codes
 from felloe.globs import Patterns
 from felloe.platforms import InstalledGraph, Site, host_platform, platform_for_set
 from felloe.sdk import Catalog, Profile
@@ -20,7 +20,6 @@ from felloe.verify.context import Context, choose_context, context_paths, fits
 from felloe.verify.gate import Report, check_contents_of_set, check_linking
 from felloe.verify.options import VerifyOptions
 from felloe.verify.platform_tags import check_platform_tag
-from felloe.verify.report import files_of, for_files
 from felloe.verify.result import Verification
 from felloe.verify.siblings import check_siblings
 from felloe.verify.wheel_set import WheelSet
@@ -106,7 +105,7 @@ def _check_alone(wheel: Wheel, plan: Plan) -> list[Finding]:
 def _check_tags(wheel_set: WheelSet) -> Iterator[Finding]:
     for plan in wheel_set.site.wheels:
         for finding in check_platform_tag(plan):
-            yield for_files(finding, [wheel_set.graph.label_in(plan, path) for path in files_of(finding)])
+            yield finding.about([wheel_set.site.place(plan, place.path) for place in finding.places])
 
 
 def _link(
@@ -179,6 +178,11 @@ def _attributed(findings: Iterable[Finding], plan: Plan, plans: Sequence[Plan]) 
     owner = project if is_unique else str(plan.name)
     attributed = []
     for finding in findings:
-        paths = [path.removeprefix(f"{project}:") for path in files_of(finding)]
-        attributed.append(for_files(finding, [f"{owner}:{path}".rstrip(":") for path in paths]))
+        if finding.project not in ("", project):
+            places = [Place(str(place), owner) for place in finding.places]
+        elif finding.path:
+            places = [Place(place.path, owner) for place in finding.places]
+        else:
+            places = [Place(owner)]
+        attributed.append(finding.about(places))
     return attributed

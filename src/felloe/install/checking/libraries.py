@@ -58,8 +58,7 @@ def check_libraries(
 
 
 def _projects_of(finding: Finding, destination: Destination) -> list[str]:
-    # Where several packages are installed, a path begins with its project.
+    # Where several packages are installed, a finding names its project.
     if len(destination.installed) == 1:
         return list(destination.installed)
-    paths = finding.files or (finding.path,)
-    return [path.partition(":")[0] for path in paths]
+    return [finding.project]

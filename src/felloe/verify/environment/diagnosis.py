@@ -28,7 +28,6 @@ from felloe.verify.environment.graph import EnvironmentGraph, EnvironmentSite
 from felloe.verify.environment.plans import installed_plan, wheel_name
 from felloe.verify.gate import Report, check_contents_of_set, check_linking
 from felloe.verify.options import VerifyOptions
-from felloe.verify.report import files_of, for_files
 from felloe.verify.result import EnvironmentSummary, Verification
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
@@ -166,21 +165,18 @@ def _installed_set(
 def _read_faults(wheel_set: WheelSet) -> Iterator[Finding]:
     for plan in wheel_set.site.plans:
         for finding in plan.findings:
-            yield for_files(finding, [wheel_set.graph.label_in(plan, path) for path in files_of(finding)])
+            yield finding.about([wheel_set.site.place(plan, place.path) for place in finding.places])
 
 
 def _remedies(findings: Sequence[Finding]) -> tuple[str, ...]:
     """Return what to do about the errors, or about the warnings if there is no error."""
 
-    def package(finding: Finding) -> str:
-        return finding.path.partition(":")[0]
-
     errors = [finding for finding in findings if finding.severity == "error"]
     warnings = [finding for finding in findings if finding.severity == "warning"]
-    mismatched = {package(finding) for finding in errors if finding.code == codes.BUILD_MISMATCH}
+    mismatched = {finding.project for finding in errors if finding.code == codes.BUILD_MISMATCH}
     hints = []
     for finding in errors or warnings:
-        follows_from_mismatch = finding.code in _SIGNS_OF_ANOTHER_BUILD and package(finding) in mismatched
+        follows_from_mismatch = finding.code in _SIGNS_OF_ANOTHER_BUILD and finding.project in mismatched
         if finding.hint and not follows_from_mismatch:
             hints.append(finding.hint)
     return tuple(dict.fromkeys(hints))

@@ -13,10 +13,9 @@ from felloe.binary import read_binary
 from felloe.blob import Blob, BytesBlob, Reader
 from felloe.environment import InstalledPackage
 from felloe.errors import Error
-from felloe.findings import codes
+from felloe.findings import Place, codes
 from felloe.platforms import Platform, Python, parse_extension_name
 from felloe.verify.environment.editable import editable_files, package_files
-from felloe.verify.report import for_files
 from felloe.wheel import Entry, Plan, WheelName
 from felloe.wheel.metadata import read_fields
 
@@ -106,7 +105,7 @@ def installed_plan(package: InstalledPackage, platform: Platform, python: Python
     if absent:
         message = "RECORD lists it and it is gone, as after uninstalling a package that shared the path"
         finding = codes.RECORD_MISSING_FILE.at("", message, f"reinstall {package.project}")
-        findings.append(for_files(finding, absent))
+        findings.append(finding.about([Place(path) for path in absent]))
     return Plan(name=wheel_name(package), dist_info=dist_info, entries=entries, findings=tuple(findings))
 
 

@@ -50,7 +50,7 @@ class LinuxChecks(SystemChecks):
 
     def check_headers(self, graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
         """Report what in an ELF file's headers some loader refuses, or what leads outside the wheel."""
-        binary, path = node.binary, graph.label(node)
+        binary, path = node.binary, graph.place(node)
         assert isinstance(binary, Elf)
         leaked = [entry or '""' for entry in binary.search_path if not is_portable(entry)]
         if leaked:
@@ -88,7 +88,7 @@ class LinuxChecks(SystemChecks):
                     "an extension must not link to it, and `felloe bundle` removes the entry; "
                     "a program may need it"
                 )
-                yield codes.NEEDS_LIBPYTHON.at(graph.label(node), message, hint)
+                yield codes.NEEDS_LIBPYTHON.at(graph.place(node), message, hint)
         yield from _check_orphaned_versions(graph, node, binary)
 
     def load_refusals(self, node: Node, *, is_opened: bool) -> Iterator[str]:
@@ -124,7 +124,7 @@ def _check_versions(graph: InstalledGraph, edge: Edge, needer: Elf) -> Iterator[
         if not isinstance(edge.target, Installed):
             project = graph.installed(edge.needer).plan.name.project
             hint = f"install a newer {edge.name}, or rebuild {project} on this machine"
-        yield codes.SYMBOL_VERSION_MISSING.at(graph.label(edge.needer), message, hint, severity=severity)
+        yield codes.SYMBOL_VERSION_MISSING.at(graph.place(edge.needer), message, hint, severity=severity)
 
 
 def _check_orphaned_versions(graph: InstalledGraph, node: Installed, binary: Elf) -> Iterator[Finding]:
@@ -134,4 +134,4 @@ def _check_orphaned_versions(graph: InstalledGraph, node: Installed, binary: Elf
             continue
         message = f"it needs symbol versions from {file}, which it does not load, so the loader aborts"
         hint = "a tool changed its libraries but not its version needs; start from the original file"
-        yield codes.VERSION_NEED_ORPHANED.at(graph.label(node), message, hint)
+        yield codes.VERSION_NEED_ORPHANED.at(graph.place(node), message, hint)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from felloe.binary.macho import MachO, Slice, needs_signature, read_signature, stale_pages
 from felloe.errors import FormatError
-from felloe.findings import Finding, Severity, codes
+from felloe.findings import Finding, Place, Severity, codes
 from felloe.platforms import Edge, Installed, InstalledGraph, Source, relative_path
 from felloe.platforms.macos import (
     RPATH,
@@ -48,7 +48,7 @@ class MacOSChecks(SystemChecks):
 
     def check_headers(self, graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
         """Report what macOS refuses in a file's headers and signatures, or what leads out of the wheel."""
-        binary, path = node.binary, graph.label(node)
+        binary, path = node.binary, graph.place(node)
         assert isinstance(binary, MachO)
         leaked = [rpath or '""' for rpath in binary.search_path if not is_portable(rpath)]
         if leaked:
@@ -77,11 +77,11 @@ class MacOSChecks(SystemChecks):
             ):
                 message = f"it needs {edge.name} and has no rpath, so it loads only after that library"
                 hint = "import the package that holds it first, or keep the rpaths with --no-sanitize-rpaths"
-                yield codes.LIBRARY_OFF_PATH.at(graph.label(node), message, hint, severity="warning")
+                yield codes.LIBRARY_OFF_PATH.at(graph.place(node), message, hint, severity="warning")
             elif edge.source is Source.INTERPRETER:
                 message = f"it needs {edge.name}; under any other Python it fails to load, or crashes"
                 hint = "link an extension with `-undefined dynamic_lookup`, and not against Python's library"
-                yield codes.NEEDS_LIBPYTHON.at(graph.label(node), message, hint)
+                yield codes.NEEDS_LIBPYTHON.at(graph.place(node), message, hint)
         yield from _check_second_runtime(graph, node)
 
     def explain_off_path(self, graph: InstalledGraph, edge: Edge) -> OffPath:
@@ -135,7 +135,7 @@ def _check_own_architectures(graph: InstalledGraph, node: Installed, binary: Mac
     severity: Severity = "error" if is_extension else "warning"
     message = f"it has no code for {' or '.join(absent)}, which the wheel's tag promises"
     hint = f"build it for each architecture, or tag the wheel for {binary.architecture} alone with --plat"
-    yield codes.WRONG_ARCHITECTURE.at(graph.label(node), message, hint, severity=severity)
+    yield codes.WRONG_ARCHITECTURE.at(graph.place(node), message, hint, severity=severity)
 
 
 def _check_library_architectures(graph: InstalledGraph, node: Installed, edge: Edge) -> Iterator[Finding]:
@@ -146,7 +146,7 @@ def _check_library_architectures(graph: InstalledGraph, node: Installed, edge: E
             library = graph.label(edge.target)
             message = f"its {found.architecture} code needs {library}, which has none for that architecture"
             hint = "bundle a universal build of that library, or make two wheels and use `felloe merge`"
-            yield codes.WRONG_ARCHITECTURE.at(graph.label(node), message, hint)
+            yield codes.WRONG_ARCHITECTURE.at(graph.place(node), message, hint)
 
 
 def _check_install_name(graph: InstalledGraph, edge: Edge) -> Iterator[Finding]:
@@ -167,7 +167,7 @@ def _check_install_name(graph: InstalledGraph, edge: Edge) -> Iterator[Finding]:
                 "which has that install name, if that is loaded first"
             )
             hint = "run `felloe bundle`, which refers to each library by its path"
-            yield codes.INSTALL_NAME_COLLISION.at(graph.label(edge.needer), message, hint)
+            yield codes.INSTALL_NAME_COLLISION.at(graph.place(edge.needer), message, hint)
 
 
 def _check_second_runtime(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
@@ -184,11 +184,11 @@ def _check_second_runtime(graph: InstalledGraph, node: Installed) -> Iterator[Fi
         if is_framework and graph.installed(edge.needer).plan is node.plan:
             message = f"{edge.project} loads its own OpenMP runtime, and a process with two of them crashes"
             hint = f"use that one: give {edge.project}'s wheel to `felloe bundle --provided-by`"
-            yield codes.DUPLICATE_RUNTIME.at(graph.label(node), message, hint)
+            yield codes.DUPLICATE_RUNTIME.at(graph.place(node), message, hint)
             return
 
 
-def _check_duplicates(path: str, found: Slice) -> Iterator[Finding]:
+def _check_duplicates(path: Place, found: Slice) -> Iterator[Finding]:
     for rpath, count in Counter(found.rpaths).items():
         if count > 1:
             message = f"it has the rpath {rpath} {count} times, which dyld refuses from macOS 15.4"
@@ -203,7 +203,7 @@ def _check_duplicates(path: str, found: Slice) -> Iterator[Finding]:
             )
 
 
-def _check_signature(path: str, node: Installed, found: Slice) -> Iterator[Finding]:
+def _check_signature(path: Place, node: Installed, found: Slice) -> Iterator[Finding]:
     hint = "`felloe bundle` signs it, as does `codesign --force --sign -`"
     if not found.signed:
         if needs_signature(found):

@@ -17,7 +17,7 @@ class WindowsChecks(SystemChecks):
 
     def check_headers(self, graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
         """Report load flags that hide the wheel's DLLs, and a C++ runtime that is older than its user."""
-        binary, path = node.binary, graph.label(node)
+        binary, path = node.binary, graph.place(node)
         assert isinstance(binary, Pe)
         inside = [edge for edge in graph.edges[node] if edge.source is Source.WHEEL]
         if inside and binary.load_flags and not binary.load_flags & _SEARCH_USER_FOLDERS:
