@@ -11,7 +11,7 @@ from elftools.elf.elffile import ELFFile
 from felloe import Error
 from felloe.binary import read_binary
 from felloe.binary.elf.alias import alias_library
-from felloe.binary.elf.edit import ElfEdit, edit_elf
+from felloe.binary.elf.editor import ElfEdit, edit_elf
 from felloe.blob import FileBlob, PatchedBlob
 from support.commands import run
 from support.native import call, compile_c, dynamic, library, program

@@ -23,9 +23,9 @@ from felloe.binary.macho import (
     split_slices,
     stale_pages,
 )
-from felloe.binary.macho.layout import Layout
+from felloe.binary.macho.layout import MachOLayout
 from felloe.binary.macho.signature import AdHocSigner
-from felloe.binary.macho.symbols import FLAT_LOOKUP, Exports
+from felloe.binary.macho.symbols import FLAT_LOOKUP, MachOExports
 from felloe.blob import BytesBlob
 from felloe.errors import FormatError
 from support import macos
@@ -145,16 +145,16 @@ def test_imports_have_ordinals_and_exports_are_looked_up(built, tmp_path):
 def test_a_name_behind_an_edge_with_no_label_is_found():
     # As Apple's linker wrote _omp_init_lock beside _omp_init_lock_ in LLVM's OpenMP runtime.
     leaf = b"\x02\0\0\0"
-    exports = Exports(b"\0\x01a\0\x05" + b"\0\x02b\0\x0c\0\x10" + leaf + leaf)
+    exports = MachOExports(b"\0\x01a\0\x05" + b"\0\x02b\0\x0c\0\x10" + leaf + leaf)
     assert [name in exports for name in ("a", "ab", "ac")] == [True, True, False]
     assert sorted(exports.names()) == ["a", "ab"]
     with pytest.raises(FormatError, match="loop"):
-        assert "a" in Exports(b"\0\x01\0\0")
+        assert "a" in MachOExports(b"\0\x01\0\0")
 
 
 def test_a_loop_in_the_export_trie_is_refused():
     with pytest.raises(FormatError, match="loop"):
-        list(Exports(b"\0\x01a\0\0").names())
+        list(MachOExports(b"\0\x01a\0\0").names())
 
 
 @pytest.mark.parametrize("wheel", [PILLOW_INTEL, TORCHVISION])
@@ -321,7 +321,7 @@ def test_the_signer_reproduces_what_codesign_wrote(wheel):
         # The linker writes a shorter form, with no other part than the hashes.
         if signature is None or len(signature.parts) == 1:
             continue
-        text = Layout(blob).segment(b"__TEXT")
+        text = MachOLayout(blob).segment(b"__TEXT")
         signer = AdHocSigner(
             identifier=signature.directories[0].identifier,
             code_limit=signature.offset,

@@ -7,7 +7,7 @@ import pefile
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from felloe.binary.elf.exports import ElfExports, gnu_hash, relocated_names
+from felloe.binary.elf.symbols import ElfExports, gnu_hash, relocated_names
 from felloe.binary.pe.symbols import Forwarder, PeExports, read_imports
 from felloe.blob import BytesBlob, FileBlob
 from felloe.errors import FormatError

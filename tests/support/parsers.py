@@ -12,7 +12,7 @@ from pathlib import Path
 
 import felloe
 from felloe.binary import Elf, Pe, macho, read_binary
-from felloe.binary.elf.edit import ElfEdit, edit_elf
+from felloe.binary.elf.editor import ElfEdit, edit_elf
 from felloe.binary.gpu import read_device_code
 from felloe.binary.pe.editor import PeEdit, edit_pe
 from felloe.blob import BytesBlob

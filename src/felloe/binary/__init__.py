@@ -24,8 +24,6 @@ __all__ = [
     "claims_target",
     "read_binary",
 ]
-# Public modules, each imported only by a command that needs it.
-__all__ += ["elf", "gpu", "macho", "pe", "stand_in", "strings", "symbol_names"]
 
 
 def read_binary(reader: Reader) -> Binary | None:

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from felloe.binary.elf import layout as elf
-from felloe.binary.elf.exports import ElfExports, relocation_infos
-from felloe.binary.elf.symbols import imported_symbols, version_needs
+from felloe.binary.elf.symbols import ElfExports, imported_symbols, relocation_infos, version_needs
 from felloe.blob import BytesBlob, FileBlob
 from felloe.errors import Error
 from felloe.jit import loader
@@ -39,7 +38,7 @@ def file_to_load(record: Record, loaded: Sequence[Loaded], facts: Facts, store: 
     """Return the build's file, or a copy that keeps to its own variables if others would be used for them."""
     path = store.file(record.output)
     data = Path(path).read_bytes()
-    layout = elf.Layout(BytesBlob(data).reader())
+    layout = elf.ElfLayout(BytesBlob(data).reader())
     builds = {build.path: build for build in loaded}
     earlier = [build for build in loaded if build.subject == facts.request.subject]
     hidden = []
@@ -123,7 +122,7 @@ def refuse_old_callbacks(path: str, record: Record, names: Sequence[str], earlie
         library = record.notes["shared"][name]
         if "/torch/lib/" in library or not os.path.isfile(library) or not loader.handle_of(name):
             continue
-        imports, _ = imported_symbols(elf.Layout(FileBlob(Path(library)).reader()), [])
+        imports, _ = imported_symbols(elf.ElfLayout(FileBlob(Path(library)).reader()), [])
         for symbol in imports:
             # A weak one is a copy of a template's code, which any build may as well supply.
             if all(definition.is_weak for definition in exports.definitions(symbol)):
@@ -141,7 +140,7 @@ def refuse_old_callbacks(path: str, record: Record, names: Sequence[str], earlie
 def _imports(path: str) -> list[_Reference]:
     """Return the symbols that a library lacks, but for versioned ones such as those of the C++ runtime."""
     data = Path(path).read_bytes()
-    layout = elf.Layout(BytesBlob(data).reader())
+    layout = elf.ElfLayout(BytesBlob(data).reader())
     versions, _ = imported_symbols(layout, version_needs(layout))
     imports = []
     for reference in _references(layout, data):
@@ -150,7 +149,7 @@ def _imports(path: str) -> list[_Reference]:
     return imports
 
 
-def _references(layout: elf.Layout, data: bytes) -> list[_Reference]:
+def _references(layout: elf.ElfLayout, data: bytes) -> list[_Reference]:
     table = layout.offset_of(layout.tags[elf.DT_SYMTAB], "the dynamic symbols")
     references = []
     for index in sorted({index for index, _ in relocation_infos(layout) if index}):
@@ -191,7 +190,7 @@ def _holder(address: int | None, reference: _Reference, builds: dict[str, Loaded
     return None
 
 
-def _protected(data: bytes, layout: elf.Layout, references: Sequence[_Reference]) -> bytearray:
+def _protected(data: bytes, layout: elf.ElfLayout, references: Sequence[_Reference]) -> bytearray:
     """Return the library with these symbols protected: still exported, but never taken from elsewhere."""
     edited = bytearray(data)
     for _, symbol, offset in references:

@@ -81,7 +81,7 @@ def registers_kernels(binary: bytes) -> bool:
     """Return whether a library calls one of torch's functions that register a kernel."""
     if not binary.startswith(b"\x7fELF") or b"torch" not in binary:
         return False
-    from felloe.binary.elf.exports import relocated_names
+    from felloe.binary.elf.symbols import relocated_names
     from felloe.blob import BytesBlob
 
     return any(map(_REGISTERS_KERNELS.match, relocated_names(BytesBlob(binary).reader())))

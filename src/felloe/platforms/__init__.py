@@ -85,5 +85,3 @@ __all__ = [
     "split_path_list",
     "with_wildcards",
 ]
-# Public modules, each imported only by a command that needs it.
-__all__ += ["linux", "macos", "windows"]

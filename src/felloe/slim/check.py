@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from felloe.binary.elf.comparison import load_differences, loaded_view
+from felloe.binary.elf.holes import load_differences, loaded_view
 from felloe.binary.gpu import Container, Image, image_digests, read_container
 from felloe.blob import Blob, is_same_content, ranges_outside
 from felloe.errors import Error, FormatError

@@ -21,7 +21,7 @@ _LOADED, _WRITABLE = elf.SHF_ALLOC, elf.SHF_ALLOC | elf.SHF_WRITE
 
 def alias_library(real: Reader, needed: str, search_path: str, soname: str = "", *, linkable: bool) -> bytes:
     """Return a library for the same machine as `real` that needs it under the name `needed`."""
-    model = elf.Layout(real)
+    model = elf.ElfLayout(real)
     encoding = model.encoding
     image = _Image(encoding)
     entries = [(elf.DT_NEEDED, image.add_string(needed)), (elf.DT_RPATH, image.add_string(search_path))]
@@ -55,9 +55,9 @@ def alias_library(real: Reader, needed: str, search_path: str, soname: str = "",
 
     flags = elf.PF_R | elf.PF_W
     segments = [
-        elf.Segment(elf.PT_LOAD, flags, 0, 0, 0, end, end, _PAGE),
-        elf.Segment(elf.PT_DYNAMIC, flags, at, at, at, len(dynamic), len(dynamic), 8),
-        elf.Segment(elf.PT_GNU_STACK, flags, 0, 0, 0, 0, 0, 16),
+        elf.ElfSegment(elf.PT_LOAD, flags, 0, 0, 0, end, end, _PAGE),
+        elf.ElfSegment(elf.PT_DYNAMIC, flags, at, at, at, len(dynamic), len(dynamic), 8),
+        elf.ElfSegment(elf.PT_GNU_STACK, flags, 0, 0, 0, 0, 0, 16),
     ]
     return image.finish(model.header, segments)
 
@@ -69,7 +69,7 @@ class _Image:
         self.strings = bytearray(b"\0")
         self._encoding = encoding
         self._content = bytearray(encoding.header.size + _SEGMENT_COUNT * encoding.segment_size)
-        self._sections = [elf.Section(0, elf.SHT_NULL, 0, 0, 0, 0, 0, 0, 0, 0)]
+        self._sections = [elf.ElfSection(0, elf.SHT_NULL, 0, 0, 0, 0, 0, 0, 0, 0)]
 
     def add_string(self, text: str) -> int:
         offset = len(self.strings)
@@ -83,7 +83,7 @@ class _Image:
         alignment = 8 if data else 64
         offset = align_up(len(self._content), alignment)
         self._content += bytes(offset - len(self._content)) + data
-        section = elf.Section(
+        section = elf.ElfSection(
             name=_NAMES.index(name),
             type=kind,
             flags=flags,
@@ -99,7 +99,7 @@ class _Image:
         self._sections.append(section)
         return offset
 
-    def finish(self, model: elf.Header, segments: list[elf.Segment]) -> bytes:
+    def finish(self, model: elf.ElfHeader, segments: list[elf.ElfSegment]) -> bytes:
         encoding = self._encoding
         self._content += bytes(-len(self._content) % 8)
         header = model._replace(
@@ -116,7 +116,7 @@ class _Image:
         return head + self._content[len(head) :] + encoding.pack_sections(self._sections)
 
 
-def _exports(layout: elf.Layout) -> dict[str, elf.Symbol]:
+def _exports(layout: elf.ElfLayout) -> dict[str, elf.Symbol]:
     """Return each symbol that the library defines, as the alias should list it."""
     exports = {}
     size = layout.encoding.symbol_size

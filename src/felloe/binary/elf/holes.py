@@ -1,21 +1,22 @@
-"""Cutting runs of zero pages out of a shared library, without changing any address.
+"""Cutting runs of zero pages out of a shared library, and checking that it still loads as the same memory.
 
-The segment that held a run is split after it. The first part keeps the run as memory beyond its size in the
-file, which glibc's loader fills with zeros. Each part and each hole gets a section, because `strip` lays a
-file out again from its sections.
+No address changes. The segment that held a run is split after it. The first part keeps the run as memory
+beyond its size in the file, which glibc's loader fills with zeros. Each part and each hole gets a section,
+because `strip` lays a file out again from its sections.
 """
 
 import struct
 from bisect import bisect_right
-from collections.abc import Iterable
-from itertools import accumulate
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import accumulate, pairwise
 
 from felloe.binary.bounded import align_up, read_exactly
 from felloe.binary.elf import layout as elf
-from felloe.binary.elf.reader import Elf
-from felloe.binary.elf.room import first_segment_limit, is_movable, is_read_in_place
-from felloe.binary.elf.space import Rearrangement
-from felloe.blob import Blob, EditedBlob, Patch, PatchedBlob, Piece, Zeros
+from felloe.binary.elf.movable import MOVABLE_SEGMENTS, first_segment_limit, is_movable, is_read_in_place
+from felloe.binary.elf.reader import Elf, read_elf
+from felloe.binary.elf.rearrangement import Rearrangement
+from felloe.blob import Blob, EditedBlob, Patch, PatchedBlob, Piece, Zeros, is_same_content, ranges_outside
 from felloe.errors import FormatError
 
 HOLE_SECTION = ".hole"
@@ -40,7 +41,7 @@ def can_have_holes(binary: object, platform_tags: Iterable[str]) -> bool:
 
 def cut_holes(library: Blob, zero_runs: Iterable[range]) -> Blob:
     """Return `library` without the whole pages of `zero_runs`, as far as that makes it smaller."""
-    layout = elf.Layout(library.reader())
+    layout = elf.ElfLayout(library.reader())
     header = layout.header
     has_plain_tables = layout.wide and 0 < header.shstrndx < header.shnum < _MOST_SECTIONS - 2 * MOST_SEGMENTS
     if not has_plain_tables or layout.trailer_size:
@@ -59,7 +60,7 @@ def cut_holes(library: Blob, zero_runs: Iterable[range]) -> Blob:
     return smaller if smaller.size < library.size else library
 
 
-def _page_size(layout: elf.Layout) -> int:
+def _page_size(layout: elf.ElfLayout) -> int:
     """Return the largest page that the library must still load with."""
     page = 4096
     if layout.architecture != "x86_64":
@@ -67,7 +68,7 @@ def _page_size(layout: elf.Layout) -> int:
     return max(page, *(section.align for section in layout.sections if section.flags & elf.SHF_ALLOC), 0)
 
 
-def _whole_pages(layout: elf.Layout, zero_runs: Iterable[range], page: int) -> list[range]:
+def _whole_pages(layout: elf.ElfLayout, zero_runs: Iterable[range], page: int) -> list[range]:
     """Return the pages of each run that lie inside one section, and that only one segment describes."""
     sections = [section for section in layout.sections if section.type == elf.SHT_PROGBITS]
     sections.sort(key=lambda section: (section.offset, section.size))
@@ -89,12 +90,12 @@ def _whole_pages(layout: elf.Layout, zero_runs: Iterable[range], page: int) -> l
     return cuts
 
 
-def _holds(load: elf.Segment, section: elf.Section) -> bool:
+def _holds(load: elf.ElfSegment, section: elf.ElfSection) -> bool:
     is_inside = load.offset <= section.offset and section.end <= load.end
     return is_inside and load.address - load.offset == section.address - section.offset
 
 
-def _worthwhile(layout: elf.Layout, cuts: list[range]) -> list[range]:
+def _worthwhile(layout: elf.ElfLayout, cuts: list[range]) -> list[range]:
     """Choose the largest cuts, up to where the tables that their headers displace outweigh them."""
     encoding = layout.encoding
     if not cuts or layout.loads[0].offset:
@@ -141,7 +142,7 @@ class _Cuts:
 
 def _cut(library: Blob, ranges: list[range], page: int) -> Blob:
     """Make the cuts in a library that has room for their program headers."""
-    layout = elf.Layout(library.reader())
+    layout = elf.ElfLayout(library.reader())
     encoding, header = layout.encoding, layout.header
     cuts = _Cuts(ranges)
     segments = _split_segments(layout, cuts, page)
@@ -174,7 +175,7 @@ def _cut(library: Blob, ranges: list[range], page: int) -> Blob:
     return EditedBlob(PatchedBlob(library, Patch(((0, head),))), pieces)
 
 
-def _split_segments(layout: elf.Layout, cuts: _Cuts, page: int) -> list[elf.Segment]:
+def _split_segments(layout: elf.ElfLayout, cuts: _Cuts, page: int) -> list[elf.ElfSegment]:
     segments = []
     for segment in layout.segments:
         if segment.type == elf.PT_LOAD:
@@ -199,7 +200,7 @@ def _split_segments(layout: elf.Layout, cuts: _Cuts, page: int) -> list[elf.Segm
     return segments
 
 
-def _split_sections(layout: elf.Layout, cuts: _Cuts, hole_name: int) -> list[elf.Section]:
+def _split_sections(layout: elf.ElfLayout, cuts: _Cuts, hole_name: int) -> list[elf.ElfSection]:
     """The new sections come last, so that the indexes in symbols and links stay true."""
     sections, added = [], []
     for section in layout.sections:
@@ -217,3 +218,123 @@ def _split_sections(layout: elf.Layout, cuts: _Cuts, hole_name: int) -> list[elf
         sections.append(parts[0])
         added += parts[1:]
     return [section._replace(offset=cuts.new_offset(section.offset)) for section in sections + added]
+
+
+def load_differences(before: Blob, after: Blob) -> Iterator[str]:
+    """Yield each way in which `after` differs from `before`, other than in headers and where tables lie."""
+    old, new = elf.ElfLayout(before.reader()), elf.ElfLayout(after.reader())
+    old_facts, new_facts = read_elf(old.reader), read_elf(new.reader)
+    yield from set(new_facts.layout_faults) - set(old_facts.layout_faults)
+    comparable = replace(new_facts, page_size=old_facts.page_size, layout_faults=old_facts.layout_faults)
+    if replace(comparable, device_sections=old_facts.device_sections) != old_facts:
+        yield "its names, needs or symbols changed"
+
+    old_memory, new_memory = _memory(before, old), _memory(after, new)
+    headers = _header_addresses(new)
+    moved: dict[int, int] = {}
+    for name, section, now in zip(old.section_names, old.sections, new.sections, strict=False):
+        if not section.flags & elf.SHF_ALLOC:
+            if not is_same_content(before, section.offset, after, now.offset, section.end - section.offset):
+                yield f"{name} changed"
+        elif now.address != section.address:
+            moved[section.address] = now.address
+            is_intact = is_same_content(old_memory, section.address, new_memory, now.address, section.size)
+            if not is_intact or not is_movable(old, section, relocations=True):
+                yield f"{name} moved"
+        elif section.end > section.offset and section.address in headers:
+            yield f"the program headers overwrote {name}"
+    yield from _header_differences(old, new, moved)
+    yield from _memory_differences(old, new, old_memory, new_memory)
+
+
+def _header_differences(old: elf.ElfLayout, new: elf.ElfLayout, moved: dict[int, int]) -> Iterator[str]:
+    if len(old.dynamic) != len(new.dynamic):
+        yield "its dynamic entries changed"
+    for (tag, value), entry in zip(old.dynamic, new.dynamic, strict=False):
+        if entry not in ((tag, value), (tag, moved.get(value))):
+            yield f"the dynamic entry {tag:#x} changed"
+    if _fixed_segments(old) != _fixed_segments(new):
+        yield "a segment other than PT_LOAD changed"
+
+
+def _memory_differences(
+    old: elf.ElfLayout, new: elf.ElfLayout, old_memory: EditedBlob, new_memory: EditedBlob
+) -> Iterator[str]:
+    rewritten = [_header_addresses(new)]
+    dynamic = old.segment(elf.PT_DYNAMIC)
+    if dynamic:
+        rewritten.append(range(dynamic.address, dynamic.address + dynamic.file_size))
+    for load in old.loads:
+        # patchelf puts the section headers in a segment.
+        if load.offset <= old.header.shoff < load.end:
+            address = load.address + old.header.shoff - load.offset
+            rewritten.append(range(address, address + len(old.sections) * old.header.shentsize))
+
+    for load in old.loads:
+        place = range(load.address, load.address + load.memory_size)
+        parts = [part for part in new.loads if part.address in place]
+        if not parts and not _holds_a_section(old, place):
+            # Another editor had left it unused.
+            continue
+        if {part.flags for part in parts} != {load.flags}:
+            yield f"the permissions at {load.address:#x} changed"
+        if sum(part.memory_size for part in parts) < load.memory_size:
+            yield f"the segment at {load.address:#x} shrank"
+        for span in ranges_outside(range(load.address, load.address + load.file_size), rewritten):
+            if not _is_same_memory(old_memory, new_memory, span):
+                yield f"the memory between {span.start:#x} and {span.stop:#x} changed"
+
+
+def _header_addresses(layout: elf.ElfLayout) -> range:
+    """Return where the ELF header, and the program headers that follow it, are loaded."""
+    base, header = layout.loads[0].address, layout.header
+    return range(base, base + header.phoff + header.phnum * header.phentsize)
+
+
+def loaded_view(before: Blob, after: Blob) -> Blob:
+    """Return what `after` puts in memory, arranged at the offsets that those bytes have in `before`."""
+    old = elf.ElfLayout(before.reader())
+    memory = _memory(after, elf.ElfLayout(after.reader()))
+    pieces: list[Piece] = []
+    position = 0
+    for load in sorted(old.loads, key=lambda load: load.offset):
+        start = max(load.offset, position)
+        address = load.address + start - load.offset
+        if start < load.end and load.address + load.file_size <= memory.size:
+            pieces += [Zeros(start - position), range(address, address + load.end - start)]
+            position = load.end
+    return EditedBlob(memory, pieces)
+
+
+def _memory(file: Blob, layout: elf.ElfLayout) -> EditedBlob:
+    """Return the bytes that the loader maps, each at its address."""
+    pieces: list[Piece] = []
+    position = 0
+    for load in layout.loads:
+        if load.address < position or load.memory_size < load.file_size or load.end > file.size:
+            raise FormatError("its segments overlap or are out of order")
+        pieces += [Zeros(load.address - position), range(load.offset, load.end)]
+        pieces.append(Zeros(load.memory_size - load.file_size))
+        position = load.address + load.memory_size
+    return EditedBlob(file, pieces)
+
+
+def _is_same_memory(old: EditedBlob, new: EditedBlob, place: range) -> bool:
+    """Compare span by span, so that only what has another source is read."""
+    if place.stop > new.size:
+        return False
+    starts = {
+        span.position for memory in (old, new) for span in memory.spans_between(place.start, place.stop)
+    }
+    edges = [*sorted(starts), place.stop]
+    return all(is_same_content(old, start, new, start, stop - start) for start, stop in pairwise(edges))
+
+
+def _fixed_segments(layout: elf.ElfLayout) -> list[tuple[int, int, int]]:
+    unfixed = (elf.PT_NULL, elf.PT_LOAD, elf.PT_PHDR, *MOVABLE_SEGMENTS)
+    fixed = [segment for segment in layout.segments if segment.type not in unfixed]
+    return [(segment.type, segment.address, segment.memory_size) for segment in fixed]
+
+
+def _holds_a_section(layout: elf.ElfLayout, place: range) -> bool:
+    return any(section.flags & elf.SHF_ALLOC and section.address in place for section in layout.sections)

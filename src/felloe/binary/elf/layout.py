@@ -46,7 +46,7 @@ _LONGEST_NAME = 1 << 16
 _LONGEST_PADDING = 1 << 16
 
 
-class Header(NamedTuple):
+class ElfHeader(NamedTuple):
     """The ELF header."""
 
     ident: bytes
@@ -65,7 +65,7 @@ class Header(NamedTuple):
     shstrndx: int
 
 
-class Segment(NamedTuple):
+class ElfSegment(NamedTuple):
     """A program header."""
 
     type: int
@@ -87,7 +87,7 @@ class Segment(NamedTuple):
         return self.address <= address < self.address + self.memory_size
 
 
-class Section(NamedTuple):
+class ElfSection(NamedTuple):
     """A section header. Its name is an offset in the table of section names."""
 
     name: int
@@ -134,7 +134,7 @@ class Encoding:
         self.segment_size = self._segment.size
         self.symbol_size = self._symbol.size
 
-    def pack_segments(self, segments: Iterable[Segment]) -> bytes:
+    def pack_segments(self, segments: Iterable[ElfSegment]) -> bytes:
         """Return a table of program headers."""
         table = bytearray()
         for segment in segments:
@@ -144,7 +144,7 @@ class Encoding:
                 table += self._segment.pack(segment.type, *segment[2:7], segment.flags, segment.align)
         return bytes(table)
 
-    def pack_sections(self, sections: Iterable[Section]) -> bytes:
+    def pack_sections(self, sections: Iterable[ElfSection]) -> bytes:
         """Return a table of section headers."""
         return b"".join(self.section.pack(*section) for section in sections)
 
@@ -185,7 +185,7 @@ def string_at(table: bytes, offset: int) -> str:
     return table[offset:end].decode("utf-8", "surrogateescape")
 
 
-class Layout:
+class ElfLayout:
     """Reads the tables of an ELF file of any class and byte order, each when it is first asked for."""
 
     def __init__(self, reader: Reader) -> None:
@@ -197,7 +197,7 @@ class Layout:
         self.wide = ident[4] == 2
         self.order = "<" if ident[5] == 1 else ">"
         self.word = "Q" if self.wide else "I"
-        self.header = Header._make(self.table(f"16sHHI3{self.word}I6H", 0, 1, "the ELF header")[0])
+        self.header = ElfHeader._make(self.table(f"16sHHI3{self.word}I6H", 0, 1, "the ELF header")[0])
 
     def table(self, fields: str, offset: int, count: int, what: str) -> list[tuple[int, ...]]:
         """Return `count` records of `struct` format `fields`. `what` names them in errors."""
@@ -227,17 +227,17 @@ class Layout:
         return 0 if is_padding else size
 
     @cached_property
-    def segments(self) -> list[Segment]:
+    def segments(self) -> list[ElfSegment]:
         """The program headers."""
         header = self.header
         if header.phnum and header.phentsize != (56 if self.wide else 32):
             raise FormatError(f"its program headers are {header.phentsize} bytes each")
         rows = self.table(f"II6{self.word}", header.phoff, header.phnum, "the program headers")
         # 32-bit files keep the flags near the end.
-        return [Segment._make(row if self.wide else (row[0], row[6], *row[1:6], row[7])) for row in rows]
+        return [ElfSegment._make(row if self.wide else (row[0], row[6], *row[1:6], row[7])) for row in rows]
 
     @cached_property
-    def sections(self) -> list[Section]:
+    def sections(self) -> list[ElfSection]:
         """The section headers, which a file may lack."""
         header, word = self.header, self.word
         if not header.shoff:
@@ -249,7 +249,9 @@ class Layout:
         count = header.shnum or self.table(fields, header.shoff, 1, "the section headers")[0][5]
         if count > 1 << 20:
             raise FormatError(f"it claims {count} sections")
-        return [Section._make(row) for row in self.table(fields, header.shoff, count, "the section headers")]
+        return [
+            ElfSection._make(row) for row in self.table(fields, header.shoff, count, "the section headers")
+        ]
 
     @cached_property
     def section_names(self) -> list[str]:
@@ -264,11 +266,11 @@ class Layout:
         return [table[s.name : s.name + 64].partition(b"\0")[0].decode("latin-1") for s in self.sections]
 
     @cached_property
-    def loads(self) -> list[Segment]:
+    def loads(self) -> list[ElfSegment]:
         """The segments that the loader maps."""
         return [segment for segment in self.segments if segment.type == PT_LOAD]
 
-    def segment(self, kind: int) -> Segment | None:
+    def segment(self, kind: int) -> ElfSegment | None:
         """Return the first segment of a type."""
         return next((segment for segment in self.segments if segment.type == kind), None)
 

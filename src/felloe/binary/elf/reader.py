@@ -1,4 +1,4 @@
-"""What an ELF file says about how it is loaded."""
+"""What an ELF file says about how it is loaded, and what in its headers makes the loader refuse it."""
 
 import struct
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from felloe.binary.bounded import align_up, read_exactly
 from felloe.binary.elf import layout as elf
-from felloe.binary.elf.symbols import imported_symbols, version_definitions, version_needs
+from felloe.binary.elf.symbols import imported_symbols, relocation_infos, version_definitions, version_needs
 from felloe.binary.host import HostBinary
 from felloe.binary.target import System
 from felloe.blob import Reader
@@ -60,7 +60,7 @@ class Elf(HostBinary):
 
 
 def read_elf(reader: Reader) -> Elf:
-    layout = elf.Layout(reader)
+    layout = elf.ElfLayout(reader)
     architecture = layout.architecture
     if architecture in elf.GPU_ARCHITECTURES:
         return Elf(architecture=architecture, role="gpu")
@@ -119,7 +119,7 @@ def read_elf(reader: Reader) -> Elf:
     )
 
 
-def _was_emptied(name: str, section: elf.Section) -> bool:
+def _was_emptied(name: str, section: elf.ElfSection) -> bool:
     return section.type == elf.SHT_NOBITS and name in (".dynamic", ".text")
 
 
@@ -127,12 +127,12 @@ def _entries(search_path: str) -> tuple[str, ...]:
     return tuple(search_path.split(":")) if search_path else ()
 
 
-def _interpreter(reader: Reader, segment: elf.Segment) -> str:
+def _interpreter(reader: Reader, segment: elf.ElfSegment) -> str:
     path = read_exactly(reader, segment.offset, min(segment.file_size, 4096), "the interpreter's name")
     return path.partition(b"\0")[0].decode("utf-8", "surrogateescape")
 
 
-def _isa_level(layout: elf.Layout) -> int:
+def _isa_level(layout: elf.ElfLayout) -> int:
     if layout.architecture != "x86_64":
         return 1
     segments = [s for s in layout.segments if s.type in (elf.PT_GNU_PROPERTY, elf.PT_NOTE) and s.align == 8]
@@ -150,7 +150,7 @@ def _isa_level(layout: elf.Layout) -> int:
     return 1
 
 
-def _layout_faults(layout: elf.Layout) -> Iterator[str]:
+def _layout_faults(layout: elf.ElfLayout) -> Iterator[str]:
     """What some kernel or C library refuses, found by arithmetic since a new one may well accept it."""
     loads, header = layout.loads, layout.header
     for load in loads:
@@ -171,3 +171,77 @@ def _layout_faults(layout: elf.Layout) -> Iterator[str]:
     is_program = layout.segment(elf.PT_INTERP) and elf.DT_SONAME not in layout.tags
     if is_program and holder and holder.address - holder.offset != loads[0].address - loads[0].offset:
         yield "its program headers were moved to where kernels before 5.18 do not look for them"
+
+
+_DT_RELAENT, _DT_FLAGS, _DT_RELR = 9, 30, 36
+_ANDROID_RELOCATIONS = (0x6000000F, 0x60000011, 0x6FFFE000)
+_DF_STATIC_TLS, _DF_1_NOOPEN = 0x10, 0x40
+_PT_TLS = 7
+_GNU_OS_ABI, _NEWEST_GNU_ABI_VERSION = 3, 3
+_ARM_SOFT_FLOAT = 0x200
+# The relocation that the initial-exec model uses for a thread-local variable.
+_THREAD_POINTER_OFFSET = {"x86_64": 18, "i686": 14, "aarch64": 1030, "ppc64le": 73, "s390x": 56, "armv7l": 19}
+# glibc sets about 1,700 bytes aside for all such variables of the libraries that are opened at run time.
+_STATIC_TLS_RESERVE = 2048
+
+
+def glibc_refusals(reader: Reader, *, is_opened: bool) -> Iterator[str]:
+    """Yield each reason for which glibc refuses a library. `is_opened` means by dlopen, as Python does."""
+    layout = elf.ElfLayout(reader)
+    yield from _header_refusals(layout)
+    if not is_opened:
+        return
+    if layout.tags.get(elf.DT_FLAGS_1, 0) & _DF_1_NOOPEN:
+        yield "it was linked with -z nodlopen"
+    tls = layout.segment(_PT_TLS)
+    if tls and tls.memory_size > _STATIC_TLS_RESERVE and _uses_initial_exec(layout):
+        size = tls.memory_size
+        yield f"its {size} bytes of initial-exec thread-local storage do not fit in the static TLS block"
+
+
+def musl_refusals(reader: Reader, *, is_opened: bool) -> Iterator[str]:
+    """Yield each reason for which musl refuses a library. It checks little, and reserves no TLS."""
+    layout = elf.ElfLayout(reader)
+    if is_opened and layout.segment(_PT_TLS) and _uses_initial_exec(layout):
+        yield "it has initial-exec thread-local storage, which musl allows only at a program's start"
+
+
+def _header_refusals(layout: elf.ElfLayout) -> Iterator[str]:
+    header = layout.header
+    ident_version, os_abi, abi_version = header.ident[6:9]
+    if ident_version != 1 or header.version != 1:
+        yield "its ELF version is not 1"
+    if abi_version > (_NEWEST_GNU_ABI_VERSION if os_abi == _GNU_OS_ABI else 0):
+        yield f"its header gives the unknown ABI version {abi_version}"
+    if any(header.ident[9:]):
+        yield "the padding of its header is not zero"
+    if layout.architecture == "armv7l" and header.flags & _ARM_SOFT_FLOAT:
+        yield "it is built for the soft-float ABI"
+    relocation_size = 24 if layout.wide else 12
+    if layout.tags.get(_DT_RELAENT, relocation_size) != relocation_size:
+        yield f"its relocations are said to be {layout.tags[_DT_RELAENT]} bytes each"
+    if any(tag in layout.tags for tag in _ANDROID_RELOCATIONS):
+        yield "its relocations are packed in Android's format"
+    if _DT_RELR in layout.tags:
+        versions = [need.version for need in version_needs(layout) if need.file == "libc.so.6"]
+        if versions and "GLIBC_ABI_DT_RELR" not in versions:
+            yield "it has packed relocations (DT_RELR), and does not ask for a glibc that knows them"
+
+
+def _uses_initial_exec(layout: elf.ElfLayout) -> bool:
+    """Return whether the file reaches a thread-local variable of its own by a fixed offset."""
+    if layout.architecture == "x86_64" and not layout.tags.get(_DT_FLAGS, 0) & _DF_STATIC_TLS:
+        return False
+    wanted = _THREAD_POINTER_OFFSET.get(layout.architecture)
+    for symbol, kind in relocation_infos(layout):
+        if kind == wanted and (not symbol or _is_defined(layout, symbol)):
+            return True
+    return False
+
+
+def _is_defined(layout: elf.ElfLayout, index: int) -> bool:
+    size, section_field = (24, 6) if layout.wide else (16, 14)
+    what = "the dynamic symbols"
+    table = layout.offset_of(layout.tags.get(elf.DT_SYMTAB, 0), what)
+    (section,) = layout.table("H", table + index * size + section_field, 1, what)[0]
+    return section != 0

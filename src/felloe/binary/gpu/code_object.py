@@ -45,7 +45,7 @@ _AMDGPU_MACHINES = {
 }
 
 
-def code_object_target(layout: elf.Layout) -> str:
+def code_object_target(layout: elf.ElfLayout) -> str:
     """Return the target that a GPU ELF file was built for, or "" if it does not say."""
     if layout.architecture == "cuda":
         return _cubin_target(layout)
@@ -54,7 +54,7 @@ def code_object_target(layout: elf.Layout) -> str:
     return ""
 
 
-def _cubin_target(layout: elf.Layout) -> str:
+def _cubin_target(layout: elf.ElfLayout) -> str:
     flags, abi = layout.header.flags, layout.header.ident[8]
     if abi >= 8:
         return f"sm_{flags >> 8 & 0xFF}{_cubin_suffix(layout)}"
@@ -62,7 +62,7 @@ def _cubin_target(layout: elf.Layout) -> str:
     return f"sm_{flags & 0xFF}{suffix}"
 
 
-def _cubin_suffix(layout: elf.Layout) -> str:
+def _cubin_suffix(layout: elf.ElfLayout) -> str:
     """Newer cubins keep the `a` or `f` of their target only in the assembler's recorded options."""
     for name, section in zip(layout.section_names, layout.sections, strict=True):
         if name == ".note.nv.tkinfo":
@@ -72,7 +72,7 @@ def _cubin_suffix(layout: elf.Layout) -> str:
     return ""
 
 
-def _amdgpu_target(layout: elf.Layout) -> str:
+def _amdgpu_target(layout: elf.ElfLayout) -> str:
     flags, abi = layout.header.flags, layout.header.ident[8]
     name = _AMDGPU_MACHINES.get(flags & 0xFF) or _amdgpu_name_in_notes(layout)
     if not name or abi < 2:
@@ -86,7 +86,7 @@ def _amdgpu_target(layout: elf.Layout) -> str:
     return name
 
 
-def _amdgpu_name_in_notes(layout: elf.Layout) -> str:
+def _amdgpu_name_in_notes(layout: elf.ElfLayout) -> str:
     """The metadata note names the target near its end."""
     notes = [section for section in layout.sections if section.type == elf.SHT_NOTE]
     for note in notes[:4]:

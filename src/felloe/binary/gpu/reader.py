@@ -94,7 +94,7 @@ def _pack_reference(reader: Reader, sections: list[DataSection]) -> PackReferenc
 
 
 def _read_code_object(reader: Reader) -> DeviceCode:
-    target = code_object_target(elf.Layout(reader))
+    target = code_object_target(elf.ElfLayout(reader))
     image = Image("machine" if target else "unknown", target, 0, reader.size)
     return DeviceCode((Container("code-object", 0, reader.size, (image,)),))
 

@@ -4,7 +4,7 @@ import struct
 from typing import NamedTuple
 
 from felloe.binary.elf import layout as elf
-from felloe.binary.pe.image import Image
+from felloe.binary.pe.image import PeImage
 from felloe.blob import Reader
 
 # PE names are cut to eight letters, so these are compared as prefixes.
@@ -43,7 +43,7 @@ class DataSection(NamedTuple):
 def data_sections(reader: Reader) -> list[DataSection]:
     """Return the data sections of an ELF or PE file in the file's order, each cut to the file's end."""
     if reader.read(0, 4) == elf.ELF_MAGIC:
-        sections = _elf_sections(elf.Layout(reader))
+        sections = _elf_sections(elf.ElfLayout(reader))
     else:
         sections = _pe_sections(reader)
     trimmed = []
@@ -53,7 +53,7 @@ def data_sections(reader: Reader) -> list[DataSection]:
     return trimmed
 
 
-def _elf_sections(layout: elf.Layout) -> list[DataSection]:
+def _elf_sections(layout: elf.ElfLayout) -> list[DataSection]:
     if not layout.sections:
         return [DataSection("segment", load.offset, load.file_size, load.address) for load in layout.loads]
     sections = []
@@ -67,7 +67,7 @@ def _elf_sections(layout: elf.Layout) -> list[DataSection]:
 
 
 def _pe_sections(reader: Reader) -> list[DataSection]:
-    image = Image(reader)
+    image = PeImage(reader)
     (base,) = struct.unpack_from("<24xQ" if image.is_64_bit else "<28xI", image.optional)
     sections = []
     for section in image.sections:

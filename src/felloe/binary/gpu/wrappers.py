@@ -28,7 +28,7 @@ def wrapped_offsets(reader: Reader) -> frozenset[int]:
         if section.is_for_wrappers:
             pointers |= _stored_pointers(reader, section)
     if pointers and reader.read(0, 4) == elf.ELF_MAGIC:
-        layout = elf.Layout(reader)
+        layout = elf.ElfLayout(reader)
         if not layout.wide or not layout.loads:
             return frozenset()
         pointers |= _relocated_pointers(layout, pointers)
@@ -53,7 +53,7 @@ def _stored_pointers(reader: Reader, section: DataSection) -> dict[int, int]:
     return pointers
 
 
-def _relocated_pointers(layout: elf.Layout, pointers: dict[int, int]) -> dict[int, int]:
+def _relocated_pointers(layout: elf.ElfLayout, pointers: dict[int, int]) -> dict[int, int]:
     """Return the values that the loader gives to those of `pointers` that have a relocation."""
     if elf.DT_RELA not in layout.tags:
         return {}
@@ -68,7 +68,7 @@ def _relocated_pointers(layout: elf.Layout, pointers: dict[int, int]) -> dict[in
     return values
 
 
-def _symbol_value(layout: elf.Layout, index: int) -> int:
+def _symbol_value(layout: elf.ElfLayout, index: int) -> int:
     if not index:
         return 0
     what = "the dynamic symbols"

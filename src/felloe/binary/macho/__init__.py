@@ -11,8 +11,8 @@ from felloe.binary.macho.editor import (
 )
 from felloe.binary.macho.fat import is_macho
 from felloe.binary.macho.reader import (
-    Dependency,
     MachO,
+    MachODependency,
     Slice,
     macho_architectures,
     read_macho,
@@ -24,8 +24,8 @@ from felloe.binary.macho.symbols import (
     FLAT_LOOKUP,
     SELF,
     WEAK_LOOKUP,
-    Exports,
     ImportedSymbol,
+    MachOExports,
     read_exports,
     read_imports,
 )
@@ -34,13 +34,13 @@ __all__ = [
     "FLAT_LOOKUP",
     "SELF",
     "WEAK_LOOKUP",
-    "Dependency",
     "EditedMachO",
-    "Exports",
     "HeaderFullError",
     "ImportedSymbol",
     "MachO",
+    "MachODependency",
     "MachOEdit",
+    "MachOExports",
     "SignatureChange",
     "Slice",
     "edit_macho",

@@ -67,7 +67,7 @@ def edit_macho(blob: Blob, before: MachO, edit: MachOEdit, file_name: str) -> Ed
         original: Blob = EditedBlob(blob, [range(facts.offset, facts.offset + facts.size)])
         content = original
         if facts.is_dynamic:
-            layout = macho.Layout(original.reader())
+            layout = macho.MachOLayout(original.reader())
             commands = _edit_commands(layout, edit)
             content, slice_changes = with_commands(original, layout, facts, commands, identifier)
             changes |= slice_changes
@@ -89,7 +89,7 @@ def missing_room(blob: Blob, binary: MachO, edit: MachOEdit) -> int:
     for facts in binary.slices:
         if not facts.is_dynamic:
             continue
-        layout = macho.Layout(facts.open(reader))
+        layout = macho.MachOLayout(facts.open(reader))
         end = len(layout.header) + sum(len(command.data) for command in _edit_commands(layout, edit))
         if needs_signature(facts) and not facts.signed:
             end += SIGNATURE_COMMAND_SIZE
@@ -143,7 +143,7 @@ def _replace_slices(blob: Blob, before: MachO, contents: Sequence[Blob]) -> Blob
     return EditedBlob(blob, [*pieces, range(end, blob.size)])
 
 
-def _edit_commands(layout: macho.Layout, edit: MachOEdit) -> list[macho.Command]:
+def _edit_commands(layout: macho.MachOLayout, edit: MachOEdit) -> list[macho.Command]:
     old_names = [command.name for command in layout.commands if command.type in macho.LOADING_COMMANDS]
     new_names = iter(_renamed(old_names, edit.rename_needed))
     unplaced_rpaths = list(dict.fromkeys(edit.rpaths or ()))
@@ -183,14 +183,14 @@ def _renamed(names: Sequence[str], renames: Mapping[str, str]) -> list[str]:
     return result
 
 
-def _with_name(layout: macho.Layout, command: macho.Command, name: str) -> macho.Command:
+def _with_name(layout: macho.MachOLayout, command: macho.Command, name: str) -> macho.Command:
     if command.name == name:
         return command
     # What precedes the name holds the versions and, in the newer form of the command, flags.
     return _named_command(layout, command.type, command.data[8 : command.name_offset], name)
 
 
-def _named_command(layout: macho.Layout, command_type: int, fields: bytes, name: str) -> macho.Command:
+def _named_command(layout: macho.MachOLayout, command_type: int, fields: bytes, name: str) -> macho.Command:
     if "\0" in name:
         raise Error(f"the path {name!r} holds a NUL character, which a load command cannot")
     body = fields + name.encode("utf-8", "surrogateescape") + b"\0"

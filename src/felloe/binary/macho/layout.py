@@ -79,7 +79,7 @@ class Command:
 
 
 @dataclass(frozen=True, slots=True)
-class Section:
+class MachOSection:
     """A section that has bytes in the file."""
 
     name: bytes
@@ -89,7 +89,7 @@ class Section:
 
 
 @dataclass(frozen=True, slots=True)
-class Segment:
+class MachOSegment:
     """A segment's place in the slice and in memory."""
 
     name: bytes
@@ -99,7 +99,7 @@ class Segment:
     memory_size: int
     offset: int
     file_size: int
-    sections: tuple[Section, ...]
+    sections: tuple[MachOSection, ...]
 
     @property
     def end(self) -> int:
@@ -107,7 +107,7 @@ class Segment:
         return self.offset + self.file_size
 
 
-class Layout:
+class MachOLayout:
     """The parsed header, commands and segments of one slice. Offsets count from the slice's start."""
 
     def __init__(self, reader: Reader) -> None:
@@ -135,7 +135,7 @@ class Layout:
                 return command
         return None
 
-    def segment(self, name: bytes) -> Segment | None:
+    def segment(self, name: bytes) -> MachOSegment | None:
         """Return the segment called `name`."""
         for segment in self.segments:
             if segment.name == name:
@@ -166,7 +166,7 @@ class Layout:
             offset += size
         return commands
 
-    def _read_segment(self, index: int, command: Command) -> Segment:
+    def _read_segment(self, index: int, command: Command) -> MachOSegment:
         if self.is_64_bit:
             segment_shape, section_shape = "4Q8xI4x", "40xQI12xI12x"
         else:
@@ -177,10 +177,10 @@ class Layout:
         sections = []
         for start in range(table_start, table_start + section_count * section_size, section_size):
             size, section_offset, flags = command.fields(section_shape, start)
-            section = Section(
+            section = MachOSection(
                 command.data[start : start + 16].rstrip(b"\0"), flags & 0xFF, section_offset, size
             )
             if size and section_offset and section.type not in _ZERO_FILL_SECTION_TYPES:
                 sections.append(section)
         name = command.data[8:24].rstrip(b"\0")
-        return Segment(name, index, address, memory_size, offset, file_size, tuple(sections))
+        return MachOSegment(name, index, address, memory_size, offset, file_size, tuple(sections))

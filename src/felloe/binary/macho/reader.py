@@ -44,7 +44,7 @@ _DYLIB_USE_REEXPORT = 0x2
 
 
 @dataclass(frozen=True, slots=True)
-class Dependency:
+class MachODependency:
     """One library that a slice loads."""
 
     name: str
@@ -65,7 +65,7 @@ class Slice:
     # A bundle, as most extension modules are, is a library that has no install name.
     install_name: str = ""
     # Symbols refer to these by position, counting from 1.
-    dependencies: tuple[Dependency, ...] = ()
+    dependencies: tuple[MachODependency, ...] = ()
     rpaths: tuple[str, ...] = ()
     # "macOS", "iOS" and so on. Empty, like the versions, if the slice does not say.
     platforms: tuple[str, ...] = ()
@@ -165,7 +165,7 @@ def string_sections(reader: Reader) -> list[range]:
         if not found.is_dynamic:
             continue
         end_of_last = 0
-        segments = macho.Layout(found.open(reader)).segments
+        segments = macho.MachOLayout(found.open(reader)).segments
         sections = [section for segment in segments for section in segment.sections]
         for section in sorted(sections, key=lambda section: section.offset):
             if section.type == macho.S_CSTRING_LITERALS or section.name in _DATA_SECTIONS:
@@ -180,7 +180,7 @@ def _read_slice(file: Reader, place: SliceRange) -> Slice:
     architecture = place.architecture
     if reader.read(0, 8).startswith((ARCHIVE_MAGIC, _BITCODE_MAGIC)):
         return Slice(architecture=architecture, offset=place.offset, size=place.size, role="object")
-    layout = macho.Layout(reader)
+    layout = macho.MachOLayout(reader)
     inner_architecture = claimed_ranges(reader)[0].architecture
     if inner_architecture != architecture:
         raise FormatError(f"the slice that is listed as {architecture} holds {inner_architecture} code")
@@ -218,7 +218,7 @@ def _read_slice(file: Reader, place: SliceRange) -> Slice:
     )
 
 
-def _role(layout: macho.Layout) -> Role:
+def _role(layout: macho.MachOLayout) -> Role:
     if layout.file_type in (macho.MH_DYLIB, macho.MH_BUNDLE):
         return "library"
     if layout.file_type == macho.MH_EXECUTE:
@@ -228,7 +228,7 @@ def _role(layout: macho.Layout) -> Role:
     return "object"
 
 
-def _check_extents(layout: macho.Layout) -> None:
+def _check_extents(layout: macho.MachOLayout) -> None:
     size = layout.reader.size
     if not layout.segments:
         raise FormatError("it has no segment")
@@ -241,17 +241,17 @@ def _check_extents(layout: macho.Layout) -> None:
         raise FormatError(f"its load commands run {overlap} bytes into its first section")
 
 
-def _dependency(command: macho.Command) -> Dependency:
+def _dependency(command: macho.Command) -> MachODependency:
     weak = command.type == macho.LC_LOAD_WEAK_DYLIB
     reexported = command.type == macho.LC_REEXPORT_DYLIB
     if command.name_offset == 28 and command.fields("I", 12) == (_DYLIB_USE_MARKER,):
         (flags,) = command.fields("I", 24)
         weak = weak or bool(flags & _DYLIB_USE_WEAK)
         reexported = reexported or bool(flags & _DYLIB_USE_REEXPORT)
-    return Dependency(command.name, weak, reexported)
+    return MachODependency(command.name, weak, reexported)
 
 
-def _build_versions(layout: macho.Layout) -> dict[str, tuple[Version, Version]]:
+def _build_versions(layout: macho.MachOLayout) -> dict[str, tuple[Version, Version]]:
     """Return the minimum and SDK versions for each platform that the slice was built for."""
     versions = {}
     for command in layout.commands:

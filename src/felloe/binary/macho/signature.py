@@ -89,7 +89,7 @@ class Signature:
         return {slot: self.parts[slot] for slot in _ENTITLEMENT_SLOTS if slot in self.parts}
 
 
-def signature_range(layout: macho.Layout) -> tuple[int, int] | None:
+def signature_range(layout: macho.MachOLayout) -> tuple[int, int] | None:
     """Return the offset and size of the room that the slice has for a signature."""
     command = layout.find(macho.LC_CODE_SIGNATURE)
     if command is None:
@@ -109,7 +109,7 @@ def read_signature(reader: Reader) -> Signature | None:
 
     Raises FormatError if the signature is malformed. The page hashes are not checked.
     """
-    place = signature_range(macho.Layout(reader))
+    place = signature_range(macho.MachOLayout(reader))
     if place is None:
         return None
     offset, size = place

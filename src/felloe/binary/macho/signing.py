@@ -43,7 +43,7 @@ def needs_signature(facts: Slice) -> bool:
 
 
 def with_commands(
-    content: Blob, layout: macho.Layout, facts: Slice, commands: Sequence[macho.Command], identifier: str
+    content: Blob, layout: macho.MachOLayout, facts: Slice, commands: Sequence[macho.Command], identifier: str
 ) -> tuple[Blob, set[SignatureChange]]:
     """Return the slice `content` with `commands` in its header and a valid signature if it needs one.
 
@@ -75,7 +75,7 @@ def with_commands(
     return _sign_afresh(content, layout, facts, commands, identifier, signature), changes
 
 
-def _replace_commands(content: Blob, layout: macho.Layout, commands: Sequence[macho.Command]) -> Blob:
+def _replace_commands(content: Blob, layout: macho.MachOLayout, commands: Sequence[macho.Command]) -> Blob:
     if list(commands) == layout.commands:
         return content
     table = b"".join(command.data for command in commands)
@@ -106,7 +106,7 @@ def _hash_overwrites(
 
 def _sign_afresh(
     content: Blob,
-    layout: macho.Layout,
+    layout: macho.MachOLayout,
     facts: Slice,
     commands: Sequence[macho.Command],
     identifier: str,
@@ -154,7 +154,11 @@ def _sign_afresh(
 
 
 def _with_signature_room(
-    layout: macho.Layout, commands: Sequence[macho.Command], linkedit: macho.Segment, offset: int, size: int
+    layout: macho.MachOLayout,
+    commands: Sequence[macho.Command],
+    linkedit: macho.MachOSegment,
+    offset: int,
+    size: int,
 ) -> list[macho.Command]:
     """Return `commands`, changed so that __LINKEDIT ends with a signature of `size` bytes at `offset`."""
     order = layout.order

@@ -47,7 +47,7 @@ class ImportedSymbol:
     weak: bool = False
 
 
-class Exports:
+class MachOExports:
     """The names that a slice exports. Looking one up does not decode the others."""
 
     def __init__(self, trie: bytes) -> None:
@@ -108,9 +108,9 @@ class Exports:
             yield label, child
 
 
-def read_exports(reader: Reader) -> Exports | None:
+def read_exports(reader: Reader) -> MachOExports | None:
     """Return the exports of the slice that `reader` holds, or None if it has no export trie."""
-    layout = macho.Layout(reader)
+    layout = macho.MachOLayout(reader)
     trie = layout.find(macho.LC_DYLD_EXPORTS_TRIE)
     dyld_info = layout.find(macho.LC_DYLD_INFO, macho.LC_DYLD_INFO_ONLY)
     if trie is not None:
@@ -119,12 +119,12 @@ def read_exports(reader: Reader) -> Exports | None:
         offset, size = dyld_info.fields("2I", 40)
     else:
         return None
-    return Exports(read_exactly(reader, offset, size, "the export trie"))
+    return MachOExports(read_exactly(reader, offset, size, "the export trie"))
 
 
 def read_imports(reader: Reader) -> list[ImportedSymbol] | None:
     """Return the imports of the slice that `reader` holds, each once, or None if it has no table of them."""
-    layout = macho.Layout(reader)
+    layout = macho.MachOLayout(reader)
     ranges = _import_tables(layout)
     if ranges is None:
         return None
@@ -139,7 +139,7 @@ def read_imports(reader: Reader) -> list[ImportedSymbol] | None:
     return list(imports)
 
 
-def may_import(layout: macho.Layout, names: Iterable[str]) -> set[str]:
+def may_import(layout: macho.MachOLayout, names: Iterable[str]) -> set[str]:
     """Return those of `names` that the slice's tables of imports spell out, without decoding the tables."""
     ranges = _import_tables(layout)
     if ranges is None:
@@ -148,7 +148,7 @@ def may_import(layout: macho.Layout, names: Iterable[str]) -> set[str]:
     return {name for name in names if any(f"{name}\0".encode() in table for table in tables)}
 
 
-def _import_tables(layout: macho.Layout) -> list[tuple[int, ...]] | None:
+def _import_tables(layout: macho.MachOLayout) -> list[tuple[int, ...]] | None:
     """Return the offset and size of the chained fixups, or else of each table of bind opcodes."""
     fixups = layout.find(macho.LC_DYLD_CHAINED_FIXUPS)
     if fixups is not None:

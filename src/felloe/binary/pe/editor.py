@@ -61,7 +61,7 @@ def edit_pe(reader: Reader, before: Pe, edit: PeEdit) -> tuple[Patch, Pe] | None
     was right stays right.
     """
     renames = {old.lower(): new for old, new in edit.rename_needed.items()}
-    image = pe.Image(reader)
+    image = pe.PeImage(reader)
     new_names = {}
     for directory in (pe.IMPORTS, pe.DELAYED_IMPORTS):
         for descriptor in image.descriptors(directory):
@@ -94,7 +94,7 @@ def _encode_name(name: str) -> bytes:
 class _Editor:
     """Collects the overwrites and the tail of one edit."""
 
-    def __init__(self, image: pe.Image) -> None:
+    def __init__(self, image: pe.PeImage) -> None:
         self._image = image
         self._reader = image.reader
         self._sections = list(image.sections)
@@ -165,7 +165,7 @@ class _Editor:
         self._overwrites |= overwrites
         return addresses
 
-    def _slack(self, section: pe.Section) -> int:
+    def _slack(self, section: pe.PeSection) -> int:
         """Return how many unused bytes, stored in the file and mapped, follow a data section's content."""
         wanted = _READABLE | _INITIALIZED_DATA
         if section.flags & (wanted | _EXECUTABLE | _DISCARDABLE) != wanted:
@@ -190,7 +190,7 @@ class _Editor:
             flags = _READABLE | _INITIALIZED_DATA
             file_size = align_up(size, self._file_alignment)
             self._sections.append(
-                pe.Section(_NEW_SECTION_NAME, size, start, file_size, self._tail_offset, flags)
+                pe.PeSection(_NEW_SECTION_NAME, size, start, file_size, self._tail_offset, flags)
             )
         else:
             start = last.memory_end

@@ -27,7 +27,7 @@ _DESCRIPTORS = {IMPORTS: (20, 12), DELAYED_IMPORTS: (32, 4)}
 _PAGE = 1 << 16
 
 
-class Section(NamedTuple):
+class PeSection(NamedTuple):
     """One row of the section table."""
 
     name: bytes
@@ -52,7 +52,7 @@ class Descriptor(NamedTuple):
     name_field: int
 
 
-class Image:
+class PeImage:
     """A parsed PE file. Addresses are relative to its base. What is read is kept, as reads are small."""
 
     def __init__(self, reader: Reader) -> None:
@@ -75,7 +75,7 @@ class Image:
         self.sections_offset = self.optional_offset + optional_size
         table_size = SECTION_HEADER.size * section_count
         table = read_exactly(reader, self.sections_offset, table_size, "the section table")
-        self.sections = [Section._make(row) for row in SECTION_HEADER.iter_unpack(table)]
+        self.sections = [PeSection._make(row) for row in SECTION_HEADER.iter_unpack(table)]
         for section in self.sections:
             end = section.offset + section.file_size
             if section.file_size and end > reader.size:
@@ -93,7 +93,7 @@ class Image:
         """Return the file offset at which the header states a data directory."""
         return self.optional_offset + self._directories_start + 8 * index
 
-    def section_at(self, address: int) -> Section:
+    def section_at(self, address: int) -> PeSection:
         """Return the section that holds `address`."""
         for section in self.sections:
             if 0 <= address - section.address < max(section.memory_size, section.file_size):

@@ -1,9 +1,13 @@
-"""What a Windows DLL or program says about how it is loaded."""
+"""What a Windows DLL or program says about how it is loaded, and what makes Windows refuse it."""
 
+import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
+from felloe.binary.bounded import align_up
 from felloe.binary.host import HostBinary
-from felloe.binary.pe.image import CERTIFICATES, DELAYED_IMPORTS, IMPORTS, Image
+from felloe.binary.pe.image import CERTIFICATES, DELAYED_IMPORTS, IMPORTS, PeImage
 from felloe.binary.pe.symbols import PeExports
 from felloe.binary.target import System
 from felloe.blob import Reader
@@ -54,7 +58,7 @@ def pe_architecture(reader: Reader) -> str:
 def read_pe(reader: Reader) -> Pe:
     """Read a PE file's headers and imports. Raises FormatError if the file is damaged."""
     architecture = pe_architecture(reader)
-    image = Image(reader)
+    image = PeImage(reader)
     load_flags = 0
     flags_address = image.load_flags_address()
     if flags_address is not None:
@@ -76,10 +80,36 @@ def read_pe(reader: Reader) -> Pe:
     )
 
 
-def _forwarded_dlls(image: Image) -> tuple[str, ...]:
+def _forwarded_dlls(image: PeImage) -> tuple[str, ...]:
     try:
         forwarders = PeExports(image).forwarders()
     except FormatError:
         # Windows loads a file whose exports are damaged. The check of symbols reports it.
         return ()
     return tuple(dict.fromkeys(forwarder.dll for forwarder in forwarders))
+
+
+_EXECUTABLE_IMAGE, _FORCE_INTEGRITY = 0x2, 0x80
+_I386, _ARM = 0x14C, 0x1C4
+
+
+def header_refusals(reader: Reader) -> Iterator[str]:
+    """Yield each rule of the PE format that the file breaks, and that the loader insists on."""
+    image = PeImage(reader)
+    (machine,) = struct.unpack_from("<H", image.header)
+    alignment, image_size, dll_traits = struct.unpack_from("<I20xI10xH", image.optional, 32)
+    if not image.characteristics & _EXECUTABLE_IMAGE:
+        yield "it is not marked as an executable image, as after a link that failed"
+    if image.is_64_bit == (machine in (_I386, _ARM)):
+        yield "its optional header is for another word size than its machine"
+    if dll_traits & _FORCE_INTEGRITY and not image.directory(CERTIFICATES)[1]:
+        yield "it was linked with /INTEGRITYCHECK, and is not signed"
+    if not alignment or alignment & (alignment - 1):
+        yield f"its section alignment, {alignment:#x}, is no power of two"
+        return
+    for low, high in pairwise(image.sections):
+        if high.address != align_up(low.memory_end, alignment):
+            yield f"its sections at {low.address:#x} and {high.address:#x} are not adjacent"
+            return
+    if image.sections and image.sections[-1].memory_end > align_up(image_size, alignment):
+        yield "its last section ends beyond the size that it states"

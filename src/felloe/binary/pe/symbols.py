@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from felloe.binary.pe.image import DELAYED_IMPORTS, EXPORTS, IMPORTS, Image
+from felloe.binary.pe.image import DELAYED_IMPORTS, EXPORTS, IMPORTS, PeImage
 from felloe.blob import Reader
 from felloe.errors import FormatError
 
@@ -39,7 +39,7 @@ class Forwarder(NamedTuple):
 
 def read_imports(reader: Reader) -> list[DllImports]:
     """Return the ordinary imports, then the delay-loaded ones, in the file's order."""
-    image = Image(reader)
+    image = PeImage(reader)
     tables = []
     for descriptor in image.descriptors(IMPORTS):
         lookup_table, _, _, _, address_table = image.numbers("I", descriptor.address, 5)
@@ -60,8 +60,8 @@ def read_imports(reader: Reader) -> list[DllImports]:
 class PeExports:
     """The exports of one file. Names are decoded only as a search passes them."""
 
-    def __init__(self, source: Reader | Image) -> None:
-        self._image = image = source if isinstance(source, Image) else Image(source)
+    def __init__(self, source: Reader | PeImage) -> None:
+        self._image = image = source if isinstance(source, PeImage) else PeImage(source)
         start, size = image.directory(EXPORTS)
         # An address inside the export directory is that of a forwarder's text.
         self._forwarders = range(start, start + size)
@@ -122,7 +122,7 @@ def _parse_forwarder(text: str) -> Forwarder:
     return Forwarder(dll, symbol)
 
 
-def _imported_symbols(image: Image, table: int, allowance: int) -> tuple[PeSymbol, ...]:
+def _imported_symbols(image: PeImage, table: int, allowance: int) -> tuple[PeSymbol, ...]:
     size = 8 if image.is_64_bit else 4
     by_ordinal = 1 << (8 * size - 1)
     symbols: list[PeSymbol] = []

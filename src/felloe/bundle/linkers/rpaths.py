@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from felloe.binary import Elf
-from felloe.binary.elf.exports import ElfExports
+from felloe.binary.elf.symbols import ElfExports
 from felloe.bundle.graph import BundleGraph
 from felloe.bundle.layout import Layout
 from felloe.bundle.options import BundleOptions

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from felloe.binary import Elf, HostBinary
-from felloe.binary.elf.exports import Definition, ElfExports, relocated_names
+from felloe.binary.elf.symbols import Definition, ElfExports, relocated_names
 from felloe.blob import Blob
 from felloe.platforms.binding import Exports, Import, LoadOrder
 

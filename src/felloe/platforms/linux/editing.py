@@ -5,7 +5,7 @@ import shlex
 
 from felloe.binary import Elf, read_binary
 from felloe.binary.elf.alias import alias_library
-from felloe.binary.elf.edit import ElfEdit, edit_elf
+from felloe.binary.elf.editor import ElfEdit, edit_elf
 from felloe.blob import BytesBlob, PatchedBlob
 from felloe.errors import Error
 from felloe.platforms.linux.search import origin_entry

@@ -21,7 +21,7 @@ class MachOExports:
 
     def __init__(self, blob: Blob, binary: macho.MachO, architectures: Collection[str]) -> None:
         self.binary = binary
-        self.by_architecture: dict[str, macho.Exports] = {}
+        self.by_architecture: dict[str, macho.MachOExports] = {}
         reader = blob.reader()
         for found in _slices(binary, architectures):
             exports = macho.read_exports(found.open(reader))

@@ -93,7 +93,7 @@ class LinuxChecks(SystemChecks):
 
     def load_refusals(self, node: Node, *, is_opened: bool) -> Iterator[str]:
         """Yield each reason in an ELF library's headers for which the loader refuses it."""
-        from felloe.binary.elf.refusals import glibc_refusals, musl_refusals
+        from felloe.binary.elf.reader import glibc_refusals, musl_refusals
 
         refusals = musl_refusals if self.platform.libc is Libc.MUSL else glibc_refusals
         return refusals(node.entry.blob.reader(), is_opened=is_opened)

@@ -38,7 +38,7 @@ class WindowsChecks(SystemChecks):
 
     def load_refusals(self, node: Node, *, is_opened: bool) -> Iterator[str]:
         """Yield each reason in a DLL's headers for which Windows refuses it."""
-        from felloe.binary.pe.refusals import header_refusals
+        from felloe.binary.pe.reader import header_refusals
 
         return header_refusals(node.entry.blob.reader())
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from felloe.binary.elf import layout as elf
+from felloe.binary.elf.movable import refers_to
 from felloe.binary.elf.reader import Elf, read_elf
-from felloe.binary.elf.references import refers_to
-from felloe.binary.elf.space import Rearrangement, dynamic_capacity
+from felloe.binary.elf.rearrangement import Rearrangement, dynamic_capacity
 from felloe.binary.elf.symbols import version_needs
 from felloe.blob import Patch, PatchedReader, Reader
 from felloe.errors import Error, FormatError
@@ -61,7 +61,7 @@ def edit_elf(reader: Reader, before: Elf, edit: ElfEdit) -> tuple[Patch, Elf] | 
     wanted = edit.outcome(before)
     if wanted == before:
         return None
-    layout = elf.Layout(reader)
+    layout = elf.ElfLayout(reader)
     if before.architecture not in elf.ARCHITECTURES.values():
         raise Error(
             f"it is built for {before.architecture}, whose files felloe cannot edit",
@@ -104,7 +104,7 @@ class _Strings:
         return len(self._table) + self.added.index(wanted)
 
 
-def _build_patch(layout: elf.Layout, before: Elf, wanted: Elf, edit: ElfEdit) -> tuple[Patch, list[str]]:
+def _build_patch(layout: elf.ElfLayout, before: Elf, wanted: Elf, edit: ElfEdit) -> tuple[Patch, list[str]]:
     cut = _cut_search_path(layout, before, wanted)
     if cut:
         return cut, []
@@ -132,7 +132,7 @@ def _build_patch(layout: elf.Layout, before: Elf, wanted: Elf, edit: ElfEdit) ->
     return patch, risks
 
 
-def _cut_search_path(layout: elf.Layout, before: Elf, wanted: Elf) -> Patch | None:
+def _cut_search_path(layout: elf.ElfLayout, before: Elf, wanted: Elf) -> Patch | None:
     """Return a patch of one byte, if the edit only drops the last entries of the search path."""
     places = [value for tag, value in layout.dynamic if tag in (elf.DT_RPATH, elf.DT_RUNPATH)]
     keeps_kind = (before.runpath is None) == (wanted.runpath is None)
@@ -151,7 +151,7 @@ def _cut_search_path(layout: elf.Layout, before: Elf, wanted: Elf) -> Patch | No
 
 
 def _dynamic_entries(
-    layout: elf.Layout, before: Elf, wanted: Elf, edit: ElfEdit, strings: _Strings
+    layout: elf.ElfLayout, before: Elf, wanted: Elf, edit: ElfEdit, strings: _Strings
 ) -> list[tuple[int, int]]:
     # A name that stays keeps its tag, which may be DT_FILTER.
     tags = []
@@ -172,14 +172,14 @@ def _dynamic_entries(
     return entries + [(tag, value) for tag, value in layout.dynamic if tag not in rewritten]
 
 
-def _reads_own_dynamic_section(layout: elf.Layout) -> bool | None:
+def _reads_own_dynamic_section(layout: elf.ElfLayout) -> bool | None:
     dynamic = layout.segment(elf.PT_DYNAMIC)
     assert dynamic is not None
     return refers_to(layout, range(dynamic.address, dynamic.address + layout.encoding.dynamic.size))
 
 
 def _without_optional_entries(
-    layout: elf.Layout, entries: list[tuple[int, int]]
+    layout: elf.ElfLayout, entries: list[tuple[int, int]]
 ) -> list[tuple[int, int]] | None:
     """Make `entries` fit where the dynamic section is, by dropping what no loader needs. None if too few."""
     optional = [_DT_RELACOUNT, _DT_RELCOUNT, elf.DT_SYMENT]

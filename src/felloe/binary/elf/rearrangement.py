@@ -8,8 +8,13 @@ import struct
 
 from felloe.binary.bounded import align_up, read_exactly
 from felloe.binary.elf import layout as elf
-from felloe.binary.elf.leftovers import is_abandoned
-from felloe.binary.elf.room import MOVABLE_SEGMENTS, first_segment_limit, ranges_in_the_way, tag_of
+from felloe.binary.elf.movable import (
+    MOVABLE_SEGMENTS,
+    first_segment_limit,
+    is_abandoned,
+    ranges_in_the_way,
+    tag_of,
+)
 from felloe.blob import CHUNK, Patch
 from felloe.errors import FormatError
 
@@ -19,7 +24,7 @@ _LARGEST_PADDING = 4 << 30
 _SPARE_ENTRIES = 6
 
 
-def dynamic_capacity(layout: elf.Layout) -> int:
+def dynamic_capacity(layout: elf.ElfLayout) -> int:
     """Return how many entries the dynamic section can hold where it is, besides its terminator."""
     dynamic = layout.segment(elf.PT_DYNAMIC)
     assert dynamic is not None
@@ -29,7 +34,7 @@ def dynamic_capacity(layout: elf.Layout) -> int:
 class Rearrangement:
     """Collects changes to one file's headers and tables, and turns them into a patch."""
 
-    def __init__(self, layout: elf.Layout) -> None:
+    def __init__(self, layout: elf.ElfLayout) -> None:
         self._layout = layout
         self._encoding = layout.encoding
         self._header = layout.header
@@ -51,7 +56,7 @@ class Rearrangement:
     def clear_executable_stack(self) -> None:
         """Ask for a stack that is not executable."""
         self._segments = [segment for segment in self._segments if segment.type != elf.PT_GNU_STACK]
-        old = self._layout.segment(elf.PT_GNU_STACK) or elf.Segment(elf.PT_GNU_STACK, 0, 0, 0, 0, 0, 0, 16)
+        old = self._layout.segment(elf.PT_GNU_STACK) or elf.ElfSegment(elf.PT_GNU_STACK, 0, 0, 0, 0, 0, 0, 16)
         self._segments.append(old._replace(flags=elf.PF_R | elf.PF_W))
 
     def finish(self, entries: list[tuple[int, int]], added_strings: bytes) -> Patch:
@@ -181,7 +186,7 @@ class Rearrangement:
     def _add_load(self, flags: int) -> None:
         address, size = self._tail_start + self._shift, len(self._tail)
         after = max(index for index, segment in enumerate(self._segments) if segment.type == elf.PT_LOAD)
-        load = elf.Segment(
+        load = elf.ElfSegment(
             elf.PT_LOAD, flags, self._tail_start, address, address, size, size, self._alignment()
         )
         self._segments.insert(after + 1, load)
@@ -251,7 +256,7 @@ class Rearrangement:
             if segment.type in MOVABLE_SEGMENTS and first <= segment.offset < segment.end <= last:
                 self._segments[index] = self._at(segment, segment.offset + distance, segment.file_size)
 
-    def _place_dynamic(self, old: elf.Segment, sections: list[int], size: int) -> None:
+    def _place_dynamic(self, old: elf.ElfSegment, sections: list[int], size: int) -> None:
         at = self._append(bytes(size), 16)
         self._segments[self._segments.index(old)] = self._at(old, at, size)
         for index in sections:
@@ -290,7 +295,7 @@ class Rearrangement:
         ]
         left = [self._layout.sections[index] for index in leaving]
 
-        def holds(load: elf.Segment, others: list[elf.Section]) -> bool:
+        def holds(load: elf.ElfSegment, others: list[elf.ElfSection]) -> bool:
             return any(load.covers(other.address) for other in others)
 
         for load in self._layout.loads[1:]:
@@ -355,7 +360,7 @@ class Rearrangement:
         self._tail += data
         return at
 
-    def _at(self, segment: elf.Segment, offset: int, size: int) -> elf.Segment:
+    def _at(self, segment: elf.ElfSegment, offset: int, size: int) -> elf.ElfSegment:
         address = offset + self._shift
         return segment._replace(
             offset=offset, address=address, physical=address, file_size=size, memory_size=size
