@@ -19,6 +19,8 @@ from felloe.settings import Table, convert, read_toml
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
+    from felloe.requirements import Dependency
+
 
 class _Runtimes(Table, frozen=True):
     interpreter: Globs = ()
@@ -170,7 +172,7 @@ class Catalog:
         wheels = (wheel for profile in self.profiles for wheel in profile.wheels)
         return [wheel for wheel in wheels if wheel.folder_of(name, self.system)]
 
-    def installed_by(self, requirement: "Requirement") -> list[VendorWheel]:
+    def installed_by(self, requirement: "Dependency | Requirement") -> list[VendorWheel]:
         """Return the vendors' projects that a requirement installs, with those that they require."""
         wheels = [wheel for profile in self.profiles for wheel in profile.wheels]
         installed = [wheel for wheel in wheels if wheel.is_installed_by(requirement)]

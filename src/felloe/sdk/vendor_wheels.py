@@ -11,6 +11,8 @@ from felloe.settings import Table
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
+    from felloe.requirements import Dependency
+
 
 class VendorWheel(Table, frozen=True):
     """One project that holds some of the libraries of one major release of an SDK."""
@@ -51,20 +53,16 @@ class VendorWheel(Table, frozen=True):
                 return folder
         return None
 
-    def is_installed_by(self, requirement: "Requirement") -> bool:
+    def is_installed_by(self, requirement: "Dependency | Requirement") -> bool:
         """Whether a requirement names the project, or a meta-package that installs it."""
-        from packaging.requirements import Requirement
-        from packaging.utils import canonicalize_name
+        from felloe.requirements import parse_dependency, ranges_overlap
 
-        from felloe.requirements import ranges_overlap
-
-        project = canonicalize_name(requirement.name)
-        if project == canonicalize_name(self.project):
+        dependency = parse_dependency(str(requirement))
+        if dependency.project == parse_dependency(self.project).project:
             return True
-        extras = set(map(canonicalize_name, requirement.extras))
-        for meta in map(Requirement, self.through):
-            has_extra = not meta.extras or bool(extras & set(map(canonicalize_name, meta.extras)))
-            is_named = canonicalize_name(meta.name) == project
-            if is_named and has_extra and ranges_overlap(str(meta.specifier), str(requirement.specifier)):
+        for meta in map(parse_dependency, self.through):
+            has_extra = not meta.extras or bool(dependency.extras & meta.extras)
+            is_named = meta.project == dependency.project
+            if is_named and has_extra and ranges_overlap(meta.specifier, dependency.specifier):
                 return True
         return False

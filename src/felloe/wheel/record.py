@@ -1,10 +1,13 @@
-"""RECORD: the list of a wheel's files with their hashes and sizes."""
+"""RECORD, the list of a package's files with their hashes and sizes: reading, writing and checking it."""
 
 import binascii
 import csv
 import hashlib
 import io
+import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple, Self
 
 from felloe.blob import Blob
 from felloe.findings import Finding, codes
@@ -17,16 +20,58 @@ _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _HINT = "`felloe retag` writes a true RECORD"
 
 
-def format_record(files: Iterable[tuple[str, bytes, int]], own_path: str) -> bytes:
-    """`files` are (path, SHA-256, size)."""
+class RecordRow(NamedTuple):
+    """One line of RECORD. The hash, such as `sha256=...`, and the size may be empty."""
+
+    path: str
+    hash: str = ""
+    size: str = ""
+
+    @classmethod
+    def of(cls, path: str, sha256: bytes, size: int) -> Self:
+        """Return the row for a file with that SHA-256 digest and that many bytes."""
+        return cls(path, f"sha256={_encode(sha256)}", str(size))
+
+
+def format_record(rows: Iterable[RecordRow]) -> bytes:
+    """Return the content of a RECORD that holds `rows`. Its own row, which has no hash, is among them."""
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerows((path, f"sha256={_encode(sha256)}", size) for path, sha256, size in files)
-    writer.writerow((own_path, "", ""))
-    return text.getvalue().encode()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode(errors="surrogateescape")
+
+
+def parse_record(content: bytes) -> list[RecordRow]:
+    """Return the rows of a RECORD, or none if it is not CSV. A row with too few fields counts, as for pip."""
+    # Importing any of installer imports zipfile and email too, and most commands never get here.
+    from installer.records import InvalidRecordEntry, parse_record_file
+
+    lines = io.StringIO(content.decode("utf-8-sig", "surrogateescape"), newline="")
+    rows = []
+    while True:
+        try:
+            for fields in parse_record_file(lines):
+                rows.append(RecordRow(*fields))
+        except InvalidRecordEntry as error:
+            # The next round goes on after this line.
+            irregular = list(error.elements)[:3]
+            if irregular:
+                rows.append(RecordRow(*irregular))
+        except csv.Error:
+            return []
+        else:
+            return rows
+
+
+def read_record(dist_info: str | os.PathLike[str]) -> list[RecordRow]:
+    """Return the rows of the RECORD in an installed .dist-info folder, or none if it cannot be read."""
+    try:
+        return parse_record(Path(dist_info, "RECORD").read_bytes())
+    except OSError:
+        return []
 
 
 def check_record(wheel: Wheel, damaged: frozenset[str] = frozenset()) -> Iterator[Finding]:
+    """Yield each way in which a wheel's RECORD is malformed or untrue. `damaged` members are not hashed."""
     own_path = f"{wheel.dist_info}/RECORD"
     if own_path not in wheel.members:
         yield codes.RECORD_MALFORMED.at(own_path, "the wheel has no RECORD", _HINT)
@@ -34,11 +79,9 @@ def check_record(wheel: Wheel, damaged: frozenset[str] = frozenset()) -> Iterato
     if own_path in damaged:
         return
     try:
-        rows = [
-            row
-            for row in csv.reader(io.StringIO(wheel.read(own_path).decode("utf-8-sig"), newline=""))
-            if row
-        ]
+        # Unlike `parse_record`, this forgives nothing.
+        text = wheel.read(own_path).decode("utf-8-sig")
+        rows = list(filter(None, csv.reader(io.StringIO(text, newline=""))))
     except (UnicodeDecodeError, csv.Error) as error:
         yield codes.RECORD_MALFORMED.at(own_path, f"it is not UTF-8 CSV: {error}", _HINT)
         return
@@ -50,7 +93,7 @@ def check_record(wheel: Wheel, damaged: frozenset[str] = frozenset()) -> Iterato
             yield codes.RECORD_MALFORMED.at(own_path, message, _HINT)
             continue
         path, recorded, size = row
-        path = path if path in wheel.members else path.replace("\\", "/")
+        path = path.replace("\\", "/")
         listed.add(path)
         member = wheel.members.get(path)
         if member is None and path.endswith("/"):

@@ -13,7 +13,7 @@ from felloe.blob import Blob, BytesBlob
 from felloe.errors import Error, SettingsError
 from felloe.wheel.guards import guards_for
 from felloe.wheel.plan import FILE, Plan
-from felloe.wheel.record import format_record
+from felloe.wheel.record import RecordRow, format_record
 from felloe.wheel.workers import Progress, working
 
 _UNFIT = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
@@ -100,8 +100,8 @@ def _write_plan(
     with working("writing", sum(item.blob.size for item in content), jobs, progress) as workers:
         writer = Writer(file, workers.pool, workers.jobs, level, workers.advance)
         hashes = writer.write(content) | writer.write(closing)
-        files = ((item.name, hashes[item.name], item.blob.size) for item in content + closing)
-        record = format_record(files, f"{metadata}RECORD")
+        rows = [RecordRow.of(item.name, hashes[item.name], item.blob.size) for item in content + closing]
+        record = format_record([*rows, RecordRow(f"{metadata}RECORD")])
         writer.write([Item(f"{metadata}RECORD", BytesBlob(record), FILE, default)])
         writer.finish()
 
