@@ -3,7 +3,7 @@ import types
 
 import pytest
 
-from felloe.jit.compiler import VARIABLES
+from felloe.jit.building.compiler import VARIABLES
 from support.jit_project import Project
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import felloe
 from felloe import jit
-from felloe.jit import reports
+from felloe.jit.building.units import prerequisites
 from support.jit_project import ANSWER, python
 
 BLOCK = "// cppimport\n/*\n<%\ncfg['compiler_args'] = [\n  '-DMORE=5']\n%>\n*/\n"
@@ -186,7 +186,7 @@ def test_openmp_reaches_the_link(project):
 
 def test_make_rules_are_read_as_compilers_write_them():
     rules = "a\\ b.o : x.h \\\n  sp\\ ace.h $$d\\#.h c:d.h\nx.h:\nother.o: x.h y.h\n"
-    assert reports.prerequisites(rules) == ["x.h", "sp ace.h", "$d#.h", "c:d.h", "y.h"]
+    assert prerequisites(rules) == ["x.h", "sp ace.h", "$d#.h", "c:d.h", "y.h"]
 
 
 def test_the_public_names_exist():

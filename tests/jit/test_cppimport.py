@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import felloe
 from felloe import jit
-from felloe.jit import scan
+from felloe.jit.cppimport import syntax
 from support.jit_project import ANSWER, python
 from support.rigs import require
 
@@ -225,7 +225,7 @@ FRAGMENTS += ["% if x:", "% endif", "##", "%%", "<%doc>", "</%doc>", "<%include/
 @settings(max_examples=500, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.sampled_from(FRAGMENTS), max_size=25).map("".join))
 def test_any_text_splits_into_pieces_that_add_up(text):
-    pieces = scan.split(text)
+    pieces = syntax.split(text)
     assert pieces is None or "".join(piece.text for piece in pieces) == text
 
 

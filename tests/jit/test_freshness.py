@@ -8,7 +8,8 @@ import pytest
 
 import felloe
 from felloe import jit
-from felloe.jit import facts, inputs, watch
+from felloe.jit import build_environment, inputs
+from felloe.jit.cache import recording
 from support.commands import run
 from support.jit_project import ANSWER, edit_unseen, python, wait_until
 from support.rigs import require
@@ -60,7 +61,7 @@ print([path for path in opened if "jit-v1/loads" not in path and not path.endswi
     assert str(project.header) in python(spy).stdout
     _, imported, opened = python(spy).stdout.splitlines()
     assert opened == "[]"
-    warm = {f"felloe.jit.{name}" for name in ("facts", "inputs", "loading", "request", "store")}
+    warm = {f"felloe.jit.{name}" for name in ("build_environment", "cache", "inputs", "loading", "request")}
     assert set(imported.split()) <= {"__future__", "_blake2", "felloe", "felloe.jit", *warm}
     assert project.compiled() == ["op.cpp"]
 
@@ -196,7 +197,7 @@ def test_the_compiler_proper_is_part_of_the_compiler(project):
 @pytest.mark.parametrize("through", ["flags", "wrapper"])
 def test_the_processor_counts_only_with_march_native(project, through):
     def compiles_on(processor, **options):
-        project.env.setattr(facts, "_processor", lambda: processor)
+        project.env.setattr(build_environment, "_processor", lambda: processor)
         project.answer(**options)
         return len(project.compiled())
 
@@ -277,7 +278,7 @@ def test_an_edit_during_the_compile_is_seen(project, edited):
 
 
 def test_an_edit_during_the_compile_is_seen_where_the_files_clock_is_behind(project):
-    project.env.setattr(watch, "changed_after", lambda status, moment: False)
+    project.env.setattr(recording, "changed_after", lambda status, moment: False)
     project.compiler(after="if mkdir once 2>/dev/null; then echo '#define VALUE 2' > src/value.h; fi")
     assert project.answer() == 2
 

@@ -9,8 +9,8 @@ import pytest
 
 import felloe
 from felloe import jit
-from felloe.jit.includes import worth_precompiling
-from felloe.jit.torch_ops import registrations_in
+from felloe.jit.torch.headers import worth_precompiling
+from felloe.jit.torch.ops import registrations_in
 from support.commands import run
 from support.jit_project import edit_unseen, python, wait_until
 from support.rigs import require

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from felloe import jit
-from felloe.jit import header_names
-from felloe.jit.steps import Steps
+from felloe.jit.building import header_search
+from felloe.jit.building.steps import Steps
 from support.commands import run
 from support.rigs import require
 
@@ -269,7 +269,7 @@ def test_a_result_of_release_0_1_is_taken_over_unless_what_it_overlooked_has_cha
     with pytest.MonkeyPatch.context() as released:
         # It kept its steps under their plain keys, and went by the compiler's list alone.
         released.setattr(Steps, "folder", lambda steps, key: f"{steps.store.root}/steps/{key}")
-        released.setattr(header_names, "_INCLUDE", re.compile(b"(never)(there)"))
+        released.setattr(header_search, "_INCLUDE", re.compile(b"(never)(there)"))
         assert project.answer() == 1
     shutil.rmtree(project.cache / "jit-v1/loads")
     if edited:

@@ -13,7 +13,7 @@ from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.terminal import Terminal
 from felloe.errors import Error, SettingsError
 from felloe.jit import JitOptions
-from felloe.jit.hints import for_the_command
+from felloe.jit.errors import for_the_command
 from felloe.sizes import format_size, parse_size
 from felloe.spelling import did_you_mean
 

@@ -12,7 +12,7 @@ import ctypes
 import os
 
 from felloe.jit.loading import load as _load
-from felloe.jit.request import Request as _Request
+from felloe.jit.request import JitRequest as _JitRequest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any, Unpack
 
-    from felloe.jit.cache import Build, Cache
+    from felloe.jit.cache.contents import Build, Cache
+    from felloe.jit.cpp_extension import load, load_inline
     from felloe.jit.errors import CompileError
     from felloe.jit.options import JitOptions
-    from felloe.jit.request import Options, StrPath
-    from felloe.jit.torch_calls import load, load_inline
+    from felloe.jit.request import BuildKeywords, StrPath
     from felloe.sdk import Sdk
 
 __all__ = [
@@ -45,12 +45,12 @@ __all__ = [
 ]
 # The module of each name that is imported on first use.
 _HOMES = {
-    "Build": "cache",
-    "Cache": "cache",
+    "Build": "cache.contents",
+    "Cache": "cache.contents",
     "CompileError": "errors",
     "JitOptions": "options",
-    "load": "torch_calls",
-    "load_inline": "torch_calls",
+    "load": "cpp_extension",
+    "load_inline": "cpp_extension",
 }
 
 
@@ -60,14 +60,14 @@ def load_lib(
     *,
     sdk: StrPath | Sdk | None = None,
     mode: int = ctypes.RTLD_LOCAL,
-    **options: Unpack[Options],
+    **options: Unpack[BuildKeywords],
 ) -> ctypes.CDLL:
     """Compile a source if need be, and load it. Any TORCH_LIBRARY in it then shows in `torch.ops`.
 
     `timeout` bounds, in seconds, the wait for another builder. `sdk` is a profile's name or file, or an
     `Sdk`. `mode` is passed to dlopen.
     """
-    return _load(_Request(filepath, timeout, sdk, options), mode)[0]
+    return _load(_JitRequest(filepath, timeout, sdk, options), mode)[0]
 
 
 def load_module(
@@ -75,12 +75,12 @@ def load_module(
     timeout: float | None = 300,
     *,
     sdk: StrPath | Sdk | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[BuildKeywords],
 ) -> ModuleType:
     """Compile a pybind11 or other extension module if need be, and import it."""
-    from felloe.jit.modules import import_module
+    from felloe.jit.importing import import_module
 
-    return import_module(_Request(filepath, timeout, sdk, options))
+    return import_module(_JitRequest(filepath, timeout, sdk, options))
 
 
 def imp(
@@ -89,16 +89,16 @@ def imp(
     *,
     timeout: float | None = 300,
     sdk: StrPath | Sdk | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[BuildKeywords],
 ) -> ModuleType:
     """Find the source of a module on `sys.path`, compile it if need be, and import it, as cppimport does.
 
     With `opt_in`, only a source with `cppimport` in its first line counts.
     """
-    from felloe.jit.modules import find_source, import_module
+    from felloe.jit.importing import find_source, import_module
 
     source = find_source(fullname, only_marked=opt_in)
-    return import_module(_Request(source, timeout, sdk, {**options, "name": fullname}))
+    return import_module(_JitRequest(source, timeout, sdk, {**options, "name": fullname}))
 
 
 def load_folder(
@@ -107,10 +107,10 @@ def load_folder(
     *,
     sdk: StrPath | Sdk | None = None,
     mode: int = ctypes.RTLD_LOCAL,
-    **options: Unpack[Options],
+    **options: Unpack[BuildKeywords],
 ) -> dict[str, ctypes.CDLL]:
     """Load every source under `folder` that has `cppimport` in its first line. Keys are relative paths."""
-    from felloe.jit.folders import marked_sources
+    from felloe.jit.cppimport import marked_sources
 
     return {
         os.path.relpath(request.source, folder): _load(request, mode)[0]
@@ -120,7 +120,7 @@ def load_folder(
 
 def install_import_hook() -> None:
     """Let `import name` find a `name.cpp` or `name.c` that has `cppimport` in its first line."""
-    from felloe.jit.modules import install_finders
+    from felloe.jit.importing import install_finders
 
     install_finders()
 
@@ -130,21 +130,21 @@ def build(
     timeout: float | None = 300,
     *,
     sdk: StrPath | Sdk | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[BuildKeywords],
 ) -> list[Build]:
     """Fill the cache for a source, or for every marked source under a folder, and load nothing."""
-    from felloe.jit import cache
-    from felloe.jit.folders import marked_sources
+    from felloe.jit.cppimport import marked_sources
+    from felloe.jit.loading import fill_cache
 
     sources = marked_sources(os.fspath(path), sdk) if os.path.isdir(path) else [os.fspath(path)]
-    return [cache.build(request) for request in _requests(sources, timeout, sdk, options)]
+    return [fill_cache(request) for request in _requests(sources, timeout, sdk, options)]
 
 
 def list_cache() -> Cache:
     """Return what the cache holds, most recently used first."""
-    from felloe.jit import cache
+    from felloe.jit.cache import contents
 
-    return cache.list_cache()
+    return contents.list_cache()
 
 
 def prune_cache(*, max_size: int | None = None, max_age: timedelta | None = None) -> int:
@@ -152,20 +152,20 @@ def prune_cache(*, max_size: int | None = None, max_age: timedelta | None = None
 
     Returns the number of bytes freed. It is safe beside running jobs.
     """
-    from felloe.jit.cache import prune
+    from felloe.jit.cache.contents import prune
 
     return prune(max_size, max_age)
 
 
 def _requests(
-    sources: list[str], timeout: float | None, sdk: StrPath | Sdk | None, options: Options
-) -> list[_Request]:
+    sources: list[str], timeout: float | None, sdk: StrPath | Sdk | None, options: BuildKeywords
+) -> list[_JitRequest]:
     # An option may be an iterator, which the first request would use up.
     lasting: dict[str, Any] = dict(options)
     for key, value in lasting.items():
         if hasattr(value, "__next__"):
             lasting[key] = list(value)
-    return [_Request(source, timeout, sdk, lasting) for source in sources]
+    return [_JitRequest(source, timeout, sdk, lasting) for source in sources]
 
 
 def __getattr__(name: str) -> object:

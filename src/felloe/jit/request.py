@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     StrPath: TypeAlias = str | os.PathLike[str]
     Paths: TypeAlias = StrPath | Iterable[StrPath]
 
-    class Options(TypedDict, total=False):
+    class BuildKeywords(TypedDict, total=False):
         """The keyword options of every function that builds."""
 
         sources: Paths
@@ -50,7 +50,7 @@ _OTHER_NAMES = {
 }
 
 
-class Request:
+class JitRequest:
     """What one call asks for."""
 
     def __init__(

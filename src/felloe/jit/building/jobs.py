@@ -1,0 +1,171 @@
+"""Running compilers: how many at once, counting those in the background, and stopping them all."""
+
+import glob
+import logging
+import os
+import re
+import shlex
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from felloe.errors import Error, SettingsError
+from felloe.jit.cache import Store, names_in
+from felloe.jit.cache.workspace import is_locked
+from felloe.jit.errors import compile_error
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+log = logging.getLogger("felloe.jit")
+
+_BACKGROUND_PREFIX = "background-"
+
+
+class Runner:
+    """Runs the commands of one build, and ends them all if it is interrupted."""
+
+    def __init__(self) -> None:
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._stopped = False
+
+    def run(self, action: str, command: Sequence[str], environment: Mapping[str, str]) -> tuple[str, str]:
+        """Run a command, and return what it wrote to its standard output and standard error."""
+        log.debug("%s", shlex.join(command))
+        try:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={**os.environ, **environment},
+            )
+        except OSError as error:
+            raise Error(
+                f"cannot run {command[0]}: {error.strerror}", "check that it works in a shell"
+            ) from error
+        with process:
+            self._running.add(process)
+            try:
+                if self._stopped:
+                    _kill_tree(process.pid)
+                output, messages = process.communicate()
+            except BaseException:
+                _kill_tree(process.pid)
+                raise
+            finally:
+                self._running.discard(process)
+        if process.returncode:
+            # A list of headers on standard output would bury the messages.
+            raise compile_error(
+                action, command, process.returncode, (messages or output).decode(errors="replace")
+            )
+        return os.fsdecode(output), os.fsdecode(messages)
+
+    def map(self, function: Callable[[T], R], items: Sequence[T], jobs: int) -> list[R]:
+        """Call `function` on each item, `jobs` at a time, and return the results in order."""
+        if min(jobs, len(items)) == 1:
+            return [function(item) for item in items]
+        failures: list[Exception] = []
+
+        def guarded(item: T) -> list[R]:
+            # After a failure nothing new starts, but what is running is worth finishing and keeping.
+            if failures or self._stopped:
+                return []
+            try:
+                return [function(item)]
+            except Exception as error:
+                failures.append(error)
+                return []
+
+        pool = ThreadPoolExecutor(jobs)
+        try:
+            results = [result for found in pool.map(guarded, items) for result in found]
+        except BaseException:
+            self._stopped = True
+            for process in list(self._running):
+                _kill_tree(process.pid)
+            raise
+        finally:
+            # After Ctrl-C, a thread may be waiting for another builder's lock.
+            pool.shutdown(wait=not self._stopped)
+        if failures:
+            raise failures[0]
+        return results
+
+
+def job_limit() -> int:
+    """Return MAX_JOBS, or else the number of cores."""
+    wanted = os.environ.get("MAX_JOBS", "").strip() or str(len(os.sched_getaffinity(0)))
+    if not wanted.isdecimal() or int(wanted) < 1:
+        raise SettingsError(f"MAX_JOBS is {wanted!r}", "set it to a whole number of 1 or more, or unset it")
+    return int(wanted)
+
+
+def job_count(bytes_per_job: int, system_root: Path = Path("/")) -> int:
+    """Return the limit on jobs, but no more than the free memory can hold."""
+    affordable = [free // bytes_per_job for free in _free_memory(system_root)]
+    return max(1, min([job_limit(), *affordable]))
+
+
+def _free_memory(root: Path) -> list[int]:
+    """Return what the machine has to spare, and what each of our control groups still allows."""
+    free = [kilobytes * 1024 for kilobytes in _numbers(root / "proc/meminfo", r"MemAvailable:\s*(\d+)")]
+    for controller, group in re.findall(
+        r"^\d+:(memory|):/(.*)", _text(root / "proc/self/cgroup"), re.MULTILINE
+    ):
+        for level in (Path(group), *Path(group).parents):
+            folder = root / "sys/fs/cgroup" / controller / level
+            # Only anonymous memory counts as used: the page cache gives way.
+            used = _numbers(folder / "memory.stat", r"(?m)^(?:anon|total_rss) (\d+)")
+            limits = _numbers(folder / ("memory.limit_in_bytes" if controller else "memory.max"), r"\d+")
+            free += (limit - sum(used) for limit in limits)
+    return free
+
+
+def _numbers(path: Path, pattern: str) -> list[int]:
+    return [int(number) for number in re.findall(pattern, _text(path))]
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _kill_tree(pid: int) -> None:
+    """Kill a process and its children, to which a compiler driver would not pass the signal on."""
+    children = [
+        child for path in glob.glob(f"/proc/{pid}/task/*/children") for child in _numbers(Path(path), r"\d+")
+    ]
+    with suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
+    for child in children:
+        _kill_tree(child)
+
+
+def background_lock_file(store: Store, key: str) -> str:
+    """Return the file that the process which is making `key` holds."""
+    return f"{store.root}/locks/{_BACKGROUND_PREFIX}{key}"
+
+
+def count_background_jobs(store: Store) -> int:
+    """Return how many compilers are working for this cache in the background."""
+    folder = f"{store.root}/locks"
+    return sum(
+        is_locked(f"{folder}/{name}") for name in names_in(folder) if name.startswith(_BACKGROUND_PREFIX)
+    )
+
+
+def wait_for_a_job(store: Store, jobs: int) -> None:
+    """Wait until the compilers in the background leave at least one of `jobs` free."""
+    if count_background_jobs(store) >= jobs:
+        log.info("waiting for the header that is being precompiled, since MAX_JOBS allows no other compiler")
+    while count_background_jobs(store) >= jobs:
+        time.sleep(0.05)
