@@ -1,14 +1,20 @@
 """Reading what is installed in an environment, without importing any of it."""
 
-import csv
 import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
+from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+
+from felloe.errors import Error
+from felloe.wheel import WheelName
+from felloe.wheel.metadata import read_fields
+from felloe.wheel.record import RecordRow, read_record
 
 # What `felloe install` keeps in place of direct_url.json, which would make `pip freeze` print addresses.
 ORIGIN_FILE = "felloe-origin.json"
@@ -32,13 +38,29 @@ class InstalledPackage:
     def __str__(self) -> str:
         return f"{self.project} {self.version}"
 
-    def record(self) -> list[list[str]]:
-        """Return the rows of its RECORD, or none if that cannot be read."""
+    def labelled_version(self) -> Version:
+        """Return its version, with the label that only its wheel's file name may have had."""
         try:
-            with (self.dist_info / "RECORD").open(newline="", encoding="utf-8") as file:
-                return [row for row in csv.reader(file) if row]
-        except (OSError, ValueError, csv.Error):
-            return []
+            origin = WheelName.parse(urlsplit(self.origin or "").path.rpartition("/")[2])
+        except (Error, ValueError):
+            return self.version
+        if origin.project == self.project and origin.version.public == str(self.version):
+            return origin.version
+        return self.version
+
+    def tags(self) -> set[Tag]:
+        """Return the tags of the wheel that it came from, or none if its WHEEL file cannot be read."""
+        tags: set[Tag] = set()
+        try:
+            for line in read_fields((self.dist_info / "WHEEL").read_bytes(), "Tag"):
+                tags |= parse_tag(line)
+        except (OSError, ValueError):
+            return set()
+        return tags
+
+    def record(self) -> list[RecordRow]:
+        """Return the rows of its RECORD, or none if that cannot be read."""
+        return read_record(self.dist_info)
 
 
 def read_installed_packages(import_path: Iterable[str]) -> dict[str, InstalledPackage]:

@@ -1,7 +1,5 @@
 """Which package a file belongs to: a wheel, conda's, the system's, or just a folder."""
 
-import csv
-import io
 import os
 import posixpath
 from collections import deque
@@ -15,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from felloe.environment.package import Kind, Package, is_licence
 from felloe.environment.system_packages import SystemPackages
+from felloe.wheel.record import parse_record
 
 
 def wheel_package(root: str, dist_info: str, members: Iterable[str]) -> Package:
@@ -53,11 +52,7 @@ class InstalledWheels:
         for dist_info, record in self._records.items():
             if file_name not in record:
                 continue
-            rows = csv.reader(io.StringIO(os.fsdecode(record), newline=""))
-            try:
-                members = [row[0].replace("\\", "/") for row in rows if row]
-            except csv.Error:
-                continue
+            members = [row.path for row in parse_record(record)]
             if member in members:
                 return wheel_package(self._root, dist_info, members)
         return None

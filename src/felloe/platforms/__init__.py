@@ -8,6 +8,7 @@ from felloe.platforms.extensions import (
     is_python_api,
     linked_python,
     parse_extension_name,
+    stale_builds,
 )
 from felloe.platforms.graph import Edge, Graph, Reason, Source, breadth_first
 from felloe.platforms.host_files import HostFiles, split_path_list
@@ -83,5 +84,6 @@ __all__ = [
     "relative_path",
     "spelled_names",
     "split_path_list",
+    "stale_builds",
     "with_wildcards",
 ]

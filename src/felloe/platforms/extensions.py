@@ -92,6 +92,21 @@ def parse_extension_name(file_name: str, target: Target) -> ExtensionName | None
     return ExtensionName(match["module"], is_marked, python, stable_abi, match["platform"] or "")
 
 
+def stale_builds(paths: Sequence[str], target: Target, python: Python) -> list[str]:
+    """Return those of `paths` that are builds for other Pythons of a module which has one for `python`."""
+    modules: dict[tuple[str, str], dict[str, bool]] = {}
+    for path in paths:
+        folder, _, file_name = path.rpartition("/")
+        name = parse_extension_name(file_name, target)
+        if name:
+            modules.setdefault((folder, name.module), {})[path] = name.suits(python)
+    stale = []
+    for builds in modules.values():
+        if any(builds.values()):
+            stale += [path for path, suits in builds.items() if not suits]
+    return stale
+
+
 def linked_python(binary: HostBinary) -> tuple[str, Python] | None:
     """Return the DLL of one Python release that the binary cannot load without, and that release."""
     for name in binary.needed:

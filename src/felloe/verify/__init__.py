@@ -10,7 +10,6 @@ from felloe.verify.quick import check_set
 
 if TYPE_CHECKING:
     from felloe.verify.environment import verify_environment
-    from felloe.verify.environment.plans import installed_plan, wheel_name
     from felloe.verify.gpu import check_gpu_coverage, read_all_device_code
     from felloe.verify.opened import opened_by
     from felloe.verify.options import VerifyOptions
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 # The commands that write wheels import this package for a few checks, and should not pay for the rest.
 _HOMES = {
     "felloe.verify.environment": ("verify_environment",),
-    "felloe.verify.environment.plans": ("installed_plan", "wheel_name"),
     "felloe.verify.gpu": ("check_gpu_coverage", "read_all_device_code"),
     "felloe.verify.opened": ("opened_by",),
     "felloe.verify.options": ("VerifyOptions",),
@@ -38,13 +36,11 @@ __all__ = [
     "check_names",
     "check_set",
     "folded_name",
-    "installed_plan",
     "opened_by",
     "opened_in_set",
     "read_all_device_code",
     "verify_environment",
     "verify_wheels",
-    "wheel_name",
 ]
 
 

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from felloe.binary import System
+from felloe.environment.neighbours import PartlyReadWheels
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding, Place, codes
 from felloe.globs import Patterns
@@ -16,14 +16,21 @@ from felloe.sdk.targets import GpuRules
 from felloe.verify.archive import check_archive, check_contents
 from felloe.verify.commands import check_commands
 from felloe.verify.companions import check_opened
-from felloe.verify.context import Context, choose_context, context_paths, fits
+from felloe.verify.context import (
+    choose_context,
+    context_paths,
+    goes_with,
+    read_further,
+    read_nearest,
+    refuse_misfits,
+)
 from felloe.verify.gate import Report, check_contents_of_set, check_linking
 from felloe.verify.options import VerifyOptions
 from felloe.verify.platform_tags import check_platform_tag
 from felloe.verify.result import Verification
 from felloe.verify.siblings import check_siblings
 from felloe.verify.wheel_set import WheelSet
-from felloe.wheel import Plan, Progress, Wheel, WheelName
+from felloe.wheel import Plan, Progress, Wheel
 from felloe.wheel.scan import scan
 
 if TYPE_CHECKING:
@@ -53,7 +60,7 @@ def verify_wheels(
         opened = [stack.enter_context(Wheel(path)) for path in paths]
         if not opened:
             raise SettingsError("there is no wheel to verify", "name at least one")
-        _refuse_misfits(offered, [wheel.name for wheel in opened])
+        refuse_misfits(offered, [wheel.name for wheel in opened])
         plans = [scan(wheel, jobs=options.jobs, progress=progress) for wheel in opened]
         for wheel, plan in zip(opened, plans, strict=True):
             found = _check_alone(wheel, plan)
@@ -66,7 +73,7 @@ def verify_wheels(
         for members in sets:
             siblings = _shared_wheels(members, plans)
             chosen = choose_context(offered, [plan.name for plan in (*members, *siblings)])
-            context = Context(chosen, stack, options.jobs, progress)
+            context = PartlyReadWheels(chosen, stack, options.jobs, progress)
             wheel_set, found = _link(members, siblings, context, options, profiles)
             found += _check_tags(wheel_set)
             found += check_contents_of_set(wheel_set, gpus, options.jobs)
@@ -85,16 +92,6 @@ def _this_machines_gpus() -> list[str]:
     return [gpu.target for gpu in detect().gpus if gpu.target]
 
 
-def _refuse_misfits(offered: dict[Path, bool], judged: list[WheelName]) -> None:
-    """Refuse a wheel that `--with` names itself, and that is of no use. A folder may hold anything."""
-    for path, is_named in offered.items():
-        if is_named and not any(fits(WheelName.parse(path.name), [name]) for name in judged):
-            raise SettingsError(
-                f"--with {path.name} cannot be installed beside {judged[0]}",
-                "give its wheel for the same Python and platform",
-            )
-
-
 def _check_alone(wheel: Wheel, plan: Plan) -> list[Finding]:
     findings = [*plan.findings, *check_archive(wheel)]
     if not _is_damaged(plan):
@@ -111,7 +108,7 @@ def _check_tags(wheel_set: WheelSet) -> Iterator[Finding]:
 def _link(
     members: list[Plan],
     siblings: list[Plan],
-    context: Context,
+    context: PartlyReadWheels,
     options: VerifyOptions,
     profiles: list[Profile],
 ) -> tuple[WheelSet, list[Finding]]:
@@ -124,13 +121,13 @@ def _link(
     catalog = Catalog(system, profiles)
     excluded = Patterns("--exclude", options.exclude, system.ignores_case)
     if context.wheels:
-        context.read_neighbours(members, platform, catalog)
+        read_nearest(context, members, platform, catalog)
     while True:
         site = Site(members, [*siblings, *context.plans])
         wheel_set = WheelSet(InstalledGraph(site, platform, catalog, excluded))
         findings = check_linking(wheel_set)
         is_settled = all(finding.code not in _MAY_NEED_MORE_CONTEXT for finding in findings)
-        if is_settled or not context.read_further(platform, catalog):
+        if is_settled or not read_further(context, platform, catalog):
             return wheel_set, findings
 
 
@@ -163,10 +160,9 @@ def _installable_sets(plans: list[Plan]) -> list[list[Plan]]:
 def _shared_wheels(members: list[Plan], plans: list[Plan]) -> list[Plan]:
     """Return the other given wheels that go with `members`, for each project that has exactly one."""
     names = [plan.name for plan in members]
-    own_projects = {name.project for name in names}
     by_project: dict[str, list[Plan]] = {}
     for plan in plans:
-        if plan.name.project not in own_projects and fits(plan.name, names):
+        if goes_with(plan.name, names):
             by_project.setdefault(plan.name.project, []).append(plan)
     return [builds[0] for builds in by_project.values() if len(builds) == 1]
 

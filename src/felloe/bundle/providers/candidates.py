@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from felloe.binary import System
 from felloe.errors import SettingsError
-from felloe.platforms import Platform, Python
+from felloe.platforms import Platform, Python, stale_builds
 from felloe.wheel import Plan, Wheel, WheelName
 from felloe.wheel.metadata import read_fields
 
@@ -113,7 +113,7 @@ def _installed_packages(path: Path) -> Iterator["InstalledPackage"]:
 
 
 def _installed(package: "InstalledPackage", plan: Plan, platform: Platform) -> Candidate:
-    from felloe.verify import installed_plan, wheel_name
+    from felloe.environment.plans import installed_plan, wheel_name
 
     python = Python("cp", plan.name.python_minors[0])
     paths = [row[0] for row in package.record() if not row[0].startswith("../")]
@@ -121,7 +121,12 @@ def _installed(package: "InstalledPackage", plan: Plan, platform: Platform) -> C
         name=wheel_name(package),
         libraries=_library_names(paths),
         requires=package.requires,
-        read=partial(installed_plan, package, platform, python, gpu_code=True),
+        read=partial(
+            installed_plan,
+            package,
+            partial(stale_builds, target=platform.target, python=python),
+            gpu_code=True,
+        ),
     )
 
 

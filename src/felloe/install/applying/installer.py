@@ -35,6 +35,7 @@ from felloe.pytorch.projects import PYTORCH
 from felloe.repository import redact_url, with_login
 from felloe.requirements import Dependency, parse_dependency
 from felloe.resolve import InstalledBuild, Rules
+from felloe.wheel.record import RecordRow
 
 _ORIGIN_FORMAT = 1
 
@@ -263,7 +264,7 @@ def _record_origin(package: InstalledPackage) -> None:
     digest = urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
     old_path, new_path = (f"{package.dist_info.name}/{name}" for name in (direct_url.name, ORIGIN_FILE))
     rows = [row for row in package.record() if row[0] != new_path]
-    rows.append([new_path, f"sha256={digest}", str(len(content))])
+    rows.append(RecordRow(new_path, f"sha256={digest}", str(len(content))))
     # In this order, RECORD lists every file at every moment, so an uninstall never leaves one behind.
     _write_record(package, rows)
     with replacing(package.dist_info / ORIGIN_FILE) as file:

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from felloe.binary import Target
@@ -16,16 +17,16 @@ from felloe.environment import (
     python_in,
     read_installed_packages,
 )
+from felloe.environment.plans import installed_plan, wheel_name
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
 from felloe.globs import Patterns
 from felloe.hardware import detect
-from felloe.platforms import Python, platform_for_set, platform_for_target
+from felloe.platforms import Python, platform_for_set, platform_for_target, stale_builds
 from felloe.sdk import Catalog
 from felloe.sdk.targets import GpuRules, GpuTarget
 from felloe.verify.builds import describe_frameworks
 from felloe.verify.environment.graph import EnvironmentGraph, EnvironmentSite
-from felloe.verify.environment.plans import installed_plan, wheel_name
 from felloe.verify.gate import Report, check_contents_of_set, check_linking
 from felloe.verify.options import VerifyOptions
 from felloe.verify.result import EnvironmentSummary, Verification
@@ -69,10 +70,8 @@ def verify_environment(
     target = Target.from_tag(environment.platform_tag)
     catalog = Catalog(target.system, options.profiles())
     gpus = _gpus(GpuRules(catalog.profiles), options)
-    plans = [
-        installed_plan(package, platform_for_target(target), environment.python, gpu_code=bool(gpus))
-        for package in environment.packages
-    ]
+    find_stale = partial(stale_builds, target=target, python=environment.python)
+    plans = [installed_plan(package, find_stale, gpu_code=bool(gpus)) for package in environment.packages]
     frameworks: list[str] = []
     if plans:
         wheel_set = _installed_set(environment, plans, catalog, options)

@@ -3,27 +3,26 @@
 import base64
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from packaging.tags import parse_tag
-from packaging.version import Version
 
 from felloe.binary import read_binary
 from felloe.blob import Blob, BytesBlob, Reader
-from felloe.environment import InstalledPackage
+from felloe.environment.editable import editable_files, package_files
+from felloe.environment.installed import InstalledPackage
 from felloe.errors import Error
-from felloe.findings import Place, codes
-from felloe.platforms import Platform, Python, parse_extension_name
-from felloe.verify.environment.editable import editable_files, package_files
+from felloe.findings import Finding, Place, codes
 from felloe.wheel import Entry, Plan, WheelName
-from felloe.wheel.metadata import read_fields
 
 _NEVER_LOADED = (".pyc", ".pyi", ".h", ".hpp", ".cuh")
-_LIBRARY = re.compile(r"\.(?:so(?:\.\w+)*|dll|pyd|dylib)$", re.IGNORECASE)
 _COMMAND = re.compile(r"(?:\.\./)+(?:bin|Scripts)/[^/]+$")
 _BLOCK = 1 << 16
 _GPU_CODE = (".cubin", ".fatbin", ".hsaco", ".co", ".kpack")
+
+# Takes the paths of a package's binaries, and gives the builds among them that are for other Pythons.
+FindStale = Callable[[list[str]], list[str]]
 
 
 class _ReadAhead:
@@ -70,80 +69,69 @@ class _InstalledFile(Blob):
         return super().sha256()
 
 
-def installed_plan(package: InstalledPackage, platform: Platform, python: Python, *, gpu_code: bool) -> Plan:
+def installed_plan(package: InstalledPackage, find_stale: FindStale, *, gpu_code: bool) -> Plan:
     """Return the plan of a package, in which each entry's `copied_from` is its place on disk.
 
     Its libraries and commands are read, and with `gpu_code` its loose files of GPU code too.
+    The files that `find_stale` picks are left out.
     """
-    dist_info, findings = package.dist_info.name, []
+    dist_info = package.dist_info.name
+    findings: list[Finding] = []
     entries = _listed_entries(package)
     if not entries:
         message = "its files were not checked, since it has no RECORD"
-        findings.append(
-            codes.NOT_CHECKED.at(dist_info, message, "install it with pip or uv", severity="note")
-        )
+        hint = "install it with pip or uv"
+        findings.append(codes.NOT_CHECKED.at(dist_info, message, hint, severity="note"))
     metadata = "".join(f"Requires-Dist: {line}\n" for line in package.requires)
     entries[f"{dist_info}/METADATA"] = Entry(BytesBlob(metadata.encode("utf-8", "replace")))
 
-    candidates = [path for path in entries if _LIBRARY.search(path) or _COMMAND.match(path)]
+    candidates = [path for path in entries if is_library_name(path) or _COMMAND.match(path)]
     if gpu_code:
         candidates += [path for path in entries if path.endswith(_GPU_CODE)]
-    for path in _stale_builds(candidates, platform, python):
+    for path in find_stale(candidates):
         candidates.remove(path)
         del entries[path]
     absent = []
+    hint = f"reinstall {package.project}"
     for path in candidates:
-        if not os.path.isfile(entries[path].copied_from):
+        entry = entries[path]
+        if not os.path.isfile(entry.copied_from):
             del entries[path]
-            absent += [path] if _LIBRARY.search(path) else []
+            if is_library_name(path):
+                absent.append(Place(path))
             continue
         try:
-            entries[path] = entries[path]._replace(binary=read_binary(entries[path].blob.reader()))
+            entries[path] = entry._replace(binary=read_binary(entry.blob.reader()))
         except Error as error:
             message = f"it is not a valid binary: {error.message}"
-            findings.append(codes.BINARY_MALFORMED.at(path, message, f"reinstall {package.project}"))
+            findings.append(codes.BINARY_MALFORMED.at(path, message, hint))
     if absent:
         message = "RECORD lists it and it is gone, as after uninstalling a package that shared the path"
-        finding = codes.RECORD_MISSING_FILE.at("", message, f"reinstall {package.project}")
-        findings.append(finding.about([Place(path) for path in absent]))
+        findings.append(codes.RECORD_MISSING_FILE.at("", message, hint).about(absent))
     return Plan(name=wheel_name(package), dist_info=dist_info, entries=entries, findings=tuple(findings))
 
 
 def wheel_name(package: InstalledPackage) -> WheelName:
     """Return the name of the wheel that a package came from, as far as its WHEEL file tells."""
-    try:
-        lines = read_fields((package.dist_info / "WHEEL").read_bytes(), "Tag")
-        tags = {tag for line in lines for tag in parse_tag(line)}
-    except (OSError, ValueError):
-        tags = set()
+    tags = package.tags()
     # An editable install's tag says nothing of what its source tree holds.
     if package.is_editable or not tags:
         tags = set(parse_tag("py3-none-any"))
     return WheelName(
         distribution=package.project.replace("-", "_"),
-        version=_labelled_version(package),
+        version=package.labelled_version(),
         pythons=tuple(sorted({tag.interpreter for tag in tags})),
         abis=tuple(sorted({tag.abi for tag in tags})),
         platforms=tuple(sorted({tag.platform for tag in tags})),
     )
 
 
-def _labelled_version(package: InstalledPackage) -> Version:
-    """Return a package's version, with the label that only its wheel's file name may have had."""
-    try:
-        origin = WheelName.parse(urlsplit(package.origin or "").path.rpartition("/")[2])
-    except (Error, ValueError):
-        return package.version
-    is_its_wheel = origin.project == package.project and origin.version.public == str(package.version)
-    return origin.version if is_its_wheel else package.version
-
-
 def _listed_entries(package: InstalledPackage) -> dict[str, Entry]:
     root = os.path.realpath(package.dist_info.parent)
     places: dict[str, tuple[str, str]] = {}
-    for path, *rest in package.record():
-        if not path.endswith(_NEVER_LOADED) and "\0" not in path:
-            places[path] = os.path.normpath(os.path.join(root, path)), "".join(rest[:1])
+    for row in package.record():
+        if not row.path.endswith(_NEVER_LOADED) and "\0" not in row.path:
+            places[row.path] = os.path.normpath(os.path.join(root, row.path)), row.hash
     unlisted: dict[str, str] = {}
     if package.is_editable:
         unlisted = editable_files(package.project, [Path(place) for place, _ in places.values()])
@@ -170,16 +158,6 @@ def _top_level_packages(package: InstalledPackage) -> dict[str, str]:
     return files
 
 
-def _stale_builds(paths: list[str], platform: Platform, python: Python) -> list[str]:
-    """Return the builds for other Pythons of the modules that have one for this Python."""
-    modules: dict[tuple[str, str], dict[str, bool]] = {}
-    for path in paths:
-        folder, _, file_name = path.rpartition("/")
-        name = parse_extension_name(file_name, platform.target)
-        if name:
-            modules.setdefault((folder, name.module), {})[path] = name.suits(python)
-    stale = []
-    for builds in modules.values():
-        if any(builds.values()):
-            stale += [path for path, suits in builds.items() if not suits]
-    return stale
+def is_library_name(path: str) -> bool:
+    """Return whether a file is named as a shared library of any system."""
+    return re.search(r"(?i)\.(?:so(?:\.\w+)*|dll|pyd|dylib)$", path) is not None
