@@ -6,7 +6,9 @@ import zipfile
 import pytest
 
 import felloe as api
-from felloe.gpu_code import SlimRules, estimate_savings
+from felloe.gpu_code import GpuSurvey, estimate_savings
+from felloe.sdk import all_profiles
+from felloe.sdk.targets import GpuRules
 from felloe.wheel import Wheel
 from felloe.wheel.gpu_record import parse_gpu_record, read_gpu_record
 from felloe.wheel.scan import scan
@@ -65,7 +67,7 @@ def test_the_report_gives_true_sizes_and_the_estimates_are_close(tmp_path, wheel
             assert report["files"][0]["download"][moment] == archive.getinfo(LIBRARY).compress_size
     assert (estimate["is_estimate"], report["is_estimate"]) == (True, False)
     with Wheel(wheel) as opened:
-        savings = estimate_savings(scan(opened), SlimRules())
+        savings = estimate_savings(scan(opened), GpuSurvey(GpuRules(all_profiles())))
     assert list(savings) == list(SIX)
     for size in ("download", "installed"):
         assert estimate[size]["after"] == pytest.approx(report[size]["after"], rel=0.03)
@@ -96,7 +98,7 @@ def test_the_record_tells_which_other_gpus_lost_nothing(tmp_path, built, served)
     source = make_wheel(tmp_path, {"demo/k.bin": fatbin(images(*built, size=8))})
     record = record_of(api.slim_wheel(source, api.SlimOptions(gpu="sm_80", wheel_dir=tmp_path / "out")).path)
     gpus = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_120", "gfx942"]
-    assert [gpu for gpu in gpus if record.serves(gpu, SlimRules().could_use)] == served
+    assert [gpu for gpu in gpus if record.serves(gpu, GpuRules(all_profiles()).could_use)] == served
 
 
 @pytest.mark.parametrize(

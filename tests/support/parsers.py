@@ -16,8 +16,10 @@ from felloe.binary.elf.editor import ElfEdit, edit_elf
 from felloe.binary.gpu import read_device_code
 from felloe.binary.pe.editor import PeEdit, edit_pe
 from felloe.blob import BytesBlob
-from felloe.gpu_code import SlimRules
+from felloe.gpu_code import GpuSurvey
 from felloe.inspect.page import render_page
+from felloe.sdk import all_profiles
+from felloe.sdk.targets import GpuRules
 from felloe.slim.step import Slimmer
 from felloe.wheel import Entry, Plan, WheelName
 from felloe.wheel.gpu_record import parse_gpu_record
@@ -27,7 +29,7 @@ from support.native import library, opener_source, program
 from support.wheels import Link, make_wheel
 
 _NAME = "demo-1.0-py3-none-linux_x86_64.whl"
-_SLIM_RULES = SlimRules()
+_GPU_RULES = GpuRules(all_profiles())
 _EDIT = ElfEdit(
     soname="libother.so",
     search_path=("$ORIGIN/" + "x" * 99,),
@@ -49,12 +51,12 @@ def parse_binary(data):
 
 def parse_slim(data):
     if data.startswith(b"{"):
-        parse_gpu_record(data, _NAME).serves("sm_90", _SLIM_RULES.could_use)
+        parse_gpu_record(data, _NAME).serves("sm_90", _GPU_RULES.could_use)
         return
     blob = BytesBlob(data)
     plan = Plan.new(WheelName.parse(_NAME), {"demo/k": Entry(blob, binary=read_binary(blob))})
     waived = frozenset({"orphan", "unwrapped"})
-    slimmed = Slimmer(plan, _SLIM_RULES, jobs=1).slim(["sm_90", "gfx90a"], waived)
+    slimmed = Slimmer(plan, GpuSurvey(_GPU_RULES), jobs=1).slim(["sm_90", "gfx90a"], waived)
     for entry in slimmed.plan.entries.values():
         assert len(entry.read()) == entry.blob.size
 

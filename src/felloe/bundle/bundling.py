@@ -99,9 +99,10 @@ def _bundle(
     if gpus:
         coverage = list(check_gpu_coverage([plan, *graph.site.providers], gpu_rules, gpus))
     if options.slim:
+        from felloe.gpu_code import GpuSurvey
         from felloe.slim import slim_plan
 
-        plan = slim_plan(plan, options.gpu, finder.catalog.profiles, jobs=options.jobs)
+        plan = slim_plan(plan, options.gpu, GpuSurvey(gpu_rules, jobs=options.jobs), jobs=options.jobs)
     elif gpus:
         plan = keep_only(plan, gpu_rules, gpus)
     plan = linker.finish(_tag(plan, linker, trees), graph)

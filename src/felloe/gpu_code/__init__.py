@@ -1,24 +1,33 @@
-"""The GPU code of a wheel: what it holds, what some GPUs could use, and what dropping the rest would save."""
+"""The GPU code of wheels: what they hold, which GPUs that serves, and what could be dropped."""
 
-from felloe.gpu_code.rules import SlimRules
+from felloe.gpu_code.coverage import check_gpu_coverage
 from felloe.gpu_code.savings import Saving, can_shrink, estimate_packed_size, estimate_savings
-from felloe.gpu_code.selection import Caution, FileSelection, Trim, gpus_in, select, target_order, targets_of
-from felloe.gpu_code.survey import Survey, SurveyedFile, survey_gpu_code
+from felloe.gpu_code.selection import (
+    Caution,
+    FileSelection,
+    Trim,
+    drop_kernel_data,
+    gpus_in,
+    is_named_for_other_gpus,
+    select,
+    target_order,
+)
+from felloe.gpu_code.survey import GpuSurvey, SurveyedFile
 
 __all__ = [
     "Caution",
     "FileSelection",
+    "GpuSurvey",
     "Saving",
-    "SlimRules",
-    "Survey",
     "SurveyedFile",
     "Trim",
     "can_shrink",
+    "check_gpu_coverage",
+    "drop_kernel_data",
     "estimate_packed_size",
     "estimate_savings",
     "gpus_in",
+    "is_named_for_other_gpus",
     "select",
-    "survey_gpu_code",
     "target_order",
-    "targets_of",
 ]

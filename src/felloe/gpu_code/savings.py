@@ -1,15 +1,12 @@
 """Estimating what slimming would save, without making the edits."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from felloe.archive import Member
 from felloe.binary.elf.holes import can_have_holes
-from felloe.binary.gpu import DeviceCode
 from felloe.blob import Blob, EditedBlob, Zeros
-from felloe.gpu_code.rules import SlimRules
 from felloe.gpu_code.selection import Trim, gpus_in, select
-from felloe.gpu_code.survey import SurveyedFile, survey_gpu_code
+from felloe.gpu_code.survey import GpuSurvey, SurveyedFile
 from felloe.wheel import Plan
 
 # What deflate makes of a long run of zeros.
@@ -24,19 +21,14 @@ class Saving:
     installed: int
 
 
-def estimate_savings(
-    plan: Plan, rules: SlimRules, *, known: Mapping[str, DeviceCode] | None = None, jobs: int | None = None
-) -> dict[str, Saving]:
-    """Return what slimming for each GPU that the wheel has machine code for would save.
-
-    `known` gives the device code of files that the caller has read already.
-    """
-    survey = survey_gpu_code(plan, rules, known=known, jobs=jobs)
+def estimate_savings(plan: Plan, survey: GpuSurvey) -> dict[str, Saving]:
+    """Return what slimming would save, for each GPU that the wheel has machine code for."""
+    files = survey.files(plan).values()
     savings = {}
-    for gpu in gpus_in(survey, rules):
+    for gpu in gpus_in(files, survey.rules):
         download = installed = 0
-        for file in survey.values():
-            selection = select(file, [gpu], rules)
+        for file in files:
+            selection = select(file, [gpu], survey.rules)
             blob = file.entry.blob
             if selection.is_removed:
                 download += estimate_packed_size(blob)
@@ -44,7 +36,7 @@ def estimate_savings(
             for trim in selection.trims:
                 download += _packed_size_of_dropped(blob, trim)
             if selection.trims and can_shrink(plan, file):
-                installed += sum(map(_size_of_dropped, selection.trims))
+                installed += sum(trim.dropped_size for trim in selection.trims)
         savings[gpu] = Saving(download, installed)
     return savings
 
@@ -70,11 +62,7 @@ def estimate_packed_size(blob: Blob, start: int = 0, stop: int | None = None) ->
     return stop - start
 
 
-def _size_of_dropped(trim: Trim) -> int:
-    return sum(map(trim.container.stored_size, trim.dropped))
-
-
 def _packed_size_of_dropped(blob: Blob, trim: Trim) -> int:
     container = trim.container
     packed_size = estimate_packed_size(blob, container.offset, container.offset + container.size)
-    return packed_size * _size_of_dropped(trim) // container.size
+    return packed_size * trim.dropped_size // container.size

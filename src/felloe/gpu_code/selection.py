@@ -1,14 +1,15 @@
 """Choosing what to keep for some GPUs: all that they could use, and all that is not safe to drop."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from felloe.binary.gpu import Container, Image
-from felloe.gpu_code.rules import SlimRules
-from felloe.gpu_code.survey import Survey, SurveyedFile
-from felloe.sdk.targets import GpuTarget
+from felloe.findings import codes
+from felloe.gpu_code.survey import GpuSurvey, SurveyedFile
+from felloe.sdk.targets import GpuRules, GpuTarget, TargetLike
+from felloe.wheel import Plan
 
 # Why code that the GPUs cannot use stays, unless the user says otherwise.
 Caution = Literal["protected", "unwrapped", "orphan"]
@@ -20,6 +21,11 @@ class Trim(NamedTuple):
     container: Container
     kept: tuple[Image, ...]
     dropped: tuple[Image, ...]
+
+    @property
+    def dropped_size(self) -> int:
+        """The bytes of the file that the dropped images take."""
+        return sum(map(self.container.stored_size, self.dropped))
 
 
 @dataclass(slots=True)
@@ -33,11 +39,13 @@ class FileSelection:
 
 
 def select(
-    file: SurveyedFile, gpus: Sequence[str], rules: SlimRules, waived: frozenset[Caution] = frozenset()
+    file: SurveyedFile, gpus: Sequence[str], rules: GpuRules, waived: frozenset[Caution] = frozenset()
 ) -> FileSelection:
     """Decide what to drop from `file`. Code under a caution stays, unless that caution is `waived`."""
     selection = FileSelection()
-    of_file: list[Caution] = ["protected"] if file.protection else []
+    file_cautions: list[Caution] = []
+    if file.protection:
+        file_cautions.append("protected")
 
     def may_drop(size: int, cautions: list[Caution]) -> bool:
         standing = tuple(caution for caution in cautions if caution not in waived)
@@ -45,48 +53,60 @@ def select(
             selection.left_alone[standing] += size
         return not standing
 
-    if _is_for_other_gpus(file, gpus, rules):
-        # A runtime opens such a file by its GPU's name. Nothing says when any other is opened.
-        is_chosen_by_name = any(
-            rules.is_same_vendor(code, gpu) for code in file.named_targets for gpu in gpus
-        )
-        cautions = of_file if is_chosen_by_name else [*of_file, "orphan"]
-        selection.is_removed = may_drop(file.entry.blob.size, cautions)
+    if _is_wholly_for_other_gpus(file, gpus, rules):
+        if not _is_chosen_by_name(file.named_targets, gpus, rules):
+            file_cautions.append("orphan")
+        selection.is_removed = may_drop(file.entry.blob.size, file_cautions)
         return selection
 
     for container in file.code.containers:
-        kept, dropped = [], []
-        for image in container.images:
-            if _is_useless(image.target, gpus, rules):
-                dropped.append(image)
-            else:
-                kept.append(image)
-        if not dropped:
+        trim = _trim(container, gpus, rules)
+        if not trim.dropped:
             continue
-        cautions = list(of_file)
+        cautions = list(file_cautions)
         if file.is_unwrapped(container):
             cautions.append("unwrapped")
-        if not any(image.target for image in kept):
+        if not any(image.target for image in trim.kept):
             cautions.append("orphan")
-        if may_drop(sum(map(container.stored_size, dropped)), cautions):
-            selection.trims.append(Trim(container, tuple(kept), tuple(dropped)))
+        if may_drop(trim.dropped_size, cautions):
+            selection.trims.append(trim)
     return selection
 
 
-def targets_of(file: SurveyedFile, *, machine_code_only: bool = False) -> set[str]:
-    """Return the targets that a file holds code for or is named after."""
-    targets = set(file.named_targets)
-    for image in _images(file):
-        if image.kind == "machine" or (image.target and not machine_code_only):
-            targets.add(image.target)
-    return targets
+def is_named_for_other_gpus(path: str, rules: GpuRules, gpus: Sequence[GpuTarget]) -> bool:
+    """Tell, from its path alone, whether a file is kernel data that none of `gpus` would open."""
+    if not gpus:
+        return False
+    _, named = rules.of_kernel_data(path)
+    return _is_chosen_by_name(named, gpus, rules) and _is_all_useless(named, gpus, rules)
 
 
-def gpus_in(survey: Survey, rules: SlimRules) -> list[str]:
-    """Return the GPUs that a wheel holds machine code for, in order."""
+def drop_kernel_data(plan: Plan, survey: GpuSurvey, gpus: Sequence[GpuTarget]) -> Plan:
+    """Return `plan` without the files of kernel data for other GPUs. No file is edited.
+
+    Files for a GPU's family, for another vendor, or for no target at all, stay.
+    """
+    dropped = []
+    for path in plan.entries:
+        if not is_named_for_other_gpus(path, survey.rules, gpus):
+            continue
+        # A file may hold more than its name says: `k_sm80.fatbin` may have PTX for every later GPU.
+        file = survey.file(plan, path)
+        if file is not None and _is_wholly_for_other_gpus(file, gpus, survey.rules):
+            dropped.append(path)
+    saved = sum(plan.entries[path].blob.size for path in dropped)
+    message = (
+        f"--gpu left out {len(dropped)} files for other GPUs, which saved {saved:,} bytes before compression"
+    )
+    return plan.with_entries({}, removed=dropped).with_findings([codes.GPU_DATA_DROPPED.at("", message)])
+
+
+def gpus_in(files: Iterable[SurveyedFile], rules: GpuRules) -> list[str]:
+    """Return the GPUs that the files hold machine code for, in order."""
     gpus = set()
-    for file in survey.values():
-        gpus |= {rules.gpu_of(code) for code in targets_of(file, machine_code_only=True)}
+    for file in files:
+        for code in file.targets(machine_code_only=True):
+            gpus.add(rules.gpu_of(code))
     return sorted(filter(None, gpus), key=target_order)
 
 
@@ -98,16 +118,30 @@ def target_order(target: str) -> tuple[str, int, str]:
     return "", len(parsed.name), target
 
 
-def _images(file: SurveyedFile) -> Iterator[Image]:
-    for container in file.code.containers:
-        yield from container.images
+def _trim(container: Container, gpus: Sequence[str], rules: GpuRules) -> Trim:
+    kept, dropped = [], []
+    for image in container.images:
+        if _is_useless(image.target, gpus, rules):
+            dropped.append(image)
+        else:
+            kept.append(image)
+    return Trim(container, tuple(kept), tuple(dropped))
 
 
-def _is_useless(code: str, gpus: Sequence[str], rules: SlimRules) -> bool:
+def _is_useless(code: TargetLike, gpus: Sequence[TargetLike], rules: GpuRules) -> bool:
     return not any(rules.must_keep(code, gpu) for gpu in gpus)
 
 
-def _is_for_other_gpus(file: SurveyedFile, gpus: Sequence[str], rules: SlimRules) -> bool:
+def _is_all_useless(targets: Iterable[TargetLike], gpus: Sequence[TargetLike], rules: GpuRules) -> bool:
+    return all(_is_useless(code, gpus, rules) for code in targets)
+
+
+def _is_chosen_by_name(named: Sequence[TargetLike], gpus: Sequence[TargetLike], rules: GpuRules) -> bool:
+    """Tell whether these GPUs' runtime picks such a file by its name. Nothing says when another is opened."""
+    return any(rules.is_same_vendor(code, gpu) for code in named for gpu in gpus)
+
+
+def _is_wholly_for_other_gpus(file: SurveyedFile, gpus: Sequence[TargetLike], rules: GpuRules) -> bool:
     """Tell whether the file can only go whole, and neither its name nor its content fits the GPUs."""
     is_code_object = any(container.format == "code-object" for container in file.code.containers)
     if not file.named_targets and not is_code_object:
@@ -115,5 +149,5 @@ def _is_for_other_gpus(file: SurveyedFile, gpus: Sequence[str], rules: SlimRules
     # What cannot be read may be for any GPU, whatever the file is called.
     if file.code.unreadable:
         return False
-    targets = targets_of(file)
-    return bool(targets) and all(_is_useless(code, gpus, rules) for code in targets)
+    targets = file.targets()
+    return bool(targets) and _is_all_useless(targets, gpus, rules)

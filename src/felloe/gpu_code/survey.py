@@ -1,14 +1,20 @@
-"""Reading, once, everything about a wheel's GPU code that the choice of what to keep depends on."""
+"""The survey of GPU code: what each file holds, read once for every check and edit that asks."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from felloe.binary import Elf, GpuFile, Pe
 from felloe.binary.gpu import Container, DeviceCode, read_device_code, wrapped_offsets
+from felloe.blob import Blob
 from felloe.errors import FormatError
-from felloe.gpu_code.rules import SlimRules
+from felloe.globs import matches_any
+from felloe.sdk import Profile, unhashed
+from felloe.sdk.targets import GpuRules
 from felloe.wheel import Entry, Plan, Progress, working
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,70 +30,107 @@ class SurveyedFile:
     # Why it should not be changed, such as "the licence of CUDA forbids changes".
     protection: str = ""
 
+    def targets(self, *, machine_code_only: bool = False) -> set[str]:
+        """Return the targets that the file holds code for or is named after."""
+        targets = set(self.named_targets)
+        for image in self.code.images():
+            if image.kind == "machine" or (image.target and not machine_code_only):
+                targets.add(image.target)
+        return targets
+
     def is_unwrapped(self, container: Container) -> bool:
         """Tell whether a container lies in a host file that does not register it with the runtime."""
         return bool(container.section) and container.offset not in self.wrapped
 
 
-Survey = Mapping[str, SurveyedFile]
+class GpuSurvey:
+    """Finds the GPU code in the files of any number of plans, and searches no file twice.
 
-
-def survey_gpu_code(
-    plan: Plan,
-    rules: SlimRules,
-    *,
-    known: Mapping[str, DeviceCode] | None = None,
-    jobs: int | None = None,
-    progress: Progress | None = None,
-) -> Survey:
-    """Return the files of `plan` that matter to slimming, by path.
-
-    `known` gives the device code of files that the caller has read already.
+    Searching a library means inflating all of it. So a command makes one survey, and gives it to each
+    step that asks about GPU code.
     """
-    binaries = {path: entry for path, entry in plan.entries.items() if entry.binary}
-    total = sum(entry.blob.size for entry in binaries.values())
-    with working("finding GPU code", total, jobs, progress) as workers:
 
-        def survey_one(path: str) -> SurveyedFile | None:
-            found = _survey_file(plan, path, rules, (known or {}).get(path))
-            workers.advance(binaries[path].blob.size)
-            return found
+    def __init__(self, rules: GpuRules, *, jobs: int | None = None, progress: Progress | None = None) -> None:
+        self.rules = rules
+        self._jobs = jobs
+        self._progress = progress
+        self._code: dict[Blob, DeviceCode] = {}
 
-        largest_first = sorted(binaries, key=lambda path: -binaries[path].blob.size)
-        surveyed = dict(zip(largest_first, workers.pool.map(survey_one, largest_first), strict=True))
-    files = {}
-    for path in plan.entries:
-        found = surveyed[path] if path in surveyed else _survey_file(plan, path, rules, DeviceCode())
-        if found:
-            files[path] = found
-    return files
+    def code_of(self, entry: Entry) -> DeviceCode:
+        """Return the GPU code of one file. What cannot be read is listed in the result."""
+        if entry.blob not in self._code:
+            self._code[entry.blob] = read_device_code(entry.blob.reader())
+        return self._code[entry.blob]
+
+    def code_of_each(self, entries: Sequence[Entry]) -> list[DeviceCode]:
+        """Return the GPU code of each of `entries`, searching several at once."""
+        unread = [entry for entry in entries if entry.blob not in self._code]
+        if unread:
+            self._in_parallel(unread, lambda index: self.code_of(unread[index]))
+        return [self.code_of(entry) for entry in entries]
+
+    def files(self, plan: Plan) -> dict[str, SurveyedFile]:
+        """Return the files of `plan` that hold GPU code or kernel data, by path."""
+        paths = [path for path, entry in plan.entries.items() if entry.binary]
+        entries = [plan.entries[path] for path in paths]
+        results = self._in_parallel(entries, lambda index: self.file(plan, paths[index]))
+        binaries = dict(zip(paths, results, strict=True))
+
+        files = {}
+        for path, entry in plan.entries.items():
+            file = binaries[path] if entry.binary else self.file(plan, path)
+            # A library with no kernels is not GPU code, whatever it is called.
+            if file is not None and (file.code or not _is_host_file(entry)):
+                files[path] = file
+        return files
+
+    def file(self, plan: Plan, path: str) -> SurveyedFile | None:
+        """Describe one file of `plan`. Return None if it has no GPU code and is not named after a GPU."""
+        entry = plan.entries[path]
+        code = self.code_of(entry) if entry.binary else DeviceCode()
+        _, named = self.rules.of_kernel_data(path)
+        if named and _is_host_file(entry) and not _is_only_opened_by_name(plan, path):
+            named = []
+        if not code and not named:
+            return None
+
+        wrapped: frozenset[int] = frozenset()
+        if code.containers and _is_host_file(entry):
+            wrapped = _wrapped_offsets(entry)
+        return SurveyedFile(
+            entry=entry,
+            code=code,
+            named_targets=tuple(map(str, named)),
+            wrapped=wrapped,
+            protection=_protection(plan, path, self.rules.profiles),
+        )
+
+    def _in_parallel(self, entries: Sequence[Entry], search: Callable[[int], T]) -> list[T]:
+        """Call `search` with the index of each entry, the largest first, and return the results in order."""
+        sizes = [entry.blob.size for entry in entries]
+        largest_first = sorted(range(len(entries)), key=lambda index: -sizes[index])
+        with working("finding GPU code", sum(sizes), self._jobs, self._progress) as workers:
+
+            def search_one(index: int) -> T:
+                result = search(index)
+                workers.advance(sizes[index])
+                return result
+
+            results = dict(zip(largest_first, workers.pool.map(search_one, largest_first), strict=True))
+        return [results[index] for index in range(len(entries))]
 
 
-def _survey_file(plan: Plan, path: str, rules: SlimRules, code: DeviceCode | None) -> SurveyedFile | None:
-    entry = plan.entries[path]
+def _is_host_file(entry: Entry) -> bool:
     binary = entry.binary
-    is_gpu_code = isinstance(binary, GpuFile) or (isinstance(binary, Elf) and binary.role == "gpu")
-    is_host_file = binary is not None and not is_gpu_code
-    wrapped: frozenset[int] = frozenset()
-    if code is None:
-        code = read_device_code(entry.blob.reader())
-    named_targets = rules.named_targets(path)
-    if is_host_file and named_targets and not _is_kernel_plugin(plan, path, code):
-        named_targets = ()
-    if not code and not named_targets:
-        return None
-    if is_host_file and code.containers:
-        wrapped = _wrapped_offsets(entry)
-    protection = _protection(plan, path, rules)
-    return SurveyedFile(
-        entry=entry, code=code, named_targets=named_targets, wrapped=wrapped, protection=protection
-    )
+    if binary is None or isinstance(binary, GpuFile):
+        return False
+    return not (isinstance(binary, Elf) and binary.role == "gpu")
 
 
-def _is_kernel_plugin(plan: Plan, path: str, code: DeviceCode) -> bool:
-    """Tell whether a library that is named after a GPU has kernels, and is only ever opened by name."""
+def _is_only_opened_by_name(plan: Plan, path: str) -> bool:
+    """Tell whether `path` is a library that no other links to, so that the rest load without it."""
     library = plan.host_binaries().get(path)
-    if library is None or not code:
+    if library is None:
         return False
     names = {posixpath.basename(path), library.soname}
     return all(names.isdisjoint(other.needed) for other in plan.host_binaries().values())
@@ -101,12 +144,28 @@ def _wrapped_offsets(entry: Entry) -> frozenset[int]:
         return frozenset()
 
 
-def _protection(plan: Plan, path: str, rules: SlimRules) -> str:
+def _protection(plan: Plan, path: str, profiles: Sequence[Profile]) -> str:
+    """Return why a file should not be changed, or an empty string if it may be."""
     binary = plan.entries[path].binary
-    soname = binary.soname if isinstance(binary, Elf) else ""
-    profile = rules.forbids_changes(plan.name.project, [path, soname])
-    if profile:
-        return f"the licence of {profile.label} forbids changes"
+    names = [unhashed(path)]
+    if isinstance(binary, Elf) and binary.soname:
+        names.append(unhashed(binary.soname))
+    for profile in profiles:
+        if _licence_forbids_changes(profile, plan.name.project, names):
+            return f"the licence of {profile.label} forbids changes"
     if isinstance(binary, Pe) and binary.signed:
         return "a change would break its signature"
     return ""
+
+
+def _licence_forbids_changes(profile: Profile, project: str, names: Sequence[str]) -> bool:
+    if not profile.gpu.license_forbids_changes or _any_matches(names, profile.gpu.changeable):
+        return False
+    libraries: list[str] = []
+    for layout in (profile.linux, profile.windows):
+        libraries += [*layout.libraries, *layout.add_ons]
+    return matches_any(project, profile.packages) or _any_matches(names, libraries)
+
+
+def _any_matches(names: Sequence[str], globs: Sequence[str]) -> bool:
+    return any(matches_any(name, globs, ignore_case=True) for name in names)

@@ -108,9 +108,11 @@ def _files_by_size(entries: Mapping[str, Entry]) -> tuple[InspectedFile, ...]:
 def _savings(
     plan: Plan, profiles: Sequence[Profile], device_code: Mapping[str, DeviceCode], jobs: int | None
 ) -> dict[str, Saving]:
-    from felloe.gpu_code import SlimRules, estimate_savings
+    from felloe.gpu_code import GpuSurvey, estimate_savings
+    from felloe.sdk import all_profiles
+    from felloe.sdk.targets import GpuRules
 
-    estimates = estimate_savings(plan, SlimRules(profiles), known=device_code, jobs=jobs)
+    estimates = estimate_savings(plan, GpuSurvey(GpuRules(all_profiles(profiles)), jobs=jobs))
     return {gpu: Saving(each.download, each.installed) for gpu, each in estimates.items()}
 
 

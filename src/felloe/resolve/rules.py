@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from packaging.version import Version
 
@@ -15,10 +15,6 @@ from felloe.requirements import Dependency, PackageMetadata, parse_dependency, p
 from felloe.sdk import Profile, built_in_profiles
 from felloe.sdk.targets import GpuRules
 from felloe.settings import Flag
-
-if TYPE_CHECKING:
-    from felloe.gpu_code import SlimRules
-
 
 Pairs = Annotated[
     tuple[str, ...],
@@ -60,16 +56,9 @@ class Rules:
         """Return the profiles' rules for GPU targets."""
         return GpuRules(self.profiles.values())
 
-    @cached_property
-    def _slim_rules(self) -> "SlimRules":
-        # Few wheels are slimmed, and this brings in the readers of binaries.
-        from felloe.gpu_code import SlimRules
-
-        return SlimRules(self.profiles.values())
-
     def could_use(self, code: str, gpu: str) -> bool:
         """Return whether a GPU could use code for a target, by the rule that slimming keeps code by."""
-        return self._slim_rules.could_use(code, gpu)
+        return self.gpu_rules.could_use(code, gpu)
 
     def label(self, project: str, version: Version) -> Label | None:
         """Return the SDK that a version names."""

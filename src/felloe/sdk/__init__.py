@@ -2,11 +2,21 @@
 
 from typing import TYPE_CHECKING
 
-from felloe.sdk.catalog import Catalog, is_exact, unhashed
+from felloe.sdk.catalog import Catalog, is_exact, is_library_name, unhashed
 from felloe.sdk.indexes import FAMILY_PATTERN, Family, Index, Install, TorchBuilds, processor_named
-from felloe.sdk.locating import Sdk, find_sdk, how_to_name, locate, parse_sdk_spec
+from felloe.sdk.locating import Sdk, find_sdk, how_to_name, locate
 from felloe.sdk.placeholders import fill
-from felloe.sdk.profile import Companion, Platform, Profile, VersionProbe, built_in_profiles, load_profile
+from felloe.sdk.profile import (
+    Companion,
+    Platform,
+    Profile,
+    VersionProbe,
+    all_profiles,
+    built_in_profiles,
+    load_profile,
+    parse_sdk_spec,
+    split_sdk_spec,
+)
 from felloe.sdk.vendor_wheels import VendorWheel
 from felloe.sdk.version import describe_probe, first_answer
 
@@ -33,6 +43,7 @@ __all__ = [
     "TorchBuilds",
     "VendorWheel",
     "VersionProbe",
+    "all_profiles",
     "built_in_profiles",
     "describe_probe",
     "fill",
@@ -41,11 +52,13 @@ __all__ = [
     "first_answer",
     "how_to_name",
     "is_exact",
+    "is_library_name",
     "load_profile",
     "locate",
     "parse_sdk_spec",
     "processor_named",
     "profile_for_source",
+    "split_sdk_spec",
     "unhashed",
 ]
 # Public modules, each imported only by a command that needs it.

@@ -12,8 +12,8 @@ from typing import Protocol
 
 from felloe.errors import Error, SettingsError
 from felloe.sdk import building
-from felloe.sdk.locating import Sdk, find_sdk, how_to_name, natural_order, parse_sdk_spec
-from felloe.sdk.profile import Profile, built_in_profiles
+from felloe.sdk.locating import Sdk, find_sdk, how_to_name, natural_order
+from felloe.sdk.profile import Profile, built_in_profiles, parse_sdk_spec
 
 
 class Framework(Protocol):

@@ -12,7 +12,7 @@ from felloe.binary import System
 from felloe.binary.strings import strings_containing
 from felloe.blob import Blob
 from felloe.globs import matches, matches_any
-from felloe.sdk.profile import Companion, Globs, Profile, built_in_profiles
+from felloe.sdk.profile import Companion, Globs, Profile, all_profiles
 from felloe.sdk.vendor_wheels import VendorWheel
 from felloe.settings import Table, convert, read_toml
 
@@ -45,6 +45,16 @@ def unhashed(name: str) -> str:
     return re.sub(r"(?:[-.](?:[0-9a-f]{32}|[0-9a-f]{8}))+(?=\.)", "", name.rpartition("/")[2], count=1)
 
 
+def is_library_name(path: str, *, numbered_only: bool = False) -> bool:
+    """Whether a file is named as a shared library or an extension module is, on any system.
+
+    Any words may follow `.so`, as in `libssl.so.1.0.2k`. With `numbered_only`, only numbers may, which
+    leaves out files such as `libz.so.1.gz`.
+    """
+    version = r"\d+" if numbered_only else r"\w+"
+    return re.search(rf"\.(?:so(?:\.{version})*|dll|pyd|dylib|wasm)$", path, re.IGNORECASE) is not None
+
+
 def is_exact(name: str) -> bool:
     """Whether a spelled name is whole. One that ends in `.so` may be completed at run time."""
     return not name.endswith(".so")
@@ -55,8 +65,7 @@ class Catalog:
 
     def __init__(self, system: System, own: Iterable[Profile] = ()) -> None:
         self.system = system
-        by_name = {profile.name: profile for profile in own}
-        self.profiles = [*by_name.values(), *(p for p in built_in_profiles() if p.name not in by_name)]
+        self.profiles = all_profiles(own)
         self._runtimes = _runtimes(system)
         self.owner = cache(self._owner)
 

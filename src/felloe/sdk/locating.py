@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from felloe.errors import Error
-from felloe.sdk.profile import Profile, load_profile
+from felloe.sdk.profile import Profile, parse_sdk_spec
 from felloe.sdk.version import probe_version
 
 _SYSTEM_ROOTS = {Path("/"), Path("/usr"), Path("/usr/local")}
@@ -74,13 +74,6 @@ def find_sdk(spec: str | os.PathLike[str] | Profile, path: str | os.PathLike[str
         return sdk
     looked = f" in {', '.join(profile.find.folders)}" if profile.find.folders else ""
     raise Error(f"{profile.label} was not found{looked}", how_to_name(profile))
-
-
-def parse_sdk_spec(spec: str) -> tuple[Profile, str | None]:
-    if os.path.isfile(spec):
-        return load_profile(spec), None
-    name, _, path = spec.partition("=")
-    return load_profile(name), path or None
 
 
 def how_to_name(profile: Profile) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
@@ -160,7 +161,31 @@ def load_profile(name_or_file: str | os.PathLike[str]) -> Profile:
     return convert(table, Profile, name)
 
 
+def split_sdk_spec(spec: str) -> tuple[str, str | None]:
+    """Split a value of `--sdk`, `PROFILE[=PATH]`, into the profile's name or file, and the path."""
+    # A profile's file may have `=` in its own name.
+    if os.path.isfile(spec):
+        return spec, None
+    profile, _, path = spec.partition("=")
+    return profile, path or None
+
+
+def parse_sdk_spec(spec: str) -> tuple[Profile, str | None]:
+    """Read the profile that a value of `--sdk` names, and return it with the path, if there is one."""
+    profile, path = split_sdk_spec(spec)
+    return load_profile(profile), path
+
+
+def all_profiles(own: Iterable[Profile] = ()) -> list[Profile]:
+    """Return a user's own profiles, and then the built-in ones that none of them replaces by name."""
+    by_name = {profile.name: profile for profile in own}
+    for profile in built_in_profiles():
+        by_name.setdefault(profile.name, profile)
+    return list(by_name.values())
+
+
 def built_in_profiles() -> list[Profile]:
+    """Return the profiles that come with felloe."""
     return [_read_built_in(name) for name in _built_in_names()]
 
 

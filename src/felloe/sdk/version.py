@@ -83,10 +83,7 @@ def _output(command: list[str]) -> bytes:
 
 
 def _extract(probe: VersionProbe, answer: bytes) -> str | None:
-    try:
-        text = decode_text(answer)
-    except UnicodeDecodeError:
-        text = answer.decode("latin-1")
+    text = decode_text(answer, errors="replace")
     # To a pattern's `$` and `.`, a carriage return is part of the line.
     text = "\n".join(text.strip().splitlines())
     if not probe.patterns:

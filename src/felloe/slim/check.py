@@ -6,7 +6,7 @@ from felloe.binary.elf.holes import load_differences, loaded_view
 from felloe.binary.gpu import Container, Image, image_digests, read_container
 from felloe.blob import Blob, is_same_content, ranges_outside
 from felloe.errors import Error, FormatError
-from felloe.gpu_code import SlimRules
+from felloe.sdk.targets import GpuRules
 from felloe.slim.editing import SlimmedFile
 
 
@@ -15,7 +15,7 @@ def check_slimmed(
     before: Blob,
     slimmed: SlimmedFile,
     gpus: Sequence[str],
-    rules: SlimRules,
+    rules: GpuRules,
     advance: Callable[[int], None],
 ) -> None:
     """Raise Error unless only containers and headers changed, and each GPU is offered the same images."""
@@ -32,7 +32,7 @@ def check_slimmed(
 
 
 def _faults(
-    before: Blob, slimmed: SlimmedFile, gpus: Sequence[str], rules: SlimRules, advance: Callable[[int], None]
+    before: Blob, slimmed: SlimmedFile, gpus: Sequence[str], rules: GpuRules, advance: Callable[[int], None]
 ) -> Iterator[str]:
     containers = [trim.container for trim in slimmed.done]
     changed = [range(container.offset, container.offset + container.size) for container in containers]
@@ -60,7 +60,7 @@ def _faults(
                 yield f"the container at byte {old.offset} offers {gpu} other images"
 
 
-def _offered(container: Container, gpu: str, rules: SlimRules) -> tuple[Image, ...]:
+def _offered(container: Container, gpu: str, rules: GpuRules) -> tuple[Image, ...]:
     return tuple(image for image in container.images if rules.must_keep(image.target, gpu))
 
 

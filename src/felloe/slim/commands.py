@@ -10,14 +10,15 @@ from typing import BinaryIO, NamedTuple
 from felloe.blob import Blob, FileBlob
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
-from felloe.gpu_code import SlimRules, gpus_in, target_order
+from felloe.gpu_code import GpuSurvey, gpus_in, target_order
 from felloe.rewrite import check_size, destination, load_and_validate
-from felloe.sdk import load_profile
+from felloe.sdk import all_profiles, load_profile
+from felloe.sdk.targets import GpuRules
 from felloe.settings import IgnoreList
 from felloe.slim.coverage import find_gaps, gaps_error
 from felloe.slim.options import SlimOptions, SplitOptions
 from felloe.slim.report import SlimResult, describe
-from felloe.slim.step import Slimmed, Slimmer, nothing_for, refuse_unserved
+from felloe.slim.step import Slimmed, Slimmer, nothing_for, parse_gpus, refuse_unserved
 from felloe.wheel import Plan, Progress, Wheel
 from felloe.wheel.guards import guards_for
 from felloe.wheel.write import write_wheels
@@ -55,7 +56,7 @@ def slim_wheels(
     paths = _paths(wheels)
     if options.output_path and len(paths) > 1:
         raise SettingsError(f"--output-path names one file, and there are {len(paths)} wheels", "use -w")
-    rules = SlimRules(map(load_profile, options.sdk))
+    rules = GpuRules(all_profiles(map(load_profile, options.sdk)))
     gpus = _parse_gpus(options.gpu, rules)
     with ExitStack() as opened:
         inputs = _read_all(paths, rules, options, progress, opened)
@@ -76,7 +77,7 @@ def split_wheels(
     appear, or none does.
     """
     paths = _paths(wheels)
-    rules = SlimRules(map(load_profile, options.sdk))
+    rules = GpuRules(all_profiles(map(load_profile, options.sdk)))
     groups = [_parse_gpus([value], rules) for value in options.gpu]
     with ExitStack() as opened:
         inputs = _read_all(paths, rules, options, progress, opened)
@@ -108,19 +109,20 @@ def _paths(wheels: Iterable[WheelPath]) -> list[Path]:
     return paths
 
 
-def _parse_gpus(values: Iterable[str], rules: SlimRules) -> tuple[str, ...]:
-    return tuple(sorted(rules.parse_gpus(values), key=target_order))
+def _parse_gpus(values: Iterable[str], rules: GpuRules) -> tuple[str, ...]:
+    return tuple(sorted(parse_gpus(values, rules), key=target_order))
 
 
 def _read_all(
-    paths: list[Path], rules: SlimRules, options: SlimOptions, progress: Progress | None, opened: ExitStack
+    paths: list[Path], rules: GpuRules, options: SlimOptions, progress: Progress | None, opened: ExitStack
 ) -> list[_Input]:
     # Opening is quick, so a wrong path is found before the first wheel is read.
     wheels = [opened.enter_context(Wheel(path)) for path in paths]
+    survey = GpuSurvey(rules, jobs=options.jobs, progress=progress)
     inputs = []
     for wheel in wheels:
         plan = load_and_validate(wheel, options.jobs, progress, IgnoreList(options.ignore))
-        inputs.append(_Input(wheel, Slimmer(plan, rules, jobs=options.jobs, progress=progress)))
+        inputs.append(_Input(wheel, Slimmer(plan, survey, jobs=options.jobs, progress=progress)))
     return inputs
 
 
@@ -142,10 +144,10 @@ def _require_served(slimmers: Sequence[Slimmer], gpus: Sequence[str], options: S
 
 
 def _own_groups(
-    slimmers: Sequence[Slimmer], rules: SlimRules, options: SlimOptions
+    slimmers: Sequence[Slimmer], rules: GpuRules, options: SlimOptions
 ) -> tuple[list[tuple[str, ...]], tuple[Finding, ...]]:
     """Return a group for each GPU that the wheels serve in full, and a warning for each of the others."""
-    gpus = {gpu for slimmer in slimmers for gpu in gpus_in(slimmer.survey, rules)}
+    gpus = {gpu for slimmer in slimmers for gpu in gpus_in(slimmer.files.values(), rules)}
     if not gpus:
         raise nothing_for(slimmers, "any one GPU")
     groups: list[tuple[str, ...]] = []

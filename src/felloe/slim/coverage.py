@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-from felloe.binary.gpu import DeviceCode
-from felloe.blob import Blob
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
-from felloe.gpu_code import Caution, select
+from felloe.gpu_code import Caution, check_gpu_coverage, select
+from felloe.platforms import Site
 from felloe.sdk.targets import GpuTarget
 from felloe.settings import IgnoreList
 from felloe.slim.step import Slimmer
-from felloe.verify import check_gpu_coverage
 from felloe.wheel import Plan
 
 
@@ -19,13 +17,10 @@ def find_gaps(
 ) -> list[Finding]:
     """Return the errors that `verify --gpu` would report for the wheels, once they are slimmed for `gpus`."""
     plans: list[Plan] = []
-    known: dict[Blob, DeviceCode] = {}
     for slimmer in slimmers:
         # Trimming keeps all that the GPUs can run, so only the removal of files changes the answer.
         removed = []
-        known |= {entry.blob: DeviceCode() for entry in slimmer.plan.entries.values()}
-        for path, file in slimmer.survey.items():
-            known[file.entry.blob] = file.code
+        for path, file in slimmer.files.items():
             if select(file, gpus, slimmer.rules, waived).is_removed:
                 removed.append(path)
         plans.append(slimmer.plan.with_entries({}, removed))
@@ -36,7 +31,7 @@ def find_gaps(
     targets = [GpuTarget.parse(gpu) for gpu in gpus]
     gaps = []
     for members in sets:
-        for finding in check_gpu_coverage(members, slimmers[0].rules.gpu_rules, targets, known=known):
+        for finding in check_gpu_coverage(Site(members), slimmers[0].survey, targets):
             is_accepted = ignored.covers(codes.SLIM_NOT_COVERED, finding.place)
             if finding.code == codes.GPU_NOT_COVERED and not is_accepted:
                 gaps.append(finding)

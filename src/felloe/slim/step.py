@@ -9,18 +9,9 @@ from felloe.archive import Spool
 from felloe.binary import Elf, read_binary
 from felloe.errors import FormatError, SettingsError
 from felloe.findings import Finding, codes
-from felloe.gpu_code import (
-    Caution,
-    FileSelection,
-    SlimRules,
-    Survey,
-    can_shrink,
-    select,
-    survey_gpu_code,
-    target_order,
-    targets_of,
-)
-from felloe.sdk import Profile
+from felloe.gpu_code import Caution, FileSelection, GpuSurvey, can_shrink, select, target_order
+from felloe.sdk import built_in_profiles
+from felloe.sdk.targets import GpuRules, GpuTarget
 from felloe.slim.cautions import LeftAlone, findings_for, left_alone_in
 from felloe.slim.check import check_slimmed
 from felloe.slim.editing import Method, SlimmedFile, slim_file
@@ -46,19 +37,18 @@ class Slimmed:
 def slim_plan(
     plan: Plan,
     gpus: Iterable[str],
-    profiles: Iterable[Profile] = (),
+    survey: GpuSurvey,
     *,
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Plan:
     """Return `plan` with only the GPU code that `gpus` could use, checked, and with its record.
 
-    `gpus` are `--gpu` values, and `profiles` the user's own. What is left alone becomes findings.
-    Raises SettingsError for a GPU that nothing in the plan serves. The caller checks that all of it does.
+    `gpus` are `--gpu` values. What is left alone becomes findings. Raises SettingsError for a GPU that
+    nothing in the plan serves. The caller checks that all of it does.
     """
-    rules = SlimRules(profiles)
-    targets = rules.parse_gpus(gpus)
-    slimmer = Slimmer(plan, rules, jobs=jobs, progress=progress)
+    targets = parse_gpus(gpus, survey.rules)
+    slimmer = Slimmer(plan, survey, jobs=jobs, progress=progress)
     refuse_unserved([slimmer], targets)
     return slimmer.slim(targets).plan.with_findings([codes.SLIM_UNTRIED.at("", UNTRIED)])
 
@@ -67,13 +57,14 @@ class Slimmer:
     """Reads a plan's GPU code once, and then slims it for any number of sets of GPUs."""
 
     def __init__(
-        self, plan: Plan, rules: SlimRules, *, jobs: int | None = None, progress: Progress | None = None
+        self, plan: Plan, survey: GpuSurvey, *, jobs: int | None = None, progress: Progress | None = None
     ) -> None:
         self.plan = plan
-        self.rules = rules
+        self.survey = survey
+        self.rules = survey.rules
         self.record = read_gpu_record(plan)
-        self.survey: Survey = survey_gpu_code(plan, rules, jobs=jobs, progress=progress)
-        self.targets = {target for file in self.survey.values() for target in targets_of(file)}
+        self.files = survey.files(plan)
+        self.targets = {target for file in self.files.values() for target in file.targets()}
         self._jobs = jobs
         self._progress = progress
         self._spool = Spool()
@@ -90,17 +81,17 @@ class Slimmer:
         self, gpus: Sequence[str], waived: frozenset[Caution] = frozenset(), *, holes: bool = True
     ) -> Slimmed:
         """Slim the plan for `gpus`. One with no GPU code, or that a licence keeps whole, gets no record."""
-        selections = {path: select(file, gpus, self.rules, waived) for path, file in self.survey.items()}
+        selections = {path: select(file, gpus, self.rules, waived) for path, file in self.files.items()}
         edited = self._edit_files(selections, gpus, holes)
         changed: dict[str, Entry] = {}
         actions: dict[str, Action] = {}
         dropped: set[str] = set()
         left_alone: list[LeftAlone] = []
-        for path, file in self.survey.items():
+        for path, file in self.files.items():
             selection, slimmed = selections[path], edited.get(path)
             if selection.is_removed:
                 actions[path] = "removed"
-                dropped |= targets_of(file)
+                dropped |= file.targets()
             elif slimmed and slimmed.done:
                 actions[path] = slimmed.method
                 changed[path] = _changed_entry(file.entry, slimmed, gpus)
@@ -108,7 +99,7 @@ class Slimmer:
             left_alone += left_alone_in(path, file, selection, slimmed)
         removed = {path for path, action in actions.items() if action == "removed"}
         plan = self.plan.with_entries(changed, removed)
-        is_protected = any(file.protection for file in self.survey.values())
+        is_protected = any(file.protection for file in self.files.values())
         is_changed = bool(dropped) or (bool(self.targets) and not is_protected)
         if is_changed:
             record = self._record(gpus, dropped, plan)
@@ -129,7 +120,7 @@ class Slimmer:
         with working("slimming", 2 * sum(sizes.values()), self._jobs, self._progress) as workers:
 
             def edit(path: str) -> SlimmedFile:
-                file, trims = self.survey[path], selections[path].trims
+                file, trims = self.files[path], selections[path].trims
                 is_host_file = bool(trims[0].container.section)
                 may_shrink = can_shrink(self.plan, file) and (holes or not is_host_file)
                 try:
@@ -146,10 +137,10 @@ class Slimmer:
 
     def _emptied_folders(self, removed: Collection[str]) -> list[Finding]:
         """Warn of each folder of kernel data that is gone whole, since `verify` cannot see that."""
-        rules = self.rules.gpu_rules
+        rules = self.rules
         gone: dict[str, set[str]] = defaultdict(set)
         staying = set()
-        for path, file in self.survey.items():
+        for path, file in self.files.items():
             if not file.named_targets or rules.is_tuning_data(path):
                 continue
             folder, _ = rules.of_kernel_data(path)
@@ -166,14 +157,50 @@ class Slimmer:
 
     def _record(self, gpus: Sequence[str], dropped: set[str], slimmed: Plan) -> GpuRecord:
         machine_code: set[str] = set()
-        for path, file in self.survey.items():
+        for path, file in self.files.items():
             if path in slimmed.entries:
-                machine_code |= targets_of(file, machine_code_only=True)
+                machine_code |= file.targets(machine_code_only=True)
         dropped = dropped | set(self.record.dropped if self.record else ())
         return GpuRecord(
             targets=tuple(sorted(gpus, key=target_order)),
             machine_code=tuple(sorted(machine_code - dropped, key=target_order)),
             dropped=tuple(sorted(dropped, key=target_order)),
+        )
+
+
+def parse_gpus(values: Iterable[str], rules: GpuRules) -> tuple[str, ...]:
+    """Return the GPUs that `--gpu` values name, without suffixes or features, each once."""
+    gpus = []
+    for target in rules.parse_flags(values):
+        gpu = rules.gpu_of(str(target.chip()))
+        if gpu is None:
+            raise SettingsError(
+                f"{target} is a family of GPUs, and slimming needs to know each one",
+                "name the GPUs, as in --gpu gfx1100,gfx1101; their family's code is kept too",
+            )
+        gpus.append(gpu)
+    if not gpus:
+        raise SettingsError("no GPU is named to slim for", "name one, as in --gpu sm_90 or --gpu gfx942")
+    return tuple(dict.fromkeys(gpus))
+
+
+def _require_real(gpu: str, rules: GpuRules, code: Iterable[str]) -> None:
+    """Refuse a GPU that its vendor's profile does not list, unless some of `code` is named after it.
+
+    PTX and generic code seem to serve any later number, so a slip such as sm_900 would drop all else.
+    """
+    vendor = rules.vendor(GpuTarget(gpu))
+    if vendor is None:
+        return
+    listed = list(vendor.gpu.products)
+    # A user's copy of a built-in profile may be older than that table.
+    for profile in built_in_profiles():
+        if profile.name == vendor.name:
+            listed += profile.gpu.products
+    if listed and gpu not in listed and gpu not in map(rules.gpu_of, code):
+        raise SettingsError(
+            f"{vendor.label} has no GPU {gpu} that felloe knows, and no code is named after it",
+            "compare it with `felloe detect`; list a newer GPU in a copy of the profile, for --sdk",
         )
 
 
@@ -190,7 +217,7 @@ def refuse_unserved(slimmers: Sequence[Slimmer], gpus: Sequence[str]) -> None:
                 )
         if not any(slimmer.serves(gpu) for slimmer in slimmers):
             raise nothing_for(slimmers, gpu)
-        slimmers[0].rules.require_real(gpu, {target for slimmer in slimmers for target in slimmer.targets})
+        _require_real(gpu, slimmers[0].rules, {target for slimmer in slimmers for target in slimmer.targets})
 
 
 def nothing_for(slimmers: Sequence[Slimmer], wanted: str) -> SettingsError:
@@ -203,7 +230,7 @@ def nothing_for(slimmers: Sequence[Slimmer], wanted: str) -> SettingsError:
             "name a GPU that can use one of those, or build for yours",
         )
     for slimmer in slimmers:
-        for path, file in slimmer.survey.items():
+        for path, file in slimmer.files.items():
             if file.code.unreadable:
                 reason = file.code.unreadable[0].reason
                 return SettingsError(

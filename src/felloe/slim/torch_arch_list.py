@@ -9,9 +9,9 @@ from collections.abc import Collection, Sequence
 
 from felloe.blob import BytesBlob
 from felloe.findings import codes
-from felloe.gpu_code import SlimRules, target_order
+from felloe.gpu_code import target_order
 from felloe.pytorch import CUDA_MODULE, SLIMMED_TARGETS
-from felloe.sdk.targets import GpuTarget
+from felloe.sdk.targets import GpuRules, GpuTarget
 from felloe.wheel import Plan
 from felloe.wheel.gpu_record import GpuRecord
 
@@ -52,7 +52,7 @@ _lazy_call(_check_slimmed_targets)
 """
 
 
-def correct_arch_list(plan: Plan, record: GpuRecord, rules: SlimRules) -> Plan:
+def correct_arch_list(plan: Plan, record: GpuRecord, rules: GpuRules) -> Plan:
     """Return `plan` with torch's list of targets cut to what `record` says. Other wheels stay as they are."""
     entry = plan.entries.get(_PATH)
     if entry is None or not record.dropped:
@@ -72,7 +72,7 @@ def correct_arch_list(plan: Plan, record: GpuRecord, rules: SlimRules) -> Plan:
     return plan.with_entries({_PATH: changed}).with_findings([note])
 
 
-def _lost_targets(record: GpuRecord, rules: SlimRules) -> list[str]:
+def _lost_targets(record: GpuRecord, rules: GpuRules) -> list[str]:
     """Return the targets that were dropped, and those that stay only for the sake of a later GPU."""
     lost = {GpuTarget.parse(code).name for code in record.dropped}
     for code in record.machine_code:
@@ -82,7 +82,7 @@ def _lost_targets(record: GpuRecord, rules: SlimRules) -> list[str]:
     return sorted(lost, key=target_order)
 
 
-def _needs_own_entry(gpu: str, lost: Sequence[str], machine_code: Collection[str], rules: SlimRules) -> bool:
+def _needs_own_entry(gpu: str, lost: Sequence[str], machine_code: Collection[str], rules: GpuRules) -> bool:
     """Tell whether the list may be left with nothing for `gpu`.
 
     A wheel for sm_103 keeps the sm_100 code and loses sm_100a, so it serves sm_103 and no longer sm_100.

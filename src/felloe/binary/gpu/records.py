@@ -1,6 +1,7 @@
 """What a file holds for GPUs: containers, and the images in them."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -88,6 +89,11 @@ class DeviceCode:
 
     def __bool__(self) -> bool:
         return bool(self.containers or self.unreadable or self.pack_reference or self.was_moved_out)
+
+    def images(self) -> Iterator[Image]:
+        """Yield the images of all the containers."""
+        for container in self.containers:
+            yield from container.images
 
     def bytes_by_target(self) -> Counter[str]:
         """Return how many bytes of the file each target takes."""

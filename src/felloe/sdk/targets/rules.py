@@ -3,14 +3,14 @@
 import logging
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cache, cached_property
 
 from felloe.errors import SettingsError
 from felloe.globs import matches_any
 from felloe.sdk.profile import Profile
 from felloe.sdk.targets.products import Product, ProductNames
 from felloe.sdk.targets.schemes import SCHEMES, Scheme, numbers_in
-from felloe.sdk.targets.target import GpuTarget, split_targets
+from felloe.sdk.targets.target import GpuTarget, TargetLike, split_targets
 
 # What nvcc, hipcc and torch's build call the GPUs of this machine.
 _THIS_MACHINE = ("native", "auto")
@@ -27,10 +27,13 @@ class GpuRules:
     """Reads targets, and says which code runs on which GPU, for the vendors of some profiles."""
 
     def __init__(self, profiles: Iterable[Profile]) -> None:
-        self._profiles = [profile for profile in profiles if profile.gpu.targets]
+        self.profiles = list(profiles)
+        self._profiles = [profile for profile in self.profiles if profile.gpu.targets]
         # A library may hold tens of thousands of images, for a dozen targets.
         self._vendors: dict[str, Profile | None] = {}
         self._schemes: dict[str, Scheme] = {}
+        self.could_use = cache(self._could_use)
+        self.must_keep = cache(self._must_keep)
 
     def parse_code(
         self, values: Iterable[str], detect: Callable[[], Iterable[str]] | None = None
@@ -77,6 +80,20 @@ class GpuRules:
             self._vendors[target.name] = self._find_vendor(target)
         return self._vendors[target.name]
 
+    def is_same_vendor(self, code: TargetLike, gpu: TargetLike) -> bool:
+        """Return whether one profile covers both targets."""
+        return self.vendor(_as_target(code)) is self.vendor(_as_target(gpu))
+
+    def gpu_of(self, code: str) -> str | None:
+        """Return the one GPU that machine code is named after, or None if it is named after a family."""
+        chip = GpuTarget.parse(code).chip()
+        vendor = self.vendor(chip)
+        if vendor is None or chip.name.replace("_", "-") in vendor.gpu.families:
+            return None
+        if re.search(r"\dx+$|-generic$", chip.name):
+            return None
+        return chip.name
+
     def runs_on(self, code: GpuTarget, gpu: GpuTarget, *, sdk_version: str | None = None) -> bool:
         """Return whether `gpu` runs `code`. This is the question for checking a wheel, or choosing one.
 
@@ -84,12 +101,26 @@ class GpuRules:
         """
         return self._scheme(gpu).runs_on(code, gpu, numbers_in(sdk_version or ""))
 
-    def may_run_on(self, code: GpuTarget, gpu: GpuTarget) -> bool:
-        """Return whether `gpu` could use `code` in any mode or release. Ask this before dropping code.
+    def _could_use(self, code: TargetLike, gpu: TargetLike) -> bool:
+        """Return whether `gpu` is known to take `code` in some mode or release, whatever the driver prefers.
 
-        It is also true of code that no profile knows, and of a member's code if `gpu` is a family.
+        If `gpu` is a family, that is true of each member's code.
         """
-        return self.vendor(code) is None or self._scheme(gpu).may_run_on(code, gpu)
+        code, gpu = _as_target(code), _as_target(gpu)
+        return self.vendor(code) is not None and self._scheme(gpu).may_run_on(code, gpu)
+
+    def _must_keep(self, code: TargetLike, gpu: TargetLike) -> bool:
+        """Return whether `gpu` could use `code`, or nobody knows that it cannot. Ask before dropping code."""
+        code = _as_target(code)
+        vendor = self.vendor(code)
+        if not code.name or vendor is None:
+            return True
+        is_unlisted_generic = code.name.endswith("-generic") and code.name not in vendor.gpu.families
+        return is_unlisted_generic or self.could_use(code, gpu)
+
+    def may_run_on(self, code: GpuTarget, gpu: GpuTarget) -> bool:
+        """Return whether `gpu` could use `code`, or no profile knows that code."""
+        return self.vendor(code) is None or self.could_use(code, gpu)
 
     def of_kernel_data(self, path: str) -> tuple[str, list[GpuTarget]]:
         """Return the folder whose files stand in for one another, and the targets that `path` names."""
@@ -202,3 +233,7 @@ class GpuRules:
                 name = vendor.gpu.scheme
             self._schemes[target.name] = SCHEMES[name](vendor.gpu.families if vendor else {})
         return self._schemes[target.name]
+
+
+def _as_target(target: TargetLike) -> GpuTarget:
+    return GpuTarget.parse(target) if isinstance(target, str) else target

@@ -102,6 +102,10 @@ class GpuTarget(NamedTuple):
         return self.without_features()
 
 
+# A target, or its name as a file or a record spells it.
+TargetLike = GpuTarget | str
+
+
 def split_targets(values: Iterable[str]) -> list[str]:
     """Split lists of targets into their entries. Commas, semicolons and spaces all separate."""
     entries = []
