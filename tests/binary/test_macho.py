@@ -25,7 +25,7 @@ from felloe.binary.macho import (
 )
 from felloe.binary.macho.layout import MachOLayout
 from felloe.binary.macho.signature import AdHocSigner
-from felloe.binary.macho.symbols import FLAT_LOOKUP, MachOExports
+from felloe.binary.macho.symbols import FLAT_LOOKUP, ExportTrie
 from felloe.blob import BytesBlob
 from felloe.errors import FormatError
 from support import macos
@@ -145,16 +145,16 @@ def test_imports_have_ordinals_and_exports_are_looked_up(built, tmp_path):
 def test_a_name_behind_an_edge_with_no_label_is_found():
     # As Apple's linker wrote _omp_init_lock beside _omp_init_lock_ in LLVM's OpenMP runtime.
     leaf = b"\x02\0\0\0"
-    exports = MachOExports(b"\0\x01a\0\x05" + b"\0\x02b\0\x0c\0\x10" + leaf + leaf)
+    exports = ExportTrie(b"\0\x01a\0\x05" + b"\0\x02b\0\x0c\0\x10" + leaf + leaf)
     assert [name in exports for name in ("a", "ab", "ac")] == [True, True, False]
     assert sorted(exports.names()) == ["a", "ab"]
     with pytest.raises(FormatError, match="loop"):
-        assert "a" in MachOExports(b"\0\x01\0\0")
+        assert "a" in ExportTrie(b"\0\x01\0\0")
 
 
 def test_a_loop_in_the_export_trie_is_refused():
     with pytest.raises(FormatError, match="loop"):
-        list(MachOExports(b"\0\x01a\0\0").names())
+        list(ExportTrie(b"\0\x01a\0\0").names())
 
 
 @pytest.mark.parametrize("wheel", [PILLOW_INTEL, TORCHVISION])

@@ -1,6 +1,5 @@
 """One model of each system's dynamic loader, and the graph of what loads what."""
 
-from felloe.platforms.binding import Binder, Exports, Import
 from felloe.platforms.extensions import (
     ExtensionName,
     Python,
@@ -10,12 +9,21 @@ from felloe.platforms.extensions import (
     parse_extension_name,
     stale_builds,
 )
-from felloe.platforms.graph import Edge, Graph, Reason, Source, breadth_first
-from felloe.platforms.host_files import HostFiles, split_path_list
+from felloe.platforms.graph import (
+    Edge,
+    Graph,
+    InProvider,
+    Installed,
+    InWheel,
+    Node,
+    OnDisk,
+    Reason,
+    Source,
+    breadth_first,
+)
 from felloe.platforms.installed import InstalledGraph, Process, opens_libraries
-from felloe.platforms.loader import Files, Loaded, Loader
-from felloe.platforms.nodes import InProvider, Installed, InWheel, Node, OnDisk
-from felloe.platforms.platform import LinkEdit, Platform, PolicyViolation, TagVerdict
+from felloe.platforms.loader import Files, HostFiles, Loaded, Loader, split_path_list
+from felloe.platforms.platform import Binder, Exports, Import, LinkEdit, Platform, PolicyViolation, TagVerdict
 from felloe.platforms.python_code import START_UP_MODULE, PythonCode, encode
 from felloe.platforms.registry import (
     host_platform,

@@ -1,13 +1,59 @@
-"""What loads what, and why."""
+"""The binaries of a process or a set, typed by where each lies, and what loads what."""
 
+import posixpath
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
-from felloe.platforms.nodes import Node
+from felloe.binary import HostBinary
+from felloe.wheel import Entry, Plan
 
 _T = TypeVar("_T", bound=Hashable)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    """One library or program. Every path that leads to a file gives the same node."""
+
+    # Its one absolute path: on this machine, or in a `Site`.
+    location: str
+    entry: Entry
+    binary: HostBinary
+
+    @property
+    def name(self) -> str:
+        """The file's name."""
+        return posixpath.basename(self.location)
+
+    @property
+    def folder(self) -> str:
+        """The folder that holds the file."""
+        return posixpath.dirname(self.location)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Installed(Node):
+    """A member of a wheel, at the place where an installer will put it."""
+
+    plan: Plan
+    path: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class InWheel(Installed):
+    """A member of a wheel that is being changed or judged."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class InProvider(Installed):
+    """A member of a wheel that is installed alongside. It is used, and neither changed nor judged."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class OnDisk(Node):
+    """A file on this machine, or in an SDK's wheel that stands for a folder."""
 
 
 class Reason(StrEnum):

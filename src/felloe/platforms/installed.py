@@ -9,9 +9,8 @@ from packaging.utils import canonicalize_name
 
 from felloe.findings import Place
 from felloe.globs import Patterns
-from felloe.platforms.graph import Edge, Graph, Source
+from felloe.platforms.graph import Edge, Graph, Installed, Node, Source
 from felloe.platforms.loader import Loaded, Loader
-from felloe.platforms.nodes import Installed, Node
 from felloe.platforms.platform import Platform
 from felloe.platforms.python_code import PythonCode
 from felloe.platforms.site import Site

@@ -1,5 +1,6 @@
 """Choosing the platform of a wheel. A new system adds one line here."""
 
+import sysconfig
 from collections.abc import Sequence
 from pkgutil import resolve_name
 
@@ -40,8 +41,6 @@ def platform_for_target(target: Target) -> Platform:
 
 def host_platform() -> Platform:
     """Return the platform of the running interpreter."""
-    import sysconfig
-
     tag = sysconfig.get_platform().replace("-", "_").replace(".", "_")
     return platform_for_target(Target.from_tag(tag))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from felloe.findings import Place
 from felloe.globs import matches_below, split_pattern
-from felloe.platforms.nodes import InProvider, Installed, InWheel
+from felloe.platforms.graph import InProvider, Installed, InWheel
 from felloe.wheel import Entry, Plan, WheelName
 
 # No real path holds a NUL, so a search path that starts from here can never reach this machine's files.

@@ -9,9 +9,10 @@ from functools import cache
 from typing import NamedTuple
 
 from felloe.binary import HostBinary
+from felloe.binary.pe.symbols import read_imports
 from felloe.binary.strings import count_file_names, strings_containing
 from felloe.globs import matches
-from felloe.platforms.nodes import Node
+from felloe.platforms.graph import Node
 from felloe.platforms.platform import Platform
 from felloe.wheel import Entry
 
@@ -79,9 +80,6 @@ def names_matching(entry: Entry, patterns: Iterable[str], platform: Platform) ->
 
 def dlls_opened_by(opener: Node, candidates: Collection[Node]) -> set[Node]:
     """Return those of `candidates` that a PE file names outside its import tables, as for LoadLibrary."""
-    # Other systems never need this reader.
-    from felloe.binary.pe.symbols import read_imports
-
     blob = opener.entry.blob
     if not candidates or blob.size > _LARGEST_SEARCHED_DLL:
         return set()

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from packaging.utils import canonicalize_name
 
 from felloe.globs import matches_any
+from felloe.platforms.graph import Installed
 from felloe.platforms.loader import Loaded, Loader
-from felloe.platforms.nodes import Installed
 from felloe.platforms.site import Site
 from felloe.sdk import Catalog, Profile, VendorWheel
 from felloe.wheel import Plan

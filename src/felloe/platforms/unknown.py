@@ -7,7 +7,7 @@ from felloe.findings import Finding
 from felloe.platforms.loader import Files, Loaded, Loader
 from felloe.platforms.platform import Platform, TagVerdict
 from felloe.platforms.site import Site
-from felloe.platforms.windows.paths import check_windows_paths
+from felloe.platforms.windows.platform import check_windows_paths
 from felloe.wheel import Plan
 
 

@@ -24,6 +24,9 @@ _STALE: dict[str, str] = {
     codes.RECORD_MALFORMED: "unreadable parts",
 }
 
+_MOST_HOPS = 40
+_LONGEST_TARGET = 4096
+
 
 def load_and_validate(
     wheel: Wheel, jobs: int | None, progress: Progress | None, ignored: IgnoreList | None = None
@@ -59,10 +62,6 @@ def _with_run_bits(plan: Plan) -> Plan:
         if not entry.mode & 0o111:
             mended[path] = entry._replace(mode=entry.mode | 0o755, reason="made executable")
     return plan.with_entries(mended) if mended else plan
-
-
-_MOST_HOPS = 40
-_LONGEST_TARGET = 4096
 
 
 def under_all_names(platform: Platform, entry: Entry, paths: list[str]) -> dict[str, Entry]:

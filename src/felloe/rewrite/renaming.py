@@ -12,8 +12,11 @@ from felloe.binary.strings import strings_containing
 from felloe.errors import Error
 from felloe.findings import Finding, codes
 from felloe.globs import Match, Patterns
-from felloe.platforms import Loaded, Loader, Platform, Site
+from felloe.platforms import Loaded, Loader, Platform, Site, breadth_first
 from felloe.wheel import Entry, Plan
+
+# A larger file is searched for names only while some renamed library has nothing else to load it.
+_ALWAYS_SEARCHED = 32 << 20
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -127,10 +130,6 @@ def _destination(
     return posixpath.join(folder, name)
 
 
-# A larger file is searched for names only while some renamed library has nothing else to load it.
-_ALWAYS_SEARCHED = 32 << 20
-
-
 def find_preloads(
     plan: Plan, platform: Platform, new_names: Mapping[str, str], by_soname: Mapping[str, str]
 ) -> tuple[dict[str, list[str]], list[Finding]]:
@@ -149,7 +148,7 @@ def find_preloads(
         entry = plan.entries[path]
         must_scan = not unloaded.isdisjoint(moved)
         if must_scan or entry.blob.size <= _ALWAYS_SEARCHED:
-            loaded = _loaded_with(path, needs)
+            loaded = set(breadth_first([path], needs.__getitem__))
             candidates = {soname: other for soname, other in by_soname.items() if other not in loaded}
             preloads[path] = [candidates[soname] for soname in _spelled(entry, platform, list(candidates))]
             unloaded.difference_update(preloads[path])
@@ -170,16 +169,6 @@ def _needs(plan: Plan, new_names: Mapping[str, str]) -> dict[str, set[str]]:
         names = (new_names.get(name, name) for name in binary.needed)
         needs[path] = {by_name[name] for name in names if name in by_name}
     return needs
-
-
-def _loaded_with(path: str, needs: Mapping[str, set[str]]) -> set[str]:
-    loaded: set[str] = set()
-    pending = [path]
-    while pending:
-        current = pending.pop()
-        loaded.add(current)
-        pending += needs[current] - loaded
-    return loaded
 
 
 def _spelled(entry: Entry, platform: Platform, sonames: list[str]) -> list[str]:

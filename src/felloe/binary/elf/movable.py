@@ -18,6 +18,27 @@ _MODRM_MASK, _RIP_RELATIVE = 0xC7, 0x05
 # An instruction may end with a constant of one of these sizes, after its displacement.
 _CONSTANT_SIZES = (0, 1, 4)
 
+# The tables that only a dynamic entry points to.
+TABLE_TAGS = {
+    elf.SHT_HASH: elf.DT_HASH,
+    elf.SHT_GNU_HASH: elf.DT_GNU_HASH,
+    elf.SHT_DYNSYM: elf.DT_SYMTAB,
+    elf.SHT_STRTAB: elf.DT_STRTAB,
+    elf.SHT_VERSYM: elf.DT_VERSYM,
+    elf.SHT_VERNEED: elf.DT_VERNEED,
+    elf.SHT_VERDEF: elf.DT_VERDEF,
+}
+MOVABLE_SEGMENTS = (elf.PT_INTERP, elf.PT_NOTE, elf.PT_GNU_PROPERTY)
+_RELOCATION_TAGS = {elf.DT_RELA: elf.DT_RELASZ, elf.DT_JMPREL: elf.DT_PLTRELSZ}
+# The toolchain writes these, and no code names them.
+_STANDARD_NOTES = (".note.gnu.", ".note.ABI-tag", ".note.package", ".note.go.", ".note.android.")
+_LONGEST_SEARCHED_NOTE = 4096
+_SMALLEST_PAGE = 4096
+
+# What patchelf's versions write over a table that they have moved.
+_BLANKS = (set(b"X"), set(b"Z"))
+_LARGEST = 32 << 20
+
 
 def refers_to(layout: elf.ElfLayout, addresses: range) -> bool | None:
     """Tell whether code or a relocation refers to one of a few `addresses`. None if that cannot be told."""
@@ -70,24 +91,6 @@ def _is_reference_at(code: bytes, position: int, address: int, targets: range) -
     displacement = int.from_bytes(code[position : position + 4], "little", signed=True)
     target = address + position + 4 + displacement
     return any(target + size in targets for size in _CONSTANT_SIZES)
-
-
-# The tables that only a dynamic entry points to.
-TABLE_TAGS = {
-    elf.SHT_HASH: elf.DT_HASH,
-    elf.SHT_GNU_HASH: elf.DT_GNU_HASH,
-    elf.SHT_DYNSYM: elf.DT_SYMTAB,
-    elf.SHT_STRTAB: elf.DT_STRTAB,
-    elf.SHT_VERSYM: elf.DT_VERSYM,
-    elf.SHT_VERNEED: elf.DT_VERNEED,
-    elf.SHT_VERDEF: elf.DT_VERDEF,
-}
-MOVABLE_SEGMENTS = (elf.PT_INTERP, elf.PT_NOTE, elf.PT_GNU_PROPERTY)
-_RELOCATION_TAGS = {elf.DT_RELA: elf.DT_RELASZ, elf.DT_JMPREL: elf.DT_PLTRELSZ}
-# The toolchain writes these, and no code names them.
-_STANDARD_NOTES = (".note.gnu.", ".note.ABI-tag", ".note.package", ".note.go.", ".note.android.")
-_LONGEST_SEARCHED_NOTE = 4096
-_SMALLEST_PAGE = 4096
 
 
 def tag_of(layout: elf.ElfLayout, section: elf.ElfSection) -> int | None:
@@ -177,11 +180,6 @@ def ranges_in_the_way(
 
 def _overlap(one: range, other: range) -> bool:
     return one.start < other.stop and other.start < one.stop
-
-
-# What patchelf's versions write over a table that they have moved.
-_BLANKS = (set(b"X"), set(b"Z"))
-_LARGEST = 32 << 20
 
 
 def is_abandoned(layout: elf.ElfLayout, load: elf.ElfSegment) -> bool:

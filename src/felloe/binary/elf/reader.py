@@ -20,6 +20,17 @@ _DEVICE_SECTIONS = (".hip_fatbin", ".nv_fatbin")
 # Elsewhere a missing PT_GNU_STACK does not mean an executable stack.
 _EXECUTABLE_STACK_BY_DEFAULT = ("x86_64", "i686", "armv7l", "s390x")
 
+_DT_RELAENT, _DT_FLAGS, _DT_RELR = 9, 30, 36
+_ANDROID_RELOCATIONS = (0x6000000F, 0x60000011, 0x6FFFE000)
+_DF_STATIC_TLS, _DF_1_NOOPEN = 0x10, 0x40
+_PT_TLS = 7
+_GNU_OS_ABI, _NEWEST_GNU_ABI_VERSION = 3, 3
+_ARM_SOFT_FLOAT = 0x200
+# The relocation that the initial-exec model uses for a thread-local variable.
+_THREAD_POINTER_OFFSET = {"x86_64": 18, "i686": 14, "aarch64": 1030, "ppc64le": 73, "s390x": 56, "armv7l": 19}
+# glibc sets about 1,700 bytes aside for all such variables of the libraries that are opened at run time.
+_STATIC_TLS_RESERVE = 2048
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Elf(HostBinary):
@@ -171,18 +182,6 @@ def _layout_faults(layout: elf.ElfLayout) -> Iterator[str]:
     is_program = layout.segment(elf.PT_INTERP) and elf.DT_SONAME not in layout.tags
     if is_program and holder and holder.address - holder.offset != loads[0].address - loads[0].offset:
         yield "its program headers were moved to where kernels before 5.18 do not look for them"
-
-
-_DT_RELAENT, _DT_FLAGS, _DT_RELR = 9, 30, 36
-_ANDROID_RELOCATIONS = (0x6000000F, 0x60000011, 0x6FFFE000)
-_DF_STATIC_TLS, _DF_1_NOOPEN = 0x10, 0x40
-_PT_TLS = 7
-_GNU_OS_ABI, _NEWEST_GNU_ABI_VERSION = 3, 3
-_ARM_SOFT_FLOAT = 0x200
-# The relocation that the initial-exec model uses for a thread-local variable.
-_THREAD_POINTER_OFFSET = {"x86_64": 18, "i686": 14, "aarch64": 1030, "ppc64le": 73, "s390x": 56, "armv7l": 19}
-# glibc sets about 1,700 bytes aside for all such variables of the libraries that are opened at run time.
-_STATIC_TLS_RESERVE = 2048
 
 
 def glibc_refusals(reader: Reader, *, is_opened: bool) -> Iterator[str]:

@@ -23,6 +23,15 @@ _WEAK_VERSION, _WEAK_SYMBOL = 2, 2
 # A version's index has 15 bits, which bounds every honest chain.
 _MOST_VERSIONS = 1 << 15
 
+_UNDEFINED, _ABSOLUTE = 0, 0xFFF1
+_GLOBAL, _WEAK, _UNIQUE = 1, 2, 10
+_SECTION_TYPE, _FILE_TYPE, _THREAD_LOCAL_TYPE = 3, 4, 6
+_INTERNAL, _HIDDEN = 1, 2
+_NOT_DEFAULT = 0x8000
+# The tags of the address and the size of each table of relocations.
+_DT_RELA, _DT_RELASZ, _DT_REL, _DT_RELSZ, _DT_JMPREL, _DT_PLTRELSZ, _DT_PLTREL = 7, 8, 17, 18, 23, 2, 20
+_WORD_MASK = 0xFFFFFFFF
+
 
 class VersionNeed(NamedTuple):
     file: str
@@ -115,16 +124,6 @@ def _symbol_count(layout: elf.ElfLayout) -> int:
                 "II", layout.offset_of(layout.tags[tag], "the hash table"), 1, "the hash table"
             )[0][1]
     return 0
-
-
-_UNDEFINED, _ABSOLUTE = 0, 0xFFF1
-_GLOBAL, _WEAK, _UNIQUE = 1, 2, 10
-_SECTION_TYPE, _FILE_TYPE, _THREAD_LOCAL_TYPE = 3, 4, 6
-_INTERNAL, _HIDDEN = 1, 2
-_NOT_DEFAULT = 0x8000
-# The tags of the address and the size of each table of relocations.
-_DT_RELA, _DT_RELASZ, _DT_REL, _DT_RELSZ, _DT_JMPREL, _DT_PLTRELSZ, _DT_PLTREL = 7, 8, 17, 18, 23, 2, 20
-_WORD_MASK = 0xFFFFFFFF
 
 
 class Definition(NamedTuple):

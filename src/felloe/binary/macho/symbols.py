@@ -47,7 +47,7 @@ class ImportedSymbol:
     weak: bool = False
 
 
-class MachOExports:
+class ExportTrie:
     """The names that a slice exports. Looking one up does not decode the others."""
 
     def __init__(self, trie: bytes) -> None:
@@ -108,7 +108,7 @@ class MachOExports:
             yield label, child
 
 
-def read_exports(reader: Reader) -> MachOExports | None:
+def read_exports(reader: Reader) -> ExportTrie | None:
     """Return the exports of the slice that `reader` holds, or None if it has no export trie."""
     layout = macho.MachOLayout(reader)
     trie = layout.find(macho.LC_DYLD_EXPORTS_TRIE)
@@ -119,7 +119,7 @@ def read_exports(reader: Reader) -> MachOExports | None:
         offset, size = dyld_info.fields("2I", 40)
     else:
         return None
-    return MachOExports(read_exactly(reader, offset, size, "the export trie"))
+    return ExportTrie(read_exactly(reader, offset, size, "the export trie"))
 
 
 def read_imports(reader: Reader) -> list[ImportedSymbol] | None:

@@ -18,6 +18,9 @@ _MACHINES = {0x14C: "win32", 0x8664: "amd64", 0xAA64: "arm64"}
 _DEVICE_SECTIONS = (b".hip_fat", b".nv_fatb")
 _IS_DLL = 0x2000
 
+_EXECUTABLE_IMAGE, _FORCE_INTEGRITY = 0x2, 0x80
+_I386, _ARM = 0x14C, 0x1C4
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pe(HostBinary):
@@ -87,10 +90,6 @@ def _forwarded_dlls(image: PeImage) -> tuple[str, ...]:
         # Windows loads a file whose exports are damaged. The check of symbols reports it.
         return ()
     return tuple(dict.fromkeys(forwarder.dll for forwarder in forwarders))
-
-
-_EXECUTABLE_IMAGE, _FORCE_INTEGRITY = 0x2, 0x80
-_I386, _ARM = 0x14C, 0x1C4
 
 
 def header_refusals(reader: Reader) -> Iterator[str]:

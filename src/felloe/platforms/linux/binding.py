@@ -10,7 +10,7 @@ from pathlib import Path
 from felloe.binary import Elf, HostBinary
 from felloe.binary.elf.symbols import Definition, ElfExports, relocated_names
 from felloe.blob import Blob
-from felloe.platforms.binding import Exports, Import, LoadOrder
+from felloe.platforms.platform import Exports, Import, LoadOrder
 
 # A reference without a version also takes a library's oldest version, which has this index.
 _OLDEST_VERSION = 2

@@ -1,24 +1,49 @@
-"""Linux, with glibc or musl."""
+"""Linux, with glibc or musl: its names and tags, editing an ELF file, and giving one a second name."""
 
 import os
+import posixpath
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Self
 
-from felloe.binary import Elf, HostBinary, System, Target
+from felloe.binary import Elf, HostBinary, System, Target, read_binary
+from felloe.binary.elf.alias import alias_library
+from felloe.binary.elf.editor import ElfEdit, edit_elf
+from felloe.blob import BytesBlob, PatchedBlob
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
-from felloe.platforms.binding import Binder
-from felloe.platforms.host_files import split_path_list
-from felloe.platforms.linux import editing, tags
-from felloe.platforms.linux.host import SystemLibraries
-from felloe.platforms.linux.policy import Libc, Policy, libc_of, policy_for
-from felloe.platforms.linux.search import ElfLoader, is_portable, origin_entry
-from felloe.platforms.loader import Files, Loader
-from felloe.platforms.platform import LinkEdit, Platform, PolicyViolation, TagVerdict
-from felloe.platforms.site import Site
-from felloe.wheel import Entry, Plan
+from felloe.platforms.linux.binding import ElfBinder
+from felloe.platforms.linux.policy import (
+    Libc,
+    Policy,
+    elf_files,
+    libc_of,
+    most_compatible_policy,
+    newest_policy,
+    plan_libc,
+    policy_for,
+    violations,
+)
+from felloe.platforms.linux.search import ElfLoader, SystemLibraries, is_portable, origin_entry
+from felloe.platforms.loader import Files, Loader, split_path_list
+from felloe.platforms.platform import (
+    Binder,
+    LinkEdit,
+    Platform,
+    PolicyViolation,
+    TagVerdict,
+    editing,
+    with_edit,
+)
+from felloe.platforms.site import Site, relative_path
+from felloe.wheel import PROGRAM, Entry, Plan
+
+# bash, because programs such as clang and lld act on the name that they were called by.
+_LAUNCHER = (
+    '#!/usr/bin/env bash\n# Added by felloe, in place of a link.\nexec -a "$0" "${BASH_SOURCE[0]%/*}"/'
+)
 
 
 class Linux(Platform):
@@ -35,7 +60,7 @@ class Linux(Platform):
 
     @classmethod
     def for_plan(cls, plan: Plan) -> Self:
-        return cls(plan.target, tags.plan_libc(plan))
+        return cls(plan.target, plan_libc(plan))
 
     def for_tag(self, tag: str) -> Self:
         policy = policy_for(tag, self.target.architecture)
@@ -49,7 +74,7 @@ class Linux(Platform):
     @cached_property
     def policy(self) -> Policy:
         """The policy that says which libraries the system has."""
-        return self._policy or tags.newest_policy(self.libc, self.target.architecture)
+        return self._policy or newest_policy(self.libc, self.target.architecture)
 
     def is_system_library(self, name: str) -> bool:
         return self.policy.provides(name)
@@ -88,14 +113,14 @@ class Linux(Platform):
         return isinstance(binary, Elf)
 
     def edit(self, path: str, entry: Entry, edit: LinkEdit) -> Entry:
-        return editing.edited(path, entry, edit)
+        return _edited(path, entry, edit)
 
     def alias(self, real: Entry, real_path: str, alias_path: str) -> Entry:
-        return editing.alias(real, real_path, alias_path) or super().alias(real, real_path, alias_path)
+        return _alias(real, real_path, alias_path) or super().alias(real, real_path, alias_path)
 
     def edit_warnings(self, plan: Plan) -> Iterable[Finding]:
         hint = "test it, or link it with the search path and names that it needs, so that no edit is made"
-        for path, binary in tags.elf_files(plan).items():
+        for path, binary in elf_files(plan).items():
             for risk in binary.edit_risks:
                 yield codes.EDIT_RISKY.at(path, f"it was edited, and {risk}", hint)
 
@@ -103,7 +128,7 @@ class Linux(Platform):
         return os.environ.get("AUDITWHEEL_PLAT")
 
     def best_tags(self, plan: Plan) -> TagVerdict:
-        policy, held_back_by = tags.most_compatible_policy(plan, self._unchecked)
+        policy, held_back_by = most_compatible_policy(plan, self._unchecked)
         if policy is None:
             return TagVerdict((f"linux_{self.target.architecture}",), None, tuple(held_back_by))
         return TagVerdict(policy.tags, policy.tag, tuple(held_back_by))
@@ -116,13 +141,15 @@ class Linux(Platform):
 
     def violations(self, plan: Plan, tag: str) -> list[PolicyViolation]:
         policy = policy_for(tag, self.target.architecture)
-        found = tags.violations(plan, policy) if policy else []
+        found = violations(plan, policy) if policy else []
         return [violation for violation in found if violation.code not in self._unchecked]
 
     def wider_tags(self, plan: Plan, asked: Sequence[str]) -> list[str]:
         policies = [policy_for(tag, self.target.architecture) for tag in asked]
         promised = [policy for policy in policies if policy]
-        earned = tags.most_compatible_policy(plan, self._unchecked)[0] if promised else None
+        if not promised:
+            return []
+        earned, _ = most_compatible_policy(plan, self._unchecked)
         if earned and all(earned.libc is each.libc and earned.version < each.version for each in promised):
             return [earned.tag]
         return []
@@ -132,6 +159,77 @@ class Linux(Platform):
         return [tag, *policy.tags] if policy else [tag]
 
     def binder(self) -> Binder:
-        from felloe.platforms.linux.binding import ElfBinder
-
         return ElfBinder(musl=self.libc is Libc.MUSL)
+
+
+def _elf_edit(binary: Elf, edit: LinkEdit) -> ElfEdit:
+    """Return an edit in ELF's terms, where an overridable search path is a RUNPATH."""
+    named = {*binary.needed, *binary.version_needs}
+    return ElfEdit(
+        soname=edit.soname,
+        rename_needed={name: new for name, new in edit.rename_needed.items() if name in named},
+        add_needed=edit.add_needed,
+        remove_needed=edit.remove_needed,
+        search_path=edit.search_path,
+        runpath=binary.runpath is not None if edit.overridable is None else edit.overridable,
+        clear_executable_stack=edit.clear_executable_stack and binary.role == "library",
+    )
+
+
+def _edited(path: str, entry: Entry, edit: LinkEdit) -> Entry:
+    """Return the ELF file at `path` with the edit made, or `entry` itself if nothing would change."""
+    before = entry.binary
+    assert isinstance(before, Elf)
+    with editing(path):
+        outcome = edit_elf(entry.blob.reader(), before, _elf_edit(before, edit))
+    if outcome is None:
+        return entry
+    patch, after = outcome
+    return with_edit(entry, PatchedBlob(entry.blob, patch), after, _differences(before, after))
+
+
+def _alias(real: Entry, real_path: str, alias_path: str) -> Entry | None:
+    """Return a small file that leads to a library or program, or None if only a copy will do."""
+    if not isinstance(real.binary, Elf):
+        return None
+    route = relative_path(posixpath.dirname(real_path), posixpath.dirname(alias_path))
+    real_name, alias_name = posixpath.basename(real_path), posixpath.basename(alias_path)
+    if real.binary.needs_run_bits:
+        # Beside the wheel's own program a copy works as well, and patterns that name it go on matching.
+        if route == "." and not real.is_new:
+            return None
+        script = _LAUNCHER + shlex.quote(f"{route}/{real_name}") + ' "$@"\n'
+        launcher = BytesBlob(script.encode("utf-8", "surrogateescape"))
+        return Entry(launcher, PROGRAM, reason=f"starts {real_path}")
+    if real.binary.role != "library":
+        return None
+    entry = origin_entry(route)
+    needed, soname = real_name, alias_name
+    # An alias that asked for its own name would be given itself.
+    if real_name == alias_name:
+        needed, soname = f"{entry}/{real_name}", ""
+    image = alias_library(real.blob.reader(), needed, entry, soname, linkable=alias_name.endswith(".so"))
+    if image is None:
+        return None
+    blob = BytesBlob(image)
+    return Entry(blob, real.mode, read_binary(blob), reason=f"another name for {real_path}")
+
+
+def _differences(before: Elf, after: Elf) -> list[str]:
+    lines = []
+    if (before.rpath, before.runpath) != (after.rpath, after.runpath):
+        kind = "RPATH" if after.runpath is None else "RUNPATH"
+        old = ":".join(before.search_path) or "none"
+        new = ":".join(after.search_path) or "none"
+        if old == new:
+            old = "an RPATH" if kind == "RUNPATH" else "a RUNPATH"
+        lines.append(f"{kind} {new} (was {old})")
+    gained = [name for name in after.needed if name not in before.needed]
+    if gained:
+        lines.append(f"needs {', '.join(gained)}")
+    lost = [name for name in before.needed if name not in after.needed]
+    if lost:
+        lines.append(f"no longer {', '.join(lost)}")
+    if before.executable_stack != after.executable_stack:
+        lines.append("stack not executable")
+    return lines

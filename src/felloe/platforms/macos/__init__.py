@@ -1,7 +1,6 @@
 """macOS: Mach-O files, dyld, signatures and `macosx` tags."""
 
-from felloe.platforms.macos.editing import edit_entry
-from felloe.platforms.macos.platform import MacOS
+from felloe.platforms.macos.platform import MacOS, edit_entry
 from felloe.platforms.macos.search import RPATH, can_match_install_name, is_portable, loader_path
 from felloe.platforms.macos.tags import (
     format_release,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from felloe.binary import HostBinary, macho
 from felloe.blob import Blob
 from felloe.errors import FormatError
-from felloe.platforms.binding import Import, LoadOrder
+from felloe.platforms.platform import Import, LoadOrder
 
 # The C++, Objective-C and Core Foundation runtimes are in every Python process, linked against or not.
 _ALWAYS_LOADED = re.compile(
@@ -21,7 +21,7 @@ class MachOExports:
 
     def __init__(self, blob: Blob, binary: macho.MachO, architectures: Collection[str]) -> None:
         self.binary = binary
-        self.by_architecture: dict[str, macho.MachOExports] = {}
+        self.by_architecture: dict[str, macho.ExportTrie] = {}
         reader = blob.reader()
         for found in _slices(binary, architectures):
             exports = macho.read_exports(found.open(reader))

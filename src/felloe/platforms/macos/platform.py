@@ -1,4 +1,4 @@
-"""macOS."""
+"""macOS: its names and tags, and editing a plan's Mach-O files."""
 
 import os
 import posixpath
@@ -6,20 +6,26 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from felloe.binary import HostBinary
-from felloe.binary.macho import MachO, MachOEdit
+from felloe.binary.macho import MachO, MachOEdit, SignatureChange, edit_macho
 from felloe.errors import Error
 from felloe.platforms.loader import Files, Loaded, Loader
 from felloe.platforms.macos import search, tags
 from felloe.platforms.macos.binding import MachOBinder
-from felloe.platforms.macos.editing import edit_entry
-from felloe.platforms.platform import LinkEdit, Platform, PolicyViolation, TagVerdict
+from felloe.platforms.platform import LinkEdit, Platform, PolicyViolation, TagVerdict, editing, with_edit
 from felloe.platforms.site import Site, relative_path
 from felloe.wheel import Entry, Plan
 
 _VERSION = r"(?:\.\d+)*"
 _ORIGIN = re.compile(r"^\$(?:ORIGIN|\{ORIGIN\})(?=/|$)")
+
+_SIGNATURE_REASONS = {
+    SignatureChange.ADDED: "signed ad hoc",
+    SignatureChange.REPAIRED: "stale signature renewed",
+    SignatureChange.CERTIFICATE_DROPPED: "certificate replaced by an ad hoc signature",
+}
 
 
 class MacOS(Platform):
@@ -50,9 +56,9 @@ class MacOS(Platform):
     ) -> Loader:
         """Return dyld on this machine, as if Python or else a program in `executable_path` were running."""
         executable_path = executable_path or os.path.dirname(os.path.realpath(sys.executable))
-        environment = search.Environment(executable_path=executable_path)
+        environment = search.DyldEnvironment(executable_path=executable_path)
         if library_path is None:
-            environment = search.Environment.from_variables(os.environ, executable_path)
+            environment = search.DyldEnvironment.from_variables(os.environ, executable_path)
         else:
             environment = replace(environment, library_path=library_path)
         return search.DyldLoader(files, environment)
@@ -118,3 +124,37 @@ class MacOS(Platform):
 
     def answers_once_loaded(self, library: HostBinary, name: str) -> bool:
         return library.soname == name and search.can_match_install_name(name)
+
+
+class EditedEntry(NamedTuple):
+    """A file after an edit, and what else than new hashes its signatures went through."""
+
+    entry: Entry
+    signature_changes: frozenset[SignatureChange]
+
+
+def edit_entry(path: str, entry: Entry, edit: MachOEdit) -> EditedEntry:
+    """Return the Mach-O file at `path` with the edit made and valid signatures."""
+    before = entry.binary
+    assert isinstance(before, MachO)
+    with editing(path):
+        edited = edit_macho(entry.blob, before, edit, posixpath.basename(path))
+    differences = _differences(before, edited.binary)
+    differences += [_SIGNATURE_REASONS[change] for change in sorted(edited.signature_changes)]
+    if edited.blob is not entry.blob and not (entry.reason or differences):
+        differences.append("repeated load commands mended")
+    return EditedEntry(with_edit(entry, edited.blob, edited.binary, differences), edited.signature_changes)
+
+
+def _differences(before: MachO, after: MachO) -> list[str]:
+    lines = []
+    gained = [name for name in after.needed if name not in before.needed]
+    if gained:
+        lines.append(f"needs {', '.join(gained)}")
+    if before.search_path != after.search_path:
+        old = ":".join(before.search_path) or "none"
+        new = ":".join(after.search_path) or "none"
+        lines.append(f"rpaths {new} (were {old})")
+    if before.soname != after.soname:
+        lines.append(f"install name {after.soname}")
+    return lines

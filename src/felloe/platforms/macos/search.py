@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from felloe.platforms.host_files import split_path_list
-from felloe.platforms.loader import Files, Loaded, Loader
+from felloe.platforms.loader import Files, Loaded, Loader, split_path_list
 
 LOADER_PATH = "@loader_path"
 EXECUTABLE_PATH = "@executable_path"
@@ -22,7 +21,7 @@ _FRAMEWORK = re.compile(r"(?:^|/)(([^/]+)\.framework/(?:Versions/[^/]+/)?\2)$")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Environment:
+class DyldEnvironment:
     """What the process adds to the search. On a user's machine nothing can be counted on."""
 
     library_path: Sequence[str] = ()
@@ -51,10 +50,10 @@ class Environment:
 class DyldLoader(Loader):
     """dyld over some files. With no `environment`, only what the files themselves say counts."""
 
-    def __init__(self, files: Files, environment: Environment | None = None) -> None:
+    def __init__(self, files: Files, environment: DyldEnvironment | None = None) -> None:
         super().__init__(files)
         self._is_on_host = environment is not None
-        self._environment = environment or Environment()
+        self._environment = environment or DyldEnvironment()
 
     def is_path(self, name: str) -> bool:
         return not name.startswith(f"{RPATH}/")

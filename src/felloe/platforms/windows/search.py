@@ -1,12 +1,89 @@
-"""How Windows finds the DLLs of a Python extension. Names never differ by case there."""
+"""How Windows finds the DLLs of a Python extension. Names never differ by case there.
+
+A DLL is the system's, lies beside its user, or lies in a folder that the wheel's Python code adds. That code
+is judged without running it.
+"""
 
 import posixpath
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
+from pathlib import Path
 
+from felloe.binary import Pe
 from felloe.platforms.loader import Files, Loaded, Loader
+from felloe.platforms.python_code import adds_dll_folders, encode
 from felloe.platforms.site import Site
-from felloe.platforms.windows.added_folders import AddedFolders
-from felloe.platforms.windows.system_dlls import is_core_dll
+
+# LOAD_LIBRARY_SEARCH_USER_DIRS and LOAD_LIBRARY_SEARCH_DEFAULT_DIRS.
+_SEARCH_USER_FOLDERS = 0x400 | 0x1000
+
+
+def is_core_dll(name: str) -> bool:
+    """Return whether only Windows's own copy of this DLL may ever be used."""
+    return name.lower().startswith(("api-ms-", "ext-ms-")) or _key(name) in _names_in("windows_dlls.txt")
+
+
+def is_system_dll(name: str) -> bool:
+    """Return whether Windows has a DLL of this name. A project may have its own of the rarer names."""
+    return is_core_dll(name) or _key(name) in _names_in("more_windows_dlls.txt")
+
+
+def _key(name: str) -> str:
+    return name.lower().removesuffix(".dll")
+
+
+@cache
+def _names_in(file_name: str) -> frozenset[str]:
+    lines = Path(__file__).with_name(file_name).read_text(encoding="ascii").splitlines()
+    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())
+
+
+def hides_added_folders(binary: Pe) -> bool:
+    """Return whether a file's DependentLoadFlags keep its imports from being looked for in added folders."""
+    return binary.load_flags != 0 and not binary.load_flags & _SEARCH_USER_FOLDERS
+
+
+class AddedFolders:
+    """The folders that a site's code adds. Code in modules named `apart_from` is not counted."""
+
+    def __init__(self, site: Site, apart_from: str = "") -> None:
+        self._site = site
+        self._apart_from = apart_from
+        self.includes = cache(self._includes)
+
+    def _includes(self, folder: str) -> bool:
+        """Whether some code that adds folders names this one, or lies in it."""
+        name = posixpath.basename(folder)
+        plain = re.escape(encode(name))
+        escaped = re.escape(ascii(name)[1:-1].encode())
+        named = re.compile(rb"[\"'/\\](?:%b|%b)[\"'/\\]" % (plain, escaped), re.IGNORECASE)
+        return any(
+            posixpath.dirname(location) == folder or named.search(source)
+            for location, source in self.adding_code.items()
+        )
+
+    @cached_property
+    def adding_code(self) -> dict[str, bytes]:
+        """The modules that add DLL folders, among those that an import of a package may run."""
+        by_stem: dict[bytes, list[str]] = {}
+        pending = []
+        for location in self._site.files:
+            folder, _, name = location.rpartition("/")
+            if name == "__init__.py" or (folder == self._site.packages and name.endswith((".py", ".pth"))):
+                pending.append(location)
+            elif name.endswith(".py") and name != self._apart_from:
+                by_stem.setdefault(encode(name[:-3]), []).append(location)
+        found = {}
+        while pending:
+            location = pending.pop()
+            source = self._site.files[location].entry.read()
+            if adds_dll_folders(source):
+                found[location] = source
+            imports = b" ".join(line for line in source.splitlines() if b"import" in line)
+            for stem in set(re.findall(rb"\w+", imports)):
+                pending += by_stem.pop(stem, ())
+        return found
 
 
 class DllLoader(Loader):
