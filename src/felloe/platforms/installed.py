@@ -3,9 +3,7 @@
 import posixpath
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
-
-from packaging.utils import canonicalize_name
+from typing import TYPE_CHECKING, NamedTuple
 
 from felloe.findings import Place
 from felloe.globs import Patterns
@@ -14,9 +12,11 @@ from felloe.platforms.loader import Loaded, Loader
 from felloe.platforms.platform import Platform
 from felloe.platforms.python_code import PythonCode
 from felloe.platforms.site import Site
-from felloe.platforms.suppliers import Suppliers
 from felloe.sdk import Catalog
 from felloe.wheel import Plan
+
+if TYPE_CHECKING:
+    from felloe.platforms.suppliers import Suppliers
 
 _LOADING_CALLS = (b"CDLL", b"LoadLibrary", b"load_library", b"dlopen")
 
@@ -55,8 +55,6 @@ class InstalledGraph(Graph):
         self.excluded = excluded or Patterns()
         self.loader = loader or platform.site_loader(site)
         self.nodes: Sequence[Installed] = tuple(site.binaries.values())
-        self._requirements: dict[str, dict[str, bool]] = {}
-        self._suppliers = Suppliers(site, self.loader, catalog)
         self._imported_frameworks: dict[str, set[str]] = {}
         self.edges = {node: self._edges_of(node) for node in self.nodes}
 
@@ -106,12 +104,7 @@ class InstalledGraph(Graph):
 
     def requirements(self, plan: Plan) -> dict[str, bool]:
         """Return each project that may be installed with `plan`, and whether every plain install gets it."""
-        # Most wheels never get here, and the parser is slow to import.
-        from felloe.wheel.requirements import required_projects
-
-        if plan.dist_info not in self._requirements:
-            self._requirements[plan.dist_info] = required_projects(plan)
-        return self._requirements[plan.dist_info]
+        return self._suppliers.required(plan)
 
     def frameworks_of(self, node: Installed) -> set[str]:
         """Return the frameworks, such as torch, that are imported before a library of another project loads.
@@ -147,7 +140,7 @@ class InstalledGraph(Graph):
             # The search path may also lead into a project that, by the profile, does not hold the library.
             if self._suppliers.listed(name, needer.plan):
                 projects = self._absent_frameworks(needer, name)
-            if not any(canonicalize_name(each.name) in projects for each in requirements):
+            if not any(each.project in projects for each in requirements):
                 return False
         return True
 
@@ -155,15 +148,22 @@ class InstalledGraph(Graph):
         """Return the projects that a plain install brings on every Python, as far as the set shows."""
         brought = []
         for requirements in self._suppliers.plain_installs(plan):
-            brought.append({str(canonicalize_name(each.name)) for each in requirements})
+            brought.append({each.project for each in requirements})
         return set.intersection(*brought)
+
+    @cached_property
+    def _suppliers(self) -> "Suppliers":
+        # Most wheels never get here, and the parser of requirements is slow to import.
+        from felloe.platforms.suppliers import Suppliers
+
+        return Suppliers(self.site, self.loader, self.catalog)
 
     def _unlisted_suppliers(self, needer: Installed, name: str) -> list[str]:
         """Return the requirements that hold `name` by the search path, or that are its framework."""
         required = self.requirements(needer.plan)
         # An extension searches its framework's folder whatever else it needs, so that path shows nothing.
         frameworks = self.frameworks_of(needer)
-        searched = [each for each in self._suppliers.searched(needer, required) if each not in frameworks]
+        searched = [each for each in self._suppliers.searched(needer) if each not in frameworks]
         extended = [each for each in self._absent_frameworks(needer, name) if each in required]
         return searched + extended
 

@@ -2,8 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
 
 from packaging.utils import canonicalize_name
 
@@ -11,11 +10,18 @@ from felloe.globs import matches_any
 from felloe.platforms.graph import Installed
 from felloe.platforms.loader import Loaded, Loader
 from felloe.platforms.site import Site
+from felloe.requirements import (
+    Dependency,
+    PackageMetadata,
+    ServedEnvironments,
+    metadata_of,
+    ranges_overlap,
+    required_projects,
+    valid_dependencies,
+    walk_requirements,
+)
 from felloe.sdk import Catalog, Profile, VendorWheel
 from felloe.wheel import Plan
-
-if TYPE_CHECKING:
-    from packaging.requirements import Requirement
 
 # How a vendor marks the SDK's release in a project's name, as in -cu12.
 _RELEASE_SUFFIX = re.compile(r"-[a-z]+\d+$")
@@ -29,59 +35,52 @@ class Suppliers:
         self._loader = loader
         self._catalog = catalog
         self._given = {str(plan.name.project): plan for plan in site.plans}
-        self._stated: dict[str, list[Requirement]] = {}
-        self._installs: dict[str, list[list[Requirement]]] = {}
+        # What is known of each wheel, by its `.dist-info` folder.
+        self._metadata: dict[str, PackageMetadata] = {}
+        self._required: dict[str, dict[str, bool]] = {}
+        self._possible: dict[str, list[Dependency]] = {}
+        self._installs: dict[str, list[list[Dependency]]] = {}
         self._listed: dict[tuple[str, str], str | None] = {}
+
+    def required(self, plan: Plan) -> dict[str, bool]:
+        """Return each project that may be installed with `plan`, and whether every plain install gets it."""
+        if plan.dist_info not in self._required:
+            self._required[plan.dist_info] = required_projects(plan)
+        return self._required[plan.dist_info]
 
     def listed(self, name: str, plan: Plan) -> str | None:
         """Return the project outside the set that holds `name` by a profile, and that `plan` brings."""
         key = plan.dist_info, name
         if key not in self._listed:
-            self._listed[key] = next(self._by_profile(name, self._requirements(plan)), None)
+            self._listed[key] = next(self._by_profile(name, self._possible_requirements(plan)), None)
         return self._listed[key]
 
-    def plain_installs(self, plan: Plan) -> list[list["Requirement"]]:
+    def plain_installs(self, plan: Plan) -> list[list[Dependency]]:
         """Return the requirements that a plain install of `plan` follows, for each Python and machine."""
-        from felloe.wheel.requirements import environments_served
-
         if plan.dist_info not in self._installs:
-            installs = (self._plain_install(plan, each) for each in environments_served(plan))
-            self._installs[plan.dist_info] = list(installs)
+            installs = []
+            for environment in self._served(plan).environments:
+                installs.append(self._followed(plan, environment.dependencies))
+            self._installs[plan.dist_info] = installs
         return self._installs[plan.dist_info]
 
-    def is_listed_among(self, name: str, requirements: Iterable["Requirement"]) -> bool:
+    def is_listed_among(self, name: str, requirements: Iterable[Dependency]) -> bool:
         """Return whether one of `requirements` brings, by a profile, a project that holds `name`."""
         return any(self._by_profile(name, requirements))
 
-    def _plain_install(self, plan: Plan, environment: Mapping[str, str]) -> list["Requirement"]:
-        from felloe.wheel.requirements import applies
-
-        followed = [each for each in self._stated_by(plan) if applies(each, environment)]
-        for requirement in followed:
-            given = self._given.get(canonicalize_name(requirement.name))
-            for further in self._stated_by(given) if given else ():
-                if applies(further, environment, requirement.extras) and further not in followed:
-                    followed.append(further)
-        return followed
-
-    def _stated_by(self, plan: Plan) -> list["Requirement"]:
-        from felloe.wheel.requirements import requirements_of
-
-        if plan.dist_info not in self._stated:
-            self._stated[plan.dist_info] = requirements_of(plan)
-        return self._stated[plan.dist_info]
-
-    def searched(self, needer: Installed, required: Mapping[str, bool]) -> list[str]:
+    def searched(self, needer: Installed) -> list[str]:
         """Return the required projects outside the set into whose folders the needer's search path leads."""
-        projects = _absent_packages(needer, self._site, self._loader) & required.keys() - self._given.keys()
+        required = self.required(needer.plan)
+        outside = required.keys() - self._given.keys()
+        projects = outside & _absent_packages(needer, self._site, self._loader)
         return sorted(projects, key=lambda project: (not required[project], project))
 
-    def _by_profile(self, name: str, requirements: Iterable["Requirement"]) -> Iterator[str]:
+    def _by_profile(self, name: str, requirements: Iterable[Dependency]) -> Iterator[str]:
         profile, holders = self._catalog.owner(name), self._catalog.vendor_wheels(name)
         if profile is None and not holders:
             return
         for requirement in requirements:
-            project = canonicalize_name(requirement.name)
+            project = requirement.project
             if holders:
                 for holder in self._catalog.installed_by(requirement):
                     is_absent = holder in holders and holder.project not in self._given
@@ -90,35 +89,48 @@ class Suppliers:
             elif profile and project not in self._given and _may_hold(profile, requirement, name):
                 yield project
 
-    def _requirements(self, plan: Plan) -> Iterator["Requirement"]:
-        """Yield a wheel's requirements, then those of the set's wheels that it brings with no extra."""
-        # The parser is slow to import, and most wheels never get here.
-        from felloe.wheel.requirements import environments_served, may_apply
+    def _possible_requirements(self, plan: Plan) -> Iterator[Dependency]:
+        """Yield what a plain install of `plan` may follow on any Python, then what its own extras add."""
+        if plan.dist_info not in self._possible:
+            served = self._served(plan)
+            possible = self._followed(plan, served.dependencies)
+            for dependency in valid_dependencies(self._metadata_of(plan).requires):
+                if dependency not in possible and served.may_ever_need(dependency):
+                    possible.append(dependency)
+            self._possible[plan.dist_info] = possible
+        yield from self._possible[plan.dist_info]
 
-        plans, of_extras = [plan], []
-        for each in plans:
-            environments = environments_served(each)
-            for requirement in self._stated_by(each):
-                if may_apply(requirement, environments, extras=()):
-                    yield requirement
-                    given = self._given.get(canonicalize_name(requirement.name))
-                    if given and all(given is not other for other in plans):
-                        plans.append(given)
-                elif each is plan and may_apply(requirement, environments):
-                    of_extras.append(requirement)
-        yield from of_extras
+    def _followed(
+        self, plan: Plan, dependencies: Callable[[PackageMetadata, str], list[Dependency]]
+    ) -> list[Dependency]:
+        """Return the requirements of `plan`, then those of the set's wheels that it brings."""
+        own = str(plan.name.project)
+        plans = self._given | {own: plan}
+        walk = walk_requirements(
+            packages=[own],
+            find=lambda dependency: dependency.project if dependency.project in plans else None,
+            dependencies=lambda project, extra: dependencies(self._metadata_of(plans[project]), extra),
+        )
+        return [dependency for _, dependency in walk]
+
+    def _served(self, plan: Plan) -> ServedEnvironments:
+        others = [self._metadata_of(other) for other in self._site.plans]
+        return ServedEnvironments([plan], others)
+
+    def _metadata_of(self, plan: Plan) -> PackageMetadata:
+        if plan.dist_info not in self._metadata:
+            self._metadata[plan.dist_info] = metadata_of(plan)
+        return self._metadata[plan.dist_info]
 
 
-def _admits(requirement: "Requirement", wheel: VendorWheel) -> bool:
+def _admits(requirement: Dependency, wheel: VendorWheel) -> bool:
     """Return whether a requirement of the wheel's project allows the versions of the wheel's release."""
-    from felloe.requirements import ranges_overlap
-
     return ranges_overlap(str(requirement.specifier), wheel.versions)
 
 
-def _may_hold(profile: Profile, requirement: "Requirement", name: str) -> bool:
+def _may_hold(profile: Profile, requirement: Dependency, name: str) -> bool:
     """Return whether a project is among the profile's packages, for a library that no table lists."""
-    project = canonicalize_name(requirement.name)
+    project = requirement.project
     if not matches_any(project, profile.packages):
         return False
     if not profile.wheels:
@@ -126,15 +138,14 @@ def _may_hold(profile: Profile, requirement: "Requirement", name: str) -> bool:
     if any(wheel.project == project and _admits(requirement, wheel) for wheel in profile.wheels):
         return False
     # For a release that the table lacks, take the project that holds the library in those that it has.
-    stem = re.match(r"[A-Za-z_]*", name)
-    start = stem[0] if stem and stem[0] else name
+    stem = re.match(r"[A-Za-z_]+", name)
+    start = stem[0] if stem else name
     for wheel in profile.wheels:
-        globs = [
-            glob for folders in (wheel.linux, wheel.windows) for each in folders.values() for glob in each
-        ]
-        is_namesake = _RELEASE_SUFFIX.sub("", wheel.project) == _RELEASE_SUFFIX.sub("", project)
-        if is_namesake and any(glob.startswith(start) for glob in globs):
-            return True
+        if _RELEASE_SUFFIX.sub("", wheel.project) != _RELEASE_SUFFIX.sub("", project):
+            continue
+        for globs in (*wheel.linux.values(), *wheel.windows.values()):
+            if any(glob.startswith(start) for glob in globs):
+                return True
     return False
 
 
