@@ -114,8 +114,12 @@ class Suppliers:
         return [dependency for _, dependency in walk]
 
     def _served(self, plan: Plan) -> ServedEnvironments:
-        others = [self._metadata_of(other) for other in self._site.plans]
-        return ServedEnvironments([plan], others)
+        """Return the Pythons and machines that the markers of `plan`, and of what it brings, tell apart."""
+        brought = []
+        for dependency in self._followed(plan, ServedEnvironments([plan]).dependencies):
+            if dependency.project in self._given:
+                brought.append(self._metadata_of(self._given[dependency.project]))
+        return ServedEnvironments([plan], brought)
 
     def _metadata_of(self, plan: Plan) -> PackageMetadata:
         if plan.dist_info not in self._metadata:
