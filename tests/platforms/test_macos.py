@@ -73,7 +73,9 @@ def test_relocate_follows_the_libraries_that_it_moves(chain, tmp_path):
     site = unpack(outcome.wheel, tmp_path)
     assert_loadable(site)
     assert commands(site / "demo/_C.so")["rpaths"] == ["@loader_path/lib"]
-    replaced = rewrite("relocate", chain, "--replace-needed", "@rpath/liba.dylib=/opt/liba.dylib")
+    leading_out = ["--replace-needed", "@rpath/liba.dylib=/opt/liba.dylib"]
+    assert "[library-off-path] demo/_C.so" in rewrite("relocate", chain, *leading_out, status=1).stderr
+    replaced = rewrite("relocate", chain, *leading_out, "--ignore", "library-off-path")
     assert commands(unpack(replaced.wheel, tmp_path) / "demo/_C.so")["needed"][0] == "/opt/liba.dylib"
 
 
