@@ -1,9 +1,8 @@
 import pytest
 
-from felloe.backend.codegen import generate
-from felloe.backend.op_list import find_mistake
-from felloe.backend.project import resolve_project
-from felloe.backend.project_settings import read_project_settings
+from felloe.backend.project.resolved import resolve_project
+from felloe.backend.project.settings import read_project_settings
+from felloe.backend.steps.codegen import find_mistake, generate
 from felloe.errors import Error
 from support.backends import TORCH, call_library
 

@@ -7,8 +7,8 @@ import runpy
 import msgspec
 import pytest
 
-from felloe.backend.config import Config, Override
-from felloe.backend.switches import BUILT_IN, FOR_EXTENSIONS
+from felloe.backend.project.config import Config, Override
+from felloe.backend.project.switches import BUILT_IN, FOR_EXTENSIONS
 from support.backends import CMAKE, RELEASE, manual_blocks, overlay_environment, tiny_project
 from support.commands import run
 from support.rigs import ROOT, require

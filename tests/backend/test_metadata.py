@@ -8,7 +8,7 @@ import pytest
 
 import felloe
 from felloe import backend
-from felloe.backend.switches import Switches
+from felloe.backend.project.switches import Switches
 from felloe.cli.dispatch import COMMANDS
 from felloe.pytorch import find_torch
 from support.backends import PYPROJECT, RELEASE, TORCH, Project, python, tiny_project

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from email import message_from_bytes
 from pathlib import Path
 
-from felloe.backend.switches import BUILT_IN, FOR_EXTENSIONS
+from felloe.backend.project.switches import BUILT_IN, FOR_EXTENSIONS
 from felloe.pytorch import find_torch
 from support.commands import run
 from support.rigs import ROOT, require

@@ -10,9 +10,8 @@ from felloe.backend.hooks import (
     prepare_metadata_for_build_editable,
     prepare_metadata_for_build_wheel,
 )
-from felloe.backend.metadata import dynamic_metadata, dynamic_wheel
-from felloe.backend.options import NewOptions
-from felloe.backend.scaffold import TESTED_TORCH, installed_torch, new_project
+from felloe.backend.project.metadata import dynamic_metadata, dynamic_wheel
+from felloe.backend.scaffold import TESTED_TORCH, NewOptions, installed_torch, new_project
 
 __all__ = [
     "TESTED_TORCH",

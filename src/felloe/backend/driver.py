@@ -12,23 +12,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from felloe.atomic import replacing
-from felloe.backend.build import Build
-from felloe.backend.cmake_package import ROCM_STAND_IN, write_cmake_package
-from felloe.backend.codegen import generate
-from felloe.backend.extra_outputs import write_extra_outputs
-from felloe.backend.gpu import HIP, cmake_architecture, compiler_defines, gpu_targets
+from felloe.backend.cmake.extra_outputs import write_extra_outputs
+from felloe.backend.cmake.gpu_compilers import cmake_architecture, compiler_defines, gpu_targets
+from felloe.backend.cmake.package import ROCM_STAND_IN, write_cmake_package
 from felloe.backend.log import status
-from felloe.backend.metadata import project_fields, providing
-from felloe.backend.post_build import PostBuild, read_post_build, run_post_build
-from felloe.backend.preset import Preset, choose_preset
-from felloe.backend.project import Project
-from felloe.backend.project_settings import ProjectSettings
-from felloe.backend.python_files import with_autoload, write_python_files
-from felloe.backend.scikit_build import scikit_build_hooks, scikit_build_settings
-from felloe.backend.source import RECORD
-from felloe.backend.switches import ConfigSettings
-from felloe.backend.wheel_checks import check_wheel
-from felloe.backend.workspace import workspace
+from felloe.backend.project.metadata import project_fields, providing
+from felloe.backend.project.resolved import HIP, SOURCE_RECORD, ResolvedProject
+from felloe.backend.project.settings import ProjectSettings, scikit_build_hooks, scikit_build_settings
+from felloe.backend.project.switches import ConfigSettings, Preset, choose_preset
+from felloe.backend.steps.codegen import generate
+from felloe.backend.steps.post_build import PostBuild, check_wheel, read_post_build, run_post_build
+from felloe.backend.steps.python_files import with_autoload, write_python_files
+from felloe.backend.workspace import WheelBuild, workspace
 from felloe.errors import Error, SettingsError
 from felloe.text import write_if_changed
 
@@ -40,7 +35,7 @@ _CACHED_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CMAKE_ARGS",
 _CACHED_GPU_VARIABLES = ("CUDAHOSTCXX", "CUDAFLAGS")
 
 
-def make_wheel(project: Project, destination: Path, metadata: str | None, *, editable: bool) -> str:
+def make_wheel(project: ResolvedProject, destination: Path, metadata: str | None, *, editable: bool) -> str:
     """Build a wheel into `destination`, and return its file name."""
     settings = project.settings
     if sys.platform != "linux":
@@ -60,7 +55,7 @@ def make_wheel(project: Project, destination: Path, metadata: str | None, *, edi
         workspace(settings.root, build_dir, preset.name, keep=keep) as work,
         tempfile.TemporaryDirectory(prefix="felloe-") as staging,
     ):
-        build = Build(project=project, preset=preset, editable=editable, work=work)
+        build = WheelBuild(project=project, preset=preset, editable=editable, work=work)
         _announce(build, gpu_defines)
         _drop_stale_cmake_cache(build, theirs, gpu_defines)
         if settings.switches.flag("FETCH_DEPS"):
@@ -79,7 +74,7 @@ def make_wheel(project: Project, destination: Path, metadata: str | None, *, edi
         return _copy_into(destination, wheel)
 
 
-def make_metadata_by_building(project: Project, destination: Path, *, editable: bool) -> str:
+def make_metadata_by_building(project: ResolvedProject, destination: Path, *, editable: bool) -> str:
     """Build a wheel, unpack its .dist-info folder into `destination`, and return that folder's name."""
     with tempfile.TemporaryDirectory(prefix="felloe-") as folder:
         name = make_wheel(project, Path(folder), None, editable=editable)
@@ -89,16 +84,16 @@ def make_metadata_by_building(project: Project, destination: Path, *, editable: 
     return members[0].split("/")[0]
 
 
-def make_sdist(project: Project, destination: Path) -> str:
+def make_sdist(project: ResolvedProject, destination: Path) -> str:
     """Build an sdist that records its commit, and return its file name."""
     settings = project.settings
     theirs = scikit_build_settings(settings, "sdist")
     with providing(project_fields(project)), tempfile.TemporaryDirectory(prefix="felloe-") as staging:
-        record = Path(staging, RECORD)
+        record = Path(staging, SOURCE_RECORD)
         write_if_changed(record, project.source.as_toml())
-        config_settings = settings.switches.others | {f"sdist.force-include.{record}": RECORD}
-        if (settings.root / RECORD).exists():
-            config_settings["sdist.exclude"] = [*theirs.sdist.exclude, RECORD]
+        config_settings = settings.switches.others | {f"sdist.force-include.{record}": SOURCE_RECORD}
+        if (settings.root / SOURCE_RECORD).exists():
+            config_settings["sdist.exclude"] = [*theirs.sdist.exclude, SOURCE_RECORD]
         sdist = Path(staging, scikit_build_hooks().build_sdist(staging, config_settings))
         return _copy_into(destination, sdist)
 
@@ -115,7 +110,7 @@ def _chosen_build_dir(settings: ProjectSettings) -> Path | None:
     return settings.path(chosen) if chosen else None
 
 
-def _gpu_defines(project: Project, theirs: "ScikitBuildSettings") -> dict[str, str]:
+def _gpu_defines(project: ResolvedProject, theirs: "ScikitBuildSettings") -> dict[str, str]:
     """Return the CMake variables for the GPU's compiler and targets, less any that the project defines."""
     language = project.gpu_language
     if language is None or project.build_sdk is None:
@@ -127,7 +122,7 @@ def _gpu_defines(project: Project, theirs: "ScikitBuildSettings") -> dict[str, s
     return {name: value for name, value in defines.items() if name not in theirs.cmake.define}
 
 
-def _announce(build: Build, gpu_defines: dict[str, str]) -> None:
+def _announce(build: WheelBuild, gpu_defines: dict[str, str]) -> None:
     project = build.project
     against = f"torch {project.torch.version}"
     if project.sdk is not None:
@@ -140,7 +135,7 @@ def _announce(build: Build, gpu_defines: dict[str, str]) -> None:
 
 
 def _config_settings(
-    build: Build, theirs: "ScikitBuildSettings", gpu_defines: dict[str, str]
+    build: WheelBuild, theirs: "ScikitBuildSettings", gpu_defines: dict[str, str]
 ) -> ConfigSettings:
     """Return the config settings that scikit-build-core is called with."""
     settings = build.project.settings
@@ -165,11 +160,13 @@ def _config_settings(
     return settings.switches.others | ours
 
 
-def _cmake_binary_dir(build: Build) -> Path:
+def _cmake_binary_dir(build: WheelBuild) -> Path:
     return Path(build.cmake_report().get("binary-dir", build.work))
 
 
-def _drop_stale_cmake_cache(build: Build, theirs: "ScikitBuildSettings", gpu_defines: dict[str, str]) -> None:
+def _drop_stale_cmake_cache(
+    build: WheelBuild, theirs: "ScikitBuildSettings", gpu_defines: dict[str, str]
+) -> None:
     """Make CMake start afresh if something has changed that it would otherwise go on remembering."""
     given: tuple[object, ...] = (
         [os.environ.get(name) for name in _CACHED_VARIABLES],
@@ -184,7 +181,7 @@ def _drop_stale_cmake_cache(build: Build, theirs: "ScikitBuildSettings", gpu_def
     write_if_changed(stamp, key)
 
 
-def _drop_fetched_dependencies(build: Build) -> None:
+def _drop_fetched_dependencies(build: WheelBuild) -> None:
     # Newer CMakes note what they have fetched outside _deps.
     for name in ("_deps", "CMakeFiles/fc-stamp"):
         folder = _cmake_binary_dir(build) / name

@@ -8,7 +8,7 @@ The last two are CMake lists. The results are left in OUT/result.cmake.
 import sys
 from pathlib import Path
 
-from felloe.backend.cmake_text import set_variables
+from felloe.backend.cmake.package import set_variables
 from felloe.errors import Error
 from felloe.pytorch import find_torch, hipify_sources
 from felloe.text import write_if_changed

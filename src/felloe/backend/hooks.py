@@ -8,11 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from felloe.backend.metadata import check_declarations, project_fields, providing
-from felloe.backend.project import resolve_project
-from felloe.backend.project_settings import ProjectSettings, read_project_settings
-from felloe.backend.scikit_build import scikit_build_hooks, scikit_build_settings
-from felloe.backend.switches import ConfigSettings
+from felloe.backend.project.metadata import check_declarations, project_fields, providing
+from felloe.backend.project.resolved import resolve_project
+from felloe.backend.project.settings import (
+    ProjectSettings,
+    read_project_settings,
+    scikit_build_hooks,
+    scikit_build_settings,
+)
+from felloe.backend.project.switches import ConfigSettings
 from felloe.errors import Error
 
 

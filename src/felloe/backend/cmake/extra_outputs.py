@@ -4,15 +4,16 @@ import os
 import re
 import shutil
 import subprocess
+import tarfile
 from pathlib import Path
 
 from felloe.atomic import Guard, replacing
-from felloe.backend.build import Build
 from felloe.backend.log import status
+from felloe.backend.workspace import WheelBuild
 from felloe.errors import Error
 
 
-def write_extra_outputs(build: Build) -> None:
+def write_extra_outputs(build: WheelBuild) -> None:
     """Write those that were asked for."""
     tools = build.cmake_report()
     binary_dir = Path(tools["binary-dir"])
@@ -40,7 +41,7 @@ def _keep_symbols(binary: Path, folder: Path, tools: dict[str, str]) -> None:
     with replacing(folder / symbols.name, guard) as file, symbols.open("rb") as source:
         shutil.copyfileobj(source, file)
     symbols.unlink()
-    match = re.search(r"Build ID: (\w\w)(\w+)", _run(tools["readelf"], "--notes", binary))
+    match = re.search(r"WheelBuild ID: (\w\w)(\w+)", _run(tools["readelf"], "--notes", binary))
     if match:
         link = folder / ".build-id" / match[1] / f"{match[2]}.debug"
         link.parent.mkdir(parents=True, exist_ok=True)
@@ -49,8 +50,6 @@ def _keep_symbols(binary: Path, folder: Path, tools: dict[str, str]) -> None:
 
 
 def _collect_notes(binary_dir: Path, archive: Path) -> None:
-    import tarfile
-
     guard = Guard(_is_archive_of_notes, hint="name another install-prefix")
     with replacing(archive, guard) as file, tarfile.open(fileobj=file, mode="w") as tar:
         for note in sorted(binary_dir.rglob("*.gcno")):
@@ -65,8 +64,6 @@ def _is_symbol_file(path: Path) -> bool:
 
 
 def _is_archive_of_notes(path: Path) -> bool:
-    import tarfile
-
     try:
         with tarfile.open(path, "r:") as tar:
             return all(name.endswith(".gcno") for name in tar.getnames())

@@ -1,4 +1,4 @@
-"""Writes the package that `find_package(Felloe)` loads: this build's facts, then Felloe.cmake."""
+"""Writing the package that `find_package(Felloe)` loads: this build's facts, then Felloe.cmake."""
 
 import hashlib
 import os
@@ -6,33 +6,34 @@ import re
 import shlex
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from felloe.backend import libraries
-from felloe.backend.build import Build
-from felloe.backend.cmake_text import Value, set_variables
-from felloe.backend.gpu import CUDA, HIP
-from felloe.backend.preset import feature_defines, feature_states
-from felloe.backend.project import Project
+from felloe.backend.project.config import Config
+from felloe.backend.project.libraries import libraries_beside_torch, library_flags, sdk_library_dirs
+from felloe.backend.project.resolved import CUDA, HIP, ResolvedProject
+from felloe.backend.workspace import WheelBuild
 from felloe.errors import Error, SettingsError
 from felloe.pytorch import hip_preprocessor_flags
 from felloe.sdk import building
 from felloe.text import write_if_changed
+
+Value = bool | str | Path | Sequence[str | Path]
+
 
 # CMake will not compile HIP without ROCm's package hip-lang, which links the runtime. ROCm's wheels lack
 # that package and Debian's does not load. felloe links the runtime itself, so it gives CMake an empty one.
 ROCM_STAND_IN = "rocm"
 
 
-def write_cmake_package(build: Build, generated: list[Path], python_files: list[Path]) -> None:
+def write_cmake_package(build: WheelBuild, generated: list[Path], python_files: list[Path]) -> None:
     """Write the package. `generated` are the generators' outputs, and `python_files` are to be installed."""
     # Copied, so that Ninja can run again after an isolated build's environment is gone.
     for name in ("Felloe.cmake", "FelloeGpu.cmake", "link_check.py"):
         write_if_changed(build.own_dir / name, Path(__file__).with_name(name).read_bytes())
     if build.project.gpu_language is HIP:
         write_if_changed(build.own_dir / ROCM_STAND_IN / "lib/cmake/hip-lang/hip-lang-config.cmake", "")
-    features = feature_states(build.project.config, build.project.settings.switches)
+    features = _feature_states(build.project)
     variables: dict[str, Value] = {
         **features,
         **_project_variables(build),
@@ -48,7 +49,27 @@ def write_cmake_package(build: Build, generated: list[Path], python_files: list[
     write_if_changed(build.own_dir / "FelloeConfig.cmake", text)
 
 
-def _project_variables(build: Build) -> dict[str, Value]:
+def set_variables(variables: Mapping[str, Value]) -> str:
+    """Return one `set` command for each variable, in which CMake expands nothing. A sequence is a list."""
+    return "".join(f"set({name} {_argument(value)})\n" for name, value in variables.items())
+
+
+def _argument(value: Value) -> str:
+    if isinstance(value, bool):
+        return "ON" if value else "OFF"
+    items = [value] if isinstance(value, str | Path) else value
+    for item in items:
+        if isinstance(item, Path) and ";" in str(item):
+            raise Error(f"CMake cannot work with the semicolon in {item}", "rename that folder")
+    text = ";".join(map(str, items))
+    # A bracket argument ends at the first ]=] with as many signs as it began with.
+    fence = "="
+    while f"]{fence}" in text:
+        fence += "="
+    return f"[{fence}[{text}]{fence}]"
+
+
+def _project_variables(build: WheelBuild) -> dict[str, Value]:
     settings = build.project.settings
     return {
         "FELLOE_PACKAGE": settings.package,
@@ -64,7 +85,7 @@ def _project_variables(build: Build) -> dict[str, Value]:
     }
 
 
-def _torch_variables(project: Project) -> dict[str, Value]:
+def _torch_variables(project: ResolvedProject) -> dict[str, Value]:
     torch = project.torch
     return {
         "FELLOE_TORCH_DIR": torch.root,
@@ -75,11 +96,11 @@ def _torch_variables(project: Project) -> dict[str, Value]:
     }
 
 
-def _sdk_variables(build: Build) -> dict[str, Value]:
+def _sdk_variables(build: WheelBuild) -> dict[str, Value]:
     project = build.project
     include_dirs = _folders(build, project.config.include_dirs, "include-dirs")
     listed_library_dirs = _folders(build, project.config.library_dirs, "library-dirs")
-    library_dirs = listed_library_dirs + libraries.sdk_library_dirs(project)
+    library_dirs = listed_library_dirs + sdk_library_dirs(project)
     may_arrive = any(folder.is_relative_to(build.work) for folder in library_dirs)
     if project.build_sdk is not None:
         include_dirs += project.build_sdk.include_dirs
@@ -96,13 +117,13 @@ def _sdk_variables(build: Build) -> dict[str, Value]:
     site_search_path = []
     if project.settings.is_extension:
         site_search_path = [Path("torch/lib")]
-        site_search_path += [path.parent for path in libraries.libraries_beside_torch(project)]
+        site_search_path += [path.parent for path in libraries_beside_torch(project)]
 
     return {
         "FELLOE_SDK_DIR": project.sdk.root if project.sdk else "",
         "FELLOE_SDK_VERSION": project.sdk_version or "",
         # As flags, since CMake would take a bare name for a target of the project's.
-        "FELLOE_SDK_LIBRARIES": libraries.link_flags(project, library_dirs, may_arrive=may_arrive),
+        "FELLOE_SDK_LIBRARIES": library_flags(project, library_dirs, may_arrive=may_arrive),
         "FELLOE_INCLUDE_DIRS": include_dirs,
         "FELLOE_LIBRARY_DIRS": library_dirs,
         "FELLOE_EDITABLE_SEARCH_PATH": editable_search_path,
@@ -110,7 +131,7 @@ def _sdk_variables(build: Build) -> dict[str, Value]:
     }
 
 
-def _flag_variables(build: Build, features: dict[str, bool]) -> dict[str, Value]:
+def _flag_variables(build: WheelBuild, features: dict[str, bool]) -> dict[str, Value]:
     project = build.project
     config = project.config
     # Ninja goes by dates, and an upgraded torch or SDK can have older files than the one it replaces.
@@ -130,7 +151,7 @@ def _flag_variables(build: Build, features: dict[str, bool]) -> dict[str, Value]
     if project.hipified:
         defines.append("-DWITH_CUDA")
     flags = {
-        "FELLOE_DEFINES": [*defines, *feature_defines(config, features)],
+        "FELLOE_DEFINES": [*defines, *_feature_defines(config, features)],
         "FELLOE_COMPILE_FLAGS": [*compile_flags, *config.compile_flags],
         "FELLOE_LINK_FLAGS": [*link_flags, *config.link_flags],
         "FELLOE_GCC_COMPILE_FLAGS": config.gcc.compile_flags,
@@ -141,7 +162,26 @@ def _flag_variables(build: Build, features: dict[str, bool]) -> dict[str, Value]
     return {name: _command_line(build, words) for name, words in flags.items()}
 
 
-def _gpu_variables(build: Build) -> dict[str, Value]:
+def _feature_states(project: ResolvedProject) -> dict[str, bool]:
+    """Return whether each of the project's features is on."""
+    config, switches = project.config, project.settings.switches
+    return {name: switches.flag(name, config.feature(name).default) for name in config.features}
+
+
+def _feature_defines(config: Config, states: dict[str, bool]) -> list[str]:
+    """Return the -D flags for features in those states."""
+    defines = []
+    for name, enabled in states.items():
+        feature = config.feature(name)
+        value = feature.on if enabled else feature.off
+        if value is not None:
+            defines.append(f"-D{name}={value}")
+        elif enabled:
+            defines.append(f"-D{name}")
+    return defines
+
+
+def _gpu_variables(build: WheelBuild) -> dict[str, Value]:
     project = build.project
     language = project.gpu_language
     if language is None:
@@ -167,21 +207,21 @@ def _gpu_variables(build: Build) -> dict[str, Value]:
     }
 
 
-def _compiled_sources(project: Project, generated: list[Path]) -> list[Path]:
+def _compiled_sources(project: ResolvedProject, generated: list[Path]) -> list[Path]:
     suffixes = [".c", ".cc", ".cpp", ".cxx"]
     if project.gpu_language is not None:
         suffixes += [".cu", ".hip"]
     return [path for path in generated if path.suffix in suffixes]
 
 
-def _host_flags(build: Build) -> list[str]:
+def _host_flags(build: WheelBuild) -> list[str]:
     flags = build.preset.compile_flags()
     if build.debug_symbols_dir:
         flags.append("-g")
     return flags + _path_maps(build)
 
 
-def _path_maps(build: Build) -> list[str]:
+def _path_maps(build: WheelBuild) -> list[str]:
     """Return the flags that keep this machine's folders out of the binaries."""
     # gcov and the sanitizers' reports need the real paths.
     if build.preset.instrumented:
@@ -191,7 +231,7 @@ def _path_maps(build: Build) -> list[str]:
     return [f"-ffile-prefix-map={path}={name}" for path, name in nested_last]
 
 
-def _command_line(build: Build, flags: Sequence[str]) -> str:
+def _command_line(build: WheelBuild, flags: Sequence[str]) -> str:
     words = []
     for flag in flags:
         # CMake and Ninja would each expand some of these, so such a flag goes round them in a file.
@@ -201,7 +241,7 @@ def _command_line(build: Build, flags: Sequence[str]) -> str:
     return shlex.join(words)
 
 
-def _response_file(build: Build, flags: list[str]) -> Path:
+def _response_file(build: WheelBuild, flags: list[str]) -> Path:
     """Write flags to a file for GCC or Clang. It is named after its content, so that Ninja sees a change."""
     text = "\n".join(re.sub(r"""[\s\\'"]""", r"\\\g<0>", flag) for flag in flags)
     path = build.own_dir / "flags" / hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
@@ -209,7 +249,7 @@ def _response_file(build: Build, flags: list[str]) -> Path:
     return path
 
 
-def _folders(build: Build, templates: Sequence[str], key: str) -> list[Path]:
+def _folders(build: WheelBuild, templates: Sequence[str], key: str) -> list[Path]:
     folders = [build.folder(template, key) for template in templates]
     for folder in folders:
         if not folder.is_dir() and not folder.is_relative_to(build.work):

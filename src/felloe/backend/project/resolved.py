@@ -1,25 +1,63 @@
 """A project as one build sees it: its settings, and the torch, SDK and commit that they lead to."""
 
 import re
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import tomli_w
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from felloe.backend.config import TABLE, Config
-from felloe.backend.gpu import GPU_LANGUAGES, GpuLanguage, choose_gpu_sdk
-from felloe.backend.project_settings import WHERE, ProjectSettings
-from felloe.backend.source import SourceRecord, describe_source
+from felloe.backend.log import warn
+from felloe.backend.project.config import TABLE, Config
+from felloe.backend.project.settings import WHERE, ProjectSettings
 from felloe.errors import Error, SettingsError
 from felloe.pytorch import TorchBuild, find_torch
 from felloe.sdk import BuildSdk, Profile, Sdk, find_build_sdk, find_sdk, how_to_name, load_profile
+from felloe.settings import Table, check_format, convert, read_toml
 from felloe.text import read_text
+
+SOURCE_RECORD = "felloe-source.toml"
+_SOURCE_FORMAT = 1
+
+
+class SourceRecord(Table, frozen=True):
+    """The commit that is being built. An sdist carries it as felloe-source.toml."""
+
+    format: int = _SOURCE_FORMAT
+    commit: str = ""
+    # YYYYMMDD, in the committer's time zone.
+    date: str = ""
+    # What PACKAGE_VERSION or FIX_VERSION made of the local version when the sdist was built.
+    label: str | None = None
+
+    def as_toml(self) -> str:
+        """Return the text of felloe-source.toml."""
+        fields = msgspec.structs.asdict(self)
+        if self.label is None:
+            del fields["label"]
+        return tomli_w.dumps(fields)
+
+
+@dataclass(frozen=True, slots=True)
+class GpuLanguage:
+    """One of CMake's languages for GPU code."""
+
+    name: str
+    sdk_name: str
+    # The library that launches kernels, as for -l.
+    runtime: str
+
+
+CUDA = GpuLanguage("CUDA", "cuda", "cudart")
+HIP = GpuLanguage("HIP", "rocm", "amdhip64")
+GPU_LANGUAGES = {language.sdk_name: language for language in (CUDA, HIP)}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Project:
+class ResolvedProject:
     """A project, and what it is being built from and against."""
 
     settings: ProjectSettings
@@ -53,7 +91,7 @@ class Project:
         return self.torch.version if self.config.pin_torch_label else self.torch_release
 
 
-def resolve_project(settings: ProjectSettings) -> Project:
+def resolve_project(settings: ProjectSettings) -> ResolvedProject:
     """Find torch and the SDK, and refuse versions that the project does not support."""
     config = settings.config
     torch_dir = settings.switches.text("PYTORCH_INSTALL_DIR")
@@ -64,7 +102,7 @@ def resolve_project(settings: ProjectSettings) -> Project:
     gpu_language = None
     hipified = False
     if settings.is_extension and profile is not None and profile.name in GPU_LANGUAGES:
-        sdk_name = choose_gpu_sdk(settings, profile, torch)
+        sdk_name = _choose_gpu_sdk(settings, profile, torch)
         if sdk_name is None:
             profile = None
         else:
@@ -86,7 +124,7 @@ def resolve_project(settings: ProjectSettings) -> Project:
             build_sdk.mismatch, f"install that major version, and {_how_to_set(build_sdk.sdk.profile)}"
         )
 
-    return Project(
+    return ResolvedProject(
         settings=settings,
         torch=torch,
         build_sdk=build_sdk,
@@ -97,9 +135,28 @@ def resolve_project(settings: ProjectSettings) -> Project:
     )
 
 
+def _choose_gpu_sdk(settings: ProjectSettings, profile: Profile, torch: TorchBuild) -> str | None:
+    """Return the SDK to compile a CUDA or ROCm extension with, or None to build it for the CPU alone.
+
+    Torch decides, since the code links to its GPU libraries. A ROCm torch takes CUDA sources too.
+    """
+    if not settings.switches.flag("USE_GPU", default=True):
+        return None
+    if torch.sdk_name in (profile.name, HIP.sdk_name):
+        return torch.sdk_name
+    problem = f"torch {torch.version} in {torch.root} is not a {profile.label} build"
+    if settings.switches.flag("USE_GPU"):
+        raise Error(f"USE_GPU is on, but {problem}", "install a torch that is, or turn USE_GPU off")
+    warn(
+        f"{problem}, so the GPU kernels are left out",
+        "install a torch that is; USE_GPU=1 makes this an error, and USE_GPU=0 accepts it",
+    )
+    return None
+
+
 def _source(settings: ProjectSettings) -> SourceRecord:
     """Return the commit being built, with what the switches replace in it."""
-    source = describe_source(settings.root)
+    source = _describe_source(settings.root)
     commit = settings.switches.text("PACKAGE_COMMITID").strip()
     if commit:
         source = msgspec.structs.replace(source, commit=commit)
@@ -109,6 +166,34 @@ def _source(settings: ProjectSettings) -> SourceRecord:
     elif label:
         source = msgspec.structs.replace(source, label=label)
     return source
+
+
+def _describe_source(root: Path) -> SourceRecord:
+    """Return the record of an unpacked sdist, or what git says of a checkout, or else an empty one."""
+    if (root / "PKG-INFO").is_file() and (root / SOURCE_RECORD).is_file():
+        table = read_toml(root / SOURCE_RECORD)
+        check_format(table, _SOURCE_FORMAT, SOURCE_RECORD)
+        return convert(table, SourceRecord, SOURCE_RECORD)
+    # A project that merely lies inside someone else's checkout must not take its commit.
+    if not (root / ".git").exists() and not _git(root, "ls-files", "pyproject.toml"):
+        return SourceRecord()
+    words = _git(root, "log", "-1", "--no-show-signature", "--date=format:%Y%m%d", "--format=%H %cd").split()
+    if len(words) != 2:
+        warn(
+            f"git names no commit for {root}, so the version has no date",
+            "run `git log -1` there to see why, or set PACKAGE_VERSION and PACKAGE_COMMITID",
+        )
+        return SourceRecord()
+    return SourceRecord(commit=words[0], date=words[1])
+
+
+def _git(root: Path, *words: str) -> str:
+    try:
+        return subprocess.run(
+            ["git", *words], cwd=root, capture_output=True, stdin=subprocess.DEVNULL, check=True
+        ).stdout.decode(errors="replace")
+    except (OSError, subprocess.CalledProcessError):
+        return ""
 
 
 def _load_profile(settings: ProjectSettings) -> Profile | None:

@@ -1,7 +1,8 @@
-"""What one build is asked for: environment variables, or config settings of the same names."""
+"""What one build is asked for: its switches, and the preset of compiler flags that they choose."""
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from felloe.errors import SettingsError
 from felloe.spelling import closest
@@ -74,3 +75,65 @@ class Switches:
         meant = closest(key, self._names.values(), cutoff=0.7)
         if meant is not None:
             raise SettingsError(f"there is no config setting {key!r}", f"did you mean {meant!r}?")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Preset:
+    """A CMake build type, and any instrumentation."""
+
+    build_type: str
+    sanitizer: str | None
+    coverage: bool
+
+    @property
+    def name(self) -> str:
+        """The name of the preset's build folder. Changing presets back and forth recompiles nothing."""
+        parts = [self.build_type]
+        if self.sanitizer:
+            parts.append(self.sanitizer)
+        if self.coverage:
+            parts.append("coverage")
+        return "-".join(parts)
+
+    @property
+    def debug(self) -> bool:
+        """Whether the code is unoptimized."""
+        return self.build_type == "Debug"
+
+    @property
+    def instrumented(self) -> bool:
+        """Whether the code reports on itself, and so is not for release."""
+        return bool(self.sanitizer or self.coverage)
+
+    def compile_flags(self) -> list[str]:
+        """Return the flags for GCC or Clang."""
+        flags = ["-fstack-protector-strong"]
+        if self.debug:
+            flags += ["-O0", "-g"]
+        elif not self.instrumented:
+            flags += ["-U_FORTIFY_SOURCE", "-D_FORTIFY_SOURCE=2"]
+        if self.sanitizer:
+            flags += [f"-fsanitize={self.sanitizer}", "-fno-omit-frame-pointer", "-g", "-UNDEBUG"]
+        if self.coverage:
+            # Autograd runs kernels on threads of its own, which would lose counts.
+            flags += ["--coverage", "-fprofile-update=atomic"]
+        return flags
+
+    def link_flags(self) -> list[str]:
+        """Return the hardening flags, and a build ID by which a debugger finds the symbols."""
+        return ["-Wl,-z,now,-z,relro,-z,noexecstack", "-Wl,--build-id=sha1"]
+
+
+def choose_preset(switches: Switches, default_type: str) -> Preset:
+    """Return the preset that the switches ask for."""
+    debug = switches.flag("DEBUG")
+    with_symbols = switches.flag("REL_WITH_DEB_INFO")
+    if debug and with_symbols:
+        raise SettingsError("DEBUG and REL_WITH_DEB_INFO are both on", "turn one of them off")
+    build_type = default_type
+    if debug:
+        build_type = "Debug"
+    elif with_symbols:
+        build_type = "RelWithDebInfo"
+    coverage = switches.flag("USE_COVERAGE")
+    return Preset(build_type=build_type, sanitizer=switches.sanitizer(), coverage=coverage)

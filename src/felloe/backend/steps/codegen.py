@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -12,14 +13,21 @@ from pathlib import Path
 import msgspec
 from wcmatch import glob
 
-from felloe.backend.build import OWN_FOLDER
-from felloe.backend.config import Step
 from felloe.backend.log import status
-from felloe.backend.op_list import find_mistake
-from felloe.backend.project import Project
+from felloe.backend.project.config import CodeGenerator
+from felloe.backend.project.resolved import ResolvedProject
+from felloe.backend.workspace import OWN_FOLDER
 from felloe.errors import Error, SettingsError
 from felloe.sdk import fill
+from felloe.spelling import did_you_mean
 from felloe.text import write_if_changed
+
+# The keys of torchgen's list of ops.
+_OP_LISTS = ("supported", "autograd", "symint")
+_KEYS = (
+    *("backend", "class_name", "cpp_namespace", "extra_headers", "use_out_as_primary", "device_guard"),
+    *("full_codegen", "non_native", "ir_gen", *_OP_LISTS),
+)
 
 
 class _File(msgspec.Struct, frozen=True):
@@ -32,7 +40,7 @@ class _Run(msgspec.Struct, frozen=True):
     outputs: dict[str, _File]
 
 
-def generate(project: Project, work: Path) -> list[Path]:
+def generate(project: ResolvedProject, work: Path) -> list[Path]:
     """Bring `work/generated` up to date, and return the declared outputs."""
     output, log = work / "generated", work / OWN_FOLDER / "generated.json"
     output.mkdir(exist_ok=True)
@@ -60,7 +68,7 @@ def generate(project: Project, work: Path) -> list[Path]:
     return [output / name for name in current]
 
 
-def _steps(project: Project, output: Path) -> list[tuple[Step, Path]]:
+def _steps(project: ResolvedProject, output: Path) -> list[tuple[CodeGenerator, Path]]:
     """Return each generator, and the folder to run it in."""
     steps = [(step, project.settings.root) for step in project.config.generate]
     if project.config.backend_stubs:
@@ -71,7 +79,7 @@ def _steps(project: Project, output: Path) -> list[tuple[Step, Path]]:
             raise Error("torchgen needs PyYAML, which is not installed", "install felloe's `backend` extra")
         literal = str(ops).replace("{", "{{").replace("}", "}}")
         # torchgen pastes the output folder into an #include as it was given, so that is ".".
-        stubs = Step(
+        stubs = CodeGenerator(
             command=("{python}", "-m", "torchgen.gen_backend_stubs", "-s", literal, "-o", "."),
             inputs=(glob.escape(literal),),
             outputs=("*NativeFunctions.h", "Register*PrivateUse1.cpp"),
@@ -80,11 +88,11 @@ def _steps(project: Project, output: Path) -> list[tuple[Step, Path]]:
     return steps
 
 
-def _ops_file(project: Project) -> Path:
+def _ops_file(project: ResolvedProject) -> Path:
     return project.settings.path(project.config.backend_stubs or "")
 
 
-def _placeholders(project: Project, output: Path) -> dict[str, object]:
+def _placeholders(project: ResolvedProject, output: Path) -> dict[str, object]:
     values: dict[str, object] = {
         "python": sys.executable,
         "output": output,
@@ -96,11 +104,11 @@ def _placeholders(project: Project, output: Path) -> dict[str, object]:
     return values
 
 
-def _command(project: Project, step: Step, output: Path) -> list[str]:
+def _command(project: ResolvedProject, step: CodeGenerator, output: Path) -> list[str]:
     return [fill(word, _placeholders(project, output), "a generate command") for word in step.command]
 
 
-def _key(project: Project, step: Step, output: Path) -> str:
+def _key(project: ResolvedProject, step: CodeGenerator, output: Path) -> str:
     root = project.settings.root
     literals = {name: glob.escape(str(value)) for name, value in _placeholders(project, output).items()}
     digests: dict[str, str] = {}
@@ -115,7 +123,7 @@ def _key(project: Project, step: Step, output: Path) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
-def _execute(command: list[str], folder: Path, project: Project) -> None:
+def _execute(command: list[str], folder: Path, project: ResolvedProject) -> None:
     status(f"generating: {shlex.join(command)}")
     environment = dict(os.environ)
     is_torchgen = folder != project.settings.root
@@ -139,7 +147,9 @@ def _execute(command: list[str], folder: Path, project: Project) -> None:
     raise Error(f"the generator failed with status {code}: {shlex.join(command)}", "see its output above")
 
 
-def _collect(step: Step, command: list[str], output: Path, known: dict[str, _File]) -> dict[str, _File]:
+def _collect(
+    step: CodeGenerator, command: list[str], output: Path, known: dict[str, _File]
+) -> dict[str, _File]:
     files = {}
     for pattern in step.outputs:
         names = _matches([pattern], output)
@@ -188,3 +198,59 @@ def _read_log(log: Path) -> list[_Run]:
         return msgspec.json.decode(log.read_bytes(), type=list[_Run])
     except (OSError, msgspec.DecodeError):
         return []
+
+
+def find_mistake(path: Path, torch_root: Path) -> SettingsError | None:
+    """Return an error that names the mistake in a list of ops, if one is found.
+
+    torchgen reports one only with a traceback. Ask only once it has failed, so that no file is refused
+    which some release of it takes.
+    """
+    import yaml
+
+    try:
+        table = yaml.safe_load(path.read_text(encoding="utf-8"))
+    except UnicodeDecodeError:
+        return SettingsError(f"{path} is not UTF-8 text", "save the file as UTF-8")
+    except yaml.YAMLError as error:
+        return SettingsError(f"{path} is not valid YAML: {error}", "mend that line, and indent with spaces")
+    if not isinstance(table, dict):
+        return None
+    for key in table:
+        if key not in _KEYS:
+            return SettingsError(f"{path} has the unknown key {key!r}", did_you_mean(str(key), _KEYS))
+    backend = table.get("backend")
+    if not str(backend).startswith("PrivateUse"):
+        return SettingsError(
+            f"{path} gives {backend!r} as the backend",
+            "write `backend: PrivateUse1`, whatever the device's name",
+        )
+    known = _op_names(torch_root)
+    if not known:
+        return None
+    listed: list[str] = []
+    for key in _OP_LISTS:
+        if isinstance(table.get(key), list):
+            listed += map(str, table[key])
+    for op in listed:
+        if op not in known:
+            return SettingsError(f"{path} lists {op!r}, which is not one of torch's ops", _advice(op, known))
+    return None
+
+
+def _op_names(torch_root: Path) -> set[str]:
+    catalogue = torch_root.parent / "torchgen/packaged/ATen/native/native_functions.yaml"
+    if not catalogue.is_file():
+        return set()
+    text = catalogue.read_text(encoding="utf-8")
+    # The forms that torchgen derives are named after `autogen`.
+    lines = re.findall(r"^(?:- func| +autogen): ([^(\n]+)", text, re.MULTILINE)
+    return {name.strip() for line in lines for name in line.split(",")}
+
+
+def _advice(op: str, known: set[str]) -> str:
+    stem = op.removeprefix("aten::").partition(".")[0]
+    overloads = sorted(name for name in known if name.partition(".")[0] == stem)
+    if overloads:
+        return f"write one of: {', '.join(overloads)}"
+    return did_you_mean(op, known, "name it as torchgen's native_functions.yaml does")

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from felloe.backend.project import Project
+from felloe.backend.project.resolved import ResolvedProject
 from felloe.errors import SettingsError
 from felloe.globs import matches_any
 from felloe.pytorch import hip_library
@@ -16,7 +16,7 @@ from felloe.sdk import building
 from felloe.spelling import did_you_mean
 
 
-def sdk_library_dirs(project: Project) -> list[Path]:
+def sdk_library_dirs(project: ResolvedProject) -> list[Path]:
     """Return the SDK's folders of libraries. Torch's own copies come first, since it loads them first."""
     if project.build_sdk is None:
         return []
@@ -27,7 +27,7 @@ def sdk_library_dirs(project: Project) -> list[Path]:
     return list(dict.fromkeys(folders))
 
 
-def link_flags(project: Project, folders: list[Path], *, may_arrive: bool) -> list[str]:
+def library_flags(project: ResolvedProject, folders: list[Path], *, may_arrive: bool) -> list[str]:
     """Return the -l flags for the SDK's libraries. `may_arrive` says that CMake has folders yet to fill."""
     flags = []
     for name in _library_names(project, folders):
@@ -45,7 +45,7 @@ def link_flags(project: Project, folders: list[Path], *, may_arrive: bool) -> li
     return flags
 
 
-def libraries_beside_torch(project: Project) -> list[Path]:
+def libraries_beside_torch(project: ResolvedProject) -> list[Path]:
     """Return the linked SDK libraries that are installed from wheels, relative to site-packages."""
     site_packages = project.torch.root.parent.resolve()
     folders = sdk_library_dirs(project)
@@ -62,7 +62,7 @@ def libraries_beside_torch(project: Project) -> list[Path]:
     return found
 
 
-def sdk_requirements(project: Project) -> list[str]:
+def sdk_requirements(project: ResolvedProject) -> list[str]:
     """Return a requirement on each of the vendor's packages that holds a library that is linked.
 
     Any later version will do that has the same major number, which is in the library's name.
@@ -83,7 +83,7 @@ def sdk_requirements(project: Project) -> list[str]:
     return sorted(requirements)
 
 
-def _library_names(project: Project, folders: list[Path]) -> list[str]:
+def _library_names(project: ResolvedProject, folders: list[Path]) -> list[str]:
     listed = project.config.sdk_libraries
     if project.gpu_language:
         names = [project.gpu_language.runtime, *(listed or ())]

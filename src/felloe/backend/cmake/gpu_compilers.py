@@ -1,54 +1,19 @@
-"""Whether an extension's GPU code is compiled, by which compiler, and for which GPUs."""
+"""Telling CMake which compiler takes an extension's GPU code, and for which GPUs."""
 
 import os
 import re
 import shlex
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 
-from felloe.backend.config import TABLE
-from felloe.backend.log import warn
-from felloe.backend.project_settings import ProjectSettings
+from felloe.backend.project.config import TABLE
+from felloe.backend.project.resolved import CUDA, GpuLanguage
+from felloe.backend.project.settings import ProjectSettings
 from felloe.errors import Error
 from felloe.pytorch import TorchBuild, choose_targets
-from felloe.sdk import BuildSdk, Profile, load_profile
-
-
-@dataclass(frozen=True, slots=True)
-class GpuLanguage:
-    """One of CMake's languages for GPU code."""
-
-    name: str
-    sdk_name: str
-    # The library that launches kernels, as for -l.
-    runtime: str
-
-
-CUDA = GpuLanguage("CUDA", "cuda", "cudart")
-HIP = GpuLanguage("HIP", "rocm", "amdhip64")
-GPU_LANGUAGES = {language.sdk_name: language for language in (CUDA, HIP)}
+from felloe.sdk import BuildSdk, load_profile
 
 _ROCM_LOCATION_FLAGS = ("--rocm-", "--hip-path", "--hip-version", "--hip-device-lib-path")
-
-
-def choose_gpu_sdk(settings: ProjectSettings, profile: Profile, torch: TorchBuild) -> str | None:
-    """Return the SDK to compile a CUDA or ROCm extension with, or None to build it for the CPU alone.
-
-    Torch decides, since the code links to its GPU libraries. A ROCm torch takes CUDA sources too.
-    """
-    if not settings.switches.flag("USE_GPU", default=True):
-        return None
-    if torch.sdk_name in (profile.name, HIP.sdk_name):
-        return torch.sdk_name
-    problem = f"torch {torch.version} in {torch.root} is not a {profile.label} build"
-    if settings.switches.flag("USE_GPU"):
-        raise Error(f"USE_GPU is on, but {problem}", "install a torch that is, or turn USE_GPU off")
-    warn(
-        f"{problem}, so the GPU kernels are left out",
-        "install a torch that is; USE_GPU=1 makes this an error, and USE_GPU=0 accepts it",
-    )
-    return None
 
 
 def gpu_targets(settings: ProjectSettings, language: GpuLanguage, torch: TorchBuild) -> list[str]:

@@ -1,0 +1,1 @@
+"""What the backend gives to CMake, and what it takes from a finished CMake build."""
