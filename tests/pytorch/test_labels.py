@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from felloe.pytorch.labels import Label, parse_torch_label
+from felloe.pytorch.labels import Label, format_label, parse_torch_label
 from felloe.resolve.rules import Rules
 
 RULES = Rules()
@@ -142,3 +142,18 @@ def test_other_labels_name_no_torch(local):
 def test_torch_versions_are_compared_as_numbers(built, installed, spelling):
     found = parse_torch_label(f"{spelling}{built}cu128")
     assert found.allows(Version(f"2.{installed}.1+cu128")) == (built == installed)
+
+
+@pytest.mark.parametrize(
+    ("sdk", "version", "written", "read"),
+    [
+        ("cuda", "13.0.88", "cu130torch2.10.0", Label("cuda", Version("13.0"))),
+        ("rocm", "7.12.0", "rocm7.12torch2.10.0", Label("rocm", Version("7.12"))),
+        ("rocm", None, "rocm.torch2.10.0", Label("rocm")),
+        (None, None, "torch2.10.0", None),
+    ],
+)
+def test_a_label_that_is_written_is_read_back(sdk, version, written, read):
+    assert format_label(RULES.profiles.get(sdk), version, "2.10.0") == written
+    assert label(written) == read
+    assert parse_torch_label(written).version == Version("2.10.0")
