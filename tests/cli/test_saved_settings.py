@@ -4,7 +4,7 @@ import pytest
 
 from felloe import Error, RelocateOptions, RetagOptions
 from felloe.sdk import load_profile
-from felloe.settings.saved import expand_variables
+from felloe.settings.layers import expand_variables
 from support import sdks
 from support.commands import felloe
 from support.wheels import make_wheel

@@ -63,6 +63,6 @@ def vendors(serve, monkeypatch):
     profiles = {profile.name: moved(profile) for profile in built_in_profiles()}
     monkeypatch.setattr(felloe.resolve.rules, "built_in_profiles", profiles.values)
     monkeypatch.setattr(
-        "felloe.install.options.load_profile", lambda name: profiles.get(name) or load_profile(name)
+        "felloe.install.request.load_profile", lambda name: profiles.get(name) or load_profile(name)
     )
     return server

@@ -189,7 +189,7 @@ def test_real_torch(command, machine):
 
 
 def test_the_kernel_step_is_right_for_real_torch():
-    from felloe.install.checking.exercise import exercise
+    from felloe.install.checking.trial_import import exercise
 
     # torch.cpu has the same functions as torch.cuda, so the very same code runs.
     assert exercise(sys.executable, ["torch"], "cpu", []).results["kernel"] == {"devices": ["cpu:0"]}

@@ -6,8 +6,7 @@ from felloe.install.checking.checks import Report, Step, check
 from felloe.install.choice import Choice, Replacement
 from felloe.install.choosing.comparison import choose
 from felloe.install.choosing.indexes import Recommendation, recommend
-from felloe.install.options import DetectOptions, InstallOptions
-from felloe.install.request import Request
+from felloe.install.request import DetectOptions, InstallOptions, Request
 
 __all__ = [
     "Choice",

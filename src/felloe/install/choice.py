@@ -12,7 +12,7 @@ from felloe.findings import Finding
 from felloe.hardware import Machine
 from felloe.install.destination import Destination, is_wholly_installed
 from felloe.install.picks import Pick
-from felloe.install.project import Project
+from felloe.install.projects.project import Project
 from felloe.install.request import Request
 from felloe.pytorch.projects import PYTORCH
 from felloe.repository import IndexFile, InstallerSettings, redact_url
@@ -21,11 +21,11 @@ from felloe.resolve import InstalledBuild, PackageBuild
 from felloe.sdk import Profile
 
 if TYPE_CHECKING:
-    from felloe.install.recording import PyprojectEdit
+    from felloe.install.projects.recording import PyprojectEdit
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Member:
+class PlannedPackage:
     """Holds one package of the set."""
 
     build: PackageBuild
@@ -71,7 +71,7 @@ class InstallPlan:
     request: Request
     machine: Machine
     profile: Profile | None
-    members: Mapping[str, Member]
+    members: Mapping[str, PlannedPackage]
     # The members that were asked for, with the one that decides the set first.
     named: tuple[str, ...]
     # What the installer chooses: what the members need outside the set, and what else was asked for.

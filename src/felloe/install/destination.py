@@ -7,7 +7,7 @@ from pathlib import Path
 
 from felloe.environment import Interpreter, find_python, python_in
 from felloe.errors import SettingsError
-from felloe.install.project import Project, find_uv
+from felloe.install.projects.project import Project, find_uv
 from felloe.install.request import Request
 from felloe.repository import InstallerSettings, read_installer_settings
 from felloe.requirements import Environment

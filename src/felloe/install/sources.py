@@ -22,7 +22,7 @@ from felloe.requirements import Dependency, Environment
 from felloe.resolve import PackageBuild, Release, ReleaseCatalog
 
 
-class Sources:
+class PackageSources:
     """Opens each address once, under the settings of the installer that will run."""
 
     def __init__(self, request: Request, settings: InstallerSettings) -> None:

@@ -2,9 +2,8 @@
 
 from felloe.settings.flags import Flag, Setting, grouped_settings, settings_of
 from felloe.settings.ignore import IgnoreList, unused_patterns
-from felloe.settings.layers import COMMON_SETTINGS, Layer, LoadedSettings, load_settings
+from felloe.settings.layers import COMMON_SETTINGS, Layer, LoadedSettings, load_settings, read_project_table
 from felloe.settings.options import Jobs, Options
-from felloe.settings.saved import read_project_table
 from felloe.settings.tables import Table, check_format, convert, read_toml
 
 __all__ = [

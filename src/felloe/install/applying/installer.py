@@ -23,13 +23,12 @@ from felloe.environment import (
     read_installed_packages,
 )
 from felloe.errors import Error, SettingsError
-from felloe.install.applying.call import Job, Log, Route, Setup, ToolRequirement
 from felloe.install.applying.routes import first_sound_route, possible_routes
-from felloe.install.applying.tools import Tool, tool_for
-from felloe.install.choice import Choice, InstallPlan, Member
+from felloe.install.applying.tools import Job, Log, Route, Setup, Tool, ToolRequirement, tool_for
+from felloe.install.choice import Choice, InstallPlan, PlannedPackage
 from felloe.install.destination import Destination
 from felloe.install.picks import Pick
-from felloe.install.sources import Sources
+from felloe.install.sources import PackageSources
 from felloe.install.target import InstallTarget
 from felloe.pytorch.projects import PYTORCH
 from felloe.repository import redact_url, with_login
@@ -58,7 +57,7 @@ def install(choice: Choice, *, log: Log | None = None) -> None:
         direct: frozenset[str] = frozenset()
         with ExitStack() as project_edit:
             if plan.pyproject_edit is not None:
-                from felloe.install.recording import recording
+                from felloe.install.projects.recording import recording
 
                 edit = project_edit.enter_context(recording(plan.pyproject_edit))
                 plan, direct = replace(plan, pyproject_edit=edit), edit.direct
@@ -87,7 +86,7 @@ def setup_for(plan: InstallPlan, interpreter: Interpreter, scratch: Path, log: L
     )
 
 
-def pin_of(member: Member) -> ToolRequirement:
+def pin_of(member: PlannedPackage) -> ToolRequirement:
     """Return the requirement that leaves the installer no choice of file for a member."""
     if member.file is None:
         return ToolRequirement(member.pin)
@@ -204,7 +203,7 @@ def _install_members(plan: InstallPlan, destination: Destination, rules: Rules, 
         _remove_rivals(tool, [rival.package for rival in rivals], kept)
 
 
-def _build_requirements(member: Member, destination: Destination) -> list[Dependency]:
+def _build_requirements(member: PlannedPackage, destination: Destination) -> list[Dependency]:
     requirements = map(parse_dependency, member.build.metadata.build_requires)
     return list(filter(destination.environment.needs, requirements))
 
@@ -235,7 +234,7 @@ def _choose_route(
             )
         return picks
 
-    with closing(Sources(plan.request, plan.settings)) as sources:
+    with closing(PackageSources(plan.request, plan.settings)) as sources:
         routes = possible_routes(plan, sources, [*ordinary, *for_builds], setup.scratch)
         if len(routes) == 1:
             return routes[0]

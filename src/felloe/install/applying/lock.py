@@ -13,13 +13,12 @@ from urllib.parse import unquote
 
 from felloe.atomic import Batch, Guard
 from felloe.errors import Error, SettingsError
-from felloe.install.applying.call import Job, ResolutionError, Route, ToolRequirement
 from felloe.install.applying.installer import pin_of, settled_pins, setup_for, with_typed_login
 from felloe.install.applying.routes import first_sound_route, possible_routes
-from felloe.install.applying.tools import tool_for
-from felloe.install.choice import Choice, InstallPlan, Member
+from felloe.install.applying.tools import Job, ResolutionError, Route, ToolRequirement, tool_for
+from felloe.install.choice import Choice, InstallPlan, PlannedPackage
 from felloe.install.picks import Pick
-from felloe.install.sources import Sources
+from felloe.install.sources import PackageSources
 from felloe.repository import IndexFile, RemoteIndex, local_path, parse_file_name, redact_url
 from felloe.requirements import Environment
 from felloe.settings import read_toml
@@ -111,7 +110,7 @@ def _render_lock(plan: InstallPlan) -> str:
     from packaging.specifiers import SpecifierSet
     from packaging.version import Version
 
-    with closing(Sources(plan.request, plan.settings)) as sources:
+    with closing(PackageSources(plan.request, plan.settings)) as sources:
         members = [_published(plan, sources, member) for member in plan.members.values()]
         packages = [_locked_member(sources, member) for member in members]
         for pick in _resolve_ordinary(plan, sources, members):
@@ -129,7 +128,7 @@ def _render_lock(plan: InstallPlan) -> str:
     return tomli_w.dumps(lock.to_dict())
 
 
-def _published(plan: InstallPlan, sources: Sources, member: Member) -> Member:
+def _published(plan: InstallPlan, sources: PackageSources, member: PlannedPackage) -> PlannedPackage:
     """Return a member with a file of an index. One that stays installed has none so far."""
     if member.file is not None:
         return member
@@ -148,7 +147,9 @@ def _published(plan: InstallPlan, sources: Sources, member: Member) -> Member:
     return replace(member, file=file, source=index.address)
 
 
-def _resolve_ordinary(plan: InstallPlan, sources: Sources, members: Sequence[Member]) -> Sequence[Pick]:
+def _resolve_ordinary(
+    plan: InstallPlan, sources: PackageSources, members: Sequence[PlannedPackage]
+) -> Sequence[Pick]:
     needed = [*plan.dependencies, *plan.also_asked]
     if not needed:
         return []
@@ -168,7 +169,7 @@ def _resolve_ordinary(plan: InstallPlan, sources: Sources, members: Sequence[Mem
             raise Error(f"cannot lock the set: {error.message}", error.hint) from None
 
 
-def _locked_member(sources: Sources, member: Member) -> "Package":
+def _locked_member(sources: PackageSources, member: PlannedPackage) -> "Package":
     assert member.file is not None
     index = sources.reader_of(member.source)
     # pip takes a wheel whose name and metadata disagree only as a direct reference.
@@ -178,7 +179,7 @@ def _locked_member(sources: Sources, member: Member) -> "Package":
     return replace(package, index=redact_url(index.address))
 
 
-def _locked_pick(plan: InstallPlan, sources: Sources, pick: Pick) -> "Package":
+def _locked_pick(plan: InstallPlan, sources: PackageSources, pick: Pick) -> "Package":
     name = parse_file_name(unquote(redact_url(pick.url or "")).rpartition("/")[2])
     if pick.url is None or name is None:
         raise Error(

@@ -11,10 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from felloe.errors import Error
-from felloe.install.applying.call import ResolutionError, Route
+from felloe.install.applying.tools import ResolutionError, Route
 from felloe.install.choice import InstallPlan
 from felloe.install.picks import Pick
-from felloe.install.sources import Sources, offers_of
+from felloe.install.sources import PackageSources, offers_of
 from felloe.repository import RemoteIndex, join_url, redact_url
 from felloe.requirements import Dependency, Environment
 from felloe.resolve import ReleaseCatalog, Rules
@@ -24,7 +24,7 @@ Resolve = Callable[[Route], Sequence[Pick]]
 
 
 def possible_routes(
-    plan: InstallPlan, sources: Sources, needed: Sequence[Dependency], scratch: Path
+    plan: InstallPlan, sources: PackageSources, needed: Sequence[Dependency], scratch: Path
 ) -> list[Route]:
     """Return the routes to try for the `needed` packages, the likeliest first."""
     without = Route(
@@ -75,7 +75,7 @@ def _past_refusals(
 
 
 def first_sound_route(
-    plan: InstallPlan, sources: Sources, routes: Sequence[Route], resolve: Resolve
+    plan: InstallPlan, sources: PackageSources, routes: Sequence[Route], resolve: Resolve
 ) -> tuple[Route, Sequence[Pick]]:
     """Return the first route by which the installer resolves without displacing a package, and its picks."""
     if len(routes) == 1:
@@ -95,7 +95,7 @@ def first_sound_route(
     raise failures[1]
 
 
-def _check_origin(plan: InstallPlan, sources: Sources, route: Route, pick: Pick) -> None:
+def _check_origin(plan: InstallPlan, sources: PackageSources, route: Route, pick: Pick) -> None:
     """Refuse a package that would come from one index although an index of higher rank lists it."""
     assert plan.index is not None
     own = sources.open(plan.index.address)

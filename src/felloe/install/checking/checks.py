@@ -10,13 +10,14 @@ from felloe.environment import find_python, inspect_interpreter
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
 from felloe.install.checking.consistency import (
+    LibraryCheck,
+    check_libraries,
     disagreements,
     missing_gpu_code,
     related_packages,
     without_strays,
 )
-from felloe.install.checking.exercise import Outcomes, exercise, modules_of
-from felloe.install.checking.libraries import LibraryCheck, check_libraries
+from felloe.install.checking.trial_import import Outcomes, exercise, modules_of
 from felloe.install.choice import Choice, InstallPlan
 from felloe.install.coverage import check_coverage
 from felloe.install.destination import Destination, find_destination

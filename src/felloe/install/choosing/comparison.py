@@ -9,20 +9,23 @@ from felloe.environment import inspect_interpreter
 from felloe.errors import Error
 from felloe.findings import Finding, codes
 from felloe.install.choice import Choice
-from felloe.install.choosing.candidates import asked_requirements, chosen_profile
+from felloe.install.choosing.anchors import asked_requirements, chosen_profile
+from felloe.install.choosing.constraints import UserLimits, judge_installed_torch
 from felloe.install.choosing.explanation import describe_choice
-from felloe.install.choosing.folders import family_folders, split_folders
-from felloe.install.choosing.indexes import IndexCandidate, indexes_of_build, profile_indexes
-from felloe.install.choosing.keeping import judge_installed_torch
-from felloe.install.choosing.limits import UserLimits
-from felloe.install.choosing.project_record import record_of
-from felloe.install.choosing.refusal import refusal, summarise_failure
+from felloe.install.choosing.indexes import (
+    IndexCandidate,
+    family_folders,
+    indexes_of_build,
+    profile_indexes,
+    split_folders,
+)
+from felloe.install.choosing.no_set_error import refusal, summarise_failure
 from felloe.install.choosing.search import Found, Search
-from felloe.install.choosing.solution import Solution
+from felloe.install.choosing.solution import Solution, record_of
 from felloe.install.destination import Destination, find_destination, installer_settings_for
-from felloe.install.project import Project
+from felloe.install.projects.project import Project
 from felloe.install.request import Request, named_requirements
-from felloe.install.sources import Sources
+from felloe.install.sources import PackageSources
 from felloe.install.target import InstallTarget
 from felloe.pytorch.projects import TORCH
 from felloe.repository import UnreachableError, index_address, redact_url
@@ -45,7 +48,7 @@ def choose(request: Request | None = None) -> Choice:
     with ThreadPoolExecutor(1) as pool:
         interpreter = pool.submit(inspect_interpreter, executable)
         target = InstallTarget(request)
-        sources = Sources(request, installer_settings_for(request, python, project))
+        sources = PackageSources(request, installer_settings_for(request, python, project))
         _prefetch_named_sources(target, sources)
         destination = Destination.of(interpreter.result(), target.rules, is_empty=python is None)
     limits = UserLimits(sources.settings.limits, destination.environment)
@@ -62,13 +65,13 @@ def choose(request: Request | None = None) -> Choice:
         except Error as error:
             explained = limits.explain(project.explain(error) if project else error)
             raise sources.explain(explained) from None
-    from felloe.install.recording import plan_recording
+    from felloe.install.projects.recording import plan_recording
 
     edit = plan_recording(project, record, typed)
     return replace(choice, pyproject_diff=edit.diff(), plan=replace(choice.plan, pyproject_edit=edit))
 
 
-def _prefetch_named_sources(target: InstallTarget, sources: Sources) -> None:
+def _prefetch_named_sources(target: InstallTarget, sources: PackageSources) -> None:
     request = target.request
     indexes = list(sources.set_links)
     if request.index_url is not None and request.family is None:
@@ -84,7 +87,7 @@ class _Comparison:
         self,
         target: InstallTarget,
         destination: Destination,
-        sources: Sources,
+        sources: PackageSources,
         limits: UserLimits,
         project: Project | None,
     ) -> None:

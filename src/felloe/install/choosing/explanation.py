@@ -6,7 +6,7 @@ from packaging.utils import canonicalize_name
 
 from felloe.findings import Finding, codes
 from felloe.install.choice import Choice, Replacement
-from felloe.install.choosing.refusal import describe_rejections
+from felloe.install.choosing.no_set_error import describe_rejections
 from felloe.install.choosing.solution import Solution
 from felloe.install.coverage import check_coverage
 from felloe.install.destination import is_wholly_installed

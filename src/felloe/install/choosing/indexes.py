@@ -1,4 +1,4 @@
-"""Which of a profile's indexes to look in."""
+"""Which indexes to look in: those of a profile's channel, and a site's folders for each GPU."""
 
 import os
 import re
@@ -14,9 +14,10 @@ from felloe.hardware import Machine
 from felloe.install.coverage import driver_runs_nothing, older_driver, sdk_problem
 from felloe.install.request import Request, asked_sdk_version
 from felloe.install.target import ALL_GPUS, InstallTarget, family_targets
-from felloe.repository import Mirror, index_address, redact_url
-from felloe.resolve import PackageBuild
+from felloe.repository import Mirror, RemoteIndex, index_address, join_url, read_split_folders, redact_url
+from felloe.resolve import PackageBuild, slimmed_conflict
 from felloe.sdk import FAMILY_PATTERN, Index, Profile
+from felloe.sdk.targets import GpuTarget
 from felloe.spelling import did_you_mean
 
 # Of the versions that a server lists. Each costs a request.
@@ -259,3 +260,59 @@ def _no_index(request: Request, profile: Profile, channel: str, system: str, pas
         hint = f"no index of that version is laid out by family; pass --gpu TARGET, or {hint}"
     lines = [f"the {channel} channel of {profile.label} has no index for this {system} machine", *passed_over]
     return Error("\n  ".join(lines), hint)
+
+
+def family_folders(target: InstallTarget, address: str) -> list[IndexCandidate]:
+    """Return the folders that the family may have below `address`, the likeliest first."""
+    names = family_names(target, target.profile)
+    return [IndexCandidate(join_url(address, name), is_family=True) for name in names]
+
+
+def split_folders(target: InstallTarget, index: RemoteIndex) -> tuple[list[IndexCandidate], list[str]]:
+    """Return the folders of `felloe split` that serve every GPU, smallest first, and then `all`.
+
+    Also returns why the others were passed over. Both lists are empty for any other kind of site.
+    """
+    root = index.root
+    if root is None:
+        return [], []
+    gpus = _gpus_in_sight(target)
+    folders = read_split_folders(root)
+    names, reasons = [], []
+    for folder in sorted(folders, key=lambda folder: (folder.size, folder.name)):
+        conflicts = [slimmed_conflict(target.rules, "it", record, gpus) for record in folder.records]
+        conflict = next(filter(None, conflicts), None)
+        if not gpus:
+            reasons = ["no GPU is known, so the whole wheels are taken"]
+        elif conflict:
+            reasons.append(f"the folder {folder.name} is passed over: {conflict.reason}")
+        else:
+            names.append(folder.name)
+    if not folders and len(gpus) == 1:
+        # With no record of what was kept, only a folder of the GPU's very name can be trusted.
+        names = [name for name in root.folders if GpuTarget.parse(name).name == gpus[0]]
+    if ALL_GPUS in root.folders:
+        names.append(ALL_GPUS)
+    has_records = bool(folders)
+    candidates = [
+        IndexCandidate(join_url(index.address, name), is_family=not has_records, is_split=has_records)
+        for name in dict.fromkeys(names)
+    ]
+    return candidates, reasons
+
+
+def _gpus_in_sight(target: InstallTarget) -> Sequence[str]:
+    """Return every GPU that the wheels may meet, or none if any of them is not known."""
+    if target.given_gpus:
+        return [] if ALL_GPUS in target.given_gpus else target.given_gpus
+    chosen = target.detected_for(target.profile)
+    if not chosen:
+        return []
+    # An integrated GPU does not decide the build, but a program may still be sent to it.
+    visible = [
+        gpu for gpu in target.machine.gpus if gpu.vendor == chosen[0].vendor and gpu.visible and gpu.ready
+    ]
+    targets = [name for gpu in (*chosen, *visible) for name in (gpu.target, gpu.runs_as or gpu.target)]
+    if None in targets:
+        return []
+    return list(dict.fromkeys(filter(None, targets)))

@@ -9,13 +9,11 @@ from urllib.parse import unquote
 from packaging.utils import canonicalize_name
 
 from felloe.errors import Error, SettingsError
-from felloe.install.choosing.candidates import Candidates
+from felloe.install.choosing.anchors import Anchors, AnchorScreen
+from felloe.install.choosing.constraints import InstalledTorch, UserLimits
 from felloe.install.choosing.indexes import IndexCandidate
-from felloe.install.choosing.keeping import InstalledTorch
-from felloe.install.choosing.limits import UserLimits
-from felloe.install.choosing.screening import AnchorScreen
 from felloe.install.destination import Destination, is_wholly_installed
-from felloe.install.sources import Sources
+from felloe.install.sources import PackageSources
 from felloe.install.target import InstallTarget, require_served
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.repository import redact_url
@@ -60,7 +58,7 @@ class Search:
         self,
         target: InstallTarget,
         destination: Destination,
-        sources: Sources,
+        sources: PackageSources,
         limits: UserLimits,
         candidate: IndexCandidate,
         installed_torch: InstalledTorch | None,
@@ -90,7 +88,7 @@ class Search:
         )
         may_stay = installed_torch is not None and installed_torch.objection is None
         staying = installed_torch.build if installed_torch and may_stay else None
-        self._candidates = Candidates(target, self._environment, self.catalog, staying)
+        self._candidates = Anchors(target, self._environment, self.catalog, staying)
         self.project = self._candidates.project
         self.wanted = list(dict.fromkeys([self.project, *(each.project for each in self._candidates.named)]))
         # What was asked for and need not match torch, so that the installer chooses it.

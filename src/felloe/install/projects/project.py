@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 
 from felloe.environment import find_python, inspect_interpreter, python_in
 from felloe.errors import Error, SettingsError
-from felloe.install.project_file import DEPENDENCIES, Entry, ProjectFile, marker_holds
+from felloe.install.projects.project_file import DEPENDENCIES, ProjectEntry, ProjectFile, marker_holds
 from felloe.install.request import Request, version_requirements
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.requirements import Dependency, parse_requirement
@@ -91,7 +91,7 @@ class Project:
                 files.append(ProjectFile.read(folder))
         return files
 
-    def user_entries(self) -> list[Entry]:
+    def user_entries(self) -> list[ProjectEntry]:
         """Return every requirement in the workspace that this project's set must meet."""
         entries = list(self.file.user_entries)
         for relative in self.relatives():

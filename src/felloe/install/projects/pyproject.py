@@ -11,8 +11,16 @@ from packaging.utils import canonicalize_name
 from tomlkit.exceptions import TOMLKitError
 
 from felloe.errors import SettingsError
-from felloe.install.project_file import GROUP, OWN_GROUP, Entry, ProjectFile, is_same_place
-from felloe.install.record import Index, Pin, SetRecord
+from felloe.install.projects.project_file import (
+    GROUP,
+    OWN_GROUP,
+    Pin,
+    ProjectEntry,
+    ProjectFile,
+    RecordedIndex,
+    SetRecord,
+    is_same_place,
+)
 from felloe.repository import local_path, redact_url
 from felloe.requirements import Dependency, parse_dependency
 
@@ -24,7 +32,7 @@ def render_pyproject(
     file: ProjectFile,
     record: SetRecord,
     *,
-    outranked: Sequence[Entry] = (),
+    outranked: Sequence[ProjectEntry] = (),
     marker: str = "",
     unmarked: Collection[str] = (),
     write_url: Callable[[str], str] = redact_url,
@@ -91,7 +99,7 @@ class _Editor:
         self._markers = markers
         self._write_url = write_url
 
-    def edit(self, outranked: Sequence[Entry]) -> None:
+    def edit(self, outranked: Sequence[ProjectEntry]) -> None:
         """Record the set."""
         if self._file.has_static_dependencies:
             self._declare(outranked)
@@ -100,7 +108,7 @@ class _Editor:
         self._write_sources()
         self._add_extra_indexes()
 
-    def _declare(self, outranked: Sequence[Entry]) -> None:
+    def _declare(self, outranked: Sequence[ProjectEntry]) -> None:
         """Make the named packages dependencies, and move the versions that the user has typed anew."""
         project = self._document["project"]
         named = [parse_dependency(text) for text in self._record.named]
@@ -202,7 +210,7 @@ class _Editor:
             source["marker"] = self._markers[pin.project]
         return source
 
-    def _write_index(self, index: Index) -> str:
+    def _write_index(self, index: RecordedIndex) -> str:
         """Return the name of felloe's entry for an index, which is added or updated if need be."""
         tables = {str(table.get("name")): table for table in self._indexes()}
         name = GROUP
@@ -231,7 +239,7 @@ class _Editor:
                 table[key] = value
         return name
 
-    def _index_entry(self, index: Index) -> dict[str, object]:
+    def _index_entry(self, index: RecordedIndex) -> dict[str, object]:
         # uv would take a relative path here from the folder that it is run in.
         is_folder = index.url.startswith("file:")
         url = local_path(index.url).as_posix() if is_folder else self._write_url(index.url)

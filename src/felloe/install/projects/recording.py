@@ -12,15 +12,13 @@ from functools import partial
 
 from felloe.atomic import EDIT, replacing
 from felloe.errors import Error
-from felloe.install.borrowing import borrowed_pins
-from felloe.install.obstacles import check_indexes, fit_record
 from felloe.install.picks import Pick
-from felloe.install.project import Project, typed_requirements
-from felloe.install.project_file import is_same_place
-from felloe.install.pyproject import render_pyproject
-from felloe.install.record import Pin, SetRecord
+from felloe.install.projects.fitting import borrowed_pins, check_indexes, fit_record
+from felloe.install.projects.project import Project, typed_requirements
+from felloe.install.projects.project_file import Pin, SetRecord, is_same_place
+from felloe.install.projects.pyproject import render_pyproject
+from felloe.install.projects.uv_trial import uv_trial
 from felloe.install.request import Request
-from felloe.install.uv_trial import uv_trial
 from felloe.rewrite import editing_in_place
 from felloe.text import read_text
 

@@ -17,9 +17,8 @@ from packaging.version import Version
 
 from felloe.errors import Error
 from felloe.install.picks import Pick, read_pylock
-from felloe.install.project import Project, find_uv
-from felloe.install.project_file import is_same_place, marker_holds
-from felloe.install.record import Pin, SetRecord
+from felloe.install.projects.project import Project, find_uv
+from felloe.install.projects.project_file import Pin, SetRecord, is_same_place, marker_holds
 from felloe.repository import redact_text, redact_url
 from felloe.settings import read_toml
 

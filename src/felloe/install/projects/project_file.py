@@ -1,7 +1,7 @@
-"""Reading a pyproject.toml: which of its entries are the user's, and which are felloe's own record."""
+"""Reading a pyproject.toml: which of its entries are the user's, and which are felloe's record of a set."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -9,14 +9,66 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from felloe.errors import SettingsError
-from felloe.install.record import Index, Pin
 from felloe.pytorch.projects import PYTORCH, TORCH_PROJECTS
 from felloe.repository import local_path, parse_file_name, redact_text, redact_url
 from felloe.requirements import Dependency, parse_dependency, parse_marker
 from felloe.resolve import Rules
 from felloe.settings import read_toml
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedIndex:
+    """Names an index, or a page or folder of links."""
+
+    # It may hold a login, which is never written into the project.
+    url: str = field(repr=False)
+    is_flat: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Pin:
+    """Holds one package, and where uv must get it. With no `index` or `file`, uv's own indexes have it."""
+
+    # Such as "rocm[devel]==7.12.0", with the version that the package has once it is installed.
+    requirement: str
+    index: RecordedIndex | None = None
+    # The URL of the one wheel that may be taken. It may hold a login.
+    file: str | None = field(default=None, repr=False)
+    # It is installed already and stays, so the user's own source for it may be right.
+    is_kept: bool = False
+
+    @property
+    def project(self) -> str:
+        """Return the package's normalised name."""
+        return parse_dependency(self.requirement).project
+
+    @property
+    def version(self) -> Version | None:
+        """Return the pinned version. An ordinary dependency is recorded without one."""
+        return parse_dependency(self.requirement).pin
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SetRecord:
+    """Holds all that is needed to record a set in a pyproject.toml."""
+
+    pins: tuple[Pin, ...]
+    # What was asked for, which becomes dependencies: names of pins, and requirements on ordinary packages.
+    named: tuple[str, ...]
+    # The set's own index, which gets the name `felloe`.
+    index: RecordedIndex | None
+    # Those of --extra-index-url.
+    extra_indexes: tuple[RecordedIndex, ...] = ()
+    # Ordinary dependencies that this run's index or links have. Few of them need recording.
+    offers: tuple[Pin, ...] = ()
+    # The interpreter that the set is for, the wheel tags that it takes, and its environment markers.
+    python: str
+    tags: tuple[str, ...]
+    markers: dict[str, str]
+
 
 # The dependency group, and the index, under which the set is recorded.
 GROUP = "felloe"
@@ -28,7 +80,7 @@ LIMIT_KEYS = ("constraint-dependencies", "override-dependencies")
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class ProjectEntry:
     """Holds one requirement of a pyproject.toml, and where it stands."""
 
     text: str
@@ -72,7 +124,7 @@ class ProjectFile:
         return "project" in self.document and "dependencies" not in _list(self.table("project"), "dynamic")
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[ProjectEntry]:
         """Return the requirements of every list, with felloe's own pins among them."""
         lists = {DEPENDENCIES: _list(self.table("project"), "dependencies")}
         extras = self.table("project", "optional-dependencies")
@@ -87,7 +139,7 @@ class ProjectFile:
         for key, texts in lists.items():
             for text in texts:
                 try:
-                    entries.append(Entry(text, parse_dependency(str(text).strip()), self.path, key))
+                    entries.append(ProjectEntry(text, parse_dependency(str(text).strip()), self.path, key))
                 except ValueError:
                     # A group may hold tables, and what uv makes of the rest is left to uv.
                     if key == DEPENDENCIES:
@@ -97,7 +149,7 @@ class ProjectFile:
         return entries
 
     @cached_property
-    def user_entries(self) -> list[Entry]:
+    def user_entries(self) -> list[ProjectEntry]:
         """Return the requirements that felloe's record does not account for."""
         return [entry for entry in self.entries if entry not in self._own_entries]
 
@@ -128,11 +180,11 @@ class ProjectFile:
         """Return the tables of `[[tool.uv.index]]`."""
         return [each for each in _list(self.table("tool", "uv"), "index") if isinstance(each, dict)]
 
-    def index_named(self, name: object) -> Index | None:
+    def index_named(self, name: object) -> RecordedIndex | None:
         """Return the index that a source refers to."""
         for table in self.indexes:
             if table.get("name") == name and "url" in table:
-                return Index(self.url_of(table["url"]), table.get("format") == "flat")
+                return RecordedIndex(self.url_of(table["url"]), table.get("format") == "flat")
         return None
 
     def is_own_index(self, table: dict[str, Any]) -> bool:
@@ -153,7 +205,7 @@ class ProjectFile:
         return text if "://" in text else (self.path.parent / text).resolve().as_uri()
 
     @cached_property
-    def _own_entries(self) -> list[Entry]:
+    def _own_entries(self) -> list[ProjectEntry]:
         """Return what felloe wrote into its group. Whatever else stands there was added by the user."""
         if not self.syncs_own_group:
             return []

@@ -1,0 +1,1 @@
+"""Projects: finding their environment, and recording a set in a uv project's pyproject.toml."""
