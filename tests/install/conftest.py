@@ -1,7 +1,6 @@
 import pytest
 from msgspec.structs import replace
 
-import felloe.resolve.rules
 from felloe.sdk import built_in_profiles, load_profile
 from support.environments import Venv, command, loopback_only
 from support.index_servers import serve
@@ -61,7 +60,7 @@ def vendors(serve, monkeypatch):
         return replace(profile, install=replace(profile.install, indexes=indexes))
 
     profiles = {profile.name: moved(profile) for profile in built_in_profiles()}
-    monkeypatch.setattr(felloe.resolve.rules, "built_in_profiles", profiles.values)
+    monkeypatch.setattr("felloe.sdk.profile.built_in_profiles", profiles.values)
     monkeypatch.setattr(
         "felloe.install.request.load_profile", lambda name: profiles.get(name) or load_profile(name)
     )

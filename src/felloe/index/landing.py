@@ -142,7 +142,7 @@ def _commands_html(row: _Row, state: State, rules: Rules, folder: str) -> str:
         pin = f"=={member.release.version}"
         extras = [escape(extra) for extra in sorted(dependency.extras)]
         asked.append(_requirement(dependency.project, extras, pin if member.release is found.anchor else ""))
-        device_extra = rules.devices(member.metadata).get(gpu or "")
+        device_extra = rules.devices(member.metadata).by_target.get(gpu or "")
         if gpu and device_extra:
             extras.append(escape(device_extra.removesuffix(gpu)) + _gpu_html(gpu))
         pinned.append(_requirement(dependency.project, extras, pin))

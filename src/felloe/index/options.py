@@ -2,8 +2,8 @@
 
 from typing import Annotated, ClassVar
 
+from felloe.pytorch.projects import Pairs
 from felloe.repository import Retries, Timeout, check_network_options
-from felloe.resolve import Pairs
 from felloe.settings import Flag, Options
 
 LAYOUT = "layout and landing page, which the site remembers"

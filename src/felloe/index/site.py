@@ -24,9 +24,10 @@ from felloe.index.state import (
 )
 from felloe.index.survey import Survey
 from felloe.index.wheelhouse import InputFile, checked_family, family_of, scan
+from felloe.pytorch.projects import parse_pair
 from felloe.repository import VARIANTS_SUFFIX, index_address, redact_url
 from felloe.requirements import parse_requirement
-from felloe.resolve import Rules, parse_pair
+from felloe.resolve import Rules
 from felloe.sdk import Profile, load_profile
 from felloe.spelling import did_you_mean
 from felloe.text import write_if_changed

@@ -200,8 +200,8 @@ class Survey:
             return members
         devices = {}
         for name, member in members.items():
-            devices[name] = usable_devices(member.metadata, self.catalog.rules, environment)
-        gpus = [gpu for gpu in devices.get(TORCH, {}) | devices[anchor.project] if gpu != "all"]
+            devices[name] = usable_devices(member.metadata, self.catalog.rules, environment).by_target
+        gpus = [gpu for gpu in {**devices.get(TORCH, {}), **devices[anchor.project]} if gpu != "all"]
         by_gpu = {}
         for gpu in gpus:
             extras = [f"{name}[{usable[gpu]}]" for name, usable in devices.items() if gpu in usable]

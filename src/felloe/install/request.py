@@ -9,10 +9,9 @@ from typing import Annotated, ClassVar, Literal
 from packaging.version import Version
 
 from felloe.errors import SettingsError
-from felloe.pytorch.projects import PYTORCH, TORCH
+from felloe.pytorch.projects import PYTORCH, TORCH, Pairs
 from felloe.repository import Retries, Timeout, check_network_options
 from felloe.requirements import Dependency, parse_dependency, parse_requirement
-from felloe.resolve import Pairs
 from felloe.sdk import Profile, load_profile
 from felloe.settings import Flag, Options
 

@@ -193,11 +193,21 @@ def _unpack_torch_version(digits: str, word: str) -> str:
     return f"{digits[0]}.{digits[1:]}"
 
 
+def label_words(profiles: Iterable[Profile]) -> dict[str, Profile]:
+    """Return each word that marks an SDK in a label, with the first of `profiles` that claims it."""
+    words: dict[str, Profile] = {}
+    for profile in profiles:
+        letters_of_name = "".join(filter(str.isalpha, profile.name))
+        for word in profile.install.labels or [letters_of_name]:
+            words.setdefault(word, profile)
+    return words
+
+
 def parse_label(local: str, words: Mapping[str, Profile]) -> Label | None:
     """Read the SDK out of a local version.
 
-    `words` maps each word that marks an SDK to its profile. Any other word with a number after it is taken
-    for an unknown vendor's SDK, unless it is known to name none, as `cp312` does.
+    `words` is from `label_words`. Any other word with a number after it is taken for an unknown vendor's
+    SDK, unless it is known to name none, as `cp312` is.
     """
     without_torch = _CXX_ABI.sub(".", _TORCH_VERSION.sub(".", local))
     segments = [segment for segment in without_torch.split(".") if segment]

@@ -11,7 +11,7 @@ from felloe.resolve.conflicts import (
     pair_of,
     slimmed_conflict,
 )
-from felloe.resolve.rules import Pairs, Rules, parse_pair
+from felloe.resolve.rules import Rules
 from felloe.resolve.solver import PackageSet, Solver
 
 __all__ = [
@@ -21,7 +21,6 @@ __all__ = [
     "PackageBuild",
     "PackageSet",
     "PackageSource",
-    "Pairs",
     "Release",
     "ReleaseCatalog",
     "Rules",
@@ -35,7 +34,6 @@ __all__ = [
     "installed_release",
     "labels_agree",
     "pair_of",
-    "parse_pair",
     "slimmed_conflict",
     "usable_devices",
 ]

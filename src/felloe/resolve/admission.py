@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from packaging.utils import canonicalize_name
-
 from felloe.errors import FormatError
 from felloe.pytorch.projects import PYTORCH, TORCH
 from felloe.repository import IndexFile
@@ -21,6 +19,7 @@ from felloe.resolve.conflicts import (
     slimmed_conflict,
 )
 from felloe.resolve.rules import Rules
+from felloe.sdk.device_extras import DeviceExtras
 from felloe.spelling import closest, did_you_mean
 
 
@@ -96,14 +95,14 @@ def describe_release(
     )
 
 
-def usable_devices(metadata: PackageMetadata, rules: Rules, environment: Environment) -> dict[str, str]:
-    """Return the device extras by target, less those whose packages are all for another system."""
+def usable_devices(metadata: PackageMetadata, rules: Rules, environment: Environment) -> DeviceExtras:
+    """Return a package's device extras, less those whose packages are all for another system."""
     by_extra = dependencies_by_extra(metadata)
-    usable = {}
-    for target, extra in rules.devices(metadata).items():
-        if extra not in by_extra or environment.dependencies(metadata, extra):
-            usable[target] = extra
-    return usable
+
+    def is_usable(extra: str) -> bool:
+        return extra not in by_extra or bool(environment.dependencies(metadata, extra))
+
+    return rules.devices(metadata).only(is_usable)
 
 
 def unknown_extra(member: SetMember, need: Need, rules: Rules) -> Conflict | None:
@@ -247,7 +246,7 @@ class Admission:
 
     def _pair_conflict(self, members: Mapping[str, SetMember], member: SetMember) -> Conflict | None:
         rules = self.catalog.rules
-        if member.release.project not in rules.paired:
+        if member.release.project not in rules.pairs.projects:
             return None
         for other in members.values():
             for leader, follower in ((other, member), (member, other)):
@@ -274,19 +273,16 @@ class Admission:
 
     def _with_device_extras(self, member: SetMember) -> SetMember | Conflict:
         rules = self.catalog.rules
-        if self.gpus is None or not rules.devices(member.metadata).keys() - {"all"}:
+        if self.gpus is None or not rules.devices(member.metadata).gpus:
             return member
         usable = usable_devices(member.metadata, rules, self.environment)
-        gpus = self.gpus
-        if "all" in gpus and "all" not in usable:
-            gpus = list(usable)
-        lacking = [gpu for gpu in gpus if canonicalize_name(gpu) not in usable]
+        lacking = usable.lacking(self.gpus)
+        extras = usable.to_install(self.gpus)
         # Another package may do without: its kernels are not what every program needs.
         is_essential = member.release.project == TORCH or member.release is self.anchor
-        is_settled = member.release.installed is not None and not gpus
-        if is_essential and (lacking or not gpus) and not is_settled:
-            return _no_device_extra(member.release, lacking, usable)
-        extras = {usable[canonicalize_name(gpu)] for gpu in gpus if gpu not in lacking}
+        needs_a_gpu_named = not extras and member.release.installed is None
+        if is_essential and (lacking or needs_a_gpu_named):
+            return _no_device_extra(member.release, lacking, usable.by_target)
         return replace(member, extras=member.extras | extras)
 
 

@@ -1,11 +1,9 @@
 """What a package was built for: from its label, its file name, its requirements or its installed files."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
-from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -21,8 +19,7 @@ from felloe.pytorch.labels import (
     parse_torch_label,
 )
 from felloe.pytorch.projects import TORCH
-from felloe.repository import parse_file_name
-from felloe.requirements import Environment, PackageMetadata, dependencies_by_extra, parse_dependency
+from felloe.requirements import Environment, PackageMetadata, dependencies_by_extra, valid_dependencies
 from felloe.resolve.rules import Rules
 from felloe.sdk import processor_named
 from felloe.wheel.gpu_record import GPU_RECORD, GpuRecord, parse_gpu_record
@@ -93,17 +90,14 @@ def describe_wheel(
 
 def describe_installed(package: InstalledPackage, rules: Rules, environment: Environment) -> InstalledBuild:
     """Say what an installed package was built for. Nothing of it is imported."""
-    version = package.version
-    file_name = parse_file_name(unquote(urlsplit(package.origin or "").path).rpartition("/")[2])
-    if file_name and file_name.project == package.project and file_name.version.public == str(version):
-        version = file_name.version
+    version = package.labelled_version()
     metadata = _metadata_of(
         package.requires,
         extras=package.extras,
         omits_label=version != package.version,
         gpu_record=_gpu_record(package),
     )
-    platforms = re.findall(r"(?m)^Tag: *\S+-(\w+)", _read(package.dist_info / "WHEEL"))
+    platforms = [tag.platform for tag in package.tags()]
     build = describe_wheel(
         package.project, version, metadata, rules, environment=environment, platforms=platforms
     )
@@ -146,14 +140,8 @@ def _metadata_of(
     omits_label: bool = False,
     gpu_record: GpuRecord | None = None,
 ) -> PackageMetadata:
-    valid = []
-    for text in requires:
-        try:
-            parse_dependency(text)
-        except ValueError:
-            # Older installers took requirements that are no longer valid.
-            continue
-        valid.append(text)
+    # Older installers took requirements that are no longer valid.
+    valid = [dependency.text for dependency in valid_dependencies(requires)]
     return PackageMetadata(
         requires=tuple(valid),
         extras=tuple(map(canonicalize_name, extras)),

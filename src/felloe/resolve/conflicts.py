@@ -11,6 +11,7 @@ from felloe.pytorch.projects import TORCH, TORCH_PROJECTS
 from felloe.requirements import Dependency, PackageMetadata, dependencies_by_extra
 from felloe.resolve.builds import PackageBuild
 from felloe.resolve.rules import Rules
+from felloe.sdk.device_extras import ALL_GPUS
 from felloe.wheel.gpu_record import GpuRecord
 
 _ABI_NAMES = {True: "the C++11 ABI", False: "the pre-C++11 ABI"}
@@ -107,7 +108,7 @@ def _extension_mismatch(
     name = f"{extension.project} {extension.version}"
     built_for = extension.torch_label
     if built_for and not built_for.allows(torch.version):
-        partners = rules.partners(TORCH, torch.version, extension.project)
+        partners = rules.pairs.partners(TORCH, torch.version, extension.project)
         if not _agrees(extension.version, partners):
             return f"{name} is built for torch {built_for}, not for {torch.version}"
     if not _sdk_suits_torch(rules, torch, extension, any_minor):
@@ -137,7 +138,7 @@ def slimmed_conflict(
     """Return the conflict between a slimmed wheel and the GPUs that it must run on."""
     if record is None:
         return None
-    unserved = [gpu for gpu in gpus if gpu != "all" and not record.serves(gpu, rules.could_use)]
+    unserved = [gpu for gpu in gpus if gpu != ALL_GPUS and not record.serves(gpu, rules.gpu_rules.could_use)]
     if not unserved:
         return None
     return Conflict(
@@ -149,7 +150,7 @@ def slimmed_conflict(
 
 def check_version_pairs(rules: Rules, leader: PackageBuild, follower: PackageBuild) -> Conflict | None:
     """Return what the table of pairs has against two packages whose metadata does not relate them."""
-    partners = rules.partners(leader.project, leader.version, follower.project)
+    partners = rules.pairs.partners(leader.project, leader.version, follower.project)
     if not partners or _agrees(follower.version, partners):
         return None
     if limits_on(leader.project, follower.metadata) or limits_on(follower.project, leader.metadata):

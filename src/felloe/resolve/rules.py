@@ -1,27 +1,18 @@
-"""What makes packages one set: the profiles' labels and members, and the table of versions that pair."""
+"""What the profiles say makes packages one set: the SDK that each is built for, or is part of."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Annotated
 
 from packaging.version import Version
 
-from felloe.errors import SettingsError
 from felloe.globs import matches_any
-from felloe.pytorch.labels import Label, parse_label
-from felloe.pytorch.projects import PYTORCH
-from felloe.requirements import Dependency, PackageMetadata, parse_dependency, parse_requirement
-from felloe.sdk import Profile, built_in_profiles
+from felloe.pytorch.labels import Label, label_words, parse_label
+from felloe.pytorch.projects import VersionPairs
+from felloe.requirements import Dependency, PackageMetadata
+from felloe.sdk import Profile, all_profiles
+from felloe.sdk.device_extras import DeviceExtras, device_target
 from felloe.sdk.targets import GpuRules
-from felloe.settings import Flag
-
-Pairs = Annotated[
-    tuple[str, ...],
-    Flag("versions that go together where metadata is silent, as 'torch==2.9.*:torchvision==0.24.*'", "A:B"),
-]
-
-_Pair = tuple[Dependency, Dependency]
 
 
 class Rules:
@@ -31,34 +22,18 @@ class Rules:
     """
 
     def __init__(self, profile: Profile | None = None, pairs: Iterable[str] = ()) -> None:
-        self.profiles = {profile.name: profile} if profile else {}
-        for built_in in built_in_profiles():
-            self.profiles.setdefault(built_in.name, built_in)
-        self._words: dict[str, Profile] = {}
-        self._pair_tables = [[parse_pair(text) for text in pairs]]
-        self._device_prefixes: list[str] = []
-        for each in self.profiles.values():
-            letters_of_name = "".join(filter(str.isalpha, each.name))
-            for word in each.install.labels or [letters_of_name]:
-                self._words.setdefault(word, each)
-            self._pair_tables.append(_parse_pair_table(each.install.pairs))
-            self._device_prefixes.append(each.install.device_extra.removesuffix("{target}"))
-        self._pair_tables.append(_parse_pair_table(PYTORCH.pairs))
-        # The projects that any table mentions.
-        self.paired = {each.project for table in self._pair_tables for pair in table for each in pair}
+        profiles = all_profiles([profile] if profile else [])
+        self.profiles = {each.name: each for each in profiles}
+        self.pairs = VersionPairs(pairs, profiles)
+        self._words = label_words(profiles)
         self._labels: dict[str, Label | None] = {}
-        self._devices: dict[tuple[str, ...], dict[str, str]] = {}
+        self._devices: dict[tuple[str, ...], DeviceExtras] = {}
         self._owners: dict[str, Profile | None] = {}
-        self._partners: dict[tuple[str, tuple[int, ...], str], list[Dependency]] = {}
 
     @cached_property
     def gpu_rules(self) -> GpuRules:
         """Return the profiles' rules for GPU targets."""
         return GpuRules(self.profiles.values())
-
-    def could_use(self, code: str, gpu: str) -> bool:
-        """Return whether a GPU could use code for a target, by the rule that slimming keeps code by."""
-        return self.gpu_rules.could_use(code, gpu)
 
     def label(self, project: str, version: Version) -> Label | None:
         """Return the SDK that a version names."""
@@ -132,60 +107,15 @@ class Rules:
             return f"{title} {label.build}"
         return f"{title} {label.build.local}" if label.build.local else title
 
-    def partners(self, leader: str, version: Version, follower: str) -> list[Dependency]:
-        """Return the versions of `follower` that go with this one of `leader`. Empty if no table says."""
-        key = leader, version.release, follower
-        if key not in self._partners:
-            self._partners[key] = self._find_partners(leader, Version(version.base_version), follower)
-        return self._partners[key]
-
-    def _find_partners(self, leader: str, version: Version, follower: str) -> list[Dependency]:
-        for table in self._pair_tables:
-            found = []
-            for first, second in table:
-                if (first.project, second.project) == (leader, follower) and first.allows(version):
-                    found.append(second)
-            if found:
-                return found
-        return []
-
-    def devices(self, metadata: PackageMetadata) -> Mapping[str, str]:
-        """Return the device extras that a project declares, by target. One may be `all`."""
+    def devices(self, metadata: PackageMetadata) -> DeviceExtras:
+        """Return the device extras that a project declares."""
         if metadata.extras not in self._devices:
-            by_target = {}
-            for extra in metadata.extras:
-                target = self.device_of(extra)
-                if target:
-                    by_target[target] = extra
-            self._devices[metadata.extras] = by_target
+            self._devices[metadata.extras] = DeviceExtras.among(metadata.extras, self.profiles.values())
         return self._devices[metadata.extras]
 
     def device_of(self, extra: str) -> str | None:
         """Return the target that a device extra names, or None for any other extra."""
-        # An extra's name goes into commands, and nothing makes a wheel's author keep it valid.
-        if not re.fullmatch(r"[a-z0-9-]*[a-z0-9]", extra):
-            return None
-        for prefix in self._device_prefixes:
-            if extra.startswith(prefix):
-                return extra.removeprefix(prefix)
-        return None
-
-
-def parse_pair(text: str) -> _Pair:
-    """Parse a value of `--pair`."""
-    leader, colon, follower = text.partition(":")
-    if not colon:
-        raise SettingsError(
-            f"the pair {text!r} has no colon", "write it like 'torch==2.9.*:torchvision==0.24.*'"
-        )
-    return parse_requirement(leader), parse_requirement(follower)
-
-
-def _parse_pair_table(table: Mapping[str, Sequence[str]]) -> list[_Pair]:
-    pairs = []
-    for leader, followers in table.items():
-        pairs += [(parse_dependency(leader), parse_dependency(follower)) for follower in followers]
-    return pairs
+        return device_target(extra, self.profiles.values())
 
 
 def _is_among(project: str, patterns: Iterable[str]) -> bool:

@@ -111,7 +111,8 @@ def missing_gpu_code(
         conflict = slimmed_conflict(rules, package, package.metadata.gpu_record, gpus)
         if conflict:
             yield conflict.reason
-        devices = {gpu: extra for gpu, extra in rules.devices(package.metadata).items() if gpu != ALL_GPUS}
+        declared = rules.devices(package.metadata)
+        devices = {gpu: declared.by_target[gpu] for gpu in declared.gpus}
         if not devices:
             continue
         absent = {gpu: _absent_for_extra(destination, package, extra) for gpu, extra in devices.items()}

@@ -168,7 +168,7 @@ class Anchors:
     def _is_ordinary(self, project: str) -> bool:
         """Return whether nothing ties a project that was asked for to a build of torch or of an SDK."""
         request = self._target.request
-        if project == self.project or project in TORCH_PROJECTS or project in self._rules.paired:
+        if project == self.project or project in TORCH_PROJECTS or project in self._rules.pairs.projects:
             return False
         if not request.requirements or self._rules.owner(project) or project in request.versions:
             return False
@@ -315,7 +315,7 @@ class AnchorScreen:
                 self.destination.environment, allow_yanked=True, allow_sdist=False
             ):
                 return None
-        if extensions[0].project in self.target.rules.paired:
+        if extensions[0].project in self.target.rules.pairs.projects:
             return None
         return Conflict(f"{extensions[0].project} has no wheel for it", is_extension=True)
 

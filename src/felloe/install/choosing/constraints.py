@@ -139,11 +139,11 @@ def _gpu_objection(target: InstallTarget, destination: Destination, torch: Insta
     if conflict:
         return conflict.reason
     gpus = [gpu for gpu in gpus if gpu != ALL_GPUS]
-    devices = usable_devices(torch.metadata, target.rules, destination.environment).keys() - {ALL_GPUS}
-    lacking = [gpu for gpu in gpus if canonicalize_name(gpu) not in devices]
-    if devices and lacking:
+    devices = usable_devices(torch.metadata, target.rules, destination.environment)
+    lacking = devices.lacking(gpus)
+    if devices.gpus and lacking:
         return f"it has no device extra for {', '.join(lacking)}"
-    if profile and not devices:
+    if profile and not devices.gpus:
         objection = _family_objection(target, destination, profile, gpus)
         if objection:
             return objection

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from packaging.utils import canonicalize_name
-
 from felloe.findings import Finding, codes
 from felloe.install.choice import Choice, Replacement
 from felloe.install.choosing.no_set_error import describe_rejections
@@ -183,9 +181,9 @@ def _member_warnings(solution: Solution, member: SetMember) -> Iterator[Finding]
     gpus = [gpu for gpu in solution.target.gpus_for(solution.search.profile) if gpu != ALL_GPUS]
     if member.file.yanked is not None:
         yield codes.YANKED.at("", f"{member.release} is yanked: {member.file.yanked or 'no reason is given'}")
-    declared = solution.target.rules.devices(member.metadata).keys() - {ALL_GPUS}
-    lacking = [gpu for gpu in gpus if canonicalize_name(gpu) not in declared]
-    if declared and lacking:
+    declared = solution.target.rules.devices(member.metadata)
+    lacking = declared.lacking(gpus)
+    if declared.gpus and lacking:
         message = f"{member.release} has no device extra for {', '.join(lacking)}"
         yield codes.DEVICE_EXTRA_MISSING.at("", message)
     record = member.metadata.gpu_record
