@@ -5,7 +5,7 @@ from felloe.install.applying.lock import write_constraints, write_files, write_l
 from felloe.install.checking.checks import Report, Step, check
 from felloe.install.choice import Choice, Replacement
 from felloe.install.choosing.comparison import choose
-from felloe.install.choosing.indexes import Recommendation, recommend
+from felloe.install.choosing.recommendation import Recommendation, recommend
 from felloe.install.request import DetectOptions, InstallOptions, Request
 
 __all__ = [

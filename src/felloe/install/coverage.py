@@ -8,11 +8,12 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from felloe.errors import Error
-from felloe.install.target import ALL_GPUS, InstallTarget
+from felloe.install.target import InstallTarget
 from felloe.pytorch.labels import Label
 from felloe.pytorch.projects import TORCH
 from felloe.resolve import InstalledBuild, PackageBuild
 from felloe.sdk import Profile, TorchBuilds
+from felloe.sdk.device_extras import ALL_GPUS
 from felloe.sdk.targets import GpuTarget
 
 

@@ -158,7 +158,10 @@ class PackageSources:
 
     def findings(self) -> list[Finding]:
         """Return the warnings of every index that was read."""
-        return [finding for index in self._opened.values() for finding in index.findings]
+        findings = []
+        for index in list(self._opened.values()):
+            findings += index.findings
+        return findings
 
     def explain(self, error: Error) -> Error:
         """Return a failure to read a mirror, with the setting that led there."""

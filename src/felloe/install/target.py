@@ -6,18 +6,16 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from felloe.errors import Error, SettingsError
-from felloe.findings import Finding, codes
-from felloe.globs import matches_any
-from felloe.hardware import Gpu, Machine, detect, known_targets
+from felloe.hardware import Gpu, Machine, detect
+from felloe.install.gpu_flag import DETECTED_GPUS, not_a_target, parse_gpus, require_served, respelt, serves
 from felloe.install.request import Request
 from felloe.requirements import parse_requirement
 from felloe.resolve import Rules
 from felloe.sdk import Profile, load_profile
-from felloe.sdk.targets import GpuTarget, split_targets
-from felloe.spelling import did_you_mean
+from felloe.sdk.device_extras import ALL_GPUS
+from felloe.sdk.targets import GpuTarget
 
 GPU_VARIABLE = "FELLOE_GPU"
-ALL_GPUS = "all"
 
 
 class InstallTarget:
@@ -67,9 +65,9 @@ class InstallTarget:
         """Return the GPU targets that a build for `profile` must serve. Empty if none is known."""
         if self.given_gpus:
             return self.given_gpus
-        detected = [name for gpu in self.detected_for(profile) for name in gpu.targets]
+        detected = self._detected_targets(profile)
         if detected:
-            return list(dict.fromkeys(detected))
+            return detected
         if profile and self.request.family:
             members = family_targets(profile, self.request.family)
             if len(members) == 1:
@@ -84,29 +82,6 @@ class InstallTarget:
                 return gpu.driver
         return None
 
-    def explain(self, profile: Profile | None) -> tuple[list[str], list[Finding]]:
-        """Return why these GPUs are installed for, and what is doubtful about them."""
-        if self.given_gpus:
-            return [f"{', '.join(self.given_gpus)} was asked for"], []
-        chosen = self.detected_for(profile)
-        if not chosen and self.given_profile:
-            return [], []
-        names = list(dict.fromkeys(map(str, chosen)))
-        reasons = [f"the {name} was detected" for name in names]
-        findings = list(self.machine.findings)
-        for gpu in self.machine.gpus:
-            if chosen and str(gpu) not in names:
-                reasons.append(f"the {gpu} is passed over: {self._why_not(gpu, chosen[0])}")
-        unused = [gpu for gpu in self.best_gpus if gpu not in chosen]
-        other = self.profile_of(unused[0]) if unused else None
-        if other and not self.given_profile:
-            message = f"the {unused[0]} cannot be used by this build"
-            findings.append(codes.GPU_UNUSED.at("", message, f"to install for it, pass --sdk {other.name}"))
-        if chosen and not chosen[0].target:
-            message = f"the target of the {chosen[0]} is not known, so the build may have no kernels for it"
-            findings.append(codes.GPU_TARGET_UNKNOWN.at("", message, "name it with --gpu TARGET"))
-        return reasons, findings
-
     def require_profile(self) -> Profile:
         """Return the SDK to install for, or explain why there is none."""
         if self.profile:
@@ -114,25 +89,12 @@ class InstallTarget:
         if self.given_gpus:
             typed = self.given_gpus[0]
             hint = "write a target such as gfx1100 or sm_86, as `felloe detect` does, or pass --sdk PROFILE"
-            raise SettingsError(f"no profile knows the GPU {typed!r}", _respelt(typed, hint))
+            raise SettingsError(f"no profile knows the GPU {typed!r}", respelt(typed, hint))
         seen = ", ".join(map(str, self.machine.gpus))
         raise Error(
             f"no GPU that PyTorch has a build for was found, only: {seen}" if seen else "no GPU was found",
             "name the GPU with --gpu TARGET, or take the CPU build with --sdk cpu",
         )
-
-    def _why_not(self, gpu: Gpu, chosen: Gpu) -> str:
-        if not self.profile_of(gpu) or (gpu.integrated and not gpu.target):
-            return "no build is known for it"
-        if not gpu.visible and chosen.visible:
-            return "a variable hides it"
-        if gpu.integrated and not chosen.integrated:
-            return "it is integrated"
-        if gpu.vendor != chosen.vendor:
-            return "one build serves one vendor"
-        if not gpu.ready:
-            return "it has no driver"
-        return "it is of another family" if gpu.target else "its target is not known"
 
     def _named_gpus(self) -> list[str]:
         named = self._parse_gpus(self.request.gpus)
@@ -142,43 +104,28 @@ class InstallTarget:
         if variable and not self.request.gpus and not named and self.request.family is None:
             from_variable = self._parse_gpus([variable])
             # The variable yields to any flag that contradicts it.
-            if self.given_profile is None or all(_serves(self.given_profile, gpu) for gpu in from_variable):
+            if self.given_profile is None or all(serves(self.given_profile, gpu) for gpu in from_variable):
                 named = from_variable
         return list(dict.fromkeys(named))
 
     def _parse_gpus(self, values: Sequence[str]) -> list[str]:
         names = []
-        for value in values:
-            entries = split_targets([value])
-            # "gfx 942" is one mistyped target, and not two.
-            is_split_name = any(entry.lower() in ("gfx", "sm", "sm_") for entry in entries)
-            if not entries or is_split_name:
-                raise _not_a_target(value)
-            given = self.given_profile
-            # Another vendor's `t4` is not NVIDIA's card.
-            if given is None or given.gpu.targets or given.install.host_only:
-                entries = self.rules.gpu_rules.split_names([value])
-            for entry in entries:
-                names += self._parse_gpu(entry.lower())
+        for name in parse_gpus(values, self.rules.gpu_rules, self.given_profile):
+            if name in DETECTED_GPUS:
+                names += self._detected_targets(self.given_profile)
+            else:
+                names.append(name)
         return names
 
-    def _parse_gpu(self, entry: str) -> list[str]:
-        if entry in ("native", "auto"):
-            return [name for gpu in self.detected_for(self.given_profile) for name in gpu.targets]
-        try:
-            targets = self.rules.gpu_rules.parse_flags([entry])
-        except SettingsError:
-            # `all`, an SDK's name, or the target of a vendor that has no profile.
-            targets = [GpuTarget(entry.partition(":")[0])]
-        given = self.given_profile
-        if given and not given.gpu.targets and not given.install.host_only:
-            # Another vendor's `910` is not NVIDIA's sm_910.
-            targets = [GpuTarget(entry.partition(":")[0])]
-        return [target.chip().name for target in targets]
+    def _detected_targets(self, profile: Profile | None) -> list[str]:
+        targets: list[str] = []
+        for gpu in self.detected_for(profile):
+            targets += gpu.targets
+        return list(dict.fromkeys(targets))
 
     def _take_gpu(self, name: str) -> None:
         if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", name):
-            raise _not_a_target(name)
+            raise not_a_target(name)
         # `--gpu cpu` and `--gpu xpu` are what people type.
         named_sdk = self.rules.profiles.get(name)
         if self.given_profile is None:
@@ -213,33 +160,6 @@ def family_targets(profile: Profile, family: str) -> tuple[str, ...]:
             return targets
     is_target = any(wanted in targets for targets in profile.install.families.values())
     return (wanted,) if is_target else ()
-
-
-def require_served(profile: Profile, target: str) -> None:
-    """Refuse a GPU that is not of the profile's vendor."""
-    if not _serves(profile, target):
-        hint = "install for one vendor's GPUs at a time"
-        raise SettingsError(
-            f"the {profile.label} build cannot serve the GPU {target}", _respelt(target, hint)
-        )
-
-
-def _serves(profile: Profile, target: str) -> bool:
-    if profile.install.host_only:
-        return False
-    globs = profile.gpu.targets
-    return target == ALL_GPUS or not globs or matches_any(target, globs, ignore_case=True)
-
-
-def _not_a_target(text: str) -> SettingsError:
-    return SettingsError(f"{text!r} is not a GPU target", "write it like gfx1100 or sm_86")
-
-
-def _respelt(typed: str, otherwise: str) -> str:
-    """Return a hint that corrects only the letters: a guess at the number would be one at the hardware."""
-    number = re.sub(r"\D", "", typed)
-    same_number = [target for target in known_targets() if re.sub(r"\D", "", target) == number]
-    return did_you_mean(typed, same_number, otherwise)
 
 
 def _best(gpus: Iterable[Gpu]) -> list[Gpu]:

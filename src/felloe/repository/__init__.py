@@ -26,6 +26,7 @@ from felloe.repository.urls import (
     redact_url,
     with_login,
 )
+from felloe.repository.uv_settings import workspace_members, workspace_root
 
 __all__ = [
     "CONNECTIONS",
@@ -62,4 +63,6 @@ __all__ = [
     "run_in_background",
     "size_of",
     "with_login",
+    "workspace_members",
+    "workspace_root",
 ]

@@ -1,5 +1,6 @@
 """Reading uv.toml, `[tool.uv]` and the UV_ variables as `uv pip` does."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator
@@ -111,17 +112,22 @@ def read_uv_settings(start: Path) -> InstallerSettings:
 def workspace_root(folder: Path) -> Path:
     """Return the root of the uv workspace that has the project in `folder` as a member, or else `folder`."""
     for parent in folder.parents:
-        if not os.path.isfile(parent / "pyproject.toml"):
-            continue
-        workspace = (_tool_uv(parent) or {}).get("workspace")
-        if not isinstance(workspace, dict):
-            break
-        is_member = any(folder in parent.glob(str(glob)) for glob in workspace.get("members", ()))
-        is_excluded = any(folder in parent.glob(str(glob)) for glob in workspace.get("exclude", ()))
-        if is_member and not is_excluded:
-            return parent
-        break
+        if os.path.isfile(parent / "pyproject.toml"):
+            return parent if folder in workspace_members(parent) else folder
     return folder
+
+
+def workspace_members(root: Path) -> list[Path]:
+    """Return the folders that the workspace of the pyproject.toml in `root` names, if it has one."""
+    workspace = (_tool_uv(root) or {}).get("workspace")
+    if not isinstance(workspace, dict):
+        return []
+    found: dict[str, set[Path]] = {"members": set(), "exclude": set()}
+    for key, folders in found.items():
+        for pattern in workspace.get(key, ()):
+            for match in glob.glob(str(pattern), root_dir=root, recursive=True):
+                folders.add(Path(os.path.normpath(root / match)))
+    return sorted(found["members"] - found["exclude"])
 
 
 def _tables(start: Path) -> Iterator[tuple[Path, dict[str, Any]]]:

@@ -1,21 +1,15 @@
 """Changing the environment: one call to pip or uv, and then what that cannot do."""
 
-import csv
 import hashlib
-import io
-import json
 import os
 import shutil
 import tempfile
-from base64 import urlsafe_b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from felloe.atomic import replacing
 from felloe.environment import (
-    ORIGIN_FILE,
     InstalledPackage,
     Interpreter,
     find_python,
@@ -23,6 +17,7 @@ from felloe.environment import (
     read_installed_packages,
 )
 from felloe.errors import Error, SettingsError
+from felloe.install.applying.dist_info import disown_shared_files, record_origin
 from felloe.install.applying.routes import first_sound_route, possible_routes
 from felloe.install.applying.tools import Job, Log, Route, Setup, Tool, ToolRequirement, tool_for
 from felloe.install.choice import Choice, InstallPlan, PlannedPackage
@@ -31,12 +26,9 @@ from felloe.install.picks import Pick
 from felloe.install.sources import PackageSources
 from felloe.install.target import InstallTarget
 from felloe.pytorch.projects import PYTORCH
-from felloe.repository import redact_url, with_login
+from felloe.repository import with_login
 from felloe.requirements import Dependency, parse_dependency
 from felloe.resolve import InstalledBuild, Rules
-from felloe.wheel.record import RecordRow
-
-_ORIGIN_FORMAT = 1
 
 
 def install(choice: Choice, *, log: Log | None = None) -> None:
@@ -65,10 +57,10 @@ def install(choice: Choice, *, log: Log | None = None) -> None:
             installed = _installed_members(plan, interpreter)
         for name, member in plan.members.items():
             if name not in direct and member.file is not None:
-                _record_origin(installed[name])
+                record_origin(installed[name])
         for name, pick in plan.settled.items():
             if name in installed and not pick.is_direct:
-                _record_origin(installed[name])
+                record_origin(installed[name])
         _prepare_devel(plan, setup)
 
 
@@ -183,9 +175,10 @@ def _install_members(plan: InstallPlan, destination: Destination, rules: Rules, 
             first.append(pins[-1])
             for_builds += tools
     upgrade = [dependency.project for dependency in plan.also_asked if plan.request.upgrade]
-    unmet = [each for each in ordinary if each.project in upgrade or not _is_met(each, destination)]
+    is_complete = all(_is_met(dependency, destination) for dependency in ordinary)
     rivals = plan.rival_tritons(destination)
-    if not (any(pin.url for pin in pins) or rivals or unmet):
+    has_new_files = any(pin.url for pin in pins)
+    if is_complete and not (has_new_files or rivals or upgrade):
         return
     tool = tool_for(setup)
     pins += settled_pins(plan, destination.installed)
@@ -200,7 +193,9 @@ def _install_members(plan: InstallPlan, destination: Destination, rules: Rules, 
     if rivals:
         triton = next(name for name in PYTORCH.tritons if name in plan.members)
         kept = read_installed_packages(destination.interpreter.import_path)[triton]
-        _remove_rivals(tool, [rival.package for rival in rivals], kept)
+        for rival in rivals:
+            disown_shared_files(rival.package, kept)
+        tool.uninstall([rival.project for rival in rivals])
 
 
 def _build_requirements(member: PlannedPackage, destination: Destination) -> list[Dependency]:
@@ -239,45 +234,6 @@ def _choose_route(
         if len(routes) == 1:
             return routes[0]
         return first_sound_route(plan, sources, routes, resolve)[0]
-
-
-def _remove_rivals(tool: Tool, rivals: list[InstalledPackage], kept: InstalledPackage) -> None:
-    """Uninstall the rivals, once the files that `kept` has overwritten are struck from their records."""
-    taken = {row[0] for row in kept.record()}
-    for rival in rivals:
-        record = rival.record()
-        if record and rival.dist_info.parent == kept.dist_info.parent:
-            _write_record(rival, [row for row in record if row[0] not in taken])
-    tool.uninstall([rival.project for rival in rivals])
-
-
-def _record_origin(package: InstalledPackage) -> None:
-    """Move the address out of direct_url.json, so that `pip freeze` and uv see a version from an index.
-
-    The installer was given addresses only so that it could choose nothing else.
-    """
-    direct_url = package.dist_info / "direct_url.json"
-    if package.origin is None or not direct_url.is_file():
-        return
-    content = json.dumps({"format": _ORIGIN_FORMAT, "url": redact_url(package.origin)}).encode() + b"\n"
-    digest = urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-    old_path, new_path = (f"{package.dist_info.name}/{name}" for name in (direct_url.name, ORIGIN_FILE))
-    rows = [row for row in package.record() if row[0] != new_path]
-    rows.append(RecordRow(new_path, f"sha256={digest}", str(len(content))))
-    # In this order, RECORD lists every file at every moment, so an uninstall never leaves one behind.
-    _write_record(package, rows)
-    with replacing(package.dist_info / ORIGIN_FILE) as file:
-        file.write(content)
-    direct_url.unlink()
-    _write_record(package, [row for row in rows if row[0] != old_path])
-
-
-def _write_record(package: InstalledPackage, rows: Sequence[Sequence[str]]) -> None:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    # Replaced and not rewritten: uv links installed files to its cache.
-    with replacing(package.dist_info / "RECORD") as file:
-        file.write(text.getvalue().encode())
 
 
 def _prepare_devel(plan: InstallPlan, setup: Setup) -> None:

@@ -27,10 +27,7 @@ def possible_routes(
     plan: InstallPlan, sources: PackageSources, needed: Sequence[Dependency], scratch: Path
 ) -> list[Route]:
     """Return the routes to try for the `needed` packages, the likeliest first."""
-    without = Route(
-        extra_indexes=tuple(index.address for index in sources.extra_indexes if not index.is_flat),
-        links=tuple(index.address for index in (*sources.links, *sources.extra_indexes) if _is_page(index)),
-    )
+    without = _typed_route(sources)
     if plan.index is None or plan.index.named_by == "installer" or not needed:
         return [without]
     index = sources.open(plan.index.address)
@@ -141,6 +138,13 @@ def _displaced(pick: Pick, taken_from: RemoteIndex, *, instead_of: RemoteIndex) 
     )
 
 
-def _is_page(index: RemoteIndex) -> bool:
-    # One wheel is no place to look for others.
-    return index.is_flat and not redact_url(index.address).endswith(".whl")
+def _typed_route(sources: PackageSources) -> Route:
+    """Return the route with only `--extra-index-url` and `--find-links`."""
+    extra_indexes, links = [], []
+    for index in (*sources.links, *sources.extra_indexes):
+        if not index.is_flat:
+            extra_indexes.append(index.address)
+        elif not redact_url(index.address).endswith(".whl"):
+            # One wheel is no place to look for others.
+            links.append(index.address)
+    return Route(extra_indexes=tuple(extra_indexes), links=tuple(links))

@@ -149,7 +149,9 @@ class Setup:
         for requirement in job.requirements:
             lines += requirement.lines()
         if job.pins:
-            pins = [line for pin in job.pins for line in pin.lines(with_extras=False)]
+            pins = []
+            for pin in job.pins:
+                pins += pin.lines(with_extras=False)
             (self.scratch / "pins.txt").write_text("\n".join(pins) + "\n", "utf-8")
             lines.append("--constraint pins.txt")
         path = self.scratch / "requirements.txt"

@@ -155,10 +155,11 @@ class _Check:
         sdk_packages = {profile.install.sdk_package for profile in self._rules.profiles.values()}
         importable = {*TORCH_PROJECTS, *sdk_packages, *self._named}
         installed = self._destination.installed
+        modules = []
         # A backend needs torch to run a kernel, wherever torch came from.
-        names = [TORCH] if TORCH in installed else []
-        names += [name for name in self._packages if name in importable]
-        modules = [module for name in names for module in modules_of(installed[name].package)]
+        for name in (TORCH, *self._packages):
+            if name in importable and name in installed:
+                modules += modules_of(installed[name].package)
         return list(dict.fromkeys(modules))
 
     def _versions(self, outcomes: Outcomes) -> Step:
@@ -200,8 +201,9 @@ class _Check:
             yield f"{built_for}, and {profile.label} is expected"
             return
         asked = asked_sdk_version(self._target.request)
-        labels = [each.label for each in self._packages.values() if each.label and each.label.has_version]
-        if asked and not (labels and labels[0].is_within(asked)):
+        labels = [package.label for package in self._packages.values() if package.label]
+        first_numbered = next((label for label in labels if label.has_version), None)
+        if asked and not (first_numbered and first_numbered.is_within(asked)):
             yield f"{built_for}, and {asked} is expected"
         problem = check_coverage(self._target, self._destination.system, anchor).problem
         if problem:
@@ -214,10 +216,12 @@ class _Check:
         if result and result["devices"]:
             return Step("gpu", "passed", f"a kernel ran on {', '.join(result['devices'])}")
         target = self._target
-        usable = []
+        expected = []
         if self._profile and target.request.sysroot is None:
-            usable = [gpu for gpu in target.detected_for(self._profile) if gpu.ready and gpu.visible]
-        expected = [gpu for gpu in usable if not target.given_gpus or gpu.target in target.given_gpus]
+            for gpu in target.detected_for(self._profile):
+                is_meant = not target.given_gpus or gpu.target in target.given_gpus
+                if gpu.ready and gpu.visible and is_meant:
+                    expected.append(gpu)
         if result is not None and expected:
             causes = [finding.message for finding in target.machine.findings]
             lines = [f"the {expected[0]} is there, but torch cannot use it", *causes]

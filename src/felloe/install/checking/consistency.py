@@ -1,6 +1,5 @@
 """Whether installed packages are one set, going by their metadata and libraries. Nothing is imported."""
 
-from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
@@ -10,9 +9,8 @@ from packaging.utils import canonicalize_name
 from felloe.errors import Error
 from felloe.findings import Finding, codes
 from felloe.install.destination import Destination
-from felloe.install.target import ALL_GPUS
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
-from felloe.requirements import Dependency
+from felloe.requirements import Dependency, walk_requirements
 from felloe.resolve import (
     InstalledBuild,
     Rules,
@@ -22,6 +20,7 @@ from felloe.resolve import (
     slimmed_conflict,
 )
 from felloe.sdk import built_in_profiles
+from felloe.sdk.device_extras import ALL_GPUS
 from felloe.sdk.targets import GpuRules, GpuTarget
 
 Packages = Mapping[str, InstalledBuild]
@@ -138,21 +137,16 @@ def _requirements(
     destination: Destination, packages: Packages, wanted: Sequence[Dependency]
 ) -> Iterator[tuple[InstalledBuild | None, Dependency]]:
     """Yield what the user and the packages require, with what the extras in those add."""
-    environment = destination.environment
-    pending: deque[tuple[InstalledBuild | None, Dependency]] = deque((None, each) for each in wanted)
-    for package in packages.values():
-        pending.extend((package, each) for each in environment.dependencies(package.metadata))
-    seen = set()
-    while pending:
-        by, dependency = pending.popleft()
-        yield by, dependency
-        provider = packages.get(dependency.project)
-        for extra in sorted(dependency.extras):
-            if provider and (provider.project, extra) not in seen:
-                seen.add((provider.project, extra))
-                pending.extend(
-                    (provider, each) for each in environment.dependencies(provider.metadata, extra)
-                )
+
+    def dependencies(project: str, extra: str) -> list[Dependency]:
+        return destination.environment.dependencies(packages[project].metadata, extra)
+
+    def find(dependency: Dependency) -> str | None:
+        return dependency.project if dependency.project in packages else None
+
+    walk = walk_requirements(wanted=wanted, packages=packages, find=find, dependencies=dependencies)
+    for needer, dependency in walk:
+        yield packages.get(needer or ""), dependency
 
 
 # The step `versions` reports these for the set, and other packages' requirements are not its business.

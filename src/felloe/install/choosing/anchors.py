@@ -118,7 +118,9 @@ class Anchors:
 
     def nearest_first(self) -> list[Release]:
         """Sort the releases by how far their SDK, and then their version, lies from what was wanted."""
-        named = [version for dependency in self._own for version in versions_named(dependency)]
+        named = []
+        for dependency in self._own:
+            named += versions_named(dependency)
         if not named and self._installed_torch and self.project == TORCH:
             named = [self._installed_torch.version]
         wanted_sdk, wanted_version = self.sdk_version, None

@@ -11,12 +11,13 @@ from felloe.errors import Error
 from felloe.install.coverage import check_coverage
 from felloe.install.destination import Destination, is_wholly_installed
 from felloe.install.request import asked_sdk_version, version_requirements
-from felloe.install.target import ALL_GPUS, InstallTarget, family_targets
+from felloe.install.target import InstallTarget, family_targets
 from felloe.pytorch.projects import TORCH
 from felloe.repository import Limit
 from felloe.requirements import Environment, parse_requirement
 from felloe.resolve import InstalledBuild, slimmed_conflict, usable_devices
 from felloe.sdk import Profile
+from felloe.sdk.device_extras import ALL_GPUS
 
 
 class UserLimits:

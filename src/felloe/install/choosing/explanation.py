@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from felloe.findings import Finding, codes
 from felloe.install.choice import Choice, Replacement
 from felloe.install.choosing.no_set_error import describe_rejections
+from felloe.install.choosing.recommendation import explain_gpus
 from felloe.install.choosing.solution import Solution
 from felloe.install.coverage import check_coverage
 from felloe.install.destination import is_wholly_installed
-from felloe.install.target import ALL_GPUS
 from felloe.pytorch.projects import TORCH, TORCH_PROJECTS
 from felloe.repository import RemoteIndex, redact_url
 from felloe.resolve import InstalledBuild, SetMember, extension_conflict, slimmed_conflict
+from felloe.sdk.device_extras import ALL_GPUS
 
 
 def describe_choice(solution: Solution, about_indexes: list[str], findings: list[Finding]) -> Choice:
     """Return the choice, with what the comparison of indexes had to say."""
     plan, target = solution.plan, solution.target
-    about_gpus, gpu_findings = target.explain(plan.profile)
+    about_gpus, gpu_findings = explain_gpus(target, plan.profile)
     names = list(dict.fromkeys([*plan.named, *plan.members]))
     pins = [solution.members[name].pin for name in names]
     python = plan.interpreter.executable

@@ -1,6 +1,5 @@
 """Which indexes to look in: those of a profile's channel, and a site's folders for each GPU."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,15 +7,14 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from felloe.errors import Error, SettingsError
-from felloe.findings import Finding
 from felloe.globs import matches_any
-from felloe.hardware import Machine
 from felloe.install.coverage import driver_runs_nothing, older_driver, sdk_problem
 from felloe.install.request import Request, asked_sdk_version
-from felloe.install.target import ALL_GPUS, InstallTarget, family_targets
+from felloe.install.target import InstallTarget, family_targets
 from felloe.repository import Mirror, RemoteIndex, index_address, join_url, read_split_folders, redact_url
 from felloe.resolve import PackageBuild, slimmed_conflict
 from felloe.sdk import FAMILY_PATTERN, Index, Profile
+from felloe.sdk.device_extras import ALL_GPUS
 from felloe.sdk.targets import GpuTarget
 from felloe.spelling import did_you_mean
 
@@ -44,45 +42,6 @@ class IndexCandidate:
     mirror: Mirror | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Recommendation:
-    """Says what plain `felloe install` would look for. With no `sdk`, it would refuse, for the `reasons`."""
-
-    sdk: str | None
-    gpus: tuple[str, ...] = ()
-    index_url: str | None = None
-    reasons: tuple[str, ...] = ()
-    findings: tuple[Finding, ...] = ()
-
-
-def recommend(
-    machine: Machine, *, sdk: str | os.PathLike[str] | Profile | None = None, channel: str | None = None
-) -> Recommendation:
-    """Say which build suits `machine`, and why. No index is contacted."""
-    target = InstallTarget(Request(sdk=sdk, channel=channel), machine)
-    reasons, findings = target.explain(target.profile)
-    new_findings = tuple(finding for finding in findings if finding not in machine.findings)
-    try:
-        profile = target.require_profile()
-        found, passed_over = profile_indexes(target, "linux" if machine.system == "wsl" else machine.system)
-    except SettingsError:
-        raise
-    except Error as error:
-        return Recommendation(
-            sdk=None, reasons=(*reasons, error.message, error.hint or ""), findings=new_findings
-        )
-    reasons += passed_over
-    if len(found) > 1:
-        reasons.append("another of the channel's indexes wins if it has a newer set that fits")
-    return Recommendation(
-        sdk=profile.name,
-        gpus=tuple(target.gpus_for(profile)),
-        index_url=redact_url(found[0].address),
-        reasons=tuple(reasons),
-        findings=new_findings,
-    )
-
-
 def family_names(target: InstallTarget, profile: Profile | None) -> list[str]:
     """Return the family as it was typed, and then its other spellings and names."""
     typed = target.request.family
@@ -96,9 +55,10 @@ def family_names(target: InstallTarget, profile: Profile | None) -> list[str]:
     wanted = in_use
     if typed and not target.given_gpus:
         wanted = set(family_targets(profile, typed))
-    respelt = [name for name in families if typed and name.lower() == typed.lower()]
+    respelt = [name for name in families if name.lower() == (typed or "").lower()]
     names += respelt
-    names += [name for name, members in families.items() if wanted and wanted <= set(members)]
+    if wanted:
+        names += [name for name, members in families.items() if wanted <= set(members)]
     if respelt:
         # A former name may have had fewer targets, which is harmless unless one of those is in use.
         names += [name for name, members in families.items() if in_use <= set(members) <= wanted]
@@ -117,10 +77,11 @@ def profile_indexes(
     asked = asked_sdk_version(request)
     # A nightly's version is enough to ask for the channels that have nightlies.
     wants_pre = request.channel is None and asked is not None and asked.is_prerelease
-    indexes = [
-        index for index in profile.install.indexes if index.channel == channel or (wants_pre and index.pre)
-    ]
-    indexes = [index for index in indexes if _applies(index, request, asked, system)]
+    indexes = []
+    for index in profile.install.indexes:
+        is_of_channel = index.channel == channel or (wants_pre and index.pre)
+        if is_of_channel and _applies(index, request, asked, system):
+            indexes.append(index)
     families = family_names(target, profile)
     if asked is None and driver_runs_nothing(target, system, profile):
         list_folders = None
@@ -198,8 +159,12 @@ def _versions_to_try(
     listed = _listed_versions(index.url, list_folders)
     if asked is not None:
         return [version for version in listed if version.major == asked.major] or [asked]
-    known = [Version(prefix) for each in siblings for prefix in each.versions]
-    return [version for version in listed if not known or version > min(known)][:_MOST_DISCOVERED]
+    known: list[Version] = []
+    for sibling in siblings:
+        known += map(Version, sibling.versions)
+    if known:
+        listed = [version for version in listed if version > min(known)]
+    return listed[:_MOST_DISCOVERED]
 
 
 def _listed_versions(url: str, list_folders: ListFolders) -> list[Version]:
@@ -226,9 +191,12 @@ def _objection(
 ) -> str | None:
     versions = [str(version)] if version and _VERSION_FIELD.search(index.url) else index.versions
     gpus = [gpu for gpu in target.gpus_for(profile) if gpu != ALL_GPUS]
-    lacking = [gpu for gpu in gpus if index.gpus and not matches_any(gpu, index.gpus)]
     oldest = {str(name): driver for name, driver in index.oldest_driver.items()}.get(system)
-    problem = f"it has no kernels for {lacking[0]}" if lacking else older_driver(target, profile, oldest)
+    problem = older_driver(target, profile, oldest)
+    for gpu in gpus:
+        if index.gpus and not matches_any(gpu, index.gpus):
+            problem = f"it has no kernels for {gpu}"
+            break
     if problem is None and len(versions) == 1:
         problem = sdk_problem(target, system, profile, Version(versions[0]))
     if problem is None:
@@ -294,10 +262,10 @@ def split_folders(target: InstallTarget, index: RemoteIndex) -> tuple[list[Index
     if ALL_GPUS in root.folders:
         names.append(ALL_GPUS)
     has_records = bool(folders)
-    candidates = [
-        IndexCandidate(join_url(index.address, name), is_family=not has_records, is_split=has_records)
-        for name in dict.fromkeys(names)
-    ]
+    candidates = []
+    for name in dict.fromkeys(names):
+        address = join_url(index.address, name)
+        candidates.append(IndexCandidate(address, is_family=not has_records, is_split=has_records))
     return candidates, reasons
 
 
@@ -308,11 +276,14 @@ def _gpus_in_sight(target: InstallTarget) -> Sequence[str]:
     chosen = target.detected_for(target.profile)
     if not chosen:
         return []
-    # An integrated GPU does not decide the build, but a program may still be sent to it.
-    visible = [
-        gpu for gpu in target.machine.gpus if gpu.vendor == chosen[0].vendor and gpu.visible and gpu.ready
-    ]
-    targets = [name for gpu in (*chosen, *visible) for name in (gpu.target, gpu.runs_as or gpu.target)]
-    if None in targets:
-        return []
-    return list(dict.fromkeys(filter(None, targets)))
+    in_sight = list(chosen)
+    for gpu in target.machine.gpus:
+        # An integrated GPU does not decide the build, but a program may still be sent to it.
+        if gpu.vendor == chosen[0].vendor and gpu.visible and gpu.ready:
+            in_sight.append(gpu)
+    targets = []
+    for gpu in in_sight:
+        if gpu.target is None:
+            return []
+        targets += [gpu.target, gpu.runs_as or gpu.target]
+    return list(dict.fromkeys(targets))

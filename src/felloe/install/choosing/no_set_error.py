@@ -83,9 +83,9 @@ def _name_of(search: Search) -> str:
     candidate = search.candidate
     if candidate.mirror:
         return f"{redact_url(candidate.address)} (the mirror in {candidate.mirror.source})"
-    addresses = (
-        [candidate.address] if candidate.address else [each.address for each in search.sources.set_links]
-    )
+    if candidate.address:
+        return redact_url(candidate.address)
+    addresses = [links.address for links in search.sources.set_links]
     return ", ".join(map(redact_url, addresses)) or "what is installed"
 
 
@@ -96,10 +96,10 @@ def _describe_extensions(search: Search, *, suggests_torch: bool) -> list[str]:
     for name in search.wanted:
         project = search.catalog[name]
         if project.is_extension:
-            labelled = [release for release in project.releases if release.torch_label]
-            wheels[name] = [
-                release for release in labelled if release.file_for(environment, allow_sdist=False)
-            ]
+            wheels[name] = []
+            for release in project.releases:
+                if release.torch_label and release.file_for(environment, allow_sdist=False):
+                    wheels[name].append(release)
     if not wheels:
         return []
     lines = [f"the extensions' wheels for {environment}:"]
@@ -109,7 +109,9 @@ def _describe_extensions(search: Search, *, suggests_torch: bool) -> list[str]:
             for_torch = sdks[str(release.torch_label)]
             if release.label:
                 for_torch.add(rules.describe(release.label))
-        phrases = [f"{torch} ({', '.join(sorted(sdks[torch]))})" if sdks[torch] else torch for torch in sdks]
+        phrases = []
+        for torch, titles in sdks.items():
+            phrases.append(f"{torch} ({', '.join(sorted(titles))})" if titles else torch)
         if len(phrases) > _MOST_VERSIONS:
             phrases[_MOST_VERSIONS:] = ["and older ones"]
         if phrases:
@@ -128,12 +130,15 @@ def _torch_label(release: Release) -> TorchLabel:
 
 
 def _nearest_shared_torch(search: Search, wheels: dict[str, list[Release]]) -> Version | None:
-    labels = [{_torch_label(release) for release in releases} for releases in wheels.values()]
+    labels_by_extension = [set(map(_torch_label, releases)) for releases in wheels.values()]
     tried = [release.public_version for release in search.rejected]
     shared = []
-    for version in {label.version for group in labels for label in group if not label.version.is_prerelease}:
-        was_tried = any(TorchLabel(version).allows(each) for each in tried)
-        if not was_tried and all(any(label.allows(version) for label in group) for group in labels):
+    for label in set().union(*labels_by_extension):
+        version = label.version
+        was_tried = any(map(TorchLabel(version).allows, tried))
+        if version.is_prerelease or was_tried:
+            continue
+        if all(_any_allows(labels, version) for labels in labels_by_extension):
             shared.append(version)
     start = tried[0] if tried else max(shared, default=Version("0"))
 
@@ -141,6 +146,10 @@ def _nearest_shared_torch(search: Search, wheels: dict[str, list[Release]]) -> V
         return abs(version.major - start.major), abs(version.minor - start.minor), version < start
 
     return min(shared, key=distance, default=None)
+
+
+def _any_allows(labels: set[TorchLabel], torch: Version) -> bool:
+    return any(label.allows(torch) for label in labels)
 
 
 def _not_found(failed: Sequence[Search], passed_over: Sequence[str]) -> Error:
@@ -168,7 +177,9 @@ def _not_found(failed: Sequence[Search], passed_over: Sequence[str]) -> Error:
 def _advice(search: Search, otherwise: str) -> str:
     """Return what to try when the index has no trace of the set."""
     typed, profiles = search.target.request.family, search.target.rules.profiles.values()
-    families = {name for profile in profiles for name in profile.install.families}
+    families: set[str] = set()
+    for profile in profiles:
+        families.update(profile.install.families)
     if search.candidate.is_family:
         otherwise += (
             "; an index with device extras has no folder for a family, and takes --gpu TARGET instead"

@@ -13,8 +13,9 @@ from felloe.install.choosing.anchors import Anchors, AnchorScreen
 from felloe.install.choosing.constraints import InstalledTorch, UserLimits
 from felloe.install.choosing.indexes import IndexCandidate
 from felloe.install.destination import Destination, is_wholly_installed
+from felloe.install.gpu_flag import require_served
 from felloe.install.sources import PackageSources
-from felloe.install.target import InstallTarget, require_served
+from felloe.install.target import InstallTarget
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.repository import redact_url
 from felloe.requirements import Dependency, parse_dependency, parse_requirement
@@ -161,7 +162,7 @@ class Search:
     @property
     def has_anchor(self) -> bool:
         """Return whether the index or the links list the project that the set is built around."""
-        return any(source.files(self.project) for source in self._own_sources)
+        return self._lists(self.project)
 
     @property
     def newest_offer(self) -> Release | None:
@@ -224,10 +225,12 @@ class Search:
         if project not in TORCH_PROJECTS and not self._rules.owner(project):
             return project in self._typed
         # An index of extensions has no torch, so that comes from where the user's other packages do.
-        if self.target.request.index_url is None or any(each.files(TORCH) for each in self._own_sources):
+        if self.target.request.index_url is None or self._lists(TORCH):
             return False
-        others = self._typed - TORCH_PROJECTS
-        return any(source.files(name) for name in others for source in self._own_sources)
+        return any(map(self._lists, self._typed - TORCH_PROJECTS))
+
+    def _lists(self, project: str) -> bool:
+        return any(source.files(project) for source in self._own_sources)
 
     def _index_objection(self, torch: InstalledTorch) -> str | None:
         """Return why naming this index is naming another torch than the installed one."""

@@ -1,6 +1,5 @@
 """A project: its environment, its workspace, and what its pyproject.toml asks of the set."""
 
-import glob
 import os
 import shutil
 import subprocess
@@ -16,6 +15,7 @@ from felloe.errors import Error, SettingsError
 from felloe.install.projects.project_file import DEPENDENCIES, ProjectEntry, ProjectFile, marker_holds
 from felloe.install.request import Request, version_requirements
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
+from felloe.repository import workspace_members, workspace_root
 from felloe.requirements import Dependency, parse_requirement
 
 _OTHER_LOCKS = ("poetry.lock", "pdm.lock", "pixi.lock", "Pipfile.lock")
@@ -65,7 +65,8 @@ class Project:
     def read(cls, folder: Path) -> Self:
         """Read the project in `folder`, and the root of its workspace."""
         file = ProjectFile.read(folder)
-        root = _workspace_root(folder) or file
+        root_folder = workspace_root(folder)
+        root = file if root_folder == folder else ProjectFile.read(root_folder)
         environment = root.path.parent / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
         is_locked = root.path.with_name("uv.lock").is_file()
         # A workspace's root needs no [project], and nor does a file that uv has locked for its groups.
@@ -86,7 +87,7 @@ class Project:
     def relatives(self) -> list[ProjectFile]:
         """Return the other files of its workspace, all of which uv locks together with it."""
         files = [] if self.root is self.file else [self.root]
-        for folder in _members(self.root):
+        for folder in workspace_members(self.root.path.parent):
             if folder not in (self.folder, self.root.path.parent) and (folder / "pyproject.toml").is_file():
                 files.append(ProjectFile.read(folder))
         return files
@@ -232,26 +233,3 @@ def is_outranked(dependency: Dependency, typed: list[Dependency]) -> bool:
 
 def _is_managed(file: ProjectFile) -> bool:
     return file.table("tool", "uv").get("managed") is not False
-
-
-def _workspace_root(folder: Path) -> ProjectFile | None:
-    """Return the root of the uv workspace that has `folder` as a member."""
-    for parent in folder.parents:
-        if os.path.isfile(parent / "pyproject.toml"):
-            try:
-                root = ProjectFile.read(parent)
-            except SettingsError:
-                return None
-            return root if folder in _members(root) else None
-    return None
-
-
-def _members(root: ProjectFile) -> list[Path]:
-    """Return the folders that a workspace's patterns name."""
-    workspace = root.table("tool", "uv", "workspace")
-    found: dict[str, set[Path]] = {"members": set(), "exclude": set()}
-    for key, folders in found.items():
-        for pattern in workspace.get(key, ()):
-            for match in glob.glob(str(pattern), root_dir=root.path.parent, recursive=True):
-                folders.add(Path(os.path.normpath(root.path.parent / match)))
-    return sorted(found["members"] - found["exclude"])

@@ -7,14 +7,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from felloe.errors import SettingsError
 from felloe.pytorch.projects import PYTORCH, TORCH_PROJECTS
 from felloe.repository import local_path, parse_file_name, redact_text, redact_url
-from felloe.requirements import Dependency, parse_dependency, parse_marker
+from felloe.requirements import Dependency, MarkerEnvironment, parse_dependency
 from felloe.resolve import Rules
 from felloe.settings import read_toml
 
@@ -49,6 +48,18 @@ class Pin:
     def version(self) -> Version | None:
         """Return the pinned version. An ordinary dependency is recorded without one."""
         return parse_dependency(self.requirement).pin
+
+    @property
+    def is_direct(self) -> bool:
+        """Return whether uv takes it from one exact file: this pin's, or one that the user has named."""
+        return bool(self.file) or not (self.version or self.index)
+
+    @property
+    def address(self) -> str:
+        """Return the URL of its index or its file, or nothing if it has neither."""
+        if self.index is not None:
+            return self.index.url
+        return self.file or ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -258,10 +269,7 @@ class ProjectFile:
 
 def marker_holds(marker: str, markers: dict[str, str]) -> bool:
     """Return whether an environment marker, which may be empty, holds for an interpreter."""
-    try:
-        return not marker or parse_marker(marker).evaluate(markers | {"extra": ""})
-    except (UndefinedComparison, UndefinedEnvironmentName, KeyError, ValueError):
-        return False
+    return MarkerEnvironment(markers).evaluate(marker) is True
 
 
 def is_same_place(first: str, second: str) -> bool:

@@ -74,7 +74,7 @@ def plan_recording(project: Project, record: SetRecord, request: Request) -> Pyp
                 required = trial.required_packages()
                 needed = [pin for pin in borrowed if pin.project in required]
                 after = render(replace(fitted, pins=(*fitted.pins, *needed)))
-                direct = [pin.project for pin in fitted.pins if pin.file or not (pin.version or pin.index)]
+                direct = [pin.project for pin in fitted.pins if pin.is_direct]
                 synced = tuple(trial.synced_packages())
                 return PyprojectEdit(project, record, request, before, after, frozenset(direct), synced)
             # A narrower marker does not help with a server that cannot be reached, or a faulty file.

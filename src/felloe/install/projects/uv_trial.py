@@ -111,7 +111,7 @@ class Trial:
         top = self.project.folder.anchor
         output = output.replace(f"{self._stand_in(Path(top))}{os.sep}", top)
         pins = (*self.record.pins, *self.record.offers)
-        addresses = [pin.index.url if pin.index else pin.file or "" for pin in pins]
+        addresses = [pin.address for pin in pins]
         lines = [line for line in output.splitlines() if line.strip() and not line.startswith("Using ")]
         return False, redact_text("\n".join(lines), addresses)
 
