@@ -4,15 +4,12 @@ import ctypes
 import itertools
 import os
 import random
-import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from felloe import jit
-from felloe.jit.building import header_search
-from felloe.jit.building.steps import Steps
 from support.commands import run
 from support.rigs import require
 
@@ -258,25 +255,3 @@ def test_after_any_one_change_the_cache_gives_what_a_clean_build_gives(project, 
         answers.add(answer)
         chance.choice(changes)()
     assert len(answers) > 8
-
-
-@pytest.mark.parametrize("edited", [False, True])
-def test_a_result_of_release_0_1_is_taken_over_unless_what_it_overlooked_has_changed(project, edited):
-    first = project.write("src/p/v.h", "#pragma once\n#undef V\n#define V 1\n")
-    twin = project.write("src/q/w.h", "")
-    shutil.copy2(first, twin)
-    project.source.write_text(f'#include "p/v.h"\n#include "q/w.h"\n{RETURNS_V}')
-    with pytest.MonkeyPatch.context() as released:
-        # It kept its steps under their plain keys, and went by the compiler's list alone.
-        released.setattr(Steps, "folder", lambda steps, key: f"{steps.store.root}/steps/{key}")
-        released.setattr(header_search, "_INCLUDE", re.compile(b"(never)(there)"))
-        assert project.answer() == 1
-    shutil.rmtree(project.cache / "jit-v1/loads")
-    if edited:
-        twin.write_text(first.read_text().replace("1", "2"))
-    [build] = jit.build(project.source)
-    assert (len(build.compiled), build.linked, project.answer()) == (
-        (1, True, 2) if edited else (0, False, 1)
-    )
-    twin.write_text(first.read_text().replace("1", "3"))
-    assert project.answer() == 3

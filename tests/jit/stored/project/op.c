@@ -1,0 +1,3 @@
+#include "p/v.h"
+#include "q/w.h"
+int answer(void) { return V; }

@@ -1,0 +1,3 @@
+#pragma once
+#undef V
+#define V 1
