@@ -59,11 +59,11 @@ def _build(paths: list[str], options: JitOptions, terminal: Terminal) -> None:
 def _list(paths: list[str], options: JitOptions, terminal: Terminal) -> None:
     cache = jit.list_cache()
     wanted = [Path(path).resolve() for path in paths]
-    builds = [
-        build
-        for build in cache.builds
-        if not wanted or any(map(build.source.resolve().is_relative_to, wanted))
-    ]
+    builds = []
+    for build in cache.builds:
+        source = build.source.resolve()
+        if not wanted or any(source.is_relative_to(path) for path in wanted):
+            builds.append(build)
     for build in builds:
         terminal.line(
             f"{build.last_used.astimezone():%Y-%m-%d %H:%M}  {format_size(build.size):>8}  {build.source}"

@@ -1,11 +1,12 @@
 """Compile C, C++ and GPU sources on demand and load them, from a cache that is never stale.
 
-Every function that builds takes the same keyword options, which docs/jit.md describes: `sources`,
+Every function that builds takes the same keyword options, which the manual describes: `sources`,
 `dependencies`, `include_dirs`, `library_dirs`, `libraries`, `extra_compile_args`, `extra_device_args`,
 `extra_link_args`, `gpu`, `torch`, `name`, `pch` and `force`. `load` and `load_inline` take torch's arguments.
 """
 
-# A hit should cost little more than importing ctypes, so all else is imported where it is used.
+# A hit should cost little more than importing ctypes, so all else is imported where it is used. For the same
+# reason, each sub-package's __init__ holds just what a hit needs: the warm path.
 from __future__ import annotations
 
 import ctypes
@@ -112,10 +113,12 @@ def load_folder(
     """Load every source under `folder` that has `cppimport` in its first line. Keys are relative paths."""
     from felloe.jit.cppimport import marked_sources
 
-    return {
-        os.path.relpath(request.source, folder): _load(request, mode)[0]
-        for request in _requests(marked_sources(os.fspath(folder), sdk), timeout, sdk, options)
-    }
+    sources = marked_sources(os.fspath(folder), sdk)
+    libraries = {}
+    for request in _requests(sources, timeout, sdk, options):
+        library, _ = _load(request, mode)
+        libraries[os.path.relpath(request.source, folder)] = library
+    return libraries
 
 
 def install_import_hook() -> None:
@@ -136,7 +139,9 @@ def build(
     from felloe.jit.cppimport import marked_sources
     from felloe.jit.loading import fill_cache
 
-    sources = marked_sources(os.fspath(path), sdk) if os.path.isdir(path) else [os.fspath(path)]
+    sources = [os.fspath(path)]
+    if os.path.isdir(path):
+        sources = marked_sources(os.fspath(path), sdk)
     return [fill_cache(request) for request in _requests(sources, timeout, sdk, options)]
 
 

@@ -130,7 +130,10 @@ class Facts:
         if self._gpus is None:
             from felloe.hardware import detect
 
-            self._gpus = sorted({name for gpu in detect().gpus for name in gpu.targets})
+            targets: set[str] = set()
+            for gpu in detect().gpus:
+                targets.update(gpu.targets)
+            self._gpus = sorted(targets)
         return self._gpus
 
     def sdk_version(self, sdk: Sdk) -> tuple[VersionProbe, str] | None:

@@ -140,7 +140,9 @@ def load_inline(
     for file, lines in files.items():
         text = "\n".join(lines)
         # They are compiled from memory, and left where torch leaves them for people to read.
-        path = directory.leave_source(file, text) if directory else f"{_NO_FOLDER}/{name}/{file}"
+        path = f"{_NO_FOLDER}/{name}/{file}"
+        if directory is not None:
+            path = directory.leave_source(file, text)
         texts[path] = text
     call = _Call(
         sources=list(texts),

@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from felloe.errors import Error
 
 CACHE_HINT = "set FELLOE_CACHE_DIR to a folder that you may write to, on a disk with room"
+_TO_COMPILE = "add the file that defines it to sources, or its library to libraries"
+_TO_FIND_HEADER = "add the header's folder to include_dirs, or name its SDK"
+_TO_FIND_LIBRARY = "add the library's folder to library_dirs, or name its SDK"
 
 _COMPILE_HINTS = (
     (r"No space left|Disk quota exceeded|File too large|File size limit", CACHE_HINT),
@@ -20,20 +23,14 @@ _COMPILE_HINTS = (
     (r"fatal error: '?(torch|ATen|c10)/", "pass torch=True (--torch) to compile against the installed torch"),
     (r"fatal error: '?pybind11/", "install pybind11, which felloe[jit] brings"),
     (r"fatal error: '?Python\.h", "install Python's headers: python3-dev or python3-devel"),
-    (
-        r"fatal error: .*(No such file|file not found)",
-        "add the header's folder to include_dirs, or name its SDK",
-    ),
+    (r"fatal error: .*(No such file|file not found)", _TO_FIND_HEADER),
     (
         r"(cannot find|unable to find library) -l(-l|lib|\S*\.(so|a)\b)",
         "name libNAME.so as NAME in libraries",
     ),
-    (r"cannot find -l|unable to find library", "add the library's folder to library_dirs, or name its SDK"),
+    (r"cannot find -l|unable to find library", _TO_FIND_LIBRARY),
 )
 
-_TO_COMPILE = "add the file that defines it to sources, or its library to libraries"
-_TO_FIND_HEADER = "add the header's folder to include_dirs, or name its SDK"
-_TO_FIND_LIBRARY = "add the library's folder to library_dirs, or name its SDK"
 
 # Patterns in the hints for `load_lib` and its relatives, and what stands for each elsewhere.
 _FOR_TORCH_CALLS = {
@@ -134,10 +131,14 @@ def missing_file(path: str, role: str = "") -> MissingFileError:
         error = MissingFileError(f"{subject} is a folder", "name a file; load_folder takes a folder")
     else:
         folder, name = os.path.split(path)
-        neighbours = os.listdir(folder) if os.access(folder, os.R_OK) and os.path.isdir(folder) else []
+        neighbours = []
+        if os.path.isdir(folder) and os.access(folder, os.R_OK):
+            neighbours = os.listdir(folder)
         hint = did_you_mean(name, neighbours)
+        if not hint.endswith("?"):
+            hint = "check the path"
         problem = "is not a regular file" if os.path.exists(path) else "does not exist"
-        error = MissingFileError(f"{subject} {problem}", hint if hint.endswith("?") else "check the path")
+        error = MissingFileError(f"{subject} {problem}", hint)
     error.errno, error.strerror, error.filename = errno.ENOENT, os.strerror(errno.ENOENT), path
     return error
 
@@ -151,9 +152,7 @@ def load_error(source: str, failure: str, compiler: str) -> LoadError:
             "update that library, or set CXX to a compiler that matches it"
         )
     elif "undefined symbol" in failure:
-        hint = (
-            "add the file that defines it to sources, or its library to libraries; c++filt decodes the name"
-        )
+        hint = f"{_TO_COMPILE}; c++filt decodes the name"
     elif "failed to map segment" in failure:
         hint = "the cache may be on a noexec mount; set FELLOE_CACHE_DIR to another folder"
     else:

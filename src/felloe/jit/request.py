@@ -111,7 +111,9 @@ def _check_options(options: Mapping[str, Any]) -> None:
         if key not in known:
             from felloe.spelling import did_you_mean
 
-            hint = f"did you mean {_OTHER_NAMES[key]!r}?" if key in _OTHER_NAMES else did_you_mean(key, known)
+            hint = did_you_mean(key, known)
+            if key in _OTHER_NAMES:
+                hint = f"did you mean {_OTHER_NAMES[key]!r}?"
             raise _refusal(f"there is no option {key!r}", hint)
         if key.endswith("_args") and isinstance(value, str) and " -" in value:
             raise _refusal(f"{key} is {value!r}, which would be one word", "give a list, one word an item")
@@ -134,7 +136,9 @@ def _name_sdk(sdk: str | Sdk | None) -> str | None:
 
 def absolute(path: str) -> str:
     """Return an absolute path. Any ".." stays, since only the file system knows where it leads."""
-    return os.path.join(os.getcwd(), path) if ".." in path.split("/") else os.path.abspath(path)
+    if ".." in path.split("/"):
+        return os.path.join(os.getcwd(), path)
+    return os.path.abspath(path)
 
 
 def words_of(key: str, value: Any) -> list[str]:

@@ -44,7 +44,8 @@ def read_source(path: str) -> SourceFile:
     # Compilers take the bytes for UTF-8, and cannot read a file that is in UTF-16.
     is_readable = data.endswith(encode(text))
     text = text.replace("\r\n", "\n")
-    return SourceFile(path, digest_of(data), text, None if is_readable else with_line_directive(path, text))
+    stand_in = None if is_readable else with_line_directive(path, text)
+    return SourceFile(path, digest_of(data), text, stand_in)
 
 
 def with_line_directive(path: str, text: str) -> bytes:
@@ -83,6 +84,7 @@ def needs_of(texts: dict[str, str], include_dirs: Sequence[str]) -> Needs:
 
 
 def text_or_nothing(path: str) -> str:
+    """Return a header's text, or none if it cannot be read. The compiler will say why."""
     try:
         return read_source(path).text
     except Error:

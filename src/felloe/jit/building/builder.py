@@ -48,7 +48,9 @@ def build(facts: Facts, store: Store, *, unloadable: str | None = None) -> Outco
         if record is not None and record.output != unloadable:
             return Outcome(record, [], False)
         remove_abandoned_work(store)
-        why = ["the cached library could not be loaded"] if unloadable else _reasons(facts, store)
+        why = ["the cached library could not be loaded"]
+        if not unloadable:
+            why = _reasons(facts, store)
         log.info("building %s: %s", request.source, "; ".join(why))
         for _ in range(_ATTEMPTS):
             wait_for_a_job(store, job_limit())
@@ -66,6 +68,7 @@ def build(facts: Facts, store: Store, *, unloadable: str | None = None) -> Outco
 
 
 def _attempt(steps: Steps, why: list[str]) -> Record:
+    """Build once, and return the record of the whole call. Raises InputsChangedError to start again."""
     request = steps.request
     inputs = Recorder(steps.facts)
     inputs.add_fact("felloe")
@@ -80,6 +83,9 @@ def _attempt(steps: Steps, why: list[str]) -> Record:
     change = next(inputs.changes(steps.facts), None)
     if change is not None:
         raise InputsChangedError(change)
+    sdk_folders = []
+    if project.sdk is not None:
+        sdk_folders = [str(folder) for folder in project.sdk.found.run_time_dirs]
     notes = library.notes | {
         "source": request.source,
         "subject": request.subject,
@@ -88,7 +94,7 @@ def _attempt(steps: Steps, why: list[str]) -> Record:
         "pinned": pinned_folders(project, objects, inputs),
         "compiler": plan.link.linker.version,
         "torch": project.torch is not None,
-        "sdk_folders": list(map(str, project.sdk.found.run_time_dirs)) if project.sdk else [],
+        "sdk_folders": sdk_folders,
         "warnings": project.warnings,
     }
     path = f"{steps.store.loads_of(request)}/{request.key}-{inputs.digest()}"

@@ -110,6 +110,8 @@ def _choose(language: str, inputs: Recorder) -> list[str]:
 
 
 def _examine(words: list[str], language: str, steps: Steps) -> StepResult:
+    """Ask a compiler what it is. The result's notes are fields of `Compiler`, and its inputs the programs."""
+
     def ask(*question: str) -> tuple[str, str]:
         return steps.runner.run(f"use {words[0]} as a compiler", [*words, *question], {"LC_ALL": "C"})
 
@@ -137,13 +139,19 @@ def _examine(words: list[str], language: str, steps: Steps) -> StepResult:
     if selected:
         inputs.add_search([os.path.dirname(selected[1])], None)
     span.confirm(inputs)
+    description = words[0]
     version = re.search(r"^.*(?:gcc|clang) version \S+", report, re.MULTILINE)
+    if version:
+        description += f" ({version[0]})"
+    library_dirs: set[str] = set()
     libraries = re.search(r"^libraries: =?(.*)", ask("-print-search-dirs")[0], re.MULTILINE)
+    if libraries:
+        library_dirs.update(map(os.path.realpath, libraries[1].split(":")))
     notes = {
         "is_clang": "#define __clang__" in macros,
-        "version": f"{words[0]} ({version[0]})" if version else words[0],
+        "version": description,
         "include_dirs": searched_include_dirs(report),
-        "library_dirs": sorted({*map(os.path.realpath, libraries[1].split(":"))}) if libraries else [],
+        "library_dirs": sorted(library_dirs),
         "is_native": any(b"=native" in script for script in _scripts(inputs.files)),
     }
     return StepResult(None, inputs, notes)
@@ -184,7 +192,7 @@ def ask_driver(
     report = report.replace(empty, os.devnull)
     inputs = Recorder(steps.facts)
     # These are the files that could change the report.
-    for path in [*configuration_files(report), *named]:
+    for path in [*_configuration_files(report), *named]:
         inputs.add_file(path)
     inputs.add_search(_program_dirs(report, given), _TOOLS)
     span.confirm(inputs)
@@ -201,7 +209,11 @@ def add_tools(inputs: Recorder, report: str, given: Sequence[str], names: Sequen
 
 
 def _program_dirs(report: str, given: Sequence[str]) -> set[str]:
-    return {*program_dirs(report), *flags.values_of(["-B"], given)}
+    """Return the folders where GCC looks for the assembler and the linker before it tries PATH."""
+    folders = set(flags.values_of(["-B"], given))
+    for search_path in re.findall(r"^COMPILER_PATH=(.+)", report, re.MULTILINE):
+        folders.update(folder.rstrip("/") or "/" for folder in search_path.split(":"))
+    return folders
 
 
 def searched_include_dirs(report: str) -> list[str]:
@@ -216,7 +228,7 @@ def searched_include_dirs(report: str) -> list[str]:
 
 def command_words(report: str) -> list[str]:
     """Return the words of the commands that a driver shows with -v or -###, and its own extra files."""
-    words = configuration_files(report)
+    words = _configuration_files(report)
     without_lists = re.sub(r"search starts here:\n.*?End of search list", "", report, flags=re.DOTALL)
     for line in re.findall(r"^ (\S.*)", without_lists, re.MULTILINE):
         try:
@@ -226,12 +238,6 @@ def command_words(report: str) -> list[str]:
     return words
 
 
-def configuration_files(report: str) -> list[str]:
+def _configuration_files(report: str) -> list[str]:
     """Return the files from which a driver says that it took more flags."""
     return re.findall(r"^(?:Reading specs from|Configuration file:) (.+)", report, re.MULTILINE)
-
-
-def program_dirs(report: str) -> list[str]:
-    """Return the folders where GCC looks for the assembler and the linker before it tries PATH."""
-    lists = re.findall(r"^COMPILER_PATH=(.+)", report, re.MULTILINE)
-    return [folder.rstrip("/") or "/" for folders in lists for folder in folders.split(":")]

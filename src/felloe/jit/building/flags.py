@@ -27,7 +27,10 @@ def from_variable(name: str) -> list[str]:
 
 def each(option: str, values: Iterable[str]) -> list[str]:
     """Return `option` and a value as two words, for each value."""
-    return [word for value in values for word in (option, value)]
+    words = []
+    for value in values:
+        words += [option, value]
+    return words
 
 
 def expanded(flags: Iterable[str], depth: int = 0) -> list[str]:

@@ -58,9 +58,12 @@ def header_names(texts: Mapping[str, bytes], project: Iterable[str], defines: It
     tests, parameters = _test_macros(texts.values())
     call = rb"\b(?:" + b"|".join(tests) + rb")[\s\\]*\([\s\\]*" + _OPERAND
     for path, text in texts.items():
-        tested = re.findall(call, text) if any(test in text for test in tests) else []
+        tested = []
+        if _mentions(text, tests):
+            tested = re.findall(call, text)
         for literal, macro in [*_INCLUDE.findall(text), *tested]:
-            for name in [literal] if literal else macros.literals(macro):
+            spelled = [literal] if literal else macros.literals(macro)
+            for name in spelled:
                 found.names[os.fsdecode(name)].add(os.path.dirname(path) or ".")
         arguments = {macro for _, macro in tested if macro} - parameters
         if path in own and any(map(macros.is_computed, arguments)):
@@ -85,9 +88,14 @@ class _Macros:
         """Return the file name that each definition gives, or None for one that is anything else."""
         if macro not in self._values:
             definition = re.compile(rb"define[ \t]+" + macro + rb"\b(.*)")
-            bodies = [body for text in self._texts if macro in text for body in definition.findall(text)]
-            literals = [_LITERAL.fullmatch(body) for body in bodies]
-            self._values[macro] = [literal[1] if literal else None for literal in literals]
+            bodies = []
+            for text in self._texts:
+                if macro in text:
+                    bodies += definition.findall(text)
+            self._values[macro] = []
+            for body in bodies:
+                literal = _LITERAL.fullmatch(body)
+                self._values[macro].append(literal[1] if literal else None)
         return self._values[macro]
 
 
@@ -100,7 +108,7 @@ def _test_macros(texts: Iterable[bytes]) -> tuple[set[bytes], set[bytes]]:
     while newest:
         tests |= newest
         passes_on = rb"\b(?:" + b"|".join(newest) + rb")\s*(?:\(\s*(\w+)|$)"
-        mentioning = [text for text in texts if any(test in text for test in newest)]
+        mentioning = [text for text in texts if _mentions(text, newest)]
         newest = set()
         for text in mentioning:
             for name, listed, body in _DEFINE.findall(text):
@@ -111,6 +119,10 @@ def _test_macros(texts: Iterable[bytes]) -> tuple[set[bytes], set[bytes]]:
                 if name in newest or name in tests:
                     parameters.update(own_parameters)
     return tests, parameters
+
+
+def _mentions(text: bytes, names: Iterable[bytes]) -> bool:
+    return any(name in text for name in names)
 
 
 def add_header_searches(
@@ -136,14 +148,18 @@ def add_header_searches(
                 names.setdefault(path.removeprefix(root), set())
         if not os.path.isabs(path):
             names.setdefault(path, set())
-    folders = {os.path.dirname(path) or "." for path in texts} | {root[:-1] or "/" for root in roots}
+    folders = {os.path.dirname(path) or "." for path in texts}
+    folders |= {root[:-1] or "/" for root in roots}
     # The preprocessor looks for a forced include in the working folder first, as the assembler does.
     for name in [*flags.forced_includes(words), *spelled.embedded]:
         names[name].add(".")
         folders.add(".")
     folders |= _folders_outside(names, [*include_dirs, *map(os.path.dirname, project)])
     folders |= _subfolders(folders, names)
-    present = inputs.add_search(folders, {part for name in names for part in name.split("/")})
+    parts: set[str] = set()
+    for name in names:
+        parts.update(name.split("/"))
+    present = inputs.add_search(folders, parts)
     _add_unlisted(inputs, present, {os.path.basename(name) for name in spelled.embedded})
 
 

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -85,7 +86,7 @@ class Runner:
 
         pool = ThreadPoolExecutor(jobs)
         try:
-            results = [result for found in pool.map(guarded, items) for result in found]
+            results = list(chain.from_iterable(pool.map(guarded, items)))
         except BaseException:
             self._stopped = True
             for process in list(self._running):
@@ -116,14 +117,15 @@ def job_count(bytes_per_job: int, system_root: Path = Path("/")) -> int:
 def _free_memory(root: Path) -> list[int]:
     """Return what the machine has to spare, and what each of our control groups still allows."""
     free = [kilobytes * 1024 for kilobytes in _numbers(root / "proc/meminfo", r"MemAvailable:\s*(\d+)")]
-    for controller, group in re.findall(
-        r"^\d+:(memory|):/(.*)", _text(root / "proc/self/cgroup"), re.MULTILINE
-    ):
+    groups = re.findall(r"^\d+:(memory|):/(.*)", _text(root / "proc/self/cgroup"), re.MULTILINE)
+    for controller, group in groups:
+        # Only version 1 of control groups names the controller.
+        limit_file = "memory.limit_in_bytes" if controller else "memory.max"
         for level in (Path(group), *Path(group).parents):
             folder = root / "sys/fs/cgroup" / controller / level
             # Only anonymous memory counts as used: the page cache gives way.
             used = _numbers(folder / "memory.stat", r"(?m)^(?:anon|total_rss) (\d+)")
-            limits = _numbers(folder / ("memory.limit_in_bytes" if controller else "memory.max"), r"\d+")
+            limits = _numbers(folder / limit_file, r"\d+")
             free += (limit - sum(used) for limit in limits)
     return free
 
@@ -141,9 +143,9 @@ def _text(path: Path) -> str:
 
 def _kill_tree(pid: int) -> None:
     """Kill a process and its children, to which a compiler driver would not pass the signal on."""
-    children = [
-        child for path in glob.glob(f"/proc/{pid}/task/*/children") for child in _numbers(Path(path), r"\d+")
-    ]
+    children = []
+    for path in glob.glob(f"/proc/{pid}/task/*/children"):
+        children += _numbers(Path(path), r"\d+")
     with suppress(OSError):
         os.kill(pid, signal.SIGKILL)
     for child in children:
@@ -151,16 +153,15 @@ def _kill_tree(pid: int) -> None:
 
 
 def background_lock_file(store: Store, key: str) -> str:
-    """Return the file that the process which is making `key` holds."""
+    """Return the lock file that a background process holds for as long as it is making `key`."""
     return f"{store.root}/locks/{_BACKGROUND_PREFIX}{key}"
 
 
 def count_background_jobs(store: Store) -> int:
     """Return how many compilers are working for this cache in the background."""
     folder = f"{store.root}/locks"
-    return sum(
-        is_locked(f"{folder}/{name}") for name in names_in(folder) if name.startswith(_BACKGROUND_PREFIX)
-    )
+    names = [name for name in names_in(folder) if name.startswith(_BACKGROUND_PREFIX)]
+    return sum(is_locked(f"{folder}/{name}") for name in names)
 
 
 def wait_for_a_job(store: Store, jobs: int) -> None:

@@ -62,15 +62,15 @@ def link_objects(link: Link, objects: Sequence[Record], why: list[str], steps: S
             if not all(map(steps.store.is_whole, objects)):
                 raise InputsChangedError("an object was pruned") from None
             raise
-        read, tried = linked_files(trace), failed_attempts(trace)
-        inputs, shared = link_inputs(link.linker, given, read, tried, steps, work)
+        read, tried = _linked_files(trace), _failed_attempts(trace)
+        inputs, shared = _link_inputs(link.linker, given, read, tried, steps, work)
         if not read:
             inputs.add_unknown("the linker does not list the files that it reads")
         span.confirm(inputs)
         steps.linked = True
         notes = {
-            "namespaces": [link.extension_name if name == _NAMED else name for name in namespaces],
-            "fragments": [link.extension_name if name == _NAMED else name for name in fragments],
+            "namespaces": _with_name(namespaces, link.extension_name),
+            "fragments": _with_name(fragments, link.extension_name),
             "named_namespace": link.extension_name if _NAMED in (*namespaces, *fragments) else None,
             "registers_kernels": registers_kernels(Path(output).read_bytes()),
             "shared": shared,
@@ -81,11 +81,15 @@ def link_objects(link: Link, objects: Sequence[Record], why: list[str], steps: S
 
     def migrate(old: Record, work: str) -> Inputs:
         libraries = [path for kind, path in old.inputs.facts if kind == "path"]
-        return link_inputs(link.linker, given, [*old.inputs.files, *libraries], [], steps, work)[0]
+        return _link_inputs(link.linker, given, [*old.inputs.files, *libraries], [], steps, work)[0]
 
     contents = [record.state[1] for record in objects]
     key = key_of("link", source, contents, link.shared_flags, link.flags, link.identity)
     return steps.result(key, source, make, migrate)
+
+
+def _with_name(namespaces: list[str], extension_name: str) -> list[str]:
+    return [extension_name if name == _NAMED else name for name in namespaces]
 
 
 def _run_linker(link: Link, objects: list[str], output: str, steps: Steps, work: str) -> str:
@@ -107,7 +111,7 @@ def _run_linker(link: Link, objects: list[str], output: str, steps: Steps, work:
     return "\n".join(streams)
 
 
-def link_inputs(
+def _link_inputs(
     linker: Compiler, given: Sequence[str], read: Sequence[str], tried: Sequence[str], steps: Steps, work: str
 ) -> tuple[Recorder, dict[str, str]]:
     """Return the inputs of a link with the flags `given`, and its shared libraries' paths by their names.
@@ -195,7 +199,7 @@ def _head(path: str) -> bytes:
         return b""
 
 
-def linked_files(trace: str) -> list[str]:
+def _linked_files(trace: str) -> list[str]:
     """Return the files that a linker read, from its output with -t and --verbose."""
     files = []
     for line in dict.fromkeys(trace.split("\n")):
@@ -222,7 +226,7 @@ def _possible_paths(line: str) -> Iterator[str]:
         yield line[1:].rpartition(")")[0]
 
 
-def failed_attempts(trace: str) -> list[str]:
+def _failed_attempts(trace: str) -> list[str]:
     """Return the paths that ld or gold tried in vain, from its output with --verbose."""
     failures = [line for line in trace.split("\n") if line.endswith(" failed") and _ATTEMPT in line]
     return [line.partition(_ATTEMPT)[2].removesuffix(" failed") for line in failures]

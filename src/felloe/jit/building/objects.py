@@ -42,7 +42,8 @@ def compiled_objects(units: Sequence[Unit], steps: Steps) -> Iterator[list[Recor
 
     A header that there was no job for is precompiled after the block, which may therefore link.
     """
-    limit = job_count(_HEAVY_JOB_BYTES if any(unit.is_heavy for unit in units) else _LIGHT_JOB_BYTES)
+    is_heavy = any(unit.is_heavy for unit in units)
+    limit = job_count(_HEAVY_JOB_BYTES if is_heavy else _LIGHT_JOB_BYTES)
     jobs = max(1, limit - count_background_jobs(steps.store))
     stale = [unit for unit in units if not unit.precompiled or steps.find(_key(unit)) is None]
     later = _arrange_precompiling(stale, jobs, limit, steps)
@@ -142,6 +143,9 @@ def _compile(
         first += without_foreign_pch(unit, work)
     use = precompiled.flags_to_use(names, header, unit, steps, work) if names else []
     is_the_file_itself = compiled_path == source.path
+    known = list(unit.data_files)
+    if is_the_file_itself:
+        known.append(source.path)
     compiled = run_compiler(
         f"compile {source.path}",
         unit,
@@ -150,7 +154,7 @@ def _compile(
         work,
         first=first,
         last=[*use, "-c", compiled_path, "-o", output],
-        known=[*unit.data_files, source.path] if is_the_file_itself else unit.data_files,
+        known=known,
         stand_ins=_stand_ins(unit),
     )
     if header is not None:

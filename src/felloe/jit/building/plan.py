@@ -43,6 +43,8 @@ def make_plan(project: JitProject, steps: Steps, inputs: Recorder) -> JitPlan:
 
 
 class _Planner:
+    """Works out the commands of one project, and looks for each compiler once."""
+
     def __init__(self, project: JitProject, steps: Steps, inputs: Recorder) -> None:
         self._project = project
         self._steps = steps
@@ -67,14 +69,14 @@ class _Planner:
         only_c = all(source.path.endswith(".c") for source in project.sources)
         is_c = only_c and not project.is_cppimport and project.extension is None
         linker = self._compiler("c" if is_c else "c++")
-        words = link_flags(project, self._inputs)
-        links = missing_links(project, self._inputs)
+        words = _link_flags(project, self._inputs)
+        links = _missing_links(project, self._inputs)
         identity = self._identity(linker, words)
         if links or self._is_program:
             identity += [links, self._is_program]
         return Link(
             linker=linker,
-            shared_flags=link_time_flags(units),
+            shared_flags=_link_time_flags(units),
             flags=words,
             identity=identity,
             is_program=self._is_program,
@@ -86,7 +88,8 @@ class _Planner:
         project, torch = self._project, self._project.torch
         host = self._compiler(language)
         # torch's own `load` does not optimise at all, and -O2 would double the time of each rebuild.
-        shared = ["-Og" if torch else "-O2", *self._shared_flags(host, language, with_callers=True)]
+        optimisation = "-Og" if torch else "-O2"
+        shared = [optimisation, *self._shared_flags(host, language, with_callers=True)]
         if not host.is_clang:
             # GCC would let a new build share the statics of its inline functions with the one before.
             shared.append("-fno-gnu-unique")
@@ -258,7 +261,7 @@ class _Planner:
         return flags.from_variable(name)
 
 
-def link_flags(project: JitProject, inputs: Recorder) -> list[str]:
+def _link_flags(project: JitProject, inputs: Recorder) -> list[str]:
     """Return the flags that follow the objects."""
     torch, sdk, lists = project.torch, project.sdk, project.lists
     folders = list(lists["library_dirs"])
@@ -299,13 +302,15 @@ def link_flags(project: JitProject, inputs: Recorder) -> list[str]:
     ]
 
 
-def link_time_flags(units: Sequence[Unit]) -> list[str]:
+def _link_time_flags(units: Sequence[Unit]) -> list[str]:
     """Return the compile flags that do nothing, or leave symbols undefined, unless the link has them too."""
-    words = [word for unit in units for word in unit.command]
+    words = []
+    for unit in units:
+        words += unit.command
     return list(dict.fromkeys(filter(_NEEDED_AT_LINK_TIME.fullmatch, words)))
 
 
-def missing_links(project: JitProject, inputs: Recorder) -> dict[str, str]:
+def _missing_links(project: JitProject, inputs: Recorder) -> dict[str, str]:
     """Return the links, such as libcublas.so, that -l needs and an SDK from wheels lacks, with targets."""
     if project.sdk is None:
         return {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -63,12 +64,12 @@ class JitProject(NamedTuple):
     @property
     def translated_files(self) -> list[str]:
         """The sources and headers that were translated to HIP."""
-        return [path for translation in self.translations.values() for path in translation]
+        return list(chain.from_iterable(self.translations.values()))
 
 
 def read_project(inputs: Recorder) -> JitProject:
     """Read the project of the call that `inputs` is for, and note everything that was looked at."""
-    request = inputs.source.request
+    request = inputs.request
     main = _main_file(request, inputs)
     lists = {key: [*main.lists.get(key, ()), *given] for key, given in request.lists.items()}
     for path in lists["dependencies"]:
@@ -94,7 +95,7 @@ def read_project(inputs: Recorder) -> JitProject:
         sdk = set_up_sdk(spec, torch, inputs)
     translations = {}
     if torch is not None and sdk is not None and torch.sdk_name == sdk.name == "rocm":
-        translations = translate_sources(sources, lists["include_dirs"], torch, inputs)
+        translations = _translate_sources(sources, lists["include_dirs"], torch, inputs)
     warnings = list(main.warnings)
     if sdk is not None and sdk.found.mismatch is not None:
         warnings.append(f"{sdk.found.mismatch}; the process will hold two versions of its libraries")
@@ -118,7 +119,7 @@ def _main_file(request: JitRequest, inputs: Recorder) -> MainFile:
         # torch knows nothing of cppimport's blocks.
         source = _source(request, request.source)
         return MainFile(source, {}, is_cppimport=False, wants_pybind11=False, varies=False, warnings=[])
-    main = inputs.source.main_file()
+    main = inputs.fact_source.main_file()
     if main.varies:
         inputs.add_fact("block")
     return main
@@ -147,7 +148,9 @@ def _find_torch(request: JitRequest, inputs: Recorder) -> TorchBuild:
 
     folder = inputs.add_fact("package", "torch")
     if folder is None:
-        hint = "install it" if isinstance(request, ExtensionRequest) else "install it, or pass torch=False"
+        hint = "install it"
+        if not isinstance(request, ExtensionRequest):
+            hint += ", or pass torch=False"
         raise Error(f"{request.source} needs torch, and none is installed", hint)
     torch = find_torch(Path(folder))
     for path in torch.described_by:
@@ -170,7 +173,9 @@ def _choose_sdk(
             if profile is None:
                 raise unknown_language(source.path)
             return profile.name
-    torchs_sdk = torch.sdk_name if torch is not None and torch.sdk_name in ("cuda", "rocm") else None
+    torchs_sdk = None
+    if torch is not None and torch.sdk_name in ("cuda", "rocm"):
+        torchs_sdk = torch.sdk_name
     if isinstance(request, ExtensionRequest) and request.with_gpu:
         return torchs_sdk or "cuda"
     return torchs_sdk if needs.torch_gpu else None
@@ -192,7 +197,7 @@ def unknown_language(path: str) -> Error:
     )
 
 
-def translate_sources(
+def _translate_sources(
     sources: Sequence[SourceFile], include_dirs: Sequence[str], torch: TorchBuild, inputs: Recorder
 ) -> dict[str, Translation]:
     """Return the translation of each source, by its path. Nothing is written beside the originals."""
@@ -215,7 +220,10 @@ def translate_sources(
     for path in sorted(torch.hipify_dir.glob("*.py")):
         inputs.add_file(str(path))
     translated = translate_to_hip(torch, originals)
-    return {source: {path: translated[path] for path in paths} for source, paths in files_of.items()}
+    translations = {}
+    for source_path, paths in files_of.items():
+        translations[source_path] = {path: translated[path] for path in paths}
+    return translations
 
 
 def folders_to_hide(project: JitProject) -> list[str]:
@@ -253,13 +261,14 @@ def pinned_folders(project: JitProject, objects: Sequence[Record], inputs: Input
         # These paths were resolved by us, so a ".." in them no longer shows.
         if not any(_is_within(path, folder) for folder in movable):
             return movable
-    given = [word for key, words in project.lists.items() if key.endswith("_args") for word in words]
+    lists = project.lists
+    given = [*lists["extra_compile_args"], *lists["extra_device_args"], *lists["extra_link_args"]]
     fact_words = [f"{subject} {value}" for (_, subject), value in inputs.facts.items()]
     mentions = "\n".join([*flags.expanded(given), *fact_words, *project.needs.texts.values()])
-    searched = {
-        os.path.abspath(folder) for record in objects for folder in record.notes.get("include_dirs", ())
-    }
-    own = {*project.lists["include_dirs"], *(os.path.dirname(source.path) for source in project.sources)}
+    searched: set[str] = set()
+    for record in objects:
+        searched.update(map(os.path.abspath, record.notes.get("include_dirs", ())))
+    own = {*lists["include_dirs"], *(os.path.dirname(source.path) for source in project.sources)}
     others = searched - {os.path.abspath(folder) for folder in own}
     hidden = folders_to_hide(project)
     pinned = []

@@ -10,7 +10,16 @@ from felloe.errors import Error
 from felloe.jit.cache.recording import Recorder
 from felloe.jit.inputs import key_of
 from felloe.pytorch import TARGET_VARIABLES, TorchBuild, choose_targets
-from felloe.sdk import BuildSdk, Lookups, Profile, Sdk, building, describe_probe, find_build_sdk
+from felloe.sdk import (
+    BuildSdk,
+    Lookups,
+    Profile,
+    Sdk,
+    building,
+    describe_probe,
+    find_build_sdk,
+    split_sdk_spec,
+)
 
 log = logging.getLogger("felloe.jit")
 
@@ -63,7 +72,7 @@ class _NotedLookups(Lookups):
 
     def version(self, sdk: Sdk) -> str | None:
         _add_version_files(sdk, self._inputs)
-        answer = self._inputs.source.sdk_version(sdk)
+        answer = self._inputs.fact_source.sdk_version(sdk)
         return answer[1] if answer else None
 
 
@@ -115,7 +124,7 @@ def _identify(sdk: Sdk, inputs: Recorder) -> object:
         return None
     # The files are noted first, so that a change from here on is seen.
     digests = _add_version_files(sdk, inputs)
-    answer = inputs.source.sdk_version(sdk)
+    answer = inputs.fact_source.sdk_version(sdk)
     if answer is None:
         raise Error(
             f"cannot tell the version of {sdk.profile.label} in {sdk.root}: "
@@ -136,9 +145,7 @@ def _add_version_files(sdk: Sdk, inputs: Recorder) -> list[str | None]:
 
 def _add_spec(spec: str, inputs: Recorder) -> None:
     """Note the profile's file and the SDK's folder, where `PROFILE=PATH` names them."""
-    profile, path = spec, ""
-    if not os.path.isfile(spec):
-        profile, _, path = spec.partition("=")
+    profile, path = split_sdk_spec(spec)
     if os.path.isfile(profile):
         inputs.add_fact("path", profile)
         inputs.add_file(profile)
@@ -153,7 +160,7 @@ def _targets(
     choice = choose_targets(
         profile,
         torch,
-        asked=inputs.source.request.lists["gpu"],
+        asked=inputs.request.lists["gpu"],
         flags=device_args,
         variable=lambda name: inputs.add_fact("variable", name),
         gpus=lambda: (inputs.add_fact("gpus") or "").split(),

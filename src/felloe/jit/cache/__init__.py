@@ -107,10 +107,11 @@ class Store:
             status = os.stat(self.root)
         except OSError:
             return
-        if status.st_uid not in (os.geteuid(), 0) or status.st_mode & 0o002:
+        is_open_to_all = status.st_mode & 0o002
+        if status.st_uid not in (os.geteuid(), 0) or is_open_to_all:
             from felloe.errors import Error
 
-            problem = "can be written by every user" if status.st_mode & 0o002 else "belongs to another user"
+            problem = "can be written by every user" if is_open_to_all else "belongs to another user"
             raise Error(
                 f"the cache {self.root} {problem}, so its code cannot be trusted",
                 "set FELLOE_CACHE_DIR to a folder of your own; to load from a cache that was built for you, "

@@ -79,7 +79,9 @@ def prune(max_size: int | None, max_age: timedelta | None) -> int:
     in_use_since = min([now, *builders])
     groups = sorted(_groups(store), key=lambda group: group[0])
     freed = 0
-    size = sum(status.st_size for _, _, files in groups for _, status in files)
+    size = 0
+    for _, _, files in groups:
+        size += sum(status.st_size for _, status in files)
     for used, is_rubbish, files in groups:
         if used >= in_use_since:
             break
@@ -89,7 +91,8 @@ def prune(max_size: int | None, max_age: timedelta | None) -> int:
         if too_old or too_large or abandoned:
             # Records go first. A process that has already read one finds the file gone, and rebuilds.
             for path, status in files:
-                freed += status.st_size if _remove(path) else 0
+                if _remove(path):
+                    freed += status.st_size
                 size -= status.st_size
     if not builders:
         _remove_empty_folders_and_locks(store)

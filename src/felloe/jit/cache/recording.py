@@ -14,14 +14,15 @@ from felloe.jit.inputs import TICK_NS, Inputs, changed_after, key_of, observe, o
 class Recorder(Inputs):
     """Inputs that are still being collected. Each method looks something up and notes the answer."""
 
-    def __init__(self, source: Facts) -> None:
+    def __init__(self, fact_source: Facts) -> None:
         super().__init__()
-        self.source = source
+        self.fact_source = fact_source
+        self.request = fact_source.request
 
     def add_fact(self, kind: str, subject: str = "") -> str | None:
         """Return the value of a fact, as `Facts.look_up` does."""
         if (kind, subject) not in self.facts:
-            self.facts[kind, subject] = self.source.look_up(kind, subject)
+            self.facts[kind, subject] = self.fact_source.look_up(kind, subject)
         return self.facts[kind, subject]
 
     def add_unknown(self, reason: str) -> None:
@@ -40,7 +41,10 @@ class Recorder(Inputs):
         found = {folder: observe_folder(folder, wanted) for folder in sorted(folders)}
         held = [(folder, present) for folder, (_, present) in found.items()]
         self.searches[key_of(wanted, held)] = wanted, found
-        return [os.path.join(folder, name) for folder, present in held for name in present]
+        paths: list[str] = []
+        for folder, present in held:
+            paths += (os.path.join(folder, name) for name in present)
+        return paths
 
     def add_matches(self, root: str, patterns: Iterable[str]) -> list[str]:
         """Return what the globs match under `root`, and note all that could make them match otherwise."""
@@ -53,11 +57,10 @@ class Recorder(Inputs):
                 is_glob = glob.escape(part) != part
                 if paths:
                     self.add_search(paths, None if is_glob else [part])
-                paths = [
-                    os.path.join(path, name)
-                    for path in paths
-                    for name in sorted(glob.glob(part, root_dir=path))
-                ]
+                parents, paths = paths, []
+                for parent in parents:
+                    names = sorted(glob.glob(part, root_dir=parent))
+                    paths += (os.path.join(parent, name) for name in names)
             for path in paths:
                 self.add_fact("path", path)
             found += paths
@@ -145,8 +148,11 @@ def ancestors(paths: Iterable[str]) -> Iterator[str]:
 
 
 def _look(path: str) -> object:
+    """Return a value that changes if the file is edited, or if the folder is replaced."""
     try:
         status = os.stat(path)
     except OSError:
         return None
-    return status.st_ino if stat.S_ISDIR(status.st_mode) else (signature_of(status), observe(path)[1])
+    if stat.S_ISDIR(status.st_mode):
+        return status.st_ino
+    return signature_of(status), observe(path)[1]

@@ -67,7 +67,7 @@ def read_main_file(source: str, name: str) -> MainFile:
     is_template = any(piece.kind in ("expression", "control", "tag") for piece in pieces)
     scope = _scope(cfg, source, name)
     if is_template:
-        text = render(pieces, source, scope)
+        text = _render(pieces, source, scope)
     elif pieces:
         for tree in trees:
             _run(tree, source, scope)
@@ -166,8 +166,11 @@ def _checked(cfg: _Cfg, source: str) -> tuple[dict[str, list[str]], list[str]]:
     return lists, warnings
 
 
-def render(pieces: list[Piece], source: str, scope: dict[str, Any]) -> str:
-    """Return the C++ that the pieces generate, with `#line` directives that lead back to the source."""
+def _render(pieces: list[Piece], source: str, scope: dict[str, Any]) -> str:
+    """Return the C++ that the pieces generate, with `#line` directives that lead back to the source.
+
+    The C++ itself goes round Mako, untouched.
+    """
     try:
         from mako.lookup import TemplateLookup
         from mako.template import Template
@@ -208,13 +211,15 @@ def render(pieces: list[Piece], source: str, scope: dict[str, Any]) -> str:
 
 
 def _marked(piece: Piece, at_line_start: bool) -> str:
+    """Return a piece of C++ with a `_MARK` at the start of each of its lines."""
     if piece.kind == "percent":
         return piece.text[:-1]
     if piece.kind == "quoted":
         return piece.text
     first, *rest = piece.text.split("\n")
     lines = [f"\0{piece.line}\0{first}" if at_line_start else first]
-    lines += (f"\0{number}\0{line}" if line else "" for number, line in enumerate(rest, piece.line + 1))
+    for number, line in enumerate(rest, piece.line + 1):
+        lines.append(f"\0{number}\0{line}" if line else "")
     return "\n".join(lines)
 
 

@@ -109,9 +109,8 @@ def _pieces(text: str) -> Iterator[Piece]:
             piece = Piece(kind, text[start:end], line, enclosed)
         else:
             token = (ending or _CPP_TOKEN).search(text, position, start)
-            piece = Piece(
-                "quoted" if enclosed else "code", text[position : token.end() if token else start], line
-            )
+            stop = token.end() if token else start
+            piece = Piece("quoted" if enclosed else "code", text[position:stop], line)
             if token and not enclosed:
                 ending = _ending_of(token)
             elif token and not token[0].startswith("\\"):

@@ -1,4 +1,8 @@
-"""From a request to a library in this process. A hit imports nothing of the cold path."""
+"""From a request to a library in this process. Part of the warm path.
+
+A process cannot unload a library. So before a build is opened, `bindings`, `linked_libraries` and
+`torch.ops` check that no earlier code would run in its place. Each is imported only where it applies.
+"""
 
 from __future__ import annotations
 
@@ -18,19 +22,9 @@ if TYPE_CHECKING:
 
 # The C and C++ runtimes, which an update of the system may replace under any process without harm.
 _RUNTIMES = (
-    *(
-        "ld-linux",
-        "ld64.so",
-        "ld-musl",
-        "libc.so",
-        "libc.musl",
-        "libc-2.",
-        "libm.so",
-        "libm-2.",
-        "libmvec.so",
-    ),
-    *("libdl.so", "librt.so", "libpthread.so", "libgcc_s.so", "libstdc++.so", "libgomp.so", "libatomic.so"),
-    *("libc++.so", "libc++abi.so", "libunwind.so"),
+    *("ld-linux", "ld64.so", "ld-musl", "libc.so", "libc.musl", "libc-2.", "libm.so", "libm-2."),
+    *("libmvec.so", "libdl.so", "librt.so", "libpthread.so", "libgcc_s.so", "libstdc++.so", "libgomp.so"),
+    *("libatomic.so", "libc++.so", "libc++abi.so", "libunwind.so"),
 )
 # The linker reads these for itself.
 _PLUG_INS = ("liblto_plugin.so", "LLVMgold.so")

@@ -174,8 +174,8 @@ def _is_hidden(reference: _Reference, builds: dict[str, LoadedBuild], earlier: S
     # Different sources share the statics of inline functions on purpose: that is a use of RTLD_GLOBAL.
     if holder is None or binding == _GLOBAL:
         return holder is not None
-    is_replaced = holder is not [build for build in builds.values() if build.subject == holder.subject][-1]
-    return holder in earlier or is_replaced
+    versions = [build for build in builds.values() if build.subject == holder.subject]
+    return holder in earlier or holder is not versions[-1]
 
 
 def _holder(address: int | None, reference: _Reference, builds: dict[str, LoadedBuild]) -> LoadedBuild | None:

@@ -45,7 +45,9 @@ class ExtensionRequest(JitRequest):
             "with_cuda": with_gpu,
             "is_standalone": is_program,
         }
-        self._contents = [texts[path] if path in texts else observe(path)[1] for path in paths]
+        self._contents: list[str | None] = []
+        for path in paths:
+            self._contents.append(texts[path] if path in texts else observe(path)[1])
 
     @property
     def key(self) -> str:
@@ -67,4 +69,5 @@ class ExtensionRequest(JitRequest):
 
 def _outermost(folders: list[str]) -> list[str]:
     distinct = [folder for folder in dict.fromkeys(folders) if folder != "/"]
-    return [folder for folder in distinct if not any(folder.startswith(f"{other}/") for other in distinct)]
+    prefixes = tuple(f"{folder}/" for folder in distinct)
+    return [folder for folder in distinct if not folder.startswith(prefixes)]

@@ -165,5 +165,7 @@ def _defined_again(torch: Any, namespace: str, path: str) -> str | None:
     if not known:
         return None
     schemas = re.findall(rb"\0((?:\w+::)?[\w.]+)\([^\0]*\)\s*->", Path(path).read_bytes())
-    names = {name.decode() if b"::" in name else f"{namespace}::{name.decode()}" for name in schemas}
+    names = set()
+    for name in map(bytes.decode, schemas):
+        names.add(name if "::" in name else f"{namespace}::{name}")
     return next((op for op in known if op in names), None)
