@@ -11,6 +11,7 @@ from felloe.requirements.dependency import (
     parse_requirement,
     ranges_overlap,
     valid_dependencies,
+    versions_since,
 )
 from felloe.requirements.environment import (
     Environment,
@@ -40,5 +41,6 @@ __all__ = [
     "required_projects",
     "synthetic_environment",
     "valid_dependencies",
+    "versions_since",
     "walk_requirements",
 ]

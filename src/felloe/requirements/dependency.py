@@ -114,3 +114,17 @@ def ranges_overlap(one: SpecifierSet | str, other: SpecifierSet | str) -> bool:
     """Return whether some version lies in both ranges, such as `>=13,<14` and `>13.1.0rc1`."""
     both = SpecifierSet(str(one), prereleases=True) & str(other)
     return not both.is_unsatisfiable()
+
+
+def versions_since(built_with: Version, within: SpecifierSet) -> SpecifierSet:
+    """Return the range to require of a library's project, for code that was built with one version of it.
+
+    The range starts at that minor release, since an older one may lack what was linked to, and ends where
+    `within` does.
+    """
+    oldest = f"{built_with.major}.{built_with.minor}"
+    # 7.10.0a20260101 comes before 7.10.
+    if built_with.is_prerelease or not within.contains(oldest):
+        oldest = built_with.public
+    upper_bounds = [str(bound) for bound in within if bound.operator not in (">=", ">")]
+    return SpecifierSet(",".join([f">={oldest}", *upper_bounds]))

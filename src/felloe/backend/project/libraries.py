@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -12,7 +13,8 @@ from felloe.backend.project.resolved import ResolvedProject
 from felloe.errors import SettingsError
 from felloe.globs import matches_any
 from felloe.pytorch import hip_library
-from felloe.sdk import building
+from felloe.requirements import versions_since
+from felloe.sdk import Profile, building
 from felloe.spelling import did_you_mean
 
 
@@ -63,10 +65,7 @@ def libraries_beside_torch(project: ResolvedProject) -> list[Path]:
 
 
 def sdk_requirements(project: ResolvedProject) -> list[str]:
-    """Return a requirement on each of the vendor's packages that holds a library that is linked.
-
-    Any later version will do that has the same major number, which is in the library's name.
-    """
+    """Return a requirement on each of the vendor's packages that holds a library that is linked."""
     linked = {path.as_posix() for path in libraries_beside_torch(project)}
     if project.sdk is None or not linked:
         return []
@@ -77,10 +76,24 @@ def sdk_requirements(project: ResolvedProject) -> list[str]:
             continue
         if any(file.as_posix() in linked for file in distribution.files or ()):
             version = Version(distribution.version)
-            # 7.10.0a20260101 comes before 7.10.
-            oldest = version.public if version.is_prerelease else f"{version.major}.{version.minor}"
-            requirements.append(f"{name}>={oldest},<{version.major + 1}")
+            versions = versions_since(version, _release_of(project.sdk.profile, name, version))
+            requirements.append(f"{name}{versions}")
     return sorted(requirements)
+
+
+def _release_of(profile: Profile, name: str, version: Version) -> SpecifierSet:
+    """Return the versions of a vendor's project that hold the same libraries as `version` does."""
+    for row in profile.wheels:
+        versions = SpecifierSet(row.versions)
+        has_end = any(bound.operator in ("<", "<=") for bound in versions)
+        if (
+            canonicalize_name(row.project) == name
+            and has_end
+            and versions.contains(version, prereleases=True)
+        ):
+            return versions
+    # The major number is in a library's name.
+    return SpecifierSet(f"<{version.major + 1}")
 
 
 def _library_names(project: ResolvedProject, folders: list[Path]) -> list[str]:

@@ -15,6 +15,7 @@ from felloe.bundle.providers.provider import Provider
 from felloe.bundle.providers.requirements import Required
 from felloe.errors import Error
 from felloe.platforms import Loaded
+from felloe.requirements import versions_since
 from felloe.sdk import VendorWheel
 from felloe.wheel import Entry, Plan, WheelName
 
@@ -43,14 +44,15 @@ class PaperProviders:
         rows = self._catalog.vendor_wheels(name)
         release = self._choose_release(name, rows, needers, copy)
         row = next(row for row in rows if row.release == release)
-        self._add(row, name, needers, self._oldest_version(row, name, copy))
+        self._add(row, name, needers, self._narrowed_versions(row, name, copy))
 
-    def _add(self, row: VendorWheel, name: str, needers: Sequence[Loaded], oldest: str | None) -> None:
+    def _add(
+        self, row: VendorWheel, name: str, needers: Sequence[Loaded], versions: SpecifierSet | None
+    ) -> None:
         system = self._catalog.system
         provider = self.providers.get(row.project) or _new_provider(row, self._plan)
-        if oldest:
-            upper = [str(bound) for bound in SpecifierSet(row.versions) if bound.operator not in (">=", ">")]
-            provider = replace(provider, versions=SpecifierSet(",".join([f">={oldest}", *upper])))
+        if versions:
+            provider = replace(provider, versions=versions)
         needs = {}
         for needed in row.needs:
             for holder in self._catalog.vendor_wheels(needed):
@@ -118,15 +120,14 @@ class PaperProviders:
         holders = map(self._catalog.vendor_wheels, set(names))
         return {rows[0].release for rows in holders if len(rows) == 1}
 
-    def _oldest_version(self, row: VendorWheel, name: str, copy: Loaded | None) -> str | None:
-        """Return the minor version of this machine's copy, since an older one may lack what was linked to."""
+    def _narrowed_versions(self, row: VendorWheel, name: str, copy: Loaded | None) -> SpecifierSet | None:
+        """Return the row's versions from this machine's copy on, or None if any of them will do."""
         version = self._version_of(copy) if copy else None
         # A framework pins these projects, and a narrower range could only contradict it.
         if version is None or any(map(self._required.leading_to, row.frameworks)):
             return None
-        minor = ".".join(version.split(".")[:2])
         if SpecifierSet(row.versions).contains(version):
-            return minor if SpecifierSet(row.versions).contains(minor) else version
+            return versions_since(Version(version), SpecifierSet(row.versions))
         ranges = [SpecifierSet(other.versions) for other in self._catalog.vendor_wheels(name)]
         majors = {
             bound.version.partition(".")[0] for bound in SpecifierSet(row.versions) if bound.operator == ">="
