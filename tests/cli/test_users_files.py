@@ -8,7 +8,7 @@ import pytest
 
 import felloe as api
 from felloe.index import publish
-from felloe.wheel.guards import is_written_by_felloe
+from felloe.wheel.write import is_written_by_felloe
 from support.commands import felloe, run
 from support.containers import fatbin
 from support.slimming import images

@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 
 from felloe import Error
 from felloe.index import publish
-from felloe.index.site_metadata import SiteMetadata
+from felloe.index.pages import SiteMetadata
 from felloe.index.state import STATE_FILE
 from felloe.repository.files import parse_file_name, restored_name
-from felloe.repository.metadata import parse_metadata
-from felloe.repository.packages import metadata_in_wheel, read_sdist
+from felloe.repository.metadata import metadata_in_wheel, parse_metadata, read_sdist
 from felloe.repository.pages import MOST_LINKS, parse_page
 from felloe.requirements import PackageMetadata
 from felloe.resolve.rules import Rules

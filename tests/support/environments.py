@@ -99,7 +99,7 @@ def loopback_only(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("UV_NO_CONFIG", "1")
-    monkeypatch.setattr("felloe.repository.installer_settings.config_folders", lambda installer: [])
+    monkeypatch.setattr("felloe.repository.installers.settings.config_folders", lambda installer: [])
     for name in ("FELLOE_CACHE_DIR", "PIP_CACHE_DIR", "UV_CACHE_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "caches" / name))
     # Without a mirror, pip and uv would turn to their default index.

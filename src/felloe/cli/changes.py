@@ -12,7 +12,7 @@ from felloe.errors import FormatError, SettingsError
 from felloe.rewrite import Change, Result, WriteOptions
 from felloe.sizes import format_size
 from felloe.wheel import WheelName
-from felloe.wheel.guards import is_written_by_felloe, project_of
+from felloe.wheel.write import is_written_by_felloe, project_of
 
 # More files than this for one reason are shown as one line, unless this is a dry run.
 _MOST_LISTED = 8

@@ -7,7 +7,7 @@ from pathlib import Path
 from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
-from felloe.index import IndexOptions, check, publish
+from felloe.index import ONLY_TO_CHECK, ONLY_TO_PUBLISH, IndexOptions, check, publish
 
 OPTIONS = IndexOptions
 OPERANDS = [Operand("WHEELHOUSE", "?", "a folder of wheels and sdists")]
@@ -17,19 +17,6 @@ felloe index families -o by-family --per-family --keep 5
 felloe index --check https://wheels.example.com/"""
 
 _MOST_LINES = 20
-_ONLY_TO_PUBLISH = (
-    "output",
-    "dry_run",
-    "per_family",
-    "family",
-    "title",
-    "url",
-    "yank",
-    "reason",
-    "unyank",
-    "keep",
-)
-_ONLY_TO_CHECK = ("deep", "strict", "timeout", "retries")
 
 
 def run(invocation: Invocation[IndexOptions], terminal: Terminal) -> int:
@@ -41,11 +28,11 @@ def run(invocation: Invocation[IndexOptions], terminal: Terminal) -> int:
             raise SettingsError(
                 "--check publishes nothing, so it takes no WHEELHOUSE", "publish first, then check"
             )
-        invocation.refuse_typed(_ONLY_TO_PUBLISH, "with --check")
+        invocation.refuse_typed(ONLY_TO_PUBLISH, "with --check")
         return _check(options.check, options, terminal)
     if not options.output:
         raise SettingsError("no site is named", "pass -o SITE to publish, or --check URL|SITE")
-    invocation.refuse_typed(_ONLY_TO_CHECK, "without --check")
+    invocation.refuse_typed(ONLY_TO_CHECK, "without --check")
     if not options.yank:
         invocation.refuse_typed(["reason"], "without --yank")
     return _publish(wheelhouse, options.output, options, terminal)
@@ -53,24 +40,7 @@ def run(invocation: Invocation[IndexOptions], terminal: Terminal) -> int:
 
 def _publish(wheelhouse: str | None, site: str, options: IndexOptions, terminal: Terminal) -> int:
     with terminal.progress() as progress:
-        result = publish(
-            wheelhouse,
-            site,
-            sdk=options.sdk,
-            per_family=options.per_family,
-            family=options.family,
-            packages=options.package,
-            pairs=options.pair,
-            yank=options.yank,
-            reason=options.reason,
-            unyank=options.unyank,
-            keep=options.keep,
-            title=options.title,
-            url=options.url,
-            extra_index_urls=options.extra_index_url,
-            dry_run=options.dry_run,
-            progress=progress,
-        )
+        result = publish(wheelhouse, site, options, progress=progress)
     for finding in result.findings[:_MOST_LINES]:
         terminal.finding(finding)
     if len(result.findings) > _MOST_LINES:
@@ -98,16 +68,7 @@ def _list_files(terminal: Terminal, sign: str, names: Sequence[str], *, in_full:
 
 
 def _check(location: str, options: IndexOptions, terminal: Terminal) -> int:
-    findings = check(
-        location,
-        sdk=options.sdk,
-        packages=options.package,
-        pairs=options.pair,
-        extra_index_urls=options.extra_index_url,
-        deep=options.deep,
-        timeout=options.timeout,
-        retries=options.retries,
-    )
+    findings = check(location, options)
     for finding in findings:
         terminal.finding(finding, is_result=True)
     counts = Counter(finding.severity for finding in findings)

@@ -15,11 +15,10 @@ from itertools import permutations
 from pathlib import Path
 from string import Template
 
-from felloe.index.render import API_VERSION, root_json
-from felloe.index.site_metadata import metadata_of
+from felloe.index.pages import API_VERSION, root_json, root_metadata
 from felloe.index.state import State
 from felloe.index.survey import CompleteSet, Survey
-from felloe.requirements import dependencies_by_extra, python_order
+from felloe.requirements import python_order, valid_dependencies
 from felloe.resolve import PackageSet, Release, Rules, check_version_pairs, pair_of
 
 MOST_ROWS = 1000
@@ -44,7 +43,7 @@ def root_pages(
         names, rows = sorted(surveys), _rows(surveys)
     else:
         names, rows = surveys[family].projects, _rows({family: surveys[family]})
-    metadata = metadata_of(state, is_overview=is_overview)
+    metadata = root_metadata(state, is_overview=is_overview)
     meta_tags = [f'<meta name="felloe:{key}" content="{escape(value)}">' for key, value in metadata.items()]
     title = state.title or "Package index"
     remark = ""
@@ -185,8 +184,8 @@ def _left_open(found: CompleteSet) -> Iterator[Release]:
     for name, member in found.members.items():
         if member.needed_by is None or name in named:
             continue
-        groups = dependencies_by_extra(found.members[member.needed_by.project].metadata).values()
-        pins = [dependency.pin for group in groups for dependency in group if dependency.project == name]
+        stated = valid_dependencies(found.members[member.needed_by.project].metadata.requires)
+        pins = [dependency.pin for dependency in stated if dependency.project == name]
         if member.release.version not in pins:
             yield member.release
 
@@ -204,8 +203,11 @@ def _built_in_rules() -> Rules:
 
 def _requirement(name: str, extras: Sequence[str], pin: str) -> str:
     """Write a requirement for a command line: in double quotes, which sh, cmd and PowerShell all take."""
-    text = f"{name}[{','.join(extras)}]{pin}" if extras else f"{name}{pin}"
-    return name if text == name else f'"{text}"'
+    if extras:
+        return f'"{name}[{",".join(extras)}]{pin}"'
+    if pin:
+        return f'"{name}{pin}"'
+    return name
 
 
 def _shell_safe(url: str) -> str:

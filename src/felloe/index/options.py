@@ -1,6 +1,9 @@
 """The options of `felloe index`."""
 
-from typing import Annotated, ClassVar
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, ClassVar
+
+from msgspec.structs import asdict
 
 from felloe.pytorch.projects import Pairs
 from felloe.repository import Retries, Timeout, check_network_options
@@ -10,6 +13,22 @@ LAYOUT = "layout and landing page, which the site remembers"
 SETS = "sets, which the site remembers too"
 REMOVAL = "taking files back"
 CHECKING = "checking"
+
+ONLY_TO_PUBLISH = (
+    "output",
+    "dry_run",
+    "per_family",
+    "family",
+    "title",
+    "url",
+    "yank",
+    "reason",
+    "unyank",
+    "keep",
+)
+ONLY_TO_CHECK = ("deep", "strict", "timeout", "retries")
+# From Python, a flag that may be repeated can also be named in the plural.
+_PLURALS = {"packages": "package", "pairs": "pair", "extra_index_urls": "extra_index_url"}
 
 
 class IndexOptions(Options, frozen=True, kw_only=True):
@@ -64,3 +83,21 @@ class IndexOptions(Options, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_network_options(self.timeout, self.retries)
+
+
+def with_flags(
+    options: IndexOptions | None, flags: Mapping[str, Any], refused: Collection[str]
+) -> IndexOptions:
+    """Return `options`, or the defaults, with the flags that a caller gave as keywords.
+
+    Raises TypeError for a keyword that is no flag, is among `refused`, or is given in both spellings.
+    """
+    values = {}
+    for keyword, value in flags.items():
+        name = _PLURALS.get(keyword, keyword)
+        if name in refused or name in values:
+            raise TypeError(f"unexpected keyword argument {keyword!r}")
+        values[name] = value
+    if options is not None:
+        values = asdict(options) | values
+    return IndexOptions(**values)

@@ -1,17 +1,20 @@
 """Publishing: decide everything, then write the files, the state and the pages, in that order."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from felloe.atomic import Guard
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding, codes
-from felloe.index import edits, store
+from felloe.index import store
 from felloe.index.landing import root_pages
-from felloe.index.render import is_site_page, project_pages
+from felloe.index.options import ONLY_TO_CHECK, IndexOptions, with_flags
+from felloe.index.pages import is_site_page, project_pages
+from felloe.index.removal import prune, set_yanked
 from felloe.index.state import (
     STATE_FILE,
     SiteIndex,
@@ -23,19 +26,18 @@ from felloe.index.state import (
     write_state,
 )
 from felloe.index.survey import Survey
-from felloe.index.wheelhouse import InputFile, checked_family, family_of, scan
+from felloe.index.wheelhouse import InputFile, add_files, checked_family, family_of, scan
 from felloe.pytorch.projects import parse_pair
 from felloe.repository import VARIANTS_SUFFIX, index_address, redact_url
 from felloe.requirements import parse_requirement
 from felloe.resolve import Rules
-from felloe.sdk import Profile, load_profile
+from felloe.sdk import load_profile
 from felloe.spelling import did_you_mean
 from felloe.text import write_if_changed
+from felloe.wheel import Progress
 
 _LOCK_FILE = ".felloe-index.lock"
 _PAGES = ("index.html", "index.json")
-
-Progress = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,7 +45,7 @@ class Publication:
     """Describes what `publish` changed."""
 
     site: Path
-    # IndexFile names, each after its family if it has one.
+    # File names, each after its family if it has one.
     added: tuple[str, ...]
     pruned: tuple[str, ...]
     # How many files the site now lists.
@@ -55,100 +57,96 @@ class Publication:
 def publish(
     wheelhouse: str | os.PathLike[str] | None,
     site: str | os.PathLike[str],
+    options: IndexOptions | None = None,
     *,
-    sdk: str | os.PathLike[str] | Profile | None = None,
-    per_family: bool = False,
-    family: str | None = None,
-    packages: Sequence[str] = (),
-    pairs: Sequence[str] = (),
-    yank: Sequence[str] = (),
-    reason: str = "",
-    unyank: Sequence[str] = (),
-    keep: int | None = None,
-    title: str | None = None,
-    url: str | None = None,
-    extra_index_urls: Sequence[str] = (),
-    dry_run: bool = False,
     progress: Progress | None = None,
+    **flags: Any,
 ) -> Publication:
     """Add the wheels and sdists under `wheelhouse` to the static index in `site`.
 
-    The keywords are the flags of `felloe index`. The site remembers its layout, `sdk`, `packages`, `pairs`,
-    `title`, `url` and `extra_index_urls`. An empty string, alone or in a list, makes it forget one.
+    The flags of `felloe index` come as keywords, such as `keep=5`, or in `options`. The site remembers its
+    layout, `sdk`, `package`, `pair`, `title`, `url` and `extra_index_url`. An empty string, alone or in a
+    list, makes it forget one.
     """
+    options = with_flags(options, flags, refused=("output", "check", *ONLY_TO_CHECK))
+    if options.keep is not None and options.keep < 1:
+        raise SettingsError(f"--keep {options.keep} would leave nothing", "keep at least 1")
     root = Path(site)
-    profile = load_profile(sdk) if isinstance(sdk, str | os.PathLike) else sdk
-    if keep is not None and keep < 1:
-        raise SettingsError(f"--keep {keep} would leave nothing", "keep at least 1")
-    settings = _settings(profile, packages, pairs, title, url, extra_index_urls)
+    settings = _remembered_settings(options)
     inputs: list[InputFile] = []
     findings: list[Finding] = []
     if wheelhouse is not None:
         inputs, findings = scan(Path(wheelhouse), root)
     _check_site(root, wheelhouse, inputs)
-    with nullcontext() if dry_run else _exclusive(root):
-        state = _state_for(root, per_family or family is not None)
+    with nullcontext() if options.dry_run else _exclusive(root):
+        state = _state_for(root, options.per_family or options.family is not None)
         for name, value in settings.items():
             setattr(state, name, value)
         rules = Rules(state.profile.whole() if state.profile else None, state.pairs)
         before = _listed(state)
-        placed = _placed(state, inputs, rules, family)
-        sources = edits.add_files(state, placed, _counter(progress, "reading", inputs))
-        _check_families(state, family)
-        edits.set_yanked(state, yank, _storable(reason), family)
-        edits.set_yanked(state, unyank, None, family)
-        if keep is not None:
-            edits.prune(state, rules, keep, sources)
-        indexes = {name: listed_in(state, name) for name in state.indexes}
-        surveys = {
-            name: Survey(index, index.projects, rules, state.packages) for name, index in indexes.items()
-        }
+        sources = _edit(state, rules, inputs, options, progress)
+        indexes, surveys = {}, {}
+        for family in state.indexes:
+            index = indexes[family] = listed_in(state, family)
+            surveys[family] = Survey(index, index.projects, rules, state.packages)
         findings += _warnings(state, indexes, surveys)
         pages = _pages(root, state, rules, indexes, surveys)
         guard = Guard(is_site_page, hint="publish into another folder")
         for path in pages:
             guard.check(path)
-        if not dry_run:
+        if not options.dry_run:
             findings += _store_files(root, state, sources, progress)
             write_state(root, state)
             _write_pages(pages, guard)
             _remove_unlisted_pages(root, state, indexes)
             store.sweep(root, state.files)
     after = _listed(state)
+    names_before = {name for name, _ in before}
+    names_after = {name for name, _ in after}
     return Publication(
         site=root,
         added=tuple(sorted(name for name, _ in after - before)),
-        pruned=tuple(sorted({name for name, _ in before} - {name for name, _ in after})),
+        pruned=tuple(sorted(names_before - names_after)),
         files=len(after),
         families=tuple(filter(None, state.indexes)),
         findings=tuple(findings),
     )
 
 
-def _settings(
-    profile: Profile | None,
-    packages: Sequence[str],
-    pairs: Sequence[str],
-    title: str | None,
-    url: str | None,
-    extra_index_urls: Sequence[str],
-) -> dict[str, object]:
+def _remembered_settings(options: IndexOptions) -> dict[str, object]:
     """Return the fields of the state that this run sets."""
     settings: dict[str, object] = {}
-    if profile:
+    packages = options.package
+    if options.sdk is not None:
+        profile = load_profile(options.sdk)
         settings["profile"] = SiteProfile.of(profile)
         packages = packages or profile.install.packages
     if packages:
         settings["packages"] = tuple(str(parse_requirement(text)) for text in packages if text)
-    if pairs:
-        settings["pairs"] = tuple(":".join(map(str, parse_pair(text))) for text in pairs if text)
-    if title is not None:
-        settings["title"] = _storable(title)
-    if url is not None:
-        settings["url"] = _public_address(url) if url else ""
-    if extra_index_urls:
-        settings["extra_index_urls"] = tuple(_public_address(each) for each in extra_index_urls if each)
+    if options.pair:
+        pairs = map(parse_pair, filter(None, options.pair))
+        settings["pairs"] = tuple(f"{leader}:{follower}" for leader, follower in pairs)
+    if options.title is not None:
+        settings["title"] = _storable(options.title)
+    if options.url is not None:
+        settings["url"] = options.url and _public_address(options.url)
+    if options.extra_index_url:
+        settings["extra_index_urls"] = tuple(map(_public_address, filter(None, options.extra_index_url)))
     return settings
+
+
+def _edit(
+    state: State, rules: Rules, inputs: list[InputFile], options: IndexOptions, progress: Progress | None
+) -> dict[str, InputFile]:
+    """Add, yank and prune files in `state`. Return where each path of the site can be copied from."""
+    placed = _placed(state, inputs, rules, options.family)
+    sources = add_files(state, placed, _counter(progress, "reading", inputs))
+    _check_families(state, options.family)
+    set_yanked(state, options.yank, _storable(options.reason), options.family)
+    set_yanked(state, options.unyank, None, options.family)
+    if options.keep is not None:
+        prune(state, rules, options.keep, sources)
+    return sources
 
 
 def _check_site(site: Path, wheelhouse: object, inputs: list[InputFile]) -> None:
@@ -179,6 +177,7 @@ def _state_for(site: Path, per_family: bool) -> State:
 @contextmanager
 def _exclusive(site: Path) -> Iterator[None]:
     """Lock the site, so that a second run waits its turn. A new folder that stays empty is removed."""
+    # Slow to import, and checking a site needs no lock.
     from filelock import FileLock
 
     is_new = not os.path.exists(site)
@@ -290,16 +289,21 @@ def _pages(
     site: Path, state: State, rules: Rules, indexes: Mapping[str, SiteIndex], surveys: Mapping[str, Survey]
 ) -> dict[Path, bytes]:
     """Return every page of the site, in the order in which they are written."""
-    folders = {}
+    pages = {}
+
+    def add(folder: Path, by_name: Mapping[str, bytes]) -> None:
+        for name, content in by_name.items():
+            pages[folder / name] = content
+
     for family, index in indexes.items():
         # A set is found through its anchor, whose page therefore comes last.
         anchors = {release.project for release in surveys[family].anchors}
         for project in sorted(index.projects, key=lambda name: name in anchors):
-            folders[site / family / project] = project_pages(project, index.projects[project])
-        folders[site / family] = root_pages(state, rules, surveys, family)
+            add(site / family / project, project_pages(project, index.projects[project]))
+        add(site / family, root_pages(state, rules, surveys, family))
     if state.per_family:
-        folders[site] = root_pages(state, rules, surveys)
-    return {folder / name: content for folder, pages in folders.items() for name, content in pages.items()}
+        add(site, root_pages(state, rules, surveys))
+    return pages
 
 
 def _write_pages(pages: Mapping[Path, bytes], guard: Guard) -> None:

@@ -2,9 +2,10 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 
 from felloe.errors import FormatError
 from felloe.findings import Finding, codes
@@ -18,6 +19,7 @@ from felloe.requirements import (
     python_of,
     python_order,
     synthetic_environment,
+    walk_requirements,
 )
 from felloe.resolve import (
     Conflict,
@@ -99,25 +101,18 @@ class Survey:
 
     def missing_dependencies(self, others: Sequence[PackageSource] = ()) -> list[Finding]:
         """Return what the sets need to run, or to be built, that neither this index nor `others` has."""
-        everywhere = ReleaseCatalog([self._source, *others], self.catalog.rules) if others else self.catalog
-        seen: set[tuple[Dependency, Environment, bool]] = set()
-        missing: dict[tuple[str, bool], Release] = {}
+        catalog = self.catalog
+        if others:
+            catalog = ReleaseCatalog([self._source, *others], self.catalog.rules)
+        # For each environment and purpose, each dependency with a member that has it.
+        needs: dict[tuple[Environment, bool], dict[Dependency, Release]] = defaultdict(dict)
         for found in self.sets:
-            environment = found.environment
-            pending = list(self._direct_needs(found))
-            while pending:
-                by, dependency, to_build = pending.pop()
-                if dependency.url or (dependency, environment, to_build) in seen:
-                    continue
-                seen.add((dependency, environment, to_build))
-                provider = _first_fitting(everywhere, dependency, environment)
-                if provider is None:
-                    missing.setdefault((str(dependency), to_build), by)
-                    continue
-                release, file = provider
-                with suppress(FormatError):
-                    further = environment.dependencies(release.source.metadata(file))
-                    pending += [(release, each, to_build) for each in further]
+            for member, dependency, to_build in self._direct_needs(found):
+                needs[found.environment, to_build].setdefault(dependency, member)
+        missing: dict[tuple[str, bool], Release] = {}
+        for (environment, to_build), wanted in needs.items():
+            for release, dependency in _unmet(wanted, catalog, environment):
+                missing.setdefault((str(dependency), to_build), release)
         return [_missing_finding(text, by, to_build) for (text, to_build), by in sorted(missing.items())]
 
     def _direct_needs(self, found: CompleteSet) -> Iterator[tuple[Release, Dependency, bool]]:
@@ -189,7 +184,7 @@ class Survey:
             conflicts = [self._complete(anchor, wanted, environment) for environment in fitting]
             # A file for many Pythons or systems promises none of them in particular.
             if conflicts and conflicts[0] and all(conflicts):
-                self._report(anchor, conflicts[0], fitting[0])
+                self._problems[_without_set(anchor, conflicts[0].reason)].append(fitting[0])
 
     def _complete(
         self, anchor: Release, wanted: Sequence[Dependency], environment: Environment
@@ -207,7 +202,7 @@ class Survey:
             extras = [f"{name}[{usable[gpu]}]" for name, usable in devices.items() if gpu in usable]
             outcome = solver.add(members, [parse_dependency(text) for text in extras])
             if isinstance(outcome, Conflict):
-                self._report(anchor, replace(outcome, reason=f"for {gpu}, {outcome.reason}"), environment)
+                self._problems[_incomplete(anchor, f"for {gpu}, {outcome.reason}")].append(environment)
             else:
                 by_gpu[gpu] = outcome
         if by_gpu or not gpus:
@@ -217,8 +212,11 @@ class Survey:
     def _environments_of(self, file: IndexFile) -> Iterator[list[Environment]]:
         """For each platform that the file names, yield the environments of which one should be served."""
         python = python_of(file.name.wheel)
-        pythons = [python] if python else sorted(self._pythons, key=python_order, reverse=True)
-        if not pythons:
+        if python is not None:
+            pythons = [python]
+        elif self._pythons:
+            pythons = sorted(self._pythons, key=python_order, reverse=True)
+        else:
             pythons = [f"{sys.version_info.major}.{sys.version_info.minor}"]
         tags = file.name.wheel.platforms if file.name.wheel else [_ANY_PLATFORM]
         for named in sorted({describe_platform(tag) for tag in tags}):
@@ -243,30 +241,54 @@ class Survey:
                 is_live = any(file.yanked is None for file in release.files)
                 if is_live and release.label and not self.catalog[leader].built_for(release.label):
                     sdk = self.catalog.rules.describe(release.label)
-                    self._report(release, Conflict(f"the index has no {leader} for {sdk}"), None)
-
-    def _report(self, release: Release, conflict: Conflict, environment: Environment | None) -> None:
-        finding = codes.SET_INCOMPLETE.at(str(release), conflict.reason, _INCOMPLETE_HINT)
-        is_about_torch = conflict.reason.startswith(
-            (f"{release} ", f"{TORCH} ", f"the index has no {TORCH} ")
-        )
-        if release.torch_label and (conflict.is_extension or is_about_torch):
-            reason = conflict.reason.replace(f"{release} ", "it ", 1)
-            message = f"fits no torch in the index: {reason}"
-            finding = codes.EXTENSION_UNMATCHED.at(str(release), message, _UNMATCHED_HINT)
-        environments = self._problems[finding]
-        if environment is not None:
-            environments.append(environment)
+                    self._problems.setdefault(
+                        _without_set(release, f"the index has no {leader} for {sdk}"), []
+                    )
 
 
-def _first_fitting(
-    catalog: ReleaseCatalog, dependency: Dependency, environment: Environment
-) -> tuple[Release, IndexFile] | None:
-    for release in catalog[dependency.project].allowed_by(dependency):
-        file = release.file_for(environment)
-        if file is not None:
-            return release, file
-    return None
+def _unmet(
+    wanted: Mapping[Dependency, Release], catalog: ReleaseCatalog, environment: Environment
+) -> Iterator[tuple[Release, Dependency]]:
+    """Yield each dependency that `wanted` leads to and the catalog lacks, with a release that needs it."""
+
+    @cache
+    def find(dependency: Dependency) -> tuple[Release, IndexFile] | None:
+        if dependency.url:
+            return None
+        for release in catalog[dependency.project].allowed_by(dependency):
+            file = release.file_for(environment)
+            if file is not None:
+                return release, file
+        return None
+
+    def dependencies(found: tuple[Release, IndexFile], extra: str) -> list[Dependency]:
+        release, file = found
+        try:
+            return environment.dependencies(release.source.metadata(file), extra)
+        except FormatError:
+            return []
+
+    for needer, dependency in walk_requirements(wanted=wanted, find=find, dependencies=dependencies):
+        if dependency.url or find(dependency) is not None:
+            continue
+        if needer is None:
+            yield wanted[dependency], dependency
+        else:
+            yield needer[0], dependency
+
+
+def _incomplete(release: Release, reason: str) -> Finding:
+    return codes.SET_INCOMPLETE.at(str(release), reason, _INCOMPLETE_HINT)
+
+
+def _without_set(release: Release, reason: str) -> Finding:
+    """Return the finding for a release around which no set can be made. An extension then fits no torch."""
+    if release.torch_label is None:
+        return _incomplete(release, reason)
+    reason = reason.replace(f"{release} ", "it ", 1)
+    return codes.EXTENSION_UNMATCHED.at(
+        str(release), f"fits no torch in the index: {reason}", _UNMATCHED_HINT
+    )
 
 
 def _where(message: str, environments: list[Environment]) -> str:

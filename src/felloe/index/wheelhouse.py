@@ -1,10 +1,12 @@
-"""Finding the files to publish, and reading the ones that are new."""
+"""The folder of files to publish: finding them, and adding the new ones to a site's state."""
 
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -13,7 +15,7 @@ from packaging.utils import canonicalize_name
 from felloe.blob import FileBlob
 from felloe.errors import Error, FormatError, SettingsError
 from felloe.findings import Finding, codes
-from felloe.index.state import STORE, PublishedFile
+from felloe.index.state import STORE, PublishedFile, State
 from felloe.pytorch.labels import parse_torch_label
 from felloe.repository import (
     VARIANTS_SUFFIX,
@@ -115,12 +117,59 @@ def checked_family(name: str) -> str:
     return name
 
 
-def digest_of(file: InputFile) -> str:
-    """Return a file's SHA-256."""
-    return FileBlob(file.path).sha256().hex()
+def add_files(
+    state: State, inputs: Iterable[tuple[InputFile, str | None]], advance: Callable[[int], None]
+) -> dict[str, InputFile]:
+    """Add each file to its family. Return where each path of the site can be copied from."""
+    # Some disks and hosts ignore case.
+    by_name: dict[str, list[PublishedFile]] = defaultdict(list)
+    for entry in state.files:
+        by_name[entry.name.lower()].append(entry)
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    sources: dict[str, InputFile] = {}
+    for file, family in inputs:
+        namesakes = by_name[file.name.text.lower()]
+        # A shared file, whose family is None, meets every other in some index.
+        rivals = [each for each in namesakes if family is None or each.family in (None, family)]
+        known = next((each for each in rivals if each.family in (None, family)), None)
+        if known is None or not _is_unchanged(known, file, now):
+            sha256 = FileBlob(file.path).sha256().hex()
+            for rival in rivals:
+                if rival.sha256 == sha256:
+                    continue
+                # A variants file grows as variants are added.
+                if not rival.name.endswith(VARIANTS_SUFFIX) or rival.uploaded == now:
+                    raise _name_taken(file, sources.get(rival.path))
+                state.files.remove(rival)
+                namesakes.remove(rival)
+            if known is None or known.sha256 != sha256:
+                known = _describe(file, sha256, family, now)
+                state.files.append(known)
+                namesakes.append(known)
+            known.modified = file.modified
+        advance(file.size)
+        sources[known.path] = file
+    return sources
 
 
-def describe(file: InputFile, sha256: str, family: str | None, uploaded: str) -> PublishedFile:
+def _is_unchanged(known: PublishedFile, file: InputFile, now: str) -> bool:
+    # One that this very run added came from another folder, whatever its size and time.
+    return (known.size, known.modified) == (file.size, file.modified) and known.uploaded != now
+
+
+def _name_taken(file: InputFile, other: InputFile | None) -> Error:
+    if other:
+        return Error(
+            f"{file.path} and {other.path} have one name but different bytes",
+            "remove one; or, if each is in its GPU family's folder, pass --per-family",
+        )
+    return Error(
+        f"{file.name.text} was published before with other bytes than {file.path} has",
+        "caches and lock files hold the old hash; give the new build another version with `felloe retag`",
+    )
+
+
+def _describe(file: InputFile, sha256: str, family: str | None, uploaded: str) -> PublishedFile:
     """Read a new file's metadata, and return its entry for the site's state."""
     entry = PublishedFile(
         name=file.name.text,

@@ -1,22 +1,22 @@
 """The client of a package index: HTTP, pages, metadata, and the settings of pip and uv."""
 
 from felloe.repository.background import CONNECTIONS, run_in_background
+from felloe.repository.fetch import size_of
 from felloe.repository.files import VARIANTS_SUFFIX, FileName, IndexFile, parse_file_name, restored_name
-from felloe.repository.installer_settings import InstallerSettings, Limit, Mirror
 from felloe.repository.installers import read_installer_settings
-from felloe.repository.metadata import parse_metadata
+from felloe.repository.installers.settings import InstallerSettings, Limit, Mirror
+from felloe.repository.metadata import check_metadata_size, parse_metadata, read_sdist
 from felloe.repository.network import (
+    AbsentError,
     Network,
+    RefusedError,
     Retries,
     Timeout,
+    UnreachableError,
     check_network_options,
 )
-from felloe.repository.packages import check_metadata_size, read_sdist
-from felloe.repository.pages import Page
-from felloe.repository.ranges import size_of
+from felloe.repository.pages import SPLIT_KEY, Page, SplitFolder, read_split_folders
 from felloe.repository.remote import RemoteIndex
-from felloe.repository.replies import AbsentError, RefusedError, UnreachableError
-from felloe.repository.split import SPLIT_KEY, SplitFolder, read_split_folders
 from felloe.repository.urls import (
     index_address,
     join_url,

@@ -1,5 +1,9 @@
 """Reading from servers with urllib3. Each step of a redirect gets its own proxy and its own credentials."""
 
+import http.client
+import io
+import socket
+import time
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,9 +16,16 @@ from urllib3 import exceptions
 
 from felloe.errors import Error, SettingsError
 from felloe.repository.background import CONNECTIONS, SharedCache
-from felloe.repository.network import Netrc, Network, read_netrc
-from felloe.repository.replies import CHUNK, AbsentError, RefusedError, Reply, UnreachableError
-from felloe.repository.stalls import watch_for_stalls
+from felloe.repository.network import (
+    CHUNK,
+    AbsentError,
+    Netrc,
+    Network,
+    RefusedError,
+    Reply,
+    UnreachableError,
+    read_netrc,
+)
 from felloe.repository.urls import login_of, redact_url, without_login
 
 T = TypeVar("T")
@@ -27,6 +38,8 @@ LONGEST_RETRY_AFTER = 120
 _MOST_REDIRECTS = 10
 # 520 to 527 are a CDN's reports of trouble with the server behind it.
 _PASSING_FAULTS = (408, 429, 500, 502, 503, 504, *range(520, 528))
+# A reply that brings less than this in the time of one timeout has stalled.
+LEAST_PROGRESS = 1024
 
 
 class HttpClient:
@@ -252,3 +265,50 @@ def _explain_failure(url: str, error: exceptions.HTTPError) -> Error:
         return Error(f"{subject}: its compressed body is damaged", "try again, or tell the index's owner")
     # Other messages repeat the URL, with whatever its query holds.
     return Error(f"{subject}: {type(cause).__name__}", check_network)
+
+
+def watch_for_stalls(manager: urllib3.PoolManager) -> None:
+    """Make every connection of `manager` time out on a reply that only trickles, headers included."""
+    watched = {}
+    pools: dict[str, Any] = manager.pool_classes_by_scheme
+    for scheme, pool in pools.items():
+        connection = type("Connection", (pool.ConnectionCls,), {"response_class": _WatchedResponse})
+        watched[scheme] = type(pool.__name__, (pool,), {"ConnectionCls": connection})
+    manager.pool_classes_by_scheme = watched
+
+
+class _WatchedResponse(http.client.HTTPResponse):
+    def __init__(self, sock: socket.socket, *arguments: Any, **options: Any) -> None:
+        super().__init__(sock, *arguments, **options)
+        self.fp = io.BufferedReader(_WatchedStream(self.fp, sock.gettimeout()))
+
+
+class _WatchedStream(io.RawIOBase):
+    def __init__(self, stream: io.BufferedReader, timeout: float | None) -> None:
+        self._stream = stream
+        self._timeout = timeout
+        self._received = 0
+        self._waited = 0.0
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
+
+    def readinto(self, buffer: Any) -> int:
+        if self._timeout is not None and self._waited > self._timeout:
+            raise TimeoutError("the reply has stalled")
+        # Only the time spent waiting counts, so a slow reader is not blamed on the server.
+        start = time.monotonic()
+        data = self._stream.read1(len(buffer))
+        self._waited += time.monotonic() - start
+        self._received += len(data)
+        if self._received >= LEAST_PROGRESS:
+            self._received, self._waited = 0, 0.0
+        buffer[: len(data)] = data
+        return len(data)

@@ -1,15 +1,16 @@
-"""How to reach a server: proxies, certificates, logins and patience."""
+"""The way to a server, with its proxies, certificates and logins, and what comes back."""
 
 import os
 import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Self
 from urllib.parse import urlsplit
 
-from felloe.errors import SettingsError
-from felloe.repository.urls import login_for, without_login
+from felloe.errors import Error, FormatError, SettingsError
+from felloe.repository.urls import login_for, redact_url, without_login
 from felloe.settings import Flag
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ Timeout = Annotated[
 Retries = Annotated[
     int | None, Flag("how often to try a request again (default: the installer's setting, or 3)", "N")
 ]
+CHUNK = 1 << 18
 
 
 def check_network_options(timeout: float | None, retries: int | None) -> None:
@@ -200,3 +202,46 @@ def read_netrc() -> Netrc:
         logins.pop("default", None)
         return Netrc(logins)
     return Netrc()
+
+
+class AbsentError(FormatError):
+    """Says that the server has nothing at a URL. Buckets say so with 403."""
+
+    def __init__(self, url: str, status: int) -> None:
+        super().__init__(f"{redact_url(url)} answered {status}", "check the address, and any credentials")
+        self.status = status
+
+
+class RefusedError(Error):
+    """Says that the server wants credentials, or refused the ones that it got."""
+
+    def __init__(self, message: str, hint: str | None = None, *, status: int = 401) -> None:
+        super().__init__(message, hint)
+        self.status = status
+
+
+class UnreachableError(Error):
+    """Says that no connection to the server could be made."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """Holds a server's answer, whose body has yet to be read."""
+
+    # After redirects.
+    url: str
+    status: int
+    headers: Mapping[str, str]
+    chunks: Iterator[bytes]
+
+    def body(self, limit: int) -> bytes:
+        """Read the whole body, which may not be larger than `limit`."""
+        data = bytearray()
+        for chunk in self.chunks:
+            data += chunk
+            if len(data) > limit:
+                raise FormatError(
+                    f"{redact_url(self.url)} is larger than the limit of {limit >> 20} MiB",
+                    "check the address",
+                )
+        return bytes(data)

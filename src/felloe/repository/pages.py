@@ -8,9 +8,12 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
+import msgspec
+
 from felloe.errors import FormatError
 from felloe.repository.files import FileName, IndexFile, parse_file_name, restored_name
 from felloe.repository.urls import URL_PUNCTUATION, redact_url
+from felloe.sdk import Family
 from felloe.wheel.gpu_record import GpuRecord, parse_gpu_record
 
 LARGEST_PAGE = 64 << 20
@@ -31,6 +34,8 @@ _ATTRIBUTE = re.compile(r"""([^\s/=]++)(?:\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|(\S*
 _PLAIN_LINK = re.compile(r"(?!//)[\w.%+!/-]+", re.ASCII)
 _FOLDER_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 _TRY_AGAIN = "try again; if it stays so, tell the index's owner"
+# The key among the root page's `felloe:` metadata.
+SPLIT_KEY = "split"
 
 
 @dataclass(slots=True)
@@ -277,3 +282,23 @@ def _join_hashes(hashes: dict[str, Any]) -> str:
 def _check_count(page: Page, links: int) -> None:
     if links > MOST_LINKS:
         raise FormatError(f"{redact_url(page.url)} has more than {MOST_LINKS} links", "check the address")
+
+
+class SplitFolder(msgspec.Struct, frozen=True, kw_only=True):
+    """Describes one folder of slimmed wheels, by the newest release of each project in it."""
+
+    name: Family
+    # The bytes to download.
+    size: int
+    records: tuple[GpuRecord, ...]
+
+
+def read_split_folders(root: Page) -> list[SplitFolder]:
+    """Return the folders of slimmed wheels that a root page lists."""
+    try:
+        return msgspec.json.decode(root.meta.get(f"felloe:{SPLIT_KEY}", "[]"), type=list[SplitFolder])
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        raise FormatError(
+            f"the list of GPU folders on {redact_url(root.url)} is damaged",
+            "name one folder with --family, or tell the index's owner",
+        ) from None

@@ -16,14 +16,11 @@ import msgspec
 from felloe.errors import Error, FormatError
 from felloe.findings import Code, Finding, codes
 from felloe.repository.background import SharedCache
-from felloe.repository.fetch import Fetcher
+from felloe.repository.fetch import Fetcher, open_url
 from felloe.repository.files import IndexFile, parse_file_name
-from felloe.repository.metadata import parse_metadata
-from felloe.repository.network import Network
-from felloe.repository.packages import LARGEST_METADATA, metadata_in_wheel, read_sdist
+from felloe.repository.metadata import LARGEST_METADATA, metadata_in_wheel, parse_metadata, read_sdist
+from felloe.repository.network import AbsentError, Network, Reply
 from felloe.repository.pages import API_VERSION, LARGEST_PAGE, Page, cut_short_error, parse_page
-from felloe.repository.ranges import open_url
-from felloe.repository.replies import AbsentError, Reply
 from felloe.repository.urls import join_url, local_path, redact_url, without_login
 from felloe.requirements import PackageMetadata
 from felloe.wheel.gpu_record import GpuRecord

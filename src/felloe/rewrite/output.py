@@ -17,8 +17,7 @@ from felloe.rewrite.options import WriteOptions
 from felloe.settings import IgnoreList
 from felloe.verify import check_archive
 from felloe.wheel import Plan, Progress, Wheel, WheelName
-from felloe.wheel.guards import guards_for
-from felloe.wheel.write import write_wheel
+from felloe.wheel.write import guards_for, write_wheel
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,8 +20,7 @@ from felloe.slim.options import SlimOptions, SplitOptions
 from felloe.slim.report import SlimResult, describe
 from felloe.slim.step import Slimmed, Slimmer, nothing_for, parse_gpus, refuse_unserved
 from felloe.wheel import Plan, Progress, Wheel
-from felloe.wheel.guards import guards_for
-from felloe.wheel.write import write_wheels
+from felloe.wheel.write import guards_for, write_wheels
 
 # The folder in which `split` puts the whole wheels.
 WHOLE = "all"

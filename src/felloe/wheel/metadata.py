@@ -11,6 +11,7 @@ from felloe.wheel.plan import Plan
 
 
 def read_fields(content: bytes, name: str) -> list[str]:
+    """Return the value of every `name` field in `content`, each on one line."""
     head, _, _ = _split(content)
     return [b" ".join(match[1].split()).decode(errors="replace") for match in _field(name).finditer(head)]
 
@@ -25,10 +26,12 @@ def set_fields(content: bytes, name: str, values: Iterable[str]) -> bytes:
 
 
 def fields_of(plan: Plan, file: str, name: str) -> list[str]:
+    """Return the values of a field in a plan's METADATA or WHEEL, which `file` names."""
     return read_fields(plan.entries[f"{plan.dist_info}/{file}"].read(), name)
 
 
 def with_fields(plan: Plan, file: str, name: str, values: list[str]) -> Plan:
+    """Return the plan with `values` for a field of METADATA or WHEEL. No values remove the field."""
     if fields_of(plan, file, name) == values:
         return plan
     path = f"{plan.dist_info}/{file}"

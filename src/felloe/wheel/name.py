@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import product, starmap
 from typing import Self
 from urllib.parse import unquote
 
@@ -30,7 +31,7 @@ class WheelName:
 
     @classmethod
     def parse(cls, file_name: str) -> Self:
-        """Also takes a name as a browser saves it: with `%2B`, or with ` (1)` before the suffix."""
+        """Parse a wheel's name, also as a browser saves it: with `%2B`, or with ` (1)` before the suffix."""
         cleaned = re.sub(r" ?\(\d+\)(?=\.whl$)", "", unquote(file_name))
         fields = cleaned.removesuffix(".whl").split("-")
         has_variant = len(fields) == 7 or (len(fields) == 6 and not fields[2][:1].isdigit())
@@ -64,16 +65,13 @@ class WheelName:
 
     @property
     def project(self) -> NormalizedName:
+        """The distribution's name, normalised."""
         return canonicalize_name(self.distribution)
 
     @property
     def tags(self) -> frozenset[Tag]:
-        return frozenset(
-            Tag(python, abi, platform)
-            for python in self.pythons
-            for abi in self.abis
-            for platform in self.platforms
-        )
+        """Every combination of the Python, ABI and platform tags."""
+        return frozenset(starmap(Tag, product(self.pythons, self.abis, self.platforms)))
 
     @property
     def target(self) -> Target:
@@ -93,7 +91,8 @@ class WheelName:
     @property
     def python_minors(self) -> list[int]:
         """Each 3.N that may install the wheel."""
-        tags = [match for tag in self.pythons if (match := re.fullmatch(r"(cp|pp|py)3(\d{1,2})", tag))]
+        matches = [re.fullmatch(r"(cp|pp|py)3(\d{1,2})", tag) for tag in self.pythons]
+        tags = list(filter(None, matches))
         if tags and "abi3" not in self.abis and tags[0][1] != "py":
             return [int(tag[2]) for tag in tags]
         oldest = min((int(tag[2]) for tag in tags), default=_OLDEST_MINOR)

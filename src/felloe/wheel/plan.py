@@ -103,11 +103,11 @@ class Plan:
 
     @cached_property
     def _host_binaries(self) -> dict[str, HostBinary]:
-        return {
-            path: binary
-            for path, binary in self._binaries.items()
-            if binary.is_dynamic and binary.target.overlaps(self.target)
-        }
+        handled = {}
+        for path, binary in self._binaries.items():
+            if binary.is_dynamic and binary.target.overlaps(self.target):
+                handled[path] = binary
+        return handled
 
     def host_binaries(self) -> Mapping[str, HostBinary]:
         """Return the files that the target's loader will handle, by path."""
@@ -115,13 +115,12 @@ class Plan:
 
     def programs(self) -> list[str]:
         """Return the paths of the programs that must be installed with run bits."""
-        return [
-            path
-            for path, binary in self._binaries.items()
-            if binary.needs_run_bits
-            and binary.target.overlaps(self.name.target)
-            and not re.search(r"\.so($|\.)", path)
-        ]
+        programs = []
+        for path, binary in self._binaries.items():
+            is_library = re.search(r"\.so($|\.)", path)
+            if binary.needs_run_bits and binary.target.overlaps(self.name.target) and not is_library:
+                programs.append(path)
+        return programs
 
     def with_entries(self, entries: Mapping[str, Entry], removed: Iterable[str] = ()) -> Self:
         """Return the plan without the paths in `removed`, and with `entries` added or replaced."""

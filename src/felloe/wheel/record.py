@@ -100,8 +100,10 @@ def check_record(wheel: Wheel, damaged: frozenset[str] = frozenset()) -> Iterato
             yield codes.RECORD_LISTS_FOLDER.at(path, "RECORD lists this folder", _HINT)
         elif member is None:
             yield codes.RECORD_MISSING_FILE.at(path, "RECORD lists it, and the wheel lacks it", _HINT)
-        elif path not in unchecked and (problem := _mismatch(member, recorded, size)):
-            yield codes.RECORD_MISMATCH.at(path, problem, _HINT)
+        elif path not in unchecked:
+            problem = _mismatch(member, recorded, size)
+            if problem:
+                yield codes.RECORD_MISMATCH.at(path, problem, _HINT)
     for path in wheel.members:
         if path not in listed:
             yield codes.RECORD_UNLISTED_FILE.at(path, "RECORD does not list it", _HINT)

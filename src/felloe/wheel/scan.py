@@ -25,18 +25,23 @@ def scan(wheel: Wheel, *, jobs: int | None = None, progress: Progress | None = N
             scanned |= entries
             findings += faults
     findings.sort(key=lambda finding: finding.path)
-    findings += check_record(wheel, frozenset(f.path for f in findings if f.code == codes.MEMBER_DAMAGED))
+    damaged = frozenset(finding.path for finding in findings if finding.code == codes.MEMBER_DAMAGED)
+    findings += check_record(wheel, damaged)
     unlisted = {f"{wheel.dist_info}/{name}" for name in UNLISTED}
     entries = {path: scanned[path] for path in sorted(scanned) if path not in unlisted}
     return Plan(name=wheel.name, dist_info=wheel.dist_info, entries=entries, findings=tuple(findings))
 
 
 def _batches(wheel: Wheel) -> Iterator[list[tuple[str, Member]]]:
-    """Large members first, since the longest job sets the pace. Small ones go out in groups."""
-    members = wheel.members.items()
-    for pair in sorted((pair for pair in members if pair[1].size > SMALL), key=lambda pair: -pair[1].size):
+    """Yield the members in batches: each large one alone and first, since the longest job sets the pace."""
+    large, small = [], []
+    for path, member in wheel.members.items():
+        if member.size > SMALL:
+            large.append((path, member))
+        else:
+            small.append((path, member))
+    for pair in sorted(large, key=lambda pair: -pair[1].size):
         yield [pair]
-    small = [pair for pair in members if pair[1].size <= SMALL]
     for start in range(0, len(small), 128):
         yield small[start : start + 128]
 

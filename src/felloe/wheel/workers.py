@@ -14,6 +14,8 @@ _LARGE_BLOCK = 16 << 20
 
 
 class Workers:
+    """A pool of threads, and the count of the bytes that they have done in one stage."""
+
     def __init__(self, stage: str, total: int, jobs: int | None, progress: Progress | None) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.jobs = jobs or min(cores or 1, _MOST_JOBS)
@@ -24,7 +26,7 @@ class Workers:
         self._lock = threading.Lock()
 
     def advance(self, count: int) -> None:
-        """Also ends a long job promptly once the run has failed or been interrupted."""
+        """Report `count` more bytes. Raises CancelledError once the run has failed or been interrupted."""
         if self.stopped:
             raise CancelledError
         if self._progress:
@@ -35,6 +37,7 @@ class Workers:
 
 @contextmanager
 def working(stage: str, total: int, jobs: int | None, progress: Progress | None) -> Iterator[Workers]:
+    """Yield the workers for a stage of `total` bytes. On leaving, jobs that have not ended are stopped."""
     # Once glibc has freed so large a block, it stops handing each chunk's pages back to the kernel.
     bytes(_LARGE_BLOCK)
     workers = Workers(stage, total, jobs, progress)

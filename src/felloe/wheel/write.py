@@ -1,22 +1,31 @@
-"""Turning plans into wheel files."""
+"""Turning plans into wheel files, and deciding which existing files those may replace."""
 
+import csv
 import os
 import re
 import stat
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from felloe.archive import Item, Writer, dos_timestamp
+from packaging.utils import canonicalize_name
+
+from felloe.archive import Archive, Item, Member, Writer, dos_timestamp, has_plain_header
 from felloe.atomic import Batch, Guard
-from felloe.blob import Blob, BytesBlob
-from felloe.errors import Error, SettingsError
-from felloe.wheel.guards import guards_for
+from felloe.blob import Blob, BytesBlob, FileBlob
+from felloe.errors import Error, FormatError, SettingsError
 from felloe.wheel.plan import FILE, Plan
 from felloe.wheel.record import RecordRow, format_record
+from felloe.wheel.view import LARGEST_METADATA
 from felloe.wheel.workers import Progress, working
 
 _UNFIT = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
+_HINT = "give -w another folder"
+# The files of one run take their names together, well within this many seconds.
+_SAME_RUN = 1.0
 
 
 def write_wheel(
@@ -90,13 +99,15 @@ def _write_plan(
     # New files take a date from the input, so that the same input always gives the same bytes.
     default = source_date or plan.entries[f"{plan.dist_info}/WHEEL"].timestamp or dos_timestamp(0)
     metadata = f"{plan.dist_info}/"
-    items = [
-        Item(name, entry.blob, _regular(entry.mode), source_date or entry.timestamp or default)
-        for name, entry in sorted(plan.entries.items())
-    ]
     # Metadata goes last and apart: it may describe the content, whose hashes are known by then.
-    content = [item for item in items if not item.name.startswith(metadata)]
-    closing = [item for item in items if item.name.startswith(metadata)]
+    content: list[Item] = []
+    closing: list[Item] = []
+    for name, entry in sorted(plan.entries.items()):
+        item = Item(name, entry.blob, _regular(entry.mode), source_date or entry.timestamp or default)
+        if name.startswith(metadata):
+            closing.append(item)
+        else:
+            content.append(item)
     with working("writing", sum(item.blob.size for item in content), jobs, progress) as workers:
         writer = Writer(file, workers.pool, workers.jobs, level, workers.advance)
         hashes = writer.write(content) | writer.write(closing)
@@ -134,3 +145,95 @@ def _check_paths(plan: Plan) -> None:
                     f"{folder} would be both a file and a folder in {plan.name}", "rename one of them"
                 )
             folder = folder.rpartition("/")[0]
+
+
+def guards_for(
+    outputs: Mapping[Path, Plan | Blob], inputs: Collection[str | os.PathLike[str]]
+) -> dict[Path, Guard]:
+    """Return a guard for each of the wheels that one run writes. A blob is a wheel that is copied as it is.
+
+    A wheel replaces one that felloe wrote, and no other tool's.
+    """
+    guards = {}
+    for path, output in outputs.items():
+        if isinstance(output, Plan):
+            is_own = partial(is_written_by_felloe, project=output.name.project)
+        else:
+            others = [other for other in outputs if other != path]
+            is_own = partial(_is_earlier_copy, source=output, others=others)
+        guards[path] = Guard(is_own, inputs, _HINT)
+    return guards
+
+
+def is_written_by_felloe(path: Path, project: str) -> bool:
+    """Return whether the file is a wheel of `project` that is laid out exactly as `write_wheel` does it.
+
+    A wheel carries no mark of felloe, so the archive's form tells: sorted files with plain headers and
+    no folders, the sorted metadata after them, and last a RECORD in that order, with WHEEL's date.
+    """
+    try:
+        with closing(Archive(path)) as archive:
+            if archive.irregularities or not _has_writers_layout(archive.members, project):
+                return False
+            return _is_writers_record(archive.members)
+    except FormatError:
+        return False
+
+
+def _is_writers_record(members: list[Member]) -> bool:
+    record = members[-1]
+    if record.size > LARGEST_METADATA:
+        return False
+    text = record.reader().read(0, record.size).decode(errors="replace")
+    if "\r" in text or not text.endswith(",,\n"):
+        return False
+    try:
+        listed = [row[:1] for row in csv.reader(text.split("\n")[:-1])]
+    except csv.Error:
+        return False
+    return listed == [[member.name] for member in members]
+
+
+def _has_writers_layout(members: list[Member], project: str) -> bool:
+    if not members or not all(map(has_plain_header, members)):
+        return False
+    *files, record = members
+    dist_info, _, name = record.name.partition("/")
+    if name != "RECORD" or record.attributes != FILE << 16 or project_of(dist_info) != project:
+        return False
+    dates = {member.name: member.timestamp for member in files}
+    if dates.get(f"{dist_info}/WHEEL") != record.timestamp:
+        return False
+    names = [member.name for member in files]
+    return names == sorted(names, key=lambda name: (name.startswith(f"{dist_info}/"), name))
+
+
+def project_of(name: str) -> str:
+    """Return the project that the name of a wheel or of a .dist-info folder begins with."""
+    return canonicalize_name(name.partition("-")[0])
+
+
+def _is_earlier_copy(path: Path, source: Blob, others: list[Path]) -> bool:
+    """Return whether an earlier run put `path` there. A copy of another tool's wheel looks like any other.
+
+    It is known by equal bytes or, once the source was rebuilt, by having appeared together with a wheel
+    that felloe wrote and that this run also replaces.
+    """
+    if is_written_by_felloe(path, project_of(path.name)):
+        return True
+    existing = FileBlob(path)
+    if existing.size == source.size and existing.sha256() == source.sha256():
+        return True
+    for other in others:
+        if not other.is_file() or not _appeared_together(path, other):
+            continue
+        if is_written_by_felloe(other, project_of(other.name)):
+            return True
+    return False
+
+
+def _appeared_together(one: Path, other: Path) -> bool:
+    if sys.platform == "win32":
+        # There st_ctime is when the writing began, and no date records a rename.
+        return True
+    return abs(one.stat().st_ctime - other.stat().st_ctime) < _SAME_RUN

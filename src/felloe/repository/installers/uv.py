@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import quote
 
 from felloe.errors import SettingsError
-from felloe.repository import installer_settings
-from felloe.repository.installer_settings import (
+from felloe.repository.installers import settings as installer_settings
+from felloe.repository.installers.settings import (
     IndexOption,
     InstallerSettings,
     Limit,

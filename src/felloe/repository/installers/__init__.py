@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from felloe.repository.installer_settings import Installer, InstallerSettings
-from felloe.repository.pip_settings import read_pip_settings
-from felloe.repository.uv_settings import read_uv_settings
+from felloe.repository.installers.pip import read_pip_settings
+from felloe.repository.installers.settings import Installer, InstallerSettings
+from felloe.repository.installers.uv import read_uv_settings
 
 
 def read_installer_settings(

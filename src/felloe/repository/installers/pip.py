@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from felloe.errors import SettingsError
-from felloe.repository import installer_settings
-from felloe.repository.installer_settings import (
+from felloe.repository.installers import settings as installer_settings
+from felloe.repository.installers.settings import (
     IndexOption,
     InstallerSettings,
     Mirror,

@@ -1,18 +1,69 @@
-"""Which releases go when only the newest builds are kept."""
+"""Taking files back: yanking them, and pruning all but the newest builds. Nothing here writes."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from packaging.version import Version
 
+from felloe.errors import SettingsError
+from felloe.globs import matches
+from felloe.index.state import PublishedFile, SiteIndex, State, name_of
 from felloe.index.survey import Survey
 from felloe.pytorch.labels import Label
 from felloe.pytorch.projects import TORCH_PROJECTS
-from felloe.requirements import Dependency, parse_dependency
-from felloe.resolve import Release
+from felloe.requirements import Dependency, parse_dependency, parse_requirement
+from felloe.resolve import Release, Rules
+from felloe.spelling import did_you_mean
 
 _NO_VERSION = Version("0")
+
+
+def set_yanked(state: State, patterns: Iterable[str], reason: str | None, family: str | None) -> None:
+    """Yank the files that match a glob or a requirement. A `reason` of None takes the yank back."""
+    for pattern in patterns:
+        matched = [each for each in _matching(state.files, pattern) if family in (None, each.family)]
+        for entry in matched:
+            entry.yanked = reason
+        if matched:
+            continue
+        projects = {name_of(each.name).project for each in state.files}
+        typed = re.split(r"[^\w.-]", pattern, maxsplit=1)[0]
+        hint = "give a file name, a glob, or a requirement such as torch==2.9.1+rocm7.12.0"
+        if typed not in projects:
+            hint = did_you_mean(typed, projects, hint)
+        raise SettingsError(f"{pattern} matches no published file", hint)
+
+
+def _matching(entries: Sequence[PublishedFile], pattern: str) -> list[PublishedFile]:
+    has_operator = any(sign in pattern for sign in "<=>")
+    if pattern.endswith((".whl", ".gz", ".zip")) or ("*" in pattern and not has_operator):
+        return [entry for entry in entries if matches(entry.name, pattern.replace("%2B", "+"))]
+    wanted = parse_requirement(pattern)
+    matching = []
+    for entry in entries:
+        name = name_of(entry.name)
+        if name.project == wanted.project and wanted.allows(name.version):
+            matching.append(entry)
+    return matching
+
+
+def prune(state: State, rules: Rules, keep: int, at_hand: Collection[str]) -> None:
+    """Mark all but the `keep` newest builds as pruned.
+
+    Pruned files whose paths are `at_hand` are weighed again, so a larger `keep` brings them back.
+    """
+    entries = [entry for entry in state.files if entry.stored or entry.path in at_hand]
+    pruned_names = {}
+    for family in state.indexes:
+        index = SiteIndex(family, entries)
+        releases = _releases_to_prune(Survey(index, index.projects, rules, state.packages), keep)
+        pruned_names[family] = {file.name.text for release in releases for file in release.files}
+    for entry in entries:
+        families = [entry.family] if entry.family else state.indexes
+        entry.pruned_from = tuple(family for family in families if entry.name in pruned_names[family])
+        entry.stored = len(entry.pruned_from) < len(families)
 
 
 class _Build(NamedTuple):
@@ -34,7 +85,7 @@ class _Series(NamedTuple):
     is_nightly: bool
 
 
-def releases_to_prune(survey: Survey, keep: int) -> set[Release]:
+def _releases_to_prune(survey: Survey, keep: int) -> set[Release]:
     """Return all but the `keep` newest complete builds, less whatever is newer than a release that stays."""
     members: dict[Release, set[Release]] = defaultdict(set)
     for found in survey.sets:
@@ -47,22 +98,9 @@ def releases_to_prune(survey: Survey, keep: int) -> set[Release]:
         if build is not None:
             anchors[build].add(anchor)
             series[_series_of(anchor, extensions)].add(build)
-
     kept: set[_Build] = set()
     for builds in series.values():
-        complete = 0
-        finals = [build.version for build in builds if build.version and not build.version.is_prerelease]
-        for build in _newest_first(builds, anchors):
-            if complete == keep:
-                break
-            # A newer build that is incomplete may still be uploading: it stays, and does not count.
-            kept.add(build)
-            # An extension's sdist, which has no label, is not yet its release.
-            built = [anchor for anchor in anchors[build] if anchor.label or anchor.torch_label]
-            # Installers pass over a release candidate, so it must not push out the last final release.
-            is_candidate = bool(build.project and finals and build.version and build.version > max(finals))
-            if not is_candidate and any(anchor in members for anchor in built):
-                complete += 1
+        kept.update(_builds_to_keep(builds, anchors, members.keys(), keep))
 
     def releases_of(builds: Iterable[_Build]) -> set[Release]:
         releases = set()
@@ -93,6 +131,28 @@ def releases_to_prune(survey: Survey, keep: int) -> set[Release]:
         # Only once the builds are whole is it known which releases would be gone.
         if not still_needed:
             held |= newer
+
+
+def _builds_to_keep(
+    builds: Collection[_Build],
+    anchors: Mapping[_Build, set[Release]],
+    complete: Collection[Release],
+    keep: int,
+) -> Iterator[_Build]:
+    """Yield the builds of one series, newest first, until `keep` of them have a `complete` anchor."""
+    finals = [build.version for build in builds if build.version and not build.version.is_prerelease]
+    counted = 0
+    for build in _newest_first(builds, anchors):
+        if counted == keep:
+            return
+        # A newer build that is incomplete may still be uploading: it stays, and does not count.
+        yield build
+        # An extension's sdist, which has no label, is not yet its release.
+        built = [anchor for anchor in anchors[build] if anchor.label or anchor.torch_label]
+        # Installers pass over a release candidate, so it must not push out the last final release.
+        is_candidate = bool(build.project and finals and build.version and build.version > max(finals))
+        if not is_candidate and any(anchor in complete for anchor in built):
+            counted += 1
 
 
 def _extensions(survey: Survey) -> set[str]:
@@ -205,8 +265,11 @@ def _without_needed(survey: Survey, releases: set[Release]) -> set[Release]:
 
 def _dependencies(releases: Iterable[Release]) -> list[Dependency]:
     """Return what the releases need, for every system and extra."""
-    metadata = {release.source.metadata(file) for release in releases for file in release.files}
-    texts = {text for each in metadata for text in (*each.requires, *each.build_requires)}
+    texts: set[str] = set()
+    for release in releases:
+        for file in release.files:
+            metadata = release.source.metadata(file)
+            texts.update(metadata.requires, metadata.build_requires)
     return [parse_dependency(text) for text in sorted(texts)]
 
 
