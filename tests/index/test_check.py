@@ -169,3 +169,11 @@ def test_a_page_that_lists_nothing_beside_one_that_does(house, site, content):
 def test_a_site_below_a_folder_whose_name_is_not_utf_8(house, tmp_path):
     trio(house, "cu128")
     assert check(publish(house, tmp_path / os.fsdecode(b"l\xe9") / "site").site) == []
+
+
+def test_dependencies_are_followed_through_extras(house, site):
+    wheel(house, "app", "1.0", requires=["middle"])
+    wheel(house, "middle", "1.0", requires=["base[fast]"])
+    wheel(house, "base", "1.0", requires=['speedup; extra == "fast"', 'pytest; extra == "test"'])
+    [finding] = publish(house, site).findings
+    assert (finding.path, finding.message) == ("base 1.0", "needs speedup, which is not on the index")

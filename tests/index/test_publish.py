@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import pytest
 
 from felloe import Error
-from felloe.index import check, publish
+from felloe.index import IndexOptions, check, publish
 from support.commands import run
 from support.environments import Venv
 from support.index_servers import listed, snapshot, stored
@@ -286,3 +286,39 @@ def test_saved_flags_do_not_stand_in_the_way_of_a_check(house, command, tmp_path
     command("index", house)
     assert command("index", "--check", "site").stdout == "the index is sound\n"
     assert "--keep has no effect" in command("index", "--check", "site", "--keep", "1", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "lists", [("package", "pair", "extra_index_url"), ("packages", "pairs", "extra_index_urls")]
+)
+def test_every_flag_is_a_keyword(house, site, serve, lists):
+    trio(house, "cu128", ("2.9.1", "0.24.1", None))
+    other = f"{serve(house).url}/"
+    values = ["torch", "torchvision"], ["torch==2.9.1:torchvision==0.24.1"], [other]
+    shared = dict(zip(lists, values, strict=True), sdk="cuda")
+    layout = {"per_family": True, "family": "sm_90", "title": "Ours", "url": "https://wheels.example.com/"}
+    removal = {
+        "yank": ["torch", "torchvision"],
+        "reason": "no",
+        "unyank": ["torch", "torchvision"],
+        "keep": 1,
+    }
+    result = publish(house, site, dry_run=False, **shared, **layout, **removal)
+    assert (result.families, result.findings) == (("sm_90",), ())
+    state = json.loads((site / "felloe-index.json").read_text())
+    assert [state[key] for key in ("packages", "pairs", "extra-index-urls")] == list(values)
+    assert check(site, deep=True, timeout=30, retries=0, **shared) == []
+
+
+def test_keywords_override_options(house, site):
+    wheel(house, "plain", "1.0")
+    assert publish(house, site, IndexOptions(dry_run=True), title="Ours").files == 1
+    assert not site.exists()
+    publish(house, site, IndexOptions(dry_run=True), dry_run=False)
+    assert site.exists()
+
+
+@pytest.mark.parametrize("flags", [{"deep": True}, {"kept": 1}, {"package": "a", "packages": "b"}])
+def test_a_keyword_that_publishing_would_ignore_is_refused(house, site, flags):
+    with pytest.raises(TypeError):
+        publish(house, site, **flags)

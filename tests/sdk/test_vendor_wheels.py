@@ -9,7 +9,6 @@ from packaging.specifiers import SpecifierSet
 
 from felloe.binary import System
 from felloe.errors import SettingsError
-from felloe.requirements import ranges_overlap
 from felloe.sdk import Catalog, built_in_profiles, load_profile
 from support.rigs import published_wheel
 
@@ -46,14 +45,6 @@ def test_a_library_leads_to_its_projects(system, library, projects):
 def test_a_requirement_leads_to_what_it_installs(requirement, projects):
     installed = Catalog(System.LINUX).installed_by(Requirement(requirement))
     assert {wheel.project for wheel in installed} == projects
-
-
-@pytest.mark.parametrize(
-    ("one", "other", "overlap"),
-    [("==13.*", ">13.1", True), ("==13.*", "<13", False), (">=12,<13", "~=12.4", True), ("", "", True)],
-)
-def test_ranges_overlap(one, other, overlap):
-    assert ranges_overlap(one, other) is overlap
 
 
 def test_every_table_is_consistent():

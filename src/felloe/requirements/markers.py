@@ -81,6 +81,16 @@ class ServedEnvironments:
         for machine, python in product(machines or [{}], pythons):
             self.environments.append(MarkerEnvironment(machine | python))
 
+    @property
+    def newest(self) -> list[MarkerEnvironment]:
+        """Return the environments with the newest patch release of each Python, which is what people get."""
+        by_python = {}
+        for environment in self.environments:
+            markers = environment.markers
+            key = markers.get("platform_machine"), markers["python_version"], markers["implementation_name"]
+            by_python[key] = environment
+        return list(by_python.values())
+
     def may_need(self, dependency: Dependency, extra: str = "") -> bool:
         """Return whether a dependency can be installed in any of the environments, with `extra`."""
         return any(environment.may_need(dependency, extra) for environment in self.environments)
