@@ -5,6 +5,7 @@ from felloe.repository.fetch import size_of
 from felloe.repository.files import VARIANTS_SUFFIX, FileName, IndexFile, parse_file_name, restored_name
 from felloe.repository.installers import read_installer_settings
 from felloe.repository.installers.settings import InstallerSettings, Limit, Mirror
+from felloe.repository.installers.uv import workspace_members, workspace_root
 from felloe.repository.metadata import check_metadata_size, parse_metadata, read_sdist
 from felloe.repository.network import (
     AbsentError,
@@ -26,7 +27,6 @@ from felloe.repository.urls import (
     redact_url,
     with_login,
 )
-from felloe.repository.uv_settings import workspace_members, workspace_root
 
 __all__ = [
     "CONNECTIONS",
