@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from felloe.atomic import Guard
 from felloe.blob import Blob, FileBlob
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
@@ -178,6 +179,8 @@ def _write_all(outputs: list[_Output], options: SlimOptions, progress: Progress 
 
     contents = {output.path: _content(output, options) for output in outputs}
     guards = guards_for(contents, inputs={output.source.path for output in outputs})
+    for output in outputs:
+        guards[output.path] = _also_replacing_copy(guards[output.path], output.source.path)
     if options.dry_run:
         for path, guard in guards.items():
             guard.check(path)
@@ -195,6 +198,18 @@ def _write_all(outputs: list[_Output], options: SlimOptions, progress: Progress 
         describe(output.source, output.slimmed, output.gpus, output.path, ignored, dry_run=options.dry_run)
         for output in outputs
     ]
+
+
+def _also_replacing_copy(guard: Guard, source: Path) -> Guard:
+    """Return a guard that also knows the plain copy of `source`, from a run that found nothing to drop."""
+
+    def is_own(path: Path) -> bool:
+        if guard.is_own(path):
+            return True
+        existing, original = FileBlob(path), FileBlob(source)
+        return existing.size == original.size and existing.sha256() == original.sha256()
+
+    return guard._replace(is_own=is_own)
 
 
 def _content(output: _Output, options: SlimOptions) -> Plan | Blob:
