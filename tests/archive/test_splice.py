@@ -15,12 +15,11 @@ from isal import isal_zlib
 from zlib_ng import zlib_ng
 
 from felloe import Error
-from felloe.archive.container import Container, Header
 from felloe.archive.deflate import END_OF_STREAM, deflate_chunk, deflate_whole
-from felloe.archive.joints import lead_in, lead_out
 from felloe.archive.reader import Archive
-from felloe.archive.seams import seam_after
+from felloe.archive.seams import lead_in, lead_out, seam_after
 from felloe.archive.splice import splice
+from felloe.archive.writer import ZipHeader, ZipOutput
 from felloe.blob import CHUNK, BytesBlob, EditedBlob, Patch, PatchedBlob, Zeros
 
 MACHINE_CODE = Path(zlib_ng.__file__).read_bytes() + Path(sys.executable).resolve().read_bytes()[: 2 << 20]
@@ -83,9 +82,9 @@ def member_of(tmp_path):
     def make(data, packed):
         path = tmp_path / f"{len(archives)}.zip"
         with path.open("wb") as file:
-            container = Container(file)
+            container = ZipOutput(file)
             container.add(
-                Header("m", 0o100644, 0x210000, 8, len(data), zlib.crc32(data), len(packed)), [packed]
+                ZipHeader("m", 0o100644, 0x210000, 8, len(data), zlib.crc32(data), len(packed)), [packed]
             )
             container.finish()
         archives.append(Archive(path))

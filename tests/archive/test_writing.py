@@ -10,7 +10,7 @@ import pytest
 from zlib_ng import zlib_ng
 
 from felloe import RetagOptions, retag_wheel
-from felloe.archive import container
+from felloe.archive import writer
 from felloe.blob import FileBlob
 from felloe.wheel import Entry, Plan, Wheel, WheelName
 from felloe.wheel.scan import scan
@@ -126,7 +126,7 @@ def test_zip64_headers_at_a_lowered_threshold(tmp_path, monkeypatch):
         "demo/streamed": TEXT[:3_000_000],
         "demo/z": "z",
     }
-    monkeypatch.setattr(container, "ZIP64_FROM", 2000)
+    monkeypatch.setattr(writer, "ZIP64_FROM", 2000)
     for level in (None, 1):
         options = RetagOptions(wheel_dir=tmp_path / f"out{level}", zip_compression_level=level)
         result = retag_wheel(make_wheel(tmp_path, files, tag=TAG), options).path

@@ -21,11 +21,11 @@ from support.wheels import assert_valid, make_wheel
 # Sends a real signal at the worst moments: with the file half written, and just before its rename.
 INTERRUPTED = """
 import os, sys
-from felloe.archive.container import Container
+from felloe.archive.writer import ZipOutput
 from felloe.cli import main
 number, moment = int(sys.argv[1]), sys.argv[2]
 def profile(frame, event, argument):
-    if frame.f_code is Container.finish.__code__:
+    if frame.f_code is ZipOutput.finish.__code__:
         sys.setprofile(None)
         os.kill(os.getpid(), number)
 def audit(event, arguments):

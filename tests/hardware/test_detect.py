@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from felloe.hardware import detect
-from felloe.hardware.host import Host
-from felloe.hardware.probe import examine
+from felloe.hardware.machine import Host
+from felloe.hardware.probes import examine
 from felloe.install import recommend
 from support.commands import felloe
 from support.native import compile_c

@@ -9,7 +9,7 @@ import felloe
 from felloe.index import check, publish
 from felloe.install import Request, choose
 from felloe.sdk import load_profile
-from felloe.sdk.indexes import Index
+from felloe.sdk.install_table import SdkIndex
 from support.commands import run
 from support.containers import fatbin
 from support.slimming import images
@@ -85,7 +85,7 @@ def test_an_index_that_is_gone_is_a_warning_once_another_has_a_set(serve, house,
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         gone = f"http://127.0.0.1:{unused.getsockname()[1]}/"
-        indexes = (Index(url=serve().publish(house)), Index(url=gone))
+        indexes = (SdkIndex(url=serve().publish(house)), SdkIndex(url=gone))
         profile = replace(cuda, install=replace(cuda.install, indexes=indexes))
         choice = choose(Request(sdk=profile, python=env.python, sysroot=machine, retries=0))
     assert [finding.code for finding in choice.findings] == ["index-unreachable"]

@@ -117,9 +117,9 @@ def test_every_key_of_a_profile_is_in_the_manual():
         profile.Profile,
         profile.Find,
         profile.VersionProbe,
-        profile.Platform,
+        profile.SdkLayout,
         profile.Companion,
-        profile.Gpu,
+        profile.GpuTable,
         profile.VendorWheel,
     ):
         for field in msgspec.structs.fields(table):

@@ -20,7 +20,7 @@ from felloe.gpu_code import GpuSurvey
 from felloe.inspect.page import render_page
 from felloe.sdk import all_profiles
 from felloe.sdk.targets import GpuRules
-from felloe.slim.step import Slimmer
+from felloe.slim.slimmer import Slimmer
 from felloe.wheel import Entry, Plan, WheelName
 from felloe.wheel.gpu_record import parse_gpu_record
 from support import containers, macos, slimming, windows

@@ -1,15 +1,16 @@
-"""One file inside a ZIP archive."""
+"""One file inside a ZIP archive, and hashing it as it is read."""
 
 import hashlib
 import stat
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
 
 from isal import isal_zlib
 from zlib_ng import zlib_ng
 
-from felloe.archive.digest import Digest
-from felloe.archive.inflate import (
+from felloe.archive.deflate import (
     INFLATE_ERRORS,
     Checkpoint,
     Inflater,
@@ -22,12 +23,59 @@ from felloe.archive.records import DEFLATED, FLAG_ENCRYPTED, LOCAL, LOCAL_MAGIC,
 from felloe.blob import CHUNK, Blob, BytesBlob, Reader
 from felloe.errors import FormatError
 
+_BATCH = 4 << 20
+
 # Up to this size a member is inflated in one call.
 SMALL = 4 << 20
 # A checkpoint costs about 40 kB; their number is capped so that memory does not follow a member's size.
 _CHECKPOINT_SPACING = 4 << 20
 _MOST_CHECKPOINTS = 256
 _LONGEST_HEADER = LOCAL.size + 2 * 0xFFFF
+
+
+class Digest:
+    """Counts a stream's size, CRC and SHA-256 inside a `with` block.
+
+    SHA-256 runs on a thread of its own, because one library is often most of a wheel.
+    """
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.crc = 0
+        self._sha256 = hashlib.sha256()
+        self._hasher = ThreadPoolExecutor(1)
+        self._pending: Future[None] | None = None
+        self._batch: list[bytes] = []
+        self._handed_over = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._hasher.shutdown()
+        self._hash(self._batch)
+        self._batch = []
+
+    def update(self, piece: bytes) -> None:
+        """Add the next piece of the stream."""
+        self.size += len(piece)
+        self.crc = zlib_ng.crc32(piece, self.crc)
+        self._batch.append(piece)
+        if self.size - self._handed_over < _BATCH:
+            return
+        if self._pending:
+            self._pending.result()
+        self._pending = self._hasher.submit(self._hash, self._batch)
+        self._batch = []
+        self._handed_over = self.size
+
+    def sha256(self) -> bytes:
+        """Return the SHA-256, once the `with` block has ended."""
+        return self._sha256.digest()
+
+    def _hash(self, pieces: list[bytes]) -> None:
+        for piece in pieces:
+            self._sha256.update(piece)
 
 
 class Member(Blob):

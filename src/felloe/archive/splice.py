@@ -7,13 +7,10 @@ from typing import NamedTuple
 from isal import isal_zlib
 from zlib_ng import zlib_ng
 
-from felloe.archive.deflate import END_OF_STREAM, deflate_chunk
-from felloe.archive.digest import Digest
-from felloe.archive.inflate import INFLATE_ERRORS, WINDOW
-from felloe.archive.joints import lead_in, lead_out
-from felloe.archive.member import Member
+from felloe.archive.deflate import END_OF_STREAM, INFLATE_ERRORS, WINDOW, deflate_chunk
+from felloe.archive.member import Digest, Member
 from felloe.archive.records import DEFLATED
-from felloe.archive.seams import Seam, seam_after, seam_before
+from felloe.archive.seams import Seam, lead_in, lead_out, seam_after, seam_before
 from felloe.archive.spool import Spool
 from felloe.blob import CHUNK, Blob, BytesBlob, EditedBlob, Piece, Reader, Span
 from felloe.errors import Error

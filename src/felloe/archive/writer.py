@@ -1,24 +1,148 @@
-"""Writing members in order while other threads compress what comes next."""
+"""Writing members in order, each with fresh headers, while other threads compress what comes next."""
 
 import hashlib
+import stat
+import struct
+import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
+from dataclasses import dataclass
 from functools import partial
 from typing import BinaryIO, NamedTuple
 
 from zlib_ng import zlib_ng
 
-from felloe.archive.container import Container, Header
-from felloe.archive.deflate import deflate_chunk, deflate_whole, level_for, suits_one_call
-from felloe.archive.inflate import WINDOW
+from felloe.archive import records
+from felloe.archive.deflate import WINDOW, deflate_chunk, deflate_whole, level_for, suits_one_call
 from felloe.archive.member import Member
 from felloe.archive.records import DEFLATED, STORED
 from felloe.archive.splice import Splice, can_splice, splice
 from felloe.blob import CHUNK, Blob, EditedBlob
 
-Step = Callable[[], None]
+# Values from here up need ZIP64.
+ZIP64_FROM = records.OVERFLOW_32
+_MADE_ON_UNIX = 3 << 8
+
+_Task = Callable[[], None]
 Spliced = tuple[Splice, Future[bytes]] | None
+
+
+@dataclass(slots=True)
+class ZipHeader:
+    """What the archive's records say about one member."""
+
+    name: str
+    mode: int
+    timestamp: int
+    method: int
+    size: int
+    crc: int = 0
+    packed_size: int = 0
+    offset: int = 0
+    # Settled before the data is written, because the local header cannot grow afterwards.
+    wide: bool = False
+
+
+def dos_timestamp(epoch: int) -> int:
+    """Return a time in MS-DOS form, clamped to the years that it can hold."""
+    when = time.gmtime(min(max(epoch, 315532800), 4354819198))
+    date = (when.tm_year - 1980) << 9 | when.tm_mon << 5 | when.tm_mday
+    return date << 16 | when.tm_hour << 11 | when.tm_min << 5 | when.tm_sec // 2
+
+
+class ZipOutput:
+    """A ZIP file that is being written, member by member."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._position = 0
+        self._directory: list[bytes] = []
+
+    def add(self, header: ZipHeader, packed: Iterable[bytes]) -> None:
+        """Write a member whose CRC and packed size are known."""
+        header.wide = max(header.size, header.packed_size) >= ZIP64_FROM
+        header.offset = self._position
+        local, central = _records(header)
+        self.write(local)
+        for piece in packed:
+            self.write(piece)
+        self._directory.append(central)
+
+    def begin(self, header: ZipHeader) -> None:
+        """Start a member whose data follows through `write`, and whose header `end` completes."""
+        # Data that does not compress grows a little.
+        header.wide = header.size + header.size // 8 + 64 >= ZIP64_FROM
+        header.offset = self._position
+        self.write(_records(header)[0])
+
+    def write(self, data: bytes) -> None:
+        """Append bytes to the file."""
+        self._file.write(data)
+        self._position += len(data)
+
+    def end(self, header: ZipHeader) -> None:
+        """Complete the member that `begin` started, now that its CRC and packed size are known."""
+        header.packed_size = self._position - header.offset - len(_records(header)[0])
+        local, central = _records(header)
+        self._file.seek(header.offset)
+        self._file.write(local)
+        self._file.seek(self._position)
+        self._directory.append(central)
+
+    def finish(self) -> None:
+        """Write the directory and the end records."""
+        start, count = self._position, len(self._directory)
+        self.write(b"".join(self._directory))
+        size = self._position - start
+        if count >= records.OVERFLOW_16 or max(start, size) >= ZIP64_FROM:
+            at, length = self._position, records.END64.size - 12
+            self.write(
+                records.END64.pack(records.END64_MAGIC, length, 45, 45, 0, 0, count, count, size, start)
+            )
+            self.write(records.LOCATOR.pack(records.LOCATOR_MAGIC, 0, at, 1))
+        count = min(count, records.OVERFLOW_16)
+        self.write(records.END.pack(records.END_MAGIC, 0, 0, count, count, _narrow(size), _narrow(start), 0))
+
+
+def has_plain_header(member: Member) -> bool:
+    """Return whether a member's header holds only what the writer gives to a regular file."""
+    mode = member.attributes >> 16
+    if not stat.S_ISREG(mode) or member.attributes & 0xFFFF or member.comment:
+        return False
+    if member.flags != (0 if member.name.isascii() else records.FLAG_UTF8):
+        return False
+    if not member.size and member.method != records.STORED:
+        return False
+    return all(kind == records.EXTRA_ZIP64 for kind, _ in records.extra_fields(member.extra))
+
+
+def _narrow(value: int) -> int:
+    return records.OVERFLOW_32 if value >= ZIP64_FROM else value
+
+
+def _zip64(*values: int) -> bytes:
+    return struct.pack(f"<HH{len(values)}Q", records.EXTRA_ZIP64, 8 * len(values), *values)
+
+
+def _records(header: ZipHeader) -> tuple[bytes, bytes]:
+    """Return the local header and the directory's entry."""
+    name, offset, size, packed_size = header.name.encode(), header.offset, header.size, header.packed_size
+    local_extra = central_extra = b""
+    if header.wide:
+        local_extra = central_extra = _zip64(size, packed_size)
+        size = packed_size = records.OVERFLOW_32
+    if offset >= ZIP64_FROM:
+        sizes = (header.size, header.packed_size) if header.wide else ()
+        central_extra = _zip64(*sizes, offset)
+        offset = records.OVERFLOW_32
+    version = 45 if central_extra else 20
+    flags = 0 if name.isascii() else records.FLAG_UTF8
+    common = (version, flags, header.method, header.timestamp, header.crc, packed_size, size, len(name))
+    local = records.LOCAL.pack(records.LOCAL_MAGIC, *common, len(local_extra))
+    ending = (len(central_extra), 0, 0, 0, header.mode << 16, offset)
+    central = records.CENTRAL.pack(records.CENTRAL_MAGIC, _MADE_ON_UNIX | version, *common, *ending)
+    return local + name + local_extra, central + name + central_extra
 
 
 class Item(NamedTuple):
@@ -39,7 +163,7 @@ class Writer:
     def __init__(
         self, file: BinaryIO, pool: Executor, jobs: int, level: int | None, advance: Callable[[int], None]
     ) -> None:
-        self._container = Container(file)
+        self._container = ZipOutput(file)
         self._pool = pool
         self._jobs = jobs
         self._level = level
@@ -48,7 +172,7 @@ class Writer:
 
     def write(self, items: Sequence[Item]) -> dict[str, bytes]:
         """Append `items`, and return the SHA-256 of each."""
-        ahead: deque[Step] = deque()
+        ahead: deque[_Task] = deque()
         for step in self._steps(items):
             ahead.append(step)
             if len(ahead) > 4 * self._jobs:
@@ -62,7 +186,7 @@ class Writer:
         """Write the archive's directory."""
         self._container.finish()
 
-    def _steps(self, items: Sequence[Item]) -> Iterator[Step]:
+    def _steps(self, items: Sequence[Item]) -> Iterator[_Task]:
         """Making a step starts its work in the pool; calling it writes the result."""
         reuse = self._level is None
         waiting = deque(item for item in items if reuse and can_splice(item.blob))
@@ -79,7 +203,7 @@ class Writer:
                 item = waiting.popleft()
                 started[item.name] = self._pool.submit(self._splice, item.blob)
             stored = self._level == 0 or not blob.size
-            header = Header(name, mode, timestamp, STORED if stored else DEFLATED, blob.size)
+            header = ZipHeader(name, mode, timestamp, STORED if stored else DEFLATED, blob.size)
             spliced = None
             if reuse and can_splice(blob):
                 spliced = started.pop(name).result()
@@ -98,7 +222,7 @@ class Writer:
             else:
                 yield from self._stream(header, blob)
 
-    def _copy(self, header: Header, member: Member) -> None:
+    def _copy(self, header: ZipHeader, member: Member) -> None:
         header.crc, header.packed_size = member.crc, member.packed_size
         self._hashes[header.name] = member.sha256()
         self._container.add(header, member.packed_chunks())
@@ -111,18 +235,18 @@ class Writer:
             return None
         return result, self._pool.submit(result.read_back)
 
-    def _write_splice(self, header: Header, result: Splice, sha256: Future[bytes]) -> None:
+    def _write_splice(self, header: ZipHeader, result: Splice, sha256: Future[bytes]) -> None:
         header.crc, header.packed_size = result.crc, result.packed_size
         self._hashes[header.name] = sha256
         self._container.add(header, result.packed_chunks())
         self._advance(header.size)
 
-    def _write_packed(self, header: Header, job: Future[tuple[bytes, bytes]]) -> None:
+    def _write_packed(self, header: ZipHeader, job: Future[tuple[bytes, bytes]]) -> None:
         packed, self._hashes[header.name] = job.result()
         self._container.add(header, [packed])
         self._advance(header.size)
 
-    def _stream(self, header: Header, blob: Blob) -> Iterator[Step]:
+    def _stream(self, header: ZipHeader, blob: Blob) -> Iterator[_Task]:
         yield partial(self._container.begin, header)
         sha256, before, remaining = hashlib.sha256(), b"", blob.size
         level = level_for(blob) if self._level is None else self._level
@@ -144,7 +268,7 @@ class Writer:
         self._advance(size)
 
 
-def _pack(header: Header, blob: Blob, compress: Callable[[bytes], bytes]) -> tuple[bytes, bytes]:
+def _pack(header: ZipHeader, blob: Blob, compress: Callable[[bytes], bytes]) -> tuple[bytes, bytes]:
     """Compress a file in memory and complete its header. Returns the packed bytes and the file's SHA-256."""
     data = blob.reader().read(0, blob.size)
     packed = data if header.method == STORED else compress(data)

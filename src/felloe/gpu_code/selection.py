@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from felloe.binary.gpu import Container, Image
+from felloe.binary.gpu import Container, GpuImage
 from felloe.findings import codes
 from felloe.gpu_code.survey import GpuSurvey, SurveyedFile
 from felloe.sdk.targets import GpuRules, GpuTarget, TargetLike
@@ -19,8 +19,8 @@ class Trim(NamedTuple):
     """A container, and the images that stay in it."""
 
     container: Container
-    kept: tuple[Image, ...]
-    dropped: tuple[Image, ...]
+    kept: tuple[GpuImage, ...]
+    dropped: tuple[GpuImage, ...]
 
     @property
     def dropped_size(self) -> int:

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from felloe.findings import codes
-from felloe.hardware.gpu import Gpu
-from felloe.hardware.host import Host, number
+from felloe.hardware.machine import Gpu, Host, number
 
 # Each stage numbers the GPUs that the one before left. Within a stage, the first variable set counts.
 # GPU_DEVICE_ORDINAL is not here, since only OpenCL obeys it.
@@ -48,9 +47,10 @@ def apply_overrides(host: Host, gpus: list[Gpu]) -> list[Gpu]:
             )
             hidden |= set(places) - set(visible)
             places = visible
-    return [
-        replace(gpu, visible=place not in hidden, runs_as=_runs_as(gpu)) for place, gpu in enumerate(gpus)
-    ]
+    marked = []
+    for place, gpu in enumerate(gpus):
+        marked.append(replace(gpu, visible=place not in hidden, runs_as=_runs_as(gpu)))
+    return marked
 
 
 def _runs_as(gpu: Gpu) -> str | None:

@@ -3,22 +3,21 @@
 from typing import TYPE_CHECKING
 
 from felloe.sdk.catalog import Catalog, is_exact, is_library_name, unhashed
-from felloe.sdk.indexes import FAMILY_PATTERN, Family, Index, Install, TorchBuilds, processor_named
-from felloe.sdk.locating import Sdk, find_sdk, how_to_name, locate
-from felloe.sdk.placeholders import fill
+from felloe.sdk.install_table import FAMILY_PATTERN, Family, Install, SdkIndex, TorchBuilds, processor_named
+from felloe.sdk.locating import Sdk, describe_probe, find_sdk, first_answer, how_to_name, locate
 from felloe.sdk.profile import (
     Companion,
-    Platform,
     Profile,
+    SdkLayout,
+    VendorWheel,
     VersionProbe,
     all_profiles,
     built_in_profiles,
+    fill,
     load_profile,
     parse_sdk_spec,
     split_sdk_spec,
 )
-from felloe.sdk.vendor_wheels import VendorWheel
-from felloe.sdk.version import describe_probe, first_answer
 
 if TYPE_CHECKING:
     from felloe.sdk.build_sdk import BuildSdk, Lookups, find_build_sdk, profile_for_source
@@ -34,12 +33,12 @@ __all__ = [
     "Catalog",
     "Companion",
     "Family",
-    "Index",
     "Install",
     "Lookups",
-    "Platform",
     "Profile",
     "Sdk",
+    "SdkIndex",
+    "SdkLayout",
     "TorchBuilds",
     "VendorWheel",
     "VersionProbe",

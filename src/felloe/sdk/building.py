@@ -6,7 +6,7 @@ from pathlib import Path
 
 from felloe.globs import matches_any
 from felloe.sdk.locating import Sdk
-from felloe.sdk.placeholders import fill
+from felloe.sdk.profile import fill
 
 
 def filled(sdk: Sdk, templates: Iterable[str], **values: str) -> list[str]:

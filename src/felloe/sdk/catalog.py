@@ -12,8 +12,7 @@ from felloe.binary import System
 from felloe.binary.strings import strings_containing
 from felloe.blob import Blob
 from felloe.globs import matches, matches_any
-from felloe.sdk.profile import Companion, Globs, Profile, all_profiles
-from felloe.sdk.vendor_wheels import VendorWheel
+from felloe.sdk.profile import Companion, Globs, Profile, VendorWheel, all_profiles
 from felloe.settings import Table, convert, read_toml
 
 if TYPE_CHECKING:
@@ -66,6 +65,10 @@ class Catalog:
     def __init__(self, system: System, own: Iterable[Profile] = ()) -> None:
         self.system = system
         self.profiles = all_profiles(own)
+        self._layouts = [profile.platform(system) for profile in self.profiles]
+        self._wheels: list[VendorWheel] = []
+        for profile in self.profiles:
+            self._wheels += profile.wheels
         self._runtimes = _runtimes(system)
         self.owner = cache(self._owner)
 
@@ -74,26 +77,27 @@ class Catalog:
         return matches_any(name, patterns, ignore_case=self.system.ignores_case)
 
     def _owner(self, name: str) -> Profile | None:
+        """Return the profile whose SDK has a library of this name, or opens one."""
         for profile in self.profiles:
-            platform = profile.platform(self.system)
-            opened = (
-                glob for companion in platform.companions for glob in (companion.library, *companion.opens)
-            )
-            if self.matches(unhashed(name), (*platform.libraries, *platform.add_ons, *opened)):
+            layout = profile.platform(self.system)
+            globs = [*layout.libraries, *layout.add_ons]
+            for companion in layout.companions:
+                globs += [companion.library, *companion.opens]
+            if self.matches(unhashed(name), globs):
                 return profile
         return None
 
     def is_add_on(self, name: str) -> bool:
         """Whether a library is the vendor's, and is installed apart from the SDK."""
-        return any(self.matches(unhashed(name), p.platform(self.system).add_ons) for p in self.profiles)
+        return any(self.matches(unhashed(name), layout.add_ons) for layout in self._layouts)
 
     def is_driver(self, name: str) -> bool:
         """Whether a library is part of a GPU driver."""
-        return any(self.matches(unhashed(name), p.platform(self.system).driver) for p in self.profiles)
+        return any(self.matches(unhashed(name), layout.driver) for layout in self._layouts)
 
     def is_stub(self, path: str) -> bool:
         """Whether a file serves only the linker."""
-        return any(self.matches(path.lstrip("/"), p.platform(self.system).stubs) for p in self.profiles)
+        return any(self.matches(path.lstrip("/"), layout.stubs) for layout in self._layouts)
 
     def is_interpreter(self, name: str) -> bool:
         """Whether Python's own installation supplies a library."""
@@ -140,19 +144,23 @@ class Catalog:
 
     def one_per_process(self, name: str) -> str | None:
         """Return the pattern that all versions of this runtime match, if a process may load only one."""
-        patterns = [glob for p in self.profiles for glob in p.platform(self.system).one_per_process]
-        patterns += self._runtimes.one_per_process
-        return next((pattern for pattern in patterns if self.matches(unhashed(name), [pattern])), None)
+        patterns: list[str] = []
+        for layout in self._layouts:
+            patterns += layout.one_per_process
+        for pattern in (*patterns, *self._runtimes.one_per_process):
+            if self.matches(unhashed(name), [pattern]):
+                return pattern
+        return None
 
     def companions(self, *names: str) -> list[Companion]:
         """Return what a library needs at run time. `names` are its file name and its SONAME."""
         plain = {unhashed(name) for name in names if name}
-        return [
-            companion
-            for profile in self.profiles
-            for companion in profile.platform(self.system).companions
-            if any(self.matches(name, [companion.library]) for name in plain)
-        ]
+        found = []
+        for layout in self._layouts:
+            for companion in layout.companions:
+                if any(self.matches(name, [companion.library]) for name in plain):
+                    found.append(companion)
+        return found
 
     def oldest_driver(self, name: str) -> tuple[Profile, str] | None:
         """Return the oldest driver that a library runs on, with the profile that says so."""
@@ -178,13 +186,13 @@ class Catalog:
 
     def vendor_wheels(self, name: str) -> list[VendorWheel]:
         """Return the vendors' projects that hold a library: one for each SDK release that uses the name."""
-        wheels = (wheel for profile in self.profiles for wheel in profile.wheels)
-        return [wheel for wheel in wheels if wheel.folder_of(name, self.system)]
+        return [wheel for wheel in self._wheels if wheel.folder_of(name, self.system)]
 
     def installed_by(self, requirement: "Dependency | Requirement") -> list[VendorWheel]:
         """Return the vendors' projects that a requirement installs, with those that they require."""
-        wheels = [wheel for profile in self.profiles for wheel in profile.wheels]
-        installed = [wheel for wheel in wheels if wheel.is_installed_by(requirement)]
+        installed = [wheel for wheel in self._wheels if wheel.is_installed_by(requirement)]
         for needer in installed:
-            installed += [w for w in wheels if w.project in needer.requires and w not in installed]
+            for wheel in self._wheels:
+                if wheel.project in needer.requires and wheel not in installed:
+                    installed.append(wheel)
         return installed

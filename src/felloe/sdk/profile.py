@@ -1,25 +1,85 @@
-"""The schema of a profile, and reading one."""
+"""The schema of a profile, reading one, and filling the placeholders in its text."""
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, field
 
 from felloe.errors import SettingsError
-from felloe.sdk.indexes import Install
+from felloe.globs import matches_any
+from felloe.sdk.install_table import Install
 from felloe.sdk.toolchain import Toolchain
-from felloe.sdk.vendor_wheels import VendorWheel
 from felloe.settings import Table, check_format, convert, read_toml
 from felloe.spelling import did_you_mean
+
+# The parsers of requirements are slow to import, and most runs need none.
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+    from felloe.requirements import Dependency
 
 FORMAT = 1
 _BUILT_IN = Path(__file__).with_name("profiles")
 
 Globs = tuple[str, ...]
+
+
+class VendorWheel(Table, frozen=True):
+    """One project that holds some of the libraries of one major release of an SDK."""
+
+    project: str
+    # The SDK's major release. A library may have the same name in two of them.
+    release: str
+    # The project's versions that belong to that release.
+    versions: str
+    # What to require to get the project, if not the project itself.
+    require: str = ""
+    # The projects of this table that it requires.
+    requires: tuple[str, ...] = ()
+    # Meta-packages that install it. Any one of the extras that are listed is enough.
+    through: tuple[str, ...] = ()
+    # The frameworks whose builds for this SDK bring its libraries along.
+    frameworks: tuple[str, ...] = ()
+    # The libraries of this table that its own link to, and globs of those that they open and cannot find.
+    needs: tuple[str, ...] = ()
+    opens: tuple[str, ...] = ()
+    # From a folder below site-packages to globs of the libraries in it.
+    linux: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    windows: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for folder in (*self.linux, *self.windows):
+            if {"", ".", ".."} & set(folder.split("/")) or {"\\", ":"} & set(folder):
+                raise ValueError(f"{folder!r} is not a folder below site-packages, such as 'acme/lib'")
+
+    def folders(self, system: str) -> dict[str, tuple[str, ...]]:
+        """Return the project's folders on a system, with globs of the libraries in each."""
+        return {"linux": self.linux, "windows": self.windows}.get(system, {})
+
+    def folder_of(self, library: str, system: str) -> str | None:
+        """Return the folder in which the project holds a library, if it does."""
+        for folder, globs in self.folders(system).items():
+            if matches_any(library, globs, ignore_case=system == "windows"):
+                return folder
+        return None
+
+    def is_installed_by(self, requirement: "Dependency | Requirement") -> bool:
+        """Whether a requirement names the project, or a meta-package that installs it."""
+        from felloe.requirements import parse_dependency, ranges_overlap
+
+        dependency = parse_dependency(str(requirement))
+        if dependency.project == parse_dependency(self.project).project:
+            return True
+        for meta in map(parse_dependency, self.through):
+            has_extra = not meta.extras or bool(dependency.extras & meta.extras)
+            is_named = meta.project == dependency.project
+            if is_named and has_extra and ranges_overlap(meta.specifier, dependency.specifier):
+                return True
+        return False
 
 
 class Find(Table, frozen=True):
@@ -68,7 +128,7 @@ class Companion(Table, frozen=True):
     plugins: Globs = ()
 
 
-class Platform(Table, frozen=True):
+class SdkLayout(Table, frozen=True):
     """The SDK's layout on one operating system."""
 
     library_dirs: Globs = ("lib", "lib64")
@@ -84,7 +144,7 @@ class Platform(Table, frozen=True):
     oldest_driver: dict[str, str] = field(default_factory=dict)
 
 
-class Gpu(Table, frozen=True):
+class GpuTable(Table, frozen=True):
     """How the vendor names GPU targets."""
 
     # Targets that are this vendor's.
@@ -128,10 +188,10 @@ class Profile(Table, frozen=True):
     wheels: tuple[VendorWheel, ...] = ()
     licenses: Globs = ()
     not_redistributable: Globs = ()
-    linux: Platform = field(default_factory=Platform)
-    windows: Platform = field(default_factory=lambda: Platform(library_dirs=("bin",)))
-    macos: Platform = field(default_factory=lambda: Platform(library_dirs=("lib",)))
-    gpu: Gpu = field(default_factory=Gpu)
+    linux: SdkLayout = field(default_factory=SdkLayout)
+    windows: SdkLayout = field(default_factory=lambda: SdkLayout(library_dirs=("bin",)))
+    macos: SdkLayout = field(default_factory=lambda: SdkLayout(library_dirs=("lib",)))
+    gpu: GpuTable = field(default_factory=GpuTable)
     toolchain: Toolchain = field(default_factory=Toolchain)
     install: Install = field(default_factory=Install)
 
@@ -139,10 +199,10 @@ class Profile(Table, frozen=True):
     def label(self) -> str:
         return self.title or self.name
 
-    def platform(self, system: str) -> Platform:
+    def platform(self, system: str) -> SdkLayout:
         """Return the SDK's layout on a system, which is empty if the profile has no table for that."""
         layout = getattr(self, system, None)
-        return layout if isinstance(layout, Platform) else Platform(library_dirs=())
+        return layout if isinstance(layout, SdkLayout) else SdkLayout(library_dirs=())
 
 
 def load_profile(name_or_file: str | os.PathLike[str]) -> Profile:
@@ -204,3 +264,19 @@ def _read_built_in(name: str) -> Profile:
     if products.is_file():
         table["gpu"] |= read_toml(products)["gpu"]
     return convert(table, Profile, f"the built-in profile {name}")
+
+
+def fill(template: str, values: Mapping[str, object], key: str) -> str:
+    """Replace each `{name}`. `{{` and `}}` give one brace; `${NAME}` and other braces stay as they are."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0][0]
+        if match[1] not in values:
+            raise SettingsError(
+                f"{key} has the placeholder {match[0]}, which has no value here",
+                did_you_mean(match[1], values),
+            )
+        return str(values[match[1]])
+
+    return re.sub(r"\{\{|\}\}|(?<!\$)\{([A-Za-z_][\w-]*)\}", value, template)

@@ -16,12 +16,14 @@ from felloe.rewrite import check_size, destination, load_and_validate
 from felloe.sdk import all_profiles, load_profile
 from felloe.sdk.targets import GpuRules
 from felloe.settings import IgnoreList
-from felloe.slim.coverage import find_gaps, gaps_error
 from felloe.slim.options import SlimOptions, SplitOptions
 from felloe.slim.report import SlimResult, describe
-from felloe.slim.step import Slimmed, Slimmer, nothing_for, parse_gpus, refuse_unserved
+from felloe.slim.served import find_gaps, gaps_error, nothing_for, parse_gpus, refuse_unserved
+from felloe.slim.slimmer import Slimmed, Slimmer
 from felloe.wheel import Plan, Progress, Wheel
 from felloe.wheel.write import guards_for, write_wheels
+
+UNTRIED = "no slimmed kernel has been launched yet, so try the wheel on a GPU before you publish it"
 
 # The folder in which `split` puts the whole wheels.
 WHOLE = "all"
@@ -100,6 +102,25 @@ def split_wheels(
         return _write_all(outputs, options, progress)
 
 
+def slim_plan(
+    plan: Plan,
+    gpus: Iterable[str],
+    survey: GpuSurvey,
+    *,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Plan:
+    """Return `plan` with only the GPU code that `gpus` could use, checked, and with its record.
+
+    `gpus` are `--gpu` values. What is left alone becomes findings. Raises SettingsError for a GPU that
+    nothing in the plan serves. The caller checks that all of it does.
+    """
+    targets = parse_gpus(gpus, survey.rules)
+    slimmer = Slimmer(plan, survey, jobs=jobs, progress=progress)
+    refuse_unserved([slimmer], targets)
+    return slimmer.slim(targets).plan.with_findings([codes.SLIM_UNTRIED.at("", UNTRIED)])
+
+
 def _paths(wheels: Iterable[WheelPath]) -> list[Path]:
     if isinstance(wheels, str | os.PathLike):
         return [Path(wheels)]
@@ -147,7 +168,9 @@ def _own_groups(
     slimmers: Sequence[Slimmer], rules: GpuRules, options: SlimOptions
 ) -> tuple[list[tuple[str, ...]], tuple[Finding, ...]]:
     """Return a group for each GPU that the wheels serve in full, and a warning for each of the others."""
-    gpus = {gpu for slimmer in slimmers for gpu in gpus_in(slimmer.files.values(), rules)}
+    gpus: set[str] = set()
+    for slimmer in slimmers:
+        gpus.update(gpus_in(slimmer.files.values(), rules))
     if not gpus:
         raise nothing_for(slimmers, "any one GPU")
     groups: list[tuple[str, ...]] = []
@@ -194,10 +217,10 @@ def _write_all(outputs: list[_Output], options: SlimOptions, progress: Progress 
             before_rename=check_budget,
         )
     ignored = IgnoreList(options.ignore)
-    return [
-        describe(output.source, output.slimmed, output.gpus, output.path, ignored, dry_run=options.dry_run)
-        for output in outputs
-    ]
+    results = []
+    for source, path, gpus, slimmed in outputs:
+        results.append(describe(source, slimmed, gpus, path, ignored, dry_run=options.dry_run))
+    return results
 
 
 def _also_replacing_copy(guard: Guard, source: Path) -> Guard:

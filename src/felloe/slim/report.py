@@ -6,8 +6,7 @@ from pathlib import Path
 from felloe.findings import Finding, in_order
 from felloe.gpu_code import estimate_packed_size
 from felloe.settings import IgnoreList
-from felloe.slim.cautions import CODES, LeftAlone
-from felloe.slim.step import Action, Slimmed
+from felloe.slim.slimmer import LEFT_ALONE_CODES, Action, LeftAlone, Slimmed
 from felloe.wheel import Wheel
 
 
@@ -50,23 +49,27 @@ def describe(
     source: Wheel, slimmed: Slimmed, gpus: tuple[str, ...], path: Path, ignored: IgnoreList, *, dry_run: bool
 ) -> SlimResult:
     """Compare `source` with the wheel at `path`, or with its plan after a dry run."""
-    entries = slimmed.plan.entries
+    packed, sizes = {}, {}
     if dry_run:
-        packed = {
-            name: estimate_packed_size(entries[name].blob) for name in slimmed.actions if name in entries
-        }
-        sizes = {name: entries[name].blob.size for name in packed}
+        for name in slimmed.actions.keys() & slimmed.plan.entries.keys():
+            blob = slimmed.plan.entries[name].blob
+            packed[name], sizes[name] = estimate_packed_size(blob), blob.size
         files = _file_reports(source, slimmed, packed, sizes)
-        download = source.archive.size - sum(file.download.before - file.download.after for file in files)
-        installed = _installed_size(source) - sum(
-            file.installed.before - file.installed.after for file in files
-        )
+        download, installed = source.archive.size, _installed_size(source)
+        for file in files:
+            download -= file.download.before - file.download.after
+            installed -= file.installed.before - file.installed.after
     else:
         with Wheel(path) as written:
-            packed = {name: member.packed_size for name, member in written.members.items()}
-            sizes = {name: member.size for name, member in written.members.items()}
+            for name, member in written.members.items():
+                packed[name], sizes[name] = member.packed_size, member.size
             download, installed = written.archive.size, _installed_size(written)
         files = _file_reports(source, slimmed, packed, sizes)
+
+    left_alone = []
+    for left in slimmed.left_alone:
+        if not ignored.covers(LEFT_ALONE_CODES[left.kind], left.path):
+            left_alone.append(left)
     return SlimResult(
         source=source.path,
         path=path,
@@ -75,9 +78,7 @@ def describe(
         download=Sizes(source.archive.size, download),
         installed=Sizes(_installed_size(source), installed),
         files=files,
-        left_alone=tuple(
-            left for left in slimmed.left_alone if not ignored.covers(CODES[left.kind], left.path)
-        ),
+        left_alone=tuple(left_alone),
         findings=in_order(ignored.keep(slimmed.plan.findings)),
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from felloe.binary import HostBinary
-from felloe.binary.gpu import DeviceCode, Image, PackReference, read_container, read_device_code
+from felloe.binary.gpu import DeviceCode, GpuImage, PackReference, read_container, read_device_code
 from felloe.blob import Blob
 from felloe.errors import FormatError
 from felloe.findings import Finding, Place, Severity, codes
@@ -253,7 +253,7 @@ def _targets_with_code(entry: Entry, code: DeviceCode) -> set[str]:
     nvcc puts one in all that it links, for its default GPU, whether or not there is a kernel.
     """
     targets = set()
-    small: list[tuple[int, Image]] = []
+    small: list[tuple[int, GpuImage]] = []
     for container in code.containers:
         for image in container.images:
             if (

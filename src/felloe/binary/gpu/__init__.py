@@ -8,14 +8,14 @@ from felloe.binary.gpu.reader import (
     read_device_code,
     read_pack_reference,
 )
-from felloe.binary.gpu.records import Container, DeviceCode, Image, PackReference, Unreadable
-from felloe.binary.gpu.wrappers import wrapped_offsets
+from felloe.binary.gpu.records import Container, DeviceCode, GpuImage, PackReference, Unreadable
+from felloe.binary.gpu.sections import wrapped_offsets
 
 __all__ = [
     "Container",
     "DeviceCode",
     "GpuFile",
-    "Image",
+    "GpuImage",
     "PackReference",
     "Unreadable",
     "image_digests",

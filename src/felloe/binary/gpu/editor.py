@@ -3,16 +3,15 @@
 import hashlib
 from collections.abc import Sequence
 
-from felloe.binary.gpu.bundle import rebuild_bundle
-from felloe.binary.gpu.compressed import Unpacker, rebuild_compressed_bundle
+from felloe.binary.gpu.bundle import Unpacker, rebuild_bundle, rebuild_compressed_bundle
 from felloe.binary.gpu.fatbin import rebuild_fatbin
 from felloe.binary.gpu.pack import rebuild_pack
-from felloe.binary.gpu.records import Container, Image
+from felloe.binary.gpu.records import Container, GpuImage
 from felloe.blob import Piece, Reader
 from felloe.errors import FormatError
 
 
-def rebuild_container(reader: Reader, container: Container, kept: Sequence[Image]) -> list[Piece]:
+def rebuild_container(reader: Reader, container: Container, kept: Sequence[GpuImage]) -> list[Piece]:
     """Return the pieces of `container` with only `kept`, in their order. Ranges are of the whole file.
 
     Raises FormatError if that cannot be done.
@@ -30,7 +29,7 @@ def rebuild_container(reader: Reader, container: Container, kept: Sequence[Image
     raise FormatError("a code object has one target, and cannot be slimmed")
 
 
-def image_digests(reader: Reader, container: Container, images: Sequence[Image]) -> list[bytes]:
+def image_digests(reader: Reader, container: Container, images: Sequence[GpuImage]) -> list[bytes]:
     """Unpack a compressed bundle, and return the SHA-256 of each of `images`."""
     unpacker = Unpacker(reader, container.offset, container.offset + container.size)
     digests = []

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 
-from felloe.binary.gpu.records import Container, Image
+from felloe.binary.gpu.records import Container, GpuImage
 from felloe.blob import Piece, Reader
 from felloe.errors import FormatError
 
@@ -27,7 +27,7 @@ def read_fatbin(reader: Reader, start: int, limit: int) -> Container:
     size = header_size + entries_size
     if start + size > limit:
         raise FormatError("the fat binary runs past the end of its section")
-    images: list[Image] = []
+    images: list[GpuImage] = []
     offset = header_size
     while offset < size:
         if len(images) == _MOST_ENTRIES:
@@ -38,7 +38,7 @@ def read_fatbin(reader: Reader, start: int, limit: int) -> Container:
     return Container("fatbin", start, size, tuple(images))
 
 
-def rebuild_fatbin(container: Container, kept: Sequence[Image]) -> list[Piece]:
+def rebuild_fatbin(container: Container, kept: Sequence[GpuImage]) -> list[Piece]:
     """Return the pieces of a fat binary with only `kept`. Entries move as they are, still compressed."""
     header = _HEADER.pack(FATBIN_MAGIC, 1, _HEADER.size, sum(image.size for image in kept))
     pieces: list[Piece] = [header]
@@ -48,7 +48,7 @@ def rebuild_fatbin(container: Container, kept: Sequence[Image]) -> list[Piece]:
     return pieces
 
 
-def _read_entry(reader: Reader, start: int, offset: int, end: int) -> Image:
+def _read_entry(reader: Reader, start: int, offset: int, end: int) -> GpuImage:
     if offset + _ENTRY.size > end:
         raise FormatError("the fat binary's entries do not fill it exactly")
     kind, header_size, payload_size, number, flags = _ENTRY.unpack(reader.read(start + offset, _ENTRY.size))
@@ -61,11 +61,11 @@ def _read_entry(reader: Reader, start: int, offset: int, end: int) -> Image:
     elif flags & _FAMILY_SPECIFIC:
         suffix = "f"
     if not 10 <= number <= 999:
-        return Image("unknown", "", offset, size)
+        return GpuImage("unknown", "", offset, size)
     if kind == _CUBIN:
-        return Image("machine", f"sm_{number}{suffix}", offset, size)
+        return GpuImage("machine", f"sm_{number}{suffix}", offset, size)
     if kind == _PTX:
-        return Image("portable", f"compute_{number}{suffix}", offset, size)
+        return GpuImage("portable", f"compute_{number}{suffix}", offset, size)
     if kind == _LTO_IR:
-        return Image("portable", f"lto_{number}{suffix}", offset, size)
-    return Image("unknown", "", offset, size)
+        return GpuImage("portable", f"lto_{number}{suffix}", offset, size)
+    return GpuImage("unknown", "", offset, size)

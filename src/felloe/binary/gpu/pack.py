@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from felloe.binary.bounded import align_up, read_exactly
-from felloe.binary.gpu.records import Container, Image, ImageKind, PackReference
+from felloe.binary.gpu.records import Container, GpuImage, ImageKind, PackReference
 from felloe.blob import Piece, Reader, Zeros
 from felloe.errors import FormatError
 
@@ -85,11 +85,11 @@ def read_pack(reader: Reader) -> Container:
             if not _HEADER.size <= place.offset <= place.offset + place.size <= reader.size - len(table):
                 raise FormatError(f"the kernel pack's code for {target} lies outside it")
             kind: ImageKind = "portable" if target == "amdgcnspirv" else "machine"
-            images.append(Image(kind, target, place.offset, place.size, key))
+            images.append(GpuImage(kind, target, place.offset, place.size, key))
     return Container("kernel-pack", 0, reader.size, tuple(images))
 
 
-def rebuild_pack(reader: Reader, kept: Sequence[Image]) -> list[Piece]:
+def rebuild_pack(reader: Reader, kept: Sequence[GpuImage]) -> list[Piece]:
     """Return the pieces of a pack with only `kept`. Fields that felloe does not know stay as they are."""
     table: dict[str, Any] = _decode(_read_table(reader), dict[str, Any])
     # Two keys may share one code object.

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from felloe.binary.elf import layout as elf
-from felloe.binary.gpu.bundle import BUNDLE_MAGIC, read_bundle
+from felloe.binary.gpu.bundle import BUNDLE_MAGIC, COMPRESSED_MAGIC, read_bundle, read_compressed_bundle
 from felloe.binary.gpu.code_object import code_object_target
-from felloe.binary.gpu.compressed import COMPRESSED_MAGIC, read_compressed_bundle
 from felloe.binary.gpu.fatbin import FATBIN_MAGIC, read_fatbin
 from felloe.binary.gpu.pack import PACK_MAGIC, parse_pack_reference, read_pack
-from felloe.binary.gpu.records import Container, DeviceCode, Image, PackReference, Unreadable
+from felloe.binary.gpu.records import Container, DeviceCode, GpuImage, PackReference, Unreadable
 from felloe.binary.gpu.sections import DataSection, data_sections
 from felloe.binary.pe.reader import pe_architecture
 from felloe.blob import CHUNK, Reader
@@ -95,7 +94,7 @@ def _pack_reference(reader: Reader, sections: list[DataSection]) -> PackReferenc
 
 def _read_code_object(reader: Reader) -> DeviceCode:
     target = code_object_target(elf.ElfLayout(reader))
-    image = Image("machine" if target else "unknown", target, 0, reader.size)
+    image = GpuImage("machine" if target else "unknown", target, 0, reader.size)
     return DeviceCode((Container("code-object", 0, reader.size, (image,)),))
 
 

@@ -12,7 +12,7 @@ ImageKind = Literal["machine", "portable", "host", "unknown"]
 _TARGET_PLACEHOLDER = "@GFXARCH@"
 
 
-class Image(NamedTuple):
+class GpuImage(NamedTuple):
     """One entry of a container: the code of one compilation unit for one target."""
 
     kind: ImageKind
@@ -32,7 +32,7 @@ class Container(NamedTuple):
     # In the file.
     offset: int
     size: int
-    images: tuple[Image, ...]
+    images: tuple[GpuImage, ...]
     # Empty if the container is a file of its own.
     section: str = ""
 
@@ -41,7 +41,7 @@ class Container(NamedTuple):
         """Whether it holds code from `nvcc -rdc`, which the driver links if nothing ready-linked fits."""
         return self.section.startswith("__nv_rel")
 
-    def stored_size(self, image: Image) -> int:
+    def stored_size(self, image: GpuImage) -> int:
         """Return the bytes of the file that `image` takes. A compressed bundle's are shared out by size."""
         if self.format != "compressed-bundle" or not image.size:
             return image.size
@@ -72,7 +72,7 @@ class PackReference:
         """Return the paths that the runtime tries for `target`. With "*", they are globs for all packs."""
         return [path.replace(_TARGET_PLACEHOLDER, target, 1) for path in self.search_paths]
 
-    def owns(self, image: Image) -> bool:
+    def owns(self, image: GpuImage) -> bool:
         """Tell whether an image of a kernel pack is this library's."""
         return self.kernel_name in (image.name, image.name.rpartition("#")[0])
 
@@ -90,7 +90,7 @@ class DeviceCode:
     def __bool__(self) -> bool:
         return bool(self.containers or self.unreadable or self.pack_reference or self.was_moved_out)
 
-    def images(self) -> Iterator[Image]:
+    def images(self) -> Iterator[GpuImage]:
         """Yield the images of all the containers."""
         for container in self.containers:
             yield from container.images

@@ -13,7 +13,7 @@ from felloe.install.request import Request, asked_sdk_version
 from felloe.install.target import InstallTarget, family_targets
 from felloe.repository import Mirror, RemoteIndex, index_address, join_url, read_split_folders, redact_url
 from felloe.resolve import PackageBuild, slimmed_conflict
-from felloe.sdk import FAMILY_PATTERN, Index, Profile
+from felloe.sdk import FAMILY_PATTERN, Profile, SdkIndex
 from felloe.sdk.device_extras import ALL_GPUS
 from felloe.sdk.targets import GpuTarget
 from felloe.spelling import did_you_mean
@@ -132,7 +132,7 @@ def _channel(request: Request, profile: Profile) -> str:
     return channel
 
 
-def _applies(index: Index, request: Request, asked: Version | None, system: str) -> bool:
+def _applies(index: SdkIndex, request: Request, asked: Version | None, system: str) -> bool:
     if index.systems and system not in index.systems:
         return False
     if request.family and "{family}" not in index.url:
@@ -148,7 +148,7 @@ def _applies(index: Index, request: Request, asked: Version | None, system: str)
 
 
 def _versions_to_try(
-    index: Index, siblings: Sequence[Index], asked: Version | None, list_folders: ListFolders | None
+    index: SdkIndex, siblings: Sequence[SdkIndex], asked: Version | None, list_folders: ListFolders | None
 ) -> Sequence[Version | None]:
     if not _VERSION_FIELD.search(index.url):
         return [asked]
@@ -183,7 +183,7 @@ def _listed_versions(url: str, list_folders: ListFolders) -> list[Version]:
 
 
 def _objection(
-    index: Index,
+    index: SdkIndex,
     version: Version | None,
     target: InstallTarget,
     profile: Profile,
@@ -205,7 +205,7 @@ def _objection(
     return f"{name} is passed over: {problem}"
 
 
-def _expand(index: Index, version: Version | None, families: Sequence[str]) -> Iterator[IndexCandidate]:
+def _expand(index: SdkIndex, version: Version | None, families: Sequence[str]) -> Iterator[IndexCandidate]:
     release = version.release if version else ()
     major, minor, patch = (*release, 0, 0, 0)[:3]
     # A vendor's folder for 7.2.0 is 7.2, and so may be that for 7.2.1.

@@ -1,27 +1,86 @@
-"""Slimming as a step from one plan to another."""
+"""Slimming as a step from one plan to another, with a list of the code that it leaves alone."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from felloe.archive import Spool
 from felloe.binary import Elf, read_binary
-from felloe.errors import FormatError, SettingsError
-from felloe.findings import Finding, codes
-from felloe.gpu_code import Caution, FileSelection, GpuSurvey, can_shrink, select, target_order
-from felloe.sdk import built_in_profiles
-from felloe.sdk.targets import GpuRules, GpuTarget
-from felloe.slim.cautions import LeftAlone, findings_for, left_alone_in
-from felloe.slim.check import check_slimmed
-from felloe.slim.editing import Method, SlimmedFile, slim_file
+from felloe.errors import FormatError
+from felloe.findings import Code, Finding, codes
+from felloe.gpu_code import Caution, FileSelection, GpuSurvey, SurveyedFile, can_shrink, select, target_order
+from felloe.sizes import format_size
+from felloe.slim.editing import Method, SlimmedFile, check_slimmed, slim_file
+from felloe.slim.options import FLAGS
 from felloe.slim.torch_arch_list import correct_arch_list
 from felloe.wheel import Entry, Plan, Progress, working
 from felloe.wheel.gpu_record import GPU_RECORD, GpuRecord, read_gpu_record
 
-UNTRIED = "no slimmed kernel has been launched yet, so try the wheel on a GPU before you publish it"
+Kind = Caution | Literal["unreadable"]
+
+LEFT_ALONE_CODES: dict[Kind, Code] = {
+    "protected": codes.SLIM_PROTECTED,
+    "unwrapped": codes.SLIM_UNWRAPPED,
+    "orphan": codes.SLIM_ORPHANS,
+    "unreadable": codes.SLIM_UNREADABLE,
+}
 
 Action = Method | Literal["removed"]
+
+
+@dataclass(frozen=True, slots=True)
+class LeftAlone:
+    """Bytes of one file that stay, although the GPUs cannot use them or felloe cannot tell."""
+
+    path: str
+    size: int
+    # The first of the cautions that keep them.
+    kind: Kind
+    reason: str
+    # Together, these flags would drop them. There is none for what cannot be read.
+    flags: tuple[str, ...]
+
+
+def _left_alone_in(
+    path: str, file: SurveyedFile, selection: FileSelection, slimmed: SlimmedFile | None
+) -> Iterator[LeftAlone]:
+    """Yield what stays in one file, a record for each reason."""
+    reasons: dict[Caution, str] = {
+        "protected": file.protection,
+        "unwrapped": "containers with no wrapper",
+        "orphan": "orphans, with nothing for these GPUs",
+    }
+    for cautions, size in selection.left_alone.items():
+        reason = "; ".join(reasons[caution] for caution in cautions)
+        yield LeftAlone(path, size, cautions[0], reason, tuple(FLAGS[caution] for caution in cautions))
+    if selection.is_removed:
+        return
+    faults: Counter[str] = Counter()
+    for unreadable in file.code.unreadable:
+        faults[unreadable.reason] += unreadable.size
+    if slimmed is not None:
+        for trim, reason in slimmed.failed:
+            faults[reason] += trim.container.size
+    for reason, size in faults.items():
+        yield LeftAlone(path, size, "unreadable", reason, ())
+
+
+def _findings_for(left_alone: Iterable[LeftAlone]) -> Iterator[Finding]:
+    """Yield one finding for each reason, with its files under it."""
+    groups: dict[tuple[Kind, str], list[LeftAlone]] = defaultdict(list)
+    for left in left_alone:
+        groups[left.kind, left.reason].append(left)
+    for (kind, reason), group in groups.items():
+        group.sort(key=lambda left: -left.size)
+        size = format_size(sum(left.size for left in group))
+        hint = "build it again, or upgrade felloe if the SDK is new"
+        if group[0].flags:
+            hint = f"`felloe slim {' '.join(group[0].flags)}` drops it"
+        finding = LEFT_ALONE_CODES[kind].at(
+            group[0].path, f"{size} of GPU code is left alone: {reason}", hint
+        )
+        yield replace(finding, files=tuple(left.path for left in group))
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,25 +91,6 @@ class Slimmed:
     actions: dict[str, Action]
     left_alone: tuple[LeftAlone, ...]
     is_changed: bool
-
-
-def slim_plan(
-    plan: Plan,
-    gpus: Iterable[str],
-    survey: GpuSurvey,
-    *,
-    jobs: int | None = None,
-    progress: Progress | None = None,
-) -> Plan:
-    """Return `plan` with only the GPU code that `gpus` could use, checked, and with its record.
-
-    `gpus` are `--gpu` values. What is left alone becomes findings. Raises SettingsError for a GPU that
-    nothing in the plan serves. The caller checks that all of it does.
-    """
-    targets = parse_gpus(gpus, survey.rules)
-    slimmer = Slimmer(plan, survey, jobs=jobs, progress=progress)
-    refuse_unserved([slimmer], targets)
-    return slimmer.slim(targets).plan.with_findings([codes.SLIM_UNTRIED.at("", UNTRIED)])
 
 
 class Slimmer:
@@ -64,7 +104,9 @@ class Slimmer:
         self.rules = survey.rules
         self.record = read_gpu_record(plan)
         self.files = survey.files(plan)
-        self.targets = {target for file in self.files.values() for target in file.targets()}
+        self.targets: set[str] = set()
+        for file in self.files.values():
+            self.targets |= file.targets()
         self._jobs = jobs
         self._progress = progress
         self._spool = Spool()
@@ -95,8 +137,9 @@ class Slimmer:
             elif slimmed and slimmed.done:
                 actions[path] = slimmed.method
                 changed[path] = _changed_entry(file.entry, slimmed, gpus)
-                dropped |= {image.target for trim in slimmed.done for image in trim.dropped}
-            left_alone += left_alone_in(path, file, selection, slimmed)
+                for trim in slimmed.done:
+                    dropped.update(image.target for image in trim.dropped)
+            left_alone += _left_alone_in(path, file, selection, slimmed)
         removed = {path for path, action in actions.items() if action == "removed"}
         plan = self.plan.with_entries(changed, removed)
         is_protected = any(file.protection for file in self.files.values())
@@ -105,7 +148,7 @@ class Slimmer:
             record = self._record(gpus, dropped, plan)
             plan = plan.with_file(f"{plan.dist_info}/{GPU_RECORD}", record.encode(), "lists the GPUs served")
             plan = correct_arch_list(plan, record, self.rules)
-        plan = plan.with_findings([*self._emptied_folders(removed), *findings_for(left_alone)])
+        plan = plan.with_findings([*self._emptied_folders(removed), *_findings_for(left_alone)])
         return Slimmed(plan, actions, tuple(left_alone), is_changed)
 
     def _edit_files(
@@ -150,7 +193,7 @@ class Slimmer:
                 staying.add(folder)
         findings = []
         for folder in sorted(gone.keys() - staying):
-            message = f"it had nothing for these GPUs, only for {_listed(gone[folder])}"
+            message = f"it had nothing for these GPUs, only for {listed_targets(gone[folder])}"
             hint = "the library that reads it does not support them, with or without slimming"
             findings.append(codes.SLIM_NOT_COVERED.at(f"{folder}/", message, hint))
         return findings
@@ -168,81 +211,6 @@ class Slimmer:
         )
 
 
-def parse_gpus(values: Iterable[str], rules: GpuRules) -> tuple[str, ...]:
-    """Return the GPUs that `--gpu` values name, without suffixes or features, each once."""
-    gpus = []
-    for target in rules.parse_flags(values):
-        gpu = rules.gpu_of(str(target.chip()))
-        if gpu is None:
-            raise SettingsError(
-                f"{target} is a family of GPUs, and slimming needs to know each one",
-                "name the GPUs, as in --gpu gfx1100,gfx1101; their family's code is kept too",
-            )
-        gpus.append(gpu)
-    if not gpus:
-        raise SettingsError("no GPU is named to slim for", "name one, as in --gpu sm_90 or --gpu gfx942")
-    return tuple(dict.fromkeys(gpus))
-
-
-def _require_real(gpu: str, rules: GpuRules, code: Iterable[str]) -> None:
-    """Refuse a GPU that its vendor's profile does not list, unless some of `code` is named after it.
-
-    PTX and generic code seem to serve any later number, so a slip such as sm_900 would drop all else.
-    """
-    vendor = rules.vendor(GpuTarget(gpu))
-    if vendor is None:
-        return
-    listed = list(vendor.gpu.products)
-    # A user's copy of a built-in profile may be older than that table.
-    for profile in built_in_profiles():
-        if profile.name == vendor.name:
-            listed += profile.gpu.products
-    if listed and gpu not in listed and gpu not in map(rules.gpu_of, code):
-        raise SettingsError(
-            f"{vendor.label} has no GPU {gpu} that felloe knows, and no code is named after it",
-            "compare it with `felloe detect`; list a newer GPU in a copy of the profile, for --sdk",
-        )
-
-
-def refuse_unserved(slimmers: Sequence[Slimmer], gpus: Sequence[str]) -> None:
-    """Raise SettingsError unless each of `gpus` exists, has code in these wheels, and has lost none."""
-    for gpu in gpus:
-        for slimmer in slimmers:
-            lost = slimmer.lost_for(gpu)
-            if lost and slimmer.record:
-                raise SettingsError(
-                    f"{slimmer.plan.name} was slimmed for {_listed(slimmer.record.targets)}, and has lost "
-                    f"the code for {_listed(lost)} that {gpu} could use",
-                    "start from the whole wheel",
-                )
-        if not any(slimmer.serves(gpu) for slimmer in slimmers):
-            raise nothing_for(slimmers, gpu)
-        _require_real(gpu, slimmers[0].rules, {target for slimmer in slimmers for target in slimmer.targets})
-
-
-def nothing_for(slimmers: Sequence[Slimmer], wanted: str) -> SettingsError:
-    """Return the error for wheels that hold no code for `wanted`, with what they do hold."""
-    subject = f"{slimmers[0].plan.name} has" if len(slimmers) == 1 else f"the {len(slimmers)} wheels have"
-    targets = {target for slimmer in slimmers for target in slimmer.targets}
-    if targets:
-        return SettingsError(
-            f"{subject} no code for {wanted}, only for {_listed(targets)}",
-            "name a GPU that can use one of those, or build for yours",
-        )
-    for slimmer in slimmers:
-        for path, file in slimmer.files.items():
-            if file.code.unreadable:
-                reason = file.code.unreadable[0].reason
-                return SettingsError(
-                    f"{subject} no GPU code that felloe can read; in {path}, {reason}",
-                    "build it again, or upgrade felloe if the SDK is new",
-                )
-    return SettingsError(
-        f"{subject} no GPU code to slim",
-        "kernels may be compiled at run time or lie in another wheel; for another vendor's, pass --sdk",
-    )
-
-
 def _changed_entry(entry: Entry, slimmed: SlimmedFile, gpus: Sequence[str]) -> Entry:
     binary = entry.binary
     if slimmed.method == "holes" and isinstance(binary, Elf):
@@ -250,9 +218,10 @@ def _changed_entry(entry: Entry, slimmed: SlimmedFile, gpus: Sequence[str]) -> E
         facts = read_binary(slimmed.blob.reader())
         assert isinstance(facts, Elf)
         binary = replace(facts, edit_risks=binary.edit_risks)
-    reason = "; ".join(filter(None, (entry.reason, f"slimmed for {_listed(gpus)}")))
+    reason = "; ".join(filter(None, (entry.reason, f"slimmed for {listed_targets(gpus)}")))
     return entry._replace(blob=slimmed.blob, binary=binary, reason=reason)
 
 
-def _listed(targets: Iterable[str]) -> str:
+def listed_targets(targets: Iterable[str]) -> str:
+    """Return targets in order, for a message."""
     return ", ".join(sorted(targets, key=target_order))

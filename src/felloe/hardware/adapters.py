@@ -1,17 +1,25 @@
-"""Display adapters on the PCI bus, and what their IDs say about them."""
+"""Display adapters, from the PCI bus or from Windows, and what their IDs say about them."""
 
+import json
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from msgspec import field
 
-from felloe.hardware.gpu import Gpu
-from felloe.hardware.host import Host, number
+from felloe.findings import codes
+from felloe.hardware.machine import Gpu, Host, number
 from felloe.settings import Table, convert, read_toml
 
 _DEVICES = "sys/bus/pci/devices"
 _DISPLAY_CLASS, _ACCELERATOR_CLASS = 0x03, 0x12
+
+_WINDOWS_QUERY = (
+    "[Console]::OutputEncoding = [Text.Encoding]::UTF8; Get-CimInstance Win32_VideoController"
+    " | Select-Object Name, DriverVersion, PNPDeviceID | ConvertTo-Json"
+)
+_POWERSHELL_FROM_WSL = "mnt/c/Windows/System32/WindowsPowerShell/v1.0/powershell.exe"
 
 
 class _Vendor(Table, frozen=True):
@@ -110,3 +118,37 @@ def linux_adapters(host: Host) -> list[Adapter]:
 @cache
 def _table() -> _Devices:
     return convert(read_toml(Path(__file__).with_name("devices.toml")), _Devices, "felloe's table of devices")
+
+
+def windows_adapters(host: Host) -> list[Adapter]:
+    """Return the PCI display adapters that PowerShell lists."""
+    shell = host.tool("powershell.exe", "pwsh.exe", str(host.root / _POWERSHELL_FROM_WSL))
+    if shell is None:
+        return []
+    try:
+        listed = json.loads(
+            host.output(shell, "-NoProfile", "-NonInteractive", "-Command", _WINDOWS_QUERY) or "[]"
+        )
+    except ValueError:
+        host.warn(
+            codes.PROBE_FAILED, "PowerShell's list of display adapters is not JSON", "pass --gpu TARGET"
+        )
+        return []
+    adapters = []
+    # PowerShell writes a single adapter without the list around it.
+    if not isinstance(listed, list):
+        listed = [listed]
+    for entry in listed:
+        identity = str(entry.get("PNPDeviceID")) if isinstance(entry, dict) else ""
+        match = re.match(r"PCI\\VEN_([0-9A-F]{4})&DEV_([0-9A-F]{4})", identity, re.IGNORECASE)
+        if match:
+            adapters.append(
+                Adapter(
+                    vendor_id=int(match[1], 16),
+                    device_id=int(match[2], 16),
+                    name=str(entry.get("Name") or ""),
+                    driver=str(entry.get("DriverVersion") or "") or None,
+                    source="Win32_VideoController",
+                )
+            )
+    return [adapter for adapter in adapters if not adapter.only_displays]

@@ -18,7 +18,7 @@ Processor = Literal["x86_64", "aarch64"]
 _PLACEHOLDERS = ("{family}", "{version}", "{major}", "{minor}")
 
 
-class Index(Table, frozen=True):
+class SdkIndex(Table, frozen=True):
     """One index or flat page of links, and the machines that it serves."""
 
     url: str
@@ -105,13 +105,16 @@ class Install(Table, frozen=True):
     # A target's families are tried in this order, so a former name follows the present one.
     families: dict[Family, tuple[str, ...]] = field(default_factory=dict)
     pairs: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    indexes: tuple[Index, ...] = ()
+    indexes: tuple[SdkIndex, ...] = ()
     builds: tuple[TorchBuilds, ...] = ()
 
     def __post_init__(self) -> None:
-        devel = [self.devel.requirement] if self.devel else []
-        paired = [text for leader, followers in self.pairs.items() for text in (leader, *followers)]
-        for text in (*self.packages, *devel, *paired):
+        requirements = list(self.packages)
+        if self.devel:
+            requirements.append(self.devel.requirement)
+        for leader, followers in self.pairs.items():
+            requirements += [leader, *followers]
+        for text in requirements:
             # Most are plain, and importing packaging would slow every command that reads a profile.
             if not re.fullmatch(r"[a-z]+(\[[a-z]+\])?", text):
                 _check_requirement(text)
