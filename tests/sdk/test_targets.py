@@ -109,7 +109,8 @@ def test_machine_code_runs_where_torch_says_it_does():
         ("gfx12-5-generic", "gfx1251", True, True),
         ("gfx13-generic", "gfx1310", True, True),
         ("gfx14-2-generic", "gfx1421", True, True),
-        ("gfx14-2-generic", "gfx1400", False, False),
+        # No profile lists its members, and a guess from its name is no reason to drop code.
+        ("gfx14-2-generic", "gfx1400", False, True),
         ("gfx110X", "gfx1103", True, True),
         ("gfx1103", "gfx110X", False, True),
         ("gfx1151", "gfx110X", False, False),
@@ -119,7 +120,7 @@ def test_machine_code_runs_where_torch_says_it_does():
 )
 def test_which_code_runs_and_which_must_be_kept(code, gpu, runs, kept):
     code, gpu = GpuTarget.parse(code), GpuTarget.parse(gpu)
-    assert (RULES.runs_on(code, gpu), RULES.may_run_on(code, gpu)) == (runs, kept)
+    assert (RULES.runs_on(code, gpu), RULES.must_keep(code, gpu)) == (runs, kept)
 
 
 def test_jetson_runs_desktop_code_from_cuda_13_2():
