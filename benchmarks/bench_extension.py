@@ -13,9 +13,9 @@ from pathlib import Path
 from measure import measure, print_header, print_row
 from workloads import WORK
 
-from support.backends import manual_blocks
 from support.commands import run
 from support.cuda_torch import cuda_torch_site
+from support.manual import blocks
 from support.wheels import unpack
 
 PROJECT = "torchsort==0.1.10"
@@ -39,8 +39,8 @@ def unpack_source(folder, env):
 
 def use_felloe(source):
     (source / "setup.py").unlink()
-    (source / "pyproject.toml").write_text(manual_blocks("extension.md", "toml")[0])
-    (source / "CMakeLists.txt").write_text(manual_blocks("extension.md", "cmake")[0])
+    (source / "pyproject.toml").write_text(blocks("guides/migration/extension-setup-py", "toml")[0])
+    (source / "CMakeLists.txt").write_text(blocks("guides/migration/extension-setup-py", "cmake")[0])
     return [source / "pyproject.toml", source / "CMakeLists.txt"]
 
 

@@ -9,20 +9,21 @@ import pytest
 
 from felloe.backend.project.config import Config, Override
 from felloe.backend.project.switches import BUILT_IN, FOR_EXTENSIONS
-from support.backends import CMAKE, RELEASE, manual_blocks, overlay_environment, tiny_project
+from support.backends import CMAKE, RELEASE, overlay_environment, tiny_project
 from support.commands import run
-from support.rigs import ROOT, require
+from support.manual import assert_shown, blocks, examples, read_page
+from support.rigs import require
 
 
 def test_every_setting_and_switch_is_in_the_reference():
-    text = (ROOT / "docs/backend-settings.md").read_text(encoding="utf-8")
+    text = read_page("reference/backend")
     keys = [field.encode_name for table in (Config, Override) for field in msgspec.structs.fields(table)]
     assert [name for name in (*keys, *BUILT_IN, *FOR_EXTENSIONS) if not re.search(f"`{name}[`=]", text)] == []
 
 
 @pytest.mark.full
 def test_the_first_three_commands(tmp_path):
-    (commands,) = manual_blocks("backend.md", "sh")
+    ((commands, shown),) = examples("guides/backend")
     executable = overlay_environment(tmp_path / "venv")
     env = {
         "PATH": f"{executable.parent}:{os.environ['PATH']}",
@@ -32,10 +33,11 @@ def test_the_first_three_commands(tmp_path):
     script = f'pip() {{ python -m pip "$@"; }}\n{commands}'
     outcome = run(require("bash", "g++"), "-ec", script, cwd=tmp_path, env=env)
     assert outcome.stdout.endswith("tensor([2., 2.], device='acme:0')\n")
+    assert_shown(shown, outcome.stdout)
 
 
 def test_thirty_lines_replace_a_vendors_script(tmp_path):
-    (configuration,) = manual_blocks("backend-from-setup-py.md", "toml")
+    (configuration,) = blocks("guides/migration/backend-setup-py", "toml")
     assert len(configuration.splitlines()) <= 30
     project = tiny_project(tmp_path / "project")
     series = RELEASE.rpartition(".")[0]

@@ -11,12 +11,12 @@ from support.backends import (
     TORCH,
     Built,
     Project,
-    manual_blocks,
     overlay_environment,
     python,
     stand_in_sdk,
 )
 from support.commands import felloe, run
+from support.manual import blocks
 from support.rigs import require
 
 USE = 'print((torch.ones(2, device="acme") + 1).cpu().tolist())'
@@ -204,7 +204,7 @@ def test_an_editable_install(acme, tmp_path):
 
 @pytest.mark.full
 def test_the_manuals_sdk_is_linked_bundled_and_then_not_needed(acme, tmp_path):
-    profile, settings = manual_blocks("backend.md", "toml")
+    profile, settings = blocks("guides/backend", "toml")
     acme.write("acme.toml", profile)
     acme.replace(
         "pyproject.toml", '[tool.felloe.backend]\nformat = 1\ndevice = "acme"\n', "[tool.felloe.backend]\n"

@@ -1,7 +1,6 @@
 """Bundling macOS wheels. With no dyld to run, the tests follow the names that llvm-objdump shows."""
 
 import os
-import re
 
 import pytest
 
@@ -10,7 +9,7 @@ from felloe.blob import FileBlob
 from support import macos
 from support.commands import felloe, run
 from support.macos import SYSTEM, TAG, UNIVERSAL, assert_loadable, commands, dylib, extension
-from support.manual import blocks, follow
+from support.manual import follow
 from support.rigs import published_wheel
 from support.wheels import bundle, findings, make_wheel, members, names, unpack
 
@@ -387,11 +386,6 @@ def test_the_manuals_page(tmp_path):
             extension(folder / "_C.so", png, **options),
             tag=f"cp311-cp311-macosx_14_0_{architecture}",
         )
-    output = follow("docs/macos.md", tmp_path).replace(str(tmp_path / "arm64"), "/opt/local/lib")
-    (shown,) = blocks("docs/macos.md", "text")
-
-    def without_sizes(text):
-        return re.sub(r" *[\d.]+ k?B", "", text)
-
-    assert without_sizes(shown) in without_sizes(output)
+    follow("guides/macos", tmp_path, places={tmp_path / "arm64": "/opt/local/lib"})
+    output = follow("guides/merge", tmp_path)
     assert "macosx_10_13_universal2.whl passed: no findings" in output

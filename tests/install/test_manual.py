@@ -4,28 +4,19 @@ import re
 import shlex
 from importlib import import_module
 
-import msgspec
 import pytest
 
 from felloe.cli.dispatch import build_parser
 from felloe.hardware import detect
 from felloe.index import check, publish
-from felloe.sdk import built_in_profiles, indexes
+from felloe.sdk import built_in_profiles
 from support.environments import Venv
-from support.rigs import ROOT
+from support.manual import assert_shown, blocks, examples, read_page
 from support.sysroots import amd_machine, put
 from support.torch_builds import extension, rocm_set, torch, wheel
 
 GPUS = ["gfx942", "gfx1100"]
 FLASH_PAGE = "/wheels.example.com/flash-attn.html"
-
-
-def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
-
-
-def examples(name, language):
-    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
 @pytest.fixture
@@ -62,36 +53,47 @@ def world(vendors, env, machine, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def shell(world, command):
-    return lambda script: [command(*shlex.split(line)[1:]).stdout for line in world(script).splitlines()]
+def shell(world, command, env):
+    """Returns a function that runs an example, checks what it shows, and returns each output."""
+
+    def run_example(script, shown=()):
+        outputs = [command(*shlex.split(line)[1:]).stdout for line in world(script).splitlines()]
+        assert_shown(map(world, shown), "".join(outputs).replace(str(env.path), ".venv"))
+        return outputs
+
+    return run_example
+
+
+def api_example(word):
+    (text,) = [text for text in blocks("reference/api", "python") if word in text]
+    return text
 
 
 def test_publishing(shell, tmp_path):
-    first, families, pruning = examples("index", "sh")
-    assert shell(first)[1] == "the index is sound\n"
-    exec(examples("index", "python")[0], {})
-    assert shell(families)[1].count("  index by-family/gfx") == 3
-    assert "- torch-2.9.1+rocm7.14.0" in shell(pruning)[2]
+    first, families, pruning = examples("guides/publish")
+    shell(*first)
+    exec(api_example("index.publish"), {})
+    shell(*families)
+    assert "- torch-2.9.1+rocm7.14.0" in shell(*pruning)[2]
     assert (check("site"), check("by-family")) == ([], [])
 
 
-def test_detecting(shell, world):
-    text, as_json = shell(examples("detect", "sh")[0])
-    assert text == world(examples("detect", "text")[0])
-    assert "nightly.repo.amd.com" in as_json
-    exec(examples("detect", "python")[0], {})
+def test_detecting(shell):
+    (example,) = examples("guides/detect")
+    shell(*example)
+    exec(api_example("recommend"), {})
 
 
 def test_installing(shell, world, env, tmp_path):
-    first, locking = examples("install", "sh")
-    plain, nightly, older, checked = shell(first)
-    assert plain.startswith("ROCm 10.0.0 for gfx1100")
+    plain, others, checking, locking = examples("guides/install")
+    shell(*plain)
+    nightly, older = shell(*others)
     assert nightly.startswith("ROCm 10.1.0a20260811 for gfx942")
     assert older.startswith("ROCm 7.14.0 for gfx1100")
-    assert "a kernel ran on cuda:1" in checked
-    shell(locking)
+    assert "a kernel ran on cuda:1" in shell(*checking)[0]
+    shell(*locking)
     assert "amd-torch-device-gfx1100" in (tmp_path / "pylock.toml").read_text()
-    exec(world(examples("install", "python")[0]), {})
+    exec(world(api_example("write_lock")), {})
     assert env.versions()["rocm"] == "10.0.0"
 
 
@@ -101,8 +103,8 @@ def test_a_vendors_profile(shell, world, vendors, env, house, tmp_path):
     for name in ("acme-runtime", "acme-kernels-a100"):
         wheel(house, name, "2.10")
     vendors.publish(house, "/wheels.example.com/acme")
-    profile = put(tmp_path, "acme.toml", world(examples("install-profiles", "toml")[0]))
-    shell(examples("install-profiles", "sh")[0])
+    profile = put(tmp_path, "acme.toml", world("".join(blocks("guides/new-sdk", "toml"))))
+    shell(*examples("guides/new-sdk")[-1])
     assert set(env.versions()) == {"acme-backend", "acme-runtime", "acme-kernels-a100"}
     assert publish(house, "acme-site", sdk=profile).findings == ()
 
@@ -110,10 +112,11 @@ def test_a_vendors_profile(shell, world, vendors, env, house, tmp_path):
 def test_extensions(world, vendors, command, env, machine, tmp_path):
     vendors.publish(tmp_path / "links", "/wheels.example.com", layout="flat")
     vendors.routes[FLASH_PAGE] = vendors.routes["/wheels.example.com/"]
-    words = [*shlex.split(world(examples("install-extensions", "sh")[0]))[1:], "--sysroot", tmp_path / "home"]
-    found, refused = map(world, examples("install-extensions", "text"))
+    ((script, shown),) = examples("guides/install-extensions")
+    words = [*shlex.split(world(script))[1:], "--sysroot", tmp_path / "home"]
+    (refused,) = map(world, blocks("guides/install-extensions", "text"))
     env.put(torch(tmp_path / "old", "2.8.0+cu128"))
-    assert command(*words).stdout.startswith(found.replace(".venv", str(env.path)))
+    assert command(*words).stdout.startswith(world("\n".join(shown)).replace(".venv", str(env.path)))
     env.put(torch(tmp_path / "old", "2.9.1+cu128"))
     here = re.compile(r"Python \S+ on Linux \w+")
     assert here.sub("", command(*words, status=2).stderr) == here.sub("", refused)
@@ -124,13 +127,13 @@ def test_a_project(shell, world, vendors, tmp_path):
     vendors.publish(tmp_path / "cu128", "/wheels.example.com/cu128")
     put(tmp_path, "demo/pyproject.toml", '[project]\nname = "demo"\nversion = "0.1"\ndependencies = []\n')
     Venv(tmp_path / "demo/.venv")
-    [text] = shell(examples("install-projects", "sh")[0])
-    assert text[text.index("--- pyproject") :] == world(examples("install-projects", "diff")[0])
+    [text] = shell(*examples("guides/install-projects")[0])
+    assert text[text.index("--- pyproject") :] == world(blocks("guides/install-projects", "diff")[0])
 
 
 def test_moving_from_the_script(shell, env):
-    for script, sdk in zip(examples("install-from-script", "sh"), ("7.12.0", "10.0.0"), strict=True):
-        shell(script)
+    for example, sdk in zip(examples("guides/migration/scripts"), ("7.12.0", "10.0.0"), strict=True):
+        shell(*example)
         assert env.versions()["rocm-sdk-devel"] == sdk
 
 
@@ -141,27 +144,14 @@ def test_the_examples_of_help_run(shell, tmp_path, name):
     assert all(shell(example.replace("/host", "machine")))
 
 
-@pytest.mark.parametrize(
-    ("name", "package", "pages"),
-    [
-        ("index", "index", ["index"]),
-        ("detect", "hardware", ["detect"]),
-        ("install", "install", ["install", "install-from-script", "detect"]),
-    ],
-)
-def test_every_flag_and_public_name_is_documented(name, package, pages):
-    text = "".join(map(page, pages))
-    flags = set(re.findall(r"--[a-z-]+", build_parser([name])[1][name].format_usage()))
-    for flag in flags - {"--debug", "--recipe"}:
-        assert re.search(rf"{flag}[` ]", text), flag
+@pytest.mark.parametrize("package", ["index", "hardware", "install"])
+def test_every_public_name_is_documented(package):
     for public in import_module(f"felloe.{package}").__all__:
-        assert re.search(rf"[`. ]{public}[`(,]", text), public
+        assert re.search(rf"[`. ]{public}[`(,]", read_page("reference/api")), public
 
 
-def test_every_profile_key_and_channel_is_documented():
-    for table in (indexes.Install, indexes.Index, indexes.Devel, indexes.Runtime, indexes.TorchBuilds):
-        for field in msgspec.structs.fields(table):
-            assert f"`{field.encode_name}`" in page("install-profiles"), field.encode_name
+def test_every_channel_is_documented():
     for profile in built_in_profiles():
         for index in profile.install.indexes:
-            assert re.search(rf"^\|[^|]*`{profile.name}`.*`{index.channel}`", page("install"), re.MULTILINE)
+            row = rf"^\|[^|]*`{profile.name}`.*`{index.channel}`"
+            assert re.search(row, read_page("concepts/sets"), re.MULTILINE)

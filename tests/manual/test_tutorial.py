@@ -24,10 +24,14 @@ def without_sizes(text):
     return re.sub(r" *[\d.]+ [kM]?B\b *", " ", text)
 
 
+def test_the_first_steps(tmp_path):
+    assert "  | 42" in follow("getting-started/first-steps", tmp_path, env={"FELLOE": ROOT})
+
+
 def test_the_vendors_tutorial(tmp_path):
     require("g++", "bwrap")
     env = {"FELLOE": ROOT, "FELLOE_CACHE_DIR": tmp_path / "cache"}
-    output = follow("docs/tutorial.md", tmp_path, env=env, edit=on_a_free_port)
+    output = follow("getting-started/vendor-tutorial", tmp_path, env=env, edit=on_a_free_port)
     assert "clean room: a bubblewrap sandbox" in output
     assert "torch_toy/lib/toy/lib/libtoy_kernels.so.1" in output and "| tensor([2., 2.])" in output
     assert output.endswith("tensor([6., 6.])\n")
@@ -38,7 +42,7 @@ def test_the_vendors_tutorial(tmp_path):
 @pytest.mark.full
 def test_the_extension_authors_tutorial(tmp_path):
     require("g++", "bwrap", "nvcc")
-    page = "docs/tutorial-extension.md"
+    page = "getting-started/extension-tutorial"
     env = {"FELLOE": ROOT, "FELLOE_CACHE_DIR": tmp_path / "cache", "UV_CACHE_DIR": UV_CACHE}
     output = follow(page, tmp_path, env=env, edit=on_a_free_port)
     for shown in blocks(page, "text"):

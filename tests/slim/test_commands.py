@@ -43,7 +43,7 @@ def record_of(path):
 
 @pytest.mark.parametrize("index", [0, 1])
 def test_the_manual_shows_real_output(tmp_path, wheel, index):
-    command, *expected = blocks("docs/slim.md", "console")[index].splitlines()
+    command, *expected = blocks("guides/slim", "console")[index].splitlines()
     (tmp_path / "dist").symlink_to(wheel.parent)
     printed = felloe(*command.split()[2:], cwd=tmp_path).stdout.splitlines()
 

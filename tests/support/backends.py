@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import site
 import sys
 import textwrap
@@ -15,7 +14,7 @@ from pathlib import Path
 from felloe.backend.project.switches import BUILT_IN, FOR_EXTENSIONS
 from felloe.pytorch import find_torch
 from support.commands import run
-from support.rigs import ROOT, require
+from support.rigs import require
 
 TORCH = find_torch()
 RELEASE = TORCH.version.partition("+")[0]
@@ -219,8 +218,3 @@ def overlay_environment(folder, *earlier):
 
 def readelf(path, *flags):
     return run(require("readelf"), "--wide", *flags, path, env={"LC_ALL": "C"}).stdout
-
-
-def manual_blocks(page, language):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)

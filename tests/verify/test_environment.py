@@ -8,8 +8,8 @@ import pytest
 import felloe as library_api
 from support import sdks
 from support.commands import felloe, run
+from support.manual import read_page
 from support.native import library
-from support.rigs import ROOT
 from support.verifying import MINOR, SUFFIX, TAG, cxx_library, extension
 from support.wheels import install, make_wheel
 
@@ -73,7 +73,7 @@ def test_an_extension_for_another_torch_is_named_with_what_to_do(tmp_path, stack
     assert "undefined symbol" in import_error(python, "moe")
     lines = felloe("verify", "--env", python, status=1).stdout.splitlines()[2:]
     shown = "\n".join(lines).replace(SUFFIX, ".cpython-311-x86_64-linux-gnu.so")
-    assert shown in (ROOT / "docs/verify-env.md").read_text()
+    assert shown in read_page("guides/diagnose")
     assert lines == [
         f"error[symbol-missing]: moe:moe/_C{SUFFIX}: it needs symbols that torch:torch/lib/libc10.so lacks, "
         "so it was likely built against another torch than 2.13.0:",

@@ -4,8 +4,9 @@ import pytest
 
 from support import sdks, windows
 from support.commands import felloe, run
+from support.manual import read_page
 from support.native import compile_c, library, opener_source
-from support.rigs import ROOT, require
+from support.rigs import require
 from support.verifying import cxx_library, load_error, verdicts, verified
 from support.wheels import make_wheel, unpack
 
@@ -137,7 +138,7 @@ def torch_and_extension(folder, defined, declared, call, *flags, needs=()):
 def test_another_torch_is_named_with_the_symbol_its_users_and_its_library(tmp_path):
     torch, moe = torch_and_extension(tmp_path, "int state(long) { return 1; }", "int state(int)", "state(1)")
     lines = felloe("verify", moe, "--with", torch, status=1).stdout.splitlines()[:6]
-    assert "\n".join(lines) in (ROOT / "docs/verify.md").read_text()
+    assert "\n".join(lines) in read_page("guides/verify")
     assert lines == [
         "error[symbol-missing]: moe:moe/_more.so: it needs symbols that torch:torch/lib/libc10.so lacks, "
         "so it was likely built against another torch than 2.13.0:",

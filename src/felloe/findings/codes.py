@@ -53,7 +53,7 @@ _LOADING = Subject("Binaries and loading")
 LIBRARY_MISSING = _LOADING.error(
     "library-missing",
     "A needed library is nowhere. Bundle it, or pass `--exclude`. Milder if it is delay-loaded, or if its"
-    " needer is [optional](verify.md#optional-libraries)",
+    " needer is [optional](../concepts/verification.md#optional-libraries)",
     also=("warning", "note"),
 )
 LIBRARY_OFF_PATH = _LOADING.error(
