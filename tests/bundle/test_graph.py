@@ -1,20 +1,20 @@
 """The graph and the layout, apart from any writing."""
 
 import dataclasses
+from functools import partial
 
 import pytest
 
 from felloe.binary import System, Target
 from felloe.bundle import BundleOptions
-from felloe.bundle.bundling import make_finder, resolve_wheel
-from felloe.bundle.data_files import find_data
+from felloe.bundle.bundling import choose_linker
 from felloe.bundle.layout import choose_layout, copy_in
 from felloe.bundle.linkers import linker_for
-from felloe.bundle.providers import Offers
-from felloe.bundle.tree import Trees
+from felloe.bundle.resolving import resolve
+from felloe.bundle.sources import open_sources
 from felloe.errors import Error
 from felloe.globs import Match
-from felloe.platforms import InWheel, OnDisk, Reason, Source, platform_for, platform_for_target
+from felloe.platforms import InWheel, OnDisk, Reason, Source, platform_for_target
 from felloe.rewrite import load_and_validate
 from felloe.wheel import Wheel
 from support import sdks
@@ -33,11 +33,9 @@ def resolved(tmp_path_factory):
     )
     with Wheel(wheel_needing(folder, *needs)) as wheel:
         plan = load_and_validate(wheel, None, None)
-        linker = linker_for(platform_for(plan), options)
-        finder = make_finder(linker, read_wheel=None)
-        offers = Offers(plan, linker, finder, read_wheel=None)
-        graph = resolve_wheel(Trees(plan), offers, finder, linker, lambda path: False)
-        yield plan, graph, choose_layout(graph, find_data(graph, finder, linker.settings), linker), linker
+        linker, options = choose_linker(plan, options)
+        graph = resolve(plan, linker, open_sources(plan, linker, options, read_wheel=None), options)
+        yield plan, graph, choose_layout(graph, linker, options), partial(linker.connect, options=options)
 
 
 def test_nodes_are_typed_and_each_edge_has_its_reason(resolved):
@@ -71,9 +69,9 @@ def test_the_layout_keeps_an_sdks_names_and_makes_room_for_data_above(resolved):
 
 
 def test_the_steps_change_nothing_that_they_are_given(resolved):
-    plan, graph, layout, linker = resolved
+    plan, graph, layout, connect = resolved
     before = dict(plan.entries), dict(graph.edges), dict(layout.paths)
-    first, second = (linker.connect(copy_in(plan, graph, layout), graph, layout) for _ in range(2))
+    first, second = (connect(copy_in(graph, layout), graph, layout) for _ in range(2))
     assert {path: entry.read() for path, entry in first.entries.items()} == {
         path: entry.read() for path, entry in second.entries.items()
     }
@@ -86,4 +84,4 @@ def test_an_unknown_system_is_taken_for_no_other(tag):
     assert platform.target.system is System.OTHER
     assert not platform.is_system_library("libc.so.6") and not platform.is_system_library("kernel32.dll")
     with pytest.raises(Error, match=tag):
-        linker_for(platform, BundleOptions())
+        linker_for(platform)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from felloe import Error
-from felloe.bundle import start_up, start_up_call
+from felloe.bundle import start_up
 from support import sdks
 from support.commands import run
 from support.wheels import bundle, make_wheel, members, unpack
@@ -14,7 +14,7 @@ CALL = b"from . import _felloe_init  # noqa: F401  (added by felloe)"
 
 
 def with_call(path, source):
-    return start_up_call.with_call(path, source, start_up.CALL)
+    return start_up.with_call(path, source, start_up.CALL)
 
 
 @pytest.mark.parametrize(

@@ -2,31 +2,24 @@
 
 import os
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from felloe.bundle.assumptions import list_assumptions
-from felloe.bundle.checking import check, check_complete
-from felloe.bundle.choosing import Chooser
-from felloe.bundle.data_files import find_data
-from felloe.bundle.finder import Finder
-from felloe.bundle.graph import BundleGraph
-from felloe.bundle.includes import check_included, named_system_libraries
-from felloe.bundle.kernel_data import is_for_other_gpus, keep_only
-from felloe.bundle.layout import Layout, choose_layout, copy_in
+from msgspec import structs
+
+from felloe.bundle.checking import check, list_assumptions
+from felloe.bundle.graph import BundleGraph, Layout
+from felloe.bundle.layout import choose_layout, copy_in
 from felloe.bundle.linkers import Linker, linker_for
-from felloe.bundle.options import BundleOptions
+from felloe.bundle.options import BundleOptions, flags_for_other_systems
 from felloe.bundle.provenance import record_provenance
-from felloe.bundle.providers import Offers, advise, list_provider_assumptions, rely_on
+from felloe.bundle.providers import connect_providers
 from felloe.bundle.resolving import resolve
-from felloe.bundle.sdks import Sdks
-from felloe.bundle.sources import Sources
-from felloe.bundle.system_flags import flags_for_other_systems
-from felloe.bundle.tree import Trees, embed_trees
-from felloe.findings import codes
+from felloe.bundle.sources import LibrarySources, open_sources
+from felloe.errors import SettingsError
+from felloe.findings import Finding
+from felloe.gpu_code import GpuSurvey, check_gpu_coverage, drop_kernel_data
 from felloe.platforms import Site, platform_for
 from felloe.rewrite import (
     AUTO,
@@ -39,11 +32,8 @@ from felloe.rewrite import (
     write_result,
 )
 from felloe.sdk.targets import GpuRules
-from felloe.settings import IgnoreList, unused_patterns
-from felloe.verify import check_gpu_coverage
+from felloe.settings import IgnoreList
 from felloe.wheel import Plan, Progress, Wheel
-
-ReadWheel = Callable[[Path], Plan]
 
 
 def bundle_wheel(
@@ -62,112 +52,95 @@ def bundle_wheel(
 
         source = stack.enter_context(Wheel(wheel))
         plan = load_and_validate(source, options.jobs, progress, ignored)
-        linker = linker_for(platform_for(plan), options)
+        linker, settled = choose_linker(plan, options)
         plan = plan.with_findings(flags_for_other_systems(options, linker.flag_group))
-        plan, assumptions = _bundle(plan, linker, read_wheel, stack)
+        sources = open_sources(plan, linker, settled, read_wheel)
+        plan, assumptions = _bundle(plan, linker, sources, settled, stack)
         return replace(write_result(source, plan, options, progress), assumptions=assumptions)
 
 
 def _bundle(
-    plan: Plan, linker: Linker, read_wheel: ReadWheel, stack: ExitStack
+    plan: Plan, linker: Linker, sources: LibrarySources, options: BundleOptions, stack: ExitStack
 ) -> tuple[Plan, tuple[str, ...]]:
-    settings, options = linker.settings, linker.options
-    finder = make_finder(linker, read_wheel)
-    gpu_rules = GpuRules(finder.catalog.profiles)
-    gpus = gpu_rules.parse_flags(options.gpu)
+    """Return the checked plan of the new wheel, and what was assumed on the way."""
+    graph = resolve(plan, linker, sources, options)
+    layout = choose_layout(graph, linker, options)
 
-    trees = embed_trees(plan, linker.platform, finder, settings)
-    offers = Offers(plan, linker, finder, read_wheel)
-    is_unwanted = partial(is_for_other_gpus, rules=gpu_rules, gpus=gpus)
-    graph = resolve_wheel(trees, offers, finder, linker, is_unwanted)
-    while offers.take(graph):
-        graph = resolve_wheel(trees, offers, finder, linker, is_unwanted)
-    check_complete(graph, finder, settings.ignored)
-    if options.require_included:
-        check_included(settings.included, trees.matched | graph.matched)
-    layout = choose_layout(graph, find_data(graph, finder, settings), linker, trees.library_folders)
-    plan = copy_in(trees.plan, graph, layout)
+    plan = copy_in(graph, layout)
     if options.strip:
-        spool = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="felloe-")))
-        plan = linker.strip(plan, _strippable(plan, graph, layout), spool)
-    plan = linker.connect(plan, graph, layout)
-    plan = rely_on(plan, graph, offers, linker)
-    plan = plan.with_findings(advise(graph, offers, finder.sdks, options))
+        plan = _strip(plan, graph, layout, linker, stack)
+    plan = linker.connect(plan, graph, layout, options)
+    plan = connect_providers(plan, graph, sources.providers, linker, options)
+    plan, coverage = _keep_gpus(plan, graph, options)
 
+    # The SBOM names the version, to which tagging may add a label.
+    plan = linker.finish(_tag(plan, graph, options), graph, options)
+    plan = record_provenance(plan, layout, sources.sdks, sources.files)
+    plan = check(plan, graph, layout, sources, options, coverage)
+    return plan, list_assumptions(graph, sources)
+
+
+def choose_linker(plan: Plan, options: BundleOptions) -> tuple[Linker, BundleOptions]:
+    """Return the linker for a wheel, and the options as its system reads them, with `plat` filled in."""
+    if options.tree_dir and not options.tree:
+        raise SettingsError("--tree-dir has no effect without --tree", "pass both")
+    platform = platform_for(plan)
+    plat = options.plat or platform.default_tag() or AUTO
+    # An older tag promises fewer system libraries, so more must be bundled for it.
+    platform = platform.for_tag(plat.split(".")[0])
+    if not options.peer_rules.checks_isa:
+        platform = platform.without_isa_check()
+    linker = linker_for(platform)
+    return linker, linker.adapt_options(structs.replace(options, plat=plat))
+
+
+def _strip(plan: Plan, graph: BundleGraph, layout: Layout, linker: Linker, stack: ExitStack) -> Plan:
+    """Strip the binaries that are not an SDK's, whose licence may forbid changing them."""
+    vendors = {layout.paths[node] for node in graph.sdks}
+    for node in graph.own():
+        if node.entry.copied_from:
+            vendors.add(node.path)
+    for path in plan.programs():
+        if plan.entries[path].copied_from and path not in layout.paths.values():
+            vendors.add(path)
+
+    paths = []
+    for path in dict.fromkeys([*layout.paths.values(), *plan.programs()]):
+        if path not in vendors and not graph.catalog.owner(path):
+            paths.append(path)
+    spool = stack.enter_context(tempfile.TemporaryDirectory(prefix="felloe-"))
+    return linker.strip(plan, paths, Path(spool))
+
+
+def _keep_gpus(plan: Plan, graph: BundleGraph, options: BundleOptions) -> tuple[Plan, list[Finding]]:
+    """Drop what `--gpu` has no use for. Also returns the findings on whether those GPUs are covered."""
+    if not options.gpu:
+        return plan, []
+    survey = GpuSurvey(GpuRules(graph.catalog.profiles), jobs=options.jobs)
+    gpus = survey.rules.parse_flags(options.gpu)
     # Judged before pruning, which leaves no sign of a library that has data for other GPUs only.
     coverage = []
     if gpus:
-        coverage = list(check_gpu_coverage([plan, *graph.site.providers], gpu_rules, gpus))
+        coverage = list(check_gpu_coverage(Site([plan, *graph.site.providers]), survey, gpus))
     if options.slim:
-        from felloe.gpu_code import GpuSurvey
+        # Most runs do without the editors of GPU code.
         from felloe.slim import slim_plan
 
-        plan = slim_plan(plan, options.gpu, GpuSurvey(gpu_rules, jobs=options.jobs), jobs=options.jobs)
+        plan = slim_plan(plan, options.gpu, survey, jobs=options.jobs)
     elif gpus:
-        plan = keep_only(plan, gpu_rules, gpus)
-    plan = linker.finish(_tag(plan, linker, trees), graph)
-    plan = record_provenance(plan, layout, finder.sdks, finder.sources)
-    plan = plan.with_findings(
-        [*graph.findings, *finder.sources.findings, *linker.platform.edit_warnings(plan)]
-    )
-    plan = check(plan, graph, settings, coverage)
-    unused = unused_patterns(settings.patterns, trees.matched | graph.matched | layout.matched)
-    assumptions = (*list_provider_assumptions(graph, offers.providers), *list_assumptions(graph, finder.sdks))
-    return plan.with_findings(unused), assumptions
+        plan = drop_kernel_data(plan, survey, gpus)
+    return plan, coverage
 
 
-def make_finder(linker: Linker, read_wheel: ReadWheel) -> Finder:
-    """Return the search of this machine that the linker's options describe."""
-    platform, options = linker.platform, linker.options
-    sources = Sources(platform.target, read_wheel)
-    sdks = Sdks(options.sdk, platform.target.system, sources)
-    return Finder(platform, linker.host_loader(sources), sources, sdks, linker.added_paths())
-
-
-def resolve_wheel(
-    trees: Trees,
-    offers: Offers,
-    finder: Finder,
-    linker: Linker,
-    is_unwanted: Callable[[str], bool],
-) -> BundleGraph:
-    """Return the graph of everything that the wheel loads, but for the plug-ins that are unwanted."""
-    settings = linker.settings
-    site = Site([trees.plan], [provider.plan for provider in offers.providers])
-    private = trees.private | named_system_libraries(settings.included, finder.catalog)
-    chooser = Chooser(
-        site, linker.platform, finder, settings.excluded, linker.leaves_out, private, offers.is_offered
-    )
-    # A pattern that has picked files of a tree has done its work.
-    includes = settings.included.unused(trees.matched)
-    return resolve(
-        linker.roots(site),
-        includes,
-        chooser,
-        allow_drivers=codes.BUNDLED_DRIVER in settings.ignored.codes,
-        is_for_other_gpus=is_unwanted,
-    )
-
-
-def _strippable(plan: Plan, graph: BundleGraph, layout: Layout) -> list[str]:
-    """Return the binaries that are not an SDK's, whose licence may forbid changing them."""
-    vendors = {layout.paths[node] for node in graph.sdks}
-    vendors.update(node.path for node in graph.own() if node.entry.copied_from)
-    vendors.update(
-        path
-        for path in plan.programs()
-        if plan.entries[path].copied_from and path not in layout.paths.values()
-    )
-    paths = dict.fromkeys([*layout.paths.values(), *plan.programs()])
-    return [path for path in paths if path not in vendors and not graph.catalog.owner(path)]
-
-
-def _tag(plan: Plan, linker: Linker, trees: Trees) -> Plan:
-    options, platform, plat = linker.options, linker.platform, linker.settings.plat
+def _tag(plan: Plan, graph: BundleGraph, options: BundleOptions) -> Plan:
+    platform = graph.platform
     local = options.local
     if local is None:
-        local = ".".join(dict.fromkeys(sdk.name for sdk in trees.sdks))
-    asked = [] if plat == AUTO else parse_tags(plat)
+        local = ".".join(dict.fromkeys(sdk.name for sdk in graph.trees.sdks))
+    asked = []
+    if options.plat and options.plat != AUTO:
+        asked = parse_tags(options.plat)
+
     if options.no_update_tags:
         # Both the tag that was asked for and the one that stays must be earned.
         check_tags(plan, platform, asked, options)
@@ -176,7 +149,11 @@ def _tag(plan: Plan, linker: Linker, trees: Trees) -> Plan:
         return with_tags(plan.with_findings(check_tags(plan, platform, promised, options)), tags, local)
     if not asked:
         return with_best_tags(plan, platform, local)
+
     plan = plan.with_findings(check_tags(plan, platform, asked, options))
     if not options.only_plat:
         asked += platform.wider_tags(plan, asked)
-    return with_tags(plan, [spelling for tag in asked for spelling in platform.tag_spellings(tag)], local)
+    spellings: list[str] = []
+    for tag in asked:
+        spellings += platform.tag_spellings(tag)
+    return with_tags(plan, spellings, local)

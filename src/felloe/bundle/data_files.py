@@ -1,35 +1,21 @@
 """The data that must lie beside a library."""
 
+import dataclasses
 import posixpath
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from felloe.binary.gpu import read_pack_reference
-from felloe.bundle.finder import Finder
-from felloe.bundle.graph import BundleGraph
-from felloe.bundle.settings import BundleSettings
+from felloe.bundle.graph import BundleGraph, DataFile
+from felloe.bundle.host_search import HostSearch
+from felloe.bundle.options import BundleOptions, parse_globs
+from felloe.bundle.sources import LibrarySources
 from felloe.errors import Error, FormatError
 from felloe.findings import codes
-from felloe.globs import Match
 from felloe.platforms import InProvider, InWheel, Loaded, Node
 from felloe.sdk import unhashed
+from felloe.settings import IgnoreList
 from felloe.wheel import Entry
-
-
-class DataFile(NamedTuple):
-    """A file that a library reads at run time."""
-
-    reader: Node
-    # From the library's folder.
-    path: str
-    entry: Entry
-
-
-class Data(NamedTuple):
-    """The data files of a graph, and the patterns of `--exclude` that kept others out."""
-
-    files: tuple[DataFile, ...] = ()
-    matched: frozenset[Match] = frozenset()
 
 
 class _Wanted(NamedTuple):
@@ -40,28 +26,30 @@ class _Wanted(NamedTuple):
     library: str
 
 
-def find_data(graph: BundleGraph, finder: Finder, settings: BundleSettings) -> Data:
-    """Return the data that the graph's libraries name, or that the profiles name for them."""
+def with_data(graph: BundleGraph, sources: LibrarySources, options: BundleOptions) -> BundleGraph:
+    """Return the graph with the data that its libraries name, or that the profiles name for them."""
+    excluded = parse_globs(options, graph.platform).excluded
+    ignored = IgnoreList(options.ignore)
     files = []
-    matched: set[Match] = set()
+    matched = set(graph.matched)
     plugins = {node.location for node in graph.routes}
     for node, loaded in graph.loaded.items():
         if isinstance(node, InProvider) or node.binary.is_alias:
             continue
         found = dict(graph.named_data.get(node, {}))
         for wanted in (*_from_profiles(graph, loaded), *_kernel_packs(graph, node)):
-            matched |= settings.excluded.matching(*wanted.patterns)
-            if settings.excluded.match(*wanted.patterns):
+            matched |= excluded.matching(*wanted.patterns)
+            if excluded.match(*wanted.patterns):
                 continue
-            matching = _beside(loaded, wanted, finder)
+            matching = _beside(loaded, wanted, sources)
             if not matching and wanted.is_required:
-                _require(graph, node, wanted.patterns[0], settings)
+                _require(graph, node, wanted.patterns[0], ignored)
             found |= matching
         for path, entry in found.items():
-            matched |= settings.excluded.matching(path)
-            if not settings.excluded.match(path) and entry.copied_from not in plugins:
+            matched |= excluded.matching(path)
+            if not excluded.match(path) and entry.copied_from not in plugins:
                 files.append(DataFile(node, path, entry))
-    return Data(tuple(files), frozenset(matched))
+    return dataclasses.replace(graph, data=tuple(files), matched=frozenset(matched))
 
 
 def _from_profiles(graph: BundleGraph, loaded: Loaded) -> Iterator[_Wanted]:
@@ -73,7 +61,8 @@ def _from_profiles(graph: BundleGraph, loaded: Loaded) -> Iterator[_Wanted]:
             if not (is_own and graph.site.files_matching(node.folder, pattern)):
                 yield _Wanted((pattern,), True, companion.library)
         if not is_own:
-            yield from (_Wanted((pattern,), False, companion.library) for pattern in companion.optional_data)
+            for pattern in companion.optional_data:
+                yield _Wanted((pattern,), False, companion.library)
 
 
 def _kernel_packs(graph: BundleGraph, node: Node) -> Iterator[_Wanted]:
@@ -94,36 +83,39 @@ def _kernel_packs(graph: BundleGraph, node: Node) -> Iterator[_Wanted]:
         yield _Wanted(tuple(patterns), True, unhashed(node.name))
 
 
-def _require(graph: BundleGraph, node: Node, pattern: str, settings: BundleSettings) -> None:
+def _require(graph: BundleGraph, node: Node, pattern: str, ignored: IgnoreList) -> None:
     label = graph.label(node)
     # The closing check reports what the wheel's own library lacks.
-    if isinstance(node, InWheel) or settings.ignored.covers(codes.DATA_MISSING, label):
+    if isinstance(node, InWheel) or ignored.covers(codes.DATA_MISSING, label):
         return
     problem = f"reads {pattern} at run time, and none is beside {node.location}"
     hint = "install the SDK's data package, or pass --ignore data-missing"
     raise Error(f"{label} {problem}", hint, findings=[codes.DATA_MISSING.at(label, f"it {problem}", hint)])
 
 
-def _beside(library: Loaded, wanted: _Wanted, finder: Finder) -> dict[str, Entry]:
-    original = _sdk_copy(library, wanted.library, finder) if isinstance(library.node, InWheel) else library
-    if original is None:
-        return {}
-    for folder in dict.fromkeys([original.node.folder, posixpath.dirname(original.path)]):
+def _beside(library: Loaded, wanted: _Wanted, sources: LibrarySources) -> dict[str, Entry]:
+    """Return the wanted files that lie beside a library on this machine, by their paths from it."""
+    if isinstance(library.node, InWheel):
+        original = _sdk_copy(library, wanted.library, sources.search)
+        if original is None:
+            return {}
+        library = original
+    for folder in dict.fromkeys([library.node.folder, posixpath.dirname(library.path)]):
         found: dict[str, Entry] = {}
         for pattern in wanted.patterns:
-            found |= finder.sources.files_matching(folder, pattern)
+            found |= sources.files.files_matching(folder, pattern)
         if found:
             return found
     return {}
 
 
-def _sdk_copy(library: Loaded, pattern: str, finder: Finder) -> Loaded | None:
+def _sdk_copy(library: Loaded, pattern: str, search: HostSearch) -> Loaded | None:
     """Return the SDK's file of a library in the wheel, whose name may carry a hash and a full version."""
     name = unhashed(library.binary.soname or library.path)
-    found = finder.find(name, library)
+    found = search.find(name, library)
     if found:
         return found
-    for group in finder.matching(pattern, library):
+    for group in search.matching(pattern, library):
         for candidate in group:
             if f"{name}.".startswith(f"{candidate.binary.soname}."):
                 return candidate

@@ -1,9 +1,9 @@
-"""Everything that a wheel's binaries load, and where each library will come from."""
+"""The records that the steps of `felloe bundle` hand on: what a wheel loads, and where it all goes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from felloe.bundle.python_code import PythonCode
 from felloe.findings import Finding
 from felloe.globs import Match
 from felloe.platforms import (
@@ -16,11 +16,32 @@ from felloe.platforms import (
     Node,
     OnDisk,
     Platform,
+    PythonCode,
     Site,
     Source,
 )
 from felloe.sdk import Catalog, Sdk
-from felloe.wheel import Entry
+from felloe.wheel import Entry, Plan
+
+
+class Trees(NamedTuple):
+    """The SDKs that `--tree` has copied whole into the wheel."""
+
+    sdks: tuple[Sdk, ...] = ()
+    # The folders that hold their libraries, counted from the installed packages.
+    library_folders: tuple[str, ...] = ()
+    matched: frozenset[Match] = frozenset()
+    # The system libraries that a tree has its own build of, and that the wheel gets under another name.
+    private: frozenset[str] = frozenset()
+
+
+class DataFile(NamedTuple):
+    """A file that a library reads at run time."""
+
+    reader: Node
+    # From the library's folder.
+    path: str
+    entry: Entry
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +72,16 @@ class BundleGraph(Graph):
     unanswered: Mapping[Node, Sequence[str]]
     # The SDK of each file on disk that is part of one.
     sdks: Mapping[Node, Sdk]
+    trees: Trees
+    data: tuple[DataFile, ...] = ()
+    # The globs of the options that have matched something.
     matched: frozenset[Match]
     findings: tuple[Finding, ...]
+
+    @property
+    def plan(self) -> Plan:
+        """The wheel as it was built, with any trees."""
+        return self.site.wheels[0]
 
     def own(self) -> list[InWheel]:
         """Return the wheel's own binaries."""
@@ -75,6 +104,24 @@ class BundleGraph(Graph):
         return label_of(self.loaded[node])
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Layout:
+    """The paths in the new wheel."""
+
+    # Of every node but the providers'.
+    paths: Mapping[Node, str]
+    data: Mapping[str, DataFile]
+    # The library folders of embedded trees, counted from the installed packages.
+    tree_folders: tuple[str, ...] = ()
+    # The globs of `--mangle` and `--no-mangle` that have matched something.
+    matched: frozenset[Match] = frozenset()
+
+
 def label_of(loaded: Loaded) -> str:
     """Return what messages call a file."""
     return loaded.node.path if isinstance(loaded.node, Installed) else loaded.name
+
+
+def differ(nodes: Collection[Node]) -> bool:
+    """Whether some of these files have different contents."""
+    return len(nodes) > 1 and len({node.entry.blob.sha256() for node in nodes}) > 1

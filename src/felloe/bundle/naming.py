@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from felloe.bundle.graph import BundleGraph
-from felloe.bundle.settings import BundleSettings
+from felloe.bundle.options import BundleOptions, parse_globs
 from felloe.errors import Error
 from felloe.globs import Match
 from felloe.platforms import Node
@@ -25,31 +25,39 @@ class Names(NamedTuple):
 
 def own_names(graph: BundleGraph) -> dict[Node, str]:
     """Return the name that each copy gives itself, or else the one by which it was found."""
-    return {
-        node: posixpath.basename(node.binary.soname) or graph.loaded[node].name for node in graph.copies()
-    }
+    names: dict[Node, str] = {}
+    for node in graph.copies():
+        names[node] = posixpath.basename(node.binary.soname) or graph.loaded[node].name
+    return names
 
 
-def hashed_names(graph: BundleGraph, settings: BundleSettings, names: Mapping[Node, str]) -> Names:
+def hashed_names(graph: BundleGraph, options: BundleOptions, names: Mapping[Node, str]) -> Names:
     """Put a hash in each of `names`, unless the library must keep its name or the flags say so."""
+    globs = parse_globs(options, graph.platform)
     opened = {*graph.included.values(), *graph.named}
     for node in graph.edges:
         opened.update(graph.opens(node).values())
-    hashed = []
+    hashed = set()
     matched: set[Match] = set()
     for node, name in names.items():
         spellings = (name, graph.loaded[node].name)
-        forced, spared = settings.mangle.matching(*spellings), settings.no_mangle.matching(*spellings)
+        forced = globs.mangle.matching(*spellings)
+        spared = globs.no_mangle.matching(*spellings)
         matched |= forced | spared
-        keeps_name = settings.options.no_mangle_all or node in opened or is_shared(graph, node, name)
+        keeps_name = options.no_mangle_all or node in opened or is_shared(graph, node, name)
         is_hashed = not spared and (forced or not (keeps_name or graph.python.naming(name)))
         if is_hashed or node in graph.private:
-            hashed.append(node)
+            hashed.add(node)
     renamed = dict(names)
-    for node, digest in _digests(graph, names, set(hashed), settings.options.salt).items():
-        stem, dot, rest = names[node].partition(".")
-        renamed[node] = f"{stem}-{digest.hex()[:_HASH_DIGITS]}{dot}{rest}"
+    for node, digest in _digests(graph, names, hashed, options.salt).items():
+        renamed[node] = with_hash(names[node], digest)
     return Names(renamed, frozenset(matched))
+
+
+def with_hash(name: str, digest: bytes) -> str:
+    """Return a file name with the start of a digest before its first dot, as in `libx-1a2b3c4d.so.1`."""
+    stem, dot, rest = name.partition(".")
+    return f"{stem}-{digest.hex()[:_HASH_DIGITS]}{dot}{rest}"
 
 
 def check_distinct(graph: BundleGraph, paths: Mapping[Node, str]) -> None:
@@ -78,13 +86,16 @@ def _digests(
     graph: BundleGraph, names: Mapping[Node, str], hashed: Collection[Node], salt: str
 ) -> dict[Node, bytes]:
     """Hash each library with all that it loads, so that equal names mean equal behaviour."""
-    below = {node: [other for other in graph.needs(node).values() if other in hashed] for node in hashed}
+    below = {}
+    for node in hashed:
+        below[node] = [other for other in graph.needs(node).values() if other in hashed]
 
     def digest(node: Node, hashed_needs: list[bytes]) -> bytes:
-        needs = graph.needs(node).items()
-        plain_needs = [names.get(other, name).encode() for name, other in needs if other not in hashed]
-        parts = [salt.encode(), node.entry.blob.sha256(), *plain_needs, *hashed_needs]
-        return hashlib.sha256(b"\0".join(parts)).digest()
+        parts = [salt.encode(), node.entry.blob.sha256()]
+        for name, other in graph.needs(node).items():
+            if other not in hashed:
+                parts.append(names.get(other, name).encode())
+        return hashlib.sha256(b"\0".join(parts + hashed_needs)).digest()
 
     digests: dict[Node, bytes] = {}
     order = TopologicalSorter(below)

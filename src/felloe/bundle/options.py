@@ -1,12 +1,16 @@
 """The options of `felloe bundle`."""
 
-from typing import Annotated, ClassVar
+from collections.abc import Iterator
+from typing import Annotated, ClassVar, NamedTuple
 
 import msgspec
 
 from felloe.errors import SettingsError
+from felloe.findings import Finding, codes
+from felloe.globs import Patterns
+from felloe.platforms import Platform
 from felloe.rewrite import OUTPUT, RetagOptions
-from felloe.settings import Flag
+from felloe.settings import Flag, settings_of
 
 WHERE = "where to look"
 WHAT = "what to bundle"
@@ -162,3 +166,37 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
             raise SettingsError("--slim needs the GPUs to keep code for", "add --gpu, as in --gpu sm_90")
         if self.require_sdk and self.tree:
             raise SettingsError("--tree copies the SDK, and --require-sdk leaves it out", "pass one of them")
+
+
+class GlobFlags(NamedTuple):
+    """The flags whose globs should each match something."""
+
+    included: Patterns
+    excluded: Patterns
+    mangle: Patterns
+    no_mangle: Patterns
+
+
+def parse_globs(options: BundleOptions, platform: Platform) -> GlobFlags:
+    """Return the options' globs, which ignore case if the platform's file names do."""
+    ignore_case = platform.target.system.ignores_case
+    return GlobFlags(
+        included=Patterns("--include", options.include, ignore_case),
+        excluded=Patterns("--exclude", options.exclude, ignore_case),
+        mangle=Patterns("--mangle", options.mangle, ignore_case),
+        no_mangle=Patterns("--no-mangle", options.no_mangle, ignore_case),
+    )
+
+
+def flags_for_other_systems(options: BundleOptions, own_group: str) -> Iterator[Finding]:
+    """Yield a note for each flag of macOS wheels that was given, unless that heading is `own_group`.
+
+    It is no error, so that one table in pyproject.toml can serve a project's whole matrix.
+    """
+    if own_group == MACOS:
+        return
+    for setting in settings_of(type(options)):
+        value = getattr(options, setting.name)
+        if setting.flag.group == MACOS and value != setting.default:
+            flag = f"--{setting.opposite_key}" if value is False else setting.long
+            yield codes.FLAG_UNUSED.at("", f"{flag} is for {MACOS}, and had no effect on this one")

@@ -1,112 +1,240 @@
 """From a wheel's binaries to the frozen graph of everything that they load."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
-from felloe.bundle.choosing import Choice, Chooser
-from felloe.bundle.conflicts import find_conflicts
-from felloe.bundle.graph import BundleGraph
-from felloe.bundle.includes import find_included, worth_including
-from felloe.bundle.opened.following import Follower
-from felloe.bundle.python_code import PythonCode
-from felloe.bundle.walk import Walk
+from felloe.bundle.checking import check_complete
+from felloe.bundle.data_files import with_data
+from felloe.bundle.graph import BundleGraph, Trees
+from felloe.bundle.graph_builder import GraphBuilder, find_conflicts
+from felloe.bundle.host_search import HostSearch
+from felloe.bundle.linkers import Linker
+from felloe.bundle.name_resolver import Answer, NameResolver
+from felloe.bundle.options import BundleOptions, parse_globs
+from felloe.bundle.plugins import PluginCollector, optional_patterns
+from felloe.bundle.sources import LibrarySources
+from felloe.bundle.tree import embed_trees
+from felloe.errors import Error
 from felloe.findings import Finding, codes
-from felloe.globs import Match
-from felloe.platforms import Installed, Loaded, OnDisk, Source
+from felloe.globs import Match, Patterns
+from felloe.gpu_code import is_named_for_other_gpus
+from felloe.platforms import Installed, Loaded, Node, OnDisk, Platform, PythonCode, Site, Source
+from felloe.sdk import Catalog, Sdk
+from felloe.sdk.targets import GpuRules
+from felloe.settings import IgnoreList
+from felloe.wheel import Plan
 
 
-def resolve(
-    roots: Iterable[Installed],
-    includes: Iterable[str],
-    chooser: Chooser,
-    *,
-    allow_drivers: bool = False,
-    is_for_other_gpus: Callable[[str], bool] = lambda path: False,
+def resolve(plan: Plan, linker: Linker, sources: LibrarySources, options: BundleOptions) -> BundleGraph:
+    """Return the graph of all that a wheel loads and reads, with the place that each file comes from.
+
+    Raises `Error` if a needed library, an included one or required data is not found.
+    """
+    rules = GpuRules(sources.sdks.catalog.profiles)
+    is_unwanted = partial(is_named_for_other_gpus, rules=rules, gpus=rules.parse_flags(options.gpu))
+    plan, trees = embed_trees(plan, linker.platform, sources.sdks, sources.files, options)
+
+    graph = _build_graph(plan, trees, linker, sources, options, is_unwanted)
+    while sources.providers.take(graph):
+        graph = _build_graph(plan, trees, linker, sources, options, is_unwanted)
+
+    check_complete(graph, sources.search, IgnoreList(options.ignore))
+    if options.require_included:
+        _check_included(parse_globs(options, linker.platform).included, graph.matched)
+    return with_data(graph, sources, options)
+
+
+def _build_graph(
+    plan: Plan,
+    trees: Trees,
+    linker: Linker,
+    sources: LibrarySources,
+    options: BundleOptions,
+    is_unwanted: Callable[[str], bool],
 ) -> BundleGraph:
-    """Return the graph of what `roots` load, and of what the globs in `includes` match."""
-    walk = Walk(chooser)
-    python = PythonCode(chooser.site.wheels[0], chooser.platform)
-    roots = _entry_points_first(list(roots), chooser)
-    for root in roots:
-        walk.enter(Loaded.as_root(root))
-    for pattern in includes:
-        _include(walk, pattern, chooser, python, allow_drivers)
-    follower = Follower(walk, chooser, is_for_other_gpus)
-    follower.add_plugins()
-    walk.answer_late()
-    optional = list(_connect_optional(walk, chooser))
-    follower.connect_present()
+    """Resolve once, with the providers that are taken so far. `is_unwanted` tells plug-ins to leave out."""
+    platform = linker.platform
+    catalog = sources.sdks.catalog
+    globs = parse_globs(options, platform)
+    site = Site([plan], [provider.plan for provider in sources.providers.taken])
+    resolver = NameResolver(
+        site,
+        platform,
+        sources,
+        excluded=globs.excluded,
+        leaves_out=partial(linker.leaves_out, options=options),
+        private=trees.private | _named_system_libraries(globs.included, catalog),
+    )
+    builder = GraphBuilder(resolver)
+    python = PythonCode(plan, platform)
 
-    copies = [node for node in walk.loaded if isinstance(node, OnDisk)]
-    sdks = {node: chooser.finder.sdks.holding(node.location) for node in copies}
-    findings = [*walk.findings, *optional, *follower.findings(), *find_conflicts(walk, roots, chooser)]
+    roots = _entry_points_first(linker.roots(site, options), platform)
+    for root in roots:
+        builder.enter(Loaded.as_root(root))
+    allow_drivers = codes.BUNDLED_DRIVER in IgnoreList(options.ignore).codes
+    # A pattern that has picked files of a tree has done its work.
+    for pattern in globs.included.unused(trees.matched):
+        found = _find_included(pattern, resolver, sources.search, builder.loaded.values())
+        kept = _worth_including(pattern, found, resolver, python, allow_drivers=allow_drivers)
+        _include(pattern, found, kept, builder, resolver)
+    plugins = PluginCollector(builder, resolver, sources, is_unwanted)
+    plugins.add_plugins()
+    builder.answer_late()
+    optional = list(_connect_optional(builder, catalog))
+    plugins.connect_present()
+
+    sdks: dict[Node, Sdk] = {}
+    private = set()
+    for node, loaded in builder.loaded.items():
+        if isinstance(node, OnDisk):
+            sdk = sources.sdks.holding(node.location)
+            if sdk:
+                sdks[node] = sdk
+            if resolver.is_private(loaded.name):
+                private.add(node)
+    findings = (
+        *builder.findings,
+        *optional,
+        *plugins.findings(),
+        *find_conflicts(builder, roots, resolver, sources.files),
+        *_host_coupled(builder, catalog),
+    )
     return BundleGraph(
-        platform=chooser.platform,
-        catalog=chooser.catalog,
-        site=chooser.site,
+        platform=platform,
+        catalog=catalog,
+        site=site,
         python=python,
-        edges={node: tuple(edges) for node, edges in walk.edges.items()},
-        loaded=walk.loaded,
-        reasons=walk.reasons,
-        included=walk.included,
-        named=frozenset(follower.named),
-        private=frozenset(node for node in copies if chooser.is_private(walk.loaded[node].name)),
-        routes=follower.routes,
-        named_data={node: scan.data for node, scan in follower.scans.items() if scan.data},
-        unanswered=follower.unanswered,
-        sdks={node: sdk for node, sdk in sdks.items() if sdk},
-        matched=frozenset(walk.matched),
-        findings=(*findings, *_host_coupled(walk, chooser)),
+        edges={node: tuple(edges) for node, edges in builder.edges.items()},
+        loaded=builder.loaded,
+        reasons=builder.reasons,
+        included=builder.included,
+        named=frozenset(plugins.named),
+        private=frozenset(private),
+        routes=plugins.routes,
+        named_data={node: scan.data for node, scan in plugins.scans.items()},
+        unanswered=plugins.unanswered,
+        sdks=sdks,
+        trees=trees,
+        matched=trees.matched | builder.matched,
+        findings=findings,
     )
 
 
-def _entry_points_first(nodes: list[Installed], chooser: Chooser) -> list[Installed]:
+def _entry_points_first(nodes: list[Installed], platform: Platform) -> list[Installed]:
     """Put first what nothing else needs, since that decides what the libraries below it inherit."""
-    name_key = chooser.platform.name_key
-    needed = {name_key(name) for node in nodes for name in node.binary.needed}
-    return sorted(nodes, key=lambda node: name_key(node.name) in needed)
+    needed: set[str] = set()
+    for node in nodes:
+        needed.update(map(platform.name_key, node.binary.needed))
+    return sorted(nodes, key=lambda node: platform.name_key(node.name) in needed)
 
 
-def _include(walk: Walk, pattern: str, chooser: Chooser, python: PythonCode, allow_drivers: bool) -> None:
-    found = find_included(pattern, chooser, walk.loaded.values())
-    if found:
-        walk.matched.add(Match("--include", pattern))
-    kept = worth_including(pattern, found, chooser, python, allow_drivers=allow_drivers)
-    for name, library in kept.items():
-        left_out = chooser.left_out(name)
-        if left_out and left_out.source is Source.EXCLUDED:
-            message = f"--include and --exclude both match {name}, and it is bundled"
-            walk.findings.append(codes.FLAGS_CONFLICT.at("", message, "take it out of one of them"))
-        walk.include(name, library, f"--include {pattern}")
-    if found and not kept and not any(map(chooser.is_private, found)):
-        message = f"--include {pattern} matched only {', '.join(found)}, which the user's machine supplies"
-        hint = "a system library is bundled only if --include gives its exact name"
-        walk.findings.append(codes.PATTERN_UNUSED.at("", message, hint))
-
-
-def _connect_optional(walk: Walk, chooser: Chooser) -> Iterator[Finding]:
+def _connect_optional(builder: GraphBuilder, catalog: Catalog) -> Iterator[Finding]:
     """Connect each library to its optional companions that are there anyway, and report the others."""
-    catalog = chooser.catalog
-    by_name = {
-        name: loaded for loaded in walk.loaded.values() for name in (loaded.name, loaded.binary.soname)
-    }
-    for opener in walk.loaded.values():
-        companions = catalog.companions(opener.path, opener.binary.soname)
-        for pattern in (pattern for companion in companions for pattern in companion.may_open):
+    by_name = {}
+    for loaded in builder.loaded.values():
+        by_name[loaded.name] = loaded
+        by_name[loaded.binary.soname] = loaded
+    for opener in builder.loaded.values():
+        for pattern in optional_patterns(opener, catalog):
             present = [name for name in by_name if catalog.matches(name, [pattern])]
             if present:
-                walk.add_opened(opener, present[-1:], Choice.of(by_name[present[-1]]))
+                builder.add_opened(opener, present[-1:], Answer.of(by_name[present[-1]]))
             elif isinstance(opener.node, OnDisk):
                 message = f"it can use {pattern} at run time, which is optional and was not bundled"
                 hint = f"add it with --include '{pattern}'"
                 yield codes.COMPANION_OPTIONAL.at(opener.name, message, hint)
 
 
-def _host_coupled(walk: Walk, chooser: Chooser) -> Iterator[Finding]:
-    for loaded in walk.loaded.values():
-        if isinstance(loaded.node, OnDisk) and chooser.catalog.is_host_coupled(loaded.name):
+def _host_coupled(builder: GraphBuilder, catalog: Catalog) -> Iterator[Finding]:
+    for loaded in builder.loaded.values():
+        if isinstance(loaded.node, OnDisk) and catalog.is_host_coupled(loaded.name):
             message = (
                 f"{loaded.name} works with the plug-ins, daemons or kernel of the machine that it runs on, "
                 "and a bundled copy may not match those"
             )
             hint = f"leave it to the user's machine with --exclude {loaded.name}"
             yield codes.HOST_COUPLED.at(loaded.name, message, hint)
+
+
+def _named_system_libraries(included: Patterns, catalog: Catalog) -> set[str]:
+    """Return the system libraries that `--include` names on purpose, and that a wheel can have a copy of."""
+    named = set()
+    for name in catalog.may_be_private:
+        stem = name.partition(".")[0]
+        for match in included.matching(name):
+            if match.pattern.startswith(stem):
+                named.add(name)
+    return named
+
+
+def _find_included(
+    pattern: str, resolver: NameResolver, search: HostSearch, loaded: Iterable[Loaded]
+) -> dict[str, Loaded]:
+    """Return the libraries that a glob matches, by name, looking wherever one of `loaded` would."""
+    if "/" in pattern:
+        return {library.name: library for library in search.at_path(pattern)}
+    found = {node.name: Loaded.as_root(node) for node in resolver.in_site(pattern)}
+    one_in_each_folder = {each.node.folder: each for each in loaded}
+    groups: list[list[Loaded]] = []
+    for asker in (None, *one_in_each_folder.values()):
+        groups += search.matching(pattern, asker, beside=True)
+    # The system's folders count only if nothing else answers.
+    for group in sorted(groups, key=lambda group: search.is_system_folder(group[0].path)):
+        if found and search.is_system_folder(group[0].path):
+            break
+        found = {library.name: library for library in group} | found
+    return found
+
+
+def _worth_including(
+    pattern: str, found: dict[str, Loaded], resolver: NameResolver, python: PythonCode, *, allow_drivers: bool
+) -> dict[str, Loaded]:
+    """Return those of `found` that belong in a wheel. Raises an error for one that is named, and must not."""
+    catalog = resolver.catalog
+    kept = {}
+    for name, library in sorted(found.items()):
+        is_the_users = catalog.is_interpreter(name) or (catalog.is_driver(name) and not allow_drivers)
+        if is_the_users and name == pattern:
+            raise Error(
+                f"{name} must come from the user's machine, so --include cannot add it", "leave it out"
+            )
+        # A wildcard also catches the links that only a linker uses.
+        is_spare_link = (
+            name != library.binary.soname and library.binary.soname in found and not python.spells(name)
+        )
+        is_wanted = name == pattern or not (is_spare_link or resolver.platform.is_system_library(name))
+        if is_wanted and not is_the_users and not resolver.is_private(name):
+            kept[name] = library
+    return kept
+
+
+def _include(
+    pattern: str,
+    found: dict[str, Loaded],
+    kept: dict[str, Loaded],
+    builder: GraphBuilder,
+    resolver: NameResolver,
+) -> None:
+    """Add the libraries that are `kept` of those that a glob of `--include` has `found`."""
+    if found:
+        builder.matched.add(Match("--include", pattern))
+    for name, library in kept.items():
+        left_out = resolver.left_out(name)
+        if left_out and left_out.source is Source.EXCLUDED:
+            message = f"--include and --exclude both match {name}, and it is bundled"
+            builder.findings.append(codes.FLAGS_CONFLICT.at("", message, "take it out of one of them"))
+        builder.include(name, library, f"--include {pattern}")
+    if found and not kept and not any(map(resolver.is_private, found)):
+        message = f"--include {pattern} matched only {', '.join(found)}, which the user's machine supplies"
+        hint = "a system library is bundled only if --include gives its exact name"
+        builder.findings.append(codes.PATTERN_UNUSED.at("", message, hint))
+
+
+def _check_included(included: Patterns, matched: frozenset[Match]) -> None:
+    """Raise an error for the globs of `--include` that matched nothing."""
+    absent = included.unused(matched)
+    if absent:
+        raise Error(
+            f"{', '.join(absent)} must be included, and was not found",
+            "pass its folder with --add-path, or --no-require-included if it may be absent",
+        )

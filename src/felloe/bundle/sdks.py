@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from felloe.binary import System
-from felloe.bundle.sources import Sources, real_path
+from felloe.bundle.source_files import SourceFiles, real_path
 from felloe.environment import Kind, Package
 from felloe.errors import Error
 from felloe.globs import matches_any
@@ -20,17 +20,22 @@ _DEEPEST_LIBRARY = 4
 class Sdks:
     """An SDK is looked for only when one of its libraries is, so that a broken one elsewhere does no harm."""
 
-    def __init__(self, specs: Sequence[str], system: System, sources: Sources) -> None:
+    def __init__(self, specs: Sequence[str], system: System, files: SourceFiles) -> None:
         self._system = system
-        self._sources = sources
+        self._files = files
         parsed = [parse_sdk_spec(spec) for spec in specs]
-        self.given_profiles = list({profile.name: profile for profile, _ in parsed}.values())
+        by_name = {profile.name: profile for profile, _ in parsed}
+        self.given_profiles = list(by_name.values())
         self.catalog = Catalog(system, self.given_profiles)
         # Those that `--sdk` gives a path for.
-        self.flagged = list(filter(None, (locate(profile, path) for profile, path in parsed if path)))
+        self.flagged: list[Sdk] = []
+        for profile, path in parsed:
+            sdk = locate(profile, path) if path else None
+            if sdk:
+                self.flagged.append(sdk)
         self._located: dict[str, list[Sdk]] = {}
         self._library_dirs: dict[Path, list[str]] = {}
-        self.owners = sources.owners
+        self.owners = files.owners
         self.holding = cache(self._holding)
         self._is_vendors = cache(self._ships_part_of)
 
@@ -49,7 +54,7 @@ class Sdks:
         """Return the folders that hold an SDK's libraries."""
         if sdk.root not in self._library_dirs:
             if sdk.is_wheel:
-                folders = self._sources.mount(sdk.root)
+                folders = self._files.mount(sdk.root)
             else:
                 folders = [folder.as_posix() for folder in (*sdk.library_dirs(self._system), sdk.root)]
             self._library_dirs[sdk.root] = folders
@@ -61,8 +66,9 @@ class Sdks:
         if package:
             return package
         sdk = self.holding(location)
-        is_own_folder = sdk is not None and not sdk.shares_root and not sdk.is_prefix
-        sdk_root = real_path(sdk.root) if sdk and is_own_folder else None
+        sdk_root = None
+        if sdk and not sdk.shares_root and not sdk.is_prefix:
+            sdk_root = real_path(sdk.root)
         return self.owners.folder_package(posixpath.dirname(location), sdk_root)
 
     def is_in(self, package: Package, path: str) -> bool:
@@ -80,7 +86,8 @@ class Sdks:
 
     def _candidates(self, owner: Profile | None) -> list[Sdk]:
         sdks = []
-        for profile in [owner] if owner else self.catalog.profiles:
+        profiles = [owner] if owner else self.catalog.profiles
+        for profile in profiles:
             if owner or profile in self.given_profiles:
                 try:
                     sdks += self.of(profile)
@@ -103,10 +110,11 @@ class Sdks:
         profile = next(profile for profile in self.catalog.profiles if profile.name == profile_name)
         if matches_any(package.name, profile.packages):
             return True
-        libraries = (
-            path for path in package.files if any(mark in path for mark in (".so", ".dll", ".dylib"))
-        )
-        return any(self.catalog.owner(path) == profile for path in libraries)
+        for path in package.files:
+            is_library = ".so" in path or ".dll" in path or ".dylib" in path
+            if is_library and self.catalog.owner(path) == profile:
+                return True
+        return False
 
     def _is_owned_there(self, sdk: Sdk, location: str) -> bool:
         folders = map(real_path, self.library_dirs(sdk))

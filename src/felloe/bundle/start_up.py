@@ -1,19 +1,20 @@
 """Code that runs when a package is imported, before it loads a library. It imports nothing of felloe."""
 
 import ast
+import codecs
 import posixpath
 import re
+import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from felloe.bundle.start_up_call import parse_module, with_call
 from felloe.errors import Error
+from felloe.platforms import START_UP_MODULE
 from felloe.wheel import Plan
 
-MODULE = "_felloe_init"
-CALL = f"from . import {MODULE}  # noqa: F401  (added by felloe)"
+CALL = f"from . import {START_UP_MODULE}  # noqa: F401  (added by felloe)"
 _NEW_HOOK = f'''"""Added by felloe. Importing this module does the work."""
 
 {CALL}
@@ -57,8 +58,12 @@ def importable_path(plan: Plan, path: str) -> str:
 
 def main_package(plan: Plan, namespaces: Collection[str]) -> str:
     """Return the package that is named after the project, or else the one with the most binaries."""
-    inits = [path for path in plan.entries if path.endswith("/__init__.py")]
-    packages = sorted(filter(None, {package_of(plan, path, namespaces) for path in inits}))
+    packages = set()
+    for path in plan.entries:
+        if path.endswith("/__init__.py"):
+            package = package_of(plan, path, namespaces)
+            if package:
+                packages.add(package)
     if not packages:
         raise Error(
             f"{plan.name} has no package to hold start-up code or a tree", "give the package an __init__.py"
@@ -69,7 +74,7 @@ def main_package(plan: Plan, namespaces: Collection[str]) -> str:
         spelled = re.sub(r"[/.]", "_", importable_path(plan, package).lower())
         return spelled == _project_identifier(plan), binaries[package]
 
-    return max(packages, key=rank)
+    return max(sorted(packages), key=rank)
 
 
 def add_start_up(plan: Plan, package: str, start_up: StartUp, hooks: Sequence[str] = ()) -> Plan:
@@ -79,7 +84,7 @@ def add_start_up(plan: Plan, package: str, start_up: StartUp, hooks: Sequence[st
     """
     if not start_up:
         return plan
-    plan = with_start_up_module(plan, f"{package}/{MODULE}.py", start_up)
+    plan = with_start_up_module(plan, f"{package}/{START_UP_MODULE}.py", start_up)
     caller = _caller(plan, package, hooks)
     if caller not in plan.entries:
         return plan.with_file(
@@ -93,7 +98,7 @@ def add_start_up(plan: Plan, package: str, start_up: StartUp, hooks: Sequence[st
 def add_module_start_up(plan: Plan, module: str, start_up: StartUp) -> Plan:
     """Make a module that is in no regular package run start-up code first."""
     # At the top level every project's module meets the others, so each has a name of its own.
-    name = f"{MODULE}_{_project_identifier(plan)}"
+    name = f"{START_UP_MODULE}_{_project_identifier(plan)}"
     top = module.removesuffix(importable_path(plan, module))
     plan = with_start_up_module(plan, f"{top}{name}.py", start_up)
     call = f"import {name}  # noqa: F401  (added by felloe)"
@@ -109,7 +114,9 @@ def _project_identifier(plan: Plan) -> str:
 def with_start_up_module(plan: Plan, path: str, start_up: StartUp) -> Plan:
     """Write the start-up code to the module at `path`, keeping what an earlier run put there."""
     depth = importable_path(plan, path).count("/")
-    earlier = _lists_in(path, plan.entries[path].read()) if path in plan.entries else {}
+    earlier = {}
+    if path in plan.entries:
+        earlier = _lists_in(path, plan.entries[path].read())
     text = Path(__file__).with_name("start_up.py.in").read_text().replace("DEPTH = 1", f"DEPTH = {depth}")
     lists = {
         "FOLDERS": start_up.folders,
@@ -131,15 +138,19 @@ def with_start_up_module(plan: Plan, path: str, start_up: StartUp) -> Plan:
 def _caller(plan: Plan, package: str, hooks: Sequence[str]) -> str:
     """Return the module that is to import the start-up code: a hook that the package calls, or its own."""
     init = f"{package}/__init__.py"
-    statements = ast.walk(parse_module(init, plan.entries[init].read()))
-    imported = {alias.name for node in statements if isinstance(node, ast.ImportFrom) for alias in node.names}
-    for hook in filter(imported.__contains__, hooks):
+    imported: set[str] = set()
+    for node in ast.walk(parse_module(init, plan.entries[init].read())):
+        if isinstance(node, ast.ImportFrom):
+            imported.update(alias.name for alias in node.names)
+    for hook in hooks:
+        if hook not in imported:
+            continue
         path = f"{package}/{hook}.py"
+        other_forms = (f"{package}/{hook}.", f"{package}/{hook}/")
         # A compiled module or a package of that name cannot take the call.
-        has_other_form = any(
-            other.startswith((f"{package}/{hook}.", f"{package}/{hook}/")) for other in plan.entries
-        )
-        return path if path in plan.entries or not has_other_form else init
+        if path not in plan.entries and any(other.startswith(other_forms) for other in plan.entries):
+            return init
+        return path
     return init
 
 
@@ -150,3 +161,65 @@ def _lists_in(path: str, source: bytes) -> dict[str, list[str]]:
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.List(elts=items)):
                 lists[name] = [str(item.value) for item in items if isinstance(item, ast.Constant)]
     return lists
+
+
+def with_call(path: str, source: bytes, call: str) -> bytes:
+    """Insert the statement `call` after the docstring and future imports, unless it is there."""
+    tree = parse_module(path, source)
+    statement = ast.dump(ast.parse(call).body[0])
+    statements = list(map(ast.dump, tree.body))
+    if statement in statements:
+        return source
+    count = _count_preamble(tree)
+    mark = codecs.BOM_UTF8 if source.startswith(codecs.BOM_UTF8) else b""
+    lines = source.removeprefix(mark).splitlines(keepends=True)
+    first_newline = re.search(rb"\r\n|\r|\n", source)
+    newline = first_newline[0] if first_newline else b"\n"
+    at = _count_comments(lines)
+    if count:
+        at = tree.body[count - 1].end_lineno or 0
+    before = b"".join(lines[:at])
+    if before and not before.endswith((b"\n", b"\r")):
+        before += newline
+    result = mark + before + call.encode() + newline + b"".join(lines[at:])
+    if _statements(result) != [*statements[:count], statement, *statements[count:]]:
+        raise Error(
+            f"{path} has no safe place for the start-up call, after line {at}",
+            "put its docstring and future imports on lines of their own",
+        )
+    return result
+
+
+def parse_module(path: str, source: bytes) -> ast.Module:
+    """Parse a module that needs a start-up call."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError) as error:
+        raise Error(
+            f"{path} needs a start-up call, and this Python cannot parse it: {error}",
+            "mend the file, or run felloe on a Python as new as the wheel's",
+        ) from error
+
+
+def _count_preamble(tree: ast.Module) -> int:
+    count = 0 if ast.get_docstring(tree) is None else 1
+    while count < len(tree.body) and getattr(tree.body[count], "module", None) == "__future__":
+        count += 1
+    return count
+
+
+def _count_comments(lines: list[bytes]) -> int:
+    """A shebang, a coding line and a licence header stay on top."""
+    for number, line in enumerate(lines):
+        if not line.lstrip(b" \t\f").startswith(b"#"):
+            return number
+    return len(lines)
+
+
+def _statements(source: bytes) -> list[str]:
+    try:
+        return list(map(ast.dump, parse_module("", source).body))
+    except Error:
+        return []

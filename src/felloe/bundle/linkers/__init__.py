@@ -4,7 +4,6 @@ from pkgutil import resolve_name
 
 from felloe.binary import System
 from felloe.bundle.linkers.linker import Linker
-from felloe.bundle.options import BundleOptions
 from felloe.errors import Error
 from felloe.platforms import Platform
 
@@ -15,16 +14,16 @@ _LINKERS = {
     System.LINUX: "felloe.bundle.linkers.linux:LinuxLinker",
     System.WINDOWS: "felloe.bundle.linkers.windows:WindowsLinker",
     System.MACOS: "felloe.bundle.linkers.macos:MacOSLinker",
-    System.ANY: "felloe.bundle.linkers.pure:PureLinker",
+    System.ANY: "felloe.bundle.linkers.linker:PureLinker",
 }
 
 
-def linker_for(platform: Platform, options: BundleOptions) -> Linker:
-    """Return the platform's linker. Raises an error if there is none, or if an option does not suit it."""
+def linker_for(platform: Platform) -> Linker:
+    """Return the platform's linker. Raises an error if there is none."""
     if platform.target.system not in _LINKERS:
         raise Error(
             f"felloe cannot bundle libraries for the platform {platform.target.architecture}",
             "`felloe retag` takes any wheel",
         )
     kind: type[Linker] = resolve_name(_LINKERS[platform.target.system])
-    return kind(platform, options)
+    return kind(platform)

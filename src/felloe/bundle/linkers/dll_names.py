@@ -9,14 +9,12 @@ from collections.abc import Collection, Mapping
 
 from felloe.binary import Pe
 from felloe.binary.pe.editor import NoRoomForNamesError
-from felloe.bundle.graph import BundleGraph
-from felloe.bundle.layout import Layout
-from felloe.bundle.linkers.dll_mentions import mentioned_by_name
+from felloe.bundle.graph import BundleGraph, Layout
 from felloe.bundle.naming import Names, hashed_names
-from felloe.bundle.settings import BundleSettings
+from felloe.bundle.options import BundleOptions, PeerRules, parse_globs
 from felloe.findings import codes
 from felloe.globs import Match
-from felloe.platforms import InProvider, Node
+from felloe.platforms import InProvider, InWheel, Node, dlls_opened_by
 from felloe.platforms.windows import edited, hides_added_folders
 from felloe.wheel import Entry, Plan
 
@@ -27,22 +25,23 @@ _MICROSOFT_RUNTIME = re.compile(
 )
 
 
-def choose_dll_names(graph: BundleGraph, settings: BundleSettings) -> Names:
+def choose_dll_names(graph: BundleGraph, options: BundleOptions) -> Names:
     """Return the file name of each copy: hashed, unless something depends on the name that it has."""
+    globs = parse_globs(options, graph.platform)
     names: dict[Node, str] = {node: node.name for node in graph.copies()}
-    forced = {node for node in names if settings.mangle.matching(node.name)}
+    forced = {node for node in names if globs.mangle.match(node.name)}
     kept = {node for node in names if _is_microsofts(node) or not node.name.lower().endswith(".dll")}
     for node in graph.edges:
-        if _is_better_unedited(node, graph, settings):
+        if _is_better_unedited(node, graph, options.peer_rules):
             kept.update(graph.needs(node).values())
 
     def choose() -> Names:
         free = {node: name for node, name in names.items() if node in forced or node not in kept}
-        return hashed_names(graph, settings, free)
+        return hashed_names(graph, options, free)
 
     # Searching the files costs the most, so it is done only for what would otherwise be renamed.
-    candidates = [node for node, name in choose().by_node.items() if name != node.name]
-    kept.update(mentioned_by_name(graph, set(candidates) - forced))
+    renamed = {node for node, name in choose().by_node.items() if name != node.name}
+    kept.update(_opened_by_name(graph, renamed - forced))
     chosen = choose()
     for node in graph.edges:
         if not _has_room(node, graph, chosen.by_node):
@@ -51,7 +50,7 @@ def choose_dll_names(graph: BundleGraph, settings: BundleSettings) -> Names:
 
     matched: set[Match] = set(chosen.matched)
     for node in names:
-        matched |= settings.no_mangle.matching(node.name)
+        matched |= globs.no_mangle.matching(node.name)
     return Names({**names, **chosen.by_node}, frozenset(matched))
 
 
@@ -64,8 +63,9 @@ def edit_importers(plan: Plan, graph: BundleGraph, layout: Layout, unreached: Co
     changed: dict[str, Entry] = {}
     unsigned = []
     # Those that --mangle has renamed, though something can ask for them only by their own name.
-    doubled = {node for opener in graph.edges for node in graph.opens(opener).values()}
-    doubled.update(graph.included.values())
+    doubled = set(graph.included.values())
+    for opener in graph.edges:
+        doubled.update(graph.opens(opener).values())
     for node, path in layout.paths.items():
         binary = node.binary
         assert isinstance(binary, Pe)
@@ -101,7 +101,7 @@ def _is_microsofts(node: Node) -> bool:
     return _MICROSOFT_RUNTIME.fullmatch(node.name) is not None
 
 
-def _is_better_unedited(node: Node, graph: BundleGraph, settings: BundleSettings) -> bool:
+def _is_better_unedited(node: Node, graph: BundleGraph, rules: PeerRules) -> bool:
     """Whether the DLLs that `node` imports keep their names for its sake."""
     assert isinstance(node.binary, Pe)
     if _is_microsofts(node) or isinstance(node, InProvider):
@@ -109,14 +109,26 @@ def _is_better_unedited(node: Node, graph: BundleGraph, settings: BundleSettings
     is_vendors = node in graph.sdks or graph.catalog.owner(node.name) is not None
     if is_vendors and node.binary.signed:
         return True
-    options = settings.options
-    is_existing_dll = not node.entry.is_new and node in graph.own() and node.name.lower().endswith(".dll")
-    return is_existing_dll and not options.peer_rules.may_edit_own_dlls
+    is_own_dll = isinstance(node, InWheel) and not node.entry.is_new and node.name.lower().endswith(".dll")
+    return is_own_dll and not rules.may_edit_own_dlls
+
+
+def _opened_by_name(graph: BundleGraph, candidates: Collection[Node]) -> set[Node]:
+    """Return those of `candidates` that the graph's binaries or the wheel's Python code may open by name."""
+    opened = {node for node in candidates if graph.python.opens_dll(node.name)}
+    for opener in graph.edges:
+        others = [node for node in candidates if node is not opener and node not in opened]
+        opened |= dlls_opened_by(opener, others)
+    return opened
 
 
 def _renames(node: Node, graph: BundleGraph, names: Mapping[Node, str]) -> dict[str, str]:
-    needs = graph.needs(node).items()
-    return {name: names[other] for name, other in needs if names.get(other, other.name) != other.name}
+    """Return the new name for each name that `node` imports, where it differs."""
+    renames = {}
+    for name, library in graph.needs(node).items():
+        if library in names and names[library] != library.name:
+            renames[name] = names[library]
+    return renames
 
 
 def _has_room(node: Node, graph: BundleGraph, names: Mapping[Node, str]) -> bool:

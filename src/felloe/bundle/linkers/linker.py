@@ -1,67 +1,85 @@
-"""What `felloe bundle` leaves to each system."""
+"""What `felloe bundle` leaves to each system, and the launchers of commands that have moved."""
 
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from felloe.bundle.graph import BundleGraph
-from felloe.bundle.layout import Layout
+from msgspec import structs
+
+from felloe.blob import BytesBlob
+from felloe.bundle.graph import BundleGraph, Layout
 from felloe.bundle.naming import Names, own_names
 from felloe.bundle.options import BundleOptions
-from felloe.bundle.settings import parse_settings
 from felloe.errors import Error
 from felloe.findings import Finding, codes
-from felloe.platforms import Files, Installed, InWheel, Loaded, Loader, Node, Platform, Site, split_path_list
-from felloe.wheel import Plan
+from felloe.platforms import (
+    Files,
+    Installed,
+    InWheel,
+    Loaded,
+    Loader,
+    Node,
+    OnDisk,
+    Platform,
+    Site,
+    split_path_list,
+)
+from felloe.wheel import PROGRAM, Entry, Plan
 
 
 class Linker(ABC):
-    """Names, places and connects bundled libraries. The methods are in the order in which they are called."""
+    """Names, places and connects bundled libraries. The methods are in the order in which they are called.
+
+    Those that take `options` expect them as `adapt_options` has returned them.
+    """
 
     # The heading in --help of the flags that only this linker reads.
     flag_group = ""
 
-    def __init__(self, platform: Platform, options: BundleOptions) -> None:
-        self.options = options
-        self.settings = parse_settings(options, platform, self.split_values)
-        # An older tag promises fewer system libraries, so more must be bundled for it.
-        self.platform = platform.for_tag(self.settings.plat.split(".")[0])
-        if not options.peer_rules.checks_isa:
-            self.platform = self.platform.without_isa_check()
-        self.check_options()
+    def __init__(self, platform: Platform) -> None:
+        self.platform = platform
+
+    def adapt_options(self, options: BundleOptions) -> BundleOptions:
+        """Return the options as this system reads them. Raises an error for one that has no meaning here."""
+        return structs.replace(
+            options,
+            include=self.split_values(options.include),
+            exclude=self.split_values(options.exclude),
+            mangle=self.split_values(options.mangle),
+            no_mangle=self.split_values(options.no_mangle),
+            namespace_pkg=self.split_values(options.namespace_pkg),
+        )
 
     def split_values(self, values: Sequence[str]) -> tuple[str, ...]:
         """Return the items of a repeated flag. Some systems' tools join several in one value."""
         return tuple(filter(None, values))
 
-    def check_options(self) -> None:  # noqa: B027
-        """Raise SettingsError for an option that has no meaning on this system."""
-
-    def added_paths(self) -> Sequence[str]:
+    def added_paths(self, options: BundleOptions) -> Sequence[str]:
         """Return the folders and wheels of `--add-path`."""
-        return self.options.add_path
+        return options.add_path
 
-    def host_loader(self, files: Files) -> Loader:
+    def host_loader(self, files: Files, options: BundleOptions) -> Loader:
         """Return the loader that searches this machine."""
-        ldpaths = self.options.ldpaths
-        return self.platform.host_loader(files, None if ldpaths is None else split_path_list(ldpaths))
+        if options.ldpaths is None:
+            return self.platform.host_loader(files)
+        return self.platform.host_loader(files, split_path_list(options.ldpaths))
 
-    def roots(self, site: Site) -> list[Installed]:
+    def roots(self, site: Site, options: BundleOptions) -> list[Installed]:
         """Return the wheel's binaries whose needs are to be met."""
         return [node for node in site.binaries.values() if isinstance(node, InWheel)]
 
-    def leaves_out(self, name: str, path: str) -> bool:
+    def leaves_out(self, name: str, path: str, options: BundleOptions) -> bool:
         """Whether `name` stays out though `--exclude` spares it. `path` is the file found, or empty."""
         return False
 
-    def choose_names(self, graph: BundleGraph) -> Names:
+    def choose_names(self, graph: BundleGraph, options: BundleOptions) -> Names:
         """Return the file name of each copy."""
         return Names(own_names(graph))
 
-    def library_folder(self, plan: Plan) -> str:
+    def library_folder(self, plan: Plan, options: BundleOptions) -> str:
         """Return the folder that the copies go to."""
-        suffix = self.options.lib_sdir
+        suffix = options.lib_sdir
         folder = posixpath.normpath(plan.name.distribution + suffix)
         if folder.split("/")[0] == ".." or ":" in folder or "\\" in folder:
             raise Error(f"-L {suffix} does not give a folder inside the wheel", "write it like .libs or /lib")
@@ -76,7 +94,7 @@ class Linker(ABC):
         return plan
 
     @abstractmethod
-    def connect(self, plan: Plan, graph: BundleGraph, layout: Layout) -> Plan:
+    def connect(self, plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOptions) -> Plan:
         """Return the plan in which every binary finds what the graph gives it."""
 
     def unreachable_in_providers(self, graph: BundleGraph, provided: Sequence[Node]) -> set[Node]:
@@ -106,6 +124,63 @@ class Linker(ABC):
         )
         return [codes.NO_PRELOADER.at(path, message, "put it in a package with an __init__.py")]
 
-    def finish(self, plan: Plan, graph: BundleGraph) -> Plan:
+    def finish(self, plan: Plan, graph: BundleGraph, options: BundleOptions) -> Plan:
         """Return the tagged plan, after whatever last step or check the system has."""
         return plan
+
+
+_LAUNCHER = """\
+#!python
+# Added by felloe. The program lies with the packages, from where it can find its libraries.
+import os
+import signal
+import sys
+from importlib.metadata import distribution
+
+program = str(distribution({project!a}).locate_file({path!a}))
+# Python ignores these two, which the program would inherit.
+for number in (signal.SIGPIPE, signal.SIGXFSZ):
+    signal.signal(number, signal.SIG_DFL)
+os.execv(program, [program, *sys.argv[1:]])
+"""
+
+
+class PureLinker(Linker):
+    """Has nothing to connect, so that one command can be run on all of a project's wheels."""
+
+    def adapt_options(self, options: BundleOptions) -> BundleOptions:
+        options = super().adapt_options(options)
+        if options.tree or options.include:
+            raise Error(
+                "the wheel does not say which system it is for", "tag it first with `felloe retag --plat`"
+            )
+        return options
+
+    def connect(self, plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOptions) -> Plan:
+        return plan
+
+
+def command_home(graph: BundleGraph, node: InWheel) -> str:
+    """Return where one of the wheel's own binaries goes.
+
+    A command that needs the wheel's libraries moves, since no fixed route leads from the scripts to those.
+    """
+    scripts = f"{node.plan.data_folder}/scripts/"
+    if not node.path.startswith(scripts) or node.binary.role != "program":
+        return node.path
+    for edge in graph.edges[node]:
+        library = edge.target
+        if library and (isinstance(library, OnDisk) or graph.site.in_packages(library.location)):
+            return f"{node.plan.name.distribution}.scripts/{node.path.removeprefix(scripts)}"
+    return node.path
+
+
+def launchers(plan: Plan, graph: BundleGraph, layout: Layout) -> dict[str, Entry]:
+    """Return a script for the old place of each command that has moved."""
+    launchers = {}
+    for node in graph.own():
+        home = layout.paths[node]
+        if home != node.path:
+            script = _LAUNCHER.format(project=plan.name.distribution, path=home)
+            launchers[node.path] = Entry(BytesBlob(script.encode()), PROGRAM, reason=f"starts {home}")
+    return launchers

@@ -1,54 +1,53 @@
 """Editing Linux binaries so that each, loaded alone, finds its libraries in the wheel."""
 
+import os
 import posixpath
-from collections.abc import Iterable, Sequence
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from felloe.binary import Elf
-from felloe.bundle.graph import BundleGraph
-from felloe.bundle.layout import Layout
-from felloe.bundle.linkers.commands import command_home, launchers
-from felloe.bundle.linkers.linker import Linker
-from felloe.bundle.linkers.preloading import opened_by_python, preload_for_python
+from felloe.binary import Elf, read_binary
+from felloe.blob import FileBlob
+from felloe.bundle.graph import BundleGraph, Layout
+from felloe.bundle.linkers.linker import Linker, command_home, launchers
 from felloe.bundle.linkers.rpaths import rewire
-from felloe.bundle.naming import Names, hashed_names, own_names
-from felloe.errors import Error
+from felloe.bundle.naming import Names, hashed_names, is_shared, own_names
+from felloe.bundle.options import BundleOptions
+from felloe.bundle.start_up import StartUp, add_module_start_up, add_start_up, package_of
+from felloe.errors import Error, FormatError
 from felloe.findings import Finding, codes
-from felloe.platforms import InWheel, Node
+from felloe.platforms import InWheel, Node, Site, relative_path
+from felloe.platforms.linux import triplet
 from felloe.wheel import Entry, Plan
 
 
 class LinuxLinker(Linker):
     """Gives ordinary libraries hashed names, and every binary an RPATH that leads to its own."""
 
-    def choose_names(self, graph: BundleGraph) -> Names:
-        return hashed_names(graph, self.settings, own_names(graph))
+    def choose_names(self, graph: BundleGraph, options: BundleOptions) -> Names:
+        return hashed_names(graph, options, own_names(graph))
 
     def choose_path(self, graph: BundleGraph, node: InWheel) -> str:
         return command_home(graph, node)
 
     def strip(self, plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
-        # It imports subprocess, which most runs can do without.
-        from felloe.bundle.linkers.stripping import stripped
+        return _stripped(plan, paths, spool)
 
-        return stripped(plan, paths, spool)
-
-    def connect(self, plan: Plan, graph: BundleGraph, layout: Layout) -> Plan:
+    def connect(self, plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOptions) -> Plan:
         plan = plan.with_entries(launchers(plan, graph, layout))
         plan = plan.with_new_entries(self._aliases(plan, graph, layout))
-        rewired = rewire(plan, graph, layout, self.options)
-        if not self.options.peer_rules.may_edit_elf:
+        rewired = rewire(plan, graph, layout, options)
+        if not options.peer_rules.may_edit_elf:
             _check_unedited(plan, rewired)
-        plan = rewired
-        return preload_for_python(plan, graph, layout, self.settings.namespaces)
+        return _preload_for_python(rewired, graph, layout, options.namespace_pkg)
 
     def overridable_in_providers(self, graph: BundleGraph, provided: Sequence[Node]) -> set[Node]:
-        if self.options.runpath:
-            return set()
-        users = [
-            node for node in provided if isinstance(node.binary, Elf) and node.binary.runpath is not None
-        ]
-        return {edge.target for user in users for edge in graph.edges[user] if edge.target}
+        overridable: set[Node] = set()
+        for user in provided:
+            if isinstance(user.binary, Elf) and user.binary.runpath is not None:
+                overridable.update(edge.target for edge in graph.edges[user] if edge.target)
+        return overridable
 
     def check_provided(self, graph: BundleGraph, provided: Sequence[Node]) -> Iterable[Finding]:
         # A library that was loaded by its path answers only to its SONAME.
@@ -63,7 +62,7 @@ class LinuxLinker(Linker):
     def _aliases(self, plan: Plan, graph: BundleGraph, layout: Layout) -> dict[str, Entry]:
         """Return a file for each name by which a library is opened, and which is not its own."""
         aliases = {}
-        for by_name in (opened_by_python(graph), *map(graph.opens, graph.edges)):
+        for by_name in (_opened_by_python(graph), *map(graph.opens, graph.edges)):
             for name, node in by_name.items():
                 if node not in layout.paths:
                     continue
@@ -79,3 +78,81 @@ def _check_unedited(before: Plan, after: Plan) -> None:
         if path in after.entries and after.entries[path].blob is not entry.blob:
             hint = "leave out --patcher and AUDITWHEEL_PATCHER"
             raise Error(f"{path} must be edited, and the patcher is `none`", hint)
+
+
+def _opened_by_python(graph: BundleGraph) -> dict[str, Node]:
+    """Return what Python code may open, by name: the included libraries, and copies that it names."""
+    opened = dict(graph.included)
+    for node in graph.copies():
+        name = graph.loaded[node].name
+        if not is_shared(graph, node, name) and graph.python.naming(name):
+            opened[name] = node
+            unversioned = graph.platform.unversioned(name)
+            if graph.python.spells(unversioned):
+                opened[unversioned] = node
+    return opened
+
+
+def _preload_for_python(plan: Plan, graph: BundleGraph, layout: Layout, namespaces: Collection[str]) -> Plan:
+    """Load each library that Python code mentions before any module that could open it runs.
+
+    `ctypes.CDLL("libx.so.1")` knows no search path of the wheel's, and finds a library that is loaded.
+    """
+    site = Site([plan])
+    by_module: dict[str, list[str]] = {}
+    for name, node in _opened_by_python(graph).items():
+        if node not in layout.paths or not graph.python.mentioning(name):
+            continue
+        location = site.locate(plan, posixpath.join(posixpath.dirname(layout.paths[node]), name))
+        for module in graph.python.loading:
+            by_module.setdefault(module, []).append(relative_path(location, site.packages))
+    by_package: dict[str, list[str]] = {}
+    for module, libraries in by_module.items():
+        package = package_of(plan, module, namespaces)
+        if package:
+            by_package[package] = libraries
+        elif site.in_packages(site.locate(plan, module)):
+            plan = add_module_start_up(plan, module, StartUp(preload=libraries))
+    for package, libraries in by_package.items():
+        plan = add_start_up(plan, package, StartUp(preload=libraries))
+    return plan
+
+
+def _stripped(plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
+    """Strip the binaries at `paths`. The results lie in `spool` until the wheel is written."""
+    changed, findings = {}, []
+    for path in paths:
+        entry = plan.entries[path]
+        assert isinstance(entry.binary, Elf)
+        with tempfile.NamedTemporaryFile(dir=spool, delete=False) as file:
+            file.writelines(entry.blob.chunks())
+        _strip(path, Path(file.name), entry.binary.architecture)
+        blob = FileBlob(Path(file.name))
+        try:
+            binary = read_binary(blob)
+        except FormatError:
+            binary = None
+        if not isinstance(binary, Elf) or set(binary.layout_faults) - set(entry.binary.layout_faults):
+            message = "strip would break it, as it does some files that were edited before, so it stays whole"
+            findings.append(codes.NOT_STRIPPED.at(path, message, "strip it before it is edited"))
+        elif blob.size < entry.blob.size:
+            changed[path] = entry._replace(blob=blob, binary=binary, reason=entry.reason or "stripped")
+    return plan.with_entries(changed).with_findings(findings)
+
+
+def _strip(path: str, file: Path, architecture: str) -> None:
+    # Slow to import, and most runs start no process.
+    import subprocess
+
+    tools = [f"{triplet(architecture)}-strip", "strip", "llvm-strip"]
+    if os.environ.get("STRIP"):
+        tools = [os.environ["STRIP"]]
+    complaint = f"none of {', '.join(tools)} is installed"
+    for tool in filter(None, map(shutil.which, tools)):
+        done = subprocess.run([tool, "-s", str(file)], capture_output=True, text=True, errors="replace")
+        if done.returncode == 0:
+            return
+        complaint = done.stderr.strip().replace(str(file), path)
+    raise Error(
+        f"cannot strip {path}: {complaint}", f"install a strip for {architecture}, or name one in STRIP"
+    )

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from felloe.binary.macho import MachO, MachOEdit, missing_room
-from felloe.bundle.graph import BundleGraph
-from felloe.bundle.layout import Layout
+from felloe.bundle.graph import BundleGraph, Layout
 from felloe.platforms import InProvider, Loaded, Node, OnDisk, Site, relative_path
 from felloe.platforms.macos import RPATH, is_portable, loader_path
 from felloe.wheel import Plan
@@ -39,7 +38,7 @@ _ATTEMPTS = (
 )
 
 
-class Wiring:
+class MachOWiring:
     """Chooses edits so that each file, loaded alone, gets the libraries that the graph gives it.
 
     A library is named by its path from the file that needs it. dyld answers `@rpath/NAME` with any loaded
@@ -74,15 +73,16 @@ class Wiring:
 
     def _edit(self, node: Node, savings: _Savings) -> MachOEdit:
         placed = self._placed(node)
-        names = {}
+        renames = {}
         folders = []
         for name, target in self._graph.needs(node).items():
             library = self._placed(target)
-            names[name] = self._name_for(name, placed, library, savings)
-            if names[name].startswith(RPATH):
+            new_name = self._name_for(name, placed, library, savings)
+            if new_name != name or _is_repeated(name, placed):
+                renames[name] = new_name
+            if new_name.startswith(RPATH):
                 folders.append(library.folder)
         folders += self._folders_to_open(node)
-        renames = {old: new for old, new in names.items() if new != old or _is_repeated(old, placed)}
         return MachOEdit(
             install_name=self._install_name(node, savings),
             rename_needed=renames,
@@ -171,8 +171,9 @@ class Wiring:
         """Return a copy's install name. The wheel's own files keep theirs, which other wheels may link to."""
         if not isinstance(node, OnDisk):
             # A library of an SDK's tree may still bear the path at which the SDK was installed.
-            is_from_tree = node.entry.is_new and node.binary.soname.startswith("/")
-            return f"{RPATH}/{posixpath.basename(node.binary.soname)}" if is_from_tree else None
+            if node.entry.is_new and node.binary.soname.startswith("/"):
+                return f"{RPATH}/{posixpath.basename(node.binary.soname)}"
+            return None
         path = self._layout.paths[node]
         if node in self._public:
             return f"{RPATH}/{posixpath.basename(path)}"

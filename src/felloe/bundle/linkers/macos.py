@@ -5,17 +5,16 @@ import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import structs
 
 from felloe.binary.macho import SignatureChange
-from felloe.bundle.graph import BundleGraph
-from felloe.bundle.layout import Layout
-from felloe.bundle.linkers.commands import command_home, launchers
-from felloe.bundle.linkers.linker import Linker
-from felloe.bundle.linkers.load_commands import Wiring
-from felloe.bundle.naming import Names, is_shared, own_names
-from felloe.bundle.options import MACOS, BundleOptions
+from felloe.bundle.graph import BundleGraph, Layout, differ
+from felloe.bundle.linkers.linker import Linker, command_home, launchers
+from felloe.bundle.linkers.load_commands import MachOWiring
+from felloe.bundle.naming import Names, is_shared, own_names, with_hash
+from felloe.bundle.options import MACOS, BundleOptions, parse_globs
 from felloe.errors import DefectError, Error, SettingsError
 from felloe.findings import Finding, codes
 from felloe.globs import Match
@@ -26,19 +25,24 @@ from felloe.platforms import (
     Loader,
     Node,
     OnDisk,
-    Platform,
     Site,
     Source,
     macos,
     split_path_list,
 )
 from felloe.rewrite import AUTO, with_tags
+from felloe.settings import IgnoreList
 from felloe.verify.systems.macos import check_minor_versions
 from felloe.wheel import Plan, is_extension_name
 
 _DEFAULT_FOLDER = ".dylibs"
 _DEPLOYMENT_TARGET = "MACOSX_DEPLOYMENT_TARGET"
-_HASH_DIGITS = 8
+
+
+class _DeploymentTarget(NamedTuple):
+    release: tuple[int, int]
+    # The flag or variable that gave it.
+    origin: str
 
 
 class MacOSLinker(Linker):
@@ -46,19 +50,7 @@ class MacOSLinker(Linker):
 
     flag_group = MACOS
 
-    def __init__(self, platform: Platform, options: BundleOptions) -> None:
-        if options.peer_rules.only_warns_of_missing:
-            options = structs.replace(options, ignore=(*options.ignore, codes.LIBRARY_MISSING))
-        super().__init__(platform, options)
-        self._required_architectures = macos.parse_architectures(
-            options.require_archs or "", "--require-archs"
-        )
-        self._target_origin = "--macos-target" if options.macos_target else _DEPLOYMENT_TARGET
-        target = options.macos_target or os.environ.get(_DEPLOYMENT_TARGET)
-        self._deployment_target = macos.parse_release(target, self._target_origin) if target else None
-
-    def check_options(self) -> None:
-        options = self.options
+    def adapt_options(self, options: BundleOptions) -> BundleOptions:
         if options.strip or options.runpath or options.clear_execstack:
             raise SettingsError(
                 "--strip, --runpath and --clear-execstack edit ELF files, and this is a macOS wheel",
@@ -69,26 +61,34 @@ class MacOSLinker(Linker):
                 f"--executable-path names {options.executable_path}, which is not a folder",
                 "give the folder that holds the program",
             )
+        # A value that cannot be read is refused now, and not after the work.
+        _required_architectures(options)
+        _deployment_target(options)
+        if options.peer_rules.only_warns_of_missing:
+            options = structs.replace(options, ignore=(*options.ignore, codes.LIBRARY_MISSING))
+        return super().adapt_options(options)
 
-    def host_loader(self, files: Files) -> Loader:
+    def host_loader(self, files: Files, options: BundleOptions) -> Loader:
         assert isinstance(self.platform, macos.MacOS)
-        ldpaths = self.options.ldpaths
+        ldpaths = options.ldpaths
         library_path = None if ldpaths is None else split_path_list(ldpaths)
-        return self.platform.host_loader(files, library_path, self.options.executable_path)
+        return self.platform.host_loader(files, library_path, options.executable_path)
 
-    def roots(self, site: Site) -> list[Installed]:
-        roots = super().roots(site)
-        if self.options.peer_rules.reads_libraries_only:
+    def roots(self, site: Site, options: BundleOptions) -> list[Installed]:
+        roots = super().roots(site, options)
+        if options.peer_rules.reads_libraries_only:
             return [node for node in roots if self.platform.is_library_name(node.path)]
         return roots
 
-    def leaves_out(self, name: str, path: str) -> bool:
-        spellings = (name, path, os.path.realpath(path)) if path else (name,)
-        return any(
-            text in spelling for text in self.options.peer_rules.excluded_texts for spelling in spellings
-        )
+    def leaves_out(self, name: str, path: str, options: BundleOptions) -> bool:
+        for text in options.peer_rules.excluded_texts:
+            if text in name:
+                return True
+            if path and (text in path or text in os.path.realpath(path)):
+                return True
+        return False
 
-    def choose_names(self, graph: BundleGraph) -> Names:
+    def choose_names(self, graph: BundleGraph, options: BundleOptions) -> Names:
         """Keep each library's name. It gets a hash only on request, or if a different file has that name."""
         names = own_names(graph)
         # No small file can stand for a library here, so one that is opened by name must bear that name.
@@ -98,21 +98,24 @@ class MacOSLinker(Linker):
         by_name = defaultdict(list)
         for node, name in names.items():
             by_name[name.lower()].append(node)
-        public = self._public_copies(graph)
+
+        globs = parse_globs(options, self.platform)
+        public = _public_copies(graph, options)
         matched: set[Match] = set()
         for node, name in dict(names).items():
             spellings = (name, graph.loaded[node].name)
-            forced = self.settings.mangle.matching(*spellings)
-            spared = self.settings.no_mangle.matching(*spellings)
+            forced = globs.mangle.matching(*spellings)
+            spared = globs.no_mangle.matching(*spellings)
             matched |= forced | spared
-            may_rename = not self.options.no_mangle_all and node not in public
-            if not spared and (forced or (may_rename and _differ(by_name[name.lower()]))):
-                names[node] = self._hashed_name(node, name)
+            may_rename = not options.no_mangle_all and node not in public
+            if not spared and (forced or (may_rename and differ(by_name[name.lower()]))):
+                digest = hashlib.sha256(options.salt.encode() + node.entry.blob.sha256()).digest()
+                names[node] = with_hash(name, digest)
         return Names(names, frozenset(matched))
 
-    def library_folder(self, plan: Plan) -> str:
+    def library_folder(self, plan: Plan, options: BundleOptions) -> str:
         """Return delocate's folder: in the wheel's namesake package, else in its first, else beside them."""
-        folder = self.options.lib_sdir
+        folder = options.lib_sdir
         if folder == BundleOptions().lib_sdir:
             folder = _DEFAULT_FOLDER
         package = _home_package(plan)
@@ -127,10 +130,10 @@ class MacOSLinker(Linker):
     def choose_path(self, graph: BundleGraph, node: InWheel) -> str:
         return command_home(graph, node)
 
-    def connect(self, plan: Plan, graph: BundleGraph, layout: Layout) -> Plan:
+    def connect(self, plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOptions) -> Plan:
         plan = plan.with_entries(launchers(plan, graph, layout))
-        public = self._public_copies(graph)
-        wiring = Wiring(plan, graph, layout, public=public, sanitize_rpaths=self.options.sanitize_rpaths)
+        public = _public_copies(graph, options)
+        wiring = MachOWiring(plan, graph, layout, public=public, sanitize_rpaths=options.sanitize_rpaths)
         changed = {}
         findings = []
         for node, path in layout.paths.items():
@@ -154,71 +157,86 @@ class MacOSLinker(Linker):
                 hint = "install both in one environment, which is what pip and uv do"
                 yield codes.NO_PRELOADER.at(graph.label(node), message, hint)
 
-    def finish(self, plan: Plan, graph: BundleGraph) -> Plan:
+    def finish(self, plan: Plan, graph: BundleGraph, options: BundleOptions) -> Plan:
         """Hold the plan to `--require-archs` and the deployment target, and raise its tag to that target."""
-        errors = [*self._lacking_architectures(plan), *self._newer_than_target(plan)]
-        if self.options.peer_rules.checks_users_architectures or self._required_architectures:
+        required = _required_architectures(options)
+        target = _deployment_target(options)
+        errors = list(_lacking_architectures(plan, required))
+        if target:
+            errors += _newer_than_target(plan, target)
+        if options.peer_rules.checks_users_architectures or required:
             errors += _narrower_than_users(graph)
-        errors = self.settings.ignored.keep(errors)
+        errors = IgnoreList(options.ignore).keep(errors)
         if errors:
-            listed = "".join(f"\n  [{error.code}] {error.path}: {error.message}" for error in errors)
-            message = f"{plan.name.distribution}-{plan.name.version} does not run where it should{listed}"
-            raise DefectError(message, errors[0].hint, findings=errors)
-        plan = plan.with_findings(self._warnings(graph))
-        if self._deployment_target is None:
+            lines = [f"{plan.name.distribution}-{plan.name.version} does not run where it should"]
+            for error in errors:
+                lines.append(f"  [{error.code}] {error.path}: {error.message}")
+            raise DefectError("\n".join(lines), errors[0].hint, findings=errors)
+
+        if options.peer_rules.only_warns_of_missing:
+            plan = plan.with_findings(_missing_libraries(graph))
+        if target is None:
             return plan.with_findings(check_minor_versions(plan))
-        if self.settings.plat != AUTO or self.options.no_update_tags:
+        if options.plat != AUTO or options.no_update_tags:
             return plan
         releases = macos.promised_releases(plan.name.platforms)
-        raised = {name: max(release, self._deployment_target) for name, release in releases.items()}
+        raised = {name: max(release, target.release) for name, release in releases.items()}
         return with_tags(plan, macos.format_tags(raised), None)
 
-    def _public_copies(self, graph: BundleGraph) -> set[Node]:
-        """Return the copies that code outside the graph may ask for by name, so that they must keep it."""
-        public = {node for _, node in _opened(graph)} | set(graph.named)
-        for node in graph.copies():
-            name = graph.loaded[node].name
-            if is_shared(graph, node, name) or self.settings.no_mangle.match(name):
-                public.add(node)
-        return public
 
-    def _hashed_name(self, node: Node, name: str) -> str:
-        digest = hashlib.sha256(self.options.salt.encode() + node.entry.blob.sha256()).hexdigest()
-        stem, dot, rest = name.partition(".")
-        return f"{stem}-{digest[:_HASH_DIGITS]}{dot}{rest}"
+def _required_architectures(options: BundleOptions) -> set[str]:
+    return macos.parse_architectures(options.require_archs or "", "--require-archs")
 
-    def _lacking_architectures(self, plan: Plan) -> Iterator[Finding]:
-        for path, binary in plan.host_binaries().items():
-            absent = sorted(self._required_architectures - set(binary.target.architectures))
-            if absent and (plan.entries[path].is_new or is_extension_name(path)):
-                message = f"it has no code for {' or '.join(absent)}, which --require-archs asks for"
-                hint = "build it for each architecture, or make one wheel for each and use `felloe merge`"
-                yield codes.WRONG_ARCHITECTURE.at(path, message, hint)
 
-    def _newer_than_target(self, plan: Plan) -> Iterator[Finding]:
-        if self._deployment_target is None:
-            return
-        newest = macos.format_release(max(macos.needed_releases(plan).values()))
-        hint = f"use builds for an older macOS, or set {self._target_origin} to {newest}"
-        for architecture in plan.target.architectures:
-            target = macos.on_architecture(self._deployment_target, architecture)
-            for path, needed in macos.slice_releases(plan, architecture).items():
-                if needed > target:
-                    message = (
-                        f"it needs macOS {macos.format_release(needed)} on {architecture}, and "
-                        f"{self._target_origin} is {macos.format_release(self._deployment_target)}"
-                    )
-                    yield codes.TAG_NOT_EARNED.at(path, message, hint)
+def _deployment_target(options: BundleOptions) -> _DeploymentTarget | None:
+    text, origin = options.macos_target, "--macos-target"
+    if not text:
+        text, origin = os.environ.get(_DEPLOYMENT_TARGET), _DEPLOYMENT_TARGET
+    if not text:
+        return None
+    return _DeploymentTarget(macos.parse_release(text, origin), origin)
 
-    def _warnings(self, graph: BundleGraph) -> Iterator[Finding]:
-        if self.options.peer_rules.only_warns_of_missing:
-            for edge in graph.all_edges():
-                if edge.source is Source.MISSING and isinstance(edge.needer, InWheel | OnDisk):
-                    message = f"it needs {edge.name}, which was not found"
-                    hint = "the wheel works only on machines that have it"
-                    yield codes.LIBRARY_MISSING.at(
-                        graph.label(edge.needer), message, hint, severity="warning"
-                    )
+
+def _public_copies(graph: BundleGraph, options: BundleOptions) -> set[Node]:
+    """Return the copies that code outside the graph may ask for by name, so that they must keep it."""
+    no_mangle = parse_globs(options, graph.platform).no_mangle
+    public = {node for _, node in _opened(graph)} | set(graph.named)
+    for node in graph.copies():
+        name = graph.loaded[node].name
+        if is_shared(graph, node, name) or no_mangle.match(name):
+            public.add(node)
+    return public
+
+
+def _lacking_architectures(plan: Plan, required: set[str]) -> Iterator[Finding]:
+    for path, binary in plan.host_binaries().items():
+        absent = sorted(required - set(binary.target.architectures))
+        if absent and (plan.entries[path].is_new or is_extension_name(path)):
+            message = f"it has no code for {' or '.join(absent)}, which --require-archs asks for"
+            hint = "build it for each architecture, or make one wheel for each and use `felloe merge`"
+            yield codes.WRONG_ARCHITECTURE.at(path, message, hint)
+
+
+def _newer_than_target(plan: Plan, target: _DeploymentTarget) -> Iterator[Finding]:
+    newest = macos.format_release(max(macos.needed_releases(plan).values()))
+    hint = f"use builds for an older macOS, or set {target.origin} to {newest}"
+    for architecture in plan.target.architectures:
+        oldest = macos.on_architecture(target.release, architecture)
+        for path, needed in macos.slice_releases(plan, architecture).items():
+            if needed > oldest:
+                message = (
+                    f"it needs macOS {macos.format_release(needed)} on {architecture}, and "
+                    f"{target.origin} is {macos.format_release(target.release)}"
+                )
+                yield codes.TAG_NOT_EARNED.at(path, message, hint)
+
+
+def _missing_libraries(graph: BundleGraph) -> Iterator[Finding]:
+    for edge in graph.all_edges():
+        if edge.source is Source.MISSING and isinstance(edge.needer, InWheel | OnDisk):
+            message = f"it needs {edge.name}, which was not found"
+            hint = "the wheel works only on machines that have it"
+            yield codes.LIBRARY_MISSING.at(graph.label(edge.needer), message, hint, severity="warning")
 
 
 def _narrower_than_users(graph: BundleGraph) -> Iterator[Finding]:
@@ -266,7 +284,3 @@ def _opened(graph: BundleGraph) -> Iterator[tuple[str, Node]]:
     yield from graph.included.items()
     for node in graph.edges:
         yield from graph.opens(node).items()
-
-
-def _differ(nodes: Sequence[Node]) -> bool:
-    return len(nodes) > 1 and len({node.entry.blob.sha256() for node in nodes}) > 1

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from felloe.binary import Elf
 from felloe.binary.elf.symbols import ElfExports
-from felloe.bundle.graph import BundleGraph
-from felloe.bundle.layout import Layout
+from felloe.bundle.graph import BundleGraph, Layout
 from felloe.bundle.options import BundleOptions
-from felloe.bundle.sources import real_path
+from felloe.bundle.source_files import real_path
 from felloe.platforms import InProvider, LinkEdit, Loaded, Node, OnDisk, Site, Source
 from felloe.wheel import Entry, Plan, working
 
@@ -22,8 +21,12 @@ class _SearchPath(NamedTuple):
 
 def rewire(plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOptions) -> Plan:
     """Edit every binary that would not find its libraries, or that a library elsewhere could mislead."""
-    wiring = _Wiring(plan, graph, layout, options)
-    edits = {path: edit for node, path in layout.paths.items() if (edit := wiring.edit_for(node))}
+    wiring = _ElfWiring(plan, graph, layout, runpath=options.runpath, clear_execstack=options.clear_execstack)
+    edits = {}
+    for node, path in layout.paths.items():
+        edit = wiring.edit_for(node)
+        if edit:
+            edits[path] = edit
 
     def edited(path: str) -> Entry:
         return graph.platform.edit(path, plan.entries[path], edits[path])
@@ -54,22 +57,26 @@ def _is_extension_module(node: Node) -> bool:
     return any(name.startswith("PyInit") for name in exports.names_containing("PyInit"))
 
 
-class _Wiring:
-    def __init__(self, plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOptions) -> None:
+class _ElfWiring:
+    """Chooses edits so that each file, loaded alone, gets the libraries that the graph gives it."""
+
+    def __init__(
+        self, plan: Plan, graph: BundleGraph, layout: Layout, *, runpath: bool, clear_execstack: bool
+    ) -> None:
         self._plan = plan
         self._graph = graph
         self._layout = layout
-        self._options = options
+        self._runpath = runpath
+        self._clear_execstack = clear_execstack
         self._platform = graph.platform
         self._site = Site([plan], graph.site.providers)
         self._loader = graph.platform.site_loader(self._site)
         self._embedded = _embedding_python(graph)
         # From each folder of an embedded tree on this machine to its place in the wheel.
-        self._tree_folders = {
-            posixpath.dirname(node.entry.copied_from): self._placed(node).folder
-            for node in graph.own()
-            if node.entry.copied_from
-        }
+        self._tree_folders = {}
+        for node in graph.own():
+            if node.entry.copied_from:
+                self._tree_folders[posixpath.dirname(node.entry.copied_from)] = self._placed(node).folder
         self._included = set(graph.included.values())
         self._included_folders = [self._placed(node).folder for node in graph.included.values()]
 
@@ -78,36 +85,38 @@ class _Wiring:
         placed = self._placed(node)
         binary = placed.binary
         assert isinstance(binary, Elf)
-        needs = {
-            name: other
-            for name, other in self._graph.needs(node).items()
-            if not self._is_reached_by_path(name, placed)
-        }
-        targets = [*needs.values(), *self._graph.opens(node).values()]
-        folders = [self._placed(other).folder for other in targets]
+        libraries = []
+        renames = {}
+        for name, needed in self._graph.needs(node).items():
+            if self._is_reached_by_path(name, placed):
+                continue
+            library = self._placed(needed)
+            libraries.append(library)
+            if library.name != name:
+                renames[name] = library.name
+        libraries += map(self._placed, self._graph.opens(node).values())
+
+        folders = [library.folder for library in libraries]
         if binary.opens_libraries:
             folders += self._included_folders
         folders += self._folders_in_trees(placed)
         search_path = self._search_path(placed, folders)
-        new_names = {name: self._placed(other).name for name, other in needs.items()}
+        has_executable_stack = binary.executable_stack and binary.role == "library"
         edit = LinkEdit(
             soname=self._new_soname(node, placed),
-            rename_needed={name: new for name, new in new_names.items() if new != name},
+            rename_needed=renames,
             remove_needed=self._needless_interpreter(node, binary),
-            clear_executable_stack=self._options.clear_execstack
-            and binary.executable_stack
-            and binary.role == "library",
+            clear_executable_stack=self._clear_execstack and has_executable_stack,
         )
+
         # With RUNPATH, a copy on LD_LIBRARY_PATH of a bundled or provided library would win.
-        binds_new = any(
-            isinstance(other, InProvider) or self._placed(other).entry.is_new for other in targets
-        )
-        runpath_can_be_shadowed = binary.runpath is not None and not self._options.runpath and binds_new
+        binds_new = any(isinstance(library, InProvider) or library.entry.is_new for library in libraries)
+        runpath_can_be_shadowed = binary.runpath is not None and not self._runpath and binds_new
         if search_path.is_needed or runpath_can_be_shadowed or edit != LinkEdit():
-            return replace(edit, search_path=search_path.entries, overridable=self._options.runpath)
+            return replace(edit, search_path=search_path.entries, overridable=self._runpath)
         if self._has_needless_build_path(node):
             # The file finds its libraries as it is, so a RUNPATH stays one.
-            return LinkEdit(search_path=search_path.entries, overridable=self._options.runpath or None)
+            return LinkEdit(search_path=search_path.entries, overridable=self._runpath or None)
         return None
 
     def _placed(self, node: Node) -> Node:
@@ -120,8 +129,11 @@ class _Wiring:
         """Return the folders of embedded trees that a file's search path named on this machine."""
         if not self._tree_folders:
             return []
-        absolute = [real_path(entry) for entry in placed.binary.search_path if entry.startswith("/")]
-        return [self._tree_folders[folder] for folder in absolute if folder in self._tree_folders]
+        folders = []
+        for entry in placed.binary.search_path:
+            if entry.startswith("/") and real_path(entry) in self._tree_folders:
+                folders.append(self._tree_folders[real_path(entry)])
+        return folders
 
     def _has_needless_build_path(self, node: Node) -> bool:
         """Whether a file's search path names a folder of this machine, though it leaves no library to one."""
@@ -147,30 +159,29 @@ class _Wiring:
 
     def _search_path(self, placed: Node, folders: list[str]) -> _SearchPath:
         """Return the search path that leads from a file to `folders`."""
-        site, present, root = self._site, placed.binary.search_path, Loaded.as_root(placed)
-        leads_to = {
-            entry: [site.resolve(folder) for folder in self._loader.expand(entry, root)]
-            for entry in present
-            if self._platform.is_portable(entry)
-        }
-        reached = {folder for resolved in leads_to.values() for folder in resolved}
-        added = [
-            self._platform.search_path_entry(route)
-            for folder in dict.fromkeys(folders)
-            if folder not in reached
-            for route in site.routes_to(folder, placed.location)
-        ]
+        present = placed.binary.search_path
+        root = Loaded.as_root(placed)
+        leads_to = {}
+        reached: set[str | None] = set()
+        for entry in present:
+            if self._platform.is_portable(entry):
+                leads_to[entry] = {self._site.resolve(folder) for folder in self._loader.expand(entry, root)}
+                reached |= leads_to[entry]
+        added: list[str] = []
+        for folder in dict.fromkeys(folders):
+            if folder not in reached:
+                added += map(self._platform.search_path_entry, self._site.routes_to(folder, placed.location))
+
         if placed.entry.is_new:
             # An entry from the SDK may lead nowhere now.
-            kept = [entry for entry, resolved in leads_to.items() if not site.folders.isdisjoint(resolved)]
+            kept = [entry for entry in leads_to if not self._site.folders.isdisjoint(leads_to[entry])]
             searched_first = present
         else:
             # An entry of the wheel's own file may lead into a sibling wheel.
             kept = list(leads_to)
-            wanted = set(folders)
-            useful = [
-                at for at, entry in enumerate(present) if not wanted.isdisjoint(leads_to.get(entry, ()))
-            ]
-            searched_first = present[: max(useful, default=0)]
+            searched_first = ()
+            for position, entry in enumerate(present):
+                if entry in leads_to and not leads_to[entry].isdisjoint(folders):
+                    searched_first = present[:position]
         has_foreign_entry = any(entry not in leads_to for entry in searched_first)
         return _SearchPath(tuple(dict.fromkeys(kept + added)), bool(added) or has_foreign_entry)

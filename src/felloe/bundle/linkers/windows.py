@@ -3,23 +3,32 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import structs
+
 from felloe.binary import Pe
 from felloe.blob import FileBlob
-from felloe.bundle.graph import BundleGraph
-from felloe.bundle.layout import Layout
-from felloe.bundle.linkers.custom_patch import patch_at_marks
+from felloe.bundle.graph import BundleGraph, Layout
 from felloe.bundle.linkers.dll_names import choose_dll_names, edit_importers
 from felloe.bundle.linkers.linker import Linker
 from felloe.bundle.naming import Names
-from felloe.bundle.sources import real_path
-from felloe.bundle.start_up import MODULE, StartUp, add_start_up, main_package, package_of
+from felloe.bundle.options import BundleOptions
+from felloe.bundle.source_files import real_path
+from felloe.bundle.start_up import (
+    StartUp,
+    add_start_up,
+    importable_path,
+    main_package,
+    package_of,
+    with_start_up_module,
+)
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding, codes
 from felloe.platforms import (
+    START_UP_MODULE,
     Files,
     Installed,
     Loader,
@@ -35,6 +44,8 @@ from felloe.wheel import Entry, Plan
 
 # delvewheel's lists are separated by ; on Windows and by : elsewhere. A drive's colon separates nothing.
 _SEPARATOR = re.compile(r";|(?<!^[A-Za-z])(?<![;: ][A-Za-z]):|:(?![\\/])")
+_MARK = re.compile(rb"(?:^|(?<=\r)|(?<=^\xef\xbb\xbf))# *delvewheel *: *patch *(?=\r|$)", re.MULTILINE)
+_ADDED = "  # noqa: E402, F401  (added by felloe)"
 
 
 class _Needs(NamedTuple):
@@ -48,29 +59,40 @@ class WindowsLinker(Linker):
     """Gives ordinary DLLs hashed names, and adds start-up code that makes their folders known."""
 
     def split_values(self, values: Sequence[str]) -> tuple[str, ...]:
-        items = [item.strip() for value in values for item in _SEPARATOR.split(value)]
+        items: list[str] = []
+        for value in values:
+            items += map(str.strip, _SEPARATOR.split(value))
         return tuple(filter(None, items))
 
-    def check_options(self) -> None:
-        options = self.options
+    def adapt_options(self, options: BundleOptions) -> BundleOptions:
         if options.runpath or options.clear_execstack:
             raise SettingsError(
                 "--runpath and --clear-execstack are for ELF files, and this is a Windows wheel",
                 "leave them out",
             )
+        paths = []
+        for value in options.add_path:
+            if os.path.exists(value):
+                paths.append(value)
+            else:
+                paths += self.split_values([value])
+        return super().adapt_options(structs.replace(options, add_path=tuple(paths)))
 
-    def added_paths(self) -> Sequence[str]:
+    def added_paths(self, options: BundleOptions) -> Sequence[str]:
         # One list often serves every machine of a build matrix, so a path that is absent is passed over.
-        return [path for path in self._listed_paths() if os.path.exists(path)]
+        return [path for path in options.add_path if os.path.exists(path)]
 
-    def host_loader(self, files: Files) -> Loader:
-        folders = split_path_list(os.environ.get("PATH", "")) if self.options.use_path else []
-        return self.platform.host_loader(files, [real_path(folder.strip('"')) for folder in folders])
+    def host_loader(self, files: Files, options: BundleOptions) -> Loader:
+        folders = []
+        if options.use_path:
+            for folder in split_path_list(os.environ.get("PATH", "")):
+                folders.append(real_path(folder.strip('"')))
+        return self.platform.host_loader(files, folders)
 
-    def roots(self, site: Site) -> list[Installed]:
+    def roots(self, site: Site, options: BundleOptions) -> list[Installed]:
         """Leave out extension modules that are installed as data, where nothing imports them."""
         roots = []
-        for node in super().roots(site):
+        for node in super().roots(site, options):
             is_data = (
                 node.path.startswith(f"{node.plan.data_folder}/data/") and "/site-packages/" not in node.path
             )
@@ -78,31 +100,37 @@ class WindowsLinker(Linker):
                 roots.append(node)
         return roots
 
-    def choose_names(self, graph: BundleGraph) -> Names:
-        return choose_dll_names(graph, self.settings)
+    def choose_names(self, graph: BundleGraph, options: BundleOptions) -> Names:
+        return choose_dll_names(graph, options)
 
     def strip(self, plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
         message = "--strip is not needed: felloe renames a DLL's imports without removing its overlay"
         return plan.with_findings([codes.NOT_STRIPPED.at("", message, severity="note")])
 
-    def connect(self, plan: Plan, graph: BundleGraph, layout: Layout) -> Plan:
+    def connect(self, plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOptions) -> Plan:
         site, paths = Site([plan]), layout.paths
         own = [node for node, path in paths.items() if not plan.entries[path].is_new]
-        by_package = self._by_package(plan, graph, layout, own)
+        by_package = _by_package(plan, graph, layout, own, options.namespace_pkg)
         loose = by_package.get(None, [])
         plan = edit_importers(plan, graph, layout, set(graph.reachable(loose)))
-        plan = plan.with_new_entries(self._build_files(graph, layout))
+        plan = plan.with_new_entries(_build_files(graph, layout, options))
 
         # A wheel with code of its own for a folder is trusted with the DLLs that it came with there.
-        added_folders = AddedFolders(site, apart_from=f"{MODULE}.py")
-        trusted = {node for node in own if added_folders.includes(site.node(plan, paths[node]).folder)}
+        added_folders = AddedFolders(site, apart_from=f"{START_UP_MODULE}.py")
+        trusted = set()
+        for node in own:
+            if added_folders.includes(site.node(plan, paths[node]).folder):
+                trusted.add(node)
         always = _always_preloaded(plan, graph, layout)
-        hooks = [profile.windows.start_up_hook for profile in graph.catalog.profiles]
+        hooks = []
+        for profile in graph.catalog.profiles:
+            if profile.windows.start_up_hook:
+                hooks.append(profile.windows.start_up_hook)
 
-        if self.options.peer_rules.starts_up_at_marks:
+        if options.peer_rules.starts_up_at_marks:
             needs = _needs_of(plan, graph, layout, own, always, trusted)
             if needs.searched or layout.tree_folders:
-                plan = patch_at_marks(plan, _start_up(plan, layout, needs))
+                plan = _patch_at_marks(plan, _start_up(plan, layout, needs))
             programs = [node for node in loose if node.binary.role == "program"]
             return _copy_beside(plan, graph, layout, programs, move=False)
 
@@ -110,14 +138,14 @@ class WindowsLinker(Linker):
             extra = always if package or len(by_package) == 1 else []
             needs = _needs_of(plan, graph, layout, roots, extra, trusted)
             if package is not None:
-                plan = add_start_up(plan, package, _start_up(plan, layout, needs), list(filter(None, hooks)))
+                plan = add_start_up(plan, package, _start_up(plan, layout, needs), hooks)
             elif needs.preloaded and any(root.binary.role == "library" for root in roots):
                 _check_needs_no_code(graph, layout, roots, needs)
         return _copy_beside(plan, graph, layout, loose, move=len(by_package) == 1)
 
-    def finish(self, plan: Plan, graph: BundleGraph) -> Plan:
+    def finish(self, plan: Plan, graph: BundleGraph, options: BundleOptions) -> Plan:
         findings = _check_second_vcruntime(plan, graph)
-        for path in self._listed_paths():
+        for path in options.add_path:
             if not os.path.exists(path):
                 message = f"--add-path names {path}, which does not exist"
                 findings.append(codes.PATTERN_UNUSED.at("", message, "it was passed over"))
@@ -133,42 +161,41 @@ class WindowsLinker(Linker):
             "put it in a package with an __init__.py",
         )
 
-    def _listed_paths(self) -> list[str]:
-        paths: list[str] = []
-        for value in self.options.add_path:
-            paths += [value] if os.path.exists(value) else self.split_values([value])
-        return paths
 
-    def _build_files(self, graph: BundleGraph, layout: Layout) -> dict[str, Entry]:
-        """Return the symbol files and import libraries that lie beside the copies, if they are asked for."""
-        wanted = {".pdb": self.options.include_symbols, ".lib": self.options.include_imports}
-        suffixes = [suffix for suffix, is_wanted in wanted.items() if is_wanted]
-        files = {}
-        for node in graph.copies():
-            if not suffixes or not os.path.isdir(node.folder):
-                continue
-            names = [posixpath.splitext(node.name)[0].lower() + suffix for suffix in suffixes]
-            for file in sorted(Path(node.folder).iterdir()):
-                if file.name.lower() in names and file.is_file():
-                    path = posixpath.join(posixpath.dirname(layout.paths[node]), file.name)
-                    files[path] = Entry(FileBlob(file), reason=f"belongs to {node.name}")
-        return files
+def _build_files(graph: BundleGraph, layout: Layout, options: BundleOptions) -> dict[str, Entry]:
+    """Return the symbol files and import libraries that lie beside the copies, if they are asked for."""
+    suffixes = []
+    if options.include_symbols:
+        suffixes.append(".pdb")
+    if options.include_imports:
+        suffixes.append(".lib")
+    files = {}
+    for node in graph.copies():
+        if not suffixes or not os.path.isdir(node.folder):
+            continue
+        stem = posixpath.splitext(node.name)[0].lower()
+        names = [stem + suffix for suffix in suffixes]
+        for file in sorted(Path(node.folder).iterdir()):
+            if file.name.lower() in names and file.is_file():
+                path = posixpath.join(posixpath.dirname(layout.paths[node]), file.name)
+                files[path] = Entry(FileBlob(file), reason=f"belongs to {node.name}")
+    return files
 
-    def _by_package(
-        self, plan: Plan, graph: BundleGraph, layout: Layout, own: list[Node]
-    ) -> dict[str | None, list[Node]]:
-        """Group the wheel's binaries by the package whose code runs before them, or under None."""
-        namespaces = self.settings.namespaces
-        by_package: dict[str | None, list[Node]] = {}
-        for node in own:
-            package = (
-                None if node.binary.role == "program" else package_of(plan, layout.paths[node], namespaces)
-            )
-            by_package.setdefault(package, []).append(node)
-        has_library = any(node.binary.role == "library" for node in own)
-        if layout.tree_folders or (graph.included and not has_library):
-            by_package.setdefault(main_package(plan, namespaces), [])
-        return by_package
+
+def _by_package(
+    plan: Plan, graph: BundleGraph, layout: Layout, own: list[Node], namespaces: Collection[str]
+) -> dict[str | None, list[Node]]:
+    """Group the wheel's binaries by the package whose code runs before them, or under None."""
+    by_package: dict[str | None, list[Node]] = {}
+    for node in own:
+        package = None
+        if node.binary.role != "program":
+            package = package_of(plan, layout.paths[node], namespaces)
+        by_package.setdefault(package, []).append(node)
+    has_library = any(node.binary.role == "library" for node in own)
+    if layout.tree_folders or (graph.included and not has_library):
+        by_package.setdefault(main_package(plan, namespaces), [])
+    return by_package
 
 
 def _check_second_vcruntime(plan: Plan, graph: BundleGraph) -> list[Finding]:
@@ -189,7 +216,9 @@ def _start_up(plan: Plan, layout: Layout, needs: _Needs) -> StartUp:
         return relative_path(site.locate(plan, path), site.packages)
 
     folders = [posixpath.dirname(in_packages(layout.paths[node])) for node in needs.searched]
-    preload = [in_packages(path) for node in needs.preloaded for path in _paths_of(node, plan, layout)]
+    preload: list[str] = []
+    for node in needs.preloaded:
+        preload += map(in_packages, _paths_of(node, plan, layout))
     return StartUp(folders=[*layout.tree_folders, *folders], preload=preload)
 
 
@@ -205,7 +234,9 @@ def _paths_of(node: Node, plan: Plan, layout: Layout) -> list[str]:
 def _check_needs_no_code(graph: BundleGraph, layout: Layout, roots: list[Node], needs: _Needs) -> None:
     """Raise an error if modules outside any package need a DLL that only start-up code could load."""
     # The loader looks for a forwarder's target as it does for an import, so a copy beside them will do.
-    forwarded = {name.lower() for node in graph.reachable(roots) for name in graph.platform.forwards_to(node)}
+    forwarded: set[str] = set()
+    for node in graph.reachable(roots):
+        forwarded.update(map(str.lower, graph.platform.forwards_to(node)))
     for node in needs.preloaded:
         if node.name.lower() not in forwarded:
             raise Error(
@@ -240,9 +271,8 @@ def _needs_of(
                 by_full_path.add(other)
             if other not in paths:
                 continue
-            is_beside_root = node in roots and posixpath.dirname(paths[other]) == posixpath.dirname(
-                paths[node]
-            )
+            is_beside = posixpath.dirname(paths[other]) == posixpath.dirname(paths[node])
+            is_beside_root = is_beside and node in roots
             if not is_beside_root and other not in trusted:
                 searched.append(other)
     preloaded = [node for node in in_wheel if node in by_full_path and node not in trusted]
@@ -269,3 +299,28 @@ def _copy_beside(plan: Plan, graph: BundleGraph, layout: Layout, roots: list[Nod
                 elif root_path.endswith(".pyd"):
                     copies[beside] = entry._replace(origin="", reason=f"a copy of {path}, for {root_path}")
     return plan.with_new_entries(copies).with_entries({}, removed=moved)
+
+
+def _patch_at_marks(plan: Plan, start_up: StartUp) -> Plan:
+    """Replace every line `# delvewheel: patch` by an import of the start-up code."""
+    marked = {}
+    for path, entry in plan.entries.items():
+        is_importable = not importable_path(plan, path).startswith((plan.data_folder, plan.dist_info))
+        if path.endswith(".py") and is_importable and _MARK.search(entry.read()):
+            marked[path] = entry.read()
+    if not marked:
+        raise Error(
+            "--custom-patch was given, and no module has the line `# delvewheel: patch`",
+            "put that comment, not indented, where the DLLs must become available",
+        )
+    for path, source in marked.items():
+        if "/" in importable_path(plan, path):
+            module, statement = START_UP_MODULE, f"from . import {START_UP_MODULE}"
+        else:
+            # The top folder is shared with every other wheel.
+            module = f"{START_UP_MODULE}_{plan.name.project.replace('-', '_')}"
+            statement = f"import {module}"
+        plan = with_start_up_module(plan, posixpath.join(posixpath.dirname(path), f"{module}.py"), start_up)
+        patched = _MARK.sub((statement + _ADDED).encode(), source)
+        plan = plan.with_file(path, patched, "runs the start-up code")
+    return plan

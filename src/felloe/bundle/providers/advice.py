@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from felloe.bundle.graph import BundleGraph
 from felloe.bundle.options import BundleOptions
-from felloe.bundle.providers.offers import Offers
+from felloe.bundle.providers.pool import ProviderPool
 from felloe.bundle.sdks import Sdks
 from felloe.environment import Kind
 from felloe.findings import Finding, codes
@@ -14,22 +14,22 @@ from felloe.sizes import format_size
 from felloe.wheel.metadata import fields_of
 
 if TYPE_CHECKING:
-    from felloe.bundle.providers.requirements import Required
+    from felloe.bundle.providers.requirements import RequiredProjects
 
 
-def advise(graph: BundleGraph, offers: Offers, sdks: Sdks, options: BundleOptions) -> Iterator[Finding]:
+def advise(graph: BundleGraph, pool: ProviderPool, sdks: Sdks, options: BundleOptions) -> Iterator[Finding]:
     """Report the copies that need not have been made, and the providers that were not used."""
-    yield from _unused(graph, offers, options)
+    yield from _unused(graph, pool, options)
     if options.require_sdk:
         yield from _not_in_tables(graph)
-    if fields_of(graph.site.wheels[0], "METADATA", "Requires-Dist"):
-        yield from _supplied_anyway(graph, offers, sdks)
+    if fields_of(graph.plan, "METADATA", "Requires-Dist"):
+        yield from _supplied_anyway(graph, pool, sdks)
 
 
-def _unused(graph: BundleGraph, offers: Offers, options: BundleOptions) -> Iterator[Finding]:
+def _unused(graph: BundleGraph, pool: ProviderPool, options: BundleOptions) -> Iterator[Finding]:
     used = {id(node.plan) for node in graph.provided()}
     hint = "no requirement on it was added"
-    named = [provider.plan for provider in offers.providers if provider.is_named]
+    named = [provider.plan for provider in pool.taken if provider.is_named]
     for plan in named:
         if id(plan) not in used:
             message = f"--provided-by {plan.name} holds no library that is needed"
@@ -38,11 +38,15 @@ def _unused(graph: BundleGraph, offers: Offers, options: BundleOptions) -> Itera
         message = "nothing that --provided-by names holds a library that is needed"
         hint = "only other projects' wheels for the same platform and Python count"
         yield codes.PATTERN_UNUSED.at("", message, hint)
-    edges = [edge for edge in graph.all_edges() if edge.source is not Source.DRIVER]
-    if options.require_sdk and not used and not any(graph.catalog.owner(edge.name) for edge in edges):
+    if options.require_sdk and not used and not _links_to_an_sdk(graph):
         message = "--require-sdk had nothing to do, since the wheel links to no library of an SDK"
         hint = "name with --include those that it opens at run time"
         yield codes.PATTERN_UNUSED.at("", message, hint)
+
+
+def _links_to_an_sdk(graph: BundleGraph) -> bool:
+    edges = graph.all_edges()
+    return any(edge.source is not Source.DRIVER and graph.catalog.owner(edge.name) for edge in edges)
 
 
 def _not_in_tables(graph: BundleGraph) -> Iterator[Finding]:
@@ -55,10 +59,10 @@ def _not_in_tables(graph: BundleGraph) -> Iterator[Finding]:
             yield codes.SDK_WHEEL_UNKNOWN.at(name, message, hint)
 
 
-def _supplied_anyway(graph: BundleGraph, offers: Offers, sdks: Sdks) -> Iterator[Finding]:
+def _supplied_anyway(graph: BundleGraph, pool: ProviderPool, sdks: Sdks) -> Iterator[Finding]:
     by_supplier: dict[tuple[str, str], list[Node]] = {}
     for node in graph.copies():
-        supplier = _supplier(graph, node, offers.required, sdks)
+        supplier = _supplier(graph, node, pool.required, sdks)
         if supplier:
             by_supplier.setdefault(supplier, []).append(node)
     for (requirement, flag), nodes in by_supplier.items():
@@ -68,14 +72,19 @@ def _supplied_anyway(graph: BundleGraph, offers: Offers, sdks: Sdks) -> Iterator
         yield codes.COPIED_FROM_REQUIREMENT.at("", message, f"to copy nothing, pass {flag}")
 
 
-def _supplier(graph: BundleGraph, node: Node, required: "Required", sdks: Sdks) -> tuple[str, str] | None:
+def _supplier(
+    graph: BundleGraph, node: Node, required: "RequiredProjects", sdks: Sdks
+) -> tuple[str, str] | None:
     """Return the wheel's requirement that supplies a library, and the flag that would leave it to that."""
     name = graph.label(node)
     rows = graph.catalog.vendor_wheels(name)
-    for project in (*(row.project for row in rows), *(each for row in rows for each in row.frameworks)):
+    projects = [row.project for row in rows]
+    for row in rows:
+        projects += row.frameworks
+    for project in projects:
         requirement = required.leading_to(project)
         if requirement:
-            return requirement.name, "--require-sdk"
+            return requirement.project, "--require-sdk"
     projects = graph.catalog.frameworks_with(name)
     package = sdks.owners.package_of(node.location, may_run_tools=False)
     if package and package.kind is Kind.WHEEL:
@@ -83,5 +92,5 @@ def _supplier(graph: BundleGraph, node: Node, required: "Required", sdks: Sdks) 
     for project in projects:
         requirement = required.leading_to(project)
         if requirement:
-            return requirement.name, f"--provided-by with {project}'s wheel, or an environment that has it"
+            return requirement.project, f"--provided-by with {project}'s wheel, or an environment that has it"
     return None

@@ -3,16 +3,17 @@
 import os
 import posixpath
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from felloe.binary.strings import string_ranges
-from felloe.bundle.finder import Finder
-from felloe.bundle.opened.evidence import Evidence
-from felloe.bundle.sources import real_path
+from felloe.bundle.evidence import Evidence
+from felloe.bundle.host_search import HostSearch
+from felloe.bundle.sdks import Sdks
+from felloe.bundle.source_files import real_path
+from felloe.bundle.sources import LibrarySources
 from felloe.environment import Package
 from felloe.platforms import Loaded, Node, OnDisk, Platform, Spelling, read_strings, relative_path
 from felloe.wheel import Entry
@@ -76,8 +77,13 @@ class _Neighbours:
 
     @cached_property
     def data(self) -> list[_Shipped]:
-        others = (file for file in self.files if not self._platform.is_library_name(file.name))
-        return [file for file in others if not _NOT_DATA.search(f"/{file.route}/{file.name}")]
+        """The files that a library may read at run time."""
+        data = []
+        for file in self.files:
+            is_library = self._platform.is_library_name(file.name)
+            if not is_library and not _NOT_DATA.search(f"/{file.route}/{file.name}"):
+                data.append(file)
+        return data
 
     @cached_property
     def library_needles(self) -> list[str]:
@@ -92,41 +98,71 @@ class _Neighbours:
 
     @cached_property
     def data_needles(self) -> list[str]:
-        suffixes = ((posixpath.splitext(file.name)[1], file.name) for file in self.data)
-        return list(dict.fromkeys(suffix if len(suffix) > 2 else name for suffix, name in suffixes))
+        """The texts that a string must hold to name a data file: its suffix, or its name if that is short."""
+        needles = []
+        for file in self.data:
+            suffix = posixpath.splitext(file.name)[1]
+            needles.append(suffix if len(suffix) > 2 else file.name)
+        return list(dict.fromkeys(needles))
 
 
 class Scanner:
     """Reads a binary's strings once, and matches them against the files of its package."""
 
-    def __init__(self, platform: Platform, finder: Finder) -> None:
+    def __init__(self, platform: Platform, sources: LibrarySources) -> None:
         self._platform = platform
-        self._finder = finder
+        self._search = sources.search
+        self._sdks = sources.sdks
+        self._files = sources.files
         self._neighbours = cache(partial(_Neighbours, platform=platform))
 
     def scan(self, opener: Loaded) -> Scan:
         """Return what `opener` names. Only a file on disk has a package."""
-        node, platform, finder = opener.node, self._platform, self._finder
+        node = opener.node
         if not isinstance(node, OnDisk):
-            return Scan(Evidence(read_strings(node.entry, platform), platform))
-        package = finder.sdks.package_of(node.location)
+            return Scan(Evidence(read_strings(node.entry, self._platform), self._platform))
+        package = self._sdks.package_of(node.location)
         neighbours = self._neighbours(package, node.folder)
-        roots = _built_in_roots(node, finder)
-        evidence = Evidence(
-            read_strings(node.entry, platform, [*roots, *_needles(node, neighbours)]), platform
-        )
-        named = [] if evidence.is_empty else self._named(opener, evidence, neighbours)
+        roots = _built_in_roots(node, self._sdks)
+        strings = read_strings(node.entry, self._platform, [*roots, *_needles(node, neighbours)])
+        evidence = Evidence(strings, self._platform)
+
         extensions = self._extensions(opener, neighbours)
-        named += [file for file in _in_families(extensions, platform) if file not in named]
-        named = [file for file in named if finder.sdks.is_in(package, file.path)]
-        plugins = [*_plugins(named, opener, finder, evidence), *_listed_plugins(opener, finder)]
+        candidates = self._named(opener, evidence, neighbours) + _in_families(extensions, self._platform)
+        named = []
+        for file in dict.fromkeys(candidates):
+            if self._sdks.is_in(package, file.path):
+                named.append(file)
+        return Scan(
+            evidence,
+            plugins=(*_plugins(named, opener, self._search, evidence), *self._listed_plugins(opener)),
+            data=self._data_among(named, opener),
+            embedded_paths=tuple(_embedded_paths(evidence, roots, node)),
+            doubtful=tuple(file.name for file in extensions if file not in named),
+        )
+
+    def _data_among(self, named: list[_Shipped], opener: Loaded) -> dict[str, Entry]:
+        """Return those of the named files that are no binaries, by their paths from the opener's folder."""
         data = {}
         for file in named:
-            location = finder.sources.location_of(file.path)
-            if location and not platform.is_library_name(file.name) and not finder.at(location, opener):
-                data[posixpath.normpath(f"{file.route}/{file.name}")] = finder.sources.entry(location)
-        doubtful = tuple(file.name for file in extensions if file not in named)
-        return Scan(evidence, tuple(plugins), data, tuple(_embedded_paths(evidence, roots, node)), doubtful)
+            location = self._files.location_of(file.path)
+            if location is None or self._platform.is_library_name(file.name):
+                continue
+            if not self._search.at(location, opener):
+                data[posixpath.normpath(f"{file.route}/{file.name}")] = self._files.entry(location)
+        return data
+
+    def _listed_plugins(self, opener: Loaded) -> Iterator[Plugin]:
+        """Yield the plug-ins that a profile lists, for libraries whose strings do not show them."""
+        patterns: list[str] = []
+        for companion in self._sdks.catalog.companions(opener.path, opener.binary.soname):
+            patterns += companion.plugins
+        for pattern in patterns:
+            for path, entry in self._files.files_matching(opener.node.folder, pattern).items():
+                found = self._search.at(entry.copied_from, opener)
+                if found:
+                    route, _, name = posixpath.normpath(path).rpartition("/")
+                    yield Plugin(found, (name,), route or ".")
 
     def _extensions(self, opener: Loaded, neighbours: _Neighbours) -> list[_Shipped]:
         """Return the libraries beside an opener that are named after it and are linked against it."""
@@ -134,25 +170,33 @@ class Scanner:
             return []
         platform = self._platform
         stem = platform.name_key(platform.library_stem(opener.name))
+        own_names = platform.names_of(opener.node)
         extensions = []
         for file in neighbours.libraries:
             if file.route == "." and platform.name_key(file.name).startswith((f"{stem}_", f"{stem}-")):
-                found = self._finder.at(file.path, opener)
-                needed = map(platform.name_key, found.binary.needed if found else ())
-                if not platform.names_of(opener.node).isdisjoint(needed):
+                found = self._search.at(file.path, opener)
+                if found and not own_names.isdisjoint(map(platform.name_key, found.binary.needed)):
                     extensions.append(file)
         return extensions
 
     def _named(self, opener: Loaded, evidence: Evidence, neighbours: _Neighbours) -> list[_Shipped]:
+        """Return the libraries and data files near an opener that its strings name."""
+        if evidence.is_empty:
+            return []
         libraries = neighbours.libraries
         if not opener.binary.opens_libraries:
             libraries = list(evidence.candidates(neighbours.by_stem).values())
         searched = set()
         if any(file.route != "." for file in libraries):
-            searched = set(map(real_path, self._finder.own_folders(opener)))
-        named = [file for file in libraries if _is_named(file, opener.node, evidence, searched)]
+            searched = set(map(real_path, self._search.own_folders(opener)))
+        named = []
+        for file in libraries:
+            if _is_named(file, opener.node, evidence, searched):
+                named.append(file)
         if opener.binary.locates_itself:
-            named += [file for file in neighbours.data if evidence.has_file(file.name, file.folder)]
+            for file in neighbours.data:
+                if evidence.has_file(file.name, file.folder):
+                    named.append(file)
         return named
 
 
@@ -203,10 +247,14 @@ def _is_named(file: _Shipped, opener: Node, evidence: Evidence, searched: set[st
 
 def _in_families(extensions: list[_Shipped], platform: Platform) -> list[_Shipped]:
     """Return those that share their last word with several others, as plug-ins of one kind do."""
-    stems = {file: platform.library_stem(file.name) for file in extensions}
-    last_words = {stem: re.split("[_-]", stem)[-1] for stem in stems.values()}
-    counts = Counter(last_words.values())
-    return [file for file, stem in stems.items() if counts[last_words[stem]] >= _SMALLEST_FAMILY]
+    last_words = {}
+    stems_by_word: dict[str, set[str]] = {}
+    for file in extensions:
+        stem = platform.library_stem(file.name)
+        word = re.split("[_-]", stem)[-1]
+        last_words[file] = word
+        stems_by_word.setdefault(word, set()).add(stem)
+    return [file for file, word in last_words.items() if len(stems_by_word[word]) >= _SMALLEST_FAMILY]
 
 
 def _is_fixed(folder: str) -> bool:
@@ -214,12 +262,14 @@ def _is_fixed(folder: str) -> bool:
     return folder.startswith("/") and os.path.isdir(folder)
 
 
-def _plugins(named: list[_Shipped], opener: Loaded, finder: Finder, evidence: Evidence) -> Iterator[Plugin]:
+def _plugins(
+    named: list[_Shipped], opener: Loaded, search: HostSearch, evidence: Evidence
+) -> Iterator[Plugin]:
     """Yield each binary among the files once, with all of its names. The nearest of one name counts."""
     by_node: dict[Node, Plugin] = {}
     seen = set()
     for file in named:
-        found = finder.at(file.path, opener)
+        found = search.at(file.path, opener)
         if found is None or found.node is opener.node or (file.name in seen and file.route != "."):
             continue
         if _is_other_version(file, named, evidence):
@@ -236,25 +286,17 @@ def _is_other_version(file: _Shipped, named: list[_Shipped], evidence: Evidence)
     spellings = evidence.spellings_of(file.name)
     if not spellings or any(each.is_pattern or each.name == file.name for each in spellings):
         return False
-    versioned = {each.name for each in evidence.spellings if each.name.startswith(f"{spellings[0].name}.")}
+    start = f"{spellings[0].name}."
+    versioned = {each.name for each in evidence.spellings if each.name.startswith(start)}
     return any(other.name in versioned for other in named)
 
 
-def _listed_plugins(opener: Loaded, finder: Finder) -> Iterator[Plugin]:
-    """Yield the plug-ins that a profile lists, for libraries whose strings do not show them."""
-    companions = finder.catalog.companions(opener.path, opener.binary.soname)
-    for pattern in (pattern for companion in companions for pattern in companion.plugins):
-        for path, entry in finder.sources.files_matching(opener.node.folder, pattern).items():
-            found = finder.at(entry.copied_from, opener)
-            if found:
-                route, _, name = posixpath.normpath(path).rpartition("/")
-                yield Plugin(found, (name,), route or ".")
-
-
-def _built_in_roots(node: Node, finder: Finder) -> list[str]:
+def _built_in_roots(node: Node, sdks: Sdks) -> list[str]:
     """Return the folders of this machine, below which a path in the library will not exist elsewhere."""
-    sdk = finder.sdks.holding(node.location)
-    root = real_path(sdk.root) if sdk and not sdk.shares_root else posixpath.dirname(node.folder)
+    root = posixpath.dirname(node.folder)
+    sdk = sdks.holding(node.location)
+    if sdk and not sdk.shares_root:
+        root = real_path(sdk.root)
     if root in ("/", "/usr", "/usr/lib", "/usr/local"):
         return ["/usr/share/", f"{node.folder}/"]
     return [f"{root}/"]

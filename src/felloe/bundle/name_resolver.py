@@ -1,13 +1,13 @@
-"""Choosing the file that answers one name: from the wheel, a provider or this machine."""
+"""Deciding what answers one library name: the wheel, a provider, this machine's files or the user's."""
 
 import fnmatch
 import posixpath
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Self
 
-from felloe.bundle.finder import Finder
-from felloe.bundle.graph import label_of
-from felloe.bundle.sources import real_path
+from felloe.bundle.graph import differ, label_of
+from felloe.bundle.source_files import real_path
+from felloe.bundle.sources import LibrarySources
 from felloe.findings import Finding, codes
 from felloe.globs import Match, Patterns
 from felloe.platforms import InProvider, Installed, InWheel, Loaded, OnDisk, Platform, Site, Source
@@ -16,7 +16,7 @@ from felloe.platforms import InProvider, Installed, InWheel, Loaded, OnDisk, Pla
 LeavesOut = Callable[[str, str], bool]
 
 
-class Choice(NamedTuple):
+class Answer(NamedTuple):
     """The answer to a name."""
 
     source: Source
@@ -28,48 +28,48 @@ class Choice(NamedTuple):
 
     @classmethod
     def of(cls, found: Loaded) -> Self:
-        """Return the choice of a file."""
+        """Return the answer that is this file."""
         return cls(Source.HOST if isinstance(found.node, OnDisk) else Source.WHEEL, found)
 
 
-class Chooser:
+class NameResolver:
     """Answers names. No answer depends on an earlier one.
 
     `private` are the system libraries of which the wheel is to get a copy of its own.
-    `is_offered` tells the libraries that a wheel outside the site is to supply.
     """
 
     def __init__(
         self,
         site: Site,
         platform: Platform,
-        finder: Finder,
+        sources: LibrarySources,
+        *,
         excluded: Patterns,
         leaves_out: LeavesOut,
-        private: Collection[str] = (),
-        is_offered: Callable[[str], bool] = lambda name: False,
+        private: Collection[str],
     ) -> None:
         self.site = site
         self.platform = platform
-        self.finder = finder
-        self.catalog = finder.catalog
+        self.catalog = sources.sdks.catalog
         self.loader = platform.site_loader(site)
+        self._search = sources.search
+        self._sdks = sources.sdks
+        self._is_offered = sources.providers.is_offered
         self._excluded = excluded
         self._leaves_out = leaves_out
         self._private = private
-        self._is_offered = is_offered
         self._by_name: dict[str, list[Installed]] = {}
         for node in site.binaries.values():
             if node.binary.role == "library" and not self.catalog.is_stub(node.path):
                 for name in sorted(platform.names_of(node)):
                     self._by_name.setdefault(name, []).append(node)
 
-    def choose(self, name: str, needer: Loaded, *, beside: bool = False) -> Choice:
+    def answer(self, name: str, needer: Loaded, *, beside: bool = False) -> Answer:
         """Answer `name` for `needer`. `beside` tries the needer's own folder on this machine first."""
         file_name = posixpath.basename(name)
         found = self.loader.find(name, needer)
         if found and (isinstance(found.node, InWheel) or not self._excluded.match(file_name)):
-            return Choice.of(self.resolve_alias(found))
+            return Answer.of(self._resolve_alias(found))
         left_out = self.left_out(name)
         if left_out and left_out.source is Source.SYSTEM:
             return self._namesake(name, needer) or left_out
@@ -79,57 +79,77 @@ class Chooser:
         if in_site:
             return in_site
         if self._is_offered(name) or self._is_frameworks(name, needer):
-            return Choice(Source.REQUIREMENT)
+            return Answer(Source.REQUIREMENT)
         # A provider's files cannot be edited, so nothing can be bundled for them.
         if not isinstance(needer.node, InProvider):
-            found = self.finder.find(name, needer, beside=beside)
+            found = self._search.find(name, needer, beside=beside)
             if found:
-                return self.unless_excluded(name, found)
+                return self._unless_excluded(name, found)
         if self.catalog.is_compiler_runtime(file_name):
-            return Choice(Source.COMPILER_RUNTIME)
+            return Answer(Source.COMPILER_RUNTIME)
         if self._leaves_out(name, ""):
-            return Choice(Source.EXCLUDED)
-        return Choice(Source.MISSING)
+            return Answer(Source.EXCLUDED)
+        return Answer(Source.MISSING)
 
-    def choose_found(self, name: str, found: Loaded, needer: Loaded) -> Choice:
-        """Choose a file on this machine, unless it must stay out or the set has one of that name."""
-        choice = self.left_out(name) or self._off_path_in_site(name, needer)
-        if choice is None and self._is_offered(name):
-            return Choice(Source.REQUIREMENT)
-        return choice or self.unless_excluded(name, found)
+    def answer_with(self, name: str, found: Loaded, needer: Loaded) -> Answer:
+        """Answer with a file on this machine, unless it must stay out or the set has one of that name."""
+        answer = self.left_out(name) or self._off_path_in_site(name, needer)
+        if answer:
+            return answer
+        if self._is_offered(name):
+            return Answer(Source.REQUIREMENT)
+        return self._unless_excluded(name, found)
 
-    def left_out(self, name: str) -> Choice | None:
+    def answer_any_version(self, pattern: str, opener: Loaded) -> Answer:
+        """Answer a glob with a library of the set, or else with the last in the first folder that has one."""
+        inside = self.in_site(pattern)
+        if inside:
+            return Answer(Source.WHEEL, self._resolve_alias(Loaded(inside[0].location, inside[0], opener)))
+        answer = Answer(Source.MISSING)
+        if isinstance(opener.node, InProvider):
+            return answer
+        first_folder = next(self._search.matching(pattern, opener, beside=True), [])
+        for found in reversed(first_folder):
+            answer = self._unless_excluded(found.name, found)
+            if answer.found:
+                break
+        return answer
+
+    def left_out(self, name: str) -> Answer | None:
         """Say why a library of this name is never bundled, if it is not."""
         file_name = posixpath.basename(name)
         matched = self._excluded.matching(file_name)
         if matched:
-            return Choice(Source.EXCLUDED, matched=matched)
+            return Answer(Source.EXCLUDED, matched=matched)
         is_system = self.platform.is_system_library(name) or self.platform.is_system_library(file_name)
         if is_system and not self.is_private(file_name):
-            return Choice(Source.SYSTEM)
+            return Answer(Source.SYSTEM)
         if self.catalog.is_interpreter(file_name):
-            return Choice(Source.INTERPRETER)
+            return Answer(Source.INTERPRETER)
         if self.catalog.is_driver(file_name):
-            return Choice(Source.DRIVER)
+            return Answer(Source.DRIVER)
         return None
 
     def is_private(self, name: str) -> bool:
         """Whether the wheel gets its own copy of this system library, under another name."""
         return name in self._private
 
-    def unless_excluded(self, name: str, found: Loaded) -> Choice:
-        """Choose a file on this machine, unless `--exclude` names it by one of its paths."""
-        matched = self._excluding(posixpath.basename(name), found) if self._excluded else frozenset()
+    def _unless_excluded(self, name: str, found: Loaded) -> Answer:
+        """Answer with a file on this machine, unless `--exclude` names it by one of its paths."""
+        matched = self._excluding(posixpath.basename(name), found)
         if matched or self._leaves_out(name, found.path):
-            return Choice(Source.EXCLUDED, matched=matched)
-        return Choice.of(found)
+            return Answer(Source.EXCLUDED, matched=matched)
+        return Answer.of(found)
 
     def in_site(self, pattern: str) -> list[Installed]:
         """Return the libraries of the wheel and its providers whose names match a glob."""
-        matching = [name for name in self._by_name if self.catalog.matches(name, [pattern])]
-        return [node for name in matching for node in self._by_name[name]]
+        libraries = []
+        for name, nodes in self._by_name.items():
+            if self.catalog.matches(name, [pattern]):
+                libraries += nodes
+        return libraries
 
-    def resolve_alias(self, found: Loaded) -> Loaded:
+    def _resolve_alias(self, found: Loaded) -> Loaded:
         """Return the library behind an alias, since symbol versions are looked up in the file named."""
         if not found.binary.is_alias:
             return found
@@ -143,12 +163,12 @@ class Chooser:
         nodes = self._by_name.get(self.platform.name_key(posixpath.basename(name)), [])
         if not nodes:
             return None
-        for path in self.finder.own_candidates(name, needer):
-            on_disk = self.finder.at(path, needer)
+        for path in self._search.own_candidates(name, needer):
+            on_disk = self._search.at(path, needer)
             same = [node for node in nodes if on_disk and _is_same_file(node, on_disk)]
             best = max(same or nodes, key=lambda node: _shared_end(node.path, path))
             if same or _shared_end(best.path, path) > 1:
-                return self.resolve_alias(Loaded(best.location, best, needer))
+                return self._resolve_alias(Loaded(best.location, best, needer))
             if on_disk:
                 return None
         return None
@@ -161,54 +181,57 @@ class Chooser:
             return False
         if not self.catalog.is_namesake(name, ()):
             return True
-        found = self.finder.find(name, needer)
+        found = self._search.find(name, needer)
         if found:
             return not self.catalog.is_namesake(name, found.binary.needed)
-        from felloe.wheel.requirements import required_projects
+        if not self.catalog.is_namesake(name, needer.binary.needed):
+            return True
+        # The parsers of requirements are slow to import, and few runs come this far.
+        from felloe.requirements import required_projects
 
-        return not self.catalog.is_namesake(name, needer.binary.needed) or framework in required_projects(
-            wheel
-        )
+        return framework in required_projects(wheel)
 
-    def _namesake(self, name: str, needer: Loaded) -> Choice | None:
-        """Choose the project's own library, if it has one that is called like a rare one of the system's."""
+    def _namesake(self, name: str, needer: Loaded) -> Answer | None:
+        """Answer with the project's own library, if it has one named like a rare one of the system's."""
         if not self.platform.may_be_namesake(name) or isinstance(needer.node, InProvider):
             return None
         in_site = self._off_path_in_site(name, needer)
         if in_site:
             return in_site
-        found = self.finder.find(name, needer)
+        found = self._search.find(name, needer)
         if (
             found
             and self.platform.may_be_namesake(found.path)
-            and not self.finder.is_system_folder(found.path)
+            and not self._search.is_system_folder(found.path)
         ):
-            return self.unless_excluded(name, found)
+            return self._unless_excluded(name, found)
         return None
 
-    def _off_path_in_site(self, name: str, needer: Loaded) -> Choice | None:
-        """Choose among the set's libraries of that name, none of which is on the needer's search path."""
+    def _off_path_in_site(self, name: str, needer: Loaded) -> Answer | None:
+        """Answer with one of the set's libraries of that name, none of which is on the needer's path."""
         nodes = self._by_name.get(self.platform.name_key(posixpath.basename(name)))
         if not nodes:
             return None
         found = self.through_build_path(name, needer)
         if found:
-            return Choice.of(found)
+            return Answer.of(found)
         own = [node for node in nodes if isinstance(node, InWheel)]
         candidates = own or nodes
         nearest = max(
             candidates, key=lambda node: len(posixpath.commonprefix([node.location, needer.node.location]))
         )
-        choice = Choice.of(self.resolve_alias(Loaded(nearest.location, nearest, needer)))
-        on_disk = self.finder.on_search_path(name, needer) if own and not nearest.entry.is_new else None
+        answer = Answer.of(self._resolve_alias(Loaded(nearest.location, nearest, needer)))
+        on_disk = None
+        if own and not nearest.entry.is_new:
+            on_disk = self._search.on_search_path(name, needer)
         if on_disk is None or self.catalog.one_per_process(on_disk.name):
-            return choice._replace(findings=_doubts(name, needer, nearest, candidates))
+            return answer._replace(findings=_doubts(name, needer, nearest, candidates))
         # The loader chose another file on this machine. The wheel's is a build of that, or a namesake.
         if all(self._is_found_by_others(node, name) for node in own):
-            return self.unless_excluded(name, on_disk)
+            return self._unless_excluded(name, on_disk)
         message = f"it loaded {on_disk.path} here, and gets the wheel's {nearest.path}, which differs"
         hint = "if that is another library, give one of the two another name"
-        return choice._replace(
+        return answer._replace(
             findings=(codes.LIBRARY_AMBIGUOUS.at(label_of(needer), message, hint, severity="warning"),)
         )
 
@@ -223,17 +246,20 @@ class Chooser:
         return False
 
     def _excluding(self, file_name: str, found: Loaded) -> frozenset[Match]:
+        """Return the patterns of `--exclude` that match a file by its name or by one of its paths."""
+        if not self._excluded:
+            return frozenset()
         paths = [found.path, found.node.location]
-        sdk = self.finder.sdks.holding(found.node.location)
+        sdk = self._sdks.holding(found.node.location)
         if sdk:
-            paths += [path.removeprefix(f"{real_path(sdk.root)}/") for path in paths]
-        # As with auditwheel, a `*` in a pattern for this machine's paths crosses folders.
-        crossing = {
-            Match(self._excluded.flag, pattern)
-            for pattern in self._excluded.patterns
-            if pattern.startswith(("/", "*/")) and any(fnmatch.fnmatchcase(path, pattern) for path in paths)
-        }
-        return self._excluded.matching(file_name, *paths) | crossing
+            root = real_path(sdk.root)
+            paths += [path.removeprefix(f"{root}/") for path in paths]
+        matched = set(self._excluded.matching(file_name, *paths))
+        for pattern in self._excluded.patterns:
+            # As with auditwheel, a `*` in a pattern for this machine's paths crosses folders.
+            if pattern.startswith(("/", "*/")) and any(fnmatch.fnmatchcase(path, pattern) for path in paths):
+                matched.add(Match(self._excluded.flag, pattern))
+        return frozenset(matched)
 
 
 def _is_same_file(node: Installed, on_disk: Loaded) -> bool:
@@ -253,7 +279,7 @@ def _doubts(
     name: str, needer: Loaded, chosen: Installed, candidates: Sequence[Installed]
 ) -> tuple[Finding, ...]:
     real = [node for node in candidates if not node.binary.is_alias]
-    if len(real) < 2 or len({node.entry.blob.sha256() for node in real}) < 2:
+    if not differ(real):
         return ()
     listed = ", ".join(node.path for node in real)
     message = f"it needs {name}, and nothing shows which of {listed} it means; it gets {chosen.path}"

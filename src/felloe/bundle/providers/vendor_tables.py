@@ -1,18 +1,20 @@
 """`--require-sdk`: providers that are made from a profile's table, so that nothing is downloaded."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from felloe.binary import HostBinary
 from felloe.binary.stand_in import stand_in
 from felloe.blob import BytesBlob
-from felloe.bundle.finder import Finder
-from felloe.bundle.providers.provider import Provider
-from felloe.bundle.providers.requirements import Required
+from felloe.bundle.host_search import HostSearch
+from felloe.bundle.providers.candidates import Provider
+from felloe.bundle.providers.requirements import RequiredProjects
+from felloe.bundle.sdks import Sdks
 from felloe.errors import Error
 from felloe.platforms import Loaded
 from felloe.requirements import versions_since
@@ -20,18 +22,24 @@ from felloe.sdk import VendorWheel
 from felloe.wheel import Entry, Plan, WheelName
 
 
-class PaperProviders:
+class TableProviders:
     """Collects the vendors' projects that a wheel needs, each with the libraries that are asked of it.
 
     `is_held` tells the libraries that a real provider has.
     """
 
     def __init__(
-        self, plan: Plan, finder: Finder, required: Required, is_held: Callable[[str], bool]
+        self,
+        plan: Plan,
+        search: HostSearch,
+        sdks: Sdks,
+        required: RequiredProjects,
+        is_held: Callable[[str], bool],
     ) -> None:
         self._plan = plan
-        self._finder = finder
-        self._catalog = finder.catalog
+        self._search = search
+        self._sdks = sdks
+        self._catalog = sdks.catalog
         self._required = required
         self._is_held = is_held
         self.providers: dict[str, Provider] = {}
@@ -40,7 +48,7 @@ class PaperProviders:
         """Put a library of the tables, and those that it links to, in the projects that hold them."""
         copy = None
         if needers:
-            copy = self._finder.find(name, needers[0])
+            copy = self._search.find(name, needers[0])
         rows = self._catalog.vendor_wheels(name)
         release = self._choose_release(name, rows, needers, copy)
         row = next(row for row in rows if row.release == release)
@@ -65,17 +73,22 @@ class PaperProviders:
         self.providers[row.project] = replace(provider, plan=plan)
         for needed, holder in needs.items():
             held = self.providers.get(holder.project)
-            is_on_paper = held and f"{holder.folder_of(needed, system)}/{needed}" in held.plan.entries
-            if not is_on_paper and not self._is_held(needed):
+            is_added = held and f"{holder.folder_of(needed, system)}/{needed}" in held.plan.entries
+            if not is_added and not self._is_held(needed):
                 self._add(holder, needed, (), None)
 
     def of_one_release(self, pattern: str, names: list[str]) -> list[str]:
         """Return those of `names`, which a glob has matched, that are of the wheel's release."""
-        rows = {name: self._catalog.vendor_wheels(name) for name in names}
-        if not rows:
+        if not names:
             return []
-        release = self._choose_release(pattern, [row for each in rows.values() for row in each], (), None)
-        return [name for name in names if any(row.release == release for row in rows[name])]
+        rows: list[VendorWheel] = []
+        names_by_release: dict[str, list[str]] = {}
+        for name in names:
+            holders = self._catalog.vendor_wheels(name)
+            rows += holders
+            for release in {row.release for row in holders}:
+                names_by_release.setdefault(release, []).append(name)
+        return names_by_release[self._choose_release(pattern, rows, (), None)]
 
     def _choose_release(
         self, name: str, rows: list[VendorWheel], needers: Sequence[Loaded], copy: Loaded | None
@@ -98,27 +111,38 @@ class PaperProviders:
         self, rows: list[VendorWheel], needers: Sequence[Loaded], copy: Loaded | None
     ) -> Iterator[set[str]]:
         """Yield the releases that each kind of evidence points to, the best kind first."""
-        yield {row.release for row in rows if self._required.leading_to(row.project)}
-        yield self._releases_needed([needed for needer in needers for needed in needer.binary.needed])
-        own = self._plan.host_binaries().values()
-        yield self._releases_needed([needed for binary in own for needed in binary.needed])
+        yield self._releases_required(rows)
+        yield self._releases_needed(needer.binary for needer in needers)
+        yield self._releases_needed(self._plan.host_binaries().values())
         profile = next(profile for profile in self._catalog.profiles if rows[0] in profile.wheels)
-        yield {row.release for row in profile.wheels if self._required.leading_to(row.project)}
-        sdks = self._finder.sdks
-        built_with = [sdk for sdk in sdks.flagged if sdk.name == profile.name and not sdk.is_wheel]
+        yield self._releases_required(profile.wheels)
+
+        built_with = [sdk for sdk in self._sdks.flagged if sdk.name == profile.name and not sdk.is_wheel]
         if copy:
-            package = sdks.package_of(copy.node.location)
+            package = self._sdks.package_of(copy.node.location)
             yield {row.release for row in rows if canonicalize_name(row.project) == package.name}
             version = self._version_of(copy)
-            yield {row.release for row in rows if version and SpecifierSet(row.versions).contains(version)}
-            built_with += filter(None, [sdks.holding(copy.node.location)])
-        for sdk in (*built_with, *sdks.named(profile)):
+            if version:
+                yield {row.release for row in rows if SpecifierSet(row.versions).contains(version)}
+            home = self._sdks.holding(copy.node.location)
+            if home:
+                built_with.append(home)
+        for sdk in (*built_with, *self._sdks.named(profile)):
             yield {(sdk.version() or "").partition(".")[0]}
 
-    def _releases_needed(self, names: list[str]) -> set[str]:
-        """Return the releases of those libraries among `names` that only one release has."""
-        holders = map(self._catalog.vendor_wheels, set(names))
-        return {rows[0].release for rows in holders if len(rows) == 1}
+    def _releases_required(self, rows: Iterable[VendorWheel]) -> set[str]:
+        """Return the releases of those projects that the wheel's requirements install."""
+        return {row.release for row in rows if self._required.leading_to(row.project)}
+
+    def _releases_needed(self, binaries: Iterable[HostBinary]) -> set[str]:
+        """Return the releases of the libraries that `binaries` need, and that only one release has."""
+        releases = set()
+        for binary in binaries:
+            for name in binary.needed:
+                rows = self._catalog.vendor_wheels(name)
+                if len(rows) == 1:
+                    releases.add(rows[0].release)
+        return releases
 
     def _narrowed_versions(self, row: VendorWheel, name: str, copy: Loaded | None) -> SpecifierSet | None:
         """Return the row's versions from this machine's copy on, or None if any of them will do."""
@@ -126,22 +150,25 @@ class PaperProviders:
         # A framework pins these projects, and a narrower range could only contradict it.
         if version is None or any(map(self._required.leading_to, row.frameworks)):
             return None
-        if SpecifierSet(row.versions).contains(version):
-            return versions_since(Version(version), SpecifierSet(row.versions))
-        ranges = [SpecifierSet(other.versions) for other in self._catalog.vendor_wheels(name)]
-        majors = {
-            bound.version.partition(".")[0] for bound in SpecifierSet(row.versions) if bound.operator == ">="
-        }
-        if version.partition(".")[0] in majors and not any(each.contains(version) for each in ranges):
-            raise Error(
-                f"{name} is {version} here, and the profile knows only {row.project}{row.versions}",
-                "give that project's wheel to --provided-by",
-            )
+        known = SpecifierSet(row.versions)
+        if known.contains(version):
+            return versions_since(Version(version), known)
+
+        for other in self._catalog.vendor_wheels(name):
+            if SpecifierSet(other.versions).contains(version):
+                return None
+        major = version.partition(".")[0]
+        for bound in known:
+            if bound.operator == ">=" and bound.version.partition(".")[0] == major:
+                raise Error(
+                    f"{name} is {version} here, and the profile knows only {row.project}{row.versions}",
+                    "give that project's wheel to --provided-by",
+                )
         return None
 
     def _version_of(self, copy: Loaded) -> str | None:
         """Return a library's own version, by the wheel that holds it or by its full file name."""
-        package = self._finder.sdks.owners.package_of(copy.node.location, may_run_tools=False)
+        package = self._sdks.owners.package_of(copy.node.location, may_run_tools=False)
         projects = {canonicalize_name(row.project) for row in self._catalog.vendor_wheels(copy.name)}
         if package and package.name in projects:
             match = re.match(r"(\d+(?:\.\d+)+)", package.version)

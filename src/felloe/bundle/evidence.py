@@ -37,7 +37,10 @@ class Evidence:
         """Return those of some files, grouped by stem, that a spelling could fit."""
         has_open_stem = any("*" in each.stem and not each.is_vague for each in self._patterns)
         stems = by_stem if has_open_stem else self._by_stem
-        return {name: file for stem in stems for name, file in by_stem.get(stem, {}).items()}
+        files: dict[str, T] = {}
+        for stem in stems:
+            files.update(by_stem.get(stem, {}))
+        return files
 
     def spellings_of(self, file_name: str) -> list[Spelling]:
         """Return the spellings that fit a library's file name, and say enough to mean it."""
@@ -60,9 +63,11 @@ class Evidence:
         return self._has_prefix_of(stem) or self._has_prefix_of(stem.removeprefix("lib"))
 
     def _has_prefix_of(self, name: str) -> bool:
-        starts = (name[: separator.end()] for separator in re.finditer("[_-]", name))
-        prefixes = (prefix for start in starts for prefix in self._prefixes.get(start, ()))
-        return any(fnmatchcase(name, f"{prefix}*") for prefix in prefixes)
+        for separator in re.finditer("[_-]", name):
+            for prefix in self._prefixes.get(name[: separator.end()], ()):
+                if fnmatchcase(name, f"{prefix}*"):
+                    return True
+        return False
 
     @cached_property
     def _prefixes(self) -> dict[str, list[str]]:
@@ -83,8 +88,10 @@ class Evidence:
         last = self._platform.name_key(posixpath.basename(route))
         if last in (".", "..") or self.has_path(real_folder):
             return False
-        relative = [folder for folder in self._folders if not _is_absolute(folder, route)]
-        return any(folder.rpartition("/")[2] == last for folder in relative)
+        for folder in self._folders:
+            if folder.rpartition("/")[2] == last and not _is_absolute(folder, route):
+                return True
+        return False
 
     def has_file(self, file_name: str, real_folder: str) -> bool:
         """Whether a string ends in a file's name, and is not its path on this machine."""

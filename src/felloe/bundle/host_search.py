@@ -7,39 +7,41 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from felloe.bundle.sdks import Sdks
-from felloe.bundle.sources import Sources, real_path
+from felloe.bundle.source_files import SourceFiles, real_path
 from felloe.errors import SettingsError
 from felloe.platforms import Loaded, Loader, OnDisk, Platform, is_on_paper, split_path_list
-from felloe.sdk import how_to_name
+from felloe.sdk import Profile, Sdk, how_to_name
 
 
-class Finder:
+class HostSearch:
     """Searches the SDKs that were named, then `--add-path`, then as the loader does, then any other SDK."""
 
     def __init__(
-        self, platform: Platform, loader: Loader, sources: Sources, sdks: Sdks, add_path: Sequence[str]
+        self, platform: Platform, loader: Loader, files: SourceFiles, sdks: Sdks, add_path: Sequence[str]
     ) -> None:
-        self.sources = sources
-        self.sdks = sdks
-        self.catalog = sdks.catalog
-        self.loader = loader
         self._platform = platform
-        self._added = [
-            folder for value in add_path for path in _split(value) for folder in self._folders_of(path)
-        ]
+        self._loader = loader
+        self._files = files
+        self._sdks = sdks
+        self._catalog = sdks.catalog
+        self._added: list[str] = []
+        for value in add_path:
+            paths = [value] if os.path.exists(value) else split_path_list(value)
+            for path in paths:
+                self._added += self._folders_of(path)
 
     def find(self, name: str, needer: Loaded, *, beside: bool = False) -> Loaded | None:
         """Return the library that answers `name`. `beside` tries the needer's own folder first."""
-        if self.loader.is_path(name):
-            found = next(self._usable(self.loader.candidates(name, needer), needer), None)
+        if self._loader.is_path(name):
+            found = next(self._usable(self._loader.candidates(name, needer), needer), None)
             if found:
                 return found
         file_name = posixpath.basename(name)
         paths = (f"{folder}/{file_name}" for folder in self._folders(file_name, needer, beside=beside))
         found = next(self._usable(paths, needer), None)
         # A name such as `@rpath/sub/libx.dylib` is searched for, and is more than a file name.
-        if found is None and name != file_name and not self.loader.is_path(name):
-            return next(self._usable(self.loader.candidates(name, needer), needer), None)
+        if found is None and name != file_name and not self._loader.is_path(name):
+            return next(self._usable(self._loader.candidates(name, needer), needer), None)
         return found
 
     def at(self, path: str, needer: Loaded) -> Loaded | None:
@@ -48,14 +50,14 @@ class Finder:
 
     def own_folders(self, needer: Loaded, name: str | None = None) -> list[str]:
         """Return the folders of this machine that the needer's search path, or an inherited one, names."""
-        environment = set(self.loader.environment_folders())
-        folders = self.loader.folders(needer, name)
+        environment = set(self._loader.environment_folders())
+        folders = self._loader.folders(needer, name)
         return [folder for folder in folders if folder not in environment and not is_on_paper(folder)]
 
     def own_candidates(self, name: str, needer: Loaded) -> list[str]:
         """Return the paths on this machine that the needer itself leads to, whether or not they exist."""
-        if self.loader.is_path(name):
-            return [path for path in self.loader.expand(name, needer) if not is_on_paper(path)]
+        if self._loader.is_path(name):
+            return [path for path in self._loader.expand(name, needer) if not is_on_paper(path)]
         return [f"{folder}/{posixpath.basename(name)}" for folder in self.own_folders(needer)]
 
     def on_search_path(self, name: str, needer: Loaded) -> Loaded | None:
@@ -67,31 +69,36 @@ class Finder:
     ) -> Iterator[list[Loaded]]:
         """Yield the libraries whose names match a glob, a folder at a time."""
         for folder in dict.fromkeys(self._folders(pattern, needer, beside=beside)):
-            names = [name for name in self.sources.names_in(folder) if self.catalog.matches(name, [pattern])]
-            found = list(self._usable((f"{folder}/{name}" for name in names), needer))
+            paths = []
+            for name in self._files.names_in(folder):
+                if self._catalog.matches(name, [pattern]):
+                    paths.append(f"{folder}/{name}")
+            found = list(self._usable(paths, needer))
             if found:
                 yield found
 
     def at_path(self, pattern: str) -> list[Loaded]:
         """Return the libraries that a glob with a slash names, here or below an SDK's root."""
         paths = [Path(path).as_posix() for path in sorted(glob.glob(pattern, recursive=True))]
-        for profile in self.sdks.given_profiles:
-            for sdk in self.sdks.of(profile):
+        for profile in self._sdks.given_profiles:
+            for sdk in self._sdks.of(profile):
                 if sdk.shares_root:
                     continue
-                self.sdks.library_dirs(sdk)
+                # This opens an SDK that is a wheel.
+                self._sdks.library_dirs(sdk)
                 root = real_path(sdk.root)
-                below = (path for path, _ in self.sources.walk(root))
-                paths += [f"{root}/{path}" for path in below if self.catalog.matches(path, [pattern])]
+                for path, _ in self._files.walk(root):
+                    if self._catalog.matches(path, [pattern]):
+                        paths.append(f"{root}/{path}")
         return list(self._loadable(paths, None))
 
     def is_system_folder(self, path: str) -> bool:
         """Whether a file lies where the loader looks with no search path."""
-        return posixpath.dirname(path) in self.loader.system_folders()
+        return posixpath.dirname(path) in self._loader.system_folders()
 
     def hint_for(self, names: list[str]) -> str:
         """Say how to supply the libraries `names`, which were not found."""
-        owners = [self.catalog.owner(name) for name in names]
+        owners = [self._catalog.owner(name) for name in names]
         owner = next(filter(None, owners), None)
         if owner is None:
             them = "it" if len(names) == 1 else "them"
@@ -100,7 +107,7 @@ class Finder:
         subject = "some belong"
         if owners.count(owner) == len(names):
             subject = {1: "it belongs", 2: "both belong"}.get(len(names), "all belong")
-        named = self.sdks.named(owner)
+        named = self._sdks.named(owner)
         if named:
             where = f"{named[0].root}, which {named[0].origin} names"
             return f"{subject} to {owner.label}, and only {where}, is used; name a complete copy"
@@ -108,52 +115,65 @@ class Finder:
 
     def _folders(self, name: str, needer: Loaded | None, *, beside: bool) -> Iterator[str]:
         """Yield the folders to try for a name or glob. Lazy, so that an SDK is looked for only if need be."""
-        on_disk = needer if needer and isinstance(needer.node, OnDisk) else None
-        if beside and on_disk:
-            yield from (posixpath.dirname(on_disk.path), on_disk.node.folder)
-        owner = self.catalog.owner(name)
-        for sdk in self.sdks.flagged:
+        if beside and needer and isinstance(needer.node, OnDisk):
+            yield posixpath.dirname(needer.path)
+            yield needer.node.folder
+        owner = self._catalog.owner(name)
+        for sdk in self._sdks.flagged:
             if sdk.profile == owner or not sdk.shares_root:
-                yield from self.sdks.library_dirs(sdk)
+                yield from self._sdks.library_dirs(sdk)
         yield from self._added
-        profiles = [owner] if owner else self.sdks.given_profiles
-        sdks = [sdk for profile in profiles for sdk in self.sdks.of(profile)]
-        home = self.sdks.holding(on_disk.node.location) if on_disk and not owner else None
-        if home:
-            sdks.append(home)
+
+        sdks = self._likely_sdks(owner, needer)
         for sdk in sdks:
             if sdk.named:
-                yield from self.sdks.library_dirs(sdk)
+                yield from self._sdks.library_dirs(sdk)
         exact_name = None if glob.has_magic(name) else name
-        yield from self.loader.folders(needer, exact_name) if needer else self.loader.environment_folders()
-        yield from self.loader.system_folders(needer, exact_name)
+        if needer:
+            yield from self._loader.folders(needer, exact_name)
+        else:
+            yield from self._loader.environment_folders()
+        yield from self._loader.system_folders(needer, exact_name)
         for sdk in sdks:
-            yield from self.sdks.library_dirs(sdk)
+            yield from self._sdks.library_dirs(sdk)
+
+    def _likely_sdks(self, owner: Profile | None, needer: Loaded | None) -> list[Sdk]:
+        """Return the SDKs of a library's profile. If it has none, those that were given and the needer's."""
+        if owner:
+            return self._sdks.of(owner)
+        sdks = []
+        for profile in self._sdks.given_profiles:
+            sdks += self._sdks.of(profile)
+        if needer and isinstance(needer.node, OnDisk):
+            home = self._sdks.holding(needer.node.location)
+            if home:
+                sdks.append(home)
+        return sdks
 
     def _loadable(self, paths: Iterable[str], needer: Loaded | None) -> Iterator[Loaded]:
         target = needer.binary.target if needer else self._platform.target
         for path in paths:
-            node = self.sources.lookup(path)
+            node = self._files.lookup(path)
             if node and node.binary.is_dynamic and node.binary.target.overlaps(target):
                 yield Loaded(path, node, needer)
 
     def _usable(self, paths: Iterable[str], needer: Loaded | None) -> Iterator[Loaded]:
         for found in self._loadable(paths, needer):
-            is_stub = self.catalog.is_stub(found.path) or self.catalog.is_stub(found.node.location)
+            is_stub = self._catalog.is_stub(found.path) or self._catalog.is_stub(found.node.location)
             if not is_stub and self._platform.accepts(found.binary) and not self._is_other_copy(found):
                 yield found
 
     def _is_other_copy(self, found: Loaded) -> bool:
         """Whether a library belongs to an SDK that was named, and lies neither there nor under --add-path."""
-        owner = self.catalog.owner(found.name)
-        if owner is None or self.catalog.is_add_on(found.path):
+        owner = self._catalog.owner(found.name)
+        if owner is None or self._catalog.is_add_on(found.path):
             return False
-        named = self.sdks.named(owner)
+        named = self._sdks.named(owner)
         if not named:
             return False
         folders = set(self._added)
-        for sdk in named + self.sdks.flagged:
-            folders.update(self.sdks.library_dirs(sdk))
+        for sdk in named + self._sdks.flagged:
+            folders.update(self._sdks.library_dirs(sdk))
         roots = tuple(f"{real_path(sdk.root)}/" for sdk in named if not sdk.shares_root)
         return posixpath.dirname(found.path) not in folders and not found.node.location.startswith(roots)
 
@@ -161,11 +181,7 @@ class Finder:
         if os.path.isdir(path):
             return [real_path(path)]
         if os.path.isfile(path) and path.endswith(".whl"):
-            return self.sources.mount(Path(path))
+            return self._files.mount(Path(path))
         raise SettingsError(
             f"--add-path names {path}, which is neither a folder nor a wheel", "correct the path"
         )
-
-
-def _split(value: str) -> list[str]:
-    return [value] if os.path.exists(value) else split_path_list(value)

@@ -1,1 +1,0 @@
-"""Finding what a library opens at run time, by the evidence in its strings."""

@@ -1,0 +1,188 @@
+"""The files that can be bundled: this machine's, and those in SDK wheels, each seen as a folder."""
+
+import os
+import posixpath
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from felloe.binary import HostBinary, Target, claims_target, read_binary
+from felloe.blob import FileBlob
+from felloe.environment import Owners
+from felloe.errors import FormatError
+from felloe.findings import Finding
+from felloe.globs import matches, matches_below, split_pattern
+from felloe.platforms import OnDisk, is_on_paper
+from felloe.rewrite import broken_link
+from felloe.wheel import FILE, PROGRAM, Entry, Plan
+
+
+def real_path(path: str | Path) -> str:
+    """Return a path without links, with forward slashes on every host."""
+    return Path(os.path.realpath(path)).as_posix()
+
+
+class SourceFiles:
+    """Reads each file once. `read_wheel` gives the plan of a wheel that stays open."""
+
+    def __init__(self, target: Target, read_wheel: Callable[[Path], Plan]) -> None:
+        self._target = target
+        self._read_wheel = read_wheel
+        self._entries: dict[str, Entry] = {}
+        self._nodes: dict[str, OnDisk] = {}
+        self._listings: dict[str, list[str]] = {}
+        self._mounts: dict[str, Plan] = {}
+        self._broken_links: list[Finding] = []
+        self.owners = Owners()
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What was wrong with the wheels and folders that were read."""
+        findings: list[Finding] = []
+        for plan in self._mounts.values():
+            findings += plan.findings
+        return findings + self._broken_links
+
+    def mount(self, wheel: Path) -> list[str]:
+        """Show a wheel's files below its own path. Returns the folders that hold libraries."""
+        root = real_path(wheel)
+        if root not in self._mounts:
+            self._mounts[root] = self._read_wheel(wheel)
+            self.owners.add_wheel(root, self._mounts[root].dist_info, self._mounts[root].entries)
+            for path, entry in self._mounts[root].entries.items():
+                location = f"{root}/{path}"
+                self._entries[location] = Entry(entry.blob, entry.mode, entry.binary, copied_from=location)
+                folder, _, name = location.rpartition("/")
+                self._listings.setdefault(folder, []).append(name)
+        libraries = self._mounts[root].host_binaries()
+        return list(dict.fromkeys(posixpath.dirname(f"{root}/{path}") for path in libraries))
+
+    def may_hold(self, name: str) -> bool:
+        """Any name may be somewhere on this machine."""
+        return True
+
+    def names_in(self, folder: str) -> list[str]:
+        """Return the names in a folder, in order."""
+        if self._is_mounted(folder):
+            folder = posixpath.normpath(folder)
+        if folder not in self._listings:
+            try:
+                self._listings[folder] = sorted(os.listdir(folder))
+            except (OSError, ValueError):
+                self._listings[folder] = []
+        return self._listings[folder]
+
+    def location_of(self, path: str) -> str | None:
+        """Return the one path of the file that `path` leads to, if it leads to one."""
+        if is_on_paper(path):
+            return None
+        if self._target.system.ignores_case:
+            path = self._in_stored_case(path)
+        if self._is_mounted(path):
+            location = posixpath.normpath(path)
+            if location in self._entries and self._is_mounted(location):
+                return location
+        return real_path(path) if os.path.isfile(path) else None
+
+    def entry(self, location: str) -> Entry:
+        """Return the file at a location that `location_of` or `walk` gave."""
+        if location not in self._entries:
+            self._entries[location] = self._read(location)
+        return self._entries[location]
+
+    def lookup(self, path: str) -> OnDisk | None:
+        """Return the binary that opening `path` would give."""
+        location = self.location_of(path)
+        if location is None:
+            return None
+        entry = self.entry(location)
+        if not isinstance(entry.binary, HostBinary):
+            return None
+        return self._nodes.setdefault(location, OnDisk(location, entry, entry.binary))
+
+    def files_matching(self, folder: str, pattern: str, *, own_only: bool = False) -> dict[str, Entry]:
+        """Return the files that a glob names, by their paths from `folder`.
+
+        In a wheel's folder, those of the other wheels count too, as they would once installed.
+        """
+        if own_only:
+            return self._files_matching(folder, pattern)
+        found: dict[str, Entry] = {}
+        for place in self._overlays(folder):
+            found = self._files_matching(place, pattern) | found
+        return found
+
+    def _overlays(self, folder: str) -> list[str]:
+        """Return a folder and, if it is in a wheel, the same folder of each other wheel."""
+        folders = [folder]
+        for root in self._mounts:
+            if f"{folder}/".startswith(f"{root}/"):
+                inside = folder.removeprefix(root)
+                folders += [other + inside for other in self._mounts if other != root]
+                break
+        return folders
+
+    def _files_matching(self, folder: str, pattern: str) -> dict[str, Entry]:
+        literal, rest = split_pattern(pattern)
+        start = posixpath.join(folder, literal)
+        found = {}
+        # Without a wildcard folder there is no need to go down, which in a system folder would be far.
+        if "/" in rest or "**" in rest:
+            for path, location in self.walk(start):
+                if matches_below(path, rest):
+                    found[posixpath.join(literal, path)] = self.entry(location)
+            return found
+        for name in self.names_in(posixpath.normpath(start)):
+            if matches(name, rest):
+                real = self.location_of(f"{start}/{name}")
+                if real:
+                    found[posixpath.join(literal, name)] = self.entry(real)
+        return found
+
+    def walk(self, folder: str) -> Iterator[tuple[str, str]]:
+        """Yield the relative path and the location of each file below `folder`. Links are followed."""
+        folder = posixpath.normpath(folder)
+        if self._is_mounted(folder):
+            for location in list(self._entries):
+                if location.startswith(f"{folder}/"):
+                    yield location.removeprefix(f"{folder}/"), location
+        elif os.path.isdir(folder):
+            yield from self._walk(real_path(folder), "", ())
+
+    def _walk(self, real: str, shown: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        above = (*above, real)
+        for item in sorted(os.scandir(real), key=lambda item: item.name):
+            path = f"{real}/{item.name}"
+            target = real_path(path) if item.is_symlink() else path
+            leads_back = any(f"{folder}/".startswith(f"{target}/") for folder in above)
+            if os.path.isfile(target):
+                yield shown + item.name, target
+            elif os.path.isdir(target) and not leads_back:
+                yield from self._walk(target, f"{shown}{item.name}/", above)
+            elif item.is_symlink():
+                problem = "leads round in a loop" if os.path.lexists(target) else "does not exist"
+                self._broken_links.append(broken_link(path, os.readlink(path), problem))
+
+    def _read(self, location: str) -> Entry:
+        blob = FileBlob(Path(location))
+        try:
+            binary = read_binary(blob)
+        except FormatError as error:
+            if claims_target(blob, self._target):
+                message = f"{location} is not a valid binary: {error.message}"
+                raise FormatError(message, "install or build it again") from error
+            binary = None
+        # On Windows a file's mode says nothing, so programs are told by their content.
+        is_program = isinstance(binary, HostBinary) and binary.needs_run_bits
+        has_run_bits = os.name == "posix" and os.stat(location).st_mode & 0o111
+        mode = PROGRAM if is_program or has_run_bits else FILE
+        return Entry(blob, mode, binary, copied_from=location)
+
+    def _in_stored_case(self, path: str) -> str:
+        folder, _, name = path.rpartition("/")
+        for stored in self.names_in(folder):
+            if stored.lower() == name.lower():
+                return f"{folder}/{stored}"
+        return path
+
+    def _is_mounted(self, path: str) -> bool:
+        return any(f"{path}/".startswith(f"{root}/") for root in self._mounts)
