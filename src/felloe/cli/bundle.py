@@ -2,9 +2,7 @@
 
 from felloe.bundle import bundle_wheel
 from felloe.cli.changes import change_each
-from felloe.cli.expanded_globs import check_not_expanded
-from felloe.cli.invocation import Invocation, Operand
-from felloe.cli.operands import wheel_paths
+from felloe.cli.invocation import Invocation, Operand, check_not_expanded, wheel_paths
 from felloe.cli.peers.repair import RepairFlags, show, translate
 from felloe.cli.terminal import Terminal
 

@@ -99,9 +99,7 @@ def _run_command(typed_name: str, words: list[str], terminal: Terminal) -> int:
     )
     if not hasattr(settings.options, "gpu"):
         return int(module.run(invocation, terminal))
-    from felloe.cli.gpu_names import noting_gpu_names
-
-    with noting_gpu_names(terminal):
+    with terminal.noting_gpu_names():
         return int(module.run(invocation, terminal))
 
 

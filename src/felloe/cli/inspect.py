@@ -4,8 +4,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from felloe.atomic import Guard, replacing
-from felloe.cli.invocation import Invocation, Operand
-from felloe.cli.operands import wheel_paths
+from felloe.cli.invocation import Invocation, Operand, wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
 from felloe.inspect import (

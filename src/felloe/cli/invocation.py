@@ -1,6 +1,10 @@
-"""What a command module declares about its operands, and what it is given to run."""
+"""What a command declares about its operands, what it is given to run, and the files that those name."""
 
-from collections.abc import Iterable, Mapping
+import glob
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
+from pathlib import Path
 from typing import Generic, Literal, TypeVar
 
 import msgspec
@@ -38,3 +42,58 @@ class Invocation(msgspec.Struct, Generic[T], frozen=True):
             if name in self.typed:
                 flag = self.typed[name]
                 raise SettingsError(f"{flag} has no effect {when}", f"leave out {flag}")
+
+
+def wheel_paths(operands: Iterable[str]) -> list[Path]:
+    """Return the files that the operands name, each once.
+
+    A folder stands for the wheels in it. Globs are expanded here, because shells on Windows do not.
+    """
+    paths: list[Path] = []
+    for operand in operands:
+        is_glob = any(character in operand for character in "*?[")
+        if os.path.isdir(operand):
+            found = sorted(Path(operand).glob("*.whl"))
+        elif is_glob and not os.path.exists(operand):
+            found = sorted(map(Path, glob.glob(operand)))
+        else:
+            found = [Path(operand)]
+        if not found:
+            raise SettingsError(f"there is no wheel at {operand}", "check the path, or build the wheel first")
+        paths += found
+    return list(dict.fromkeys(paths))
+
+
+def check_not_expanded(
+    flag: str, values: Sequence[str], words: Sequence[str], operands: Sequence[str]
+) -> Iterator[str]:
+    """Raise SettingsError if the shell has expanded a glob after a flag that takes one wheel.
+
+    The first file is then one of the flag's `values`, and the others have become operands.
+    Yields a warning where they may just as well be meant as operands.
+    """
+    for index, value in enumerate(words[1:], start=1):
+        # Other tools' commands take a flag's first letters for the flag.
+        is_value = value in values and len(words[index - 1]) > len("--") and flag.startswith(words[index - 1])
+        following = list(takewhile(operands.__contains__, words[index + 1 :]))
+        if not is_value or not following or len(operands) == 1:
+            continue
+        hint = f"quote the glob, as in {flag} '{Path(value).parent / '*.whl'}', or name the folder"
+        stands_apart = len(following) < len(operands)
+        if stands_apart or _shared_depth(value, following[0]) > _shared_depth(value, following[-1]):
+            raise SettingsError(
+                f"{flag} takes one value, so {following[0]} would be an input; the shell seems to have "
+                "expanded a glob",
+                f"{hint}; if it is an input, put it before the flags",
+            )
+        if value.endswith(".whl") and Path(value).parent == Path(following[0]).parent:
+            yield (
+                f"{flag} takes only {value}, and the {len(following)} wheels after it are inputs; "
+                f"if some are not, {hint}"
+            )
+
+
+def _shared_depth(one: str, other: str) -> int:
+    """Return how many folders hold both files."""
+    folders = set(Path(os.path.abspath(one)).parents)
+    return len(folders.intersection(Path(os.path.abspath(other)).parents))

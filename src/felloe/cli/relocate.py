@@ -1,8 +1,7 @@
 """`felloe relocate`."""
 
 from felloe.cli.changes import change_each
-from felloe.cli.invocation import Invocation, Operand
-from felloe.cli.operands import wheel_paths
+from felloe.cli.invocation import Invocation, Operand, wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
 from felloe.rewrite import RelocateOptions

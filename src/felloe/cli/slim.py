@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from felloe.cli.invocation import Invocation, Operand
-from felloe.cli.operands import wheel_paths
+from felloe.cli.invocation import Invocation, Operand, wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.sizes import format_size
 from felloe.slim import LEFT_ALONE_CODES, UNTRIED, LeftAlone, Sizes, SlimOptions, SlimResult, slim_wheels

@@ -1,7 +1,6 @@
 """`felloe split`."""
 
-from felloe.cli.invocation import Invocation, Operand
-from felloe.cli.operands import wheel_paths
+from felloe.cli.invocation import Invocation, Operand, wheel_paths
 from felloe.cli.slim import finish, print_findings, print_left_alone, print_wheel
 from felloe.cli.terminal import Terminal
 from felloe.slim import LeftAlone, SplitOptions, split_wheels

@@ -133,6 +133,31 @@ class Terminal:
             task = bar.add_task("", total=None)
             yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
 
+    @contextmanager
+    def noting_gpu_names(self) -> Iterator[None]:
+        """Print, for each GPU's product name that is read meanwhile, the target that it was taken for."""
+        import logging
+
+        printed = set()
+
+        def note_once(record: logging.LogRecord) -> bool:
+            # A command may read its `--gpu` values for every wheel.
+            message = record.getMessage()
+            if message not in printed:
+                printed.add(message)
+                self.note(message)
+            return False
+
+        log = logging.getLogger("felloe.gpu")
+        level = log.level
+        log.addFilter(note_once)
+        log.setLevel(logging.INFO)
+        try:
+            yield
+        finally:
+            log.setLevel(level)
+            log.removeFilter(note_once)
+
     def _report(self, stream: TextIO, label: str, message: str, hint: str | None, code: str = "") -> None:
         self._write(stream, self._without_secrets(message), _label(stream, label, code))
         if hint:

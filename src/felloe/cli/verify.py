@@ -4,8 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from felloe.cli.invocation import Invocation, Operand
-from felloe.cli.operands import wheel_paths
+from felloe.cli.invocation import Invocation, Operand, wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
