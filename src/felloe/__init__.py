@@ -27,10 +27,10 @@ if TYPE_CHECKING:
     from felloe.slim import slim_wheel as slim_wheel
     from felloe.slim import slim_wheels as slim_wheels
     from felloe.slim import split_wheels as split_wheels
-    from felloe.verify import Verification as Verification
-    from felloe.verify import VerifyOptions as VerifyOptions
-    from felloe.verify import verify_environment as verify_environment
-    from felloe.verify import verify_wheels as verify_wheels
+    from felloe.verify.environment import verify_environment as verify_environment
+    from felloe.verify.options import VerifyOptions as VerifyOptions
+    from felloe.verify.report import Verification as Verification
+    from felloe.verify.wheels import verify_wheels as verify_wheels
 
 # The public names, by the package that each is imported from on first use.
 _HOMES = {
@@ -43,7 +43,10 @@ _HOMES = {
     "felloe.rewrite.relocate": ("relocate_wheel",),
     "felloe.sdk": ("Sdk", "find_sdk"),
     "felloe.slim": ("SlimOptions", "SlimResult", "SplitOptions", "slim_wheel", "slim_wheels", "split_wheels"),
-    "felloe.verify": ("Verification", "VerifyOptions", "verify_environment", "verify_wheels"),
+    "felloe.verify.environment": ("verify_environment",),
+    "felloe.verify.options": ("VerifyOptions",),
+    "felloe.verify.report": ("Verification",),
+    "felloe.verify.wheels": ("verify_wheels",),
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

@@ -1,19 +1,61 @@
-"""Telling where each library of a run came from, and which failures to find one matter."""
+"""Reading the log of glibc's loader: where each library of a run came from, and which failures matter."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from felloe.cleanroom.load_trace import Request
 from felloe.environment import Interpreter
 from felloe.findings import Finding, Severity, codes
 from felloe.platforms import InstalledGraph
 
+_LINE = re.compile(r"\s*(\d+):\t\s*(.*)")
+_REQUEST = re.compile(r"file=(.*?) \[\d+\];  (needed|dynamically loaded) by (.*) \[\d+\]$")
+
 Origin = Literal["wheel", "system", "interpreter", "driver", "excluded", "host"]
 # What these open, they open on behalf of Python code.
 _GO_BETWEENS = ("python", "libpython", "_ctypes", "libffi")
+
+
+@dataclass(slots=True)
+class LoaderRequest:
+    """One library that the loader was asked for."""
+
+    name: str
+    caller: str
+    by_dlopen: bool
+    # Empty if the loader found nothing.
+    path: str = ""
+
+
+def read_trace(lines: Iterable[str]) -> list[LoaderRequest]:
+    """Return the requests of one program, and of the processes that it forked, in order."""
+    requests: list[LoaderRequest] = []
+    pending: dict[str, tuple[LoaderRequest, str]] = {}
+    for line in lines:
+        match = _LINE.match(line)
+        if match is None:
+            continue
+        process, text = match.groups()
+        asked = _REQUEST.match(text)
+        if asked:
+            requests.append(LoaderRequest(asked[1], asked[3], asked[2] != "needed"))
+            pending[process] = requests[-1], asked[1]
+        elif process not in pending:
+            continue
+        elif text.startswith("trying file="):
+            pending[process] = pending[process][0], text.removeprefix("trying file=")
+        elif text.endswith("generating link map"):
+            request, tried = pending.pop(process)
+            request.path = tried
+        elif text.startswith("opening file="):
+            # The file was loaded already, under another name.
+            request, _ = pending.pop(process)
+            if request.by_dlopen:
+                request.path = text.removeprefix("opening file=").rpartition(" [")[0]
+    return requests
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,15 +77,15 @@ class LoadClassifier:
         self._environment = f"{environment}/"
         self._room = environment.parent
         self.loads: dict[str, Load] = {}
-        self._found: list[Request] = []
-        self._failed: list[Request] = []
+        self._found: list[LoaderRequest] = []
+        self._failed: list[LoaderRequest] = []
 
     @property
     def asked_names(self) -> list[str]:
         """The file name of every library that was asked for, whether or not it was found."""
         return [os.path.basename(request.name) for request in (*self._found, *self._failed)]
 
-    def add(self, requests: list[Request]) -> None:
+    def add(self, requests: list[LoaderRequest]) -> None:
         """Take the requests of one program."""
         if not requests or not self._is_ours(requests[0].caller):
             return
@@ -75,7 +117,7 @@ class LoadClassifier:
             if not is_harmless and not self._was_found_otherwise(request):
                 yield self._failure(request, failed=failed)
 
-    def _failure(self, request: Request, *, failed: bool) -> Finding:
+    def _failure(self, request: LoaderRequest, *, failed: bool) -> Finding:
         name = os.path.basename(request.name)
         severity: Severity = "error" if failed else "warning"
         hint = "if it is needed, bundle it with --include"
@@ -85,7 +127,7 @@ class LoadClassifier:
         message = f"it {verb} {self._shown(request.name)}, which was not found"
         return codes.DLOPEN_FAILED.at(self._shown(request.caller), message, hint, severity=severity)
 
-    def _was_found_otherwise(self, failure: Request) -> bool:
+    def _was_found_otherwise(self, failure: LoaderRequest) -> bool:
         """Return whether a failure was one attempt of several, as at libx.so.9.24 before libx.so.9."""
         unversioned = self._graph.platform.unversioned
         wanted = os.path.basename(failure.name)
@@ -108,7 +150,7 @@ class LoadClassifier:
     def _is_context(self, caller: str) -> bool:
         return any(caller in plan.entries for plan in self._graph.site.providers)
 
-    def _origin(self, request: Request, caller: Origin) -> Origin:
+    def _origin(self, request: LoaderRequest, caller: Origin) -> Origin:
         path, name = os.path.normpath(request.path), os.path.basename(request.name)
         # The room holds only the set and what its code made. The log hides where a relative path began.
         is_relative = not path.startswith(("/", "../"))

@@ -11,10 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from felloe.cleanroom.environment import check_fits, clean_variables, create_environment
-from felloe.cleanroom.load_trace import read_trace
-from felloe.cleanroom.loads import Load, LoadClassifier
-from felloe.cleanroom.sandbox import sandbox_command
+from felloe.cleanroom.loads import Load, LoadClassifier, read_trace
+from felloe.cleanroom.room import check_fits, clean_variables, create_environment, sandbox_command
 from felloe.environment import find_python, inspect_interpreter
 from felloe.errors import Error
 from felloe.findings import Finding, codes
@@ -36,7 +34,7 @@ for kind, text in zip(steps[::2], steps[1::2]):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Code:
+class CodeToRun:
     """What to run: modules to import, then statements, within `timeout` seconds."""
 
     imports: Sequence[str]
@@ -65,7 +63,7 @@ class Run(NamedTuple):
 
 
 def run_in_clean_room(
-    wheels: Sequence[Wheel], graph: InstalledGraph, code: Code, *, python: str | None, use_sandbox: bool
+    wheels: Sequence[Wheel], graph: InstalledGraph, code: CodeToRun, *, python: str | None, use_sandbox: bool
 ) -> Run:
     """Install `wheels` and nothing else for `python`, run the code there, and judge what it loads."""
     if not sys.platform.startswith("linux"):
@@ -104,7 +102,7 @@ def run_in_clean_room(
     return Run(report, findings, classifier.asked_names)
 
 
-def _command(python: Path, code: Code) -> list[str]:
+def _command(python: Path, code: CodeToRun) -> list[str]:
     command = [str(python), "-I", "-u", "-X", "faulthandler", "-c", _RUNNER]
     for module in code.imports:
         command += ["import", module]

@@ -8,8 +8,8 @@ from felloe.cli.invocation import Invocation, Operand, wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
 from felloe.inspect import (
-    Dependency,
     InspectedBinary,
+    InspectedDependency,
     Inspection,
     InspectOptions,
     inspect_path,
@@ -148,7 +148,7 @@ def _print_tree(
     root: InspectedBinary, graph: dict[str, InspectedBinary], expanded: set[str], terminal: Terminal
 ) -> None:
     """Print what `root` needs. Each library's own needs are shown once, and the system's share a line."""
-    pending: list[tuple[int, Dependency | None, InspectedBinary | None]] = [(1, None, root)]
+    pending: list[tuple[int, InspectedDependency | None, InspectedBinary | None]] = [(1, None, root)]
     while pending:
         depth, dependency, binary = pending.pop()
         indent = "  " * min(depth, 40)
@@ -167,7 +167,7 @@ def _print_tree(
         pending += [(depth + 1, other, graph.get(other.supplier)) for other in reversed(others)]
 
 
-def _place(dependency: Dependency) -> str:
+def _place(dependency: InspectedDependency) -> str:
     if dependency.source in ("wheel", "host"):
         return dependency.supplier
     return f"{dependency.supplier} ({dependency.source})".strip()

@@ -8,7 +8,8 @@ from felloe.cli.invocation import Invocation, Operand, wheel_paths
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
-from felloe.verify import EnvironmentSummary, Verification, VerifyOptions
+from felloe.verify.options import VerifyOptions
+from felloe.verify.report import EnvironmentSummary, Verification
 
 if TYPE_CHECKING:
     from felloe.cleanroom import RunReport
@@ -39,7 +40,7 @@ def run(invocation: Invocation[VerifyOptions], terminal: Terminal) -> int:
 
 
 def _verify_wheels(invocation: Invocation[VerifyOptions], terminal: Terminal) -> Verification:
-    from felloe.verify import verify_wheels
+    from felloe.verify.wheels import verify_wheels
 
     wheels = wheel_paths(invocation.operands)
     with terminal.progress() as progress:
@@ -53,7 +54,7 @@ def _verify_wheels(invocation: Invocation[VerifyOptions], terminal: Terminal) ->
 
 
 def _verify_environment(options: VerifyOptions, terminal: Terminal) -> Verification:
-    from felloe.verify import verify_environment
+    from felloe.verify.environment import verify_environment
 
     verification = verify_environment(options=options)
     summary = verification.environment

@@ -16,8 +16,9 @@ from typing import NamedTuple
 from felloe.archive import Member
 from felloe.binary import Binary, System, read_binary
 from felloe.environment.installed import InstalledPackage, read_installed_packages
-from felloe.environment.plans import FindStale, installed_plan, is_library_name, wheel_name
+from felloe.environment.plans import FindStale, installed_plan, wheel_name
 from felloe.errors import FormatError
+from felloe.sdk import is_library_name
 from felloe.wheel import Entry, Plan, Progress, Wheel, WheelName, working
 from felloe.wheel.metadata import read_fields
 

@@ -15,6 +15,13 @@ from felloe.environment.package import Kind, Package, is_licence
 from felloe.environment.system_packages import SystemPackages
 from felloe.wheel.record import parse_record
 
+# An SDK's files lie around a folder of one of these names, and not only in it.
+_LIBRARY_FOLDERS = ("lib", "lib64", "bin")
+_SHARED_PREFIXES = ("/", "/usr", "/usr/local", "/opt")
+_NOT_AT_RUN_TIME = {"include", "doc", "docs", "man", "cmake", "pkgconfig", "site-packages", "__pycache__"}
+DEEPEST_FOLDER = 4
+MOST_FILES = 20_000
+
 
 def wheel_package(root: str, dist_info: str, members: Iterable[str]) -> Package:
     """Return the package whose metadata is in `dist_info`, and whose `members` lie below `root`."""
@@ -23,10 +30,11 @@ def wheel_package(root: str, dist_info: str, members: Iterable[str]) -> Package:
     members = list(members)
     metadata = [path for path in members if path.startswith(f"{dist_info}/")]
     declared = [path for path in metadata if path.startswith(f"{dist_info}/licenses/") or is_licence(path)]
-    licences = {
-        path.removeprefix(f"{dist_info}/").removeprefix("licenses/"): f"{root}/{path}"
-        for path in declared or filter(is_licence, members)
-    }
+    licences = {}
+    for path in declared or filter(is_licence, members):
+        licence_name = path.removeprefix(f"{dist_info}/").removeprefix("licenses/")
+        if not licence_name.startswith(".."):
+            licences[licence_name] = f"{root}/{path}"
     return Package(
         kind=Kind.WHEEL,
         name=name,
@@ -34,7 +42,7 @@ def wheel_package(root: str, dist_info: str, members: Iterable[str]) -> Package:
         purl=f"pkg:pypi/{name}@{quote(version)}",
         root=root,
         files=tuple(posixpath.normpath(f"{root}/{path}") for path in members),
-        licences={name: path for name, path in licences.items() if not name.startswith("..")},
+        licences=licences,
     )
 
 
@@ -127,14 +135,6 @@ def _cached_licences(record: _Record) -> dict[str, str]:
     folder = Path(extracted, "info", "licenses")
     files = [file for file in sorted(folder.rglob("*")) if file.is_file()]
     return {file.relative_to(folder).as_posix(): file.as_posix() for file in files}
-
-
-# An SDK's files lie around a folder of one of these names, and not only in it.
-_LIBRARY_FOLDERS = ("lib", "lib64", "bin")
-_SHARED_PREFIXES = ("/", "/usr", "/usr/local", "/opt")
-_NOT_AT_RUN_TIME = {"include", "doc", "docs", "man", "cmake", "pkgconfig", "site-packages", "__pycache__"}
-DEEPEST_FOLDER = 4
-MOST_FILES = 20_000
 
 
 def folder_package(folder: str, sdk_root: str | None = None) -> Package:

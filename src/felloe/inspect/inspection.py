@@ -7,11 +7,13 @@ from typing import Literal
 
 from felloe.findings import Finding
 from felloe.globs import matches
+from felloe.gpu_code import Saving
+from felloe.platforms import breadth_first
 from felloe.sdk import unhashed
 
 
 @dataclass(frozen=True, slots=True)
-class Dependency:
+class InspectedDependency:
     """One library that a binary asks for, and where it comes from."""
 
     name: str
@@ -32,7 +34,7 @@ class InspectedBinary:
     soname: str = ""
     needed: tuple[str, ...] = ()
     search_path: tuple[str, ...] = ()
-    dependencies: tuple[Dependency, ...] = ()
+    dependencies: tuple[InspectedDependency, ...] = ()
     # The libraries outside the wheel whose names it spells out. `*` stands for what it fills in at run time.
     may_open: tuple[str, ...] = ()
     gpu_targets: tuple[str, ...] = ()
@@ -41,14 +43,6 @@ class InspectedBinary:
     relocatable_gpu_bytes: int = 0
     # For a ROCm library whose kernels were moved out: globs for its packs, from its own folder.
     kernel_packs: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Saving:
-    """The bytes that `felloe slim` for one GPU would take off a wheel."""
-
-    download: int
-    installed: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,17 +81,19 @@ class Inspection:
     def roots(self) -> list[InspectedBinary]:
         """Return the binaries that no other needs, and one of each cycle that none of those reaches."""
         graph = self.graph()
-        needed = {dependency.supplier for binary in graph.values() for dependency in binary.dependencies}
-        roots, reached = [], set[str]()
+
+        def suppliers_of(path: str) -> list[str]:
+            return [each.supplier for each in graph[path].dependencies if each.supplier in graph]
+
+        needed: set[str] = set()
+        for path in graph:
+            needed.update(suppliers_of(path))
+        roots = []
+        reached: set[str] = set()
         for binary in sorted(self.binaries, key=lambda binary: binary.path in needed):
             if binary.role in ("library", "program") and binary.path not in reached:
                 roots.append(binary)
-                pending = [binary.path]
-                while pending:
-                    path = pending.pop()
-                    if path in graph and path not in reached:
-                        reached.add(path)
-                        pending += (dependency.supplier for dependency in graph[path].dependencies)
+                reached.update(breadth_first([binary.path], suppliers_of))
         return roots
 
     def why(self, library: str) -> list[list[str]]:
@@ -124,8 +120,7 @@ def _shortest_chain(graph: dict[str, InspectedBinary], root: str, library: str) 
 def _is_named(name: str, wanted: str) -> bool:
     """Return whether `wanted` is the name, a glob for it, or its start up to a dot, hashed or not."""
     for spelling in (name, unhashed(name), unhashed(name).partition(".")[0]):
-        if matches(spelling, wanted, ignore_case=True) or posixpath.basename(spelling).startswith(
-            f"{wanted}."
-        ):
+        starts_so = posixpath.basename(spelling).startswith(f"{wanted}.")
+        if starts_so or matches(spelling, wanted, ignore_case=True):
             return True
     return False

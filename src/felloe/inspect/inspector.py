@@ -1,11 +1,11 @@
-"""Working out an inspection."""
+"""Working out an inspection, and the options of `felloe inspect`."""
 
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, ClassVar, Literal
 
 from packaging.version import Version
 
@@ -15,12 +15,31 @@ from felloe.binary.gpu import DeviceCode
 from felloe.blob import BytesBlob, FileBlob
 from felloe.errors import FormatError
 from felloe.findings import codes
-from felloe.inspect.inspection import Dependency, InspectedBinary, InspectedFile, Inspection, Saving
+from felloe.gpu_code import GpuSurvey, Saving, estimate_savings
+from felloe.inspect.inspection import InspectedBinary, InspectedDependency, InspectedFile, Inspection
 from felloe.platforms import HostFiles, Installed, InstalledGraph, Loaded, Node, Site, Source, platform_for
-from felloe.sdk import Catalog, Profile, load_profile
-from felloe.verify import opened_by, opened_in_set, read_all_device_code
+from felloe.sdk import Catalog, Profile, all_profiles, load_profile
+from felloe.sdk.targets import GpuRules
+from felloe.settings import Flag, Jobs, Options
+from felloe.verify import opened_by, opened_in_set
 from felloe.wheel import Entry, Plan, Progress, Wheel, WheelName
 from felloe.wheel.scan import DAMAGE_CODES, scan
+
+
+class InspectOptions(Options, frozen=True, kw_only=True):
+    """The options of `felloe inspect`."""
+
+    COMMAND: ClassVar[str] = "inspect"
+
+    why: Annotated[str | None, Flag("print only the chains that pull in this library", "LIBRARY")] = None
+    html: Annotated[
+        str | None,
+        Flag(
+            "also write a self-contained page; of several inputs, each one's name is added to FILE's", "FILE"
+        ),
+    ] = None
+    sdk: Annotated[tuple[str, ...], Flag("also apply this profile, a TOML file", "PROFILE")] = ()
+    jobs: Jobs = None
 
 
 def inspect_path(
@@ -66,19 +85,25 @@ def _inspect(
     graph = InstalledGraph(Site([plan]), platform, catalog)
 
     entries = {name: entry for name, entry in plan.entries.items() if entry.binary is not None}
-    device_code = dict(zip(entries, read_all_device_code(list(entries.values()), jobs), strict=True))
+    survey = GpuSurvey(GpuRules(all_profiles(profiles)), jobs=jobs)
+    device_code = dict(zip(entries, survey.code_of_each(list(entries.values())), strict=True))
     binaries = []
     gpu_bytes: Counter[str] = Counter()
     for name, entry in entries.items():
         binary = _describe(name, entry, device_code[name], ())
         node = graph.site.binaries.get(graph.site.locate(plan, name))
-        binaries.append(_with_libraries(binary, graph, node) if node else binary)
-        gpu_bytes.update(binaries[-1].gpu_bytes)
-        for unreadable in device_code[name].unreadable[:1]:
-            findings.append(codes.GPU_UNKNOWN.at(name, unreadable.reason))
+        if node:
+            binary = _with_libraries(binary, graph, node)
+        binaries.append(binary)
+        gpu_bytes.update(binary.gpu_bytes)
+        if device_code[name].unreadable:
+            findings.append(codes.GPU_UNKNOWN.at(name, device_code[name].unreadable[0].reason))
     on_host: list[InspectedBinary] = []
     if kind == "binary" and plan.host_binaries() and platform.searches_host:
         binaries[0], on_host = _resolve_on_host(binaries[0], path, graph)
+    savings: dict[str, Saving] = {}
+    if kind == "wheel" and len(gpu_bytes) > 1:
+        savings = estimate_savings(plan, survey)
     verdict = platform.best_tags(plan)
     return Inspection(
         name=path.name,
@@ -89,7 +114,7 @@ def _inspect(
         host_libraries=tuple(on_host),
         files=_files_by_size(plan.entries if kind == "wheel" else entries),
         gpu_bytes=dict(sorted(gpu_bytes.items())),
-        savings=_savings(plan, profiles, device_code, jobs) if kind == "wheel" and len(gpu_bytes) > 1 else {},
+        savings=savings,
         oldest_driver=_oldest_driver(catalog, binaries),
         findings=tuple(findings),
     )
@@ -99,25 +124,13 @@ def _files_by_size(entries: Mapping[str, Entry]) -> tuple[InspectedFile, ...]:
     files = []
     for path, entry in entries.items():
         blob = entry.blob
-        files.append(
-            InspectedFile(path, blob.size, blob.packed_size if isinstance(blob, Member) else blob.size)
-        )
+        packed_size = blob.packed_size if isinstance(blob, Member) else blob.size
+        files.append(InspectedFile(path, blob.size, packed_size))
     return tuple(sorted(files, key=lambda file: -file.size))
 
 
-def _savings(
-    plan: Plan, profiles: Sequence[Profile], device_code: Mapping[str, DeviceCode], jobs: int | None
-) -> dict[str, Saving]:
-    from felloe.gpu_code import GpuSurvey, estimate_savings
-    from felloe.sdk import all_profiles
-    from felloe.sdk.targets import GpuRules
-
-    estimates = estimate_savings(plan, GpuSurvey(GpuRules(all_profiles(profiles)), jobs=jobs))
-    return {gpu: Saving(each.download, each.installed) for gpu, each in estimates.items()}
-
-
 def _describe(
-    path: str, entry: Entry, code: DeviceCode, dependencies: Iterable[Dependency]
+    path: str, entry: Entry, code: DeviceCode, dependencies: Iterable[InspectedDependency]
 ) -> InspectedBinary:
     binary = entry.binary
     gpu_bytes = dict(sorted(code.bytes_by_target().items()))
@@ -150,14 +163,14 @@ def _with_libraries(binary: InspectedBinary, graph: InstalledGraph, node: Instal
     dependencies = []
     for edge in graph.edges[node]:
         supplier = graph.label(edge.target) if edge.target else edge.project
-        dependencies.append(Dependency(edge.name, edge.source.value, supplier))
+        dependencies.append(InspectedDependency(edge.name, edge.source.value, supplier))
     spelled = opened_by(graph, node)
     opened = {library: library.name for library in spelled.inside}
-    opened |= {library: name for name, library in opened_in_set(graph, node)}
+    opened |= opened_in_set(graph, node)
     needed = {edge.target for edge in graph.edges[node]}
     for library, name in opened.items():
         if library not in needed:
-            dependencies.append(Dependency(name, "opened", graph.label(library)))
+            dependencies.append(InspectedDependency(name, "opened", graph.label(library)))
     return replace(binary, dependencies=tuple(dependencies), may_open=tuple(spelled.outside))
 
 
@@ -174,27 +187,35 @@ def _resolve_on_host(
     def find(name: str, needer: Loaded) -> Loaded | None:
         return None if is_system(name) else loader.find(name, needer)
 
-    dependencies: dict[Node, list[Dependency]] = {node: []}
+    dependencies: dict[Node, list[InspectedDependency]] = {node: []}
     for needer, name, found in loader.load(Loaded.as_root(node), find):
         if found:
             dependencies.setdefault(found.node, [])
-            dependency = Dependency(name, Source.HOST.value, found.node.location)
+            dependency = InspectedDependency(name, Source.HOST.value, found.node.location)
         elif is_system(name):
-            dependency = Dependency(name, Source.SYSTEM.value, "")
+            dependency = InspectedDependency(name, Source.SYSTEM.value, "")
         elif graph.catalog.is_driver(name):
-            dependency = Dependency(name, Source.DRIVER.value, "")
+            dependency = InspectedDependency(name, Source.DRIVER.value, "")
         else:
-            dependency = Dependency(name, Source.MISSING.value, "")
+            dependency = InspectedDependency(name, Source.MISSING.value, "")
         dependencies[needer.node].append(dependency)
     own = tuple(dependencies.pop(node))
-    others = [
-        _describe(other.location, other.entry, DeviceCode(), its) for other, its in dependencies.items()
-    ]
+    others = []
+    for library, its_dependencies in dependencies.items():
+        others.append(_describe(library.location, library.entry, DeviceCode(), its_dependencies))
     return replace(binary, dependencies=own), others
 
 
 def _oldest_driver(catalog: Catalog, binaries: list[InspectedBinary]) -> dict[str, str]:
-    names = {name for binary in binaries for name in (binary.path, binary.soname, *binary.needed)}
+    """Return, for each SDK, the oldest driver that serves all of the binaries."""
+    names: set[str] = set()
+    for binary in binaries:
+        names.update((binary.path, binary.soname, *binary.needed))
     known = filter(None, map(catalog.oldest_driver, names))
-    ordered = sorted(known, key=lambda pair: [part.zfill(9) for part in pair[1].split(".")])
+    # The newest that any library asks for comes last, and so stays.
+    ordered = sorted(known, key=lambda pair: _version_order(pair[1]))
     return {profile.name: version for profile, version in ordered}
+
+
+def _version_order(version: str) -> list[str]:
+    return [part.zfill(9) for part in version.split(".")]

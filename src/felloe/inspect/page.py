@@ -1,12 +1,12 @@
 """An inspection as one HTML page. It has no script and loads nothing, and every name is escaped."""
 
 import posixpath
+from collections import Counter, deque
 from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 
 from felloe.inspect.inspection import Inspection
-from felloe.inspect.page_figures import dependency_graph, size_treemap
 from felloe.sizes import format_size
 
 _STYLE = """
@@ -28,6 +28,14 @@ th, td { padding: .25rem .6rem; border-bottom: 1px solid #dde1e8; text-align: ri
 th:first-child { text-align: left; position: sticky; left: 0; background: #fff; }
 td.none { color: #9aa3b2; }
 """
+
+Box = tuple[float, float, float, float]
+_WIDTH, _HEIGHT = 1100, 420
+_LETTER = 7.3
+_DEEPEST = 12
+_KINDS = {"library or program": "#9cc3ec", "with GPU code": "#f3c178", "other files": "#d5dae3"}
+_SOURCES = {"in the wheel": "#dcebfa", "from elsewhere": "#e4f2dc", "not found": "#f8d0cc"}
+_NODE_WIDTH, _NODE_HEIGHT, _COLUMN, _ROW = 230, 22, 280, 30
 
 
 def render_page(inspection: Inspection) -> str:
@@ -103,3 +111,133 @@ def _target_table(inspection: Inspection) -> str:
 
 def _size_cell(size: int | None) -> str:
     return '<td class="none">-</td>' if size is None else f"<td>{format_size(size)}</td>"
+
+
+def size_treemap(inspection: Inspection) -> str:
+    """Return an SVG in which each file's area is its size. Small files share a tile for their folder."""
+    total = sum(file.size for file in inspection.files)
+    library, gpu, other = _KINDS.values()
+    colours = {binary.path: gpu if binary.gpu_bytes else library for binary in inspection.binaries}
+    tiles: list[tuple[int, str, str]] = []
+    small: Counter[str] = Counter()
+    for file in inspection.files:
+        if file.size * 500 > total:
+            tiles.append((file.size, file.path, colours.get(file.path, other)))
+        else:
+            small["/".join(file.path.split("/")[:-1][:2])] += file.size
+    tiles += [(size, f"small files in {folder}/", other) for folder, size in small.items() if size]
+    tiles.sort(reverse=True)
+    shapes = []
+    boxes = _squarify([size for size, _, _ in tiles])
+    for (size, path, colour), (x, y, width, height) in zip(tiles, boxes, strict=True):
+        shapes.append(_rectangle((x, y, width, height), colour, f"{path}: {format_size(size)}"))
+        lines = [path if path.endswith("/") else posixpath.basename(path), format_size(size)]
+        lines_that_fit = int(height // 17) if width > 50 else 0
+        for number, line in enumerate(lines[:lines_that_fit]):
+            shapes.append(_text(x + 4, y + 14 + 15 * number, line, width - 8))
+    figure = f'<svg id="treemap" viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img">\n{"".join(shapes)}</svg>'
+    return figure + _key(_KINDS)
+
+
+def _squarify(sizes: list[int]) -> Iterator[Box]:
+    """Lay out rows along the shorter side, closing each when one more tile would make it less square."""
+    total = sum(sizes)
+    areas = deque(size * _WIDTH * _HEIGHT / total for size in sizes)
+    x, y, width, height = 0.0, 0.0, float(_WIDTH), float(_HEIGHT)
+    while areas:
+        side = max(min(width, height), 1e-9)
+        row = [areas.popleft()]
+        while areas and _worst_ratio([*row, areas[0]], side) <= _worst_ratio(row, side):
+            row.append(areas.popleft())
+        depth, along = sum(row) / side, 0.0
+        for area in row:
+            length = area / depth
+            yield (x, y + along, depth, length) if width >= height else (x + along, y, length, depth)
+            along += length
+        if width >= height:
+            x, width = x + depth, width - depth
+        else:
+            y, height = y + depth, height - depth
+
+
+def _worst_ratio(row: list[float], side: float) -> float:
+    square = (sum(row) / side) ** 2
+    return max(row[0] / square, square / row[-1])
+
+
+def dependency_graph(inspection: Inspection) -> str:
+    """Return an SVG of what loads what, from left to right."""
+    edges, depths, colours = _walk(inspection)
+    if not edges:
+        return "<p>Nothing needs more than the system's libraries.</p>"
+    # Push each library right of all that need it. The rounds are capped, since there may be cycles.
+    for _ in range(_DEEPEST):
+        for start, end, _ in edges:
+            if depths[end]:
+                depths[end] = max(depths[end], min(depths[start] + 1, _DEEPEST))
+    linked = {node for edge in edges for node in edge[:2]}
+    columns = {depth: column for column, depth in enumerate(sorted({depths[node] for node in linked}))}
+    filled: Counter[int] = Counter()
+    places = {}
+    for node in filter(linked.__contains__, depths):
+        column = columns[depths[node]]
+        places[node] = (10 + column * _COLUMN, 10 + filled[column] * _ROW + column % 2 * _ROW // 2)
+        filled[column] += 1
+    shapes = []
+    for start, end, source in edges:
+        (x1, y1), (x2, y2) = places[start], places[end]
+        x1, y1, y2 = x1 + _NODE_WIDTH, y1 + _NODE_HEIGHT // 2, y2 + _NODE_HEIGHT // 2
+        shapes.append(
+            f'<path class="{escape(source)}" d="M{x1} {y1}C{x1 + 30} {y1} {x2 - 30} {y2} {x2} {y2}"/>\n'
+        )
+    for node, (x, y) in places.items():
+        shapes.append(_rectangle((x, y, _NODE_WIDTH, _NODE_HEIGHT), colours[node], node))
+        shapes.append(_text(x + 5, y + 15, posixpath.basename(node), _NODE_WIDTH - 10))
+    size = f'width="{len(columns) * _COLUMN - 30}" height="{max(filled.values()) * _ROW + 30}"'
+    note = "A dashed line is a library opened at run time. The system's libraries are left out."
+    figure = f'<div class="scroll"><svg id="graph" {size} role="img">\n{"".join(shapes)}</svg></div>'
+    return figure + _key(_SOURCES, note)
+
+
+def _walk(inspection: Inspection) -> tuple[list[tuple[str, str, str]], dict[str, int], dict[str, str]]:
+    """Return the edges with their sources, and each node's distance from a root and its colour."""
+    graph = inspection.graph()
+    inside, elsewhere, missing = _SOURCES.values()
+    colours = {root.path: inside for root in inspection.roots()}
+    depths = dict.fromkeys(colours, 0)
+    edges = []
+    queue = deque(depths)
+    while queue:
+        path = queue.popleft()
+        for dependency in graph[path].dependencies:
+            if dependency.source == "system":
+                continue
+            node = dependency.supplier if dependency.supplier in graph else dependency.name
+            edges.append((path, node, dependency.source))
+            if node in depths:
+                continue
+            depths[node] = depths[path] + 1
+            if node in graph:
+                colours[node] = inside
+                queue.append(node)
+            else:
+                colours[node] = missing if dependency.source == "missing" else elsewhere
+    return edges, depths, colours
+
+
+def _rectangle(box: Box, colour: str, title: str) -> str:
+    place = 'x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}"'.format(*(max(0, value) for value in box))
+    return f'<rect {place} fill="{colour}"><title>{escape(title)}</title></rect>\n'
+
+
+def _text(x: float, y: float, text: str, room: float) -> str:
+    letters = int(room / _LETTER)
+    shown = text if len(text) <= letters else text[: letters - 1] + "…"
+    return f'<text x="{x:.1f}" y="{y:.1f}">{escape(shown)}</text>\n'
+
+
+def _key(colours: dict[str, str], note: str = "") -> str:
+    swatches = "".join(
+        f'<span style="background:{colour}">{label}</span>' for label, colour in colours.items()
+    )
+    return f'<p class="key">{swatches} {note}</p>'

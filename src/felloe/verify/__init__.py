@@ -1,51 +1,39 @@
-"""Checks that return findings: about wheels, and about an installed environment."""
+"""Checks that return findings: about wheels, and about an installed environment.
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+Here are those that read no symbol table, which a command that writes wheels can afford on every result.
+`felloe verify` itself is in `wheels` and `environment`, so that those commands do not import it.
+"""
 
+from collections.abc import Iterator
+
+from felloe.findings import Finding
+from felloe.platforms import InstalledGraph
 from felloe.verify.archive import check_archive, check_names, folded_name
-from felloe.verify.companions import opened_in_set
-from felloe.verify.loading import check_loading
-from felloe.verify.quick import check_set
-
-if TYPE_CHECKING:
-    from felloe.verify.environment import verify_environment
-    from felloe.verify.gpu import check_gpu_coverage, read_all_device_code
-    from felloe.verify.opened import opened_by
-    from felloe.verify.options import VerifyOptions
-    from felloe.verify.result import EnvironmentSummary, Verification
-    from felloe.verify.wheels import verify_wheels
-
-# The commands that write wheels import this package for a few checks, and should not pay for the rest.
-_HOMES = {
-    "felloe.verify.environment": ("verify_environment",),
-    "felloe.verify.gpu": ("check_gpu_coverage", "read_all_device_code"),
-    "felloe.verify.opened": ("opened_by",),
-    "felloe.verify.options": ("VerifyOptions",),
-    "felloe.verify.result": ("EnvironmentSummary", "Verification"),
-    "felloe.verify.wheels": ("verify_wheels",),
-}
+from felloe.verify.audience import Publisher
+from felloe.verify.binaries import check_binaries
+from felloe.verify.companions import check_companions, opened_in_set
+from felloe.verify.loading import check_libraries
+from felloe.verify.wheel_set import WheelSet, opened_by
 
 __all__ = [
-    "EnvironmentSummary",
-    "Verification",
-    "VerifyOptions",
     "check_archive",
-    "check_gpu_coverage",
     "check_loading",
     "check_names",
     "check_set",
     "folded_name",
     "opened_by",
     "opened_in_set",
-    "read_all_device_code",
-    "verify_environment",
-    "verify_wheels",
 ]
 
 
-def __getattr__(name: str) -> object:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(module), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def check_loading(graph: InstalledGraph) -> Iterator[Finding]:
+    """Report each library that is missing or off the search path, and those that come from elsewhere."""
+    return check_libraries(WheelSet(graph, Publisher()))
+
+
+def check_set(graph: InstalledGraph) -> Iterator[Finding]:
+    """Report missing libraries and data, faults in headers, and files that do not belong in a wheel."""
+    wheel_set = WheelSet(graph, Publisher())
+    yield from check_libraries(wheel_set)
+    yield from check_binaries(wheel_set)
+    yield from check_companions(wheel_set)

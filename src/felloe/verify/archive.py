@@ -1,4 +1,4 @@
-"""Whether the archive will upload, and install the same way everywhere."""
+"""Whether one wheel will upload, install the same way everywhere, and keep the promise of its tags."""
 
 import contextlib
 import stat
@@ -10,9 +10,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from felloe.archive import FLAG_DESCRIPTOR, strict_breaches
+from felloe.binary import HostBinary, System
 from felloe.findings import Finding, Severity, codes
-from felloe.platforms import platform_for_target
-from felloe.wheel import Plan, Wheel
+from felloe.platforms import platform_for, platform_for_target
+from felloe.verify.systems import checks_for
+from felloe.wheel import Plan, Wheel, is_extension_name
 from felloe.wheel.metadata import fields_of
 
 _REPACK = "`felloe retag` writes the archive afresh"
@@ -41,7 +43,8 @@ def check_contents(plan: Plan) -> Iterator[Finding]:
 
 def _check_identity(plan: Plan) -> Iterator[Finding]:
     name, metadata = plan.name, f"{plan.dist_info}/METADATA"
-    project, version = (", ".join(fields_of(plan, "METADATA", key)) for key in ("Name", "Version"))
+    project = ", ".join(fields_of(plan, "METADATA", "Name"))
+    version = ", ".join(fields_of(plan, "METADATA", "Version"))
     folder_project, _, folder_version = plan.dist_info.removesuffix(".dist-info").rpartition("-")
     for path, found in ((metadata, project), (plan.dist_info, folder_project)):
         if canonicalize_name(found) != name.project:
@@ -122,3 +125,29 @@ def check_names(plan: Plan) -> Iterator[Finding]:
 def folded_name(path: str) -> str:
     """Return a key that is equal for names which differ only in case or Unicode form."""
     return path.lower() if path.isascii() else unicodedata.normalize("NFC", path).casefold()
+
+
+def check_platform_tag(plan: Plan) -> Iterator[Finding]:
+    """Report binaries that are for another machine than the tag names, or need more than it promises."""
+    yield from _check_architecture(plan)
+    yield from checks_for(platform_for(plan)).check_tags(plan)
+
+
+def _check_architecture(plan: Plan) -> Iterator[Finding]:
+    tagged = plan.name.target
+    if tagged.system is System.OTHER:
+        return
+    extensions = {}
+    for path, entry in plan.entries.items():
+        if isinstance(entry.binary, HostBinary) and entry.binary.is_dynamic and is_extension_name(path):
+            extensions[path] = entry.binary
+    # Some wheels carry builds for several machines and choose one at run time.
+    if not extensions or any(binary.target.overlaps(tagged) for binary in extensions.values()):
+        return
+    if plan.target == tagged and plan.host_binaries():
+        return
+    path, binary = next(iter(extensions.items()))
+    message = f"it is built for {binary.target}, and the wheel is tagged {'.'.join(plan.name.platforms)}"
+    severity: Severity = "warning" if tagged.system is System.ANY else "error"
+    hint = "tag the wheel for the machine that it was built for"
+    yield codes.WRONG_ARCHITECTURE.at(path, message, hint, severity=severity)

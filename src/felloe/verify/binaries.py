@@ -1,16 +1,17 @@
-"""Faults in single binaries, and libraries that a wheel should not hold."""
+"""Faults in single binaries, libraries that a wheel should not hold, and binaries that were not read."""
 
 import posixpath
 import re
 import stat
 from collections.abc import Iterator
 
+from felloe.binary import HostBinary, System
 from felloe.errors import FormatError
-from felloe.findings import Finding, Severity, codes
+from felloe.findings import Finding, Place, Severity, codes
 from felloe.platforms import Installed, InstalledGraph, InWheel, Loaded, is_modelled
-from felloe.sdk import unhashed
-from felloe.verify.systems import checks_for
+from felloe.sdk import is_library_name, unhashed
 from felloe.verify.wheel_set import WheelSet
+from felloe.wheel import Entry, Plan
 
 _EXTENSION = re.compile(r"\.(?:abi3|cpython-[\w-]+)\.so$|\.pyd$")
 
@@ -20,9 +21,9 @@ def check_binaries(wheel_set: WheelSet) -> Iterator[Finding]:
     graph = wheel_set.graph
     used = {edge.target for edge in graph.all_edges()}
     for node in wheel_set.judged:
-        yield from checks_for(graph.platform).check_headers(graph, node)
+        yield from wheel_set.system.check_headers(graph, node)
         yield from _check_belongs(graph, node, is_used=node in used)
-    yield from _check_runtimes(graph, is_installed=wheel_set.python is not None)
+    yield from _check_runtimes(wheel_set)
     yield from _check_non_binaries(graph)
 
 
@@ -30,7 +31,8 @@ def check_refusals(wheel_set: WheelSet) -> Iterator[Finding]:
     """Report the libraries that the loader finds, and then refuses."""
     graph = wheel_set.graph
     hint = "build it again, with a linker and flags that are meant for this platform"
-    programs_load = set(graph.reachable(node for node in graph.nodes if node.binary.role == "program"))
+    programs = [node for node in graph.nodes if node.binary.role == "program"]
+    programs_load = set(graph.reachable(programs))
     needers = {edge.target: edge.needer for edge in graph.all_edges() if edge.needer.binary.role == "library"}
     roots = (node for node in graph.nodes if node not in programs_load)
     opened = set(graph.reachable(roots))
@@ -41,14 +43,15 @@ def check_refusals(wheel_set: WheelSet) -> Iterator[Finding]:
             yield codes.LOAD_REFUSED.at(label, message, "link it as a shared library")
         elif node.binary.role == "library":
             try:
-                for reason in checks_for(graph.platform).load_refusals(node, is_opened=node in opened):
+                for reason in wheel_set.system.load_refusals(node, is_opened=node in opened):
                     yield codes.LOAD_REFUSED.at(label, f"the loader refuses it: {reason}", hint)
             except FormatError as error:
-                wheel_set.unreadable[node] = error.message
+                wheel_set.symbols.unreadable[node] = error.message
 
 
 def _check_belongs(graph: InstalledGraph, node: Installed, *, is_used: bool) -> Iterator[Finding]:
-    catalog, path, name, soname = graph.catalog, graph.place(node), node.name, node.binary.soname
+    catalog, path = graph.catalog, graph.place(node)
+    name, soname = node.name, node.binary.soname
     framework = catalog.framework(soname or name)
     if catalog.is_namesake(soname or name, node.binary.needed):
         framework = None
@@ -67,35 +70,44 @@ def _check_belongs(graph: InstalledGraph, node: Installed, *, is_used: bool) -> 
 
 def _check_non_binaries(graph: InstalledGraph) -> Iterator[Finding]:
     """Report files that will be loaded and are no binaries, such as links that were saved as text."""
-    site = graph.site
-    suspects = {
-        site.locate(plan, path): graph.site.place(plan, path)
-        for plan in site.wheels
-        if is_modelled(plan.name.target)
-        for path, entry in plan.entries.items()
-        if entry.binary is None
-        and (graph.platform.is_library_name(path) or _EXTENSION.search(path))
-        and not stat.S_ISLNK(entry.mode)
-        and not any(finding.path == path for finding in plan.findings)
-    }
-    for location, path in suspects.items():
+    suspects = _named_as_binaries(graph)
+    for location, place in suspects.items():
         if _EXTENSION.search(location):
             message = "it is named as an extension, and is no binary"
-            yield codes.BINARY_MALFORMED.at(path, message, "build it again")
+            yield codes.BINARY_MALFORMED.at(place, message, "build it again")
     names = {posixpath.basename(location) for location in suspects}
     for edge in graph.all_edges():
         if edge.name not in names:
             continue
-        tried = map(site.resolve, graph.loader.candidates(edge.name, Loaded.as_root(edge.needer)))
-        first = next((path for path in tried if path in suspects or path in site.binaries), None)
-        if first in suspects:
-            needer = graph.label(edge.needer)
-            message = f"it is no library, and the loader stops at it when {needer} needs that name"
-            yield codes.BINARY_MALFORMED.at(suspects[first], message, "remove it from the wheel")
+        for candidate in graph.loader.candidates(edge.name, Loaded.as_root(edge.needer)):
+            tried = graph.site.resolve(candidate)
+            if tried in suspects:
+                needer = graph.label(edge.needer)
+                message = f"it is no library, and the loader stops at it when {needer} needs that name"
+                yield codes.BINARY_MALFORMED.at(suspects[tried], message, "remove it from the wheel")
+            if tried in suspects or tried in graph.site.binaries:
+                break
 
 
-def _check_runtimes(graph: InstalledGraph, *, is_installed: bool) -> Iterator[Finding]:
+def _named_as_binaries(graph: InstalledGraph) -> dict[str, Place]:
+    """Return, by location, the files that are named as libraries, are none, and have no finding yet."""
+    site = graph.site
+    suspects = {}
+    for plan in site.wheels:
+        if not is_modelled(plan.name.target):
+            continue
+        reported = {finding.path for finding in plan.findings}
+        for path, entry in plan.entries.items():
+            if entry.binary is not None or stat.S_ISLNK(entry.mode) or path in reported:
+                continue
+            if graph.platform.is_library_name(path) or _EXTENSION.search(path):
+                suspects[site.locate(plan, path)] = site.place(plan, path)
+    return suspects
+
+
+def _check_runtimes(wheel_set: WheelSet) -> Iterator[Finding]:
     """Report second copies of the libraries of which a process should hold one, such as OpenMP's."""
+    graph = wheel_set.graph
     copies: dict[str, dict[Installed, str]] = {}
     for node in graph.nodes:
         name = posixpath.basename(node.binary.soname) or node.name
@@ -116,10 +128,52 @@ def _check_runtimes(graph: InstalledGraph, *, is_installed: bool) -> Iterator[Fi
             message = f"a process may hold only one {plain}, and {listed} is another: {outcome}"
             hint = "let one wheel hold it, and give that wheel to `felloe bundle --provided-by` for the rest"
             severity: Severity = "error" if both_load else "warning"
-            if is_installed:
-                # Most environments have two OpenMP runtimes, which is slow and seldom fatal.
-                severity, hint = "warning", ""
-            yield codes.DUPLICATE_RUNTIME.at(path, message, hint, severity=severity)
+            finding = codes.DUPLICATE_RUNTIME.at(path, message, hint, severity=severity)
+            yield wheel_set.audience.second_runtime(finding)
         elif names[first] != plain:
             message = f"under this name it loads beside any other {plain} in the process"
             yield codes.RUNTIME_RENAMED.at(path, message, "bundle it under its own name")
+
+
+def check_unread_files(wheel_set: WheelSet) -> Iterator[Finding]:
+    """Report the binaries that no check could look at, so that "passed" never stands for "not read"."""
+    for plan in wheel_set.site.wheels:
+        reported = {finding.path for finding in plan.findings}
+        for path, entry in plan.entries.items():
+            reason = _why_unread(plan, path, entry)
+            if reason and path not in reported:
+                severity, why = reason
+                place = wheel_set.site.place(plan, path)
+                hint = "try it on its own platform"
+                yield codes.NOT_CHECKED.at(place, f"it was not checked: {why}", hint, severity=severity)
+
+
+def check_unread_symbols(wheel_set: WheelSet) -> Iterator[Finding]:
+    """Report the binaries whose symbols were not checked. It comes after the checks that read symbols."""
+    graph = wheel_set.graph
+    for node, fault in wheel_set.symbols.unreadable.items():
+        message = f"its symbols were not checked, since they cannot be read: {fault}"
+        yield codes.NOT_CHECKED.at(graph.place(node), message, "build or copy it again")
+    if graph.platform.binder() is None and is_modelled(graph.platform.target):
+        for node in wheel_set.judged:
+            message = f"its symbols were not checked: felloe does not bind those of {node.binary.system}"
+            hint = "import it on its own platform"
+            yield codes.NOT_CHECKED.at(graph.place(node), message, hint, severity="note")
+
+
+def _why_unread(plan: Plan, path: str, entry: Entry) -> tuple[Severity, str] | None:
+    system = plan.target.system
+    if isinstance(entry.binary, HostBinary):
+        if is_modelled(plan.target) or entry.binary.role not in ("library", "program"):
+            return None
+        if system is not System.ANY:
+            return "warning", f"felloe has no model of the loader of {plan.name.platforms[0]}"
+        # Launchers for several machines are usual in a wheel for any. Libraries are loaded, somewhere.
+        if entry.binary.role == "library":
+            return "note", "the wheel is for any machine, and holds libraries for several"
+        return None
+    is_suspect = entry.binary is None and is_library_name(path, numbered_only=True)
+    if is_suspect and b"\0" in entry.blob.reader().read(0, 64):
+        is_native = not is_modelled(plan.target) and system is not System.ANY
+        return "warning" if is_native else "note", "felloe cannot read its format"
+    return None

@@ -1,20 +1,17 @@
 """Whether each extension was built for the framework and the SDK that it is installed with."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from felloe.findings import Finding, codes
 from felloe.platforms import Installed
+from felloe.pytorch import VERSION_FILE, TorchVersion, parse_torch_version
+from felloe.pytorch.labels import labelled_version
+from felloe.pytorch.projects import TORCH
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
 from felloe.wheel.metadata import fields_of
-
-if TYPE_CHECKING:
-    from felloe.pytorch import TorchVersion
-
-_TORCH = "torch"
 
 
 def check_builds(wheel_set: WheelSet) -> Iterator[Finding]:
@@ -25,10 +22,10 @@ def check_builds(wheel_set: WheelSet) -> Iterator[Finding]:
 
 def describe_frameworks(wheel_set: WheelSet) -> list[str]:
     """Return the set's torch in words, such as "torch 2.14.1 for CUDA 13.0"; or nothing if it has none."""
-    torch = wheel_set.requirements.plans.get(_TORCH)
+    torch = _torch_of(wheel_set)
     if torch is None:
         return []
-    description = f"{_TORCH} {torch.name.version}"
+    description = f"{TORCH} {torch.name.version}"
     stated = _stated_version(torch)
     if stated is None:
         return [description]
@@ -38,25 +35,23 @@ def describe_frameworks(wheel_set: WheelSet) -> list[str]:
     return [f"{description} for the CPU"]
 
 
-def _stated_version(torch: Plan) -> "TorchVersion | None":
-    from felloe.pytorch import parse_torch_version
+def _torch_of(wheel_set: WheelSet) -> Plan | None:
+    for plan in wheel_set.site.plans:
+        if plan.name.project == TORCH:
+            return plan
+    return None
 
-    entry = torch.entries.get(f"{_TORCH}/version.py")
-    return parse_torch_version(entry.read().decode("utf-8", "replace")) if entry else None
 
-
-def _labelled_version(torch: Plan) -> Version:
-    """Return torch's version with its label, which the default wheels have only in version.py."""
-    stated = _stated_version(torch)
-    try:
-        return Version(stated.version) if stated and not torch.name.version.local else torch.name.version
-    except InvalidVersion:
-        return torch.name.version
+def _stated_version(torch: Plan) -> TorchVersion | None:
+    entry = torch.entries.get(f"{TORCH}/{VERSION_FILE}")
+    if entry is None:
+        return None
+    return parse_torch_version(entry.read().decode("utf-8", "replace"))
 
 
 def _check_labels(wheel_set: WheelSet) -> Iterator[Finding]:
     """Report a version such as 2.8.3+cu12torch2.8 beside another torch."""
-    torch = wheel_set.requirements.plans.get(_TORCH)
+    torch = _torch_of(wheel_set)
     labelled = [plan for plan in wheel_set.site.wheels if plan.name.version.local and plan is not torch]
     if torch is None or not labelled:
         return
@@ -69,12 +64,13 @@ def _check_labels(wheel_set: WheelSet) -> Iterator[Finding]:
         requires = fields_of(plan, "METADATA", "Requires-Dist")
         return describe_wheel(plan.name.project, version, requires, rules, platforms=plan.name.platforms)
 
-    torch_build = build_of(torch, _labelled_version(torch))
+    torch_build = build_of(torch, labelled_version(torch.name.version, _stated_version(torch)))
     for plan in labelled:
         build = build_of(plan, plan.name.version)
         # A package with an SDK's label that has nothing to do with torch may differ from it.
-        is_extension = build.torch_label is not None or _TORCH in wheel_set.graph.requirements(plan)
-        conflict = extension_conflict(rules, torch_build, build, any_minor=True) if is_extension else None
+        if build.torch_label is None and TORCH not in wheel_set.graph.requirements(plan):
+            continue
+        conflict = extension_conflict(rules, torch_build, build, any_minor=True)
         if conflict:
             label = wheel_set.site.place(plan, f"{plan.dist_info}/METADATA")
             hint = f"install the build of {plan.name.project} for {torch_build}, or rebuild it"
@@ -87,11 +83,10 @@ def _check_sdk_versions(wheel_set: WheelSet) -> Iterator[Finding]:
     unversioned = graph.platform.unversioned
     for node in wheel_set.judged:
         for framework in _frameworks_of(wheel_set, node):
-            theirs = {
-                unversioned(name): name
-                for each in graph.reachable([framework])
-                for name in each.binary.needed
-            }
+            theirs = {}
+            for library in graph.reachable([framework]):
+                for name in library.binary.needed:
+                    theirs[unversioned(name)] = name
             for edge in graph.edges[node]:
                 other = theirs.get(unversioned(edge.name), edge.name)
                 profile = graph.catalog.owner(edge.name)
@@ -105,5 +100,11 @@ def _check_sdk_versions(wheel_set: WheelSet) -> Iterator[Finding]:
 def _frameworks_of(wheel_set: WheelSet, node: Installed) -> list[Installed]:
     """Return the libraries of another wheel's framework that `node` links to."""
     graph = wheel_set.graph
-    targets = (edge.target for edge in graph.edges[node] if graph.catalog.framework(edge.name))
-    return [each for each in targets if isinstance(each, Installed) and each.plan is not node.plan]
+    libraries = []
+    for edge in graph.edges[node]:
+        target = edge.target
+        if not isinstance(target, Installed) or target.plan is node.plan:
+            continue
+        if graph.catalog.framework(edge.name):
+            libraries.append(target)
+    return libraries

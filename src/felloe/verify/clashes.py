@@ -56,7 +56,7 @@ def _library_clash(
 def _lost_symbol(wheel_set: WheelSet, edge: Edge, meant: Installed, loaded: Installed) -> str | None:
     """Return a symbol that the needer takes from its own copy, and that the other copy lacks."""
     binder = wheel_set.graph.platform.binder()
-    own, other = wheel_set.exports(meant), wheel_set.exports(loaded)
+    own, other = wheel_set.symbols.exports(meant), wheel_set.symbols.exports(loaded)
     if binder is None or own is None or other is None:
         return None
     try:
@@ -64,7 +64,7 @@ def _lost_symbol(wheel_set: WheelSet, edge: Edge, meant: Installed, loaded: Inst
             if symbol.name in own and symbol.name not in other:
                 return demangle(symbol.name)
     except FormatError as error:
-        wheel_set.unreadable[edge.needer] = error.message
+        wheel_set.symbols.unreadable[edge.needer] = error.message
     return None
 
 
@@ -86,7 +86,10 @@ def check_file_clashes(wheel_set: WheelSet) -> Iterator[Finding]:
             if first is not plan and first.dist_info in judged and differ(first.entries[first_path], entry):
                 shared.setdefault((first.name.project, plan.name.project), []).append((first, first_path))
     for (one, other), files in shared.items():
-        binaries = [(plan, path) for plan, path in files if isinstance(plan.entries[path].binary, HostBinary)]
+        binaries = []
+        for plan, path in files:
+            if isinstance(plan.entries[path].binary, HostBinary):
+                binaries.append((plan, path))
         severity: Severity = "error" if binaries else "warning"
         places = [wheel_set.site.place(plan, path) for plan, path in binaries or files]
         message = f"{one} and {other} install different files at this path, so one overwrites the other"

@@ -63,7 +63,9 @@ def _check_entry_points(wheel_set: WheelSet, plan: Plan) -> Iterator[Finding]:
         yield codes.COMMAND_BROKEN.at(label, message, "build the wheel again")
         return
     for section in ("console_scripts", "gui_scripts"):
-        for command, reference in parser.items(section) if parser.has_section(section) else ():
+        if not parser.has_section(section):
+            continue
+        for command, reference in parser.items(section):
             module = reference.partition(":")[0].strip()
             if _is_absent(wheel_set, plan, module):
                 message = f"the command {command} imports {module}, which the wheel does not hold"

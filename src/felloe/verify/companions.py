@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from felloe.findings import Finding, Severity, codes
-from felloe.platforms import Installed, InstalledGraph
+from felloe.platforms import Installed, InstalledGraph, Process, names_matching
 from felloe.sdk import is_exact, unhashed
-from felloe.verify.python_code import encode
 from felloe.verify.wheel_set import WheelSet
 
 
@@ -25,23 +24,24 @@ def check_companions(wheel_set: WheelSet) -> Iterator[Finding]:
 def check_opened(wheel_set: WheelSet) -> Iterator[Finding]:
     """Report the libraries of an SDK that a wheel's own binaries open by name, and that nothing brings."""
     graph, catalog = wheel_set.graph, wheel_set.graph.catalog
-    given = {name for plan in wheel_set.site.providers for name in wheel_set.library_names(plan)}
+    given: set[str] = set()
+    for plan in wheel_set.site.providers:
+        for name in wheel_set.contents(plan).library_names:
+            given.update((name, graph.platform.unversioned(name)))
     for node in wheel_set.judged:
         # What an SDK's or a framework's own libraries open is the profile's to say.
         if catalog.owner(node.name) or catalog.is_framework(node.plan.name.project):
             continue
         names = []
         for name in wheel_set.opened(node).outside:
-            is_the_sdks = catalog.owner(name) is not None and not catalog.is_driver(name)
-            is_given = name in given or any(graph.platform.unversioned(each) == name for each in given)
-            if is_the_sdks and not (
-                is_given or graph.excluded.match(name) or graph.declared_supplier(node, name)
-            ):
+            if catalog.owner(name) is None or catalog.is_driver(name):
+                continue
+            is_supplied = name in given or graph.excluded.match(name) or graph.declared_supplier(node, name)
+            if not is_supplied:
                 names.append(name)
         if names:
-            message = (
-                f"it may open {', '.join(names)} by name, which neither the wheel nor a requirement holds"
-            )
+            listed = ", ".join(names)
+            message = f"it may open {listed} by name, which neither the wheel nor a requirement holds"
             hint = "if users need it, require its wheel, or add it with `felloe bundle --include`"
             yield codes.OPENS_UNBUNDLED.at(graph.place(node), message, hint)
 
@@ -54,15 +54,15 @@ def companion_names(wheel_set: WheelSet) -> Iterator[str]:
         yield from _required_data(wheel_set.graph, node)
 
 
-def opened_in_set(graph: InstalledGraph, node: Installed) -> Iterator[tuple[str, Installed]]:
-    """Yield the name and node of each library in the set that a profile says this one may open."""
+def opened_in_set(graph: InstalledGraph, node: Installed) -> dict[Installed, str]:
+    """Return each library in the set that a profile says this one may open, with the name that it uses."""
+    opened = {}
     for companion in graph.catalog.companions(node.location, node.binary.soname):
-        found = {
-            nodes[0]: name
-            for name, nodes in graph.by_name.items()
-            if graph.catalog.matches(name, (*companion.opens, *companion.may_open))
-        }
-        yield from ((name, opened) for opened, name in found.items())
+        patterns = (*companion.opens, *companion.may_open)
+        for name, nodes in graph.by_name.items():
+            if graph.catalog.matches(name, patterns):
+                opened[nodes[0]] = name
+    return opened
 
 
 def required_companions(graph: InstalledGraph, node: Installed) -> list[Installed]:
@@ -74,26 +74,30 @@ def required_companions(graph: InstalledGraph, node: Installed) -> list[Installe
 
 
 def _required_patterns(graph: InstalledGraph, node: Installed) -> list[str]:
-    companions = [] if node.binary.is_alias else graph.catalog.companions(node.location, node.binary.soname)
-    return [pattern for companion in companions for pattern in companion.opens]
+    patterns: list[str] = []
+    if not node.binary.is_alias:
+        for companion in graph.catalog.companions(node.location, node.binary.soname):
+            patterns += companion.opens
+    return patterns
 
 
 def _required_names(wheel_set: WheelSet, node: Installed) -> dict[str, list[str]]:
     """Return each glob that a profile requires of a library, with the names that it spells out."""
     graph = wheel_set.graph
     patterns = _required_patterns(graph, node)
-    if patterns and wheel_set.python:
-        # Searching a large library takes longer than an import. Trust what its own package put beside it.
-        beside = [each.name for each in wheel_set.binaries_of(node.plan) if each.folder == node.folder]
-        patterns = [
-            each for each in patterns if not any(graph.catalog.matches(name, [each]) for name in beside)
-        ]
-    return graph.catalog.opened_names(node.entry.blob, patterns)
+    if patterns and not wheel_set.audience.doubts_packaging:
+        for other in wheel_set.contents(node.plan).binaries:
+            if other.folder == node.folder:
+                patterns = [each for each in patterns if not graph.catalog.matches(other.name, [each])]
+    return names_matching(node.entry, patterns, graph.platform)
 
 
 def _required_data(graph: InstalledGraph, node: Installed) -> list[str]:
-    companions = [] if node.binary.is_alias else graph.catalog.companions(node.location, node.binary.soname)
-    return [pattern for companion in companions for pattern in companion.data]
+    patterns: list[str] = []
+    if not node.binary.is_alias:
+        for companion in graph.catalog.companions(node.location, node.binary.soname):
+            patterns += companion.data
+    return patterns
 
 
 def _check_opened(
@@ -102,7 +106,9 @@ def _check_opened(
     graph = wheel_set.graph
     similar = [name for name in graph.by_name if graph.catalog.matches(unhashed(name), [pattern])]
     exact = [name for name in spelled if is_exact(name)]
-    acceptable = spelled if exact else [name for name in similar if name == unhashed(name)]
+    acceptable = spelled
+    if not exact:
+        acceptable = [name for name in similar if name == unhashed(name)]
     if any(_can_open(wheel_set, node, name) for name in acceptable):
         return
     if graph.excluded.match(*spelled, pattern.rstrip("*")):
@@ -141,11 +147,15 @@ def _can_open(wheel_set: WheelSet, node: Installed, name: str) -> bool:
         return False
     if graph.platform.opens_anywhere():
         return True
-    processes = [process.files for process in graph.processes if node in process.files]
-    if all(
-        graph.loader.find(name, process[node]) or any(other.binary.soname == name for other in process)
-        for process in processes
-    ):
+    processes = [process for process in graph.processes if node in process.files]
+    if all(_opens_in(graph, process, node, name) for process in processes):
         return True
     plans = [*wheel_set.site.wheels, graph.named(name)[0].plan]
-    return any(encode(name) in source for plan in plans for source in wheel_set.code(plan).loaders)
+    return any(wheel_set.contents(plan).code.loader_holds(name) for plan in plans)
+
+
+def _opens_in(graph: InstalledGraph, process: Process, node: Installed, name: str) -> bool:
+    """Return whether, in one process, an inherited search path or a loaded library answers the name."""
+    if graph.loader.find(name, process.files[node]):
+        return True
+    return any(other.binary.soname == name for other in process.files)

@@ -18,7 +18,6 @@ from felloe.platforms import (
     linked_python,
     parse_extension_name,
 )
-from felloe.verify.requirements import pythons_of
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
 
@@ -40,16 +39,23 @@ class _Module(NamedTuple):
 def check_modules(wheel_set: WheelSet) -> Iterator[Finding]:
     """Report the extension modules that a Python which installs their wheel cannot import."""
     for plan in wheel_set.site.wheels:
-        pythons = [wheel_set.python] if wheel_set.python else pythons_of(plan)
-        if not pythons or not is_modelled(plan.target):
+        pythons = wheel_set.audience.pythons(plan)
+        if pythons and is_modelled(plan.target):
+            for builds in _builds_by_module(plan).values():
+                yield from _check_builds(wheel_set, plan, builds, pythons)
+
+
+def check_stable_abi(wheel_set: WheelSet) -> Iterator[Finding]:
+    """Report the symbols that an abi3 wheel uses, and that the stable ABI of its oldest Python lacks."""
+    for plan in wheel_set.site.wheels:
+        if "abi3" not in plan.name.abis or not is_modelled(plan.target):
             continue
-        for builds in _builds_by_module(wheel_set, plan).values():
-            yield from _check_builds(wheel_set, plan, builds, pythons)
-        if "abi3" in plan.name.abis and wheel_set.python is None:
+        pythons = wheel_set.audience.pythons(plan)
+        if pythons:
             yield from _check_stable_abi(wheel_set, plan, pythons[0])
 
 
-def _builds_by_module(wheel_set: WheelSet, plan: Plan) -> dict[tuple[str, str], list[_Module]]:
+def _builds_by_module(plan: Plan) -> dict[tuple[str, str], list[_Module]]:
     """Return the files that stand for each module. Folders such as py311/ and py312/ count as one."""
     builds: dict[tuple[str, str], list[_Module]] = {}
     for path, entry in plan.entries.items():
@@ -73,7 +79,10 @@ def _check_builds(
     wheel_set: WheelSet, plan: Plan, builds: list[_Module], pythons: list[Python]
 ) -> Iterator[Finding]:
     on_machine = [each for each in builds if each.name.suits_machine(plan.target, plan.name.platforms)]
-    left_out = [python for python in pythons if not any(_suits(each, python) for each in on_machine)]
+    left_out = []
+    for python in pythons:
+        if not any(_suits(module, python) for module in on_machine):
+            left_out.append(python)
     if left_out:
         yield _wrong_python(wheel_set, plan, builds, left_out, pythons)
     for module in on_machine:
@@ -97,13 +106,7 @@ def _wrong_python(
         fact = f"it links to {linked[0]}"
     else:
         fact = f"its name is for {module.name.python or 'the stable ABI'}"
-    if wheel_set.python:
-        message = f"{fact}, so {wheel_set.python} cannot import it"
-        hint = f"rebuild {plan.name.project} with this Python"
-    else:
-        tags = "-".join(".".join(each) for each in (plan.name.pythons, plan.name.abis, plan.name.platforms))
-        message = f"{fact}, so {left_out[0]}, which may install a {tags} wheel, cannot import it"
-        hint = "tag the wheel for the Python that built it, or build the module for the Pythons of its tags"
+    message, hint, _ = wheel_set.audience.wrong_python(plan, fact, left_out[0])
 
     # A wheel for any Python, or with builds for several, may well mean the module as an accelerator.
     is_deliberate = len(left_out) < len(pythons) and (len(builds) > 1 or "abi3" not in plan.name.abis)
@@ -127,7 +130,7 @@ def _check_module(wheel_set: WheelSet, plan: Plan, module: _Module) -> Iterator[
         try:
             yield from _check_init_function(wheel_set, node, module.name)
         except FormatError as error:
-            wheel_set.unreadable[node] = error.message
+            wheel_set.symbols.unreadable[node] = error.message
 
 
 def _has_native_twin(plan: Plan, module: _Module) -> bool:
@@ -140,7 +143,7 @@ def _check_init_function(wheel_set: WheelSet, node: Installed, name: ExtensionNa
         return
     module = posixpath.basename(node.folder) if name.module == "__init__" else name.module
     expected = init_functions(module)
-    exports = wheel_set.read_exports(node)
+    exports = wheel_set.symbols.read_exports(node)
     if exports is None or any(function in exports for function in expected):
         return
     others = [each for each in exports.names_containing("PyInit") if each.startswith("PyInit")]
@@ -160,7 +163,7 @@ def _is_meant_for_import(
     """Tell a module from a library that was only named like one, for ctypes or `torch.ops.load_library`."""
     if any(edge.target is node for edge in wheel_set.graph.all_edges()):
         return False
-    code = wheel_set.code(node.plan)
+    code = wheel_set.contents(node.plan).code
     if looks_like_module and not code.loads_by_path:
         return True
     namesakes = (f"/{module}.py", f"/{module}/__init__.py")
@@ -172,7 +175,7 @@ def _is_meant_for_import(
 
 def _check_stable_abi(wheel_set: WheelSet, plan: Plan, oldest: Python) -> Iterator[Finding]:
     binder = wheel_set.graph.platform.binder()
-    for node in wheel_set.binaries_of(plan):
+    for node in wheel_set.contents(plan).binaries:
         name = wheel_set.extension_name(node)
         is_for_one_python = linked_python(node.binary) or (name and name.python)
         if binder is None or is_for_one_python or node.binary.role != "library":
@@ -184,7 +187,9 @@ def _check_stable_abi(wheel_set: WheelSet, plan: Plan, oldest: Python) -> Iterat
             continue
         faults = []
         for symbol in imports:
-            fault = _stable_abi_fault(symbol.name, oldest) if is_python_api(symbol.name) else None
+            if not is_python_api(symbol.name):
+                continue
+            fault = _stable_abi_fault(symbol.name, oldest)
             if fault and not _is_defined_in_set(wheel_set, node, symbol.name):
                 faults.append(f"{symbol.name} ({fault})")
         if faults:
@@ -208,7 +213,6 @@ def _stable_abi_fault(symbol: str, oldest: Python) -> str | None:
 def _is_defined_in_set(wheel_set: WheelSet, node: Installed, symbol: str) -> bool:
     """Return whether a library that `node` loads defines the symbol, as PySide's do."""
     for library in wheel_set.graph.reachable([node]):
-        exports = wheel_set.exports(library)
-        if library is not node and exports is not None and symbol in exports:
+        if library is not node and wheel_set.symbols.defines(library, symbol):
             return True
     return False

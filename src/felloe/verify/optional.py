@@ -1,13 +1,25 @@
-"""Judging the faults of optional libraries more mildly than those that fail an import."""
+"""Which libraries an import or a command needs, and judging the faults of the others more mildly."""
 
-from collections.abc import Iterator, Sequence
+import re
+import string
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from enum import Enum
+from functools import cached_property
+from itertools import islice
 
 from felloe.errors import FormatError
 from felloe.findings import Finding, Place, Severity, codes
-from felloe.platforms import Installed, Source
-from felloe.verify.usage import Optionality, Usage
+from felloe.platforms import Installed, Node, Source, breadth_first, init_functions
+from felloe.verify.companions import required_companions
 from felloe.verify.wheel_set import WheelSet
+from felloe.wheel import Plan
+
+# What tells variants apart: a last word such as _cuda128 or _avx2, or a number.
+_VARIANT_ENDING = re.compile(r"(?<=\w)(?:[_-][A-Za-z0-9.]+|\d+)$")
+# The linker's own symbols, and the C++ library's templates.
+_IN_EVERY_LIBRARY = re.compile(r"_[^Z]|_Z\w{0,4}S[ta]|_Z\w{0,3}9__gnu")
+_SAMPLE = 500
 
 # These say that a file lacks something which its user may well supply.
 _WANTS = frozenset(
@@ -39,6 +51,193 @@ _PROMISES = frozenset({codes.GPU_NOT_COVERED, codes.TAG_NOT_EARNED, codes.ISA_LE
 _HINT = "nothing fails until it is used; --optional marks it as meant to be so"
 
 
+class Optionality(Enum):
+    """Why a library's faults do not fail an import."""
+
+    DECLARED = "declared optional"
+    VARIANT = "one of several variants that are chosen at run time"
+    PLUG_IN = "a plug-in that another library opens by name"
+    ON_DEMAND = "loaded only on demand"
+    UNUSED = "needed by nothing at import"
+
+
+class Usage:
+    """Tells the binaries that must load from the optional ones.
+
+    Commands, extension modules and libraries that Python code loads at import must load, and so must all
+    that they need. A wheel with no such library is there for its libraries, which then all count.
+    """
+
+    def __init__(self, wheel_set: WheelSet, declared: Iterable[Installed] = ()) -> None:
+        self._set = wheel_set
+        self._graph = wheel_set.graph
+        self._declared = set(declared)
+        self._reasons: dict[Installed, Optionality | None] = {}
+        self._entry_points: dict[Installed, bool] = {}
+        self._variants: dict[Installed, list[Installed]] = {}
+
+    def why_optional(self, node: Installed) -> Optionality | None:
+        """Return why `node` is optional, or None if an import or a command needs it."""
+        if node in self._declared:
+            return Optionality.DECLARED
+        if node not in self._reasons:
+            users = self._users(node)
+            self._reasons[node] = None
+            if not self._has_entry_point(users):
+                reasons = [self._evidence(top) for top in self._tops(users)]
+                if None not in reasons:
+                    self._reasons[node] = reasons[0]
+        return self._reasons[node]
+
+    def variants(self, node: Installed) -> list[Installed]:
+        """Return the libraries that stand in for `node`, with itself; or none if it has no alternative."""
+        if node not in self._variants:
+            binaries = self._set.contents(node.plan).binaries
+            others = [each for each in binaries if self._are_variants(node, each)]
+            self._variants[node] = [node, *others] if others else []
+        return self._variants[node]
+
+    def is_plug_in(self, node: Installed) -> bool:
+        """Return whether another library of its wheel spells out the name of `node`."""
+        opened = self._set.opened
+        for other in self._set.contents(node.plan).binaries:
+            # Libraries that name each other are peers.
+            if node in opened(other).inside and other not in opened(node).inside:
+                return True
+        return False
+
+    @cached_property
+    def _needers(self) -> dict[Node, list[Installed]]:
+        needers: dict[Node, list[Installed]] = {}
+        for node in self._graph.nodes:
+            loaded = [edge.target for edge in self._graph.edges[node] if edge.target]
+            for library in (*loaded, *required_companions(self._graph, node)):
+                needers.setdefault(library, []).append(node)
+        return needers
+
+    def _users(self, node: Installed) -> list[Installed]:
+        """Return `node` and all that load it, directly or not. What is declared optional ends a chain."""
+
+        def needers_of(user: Installed) -> list[Installed]:
+            if user in self._declared:
+                return []
+            return self._needers.get(user, [])
+
+        return list(breadth_first([node], needers_of))
+
+    def _tops(self, users: list[Installed]) -> list[Installed]:
+        """Return those of `users` at which a chain starts; all of them if they only load each other."""
+        return [user for user in users if user in self._declared or user not in self._needers] or users
+
+    def _is_entry_point(self, node: Installed) -> bool:
+        if node not in self._entry_points:
+            self._entry_points[node] = node not in self._declared and self._starts_a_chain(node)
+        return self._entry_points[node]
+
+    def _starts_a_chain(self, node: Installed) -> bool:
+        if node.binary.role == "program":
+            return True
+        code, stem = self._set.contents(node.plan).code, self._stem(node)
+        if self._is_module(node):
+            # A module is one of several only if code picks its name at run time.
+            package = node.path.partition("/")[0]
+            return not self.variants(node) or code.imports(package, stem)
+        spelled = self._spellings(node)
+        # Code names each variant somewhere, on its way to choosing one.
+        directly = bool(spelled and self.variants(node))
+        return any(code.needs_at_import(name, directly=directly) for name in spelled)
+
+    def _evidence(self, top: Installed) -> Optionality | None:
+        """Return why a library that is no entry point, and that nothing in the set needs, is optional."""
+        if top in self._declared:
+            return Optionality.DECLARED
+        if self.variants(top):
+            return Optionality.VARIANT
+        if self._has_library_in_use(top.plan):
+            return Optionality.ON_DEMAND if self._spellings(top) else Optionality.UNUSED
+        return Optionality.PLUG_IN if self.is_plug_in(top) else None
+
+    def _has_library_in_use(self, plan: Plan) -> bool:
+        """Return whether another wheel, or an import, uses one of a wheel's libraries."""
+        binaries = self._set.contents(plan).binaries
+        libraries = [node for node in binaries if node.binary.role == "library"]
+        for library in libraries:
+            if any(needer.plan is not plan for needer in self._needers.get(library, ())):
+                return True
+        return self._has_entry_point(libraries)
+
+    def _has_entry_point(self, nodes: list[Installed]) -> bool:
+        # Programs and plain modules are told without reading any Python code, so they come first.
+        return any(map(self._is_entry_point, sorted(nodes, key=self._takes_code_to_tell)))
+
+    def _takes_code_to_tell(self, node: Installed) -> bool:
+        return node.binary.role != "program" and not self._is_named_as_module(node)
+
+    def _is_named_as_module(self, node: Installed) -> bool:
+        name = self._set.extension_name(node)
+        return name is not None and (name.is_marked or name.module.startswith("_"))
+
+    def _is_module(self, node: Installed) -> bool:
+        name = self._set.extension_name(node)
+        if name is None:
+            return False
+        if self._is_named_as_module(node):
+            return True
+        return any(self._set.symbols.defines(node, function) for function in init_functions(name.module))
+
+    def _are_variants(self, one: Installed, other: Installed) -> bool:
+        stem = _VARIANT_ENDING.sub("", self._stem(one))
+        if one is other or other.binary.role != "library" or other.binary.is_alias:
+            return False
+        if stem not in (_VARIANT_ENDING.sub("", self._stem(other)), self._stem(other)):
+            return False
+        is_a_copy = (
+            self._stem(one) == self._stem(other)
+            and one.folder == other.folder
+            and one.binary.soname == other.binary.soname
+        )
+        if is_a_copy or one in self._users(other) or other in self._users(one):
+            return False
+        # A format string may spell "libx_{backend}", or "libx_cuda{version}" for those of one backend.
+        starts = {stem, stem.removeprefix("lib")}
+        without_number = self._stem(one).rstrip(string.digits)
+        if without_number == self._stem(other).rstrip(string.digits):
+            starts.add(without_number)
+        if one.name != other.name and any(map(self._set.contents(one.plan).code.completes, starts - {""})):
+            return True
+        return not self._is_module(one) and self._define_the_same(one, other)
+
+    def _define_the_same(self, one: Installed, other: Installed) -> bool:
+        """Return whether most of one library's symbols are the other's too, so that only one can load."""
+        for first, second in ((one, other), (other, one)):
+            names, exports = self._set.symbols.exports(first), self._set.symbols.exports(second)
+            if names is None or exports is None:
+                return False
+            own = (name for name in names.names() if not _IN_EVERY_LIBRARY.match(name))
+            sample = list(islice(own, _SAMPLE))
+            if sample and 2 * sum(name in exports for name in sample) > len(sample):
+                return True
+        return False
+
+    def _stem(self, node: Installed) -> str:
+        name = self._set.extension_name(node)
+        return name.module if name else self._graph.platform.library_stem(node.name)
+
+    def _spellings(self, node: Installed) -> list[str]:
+        """Return how code names a library to load it: `"libx.so"`, or `"x"` for `f"lib{name}.so"`."""
+        stem = self._stem(node)
+        code = self._set.contents(node.plan).code
+        spellings = []
+        if code.spells_stem(stem):
+            spellings.append(stem)
+        bare = stem.removeprefix("lib")
+        if bare != stem and code.spells_stem(bare) and code.completes("lib"):
+            spellings.append(bare)
+        if spellings and code.loads_by_path:
+            return spellings
+        return []
+
+
 def soften_optional(findings: Sequence[Finding], wheel_set: WheelSet, usage: Usage) -> Iterator[Finding]:
     """Yield the findings, with those about optional libraries as notes or warnings that say why."""
     nodes = {wheel_set.graph.place(node): node for node in wheel_set.judged}
@@ -46,21 +245,24 @@ def soften_optional(findings: Sequence[Finding], wheel_set: WheelSet, usage: Usa
     failing: dict[str, set[Installed]] = {}
     for finding in findings:
         if finding.severity == "error":
-            failing.setdefault(_kind(finding), set()).update(
-                nodes[path] for path in finding.places if path in nodes
-            )
+            files = [nodes[place] for place in finding.places if place in nodes]
+            failing.setdefault(_kind(finding), set()).update(files)
     for finding in findings:
         if finding.severity == "note" or finding.code not in _WANTS | _DEFECTS | _PROMISES:
             yield finding
             continue
         broken = failing.get(_kind(finding), set())
         by_verdict: dict[tuple[Optionality, Severity] | None, list[Place]] = {}
-        for path in finding.places:
-            verdict = _verdict(finding, nodes[path], usage, broken) if path in nodes else None
-            by_verdict.setdefault(verdict, []).append(path)
-        for verdict, paths in by_verdict.items():
-            part = finding.about(paths)
-            yield _softened(part, wheel_set, nodes[paths[0]], *verdict) if verdict else part
+        for place in finding.places:
+            verdict = None
+            if place in nodes:
+                verdict = _verdict(finding, nodes[place], usage, broken)
+            by_verdict.setdefault(verdict, []).append(place)
+        for verdict, places in by_verdict.items():
+            part = finding.about(places)
+            if verdict:
+                part = _softened(part, wheel_set, nodes[places[0]], *verdict)
+            yield part
 
 
 def _kind(finding: Finding) -> str:
@@ -84,16 +286,19 @@ def _verdict(
         # Only another variant that keeps the promise helps.
         if reason is not Optionality.VARIANT or broken.issuperset(usage.variants(node)):
             return None
-        return reason, "note" if finding.code == codes.GPU_NOT_COVERED else "warning"
+        if finding.code == codes.GPU_NOT_COVERED:
+            return reason, "note"
+        return reason, "warning"
     if finding.severity == "warning":
         return reason, "note"
     # Whatever opens a plug-in may define its symbols, with libraries that need not be in the set.
     if finding.code == codes.SYMBOL_MISSING and usage.is_plug_in(node):
         return Optionality.PLUG_IN, "note"
     has_no_working_variant = bool(usage.variants(node)) and broken.issuperset(usage.variants(node))
-    if finding.code in _DEFECTS or reason is Optionality.ON_DEMAND or has_no_working_variant:
+    is_defect = finding.code in _DEFECTS or finding.code == codes.SYMBOL_MISSING
+    if is_defect or reason is Optionality.ON_DEMAND or has_no_working_variant:
         return reason, "warning"
-    return reason, "warning" if finding.code == codes.SYMBOL_MISSING else "note"
+    return reason, "note"
 
 
 def _softened(

@@ -1,11 +1,10 @@
 """The options of `felloe verify`."""
 
-import os
 from typing import Annotated, ClassVar
 
 from msgspec import field
 
-from felloe.sdk import Profile, load_profile
+from felloe.sdk import Profile, parse_sdk_spec
 from felloe.settings import Flag, Jobs, Options
 
 CLEAN_ROOM = "clean room"
@@ -52,4 +51,4 @@ class VerifyOptions(Options, frozen=True, kw_only=True):
 
     def profiles(self) -> list[Profile]:
         """Return the profiles of `--sdk`. A folder after `=`, as `bundle` takes it, plays no part."""
-        return [load_profile(spec if os.path.isfile(spec) else spec.partition("=")[0]) for spec in self.sdk]
+        return [parse_sdk_spec(spec)[0] for spec in self.sdk]

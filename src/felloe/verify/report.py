@@ -1,9 +1,20 @@
-"""From the checks' findings to those that are reported: ignoring some, and joining those of one cause."""
+"""What `felloe verify` returns, and how findings get there: some are ignored, softened or joined."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from felloe.findings import Finding, Place, Severity, codes
-from felloe.settings import IgnoreList
+from felloe.findings import Finding, Place, Severity, codes, in_order
+from felloe.globs import Match, Patterns
+from felloe.platforms import InstalledGraph, Source
+from felloe.settings import IgnoreList, unused_patterns
+from felloe.verify.companions import companion_names
+from felloe.verify.optional import Usage, soften_optional
+from felloe.verify.options import VerifyOptions
+from felloe.verify.wheel_set import WheelSet
+
+if TYPE_CHECKING:
+    from felloe.cleanroom import RunReport
 
 # What these codes say of one file they often say of many, for one reason.
 _JOINED_BY_MESSAGE = frozenset(
@@ -31,7 +42,97 @@ _JOINED_BY_MESSAGE = frozenset(
 )
 
 
-def without_ignored(findings: Iterable[Finding], ignored: IgnoreList) -> Iterator[Finding]:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EnvironmentSummary:
+    """What a maintainer needs to know about an installed environment."""
+
+    path: str
+    # Such as "Python 3.12", and the platform tag that suits it best.
+    python: str
+    platform: str
+    package_count: int
+    # The installed frameworks, such as "torch 2.14.1 for CUDA 13.0".
+    frameworks: tuple[str, ...]
+    # The GPUs whose code was looked for: those of `--gpu`, or else this machine's.
+    gpus: tuple[str, ...]
+    # What to install or rebuild, each once.
+    remedies: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Verification:
+    """The findings about some wheels, or about an installed environment."""
+
+    findings: tuple[Finding, ...]
+    # No error was found; with `strict`, no warning either.
+    passed: bool
+    # What happened in the clean room, if code was run.
+    trial: "RunReport | None" = None
+    environment: EnvironmentSummary | None = None
+
+
+class Reporter:
+    """Collects findings under the user's `--ignore`, `--optional` and `--exclude`."""
+
+    def __init__(self, options: VerifyOptions) -> None:
+        self._options = options
+        self._ignored = IgnoreList(options.ignore)
+        self._kept: list[Finding] = []
+        # With the ignored ones, to tell which entries of `--ignore` were of use.
+        self._seen: list[Finding] = []
+        self._matched: set[Match] = set()
+        self._has_judged_a_set = False
+
+    def sift(self, findings: Iterable[Finding]) -> list[Finding]:
+        """Return the findings that are not ignored."""
+        findings = list(findings)
+        self._seen += findings
+        return list(_without_ignored(findings, self._ignored))
+
+    def sift_set(self, findings: Iterable[Finding], wheel_set: WheelSet) -> list[Finding]:
+        """Like `sift`, with the findings about a set's optional files made milder."""
+        kept = self.sift(findings)
+        self._has_judged_a_set = True
+        graph = wheel_set.graph
+        optional = Patterns("--optional", self._options.optional, graph.excluded.ignore_case)
+        declared = []
+        for node in wheel_set.judged:
+            with_project = Place(node.path, node.plan.name.project)
+            matches = optional.matching(node.path, str(with_project))
+            if matches:
+                declared.append(node)
+                self._matched |= matches
+        if graph.excluded:
+            self.mark_asked(
+                graph, [edge.name for edge in graph.all_edges() if edge.source is Source.EXCLUDED]
+            )
+            self.mark_asked(graph, companion_names(wheel_set))
+        return list(soften_optional(kept, wheel_set, Usage(wheel_set, declared)))
+
+    def mark_asked(self, graph: InstalledGraph, names: Iterable[str]) -> None:
+        """Count the `--exclude` globs that match these names as used."""
+        self._matched |= graph.excluded.matching(*names)
+
+    def add(self, findings: Iterable[Finding]) -> None:
+        """Add sifted findings."""
+        self._kept += findings
+
+    def finish(self) -> Verification:
+        """Return one finding for each cause, and whether they allow a pass."""
+        options = self._options
+        unused: list[Finding] = []
+        if self._has_judged_a_set:
+            flags = Patterns("--exclude", options.exclude), Patterns("--optional", options.optional)
+            unused += unused_patterns(flags, self._matched)
+            unused += _unused_ignores([*self._seen, *unused], self._ignored)
+        kept = [*self._kept, *_without_ignored(unused, self._ignored)]
+        findings = in_order(_join_causes(dict.fromkeys(kept)))
+        failing = ("error", "warning") if options.strict else ("error",)
+        has_failed = any(finding.severity in failing for finding in findings)
+        return Verification(findings=findings, passed=not has_failed)
+
+
+def _without_ignored(findings: Iterable[Finding], ignored: IgnoreList) -> Iterator[Finding]:
     """Yield the findings without the files that are ignored, unless none is left."""
     for finding in findings:
         places = [place for place in finding.places if not ignored.covers(finding.code, place)]
@@ -39,7 +140,7 @@ def without_ignored(findings: Iterable[Finding], ignored: IgnoreList) -> Iterato
             yield finding.about(places)
 
 
-def unused_ignores(findings: Iterable[Finding], ignored: IgnoreList) -> Iterator[Finding]:
+def _unused_ignores(findings: Iterable[Finding], ignored: IgnoreList) -> Iterator[Finding]:
     """Report the entries of `--ignore` that cover none of `findings`."""
     for entry in ignored.unused(findings):
         # A bare code states a policy, which holds for wheels that do not draw the finding too.
@@ -48,7 +149,7 @@ def unused_ignores(findings: Iterable[Finding], ignored: IgnoreList) -> Iterator
         yield codes.PATTERN_UNUSED.at("", message, "remove it, or correct its glob", severity=severity)
 
 
-def join_causes(findings: Iterable[Finding]) -> list[Finding]:
+def _join_causes(findings: Iterable[Finding]) -> list[Finding]:
     """Return one finding for each cause, with all its files and details."""
     groups: dict[object, list[Finding]] = {}
     for finding in findings:

@@ -1,163 +1,180 @@
-"""Whether the wheels of a set satisfy each other's requirements."""
+"""Whether the wheels of a set satisfy each other's requirements, and require what they load."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
 
-from felloe.findings import Finding, Place, codes
-from felloe.platforms import Python, Site
+from felloe.findings import Finding, Place, Severity, codes
+from felloe.globs import matches_any
+from felloe.platforms import Installed, Site
+from felloe.requirements import (
+    Dependency,
+    MarkerEnvironment,
+    ServedEnvironments,
+    metadata_of,
+    walk_requirements,
+)
+from felloe.verify.loading import NOT_ALWAYS
+from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
-from felloe.wheel.metadata import fields_of
-from felloe.wheel.requirements import parse_requirement
-
-Markers = Mapping[str, str]
 
 
-class Need(NamedTuple):
-    """One requirement that applies, and the wheel that states it."""
+class _Demand(NamedTuple):
+    """One requirement that applies, the wheel that states it, and the set's wheel of that project."""
 
     plan: Plan
-    requirement: Requirement
-
-    @property
-    def project(self) -> str:
-        """The project that is required."""
-        return canonicalize_name(self.requirement.name)
+    dependency: Dependency
+    given: Plan | None
 
     def __str__(self) -> str:
-        return f"{self.requirement.name}{self.requirement.specifier}"
+        # The project is named as its dependent spells it.
+        return f"{Requirement(self.dependency.text).name}{self.dependency.specifier}"
+
+    @property
+    def is_met(self) -> bool:
+        """Whether the set has a version that the requirement allows."""
+        return self.given is not None and self.dependency.allows(self.given.name.version)
+
+    def conflict(self, problem: str, hint: str) -> Finding:
+        """Return a finding that states the requirement, and then `problem`."""
+        owner = self.plan.name
+        place = Place(f"{self.plan.dist_info}/METADATA", owner.project)
+        message = f"{owner.project} {owner.version} requires {self}, {problem}"
+        return codes.REQUIREMENT_CONFLICT.at(place, message, hint)
+
+    def wrong_version(self, given: Plan) -> Finding:
+        """Return the finding for a wheel whose version the requirement does not allow."""
+        version = given.name.version
+        hint = f"install {self}, or a release of {self.plan.name.project} that takes {version}"
+        return self.conflict(f"and the one at hand is {version}", hint)
 
 
-def pythons_of(plan: Plan) -> list[Python]:
-    """Return the Pythons that may install a wheel, by its tags and its Requires-Python."""
-    name = plan.name
-    if not any(re.match(r"(cp|pp|py)3", tag) for tag in name.pythons):
-        return []
-    implementation = "pp" if name.pythons[0].startswith("pp") else "cp"
-    threadings = sorted({abi.endswith("t") for abi in name.abis})
-    pythons = [Python(implementation, minor, each) for minor in name.python_minors for each in threadings]
-    try:
-        allowed = SpecifierSet(",".join(fields_of(plan, "METADATA", "Requires-Python")))
-    except InvalidSpecifier:
-        return pythons
-    fitting = [each for each in pythons if f"3.{each.minor}" in allowed or f"3.{each.minor}.99" in allowed]
-    return fitting or pythons
+class _SetRequirements:
+    """What the wheels of a site require of each other."""
 
-
-class Requirements:
-    """What the wheels of a site require, where they are installed together.
-
-    `markers` describes one real environment. Without it, each Python that suits all the wheels is tried.
-    """
-
-    def __init__(self, site: Site, markers: Markers | None = None) -> None:
-        self._site = site
-        self._markers = markers
+    def __init__(self, site: Site) -> None:
         self.plans = {str(plan.name.project): plan for plan in site.plans}
-        self._stated: dict[tuple[str, bool], list[Requirement]] = {}
-        self._closures: dict[str, set[str]] = {}
+        self._metadata = {project: metadata_of(plan) for project, plan in self.plans.items()}
 
-    def closure(self, plan: Plan) -> set[str]:
-        """Return every project that installing `plan` brings, as far as the set shows."""
-        project = plan.name.project
-        if project not in self._closures:
-            self._closures[project] = {
-                need.project for markers in self._environments for need in self._needs([plan], markers)
-            }
-        return self._closures[project]
-
-    def direct(self, plan: Plan) -> list[Need]:
-        """Return the requirements that `plan` states without an extra."""
-        return [need for need in self._needs([plan], self._environments[0]) if need.plan is plan]
-
-    def check(self) -> Iterator[Finding]:
-        """Report the requirements that the set breaks on every Python that could install it."""
-        outcomes = []
-        for markers in self._environments:
-            outcomes.append(list(self._conflicts(markers)))
-            if not outcomes[-1]:
-                return
-        yield from outcomes[0]
-
-    def _conflicts(self, markers: Markers) -> Iterator[Finding]:
-        judged = {plan.name.project for plan in self._site.wheels}
-        for need in self._needs(self._site.plans, markers):
-            owner, given = need.plan.name, self.plans.get(need.project)
-            if owner.project not in judged and need.project not in judged:
-                continue
-            requires = f"{owner.project} {owner.version} requires {need}"
-            path = Place(f"{need.plan.dist_info}/METADATA", owner.project)
-            if given is None:
-                if self._markers is not None:
-                    message = f"{requires}, which is not installed"
-                    yield codes.REQUIREMENT_CONFLICT.at(path, message, f"install {need}")
-            elif not need.requirement.specifier.contains(given.name.version, prereleases=True):
-                message = f"{requires}, and the one at hand is {given.name.version}"
-                hint = f"install {need}, or a release of {owner.project} that takes {given.name.version}"
-                yield codes.REQUIREMENT_CONFLICT.at(path, message, hint)
-            elif self._markers is None and not _shared_minors([need.plan, given]):
-                message = f"{requires}, and no Python can install both it and {given.name}"
-                yield codes.REQUIREMENT_CONFLICT.at(path, message, "give the wheels for one Python")
-
-    def _needs(self, roots: Sequence[Plan], markers: Markers) -> Iterator[Need]:
+    def demands(
+        self, roots: Sequence[Plan], where: MarkerEnvironment | ServedEnvironments
+    ) -> Iterator[_Demand]:
         """Yield the requirements of `roots`, and of the set's wheels and extras that those lead to."""
-        pending = [(str(plan.name.project), "") for plan in roots]
-        seen = set(pending)
-        while pending:
-            project, extra = pending.pop(0)
-            plan = self.plans[project]
-            for requirement in self._requirements(plan, of_extras=bool(extra)):
-                if not _applies(requirement, markers, extra):
-                    continue
-                need = Need(plan, requirement)
-                yield need
-                if need.project in self.plans:
-                    wanted = {(need.project, each) for each in ("", *requirement.extras)} - seen
-                    seen |= wanted
-                    pending += sorted(wanted)
 
-    def _requirements(self, plan: Plan, *, of_extras: bool) -> list[Requirement]:
-        key = plan.name.project, of_extras
-        if key not in self._stated:
-            # Most lines belong to extras that nobody asks for, and parsing is slow.
-            lines = fields_of(plan, "METADATA", "Requires-Dist")
-            chosen = [line for line in lines if ("extra" in line.partition(";")[2]) == of_extras]
-            self._stated[key] = list(filter(None, map(parse_requirement, chosen)))
-        return self._stated[key]
+        def find(dependency: Dependency) -> str | None:
+            return dependency.project if dependency.project in self.plans else None
 
-    @cached_property
-    def _environments(self) -> list[Markers]:
-        if self._markers is not None:
-            return [self._markers]
-        machines: list[dict[str, str]] = []
-        for plan in self._site.plans:
-            machines = machines or plan.target.marker_environments()
-        minors = _shared_minors(self._site.plans) or self._site.plans[0].name.python_minors
-        return [
-            machine | {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.99"}
-            for machine in machines or [{}]
-            for minor in minors
-        ]
+        def dependencies(project: str, extra: str) -> list[Dependency]:
+            return where.dependencies(self._metadata[project], extra)
+
+        projects = [str(plan.name.project) for plan in roots]
+        for project, dependency in walk_requirements(packages=projects, find=find, dependencies=dependencies):
+            assert project is not None
+            yield _Demand(self.plans[project], dependency, self.plans.get(dependency.project))
 
 
-def _shared_minors(plans: Sequence[Plan]) -> list[int]:
-    """Return the minor versions of the Pythons that may install all of `plans`."""
-    shared = set(plans[0].name.python_minors)
-    for plan in plans:
-        shared &= {python.minor for python in pythons_of(plan)} or shared
-    return sorted(shared)
+def check_requirements(site: Site) -> list[Finding]:
+    """Report the requirements that a set of wheels breaks on every Python that could install it."""
+    requirements = _SetRequirements(site)
+    first: list[Finding] = []
+    for environment in _usual_environments(site):
+        conflicts = list(_conflicts(site, requirements, environment))
+        if not conflicts:
+            return []
+        first = first or conflicts
+    return first
 
 
-def _applies(requirement: Requirement, markers: Markers, extra: str) -> bool:
-    if requirement.marker is None:
+def _usual_environments(site: Site) -> list[MarkerEnvironment]:
+    """Return one environment for each machine and minor version: its newest CPython that the set admits.
+
+    A conflict is not excused because an early patch release, or PyPy, would be free of it.
+    """
+    served = ServedEnvironments(site.plans).environments
+    cpythons = [each for each in served if each.markers["implementation_name"] == "cpython"]
+    newest = {}
+    # They come oldest first.
+    for environment in cpythons or served:
+        markers = environment.markers
+        newest[markers.get("platform_machine"), markers["python_version"]] = environment
+    return list(newest.values())
+
+
+def _conflicts(site: Site, requirements: _SetRequirements, where: MarkerEnvironment) -> Iterator[Finding]:
+    judged = {plan.name.project for plan in site.wheels}
+    for demand in requirements.demands(site.plans, where):
+        plan, _, given = demand
+        if given is None or judged.isdisjoint((plan.name.project, given.name.project)):
+            continue
+        if not demand.is_met:
+            yield demand.wrong_version(given)
+        elif not ServedEnvironments([plan, given]).is_shared:
+            problem = f"and no Python can install both it and {given.name}"
+            yield demand.conflict(problem, "give the wheels for one Python")
+
+
+def check_installed_requirements(site: Site, markers: Mapping[str, str]) -> Iterator[Finding]:
+    """Report what an environment with these marker values lacks, or has at a wrong version."""
+    for demand in _SetRequirements(site).demands(site.plans, MarkerEnvironment(markers)):
+        if demand.given is None:
+            yield demand.conflict("which is not installed", f"install {demand}")
+        elif not demand.is_met:
+            yield demand.wrong_version(demand.given)
+
+
+def check_siblings(wheel_set: WheelSet) -> Iterator[Finding]:
+    """Report the wheels that load a library from a wheel which installing them does not bring."""
+    graph = wheel_set.graph
+    loads: dict[tuple[str, str], list[tuple[Installed, Installed]]] = {}
+    for node in wheel_set.judged:
+        for edge in graph.edges[node]:
+            if isinstance(edge.target, Installed) and edge.target.plan is not node.plan:
+                projects = node.plan.name.project, edge.target.plan.name.project
+                loads.setdefault(projects, []).append((node, edge.target))
+    for (project, sibling), pairs in loads.items():
+        needer, library = pairs[0]
+        if _may_be_required(wheel_set, needer.plan, library):
+            continue
+        brought = _projects_brought(wheel_set.site)
+        names = ", ".join(sorted({library.name for _, library in pairs}))
+        message = f"it needs {names} from {sibling}, and METADATA does not require {sibling}"
+        hint = f"make {project} depend on {sibling}"
+        if sibling in graph.requirements(needer.plan) or sibling in brought[project]:
+            message = f"it needs {names} from {sibling}, {NOT_ALWAYS}"
+            hint = f"require {sibling} with no extra or marker"
+        severity: Severity = "error"
+        # If some wheel of the set brings both, this one is a part of something larger.
+        if any(other != project and {project, sibling} <= brought[other] for other in brought):
+            severity = "warning"
+            message += ", so it works only where another package brings that"
+        places = dict.fromkeys(graph.place(node) for node, _ in pairs)
+        yield codes.REQUIREMENT_MISSING.at("", message, hint, severity=severity).about(list(places))
+
+
+def _projects_brought(site: Site) -> dict[str, set[str]]:
+    """Return every project that installing each of the set's may bring, with itself."""
+    requirements = _SetRequirements(site)
+    served = ServedEnvironments(site.plans)
+    brought = {}
+    for project, plan in requirements.plans.items():
+        brought[project] = {project}
+        for demand in requirements.demands([plan], served):
+            brought[project].add(demand.dependency.project)
+    return brought
+
+
+def _may_be_required(wheel_set: WheelSet, plan: Plan, library: Installed) -> bool:
+    graph = wheel_set.graph
+    required = graph.always_brought(plan)
+    if library.plan.name.project in required:
         return True
-    try:
-        return requirement.marker.evaluate({**markers, "extra": extra})
-    except (UndefinedComparison, UndefinedEnvironmentName, KeyError, ValueError):
+    # A framework or a vendor's meta-package that was not given may bring the vendor's libraries.
+    profile = graph.catalog.owner(library.name)
+    if profile is None:
         return False
+    frameworks: set[str | None] = set()
+    for node in wheel_set.contents(plan).binaries:
+        frameworks.update(map(graph.catalog.framework, node.binary.needed))
+    absent = required - {each.name.project for each in wheel_set.site.plans}
+    return any(project in frameworks or matches_any(project, profile.packages) for project in absent)

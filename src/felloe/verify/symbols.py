@@ -1,15 +1,44 @@
-"""Whether the loader finds a definition for every symbol that the set's binaries need."""
+"""Whether the loader finds a definition for every symbol that the set's binaries need, and if not, why."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
 
-from felloe.binary.symbol_names import demangle, is_cxx
+from felloe.binary.symbol_names import (
+    Scope,
+    demangle,
+    is_cxx,
+    library_abi,
+    lies_in,
+    scopes,
+    without_library_abi,
+)
 from felloe.errors import FormatError
 from felloe.findings import Finding, Place, Severity, codes
-from felloe.platforms import Binder, Edge, Import, Installed, Node, Source, is_python_api
-from felloe.verify.load_order import SetLoadOrder
-from felloe.verify.python_code import encode
-from felloe.verify.symbol_causes import Cause, Home, find_cause, find_home
+from felloe.platforms import Binder, Edge, Import, Installed, Node, Source, encode, is_python_api
+from felloe.verify.symbol_tables import SetLoadOrder
 from felloe.verify.wheel_set import WheelSet
+
+_MOST_OVERLOADS = 200
+
+
+class Home(NamedTuple):
+    """The library that is expected to define a symbol."""
+
+    node: Node
+    # The innermost scope of the symbol that the library has names in. None if the file names the library.
+    scope: Scope | None
+
+
+class Cause(NamedTuple):
+    """Why some symbols are missing."""
+
+    # It follows "it needs symbols".
+    text: str
+    hint: str
+    expected: Node | None = None
+    # A library of the set that defines them, and that the needer does not load.
+    defined_by: Node | None = None
 
 
 def check_symbols(wheel_set: WheelSet, lacking_versions: Collection[Place] = ()) -> Iterator[Finding]:
@@ -29,7 +58,7 @@ def check_symbols(wheel_set: WheelSet, lacking_versions: Collection[Place] = ())
             if unbound:
                 yield from _judge(wheel_set, binder, node, unbound)
         except FormatError as error:
-            wheel_set.unreadable[node] = error.message
+            wheel_set.symbols.unreadable[node] = error.message
 
 
 def _unbound(wheel_set: WheelSet, binder: Binder, node: Installed) -> list[Import]:
@@ -37,29 +66,27 @@ def _unbound(wheel_set: WheelSet, binder: Binder, node: Installed) -> list[Impor
     unbound: list[Import] = []
     # A library may rely on the file that loads it, and on that file's other libraries.
     for as_loaded in (False, True):
-        order = SetLoadOrder(wheel_set, node, as_loaded=as_loaded)
+        order = SetLoadOrder(wheel_set.graph, wheel_set.symbols, node, as_loaded=as_loaded)
         unbound = binder.unbound(node.entry.blob, node.binary, order)
         if unbound:
             system = {edge.name for edge in order.edges() if edge.source is Source.SYSTEM}
-            unbound = [
-                each
-                for each in unbound
-                if each.library or not _is_ambient(wheel_set, binder, each.name, system)
-            ]
+            unbound = [each for each in unbound if not _is_ambient(wheel_set, binder, each, system)]
         if not unbound:
             break
     return unbound
 
 
-def _is_ambient(wheel_set: WheelSet, binder: Binder, symbol: str, system_libraries: set[str]) -> bool:
+def _is_ambient(wheel_set: WheelSet, binder: Binder, symbol: Import, system_libraries: set[str]) -> bool:
     """Return whether the interpreter or the system defines the symbol, or may."""
+    if symbol.library:
+        return False
     interpreter = wheel_set.graph.interpreter_files
-    for exports in map(wheel_set.exports, interpreter):
-        if exports is None or symbol in exports:
+    for exports in map(wheel_set.symbols.exports, interpreter):
+        if exports is None or symbol.name in exports:
             return True
-    if is_python_api(symbol) and not interpreter:
+    if is_python_api(symbol.name) and not interpreter:
         return True
-    return binder.system_may_define(symbol, system_libraries)
+    return binder.system_may_define(symbol.name, system_libraries)
 
 
 def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[Import]) -> Iterator[Finding]:
@@ -67,9 +94,11 @@ def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[I
     missing, elsewhere = _sort_unbound(wheel_set, node, unbound)
     if missing and _is_opened_by_a_sibling(wheel_set, node):
         # Its opener may load any of the wheel's libraries with RTLD_GLOBAL first, as MKL's does.
-        siblings = list(filter(None, map(wheel_set.exports, wheel_set.binaries_of(node.plan))))
+        siblings = wheel_set.contents(node.plan).binaries
         for symbol in list(missing):
-            if not symbol.library and any(symbol.name in exports for exports in siblings):
+            if symbol.library:
+                continue
+            if any(wheel_set.symbols.defines(sibling, symbol.name) for sibling in siblings):
                 del missing[symbol]
     if not missing and not elsewhere:
         return
@@ -80,7 +109,7 @@ def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[I
             source = f"a library that was not given, such as {', '.join(elsewhere[symbol][:3])}"
             not_checked.setdefault((source, "give its wheel with --with"), []).append(demangle(symbol.name))
             continue
-        cause, detail = find_cause(wheel_set, node, symbol, missing[symbol])
+        cause, detail = _find_cause(wheel_set, node, symbol, missing[symbol])
         if not symbol.library and _may_be_global(wheel_set, node, cause):
             source = "a library that Python code loads with RTLD_GLOBAL"
             not_checked.setdefault((source, "try the import itself"), []).append(demangle(symbol.name))
@@ -106,16 +135,18 @@ def _is_opened_by_a_sibling(wheel_set: WheelSet, node: Installed) -> bool:
     modules = filter(None, map(wheel_set.extension_name, roots))
     if any(name.is_marked for name in modules):
         return False
-    siblings = wheel_set.binaries_of(node.plan)
-    return any(each in wheel_set.opened(sibling).inside for sibling in siblings for each in (node, *roots))
+    for sibling in wheel_set.contents(node.plan).binaries:
+        if not {node, *roots}.isdisjoint(wheel_set.opened(sibling).inside):
+            return True
+    return False
 
 
 def _sort_unbound(
     wheel_set: WheelSet, node: Installed, unbound: list[Import]
 ) -> tuple[dict[Import, Home | None], dict[Import, list[str]]]:
     """Return the symbols that are surely missing, and those that the named unread libraries may define."""
-    order = SetLoadOrder(wheel_set, node)
-    unread, libraries = order.unread(), list(order.libraries())
+    order = SetLoadOrder(wheel_set.graph, wheel_set.symbols, node)
+    unread, libraries = order.unread(), order.libraries
     missing: dict[Import, Home | None] = {}
     elsewhere: dict[Import, list[str]] = {}
     for symbol in unbound:
@@ -123,7 +154,7 @@ def _sort_unbound(
         if expected:
             missing[symbol] = Home(expected, None)
             continue
-        home = find_home(wheel_set, symbol.name, libraries)
+        home = _find_home(wheel_set, symbol.name, libraries)
         candidates = [edge for edge in unread if _may_define(wheel_set, edge, node, symbol, home)]
         if not candidates:
             missing[symbol] = home
@@ -151,7 +182,7 @@ def _may_define(wheel_set: WheelSet, edge: Edge, needer: Node, symbol: Import, h
 
 def _may_be_global(wheel_set: WheelSet, node: Installed, cause: Cause) -> bool:
     """Return whether Python code may have put a definition in the global scope before `node` loads."""
-    own_code = wheel_set.code(node.plan).global_loaders
+    own_code = wheel_set.contents(node.plan).code.global_loaders
     if cause.defined_by is None:
         # The code may load a library of a requirement, or of the host.
         return bool(own_code) and cause.expected is None
@@ -159,4 +190,118 @@ def _may_be_global(wheel_set: WheelSet, node: Installed, cause: Cause) -> bool:
         return True
     holder = wheel_set.graph.installed(cause.defined_by)
     stem = encode(wheel_set.graph.platform.library_stem(holder.name))
-    return any(stem in source for source in wheel_set.code(holder.plan).global_loaders)
+    return any(stem in source for source in wheel_set.contents(holder.plan).code.global_loaders)
+
+
+def _find_home(wheel_set: WheelSet, symbol: str, libraries: Sequence[Node]) -> Home | None:
+    """Return the library that defines most of the symbol's class, or else of its namespace or prefix."""
+    for scope in scopes(symbol):
+        counts = {library: wheel_set.symbols.count_in_scope(library, scope) for library in libraries}
+        if any(counts.values()):
+            return Home(max(counts, key=counts.__getitem__), scope)
+    return None
+
+
+def _find_cause(
+    wheel_set: WheelSet, needer: Installed, symbol: Import, home: Home | None
+) -> tuple[Cause, str]:
+    """Return why `symbol` is missing, and the line that lists it."""
+    graph, project = wheel_set.graph, needer.plan.name.project
+    detail = demangle(symbol.name)
+    if symbol.version:
+        detail += f"@{symbol.version}"
+    shadowing = _shadowing(wheel_set, needer, symbol.name)
+    if shadowing:
+        return shadowing, detail
+    definer = None if symbol.library else _unloaded_definer(wheel_set, needer, symbol.name)
+    if definer:
+        text = f"that {graph.label(definer)} defines, and is not linked to that library"
+        return Cause(text, f"rebuild {project}, linking it to {definer.name}", defined_by=definer), detail
+    if graph.interpreter_files and is_python_api(symbol.name):
+        python = wheel_set.audience.pythons(needer.plan)[0]
+        text = f"that {python} lacks, so it was built for another Python"
+        return Cause(text, f"rebuild {project} with this Python", graph.interpreter_files[0]), detail
+    if home is None:
+        return _homeless_cause(wheel_set, needer, symbol), detail
+
+    lacks = f"that {graph.label(home.node)} lacks"
+    relatives = _same_function(wheel_set, home.node, symbol.name)
+    for relative in relatives:
+        if without_library_abi(relative) == without_library_abi(symbol.name):
+            ours, theirs = library_abi(symbol.name), library_abi(relative)
+            text = f"{lacks}, because it uses the other C++ ABI: {ours}, where that library has {theirs}"
+            return Cause(text, f"rebuild {project} with {theirs}", home.node), detail
+    if relatives:
+        detail += f"  (it has {demangle(relatives[0])})"
+    if not isinstance(home.node, Installed):
+        hint = f"put the {home.node.name} that {project} was built against first on the loader's path"
+        return Cause(f"{lacks}; that file is from outside the environment", hint, home.node), detail
+    if home.node.plan is needer.plan:
+        hint = f"ship the release of {home.node.name} that it was linked against"
+        return Cause(lacks, hint, home.node), detail
+    other = home.node.plan.name
+    if home.scope and not is_cxx(symbol.name):
+        # A C name's prefix points to a project, and only loosely to one of its libraries.
+        lacks = f"that {graph.label(home.node)} and the rest of {other.project} lack"
+    text = f"{lacks}, so it was likely built against another {other.project} than {other.version}"
+    hint = f"rebuild {project} against {other.project} {other.version}, or install the one it was built for"
+    return Cause(text, hint, home.node), detail
+
+
+def _homeless_cause(wheel_set: WheelSet, needer: Installed, symbol: Import) -> Cause:
+    graph, project = wheel_set.graph, needer.plan.name.project
+    binder = graph.platform.binder()
+    library = binder.system_library_of(symbol.name) if binder else None
+    if library:
+        return Cause(f"of {library}, and is not linked to it", f"rebuild {project}, linking it to {library}")
+    direct = [edge.target for edge in graph.edges[needer] if isinstance(edge.target, Installed)]
+    if len(direct) == 1:
+        hint = f"rebuild {project} against that {direct[0].name}, with all its sources and libraries"
+        return Cause(f"that {graph.label(direct[0])}, its one library in the set, lacks", hint)
+    hint = f"rebuild {project} with all its sources and libraries; -Wl,--no-undefined shows what is left out"
+    return Cause("that no library which it loads defines", hint)
+
+
+def _shadowing(wheel_set: WheelSet, needer: Installed, symbol: str) -> Cause | None:
+    """Return the cause if a library is loaded in place of a namesake that has the symbol."""
+    graph = wheel_set.graph
+    for edge in graph.edges[needer]:
+        for namesake in graph.named(edge.name):
+            if edge.target is None or namesake is edge.target:
+                continue
+            if wheel_set.symbols.defines(namesake, symbol):
+                loaded, meant = graph.label(edge.target), graph.label(namesake)
+                hint = f"put the folder of {meant} first in its search path"
+                if not isinstance(edge.target, Installed):
+                    hint = f"take {edge.target.folder} off the loader's path, as in LD_LIBRARY_PATH"
+                return Cause(f"that {loaded} lacks, which is loaded in place of {meant}", hint, edge.target)
+    return None
+
+
+def _unloaded_definer(wheel_set: WheelSet, needer: Installed, symbol: str) -> Installed | None:
+    """Return a library that defines the symbol, in the needer's wheel or in one that it loads from."""
+    loaded = wheel_set.graph.reachable([needer])
+    projects = {node.plan.name.project for node in loaded if isinstance(node, Installed)}
+    for node in wheel_set.graph.nodes:
+        is_candidate = node.plan.name.project in projects and node not in loaded
+        if is_candidate and wheel_set.symbols.defines(node, symbol):
+            return node
+    return None
+
+
+def _same_function(wheel_set: WheelSet, library: Node, symbol: str) -> list[str]:
+    """Return the library's overloads of the C++ function `symbol`."""
+    exports = wheel_set.symbols.exports(library)
+    if exports is None or not is_cxx(symbol) or not scopes(symbol):
+        return []
+    plain_name = _function_name(symbol)
+    scope = scopes(symbol)[0]
+    overloads = []
+    for name in islice(exports.names_containing(scope.needle), _MOST_OVERLOADS):
+        if lies_in(name, scope) and _function_name(name) == plain_name:
+            overloads.append(name)
+    return overloads
+
+
+def _function_name(symbol: str) -> str:
+    return without_library_abi(symbol).partition("(")[0]

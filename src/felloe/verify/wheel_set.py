@@ -1,119 +1,97 @@
-"""A set of wheels under examination, with what the checks learn about it on the way."""
+"""A set of wheels under examination: its load graph, and what the checks read of its files."""
 
 import posixpath
-from collections.abc import Sequence
-from functools import cached_property
-from itertools import islice
-from typing import TYPE_CHECKING
+from functools import cache, cached_property, partial
+from typing import NamedTuple
 
-from felloe.binary.symbol_names import Scope, lies_in
-from felloe.errors import FormatError
 from felloe.platforms import (
-    Exports,
     ExtensionName,
     Installed,
     InstalledGraph,
     InWheel,
     Node,
-    Python,
+    Platform,
+    PythonCode,
     parse_extension_name,
+    spelled_names,
 )
-from felloe.verify.opened import Opened, opened_by
-from felloe.verify.python_code import PythonCode
+from felloe.sdk import unhashed
+from felloe.verify.audience import Audience
+from felloe.verify.symbol_tables import SymbolTables
+from felloe.verify.systems import checks_for
 from felloe.wheel import Plan
 
-if TYPE_CHECKING:
-    from felloe.verify.requirements import Markers, Requirements
 
-# Enough of a scope's names to tell its own library from one that has only a few inline functions of it.
-_SAMPLE = 300
+class SpelledLibraries(NamedTuple):
+    """What one binary spells out, apart from its own name, what it needs, and the system's libraries."""
+
+    inside: list[Installed]
+    # `*` stands for what is filled in at run time.
+    outside: list[str]
+
+
+def opened_by(graph: InstalledGraph, node: Installed) -> SpelledLibraries:
+    """Return the libraries that `node` names in its data. It costs one reading of that data."""
+    opened = SpelledLibraries([], [])
+    if not node.binary.opens_libraries:
+        return opened
+    platform = graph.platform
+    known: set[str] = set()
+    for name in (node.name, node.binary.soname, *node.binary.needed):
+        key = platform.name_key(unhashed(name))
+        known.update((key, platform.unversioned(key)))
+    for spelling in spelled_names(node.entry, platform):
+        if spelling.is_vague or spelling.name in known or platform.is_system_library(spelling.name):
+            continue
+        holders = [nodes[0] for name, nodes in graph.by_name.items() if spelling.matches(name)]
+        for holder in holders:
+            if holder is not node and holder not in opened.inside:
+                opened.inside.append(holder)
+        if not holders and spelling.ends_string and spelling.name not in opened.outside:
+            opened.outside.append(spelling.name)
+    return opened
+
+
+class WheelContents:
+    """The binaries and the Python code of one wheel of a set."""
+
+    def __init__(self, plan: Plan, platform: Platform) -> None:
+        self._plan = plan
+        self._platform = platform
+        # Its libraries and programs. Of a wheel that is only context, those that have been read.
+        self.binaries: list[Installed] = []
+        self.code = PythonCode(plan, platform)
+
+    @cached_property
+    def library_names(self) -> list[str]:
+        """The file names of its libraries, whether or not they were read."""
+        names = map(posixpath.basename, self._plan.entries)
+        return [name for name in names if self._platform.is_library_name(name)]
 
 
 class WheelSet:
-    """A load graph, and facts about its files that are read only when a check asks for them.
+    """Wheels that are installed together, judged for one audience. Nothing is read until a check asks."""
 
-    `python` and `markers` are given for an installed environment, whose interpreter is known.
-    """
-
-    def __init__(
-        self, graph: InstalledGraph, python: Python | None = None, markers: "Markers | None" = None
-    ) -> None:
+    def __init__(self, graph: InstalledGraph, audience: Audience) -> None:
         self.graph = graph
         self.site = graph.site
-        self.python = python
-        self._markers = markers
+        self.audience = audience
+        self.system = checks_for(graph.platform)
+        self.symbols = SymbolTables(graph.platform)
+        self.opened = cache(partial(opened_by, graph))
         # The binaries that are judged. The others are context.
-        self.judged: Sequence[Installed] = [node for node in graph.nodes if isinstance(node, InWheel)]
-        # Why the symbols of these files could not be read.
-        self.unreadable: dict[Node, str] = {}
-        self._code: dict[str, PythonCode] = {}
-        self._exports: dict[Node, Exports | None] = {}
-        self._counts: dict[tuple[Node, Scope], int] = {}
-        self._opened: dict[Installed, Opened] = {}
-        self._library_names: dict[str, list[str]] = {}
-        self._binaries: dict[str, list[Installed]] = {}
+        self.judged: list[Installed] = [node for node in graph.nodes if isinstance(node, InWheel)]
+        self._contents = {plan.dist_info: WheelContents(plan, graph.platform) for plan in self.site.plans}
         for node in graph.nodes:
-            self._binaries.setdefault(node.plan.dist_info, []).append(node)
+            self.contents(node.plan).binaries.append(node)
 
-    @cached_property
-    def requirements(self) -> "Requirements":
-        """What the wheels require of each other."""
-        # Its parser is slow to import, and `bundle` seldom gets here.
-        from felloe.verify.requirements import Requirements
-
-        return Requirements(self.site, self._markers)
-
-    def code(self, plan: Plan) -> PythonCode:
-        """Return the Python sources of one wheel."""
-        if plan.dist_info not in self._code:
-            self._code[plan.dist_info] = PythonCode(plan)
-        return self._code[plan.dist_info]
-
-    def exports(self, node: Node) -> Exports | None:
-        """Return what a binary defines, or None if that cannot be read."""
-        if node not in self._exports:
-            self._exports[node] = self.read_exports(node)
-        return self._exports[node]
-
-    def read_exports(self, node: Node) -> Exports | None:
-        """Like `exports`, for a file that is asked once and need not be kept."""
-        binder = self.graph.platform.binder()
-        if node in self._exports or binder is None:
-            return self._exports.get(node)
-        try:
-            return binder.read_exports(node.entry.blob, node.binary)
-        except FormatError as error:
-            self.unreadable[node] = error.message
-            return None
-
-    def count_in_scope(self, node: Node, scope: Scope) -> int:
-        """Return how many names a library exports in a namespace or class, counting no more than a sample."""
-        if (node, scope) not in self._counts:
-            exports = self.exports(node)
-            names = exports.names_containing(scope.needle) if exports else iter(())
-            self._counts[node, scope] = sum(lies_in(name, scope) for name in islice(names, _SAMPLE))
-        return self._counts[node, scope]
-
-    def opened(self, node: Installed) -> Opened:
-        """Return the libraries whose names a binary spells out."""
-        if node not in self._opened:
-            self._opened[node] = opened_by(self.graph, node)
-        return self._opened[node]
+    def contents(self, plan: Plan) -> WheelContents:
+        """Return the binaries and the Python code of one of the wheels."""
+        return self._contents[plan.dist_info]
 
     def extension_name(self, node: Node) -> ExtensionName | None:
         """Return what the file's name says if Python would take it for a module."""
         return parse_extension_name(node.name, self.graph.platform.target)
-
-    def binaries_of(self, plan: Plan) -> Sequence[Installed]:
-        """Return the libraries and programs of one wheel."""
-        return self._binaries.get(plan.dist_info, ())
-
-    def library_names(self, plan: Plan) -> list[str]:
-        """Return the file names of a wheel's libraries, whether or not they were read."""
-        if plan.dist_info not in self._library_names:
-            names = (path.rpartition("/")[2] for path in plan.entries)
-            self._library_names[plan.dist_info] = list(filter(self.graph.platform.is_library_name, names))
-        return self._library_names[plan.dist_info]
 
     def is_command(self, location: str) -> bool:
         """Return whether a file is installed in the environment's folder of commands."""

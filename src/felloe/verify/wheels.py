@@ -1,8 +1,10 @@
 """Verifying a set of wheels that is meant to be installed together."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import product
 from typing import TYPE_CHECKING
 
 from felloe.binary import System
@@ -10,12 +12,13 @@ from felloe.environment.neighbours import PartlyReadWheels
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding, Place, codes
 from felloe.globs import Patterns
+from felloe.gpu_code import GpuSurvey
 from felloe.platforms import InstalledGraph, Site, host_platform, platform_for_set
-from felloe.sdk import Catalog, Profile
+from felloe.sdk import Catalog, Profile, all_profiles
 from felloe.sdk.targets import GpuRules
 from felloe.verify.archive import check_archive, check_contents
-from felloe.verify.commands import check_commands
-from felloe.verify.companions import check_opened
+from felloe.verify.audience import Publisher
+from felloe.verify.checks import check_linking, check_wheels
 from felloe.verify.context import (
     choose_context,
     context_paths,
@@ -24,11 +27,8 @@ from felloe.verify.context import (
     read_nearest,
     refuse_misfits,
 )
-from felloe.verify.gate import Report, check_contents_of_set, check_linking
 from felloe.verify.options import VerifyOptions
-from felloe.verify.platform_tags import check_platform_tag
-from felloe.verify.result import Verification
-from felloe.verify.siblings import check_siblings
+from felloe.verify.report import Reporter, Verification
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan, Progress, Wheel
 from felloe.wheel.scan import scan
@@ -51,23 +51,28 @@ def verify_wheels(
     A defect is a finding of the result. Raises Error only if the checks cannot be made.
     """
     options = options or VerifyOptions()
-    report, profiles = Report(options), options.profiles()
-    gpus = GpuRules(Catalog(System.ANY, profiles).profiles).parse_flags(options.gpu, _this_machines_gpus)
+    report = Reporter(options)
+    profiles = options.profiles()
+    survey = GpuSurvey(GpuRules(all_profiles(profiles)), jobs=options.jobs)
+    gpus = survey.rules.parse_flags(options.gpu, _this_machines_gpus)
     offered = context_paths(options.with_)
+    runs_code = bool(options.imports or options.run)
     trial = None
+    if isinstance(wheels, str | os.PathLike):
+        wheels = [wheels]
     with ExitStack() as stack:
-        paths = [wheels] if isinstance(wheels, str | os.PathLike) else wheels
-        opened = [stack.enter_context(Wheel(path)) for path in paths]
+        opened = [stack.enter_context(Wheel(path)) for path in wheels]
         if not opened:
             raise SettingsError("there is no wheel to verify", "name at least one")
         refuse_misfits(offered, [wheel.name for wheel in opened])
         plans = [scan(wheel, jobs=options.jobs, progress=progress) for wheel in opened]
         for wheel, plan in zip(opened, plans, strict=True):
             found = _check_alone(wheel, plan)
-            report.add(report.sift(_attributed(found, plan, plans) if len(plans) > 1 else found))
+            if len(plans) > 1:
+                found = _attributed(found, plan, plans)
+            report.add(report.sift(found))
 
-        sets = [] if any(map(_is_damaged, plans)) else _installable_sets(plans)
-        runs_code = bool(options.imports or options.run)
+        sets = _installable_sets(plans)
         if runs_code and len(sets) > 1:
             raise Error("these wheels cannot be installed together", "run the code on one set at a time")
         for members in sets:
@@ -75,15 +80,14 @@ def verify_wheels(
             chosen = choose_context(offered, [plan.name for plan in (*members, *siblings)])
             context = PartlyReadWheels(chosen, stack, options.jobs, progress)
             wheel_set, found = _link(members, siblings, context, options, profiles)
-            found += _check_tags(wheel_set)
-            found += check_contents_of_set(wheel_set, gpus, options.jobs)
-            found += [*check_siblings(wheel_set), *check_commands(wheel_set), *check_opened(wheel_set)]
-            found = report.sift(found, wheel_set)
-            report.add(_attributed(found, members[0], plans) if len(sets) > 1 else found)
+            found += check_wheels(wheel_set, survey, gpus)
+            found = report.sift_set(found, wheel_set)
+            if len(sets) > 1:
+                found = _attributed(found, members[0], plans)
+            report.add(found)
             if runs_code:
                 trial = _run_code([*opened, *context.wheels], wheel_set.graph, options, report)
-    findings, passed = report.finish()
-    return Verification(findings=findings, passed=passed, trial=trial)
+    return replace(report.finish(), trial=trial)
 
 
 def _this_machines_gpus() -> list[str]:
@@ -97,12 +101,6 @@ def _check_alone(wheel: Wheel, plan: Plan) -> list[Finding]:
     if not _is_damaged(plan):
         findings += check_contents(plan)
     return findings
-
-
-def _check_tags(wheel_set: WheelSet) -> Iterator[Finding]:
-    for plan in wheel_set.site.wheels:
-        for finding in check_platform_tag(plan):
-            yield finding.about([wheel_set.site.place(plan, place.path) for place in finding.places])
 
 
 def _link(
@@ -124,7 +122,7 @@ def _link(
         read_nearest(context, members, platform, catalog)
     while True:
         site = Site(members, [*siblings, *context.plans])
-        wheel_set = WheelSet(InstalledGraph(site, platform, catalog, excluded))
+        wheel_set = WheelSet(InstalledGraph(site, platform, catalog, excluded), Publisher())
         findings = check_linking(wheel_set)
         is_settled = all(finding.code not in _MAY_NEED_MORE_CONTEXT for finding in findings)
         if is_settled or not read_further(context, platform, catalog):
@@ -132,11 +130,11 @@ def _link(
 
 
 def _run_code(
-    wheels: list[Wheel], graph: InstalledGraph, options: VerifyOptions, report: Report
+    wheels: list[Wheel], graph: InstalledGraph, options: VerifyOptions, report: Reporter
 ) -> "RunReport":
-    from felloe.cleanroom import Code, run_in_clean_room
+    from felloe.cleanroom import CodeToRun, run_in_clean_room
 
-    code = Code(imports=options.imports, statements=options.run, timeout=options.timeout)
+    code = CodeToRun(imports=options.imports, statements=options.run, timeout=options.timeout)
     run = run_in_clean_room(wheels, graph, code, python=options.python, use_sandbox=not options.no_sandbox)
     report.add(report.sift(run.findings))
     report.mark_asked(graph, run.asked_names)
@@ -148,10 +146,15 @@ def _is_damaged(plan: Plan) -> bool:
 
 
 def _installable_sets(plans: list[Plan]) -> list[list[Plan]]:
-    """Return the plans as one set, or each alone if they are builds for several Pythons or machines."""
+    """Return the plans as one set, or each alone if they are builds for several Pythons or machines.
+
+    With a damaged wheel among them, there is no set to check.
+    """
+    if any(map(_is_damaged, plans)):
+        return []
     targets = {plan.target for plan in plans if plan.name.system is not System.ANY}
     has_repeats = len({plan.name.project for plan in plans}) < len(plans)
-    overlap = all(one.overlaps(other) for one in targets for other in targets)
+    overlap = all(one.overlaps(other) for one, other in product(targets, repeat=2))
     if has_repeats or not overlap:
         return [[plan] for plan in plans]
     return [plans]

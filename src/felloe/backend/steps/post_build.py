@@ -22,7 +22,7 @@ from felloe.sdk import split_sdk_spec
 # Most builds neither bundle nor verify, so both are imported where they are used.
 if TYPE_CHECKING:
     from felloe.bundle import BundleOptions
-    from felloe.verify import VerifyOptions
+    from felloe.verify.options import VerifyOptions
 
 _CHUNK = 4 << 20
 # nvlink notes its command line in relocatable device code. No flag stops it, and nothing reads it.
@@ -133,7 +133,7 @@ def read_post_build(settings: ProjectSettings) -> PostBuild:
         verifies = bundle is not None
     if not verifies:
         return PostBuild(bundle)
-    from felloe.verify import VerifyOptions
+    from felloe.verify.options import VerifyOptions
 
     return PostBuild(bundle, VerifyOptions.load(project=settings.root))
 
@@ -176,7 +176,7 @@ def _verify(
     reported: list[Finding],
 ) -> None:
     from felloe.bundle import split_provider
-    from felloe.verify import verify_wheels
+    from felloe.verify.wheels import verify_wheels
 
     if bundled_with is not None:
         providers = tuple(split_provider(spec)[0] for spec in bundled_with.provided_by)

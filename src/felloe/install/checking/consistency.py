@@ -169,7 +169,8 @@ def check_libraries(
     destination: Destination, rules: Rules, judged: Collection[str], gpus: Sequence[str]
 ) -> LibraryCheck:
     """Verify the environment. An error outside the projects in `judged` becomes a warning."""
-    from felloe.verify import VerifyOptions, verify_environment
+    from felloe.verify.environment import verify_environment
+    from felloe.verify.options import VerifyOptions
 
     built_in = GpuRules(built_in_profiles())
     known_gpus = tuple(gpu for gpu in gpus if built_in.vendor(GpuTarget.parse(gpu)))

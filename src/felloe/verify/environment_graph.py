@@ -10,10 +10,12 @@ from felloe.platforms import (
     Installed,
     InstalledGraph,
     Loaded,
+    Loader,
     Node,
     Platform,
     Site,
     Source,
+    breadth_first,
 )
 from felloe.sdk import Catalog
 from felloe.wheel import Plan
@@ -45,8 +47,9 @@ class _MachineFiles:
 
     def lookup(self, path: str) -> Node | None:
         if path not in self._found:
-            is_there = os.path.isfile(path)
-            own = self._own.get(os.path.realpath(path)) if is_there else None
+            own = None
+            if os.path.isfile(path):
+                own = self._own.get(os.path.realpath(path))
             self._found[path] = own or self._host.lookup(path)
         return self._found[path]
 
@@ -67,17 +70,27 @@ class EnvironmentGraph(InstalledGraph):
         self, site: Site, platform: Platform, catalog: Catalog, excluded: Patterns, python: str | None
     ) -> None:
         files = _MachineFiles(site)
-        loader = platform.host_loader(files) if platform.searches_host else None
-        program = files.lookup(python) if python and loader else None
-        self._python = Loaded.as_root(program) if program else None
-        lookups = list(loader.load(self._python)) if self._python and loader else []
-        self._finds_system_libraries = all(lookup.found for lookup in lookups)
-        if self._python and self._finds_system_libraries:
-            # All that the program loads at its start is in the global scope.
-            libraries = dict.fromkeys(lookup.found.node for lookup in lookups if lookup.found)
-            self.interpreter_files = [self._python.node, *libraries]
+        loader = None
+        self._python: Loaded | None = None
+        self._finds_system_libraries = True
+        if platform.searches_host:
+            loader = platform.host_loader(files)
+            program = files.lookup(python) if python else None
+            if program:
+                self._start_python(program, loader)
         super().__init__(site, platform, catalog, excluded, loader)
         self._add_host_libraries()
+
+    def _start_python(self, program: Node, loader: Loader) -> None:
+        self._python = Loaded.as_root(program)
+        files = [program]
+        for lookup in loader.load(self._python):
+            if lookup.found is None:
+                self._finds_system_libraries = False
+                return
+            files.append(lookup.found.node)
+        # All that the program loads at its start is in the global scope.
+        self.interpreter_files = list(dict.fromkeys(files))
 
     def as_root(self, node: Node) -> Loaded:
         """Return a library as Python opens it, which passes its own RPATH down."""
@@ -105,19 +118,20 @@ class EnvironmentGraph(InstalledGraph):
         return edge._replace(source=Source.HOST)
 
     def _add_host_libraries(self) -> None:
+        """Give edges to the machine's libraries too, as far as the environment's lead."""
         edges = dict(self.edges)
-        pending = [edge.target for edge in self.all_edges() if edge.target]
-        while pending:
-            node = pending.pop()
+
+        def loaded_by(node: Node) -> list[Node]:
+            return [edge.target for edge in edges[node] if edge.target]
+
+        for node in breadth_first(self.edges, loaded_by):
             if node not in edges:
                 edges[node] = tuple(self._host_edge(node, name) for name in node.binary.needed)
-                pending += [edge.target for edge in edges[node] if edge.target]
         self.edges = edges
 
     def _host_edge(self, node: Node, name: str) -> Edge:
         found = self.loader.find(name, self.as_root(node))
         if found is None:
             return Edge(node, name, Source.MISSING)
-        return Edge(
-            node, name, Source.SYSTEM if self.platform.is_system_library(name) else Source.HOST, found.node
-        )
+        source = Source.SYSTEM if self.platform.is_system_library(name) else Source.HOST
+        return Edge(node, name, source, found.node)

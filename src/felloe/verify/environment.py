@@ -5,13 +5,14 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from felloe.binary import Target
 from felloe.environment import (
     InstalledPackage,
+    Interpreter,
     find_python,
     inspect_interpreter,
     python_in,
@@ -21,15 +22,17 @@ from felloe.environment.plans import installed_plan, wheel_name
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
 from felloe.globs import Patterns
+from felloe.gpu_code import GpuSurvey
 from felloe.hardware import detect
 from felloe.platforms import Python, platform_for_set, platform_for_target, stale_builds
 from felloe.sdk import Catalog
 from felloe.sdk.targets import GpuRules, GpuTarget
+from felloe.verify.audience import User
 from felloe.verify.builds import describe_frameworks
-from felloe.verify.environment.graph import EnvironmentGraph, EnvironmentSite
-from felloe.verify.gate import Report, check_contents_of_set, check_linking
+from felloe.verify.checks import check_installed
+from felloe.verify.environment_graph import EnvironmentGraph, EnvironmentSite
 from felloe.verify.options import VerifyOptions
-from felloe.verify.result import EnvironmentSummary, Verification
+from felloe.verify.report import EnvironmentSummary, Reporter, Verification
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
 
@@ -46,7 +49,7 @@ _SIGNS_OF_ANOTHER_BUILD = (codes.LIBRARY_MISSING, codes.SYMBOL_MISSING)
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Environment:
+class _Installation:
     path: str
     # None for a folder of packages that has no Python of its own.
     executable: str | None
@@ -65,21 +68,21 @@ def verify_environment(
     process's environment would, with its LD_LIBRARY_PATH. Without `options.gpu`, the GPUs are this machine's.
     """
     options = options or VerifyOptions()
-    report = Report(options)
+    report = Reporter(options)
     environment = _examine(os.fspath(python or options.env or sys.executable))
     target = Target.from_tag(environment.platform_tag)
     catalog = Catalog(target.system, options.profiles())
-    gpus = _gpus(GpuRules(catalog.profiles), options)
+    survey = GpuSurvey(GpuRules(catalog.profiles), jobs=options.jobs)
+    gpus = _gpus(survey.rules, options)
     find_stale = partial(stale_builds, target=target, python=environment.python)
     plans = [installed_plan(package, find_stale, gpu_code=bool(gpus)) for package in environment.packages]
     frameworks: list[str] = []
     if plans:
         wheel_set = _installed_set(environment, plans, catalog, options)
-        findings = [*_read_faults(wheel_set), *check_linking(wheel_set)]
-        findings += check_contents_of_set(wheel_set, gpus, options.jobs)
-        report.add(_for_a_user(report.sift(findings, wheel_set), gpus_were_named=bool(options.gpu)))
+        findings = report.sift_set(check_installed(wheel_set, environment.markers, survey, gpus), wheel_set)
+        report.add(_for_a_user(findings, gpus_were_named=bool(options.gpu)))
         frameworks = describe_frameworks(wheel_set)
-    kept, passed = report.finish()
+    verification = report.finish()
     summary = EnvironmentSummary(
         path=environment.path,
         python=str(environment.python),
@@ -87,38 +90,65 @@ def verify_environment(
         package_count=len(plans),
         frameworks=tuple(frameworks),
         gpus=tuple(map(str, gpus)),
-        remedies=_remedies(kept),
+        remedies=_remedies(verification.findings),
     )
-    return Verification(findings=kept, passed=passed, environment=summary)
+    return replace(verification, environment=summary)
 
 
-def _examine(given: str) -> _Environment:
-    is_packages_folder = os.path.isdir(given) and python_in(given) is None
-    if is_packages_folder and not read_installed_packages([given]):
+def _examine(given: str) -> _Installation:
+    """Describe what `--env` names: a Python, its environment's folder, or a folder of packages."""
+    if not os.path.isdir(given) or python_in(given):
+        return _examine_python(find_python(given, "--env"))
+    packages = list(read_installed_packages([given]).values())
+    if not packages:
         raise SettingsError(
             f"{given}, which --env gives, is neither an environment nor a folder of installed packages",
             "name a Python, the folder of a virtual environment, or a site-packages folder",
         )
-    executable = _python_above(Path(given)) if is_packages_folder else find_python(given, "--env")
-    interpreter = inspect_interpreter(executable or sys.executable, run_hooks=False)
-    markers = dict(interpreter.markers)
-    implementation = "pp" if markers["implementation_name"] == "pypy" else "cp"
-    is_free_threaded = interpreter.tags[0].split("-")[1].endswith("t")
-    python = Python(implementation, int(interpreter.version.split(".")[1]), is_free_threaded)
-    packages = interpreter.packages if executable else read_installed_packages([given])
-    if executable is None:
-        python = _python_of(list(packages.values())) or python
-        markers |= {"python_version": f"3.{python.minor}", "python_full_version": f"3.{python.minor}.99"}
-    platforms = [tag.rpartition("-")[2] for tag in interpreter.tags]
-    return _Environment(
-        path=interpreter.prefix if executable else os.path.abspath(given),
-        executable=executable,
+    executable = _python_above(Path(given))
+    if executable:
+        return _examine_python(executable)
+
+    # The packages have no Python of their own, so this one stands in for all that their tags do not tell.
+    interpreter = inspect_interpreter(sys.executable, run_hooks=False)
+    python = _python_of(packages) or _kind_of(interpreter)
+    version = {"python_version": f"3.{python.minor}", "python_full_version": f"3.{python.minor}.99"}
+    return _Installation(
+        path=os.path.abspath(given),
+        executable=None,
         python=python,
-        # A versioned tag says more than the plain one, which may come first.
-        platform_tag=next((tag for tag in platforms if re.search(r"_\d+_\d+_", tag)), platforms[0]),
-        markers=markers,
-        packages=list(packages.values()),
+        platform_tag=_platform_tag(interpreter),
+        markers=interpreter.markers | version,
+        packages=packages,
     )
+
+
+def _examine_python(executable: str) -> _Installation:
+    interpreter = inspect_interpreter(executable, run_hooks=False)
+    return _Installation(
+        path=interpreter.prefix,
+        executable=executable,
+        python=_kind_of(interpreter),
+        platform_tag=_platform_tag(interpreter),
+        markers=interpreter.markers,
+        packages=list(interpreter.packages.values()),
+    )
+
+
+def _kind_of(interpreter: Interpreter) -> Python:
+    implementation = "pp" if interpreter.markers["implementation_name"] == "pypy" else "cp"
+    minor = int(interpreter.version.split(".")[1])
+    abi = interpreter.tags[0].split("-")[1]
+    return Python(implementation, minor, is_free_threaded=abi.endswith("t"))
+
+
+def _platform_tag(interpreter: Interpreter) -> str:
+    platforms = [tag.rpartition("-")[2] for tag in interpreter.tags]
+    # A versioned tag says more than the plain one, which may come first.
+    for platform in platforms:
+        if re.search(r"_\d+_\d+_", platform):
+            return platform
+    return platforms[0]
 
 
 def _python_above(folder: Path) -> str | None:
@@ -132,21 +162,31 @@ def _python_above(folder: Path) -> str | None:
 
 def _python_of(packages: list[InstalledPackage]) -> Python | None:
     """Return the one CPython that the packages' wheels were for, if there is one."""
-    abis = {abi for package in packages for abi in wheel_name(package).abis}
-    matches = list(filter(None, (re.fullmatch(r"cp3(\d+)(t?)", abi) for abi in abis)))
-    return Python("cp", int(matches[0][1]), bool(matches[0][2])) if len(matches) == 1 else None
+    pythons = set()
+    for package in packages:
+        for abi in wheel_name(package).abis:
+            match = re.fullmatch(r"cp3(\d+)(t?)", abi)
+            if match:
+                pythons.add(Python("cp", int(match[1]), is_free_threaded=bool(match[2])))
+    if len(pythons) != 1:
+        return None
+    return pythons.pop()
 
 
 def _gpus(rules: GpuRules, options: VerifyOptions) -> list[GpuTarget]:
     def detected() -> list[str]:
-        names = (gpu.runs_as or gpu.target for gpu in detect().gpus if gpu.visible)
-        return [name for name in names if name and rules.vendor(GpuTarget.parse(name))]
+        names = []
+        for gpu in detect().gpus:
+            name = gpu.runs_as or gpu.target
+            if gpu.visible and name and rules.vendor(GpuTarget.parse(name)):
+                names.append(name)
+        return names
 
     return rules.parse_flags(options.gpu or ["native"], detected)
 
 
 def _installed_set(
-    environment: _Environment, plans: list[Plan], catalog: Catalog, options: VerifyOptions
+    environment: _Installation, plans: list[Plan], catalog: Catalog, options: VerifyOptions
 ) -> WheelSet:
     target = Target.from_tag(environment.platform_tag)
     platform = platform_for_set(plans)
@@ -158,18 +198,11 @@ def _installed_set(
     graph = EnvironmentGraph(
         EnvironmentSite(plans, packages_folder), platform, catalog, excluded, environment.executable
     )
-    return WheelSet(graph, environment.python, environment.markers)
-
-
-def _read_faults(wheel_set: WheelSet) -> Iterator[Finding]:
-    for plan in wheel_set.site.plans:
-        for finding in plan.findings:
-            yield finding.about([wheel_set.site.place(plan, place.path) for place in finding.places])
+    return WheelSet(graph, User(environment.python))
 
 
 def _remedies(findings: Sequence[Finding]) -> tuple[str, ...]:
     """Return what to do about the errors, or about the warnings if there is no error."""
-
     errors = [finding for finding in findings if finding.severity == "error"]
     warnings = [finding for finding in findings if finding.severity == "warning"]
     mismatched = {finding.project for finding in errors if finding.code == codes.BUILD_MISMATCH}

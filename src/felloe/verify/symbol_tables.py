@@ -1,0 +1,117 @@
+"""What a set's binaries export, and the files in which the loader looks for one binary's symbols."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from felloe.binary.symbol_names import Scope, lies_in
+from felloe.errors import FormatError
+from felloe.platforms import Edge, Exports, InstalledGraph, Node, Platform, Source
+
+# What these define is known without reading them.
+_KNOWN_SOURCES = (Source.SYSTEM, Source.INTERPRETER)
+# Enough of a scope's names to tell its own library from one that has only a few inline functions of it.
+_SAMPLE = 300
+
+
+class SymbolTables:
+    """Reads each binary's exports when they are first asked for, and notes the files that cannot be read."""
+
+    def __init__(self, platform: Platform) -> None:
+        self._platform = platform
+        # Why the symbols of these files could not be read.
+        self.unreadable: dict[Node, str] = {}
+        self._exports: dict[Node, Exports | None] = {}
+        self._counts: dict[tuple[Node, Scope], int] = {}
+
+    def exports(self, node: Node) -> Exports | None:
+        """Return what a binary defines, or None if that cannot be read."""
+        if node not in self._exports:
+            self._exports[node] = self.read_exports(node)
+        return self._exports[node]
+
+    def read_exports(self, node: Node) -> Exports | None:
+        """Like `exports`, for a file that is asked once and need not be kept."""
+        binder = self._platform.binder()
+        if node in self._exports or binder is None:
+            return self._exports.get(node)
+        try:
+            return binder.read_exports(node.entry.blob, node.binary)
+        except FormatError as error:
+            self.unreadable[node] = error.message
+            return None
+
+    def defines(self, node: Node, symbol: str) -> bool:
+        """Return whether a binary is known to export a symbol."""
+        exports = self.exports(node)
+        return exports is not None and symbol in exports
+
+    def count_in_scope(self, node: Node, scope: Scope) -> int:
+        """Return how many names a library exports in a namespace or class, counting no more than a sample."""
+        if (node, scope) not in self._counts:
+            count = 0
+            exports = self.exports(node)
+            if exports:
+                sample = islice(exports.names_containing(scope.needle), _SAMPLE)
+                count = sum(lies_in(name, scope) for name in sample)
+            self._counts[node, scope] = count
+        return self._counts[node, scope]
+
+
+class SetLoadOrder:
+    """All that a binary loads, breadth first. With `as_loaded`, also what loads it, and all that those load.
+
+    A file is read only when a question gets to it: most symbols are in the first few libraries.
+    """
+
+    def __init__(
+        self, graph: InstalledGraph, tables: SymbolTables, node: Node, *, as_loaded: bool = False
+    ) -> None:
+        self._graph = graph
+        self._tables = tables
+        roots = [node]
+        if as_loaded:
+            roots += [process.root for process in graph.processes if node in process.files]
+        self._files = graph.load_order(roots, apart_from=_KNOWN_SOURCES)
+        # Without the binary itself, which does not define what it imports.
+        self.libraries = self._files[1:]
+        self._by_name: dict[str, Node | None] = {}
+
+    def __iter__(self) -> Iterator[Exports]:
+        for library in self.libraries:
+            exports = self._tables.exports(library)
+            if exports is not None:
+                yield exports
+
+    def named(self, library: str) -> Exports | None:
+        """Return the exports of the file that answers a needed name, or None if it was not given."""
+        node = self.node_named(library)
+        return self._tables.exports(node) if node else None
+
+    def node_named(self, library: str) -> Node | None:
+        """Return the file that answers a needed name, unless it is the system's."""
+        if library not in self._by_name:
+            self._by_name[library] = self._find(library)
+        return self._by_name[library]
+
+    def edges(self) -> Iterator[Edge]:
+        """Yield every name that the binary or one of its libraries needs."""
+        for file in self._files:
+            yield from self._graph.edges[file]
+
+    def unread(self) -> list[Edge]:
+        """Return the edges to libraries of which nothing is known."""
+        unread = []
+        for edge in self.edges():
+            if edge.source in _KNOWN_SOURCES:
+                continue
+            if edge.target is None or self._tables.exports(edge.target) is None:
+                unread.append(edge)
+        return unread
+
+    def _find(self, library: str) -> Node | None:
+        name_key = self._graph.platform.name_key
+        for edge in self.edges():
+            if name_key(edge.name) == name_key(library):
+                return None if edge.source in _KNOWN_SOURCES else edge.target
+        # Only a forwarder leads to a library that no header names.
+        return next(iter(self._graph.named(library)), None)
