@@ -3,9 +3,8 @@
 from felloe.binary.elf.layout import ELF_MAGIC, elf_architecture
 from felloe.binary.elf.reader import Elf, read_elf
 from felloe.binary.gpu.reader import GpuFile, is_gpu_file
-from felloe.binary.host import HostBinary
+from felloe.binary.host import HostBinary, System, Target
 from felloe.binary.pe.reader import Pe, pe_architecture, read_pe
-from felloe.binary.target import System, Target
 from felloe.blob import Reader
 
 Binary = HostBinary | GpuFile

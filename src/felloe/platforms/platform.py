@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 from felloe.binary import HostBinary, Target
@@ -123,6 +125,16 @@ def with_edit(entry: Entry, blob: Blob, binary: HostBinary, differences: Iterabl
     if not entry.is_new:
         reasons += differences
     return entry._replace(blob=blob, binary=binary, reason="; ".join(filter(None, reasons)))
+
+
+@cache
+def listed_names(file: Path) -> frozenset[str]:
+    """Return the names in one of the lists of what a system has. A line that starts with `#` is a comment."""
+    names = []
+    for line in file.read_text(encoding="utf-8").splitlines():
+        if not line.startswith("#"):
+            names += line.split()
+    return frozenset(names)
 
 
 class Platform(ABC):

@@ -229,10 +229,10 @@ class PythonCode:
                 continue
             quoted: set[str] = set()
             for line in source.splitlines():
-                if suffix in line:
-                    quoted.update(
-                        self._platform.name_key(text.decode("latin-1")) for text in _QUOTED.findall(line)
-                    )
+                if suffix not in line:
+                    continue
+                for text in _QUOTED.findall(line):
+                    quoted.add(self._platform.name_key(text.decode("latin-1")))
             spellings = parse_spellings(quoted, self._platform)
             found[path] = [spelling for spelling in spellings if not spelling.is_vague]
         return found
@@ -264,8 +264,10 @@ def _unguarded_nodes(tree: ast.AST) -> Iterator[tuple[ast.AST, str]]:
 
 
 def _forgives(block: ast.Try) -> bool:
-    raises = any(isinstance(node, ast.Raise) for handler in block.handlers for node in ast.walk(handler))
-    return bool(block.handlers) and not raises
+    for handler in block.handlers:
+        if any(isinstance(node, ast.Raise) for node in ast.walk(handler)):
+            return False
+    return bool(block.handlers)
 
 
 def _calls(node: ast.AST, name: str) -> bool:

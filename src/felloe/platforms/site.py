@@ -53,11 +53,11 @@ class Site:
     @cached_property
     def files(self) -> dict[str, InstalledFile]:
         """Every file, by location."""
-        return {
-            self.locate(plan, path): InstalledFile(plan, path, entry)
-            for plan in self.plans
-            for path, entry in plan.entries.items()
-        }
+        files = {}
+        for plan in self.plans:
+            for path, entry in plan.entries.items():
+                files[self.locate(plan, path)] = InstalledFile(plan, path, entry)
+        return files
 
     @cached_property
     def folders(self) -> set[str]:
@@ -110,9 +110,8 @@ class Site:
         """Return the locations of the files that a glob names, counted from `folder`."""
         literal, rest = split_pattern(pattern)
         start = posixpath.normpath(posixpath.join(folder, literal)) + "/"
-        return [
-            file for file in self.files if file.startswith(start) and matches_below(file[len(start) :], rest)
-        ]
+        below = [file for file in self.files if file.startswith(start)]
+        return [file for file in below if matches_below(file.removeprefix(start), rest)]
 
     def resolve(self, path: str) -> str | None:
         """Return the path without its detours; None if one fails, as `a/../b` does unless `a` exists."""
@@ -138,11 +137,11 @@ class Site:
             layouts += ["lib64/{}/site-packages", "lib/{}/dist-packages"]
         up = relative_path(PREFIX, start)
         down = relative_path(folder, self.packages)
-        return [
-            posixpath.normpath(f"{up}/{layout.format(python)}/{down}")
-            for python in pythons
-            for layout in layouts
-        ]
+        routes = []
+        for python in pythons:
+            for layout in layouts:
+                routes.append(posixpath.normpath(f"{up}/{layout.format(python)}/{down}"))
+        return routes
 
     @cached_property
     def _binary_folders(self) -> set[str]:

@@ -41,7 +41,7 @@ def load_and_validate(
             message = f"{finding.path} in {wheel.path}: {finding.message}"
             raise FormatError(message, finding.hint, findings=[finding])
     plan = replace(scanned, findings=_stale_record(scanned))
-    return _with_run_bits(resolve_links(plan))
+    return _with_run_bits(_resolve_links(plan))
 
 
 def _stale_record(plan: Plan) -> tuple[Finding, ...]:
@@ -74,7 +74,13 @@ def under_all_names(platform: Platform, entry: Entry, paths: list[str]) -> dict[
         by_soname = posixpath.join(posixpath.dirname(home), posixpath.basename(entry.binary.soname))
         if by_soname in paths:
             home = by_soname
-    return {path: entry if path == home else platform.alias(entry, home, path) for path in paths}
+    files = {}
+    for path in paths:
+        if path == home:
+            files[path] = entry
+        else:
+            files[path] = platform.alias(entry, home, path)
+    return files
 
 
 def broken_link(path: str, target: str, problem: str) -> Finding:
@@ -83,27 +89,26 @@ def broken_link(path: str, target: str, problem: str) -> Finding:
     return codes.LINK_BROKEN.at(path, message, "mend or remove the link if it matters")
 
 
-def resolve_links(plan: Plan) -> Plan:
+def _resolve_links(plan: Plan) -> Plan:
     """Replace the link entries that some archivers store."""
-    links = {
-        path: entry.blob.reader().read(0, _LONGEST_TARGET).decode(errors="replace")
-        for path, entry in plan.entries.items()
-        if stat.S_ISLNK(entry.mode)
-    }
+    links = {}
+    for path, entry in plan.entries.items():
+        if stat.S_ISLNK(entry.mode):
+            links[path] = entry.blob.reader().read(0, _LONGEST_TARGET).decode(errors="replace")
     if not links:
         return plan
     names: dict[str, list[str]] = {}
     findings = []
     for path, text in links.items():
         target = _follow(path, links)
-        is_loop = target in ("", ".") or path.startswith(f"{target}/")
-        files = {} if is_loop else _real_files(plan, target, links)
+        if target in ("", ".") or path.startswith(f"{target}/"):
+            findings.append(broken_link(path, text, "leads round in a loop"))
+            continue
+        files = _real_files(plan, target, links)
         for file, real in files.items():
             names.setdefault(real, [real]).append(path + file.removeprefix(target))
         if not files:
-            findings.append(
-                broken_link(path, text, "leads round in a loop" if is_loop else "is not in the wheel")
-            )
+            findings.append(broken_link(path, text, "is not in the wheel"))
     platform = platform_for(plan)
     resolved = {}
     for real, paths in names.items():

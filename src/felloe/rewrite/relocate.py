@@ -108,9 +108,8 @@ def relocate_wheel(
 
 def _refuse_cut_paths(original: Plan, plan: Plan, platform: Platform, ignored: IgnoreList) -> None:
     """Raise DefectError if a file that loaded before can no longer find a library of its own wheel."""
-    cut = [
-        each for each in ignored.keep(load_warnings(plan, platform)) if each.code == codes.LIBRARY_OFF_PATH
-    ]
+    warnings = ignored.keep(load_warnings(plan, platform))
+    cut = [warning for warning in warnings if warning.code == codes.LIBRARY_OFF_PATH]
     if not cut:
         return
     broken_before = {finding.path for finding in load_warnings(original, platform)}
@@ -158,23 +157,27 @@ def _edit_for(path: str, renaming: Renaming, platform: Platform, rules: Relocati
         add_needed=tuple(map(posixpath.basename, preloads)),
         clear_executable_stack=rules.clear_executable_stack,
     )
-    entries = rule.entries if rule else binary.search_path
-    routes = (relative_path(posixpath.dirname(other), posixpath.dirname(path)) for other in preloads)
-    added = tuple(
-        entry for entry in dict.fromkeys(map(platform.search_path_entry, routes)) if entry not in entries
-    )
+    entries = list(rule.entries if rule else binary.search_path)
+    for other in preloads:
+        route = relative_path(posixpath.dirname(other), posixpath.dirname(path))
+        entry = platform.search_path_entry(route)
+        if entry not in entries:
+            entries.append(entry)
+    search_path = tuple(entries)
     if rules.forced.match(*spellings):
-        return replace(edit, search_path=entries + added, overridable=False)
+        return replace(edit, search_path=search_path, overridable=False)
     if rule:
-        return replace(edit, search_path=entries + added, overridable=rule.overridable)
-    if added:
-        return replace(edit, search_path=entries + added)
+        return replace(edit, search_path=search_path, overridable=rule.overridable)
+    if search_path != binary.search_path:
+        return replace(edit, search_path=search_path)
     return edit
 
 
 def _unused_rules(renaming: Renaming, platform: Platform, rules: RelocationRules) -> Iterator[Finding]:
     plan, paths = renaming.plan, _editable(renaming.plan, platform)
-    needed = {name for path in paths for name in plan.host_binaries()[path].needed}
+    needed: set[str] = set()
+    for path in paths:
+        needed.update(plan.host_binaries()[path].needed)
     for name in rules.replacements:
         if name not in needed:
             message = f"--replace-needed {name} matched nothing"

@@ -66,22 +66,19 @@ def rename_libraries(
     `flatten` leads from each folder to flatten to the glob of what lies below it.
     """
     binaries = plan.host_binaries()
-    libraries = [
-        path
-        for path, binary in binaries.items()
-        if platform.can_edit(binary) and platform.is_library_name(posixpath.basename(path))
-    ]
     moves = {}
-    for path in libraries:
-        destination = _destination(path, platform, unversion, flatten)
-        if destination:
-            moves[path] = destination
+    libraries = []
+    for path, binary in binaries.items():
+        if platform.can_edit(binary) and platform.is_library_name(posixpath.basename(path)):
+            libraries.append(path)
+            destination = _destination(path, platform, unversion, flatten)
+            if destination:
+                moves[path] = destination
     new_names: dict[str, str] = {}
     # From each SONAME that is no longer a file's name to that library's path.
     by_soname: dict[str, str] = {}
-    placed: dict[str, tuple[str, Entry]] = {
-        path: (path, entry) for path, entry in plan.entries.items() if path not in moves
-    }
+    # From each new path to the old path of the file that lies there, and that file.
+    placed = {path: (path, entry) for path, entry in plan.entries.items() if path not in moves}
     # An alias that stood for a link gives way to the library itself.
     for path in sorted(moves, key=lambda path: binaries[path].is_alias):
         destination, entry, binary = moves[path], plan.entries[path], binaries[path]
@@ -97,13 +94,15 @@ def rename_libraries(
         if binary.soname in new_names and "/" not in binary.soname:
             by_soname[binary.soname] = destination
     moved = plan.with_entries({path: entry for path, (_, entry) in placed.items()}, removed=moves)
-    preloads, findings = find_preloads(moved, platform, new_names, by_soname)
+    preloads, findings = _find_preloads(moved, platform, new_names, by_soname)
     site = Site([plan])
-    flags = [unversion, *flatten.values()]
+    matched: set[Match] = set()
+    for flag in (unversion, *flatten.values()):
+        matched.update(flag.matching(*libraries))
     return Renaming(
         plan=moved.with_findings(findings),
         preloads=preloads,
-        matched=frozenset(match for flag in flags for match in flag.matching(*libraries)),
+        matched=frozenset(matched),
         _new_names=new_names,
         _new_paths=platform.names_after_moves(plan, moves),
         _old_paths=frozenset(moves),
@@ -130,7 +129,7 @@ def _destination(
     return posixpath.join(folder, name)
 
 
-def find_preloads(
+def _find_preloads(
     plan: Plan, platform: Platform, new_names: Mapping[str, str], by_soname: Mapping[str, str]
 ) -> tuple[dict[str, list[str]], list[Finding]]:
     """Return the libraries that each file must load first, and a warning for each that nothing loads.

@@ -72,16 +72,14 @@ def check_tags(plan: Plan, platform: Platform, tags: Sequence[str], options: Ret
     for asked in tags:
         wanted = Target.from_tag(asked)
         platform_for_target(wanted).validate_tag(asked, plan)
+        found = []
         if plan.target.covers(wanted):
-            found = [
-                each for each in platform.violations(plan, asked) if not ignored.covers(each.code, each.path)
-            ]
-        else:
-            first_binary = list(plan.host_binaries())[:1]
-            found = [
-                PolicyViolation(codes.WRONG_ARCHITECTURE, path, f"it is built for {plan.target}")
-                for path in first_binary
-            ]
+            for violation in platform.violations(plan, asked):
+                if not ignored.covers(violation.code, violation.path):
+                    found.append(violation)
+        elif plan.host_binaries():
+            first = next(iter(plan.host_binaries()))
+            found.append(PolicyViolation(codes.WRONG_ARCHITECTURE, first, f"it is built for {plan.target}"))
         if found and not options.force:
             raise _not_earned(plan, platform, asked, found)
         for code, path, message in found:
@@ -116,22 +114,19 @@ def with_tags(plan: Plan, tags: Sequence[str], local: str | None) -> Plan:
 
 def _foreign_only(plan: Plan) -> list[Finding]:
     """Warn of a wheel whose binaries are all for other machines, so that no tag says anything of them."""
-    binaries = {
-        path: entry.binary for path, entry in plan.entries.items() if isinstance(entry.binary, HostBinary)
-    }
-    runnable = {
-        path: binary for path, binary in binaries.items() if binary.is_dynamic or binary.needs_run_bits
-    }
-    if not is_modelled(plan.target) or any(
-        binary.target.overlaps(plan.target) for binary in runnable.values()
-    ):
+    foreign = []
+    for path, entry in plan.entries.items():
+        binary = entry.binary
+        if isinstance(binary, HostBinary) and (binary.is_dynamic or binary.needs_run_bits):
+            if binary.target.overlaps(plan.target):
+                return []
+            foreign.append((path, binary.target))
+    if not foreign or not is_modelled(plan.target):
         return []
-    findings = []
-    for path, binary in list(runnable.items())[:1]:
-        message = f"it is built for {binary.target}, and no binary of the wheel is for {plan.target}"
-        hint = "if the wheel is for that machine, build it under that machine's tag"
-        findings.append(codes.WRONG_ARCHITECTURE.at(path, message, hint, severity="warning"))
-    return findings
+    path, target = foreign[0]
+    message = f"it is built for {target}, and no binary of the wheel is for {plan.target}"
+    hint = "if the wheel is for that machine, build it under that machine's tag"
+    return [codes.WRONG_ARCHITECTURE.at(path, message, hint, severity="warning")]
 
 
 def _not_earned(plan: Plan, platform: Platform, asked: str, found: list[PolicyViolation]) -> Error:

@@ -10,6 +10,7 @@ from felloe.wheel import Plan
 
 
 def sbom_path(plan: Plan) -> str:
+    """Return the path of felloe's document in a plan, whether or not the plan has one."""
     return f"{plan.dist_info}/sboms/felloe.cdx.json"
 
 
@@ -22,7 +23,7 @@ def with_true_sbom(plan: Plan) -> Plan:
 
 
 def listed_components(plan: Plan) -> dict[str, Any]:
-    """What an earlier run listed and the plan still holds, by its present path."""
+    """Return the components that an earlier run listed and the plan still holds, by their present path."""
     path = sbom_path(plan)
     if path not in plan.entries:
         return {}
@@ -32,14 +33,16 @@ def listed_components(plan: Plan) -> dict[str, Any]:
         raise Error(
             f"{path} is not the SBOM that felloe wrote", "start from the wheel as it was built"
         ) from error
-    return {
-        present: listed[known] | {"bom-ref": present}
-        for present, entry in plan.entries.items()
-        if (known := entry.origin or present) in listed
-    }
+    components = {}
+    for present, entry in plan.entries.items():
+        former = entry.origin or present
+        if former in listed:
+            components[present] = listed[former] | {"bom-ref": present}
+    return components
 
 
 def sbom_document(plan: Plan, components: dict[str, Any]) -> bytes:
+    """Return the document for a plan. `components` are CycloneDX components, by their path in the wheel."""
     name = plan.name
     purl = f"pkg:pypi/{name.project}@{quote(str(name.version))}"
     document = {

@@ -8,8 +8,7 @@ from itertools import pairwise
 from felloe.binary.bounded import align_up, read_exactly
 from felloe.binary.elf import layout as elf
 from felloe.binary.elf.symbols import imported_symbols, relocation_infos, version_definitions, version_needs
-from felloe.binary.host import HostBinary
-from felloe.binary.target import System
+from felloe.binary.host import HostBinary, System
 from felloe.blob import Reader
 from felloe.errors import FormatError
 

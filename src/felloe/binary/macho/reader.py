@@ -6,7 +6,7 @@ signatures are decoded on request.
 
 from dataclasses import dataclass, field
 
-from felloe.binary.host import HostBinary, Role
+from felloe.binary.host import HostBinary, Role, System, Target
 from felloe.binary.macho import layout as macho
 from felloe.binary.macho.fat import (
     ARCHIVE_MAGIC,
@@ -17,7 +17,6 @@ from felloe.binary.macho.fat import (
     slice_ranges,
 )
 from felloe.binary.macho.symbols import may_import
-from felloe.binary.target import System, Target
 from felloe.blob import Reader
 from felloe.errors import FormatError
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from felloe.binary.bounded import align_up
-from felloe.binary.host import HostBinary
+from felloe.binary.host import HostBinary, System
 from felloe.binary.pe.image import CERTIFICATES, DELAYED_IMPORTS, IMPORTS, PeImage
 from felloe.binary.pe.symbols import PeExports
-from felloe.binary.target import System
 from felloe.blob import Reader
 from felloe.errors import FormatError
 

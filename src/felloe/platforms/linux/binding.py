@@ -3,14 +3,13 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain
 from pathlib import Path
 
 from felloe.binary import Elf, HostBinary
 from felloe.binary.elf.symbols import Definition, ElfExports, relocated_names
 from felloe.blob import Blob
-from felloe.platforms.platform import Exports, Import, LoadOrder
+from felloe.platforms.platform import Exports, Import, LoadOrder, listed_names
 
 # A reference without a version also takes a library's oldest version, which has this index.
 _OLDEST_VERSION = 2
@@ -38,6 +37,7 @@ _PREFIXES = {
     "libgthread-2.0": r"_?g(lib)?_",
     "libnsl": r"yp|nis_|xdr_",
 }
+_C_LIBRARY_SYMBOLS = Path(__file__).with_name("c_library_symbols.txt")
 # Families that glibc has added since the list was made.
 _NEWER_C_LIBRARY = r"__isoc2\w_|stdc_|(__)?(str|wcs)lc(py|at)|pidfd_|posix_spawnattr_|sched_[gs]etattr"
 
@@ -59,11 +59,11 @@ class ElfBinder:
         for library, versions in binary.version_needs.items():
             for version in versions:
                 library_of[version] = library
-        return [
-            Import(name, version, library_of.get(version, ""))
-            for name, version in binary.imports.items()
-            if name not in binary.weak_imports
-        ]
+        imports = []
+        for name, version in binary.imports.items():
+            if name not in binary.weak_imports:
+                imports.append(Import(name, version, library_of.get(version, "")))
+        return imports
 
     def unbound(self, blob: Blob, binary: HostBinary, order: LoadOrder) -> list[Import]:
         """Return the imports that no file of `order` defines."""
@@ -103,7 +103,7 @@ class ElfBinder:
 
     def system_may_define(self, symbol: str, libraries: Collection[str]) -> bool:
         """Return whether the C library, or one of the system's `libraries`, may define the symbol."""
-        if symbol in _c_library_symbols() or re.match(_NEWER_C_LIBRARY, symbol):
+        if symbol in listed_names(_C_LIBRARY_SYMBOLS) or re.match(_NEWER_C_LIBRARY, symbol):
             return True
         for library in libraries:
             prefixes = _PREFIXES.get(library.partition(".so")[0])
@@ -119,9 +119,3 @@ class ElfBinder:
         if not definition.version:
             return definition.is_default
         return definition.version == symbol.version
-
-
-@cache
-def _c_library_symbols() -> frozenset[str]:
-    lines = Path(__file__).with_name("c_library_symbols.txt").read_text().splitlines()
-    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())

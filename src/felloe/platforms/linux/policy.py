@@ -85,8 +85,10 @@ class Policy:
                 yield PolicyViolation(
                     codes.ISA_LEVEL, path, f"it needs an x86-64-v{binary.isa_level} processor"
                 )
-            outside = [name for name in binary.needed if (path, name) not in inside and newest.provides(name)]
-            problems = [problem for name in outside for problem in self._problems(binary, name)]
+            problems: list[str] = []
+            for name in binary.needed:
+                if (path, name) not in inside and newest.provides(name):
+                    problems += self._problems(binary, name)
             if "PyFPE_jbuf" in binary.imports and "PyFPE_jbuf" not in binary.weak_imports:
                 problems.append("PyFPE_jbuf, which only a Python that was built --with-fpectl has")
             if problems:
@@ -124,20 +126,26 @@ def policies(libc: Libc, architecture: str) -> tuple[Policy, ...]:
     if spec is None or spec.origin is None:
         raise Error("auditwheel, whose policy files felloe reads, is not installed", "install felloe again")
     entries = json.loads(Path(spec.origin).with_name("policy").joinpath(f"{libc}-policy.json").read_bytes())
-    found = [
-        Policy(
+    found = []
+    for entry in entries:
+        if architecture not in entry["symbol_versions"]:
+            continue
+        _, major, minor = entry["name"].split("_")
+        policy = Policy(
             libc=libc,
-            version=(int(entry["name"].split("_")[1]), int(entry["name"].split("_")[2])),
+            version=(int(major), int(minor)),
             architecture=architecture,
             aliases=tuple(entry["aliases"]),
             libraries=frozenset(entry["lib_whitelist"]),
-            symbol_versions={k: frozenset(v) for k, v in entry["symbol_versions"][architecture].items()},
-            forbidden_symbols={k: frozenset(v) for k, v in entry["blacklist"].items()},
+            symbol_versions=_as_sets(entry["symbol_versions"][architecture]),
+            forbidden_symbols=_as_sets(entry["blacklist"]),
         )
-        for entry in entries
-        if architecture in entry["symbol_versions"]
-    ]
+        found.append(policy)
     return tuple(sorted(found, key=lambda policy: policy.version))
+
+
+def _as_sets(table: Mapping[str, list[str]]) -> dict[str, frozenset[str]]:
+    return {key: frozenset(values) for key, values in table.items()}
 
 
 def policy_for(tag: str, architecture: str) -> Policy | None:
@@ -159,10 +167,9 @@ def libc_of(binary: Elf, path: str = "") -> Libc | None:
         return Libc.GLIBC
     if any(_MUSL.fullmatch(name.rpartition("/")[2]) for name in (*binary.needed, binary.interpreter)):
         return Libc.MUSL
-    if any(
-        version.startswith("GLIBC_") for versions in binary.version_needs.values() for version in versions
-    ):
-        return Libc.GLIBC
+    for versions in binary.version_needs.values():
+        if any(version.startswith("GLIBC_") for version in versions):
+            return Libc.GLIBC
     # Python on musl took the "gnu" suffix too before 3.11, so only "musl" is evidence.
     if re.search(r"-linux-musl\w*\.so$", path):
         return Libc.MUSL

@@ -41,7 +41,9 @@ class SystemLibraries:
     @cached_property
     def folders(self) -> list[str]:
         """Every folder that the cache or the defaults lead to."""
-        cached = (os.path.dirname(path) for paths in self._cache.values() for path in paths)
+        cached: list[str] = []
+        for paths in self._cache.values():
+            cached += map(os.path.dirname, paths)
         return list(dict.fromkeys((*cached, *self._default_folders)))
 
     @cached_property
@@ -154,9 +156,10 @@ class ElfLoader(Loader):
 
     def _own_folders(self, loaded: Loaded, name: str | None) -> Sequence[str]:
         if loaded.path not in self._search_paths:
-            # An empty entry means the current folder.
-            entries = (entry or "." for entry in loaded.binary.search_path)
-            folders = (folder for entry in entries for folder in self.expand(entry, loaded))
+            folders = []
+            for entry in loaded.binary.search_path:
+                # An empty entry means the current folder.
+                folders += self.expand(entry or ".", loaded)
             self._search_paths[loaded.path] = _SearchPath(folders, self.files)
         return self._search_paths[loaded.path].holding(name)
 

@@ -16,7 +16,7 @@ from felloe.platforms.windows.search import DllLoader, SiteDllLoader, is_core_dl
 from felloe.wheel import Entry, Plan
 
 # 260 characters in all, less a usual site-packages folder.
-PATH_BUDGET = 180
+_PATH_BUDGET = 180
 _UNFIT = re.compile(r'[<>:"|?*]|[. ](?:/|$)|(?:^|/)(?:con|prn|aux|nul|com\d|lpt\d)(?:[./]|$)', re.IGNORECASE)
 
 
@@ -75,11 +75,11 @@ def check_windows_paths(plan: Plan, severity: Severity) -> Iterator[Finding]:
         yield codes.NAME_INVALID.at(
             path, "Windows cannot create a file of this name", "rename it", severity=severity
         )
-    too_long = [path for path in plan.entries if len(path) > PATH_BUDGET]
+    too_long = [path for path in plan.entries if len(path) > _PATH_BUDGET]
     if too_long:
         longest = max(too_long, key=len)
         message = (
-            f"it has {len(longest)} characters, the longest of {len(too_long)} over {PATH_BUDGET}, "
+            f"it has {len(longest)} characters, the longest of {len(too_long)} over {_PATH_BUDGET}, "
             f"which leaves {max(0, 258 - len(longest))} of Windows' 260 for the environment's folder"
         )
         hint = "shorten it, or have users enable long paths"
@@ -123,11 +123,11 @@ class PeBinder:
 
     def unbound(self, blob: Blob, binary: HostBinary, order: LoadOrder) -> list[Import]:
         """Return the imports that their DLL lacks, or forwards to a DLL that lacks them."""
-        return [
-            _as_import(dll, symbol, delayed)
-            for dll, symbol, delayed in _imports(blob)
-            if _is_absent(dll, symbol, order)
-        ]
+        absent = []
+        for dll, symbol, delayed in _imports(blob):
+            if _is_absent(dll, symbol, order):
+                absent.append(_as_import(dll, symbol, delayed))
+        return absent
 
     def in_use(self, blob: Blob, symbols: Iterable[Import]) -> list[Import]:
         """Return all of `symbols`: Windows binds every import."""

@@ -12,31 +12,28 @@ from pathlib import Path
 
 from felloe.binary import Pe
 from felloe.platforms.loader import Files, Loaded, Loader
+from felloe.platforms.platform import listed_names
 from felloe.platforms.python_code import adds_dll_folders, encode
 from felloe.platforms.site import Site
 
+_CORE_DLLS = Path(__file__).with_name("windows_dlls.txt")
+_OTHER_DLLS = Path(__file__).with_name("more_windows_dlls.txt")
 # LOAD_LIBRARY_SEARCH_USER_DIRS and LOAD_LIBRARY_SEARCH_DEFAULT_DIRS.
 _SEARCH_USER_FOLDERS = 0x400 | 0x1000
 
 
 def is_core_dll(name: str) -> bool:
     """Return whether only Windows's own copy of this DLL may ever be used."""
-    return name.lower().startswith(("api-ms-", "ext-ms-")) or _key(name) in _names_in("windows_dlls.txt")
+    return name.lower().startswith(("api-ms-", "ext-ms-")) or _key(name) in listed_names(_CORE_DLLS)
 
 
 def is_system_dll(name: str) -> bool:
     """Return whether Windows has a DLL of this name. A project may have its own of the rarer names."""
-    return is_core_dll(name) or _key(name) in _names_in("more_windows_dlls.txt")
+    return is_core_dll(name) or _key(name) in listed_names(_OTHER_DLLS)
 
 
 def _key(name: str) -> str:
     return name.lower().removesuffix(".dll")
-
-
-@cache
-def _names_in(file_name: str) -> frozenset[str]:
-    lines = Path(__file__).with_name(file_name).read_text(encoding="ascii").splitlines()
-    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())
 
 
 def hides_added_folders(binary: Pe) -> bool:
@@ -58,10 +55,10 @@ class AddedFolders:
         plain = re.escape(encode(name))
         escaped = re.escape(ascii(name)[1:-1].encode())
         named = re.compile(rb"[\"'/\\](?:%b|%b)[\"'/\\]" % (plain, escaped), re.IGNORECASE)
-        return any(
-            posixpath.dirname(location) == folder or named.search(source)
-            for location, source in self.adding_code.items()
-        )
+        for location, source in self.adding_code.items():
+            if posixpath.dirname(location) == folder or named.search(source):
+                return True
+        return False
 
     @cached_property
     def adding_code(self) -> dict[str, bytes]:
