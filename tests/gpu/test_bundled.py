@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from felloe.pytorch import find_torch
-from felloe.sdk import find_build_sdk
+from felloe.sdk.building import find_build_sdk
 from support.commands import felloe, run
 from support.gpu_machine import NVIDIA_DRIVER
 from support.native import compile_c

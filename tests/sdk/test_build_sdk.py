@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 import felloe
-from felloe.sdk import find_build_sdk, load_profile, profile_for_source
+from felloe.sdk import load_profile
+from felloe.sdk.building import find_build_sdk, profile_for_source
 from support.torch_layouts import cuda_files, gpu_torch
 
 WHEELS = {"target": "nvidia/cu13", "libraries": ("libcudart.so.13", "libcublas.so.13")}

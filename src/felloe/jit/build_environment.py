@@ -152,7 +152,7 @@ class Facts:
             return " ".join(self.gpus()) or None
         if self.request.sdk is None:
             return None
-        from felloe.sdk import find_build_sdk
+        from felloe.sdk.building import find_build_sdk
 
         answer = self.sdk_version(find_build_sdk(self.request.sdk).sdk)
         return answer[1] if answer else None

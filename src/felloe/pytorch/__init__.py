@@ -28,7 +28,6 @@ from felloe.pytorch.targets import (
     TargetChoice,
     built_targets,
     choose_targets,
-    flags_name_targets,
     parse_target_variable,
 )
 
@@ -44,7 +43,6 @@ __all__ = [
     "built_targets",
     "choose_targets",
     "find_torch",
-    "flags_name_targets",
     "hip_library",
     "hip_preprocessor_flags",
     "hipify_sources",

@@ -62,7 +62,7 @@ def choose_targets(
     if asked and asked != ["native"]:
         return TargetChoice(_parse_asked(asked, profile))
     if not asked:
-        if flags_name_targets(flags):
+        if _flags_name_targets(flags):
             return TargetChoice([])
         if profile.name in TARGET_VARIABLES:
             value = variable(TARGET_VARIABLES[profile.name]) or ""
@@ -114,7 +114,7 @@ def parse_target_variable(sdk_name: str, value: str, torch: TorchBuild | None) -
     return list(dict.fromkeys(map(str, targets)))
 
 
-def flags_name_targets(flags: Iterable[str]) -> bool:
+def _flags_name_targets(flags: Iterable[str]) -> bool:
     """Return whether flags for nvcc or hipcc choose targets, in which case torch adds none of its own."""
     return any(_TARGET_FLAG.match(flag) for flag in flags)
 

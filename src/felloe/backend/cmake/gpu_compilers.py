@@ -11,7 +11,8 @@ from felloe.backend.project.resolved import CUDA, GpuLanguage
 from felloe.backend.project.settings import ProjectSettings
 from felloe.errors import Error
 from felloe.pytorch import TorchBuild, choose_targets
-from felloe.sdk import BuildSdk, load_profile
+from felloe.sdk import load_profile
+from felloe.sdk.building import BuildSdk
 
 _ROCM_LOCATION_FLAGS = ("--rocm-", "--hip-path", "--hip-version", "--hip-device-lib-path")
 

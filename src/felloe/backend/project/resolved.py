@@ -15,7 +15,8 @@ from felloe.backend.project.config import TABLE, Config
 from felloe.backend.project.settings import WHERE, ProjectSettings
 from felloe.errors import Error, SettingsError
 from felloe.pytorch import TorchBuild, find_torch
-from felloe.sdk import BuildSdk, Profile, Sdk, find_build_sdk, find_sdk, how_to_name, load_profile
+from felloe.sdk import Profile, Sdk, find_sdk, how_to_name, load_profile
+from felloe.sdk.building import BuildSdk, find_build_sdk
 from felloe.settings import Table, check_format, convert, read_toml
 from felloe.text import read_text
 

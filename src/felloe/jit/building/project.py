@@ -167,7 +167,7 @@ def _choose_sdk(
     for source in sources:
         suffix = os.path.splitext(source.path)[1]
         if suffix not in LANGUAGES:
-            from felloe.sdk import profile_for_source
+            from felloe.sdk.building import profile_for_source
 
             profile = profile_for_source(suffix, torch)
             if profile is None:
@@ -183,7 +183,7 @@ def _choose_sdk(
 
 def unknown_language(path: str) -> Error:
     """Return the error for a source that no compiler of this build takes."""
-    from felloe.sdk import profile_for_source
+    from felloe.sdk.building import profile_for_source
 
     profile = profile_for_source(os.path.splitext(path)[1])
     if profile is not None:

@@ -10,16 +10,8 @@ from felloe.errors import Error
 from felloe.jit.cache.recording import Recorder
 from felloe.jit.inputs import key_of
 from felloe.pytorch import TARGET_VARIABLES, TorchBuild, choose_targets
-from felloe.sdk import (
-    BuildSdk,
-    Lookups,
-    Profile,
-    Sdk,
-    building,
-    describe_probe,
-    find_build_sdk,
-    split_sdk_spec,
-)
+from felloe.sdk import Profile, Sdk, building, describe_probe, split_sdk_spec
+from felloe.sdk.building import BuildSdk, Lookups, find_build_sdk
 
 log = logging.getLogger("felloe.jit")
 
