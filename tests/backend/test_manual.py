@@ -22,8 +22,9 @@ def test_every_setting_and_switch_is_in_the_reference():
 
 
 @pytest.mark.full
-def test_the_first_three_commands(tmp_path):
-    ((commands, shown),) = examples("guides/backend")
+@pytest.mark.parametrize("page", ["guides/backend", "guides/extension"])
+def test_the_first_three_commands(tmp_path, page):
+    ((commands, shown),) = examples(page)
     executable = overlay_environment(tmp_path / "venv")
     env = {
         "PATH": f"{executable.parent}:{os.environ['PATH']}",
@@ -32,7 +33,7 @@ def test_the_first_three_commands(tmp_path):
     }
     script = f'pip() {{ python -m pip "$@"; }}\n{commands}'
     outcome = run(require("bash", "g++"), "-ec", script, cwd=tmp_path, env=env)
-    assert outcome.stdout.endswith("tensor([2., 2.], device='acme:0')\n")
+    assert outcome.stdout.endswith(f"{shown[-1]}\n")
     assert_shown(shown, outcome.stdout)
 
 

@@ -66,9 +66,6 @@ def test_the_generated_parts_are_current():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_long_flag_of_the_help_is_in_the_reference(command):
     text = section("reference/cli", f"felloe {command}") + section("reference/cli", "Flags of every command")
-    for_writing = section("reference/cli", "Flags for writing wheels")
-    if f"`{command}`" in for_writing:
-        text += for_writing
     spellings = "".join(re.findall(r"^- (.*?`): ", text, re.MULTILINE))
     documented = set(re.findall(r"`(--[\w-]+)", spellings))
     help_text = build_parser([command])[1][command].format_help()
