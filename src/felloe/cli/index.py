@@ -7,7 +7,8 @@ from pathlib import Path
 from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.terminal import Terminal
 from felloe.errors import SettingsError
-from felloe.index import ONLY_TO_CHECK, ONLY_TO_PUBLISH, IndexOptions, check, publish
+from felloe.index import IndexOptions, check, publish
+from felloe.index.options import ONLY_TO_CHECK, ONLY_TO_PUBLISH
 
 OPTIONS = IndexOptions
 OPERANDS = [Operand("WHEELHOUSE", "?", "a folder of wheels and sdists")]
