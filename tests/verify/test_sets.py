@@ -24,6 +24,8 @@ def pure(folder, name, version="1.0", *requires, tag="py3-none-any"):
         ("pjrt==0.10.2; sys_platform == 'win32'", True),
         ("pjrt==0.10.2; python_version < '3.11'", True),
         ("pjrt==0.10.2; python_version == '3.11'", False),
+        ("pjrt==0.10.2; python_full_version >= '3.11.1'", False),
+        ("pjrt==0.10.2; python_full_version < '3.11.1'", True),
         ("pjrt==0.10.2; extra == 'old'", True),
         ("meta[old]", False),
         ("meta[new]", True),
@@ -36,6 +38,21 @@ def test_the_wheels_of_a_set_meet_each_others_pins(tmp_path, requirement, holds)
         pure(tmp_path, "pjrt", "0.12.1+cu130"),
     ]
     assert verdicts(*wheels) == ([] if holds else [("error", "requirement-conflict")])
+
+
+def test_a_marker_on_the_patch_release_is_read_one_way_with_and_without_the_wheel(tmp_path):
+    cublas = library(tmp_path / "libcublas.so.13")
+    requires = ["nvidia-cublas; python_full_version >= '3.11.1'"]
+    wheel = wheel_needing(tmp_path, cublas, rpath="$ORIGIN/../nvidia", requires=requires)
+    given = make_wheel(tmp_path, {"nvidia/libcublas.so.13": cublas}, name="nvidia_cublas", version="13.0")
+    for findings in (verified(wheel), verified(wheel, with_=[given])):
+        assert [finding.code for finding in findings] == ["requirement-missing"]
+        assert "not on every Python" in findings[0].message
+
+
+def test_a_conflict_on_cpython_is_not_excused_by_pypy(tmp_path):
+    pinning = pure(tmp_path, "a", "1.0", "b==2; implementation_name == 'cpython'")
+    assert verdicts(pinning, pure(tmp_path, "b")) == [("error", "requirement-conflict")]
 
 
 def test_a_pin_counts_if_either_side_is_judged(tmp_path):

@@ -7,6 +7,7 @@ import shutil
 import stat
 import subprocess
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -192,7 +193,7 @@ def _visible_files(interpreter: Interpreter, graph: InstalledGraph) -> Iterator[
     program = Loaded(interpreter.base_executable, found)
     system = SystemLibraries(program.binary.architecture, musl=False)
     loader = ElfLoader(files, system=system, library_path=own_library_path(interpreter))
-    tools = [f"{folder}/{tool}" for folder in _TOOL_FOLDERS for tool in _TOOLS.split()]
+    tools = [f"{folder}/{tool}" for folder, tool in product(_TOOL_FOLDERS, _TOOLS.split())]
     yield from (interpreter.base_executable, found.binary.interpreter, *tools)
     yield from (f"{folder}/gconv" for folder in system.folders)
 
@@ -204,9 +205,11 @@ def _visible_files(interpreter: Interpreter, graph: InstalledGraph) -> Iterator[
             candidates = loader.candidates(edge.name, Loaded.as_root(edge.needer))
             paths += [path for path in candidates if not is_on_paper(path)]
     roots = [program, *(loader.first_usable([path], program) for path in paths)]
-    present = {name for folder in system.folders for name in files.names_in(folder) if ".so" in name}
+    present: set[str] = set()
+    for folder in system.folders:
+        present.update(files.names_in(folder))
     for name in sorted(present):
-        if _is_the_hosts(graph, name):
+        if ".so" in name and _is_the_hosts(graph, name):
             roots.append(loader.first_usable(system.paths(name), program))
 
     settled: set[Node] = set()

@@ -117,12 +117,18 @@ def _run(
     """Return the exit status, or None after the time limit; and the end of the output."""
     tracing = {"LD_DEBUG": "files,libs", "LD_DEBUG_OUTPUT": str(room / "trace")}
     if sandbox:
-        command = [*sandbox, *(word for pair in tracing.items() for word in ("--setenv", *pair)), *command]
+        # Set inside the sandbox only, so that bubblewrap's own loads are not traced.
+        prefix = list(sandbox)
+        for name, value in tracing.items():
+            prefix += ["--setenv", name, value]
+        command = [*prefix, *command]
+    else:
+        variables = variables | tracing
     with (room / "output").open("w+b") as output:
         child = subprocess.Popen(
             command,
             cwd=room / "home",
-            env=variables if sandbox else variables | tracing,
+            env=variables,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

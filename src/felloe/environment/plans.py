@@ -145,10 +145,10 @@ def _listed_entries(package: InstalledPackage) -> dict[str, Entry]:
     for path, place in unlisted.items():
         if not path.endswith(_NEVER_LOADED):
             places.setdefault(path, (os.path.normpath(place), ""))
-    return {
-        path: Entry(_InstalledFile(place, recorded), origin=path, copied_from=place)
-        for path, (place, recorded) in places.items()
-    }
+    entries = {}
+    for path, (place, recorded) in places.items():
+        entries[path] = Entry(_InstalledFile(place, recorded), origin=path, copied_from=place)
+    return entries
 
 
 def _top_level_packages(package: InstalledPackage) -> dict[str, str]:

@@ -56,9 +56,9 @@ class SystemPackages:
     @cached_property
     def _listings(self) -> list[str]:
         folder = _DPKG / "info"
-        return (
-            sorted(name for name in os.listdir(folder) if name.endswith(".list")) if folder.is_dir() else []
-        )
+        if not folder.is_dir():
+            return []
+        return sorted(name for name in os.listdir(folder) if name.endswith(".list"))
 
     def _listings_with_folder(self, folder: str) -> Sequence[str]:
         """A package lists the folders above its files too, which narrows the search for a whole tree."""
@@ -69,7 +69,12 @@ class SystemPackages:
     def _listing(self, listings: Sequence[str], path: str) -> list[str]:
         # With a merged /usr, a package may list its files without that prefix.
         lines = {os.fsencode(f"\n{spelling}\n") for spelling in (path, path.removeprefix("/usr"))}
-        return [name for name in listings if any(line in self._contents(f"info/{name}") for line in lines)]
+        found = []
+        for name in listings:
+            content = self._contents(f"info/{name}")
+            if any(line in content for line in lines):
+                found.append(name)
+        return found
 
 
 def rpm_package_of(path: str) -> Package | None:

@@ -117,7 +117,9 @@ def size_treemap(inspection: Inspection) -> str:
     """Return an SVG in which each file's area is its size. Small files share a tile for their folder."""
     total = sum(file.size for file in inspection.files)
     library, gpu, other = _KINDS.values()
-    colours = {binary.path: gpu if binary.gpu_bytes else library for binary in inspection.binaries}
+    colours = {}
+    for binary in inspection.binaries:
+        colours[binary.path] = gpu if binary.gpu_bytes else library
     tiles: list[tuple[int, str, str]] = []
     small: Counter[str] = Counter()
     for file in inspection.files:
@@ -175,8 +177,11 @@ def dependency_graph(inspection: Inspection) -> str:
         for start, end, _ in edges:
             if depths[end]:
                 depths[end] = max(depths[end], min(depths[start] + 1, _DEEPEST))
-    linked = {node for edge in edges for node in edge[:2]}
-    columns = {depth: column for column, depth in enumerate(sorted({depths[node] for node in linked}))}
+    linked: set[str] = set()
+    for start, end, _ in edges:
+        linked.update((start, end))
+    used_depths = sorted({depths[node] for node in linked})
+    columns = {depth: column for column, depth in enumerate(used_depths)}
     filled: Counter[int] = Counter()
     places = {}
     for node in filter(linked.__contains__, depths):
@@ -237,7 +242,7 @@ def _text(x: float, y: float, text: str, room: float) -> str:
 
 
 def _key(colours: dict[str, str], note: str = "") -> str:
-    swatches = "".join(
-        f'<span style="background:{colour}">{label}</span>' for label, colour in colours.items()
-    )
+    swatches = ""
+    for label, colour in colours.items():
+        swatches += f'<span style="background:{colour}">{label}</span>'
     return f'<p class="key">{swatches} {note}</p>'

@@ -33,7 +33,10 @@ def check_refusals(wheel_set: WheelSet) -> Iterator[Finding]:
     hint = "build it again, with a linker and flags that are meant for this platform"
     programs = [node for node in graph.nodes if node.binary.role == "program"]
     programs_load = set(graph.reachable(programs))
-    needers = {edge.target: edge.needer for edge in graph.all_edges() if edge.needer.binary.role == "library"}
+    needers = {}
+    for edge in graph.all_edges():
+        if edge.needer.binary.role == "library":
+            needers[edge.target] = edge.needer
     roots = (node for node in graph.nodes if node not in programs_load)
     opened = set(graph.reachable(roots))
     for node in wheel_set.judged:

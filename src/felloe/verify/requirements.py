@@ -87,18 +87,10 @@ def check_requirements(site: Site) -> list[Finding]:
 
 
 def _usual_environments(site: Site) -> list[MarkerEnvironment]:
-    """Return one environment for each machine and minor version: its newest CPython that the set admits.
-
-    A conflict is not excused because an early patch release, or PyPy, would be free of it.
-    """
-    served = ServedEnvironments(site.plans).environments
-    cpythons = [each for each in served if each.markers["implementation_name"] == "cpython"]
-    newest = {}
-    # They come oldest first.
-    for environment in cpythons or served:
-        markers = environment.markers
-        newest[markers.get("platform_machine"), markers["python_version"]] = environment
-    return list(newest.values())
+    """Return the environments that people get: an early patch release, or PyPy, excuses no conflict."""
+    newest = ServedEnvironments(site.plans).newest
+    cpythons = [each for each in newest if each.markers["implementation_name"] == "cpython"]
+    return cpythons or newest
 
 
 def _conflicts(site: Site, requirements: _SetRequirements, where: MarkerEnvironment) -> Iterator[Finding]:

@@ -96,8 +96,10 @@ class MacOSChecks(SystemChecks):
 def check_minor_versions(plan: Plan) -> Iterator[Finding]:
     """Report, for each architecture, a file that needs a later update of macOS than a tag can state."""
     for architecture, release in promised_releases(plan.name.platforms).items():
-        releases = slice_releases(plan, architecture)
-        later = {path: needed for path, needed in releases.items() if tag_release(needed) == release < needed}
+        later = {}
+        for path, needed in slice_releases(plan, architecture).items():
+            if needed > release and tag_release(needed) == release:
+                later[path] = needed
         if later:
             path = max(later, key=later.__getitem__)
             message = (

@@ -48,7 +48,6 @@ class WindowsChecks(SystemChecks):
         if edge.needer.binary.role == "program":
             hint = "put the DLL beside it"
         # A DLL that is loaded answers to its name, wherever it came from.
-        is_loaded_by_others = any(
-            other.target is edge.target and other.source is Source.WHEEL for other in graph.all_edges()
-        )
+        found = {other.target for other in graph.all_edges() if other.source is Source.WHEEL}
+        is_loaded_by_others = edge.target in found
         return OffPath("", hint, is_loaded_by_others or bool(graph.loader.added_folders.adding_code))
