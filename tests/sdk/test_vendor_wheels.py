@@ -4,11 +4,11 @@ import fnmatch
 import zipfile
 
 import pytest
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from felloe.binary import System
 from felloe.errors import SettingsError
+from felloe.requirements import parse_dependency
 from felloe.sdk import Catalog, built_in_profiles, load_profile
 from support.rigs import published_wheel
 
@@ -43,7 +43,7 @@ def test_a_library_leads_to_its_projects(system, library, projects):
     ],
 )
 def test_a_requirement_leads_to_what_it_installs(requirement, projects):
-    installed = Catalog(System.LINUX).installed_by(Requirement(requirement))
+    installed = Catalog(System.LINUX).installed_by(parse_dependency(requirement))
     assert {wheel.project for wheel in installed} == projects
 
 

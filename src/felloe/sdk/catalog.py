@@ -9,15 +9,11 @@ from typing import TYPE_CHECKING
 from msgspec import field
 
 from felloe.binary import System
-from felloe.binary.strings import strings_containing
-from felloe.blob import Blob
-from felloe.globs import matches, matches_any
+from felloe.globs import matches_any
 from felloe.sdk.profile import Companion, Globs, Profile, VendorWheel, all_profiles
 from felloe.settings import Table, convert, read_toml
 
 if TYPE_CHECKING:
-    from packaging.requirements import Requirement
-
     from felloe.requirements import Dependency
 
 
@@ -170,27 +166,13 @@ class Catalog:
                     return profile, version
         return None
 
-    def opened_names(self, opener: Blob, patterns: Iterable[str]) -> dict[str, list[str]]:
-        """Return the names that the opener spells out for each pattern, which tell versions apart."""
-        prefixes = {pattern: re.split(r"[*?\[]", pattern, maxsplit=1)[0] for pattern in patterns}
-        needles = tuple(filter(None, prefixes.values()))
-        strings = (
-            strings_containing(opener, needles, for_windows=self.system.ignores_case) if needles else set()
-        )
-        last_parts = {text.rpartition("/")[2] for text in strings}
-        names = sorted(name for name in last_parts if re.fullmatch(r"[\w+.-]*\w", name))
-        return {
-            pattern: [name for name in names if matches(name, pattern, ignore_case=self.system.ignores_case)]
-            for pattern in prefixes
-        }
-
     def vendor_wheels(self, name: str) -> list[VendorWheel]:
         """Return the vendors' projects that hold a library: one for each SDK release that uses the name."""
         return [wheel for wheel in self._wheels if wheel.folder_of(name, self.system)]
 
-    def installed_by(self, requirement: "Dependency | Requirement") -> list[VendorWheel]:
+    def installed_by(self, dependency: "Dependency") -> list[VendorWheel]:
         """Return the vendors' projects that a requirement installs, with those that they require."""
-        installed = [wheel for wheel in self._wheels if wheel.is_installed_by(requirement)]
+        installed = [wheel for wheel in self._wheels if wheel.is_installed_by(dependency)]
         for needer in installed:
             for wheel in self._wheels:
                 if wheel.project in needer.requires and wheel not in installed:

@@ -18,8 +18,6 @@ from felloe.spelling import did_you_mean
 
 # The parsers of requirements are slow to import, and most runs need none.
 if TYPE_CHECKING:
-    from packaging.requirements import Requirement
-
     from felloe.requirements import Dependency
 
 FORMAT = 1
@@ -67,11 +65,10 @@ class VendorWheel(Table, frozen=True):
                 return folder
         return None
 
-    def is_installed_by(self, requirement: "Dependency | Requirement") -> bool:
+    def is_installed_by(self, dependency: "Dependency") -> bool:
         """Whether a requirement names the project, or a meta-package that installs it."""
         from felloe.requirements import parse_dependency, ranges_overlap
 
-        dependency = parse_dependency(str(requirement))
         if dependency.project == parse_dependency(self.project).project:
             return True
         for meta in map(parse_dependency, self.through):

@@ -193,10 +193,6 @@ class GpuRules:
         is_unlisted_generic = code.name.endswith("-generic") and code.name not in vendor.gpu.families
         return is_unlisted_generic or self.could_use(code, gpu)
 
-    def may_run_on(self, code: GpuTarget, gpu: GpuTarget) -> bool:
-        """Return whether `gpu` could use `code`, or no profile knows that code."""
-        return self.vendor(code) is None or self.could_use(code, gpu)
-
     def of_kernel_data(self, path: str) -> tuple[str, list[GpuTarget]]:
         """Return the folder whose files stand in for one another, and the targets that `path` names."""
         for profile in self._profiles:
