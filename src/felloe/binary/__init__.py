@@ -1,5 +1,7 @@
 """Bytes to facts, and facts to edits, for each format of binary."""
 
+from collections.abc import Sequence
+
 from felloe.binary.elf.layout import ELF_MAGIC, elf_architecture
 from felloe.binary.elf.reader import Elf, read_elf
 from felloe.binary.gpu.reader import GpuFile, is_gpu_file
@@ -22,6 +24,7 @@ __all__ = [
     "architecture_of",
     "claims_target",
     "read_binary",
+    "stand_in",
 ]
 
 
@@ -61,4 +64,31 @@ def claims_target(reader: Reader, target: Target) -> bool:
     # A fat file names several.
     return system is target.system and any(
         each in ("", *target.architectures) for each in architecture.split("+")
+    )
+
+
+def stand_in(target: Target, name: str, needed: tuple[str, ...], users: Sequence[HostBinary]) -> HostBinary:
+    """Describe a Linux or Windows library that was not read, taking it to be what its `users` need.
+
+    It needs `needed`, and finds the libraries beside it.
+    """
+    if target.system is System.WINDOWS:
+        return Pe(
+            architecture=target.architecture,
+            role="library",
+            needed=needed,
+            delayed=(),
+            forwarded=(),
+            signed=False,
+            load_flags=0,
+            linker_version=(0, 0),
+        )
+    versions = [user.version_needs.get(name, ()) for user in users if isinstance(user, Elf)]
+    return Elf(
+        architecture=target.architecture,
+        role="library",
+        soname=name,
+        needed=needed,
+        runpath=("$ORIGIN",),
+        version_definitions=frozenset().union(*versions),
     )

@@ -21,7 +21,7 @@ from felloe.platforms.graph import (
     Source,
     breadth_first,
 )
-from felloe.platforms.installed import InstalledGraph, Process, opens_libraries
+from felloe.platforms.installed import InstalledGraph, Process
 from felloe.platforms.loader import Files, HostFiles, Loaded, Loader, split_path_list
 from felloe.platforms.platform import Binder, Exports, Import, LinkEdit, Platform, PolicyViolation, TagVerdict
 from felloe.platforms.python_code import START_UP_MODULE, PythonCode, encode
@@ -82,7 +82,6 @@ __all__ = [
     "is_python_api",
     "linked_python",
     "names_matching",
-    "opens_libraries",
     "parse_extension_name",
     "parse_spellings",
     "platform_for",

@@ -18,8 +18,6 @@ from felloe.wheel import Plan
 if TYPE_CHECKING:
     from felloe.platforms.suppliers import Suppliers
 
-_LOADING_CALLS = (b"CDLL", b"LoadLibrary", b"load_library", b"dlopen")
-
 
 class Process(NamedTuple):
     """What is loaded when one file is the first."""
@@ -28,11 +26,6 @@ class Process(NamedTuple):
     files: dict[Node, Loaded]
     # From a file and a name that it needs to the file that had answered by its turn.
     answers: dict[tuple[Node, str], Node]
-
-
-def opens_libraries(python_source: bytes) -> bool:
-    """Whether Python code holds a call that loads a library by hand."""
-    return any(call in python_source for call in _LOADING_CALLS)
 
 
 class InstalledGraph(Graph):

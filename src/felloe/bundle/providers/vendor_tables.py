@@ -8,8 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from felloe.binary import HostBinary
-from felloe.binary.stand_in import stand_in
+from felloe.binary import HostBinary, stand_in
 from felloe.blob import BytesBlob
 from felloe.bundle.host_search import HostSearch
 from felloe.bundle.providers.candidates import Provider
