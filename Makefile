@@ -10,7 +10,7 @@ READY := .venv/.ready
 DEV_READY := .venv/.dev-ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: compiled demo test test-full gpu-kit test-gpu fuzz lint bench
+.PHONY: compiled demo test test-slow test-full gpu-kit test-gpu fuzz lint bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -30,7 +30,10 @@ demo: $(READY)
 	$(BIN)/python examples/demo.py build/demo
 
 test: compiled
-	$(BIN)/pytest -n auto --dist loadfile -m 'not full'
+	$(BIN)/pytest -n auto --dist loadfile -m 'not slow and not full'
+
+test-slow: compiled
+	$(BIN)/pytest -n auto --dist loadfile -m 'slow and not full'
 
 test-full: compiled
 	$(BIN)/pytest -n auto --dist loadfile

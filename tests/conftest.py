@@ -5,31 +5,49 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 
-# Longest first, so that the workers end together. Each file goes to one worker, in this order.
-_SLOW_FIRST = (
-    "tests/backend/test_template.py",
-    "tests/bundle/test_windows.py",
-    "tests/kit/",
+# The files that `make test` leaves to `make test-slow`. Longest first, so that the workers end together.
+_SLOW_FILES = [
+    "tests/manual/test_tutorial.py",
+    "tests/jit/test_torch.py",
     "tests/backend/test_build.py",
-    "tests/bundle/test_real_sdks.py",
+    "tests/backend/test_template.py",
+    "tests/kit/test_gpu_kit.py",
+    "tests/bundle/test_windows.py",
+    "tests/install/test_project_entries.py",
+    "tests/install/test_installers_rules.py",
+    "tests/jit/test_same_process.py",
     "tests/install/test_installing.py",
-    "tests/jit/",
-    "tests/backend/",
-    "tests/manual/",
-    "tests/faults/",
-    "tests/archive/",
-    "tests/binary/",
-)
+    "tests/jit/test_manual.py",
+    "tests/manual/test_installing_felloe.py",
+    "tests/faults/test_interruptions.py",
+    "tests/faults/test_mutations.py",
+    "tests/bundle/test_real_sdks.py",
+    "tests/install/test_projects.py",
+    "tests/bundle/test_macos.py",
+    "tests/jit/test_unlisted_inputs.py",
+    "tests/backend/test_post_build.py",
+    "tests/backend/test_extension.py",
+    "tests/binary/test_gpu.py",
+    "tests/bundle/test_dll_names.py",
+    "tests/backend/test_presets.py",
+    "tests/install/test_projects_generated.py",
+    "tests/slim/test_oracles.py",
+    "tests/backend/test_gpu_code.py",
+    "tests/jit/test_gpu_torch.py",
+]
 
 
+# Before pytest selects tests by their marks.
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    def rank(item):
-        for position, start in enumerate(_SLOW_FIRST):
-            if item.nodeid.startswith(start):
-                return position
-        return len(_SLOW_FIRST)
-
-    items.sort(key=rank)
+    ranks = {}
+    for item in items:
+        file = item.nodeid.partition("::")[0]
+        ranks[item] = len(_SLOW_FILES)
+        if file in _SLOW_FILES:
+            item.add_marker("slow")
+            ranks[item] = _SLOW_FILES.index(file)
+    items.sort(key=ranks.get)
 
 
 def pytest_configure(config):

@@ -206,8 +206,10 @@ def test_yanks_last_until_they_are_taken_back(house, site, command):
     rocm_set(house, "7.12.0")
     reason = '"bad" <b>kernels</b>'
     command("index", house, "-o", site, "--yank", "torch==2.9.1+rocm7.12.0", "--reason", reason)
-    outcome = command("index", house, "-o", site, "--yank", "*rocm7.11*", "--yank", "triton-*.whl")
+    outcome = command("index", house, "-o", site, "--yank", "triton-*.whl", "--yank", "*rocm7.11*", status=2)
     assert "*rocm7.11* matches no published file" in outcome.stderr
+    assert "data-yanked" not in (site / "triton/index.html").read_text()
+    command("index", house, "-o", site, "--yank", "triton-*.whl")
     assert listed(site, "torch")[TORCH]["yanked"] == reason
     assert 'data-yanked="&quot;bad&quot; &lt;b&gt;' in (site / "torch/index.html").read_text()
     assert 'data-yanked=""' in (site / "triton/index.html").read_text()

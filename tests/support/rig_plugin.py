@@ -13,7 +13,6 @@ import pytest
 
 from support.programs import SCRIPTS, search_path
 
-_SKIPPED_KEY = "felloe/skipped-without-rigs"
 _NOT_FOUND = re.compile("No such file or directory|not found|cannot find|not installed")
 
 # What each live fixture of class, module or session scope has declared, its own fixtures included.
@@ -23,6 +22,11 @@ _skipped = set()
 
 def _mode():
     return os.environ.get("FELLOE_TEST_RIGS", "")
+
+
+def _skipped_key(config):
+    """Return where the tests that skipped are remembered, for each selection of marks apart."""
+    return "felloe/skipped-without-rigs-" + re.sub(r"\W+", "-", config.option.markexpr)
 
 
 def pytest_configure():
@@ -102,13 +106,13 @@ def pytest_runtest_logreport(report):
 def pytest_sessionfinish(session):
     is_worker = hasattr(session.config, "workerinput")
     if _mode() == "hidden" and not is_worker:
-        session.config.cache.set(_SKIPPED_KEY, sorted(_skipped))
+        session.config.cache.set(_skipped_key(session.config), sorted(_skipped))
 
 
 def pytest_collection_modifyitems(config, items):
     if _mode() != "needed":
         return
-    skipped = config.cache.get(_SKIPPED_KEY, None)
+    skipped = config.cache.get(_skipped_key(config), None)
     if skipped is None:
         raise pytest.UsageError("run the tests with FELLOE_TEST_RIGS=hidden first")
     wanted = set(skipped)
