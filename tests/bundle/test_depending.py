@@ -133,6 +133,8 @@ STATED = [
     "cuda-toolkit[cublas]==13.*",
     'cuda-toolkit[cusolver]==13.*; python_version >= "3"',
     "NVIDIA_cublas~=13.1",
+    "nvidia-cublas>13.1.0rc1",
+    "nvidia-cublas>13.0.post1,<13.2.dev0",
 ]
 
 
@@ -149,6 +151,8 @@ PARTIAL = [
     ['nvidia-cublas>=13; extra == "test"'],
     ['nvidia-cublas; python_version < "3.10"'],
     ['nvidia-cublas; python_full_version != "3.12.0"'],
+    ['nvidia-cublas; python_full_version >= "3.12.1"'],
+    ['nvidia-cublas; python_full_version != "3.12.4"'],
     ['nvidia-cublas; platform_release >= "1"'],
     ['nvidia-cublas; implementation_name == "pypy"'],
     ["cuda-toolkit[cudart]==13.*", 'cuda-toolkit[cublas]==13.*; extra == "blas"'],
@@ -175,6 +179,22 @@ def test_a_requirement_counts_only_if_every_plain_install_gets_it(tmp_path, cuda
     if stated != ["meta"]:
         assert requirements(left) == stated
         assert ("error", "requirement-missing") in [each[:2] for each in findings(left, status=1)]
+
+
+@pytest.mark.parametrize("condition", [">= '3.11.1'", "== '3.11.4'", "!= '3.11.4'", "~= '3.11.40'"])
+def test_verify_reads_a_marker_on_the_patch_release_alike_with_the_other_wheel(tmp_path, cuda, condition):
+    needed = cuda["libcublas.so.13"]
+    blas = sibling(tmp_path, "nvidia_cublas", CU13, needed, cuda["libcublasLt.so.13"], version="13.1")
+    wheel = wheel_needing(
+        tmp_path,
+        needed,
+        rpath=f"$ORIGIN/../{CU13}",
+        requires=[f"nvidia-cublas; python_full_version {condition}"],
+        tag="cp311-cp311-linux_x86_64",
+    )
+    for others in ([], ["--with", blas]):
+        report = felloe("verify", wheel, *others, status=1).stdout
+        assert "requirement-missing" in report and "library-missing" not in report
 
 
 @pytest.mark.parametrize("marker", ['extra == "test"', 'python_version < "3.10"'])

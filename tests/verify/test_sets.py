@@ -26,6 +26,7 @@ def pure(folder, name, version="1.0", *requires, tag="py3-none-any"):
         ("pjrt==0.10.2; python_version == '3.11'", False),
         ("pjrt==0.10.2; python_full_version >= '3.11.1'", False),
         ("pjrt==0.10.2; python_full_version < '3.11.1'", True),
+        ("pjrt==0.10.2; python_version == '3.11' or extra == 'old'", False),
         ("pjrt==0.10.2; extra == 'old'", True),
         ("meta[old]", False),
         ("meta[new]", True),

@@ -83,12 +83,13 @@ class ServedEnvironments:
 
     @property
     def newest(self) -> list[MarkerEnvironment]:
-        """Return the environments with the newest patch release of each Python, which is what people get."""
+        """Return one environment for each machine and minor version: its newest CPython."""
+        cpythons = [each for each in self.environments if each.markers["implementation_name"] == "cpython"]
         by_python = {}
-        for environment in self.environments:
+        # They come oldest first.
+        for environment in cpythons or self.environments:
             markers = environment.markers
-            key = markers.get("platform_machine"), markers["python_version"], markers["implementation_name"]
-            by_python[key] = environment
+            by_python[markers.get("platform_machine"), markers["python_version"]] = environment
         return list(by_python.values())
 
     def may_need(self, dependency: Dependency, extra: str = "") -> bool:

@@ -78,19 +78,13 @@ def check_requirements(site: Site) -> list[Finding]:
     """Report the requirements that a set of wheels breaks on every Python that could install it."""
     requirements = _SetRequirements(site)
     first: list[Finding] = []
-    for environment in _usual_environments(site):
+    # A conflict is not excused because an early patch release, or PyPy, would be free of it.
+    for environment in ServedEnvironments(site.plans).newest:
         conflicts = list(_conflicts(site, requirements, environment))
         if not conflicts:
             return []
         first = first or conflicts
     return first
-
-
-def _usual_environments(site: Site) -> list[MarkerEnvironment]:
-    """Return the environments that people get: an early patch release, or PyPy, excuses no conflict."""
-    newest = ServedEnvironments(site.plans).newest
-    cpythons = [each for each in newest if each.markers["implementation_name"] == "cpython"]
-    return cpythons or newest
 
 
 def _conflicts(site: Site, requirements: _SetRequirements, where: MarkerEnvironment) -> Iterator[Finding]:

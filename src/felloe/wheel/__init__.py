@@ -18,4 +18,4 @@ __all__ = [
     "working",
 ]
 # Public modules, each imported only by a command that needs it.
-__all__ += ["gpu_record", "metadata", "record", "requirements", "scan", "write"]
+__all__ += ["gpu_record", "metadata", "record", "scan", "write"]
