@@ -1,8 +1,8 @@
 """Build, bundle, verify, publish and install wheels that depend on an accelerator SDK."""
 
-__version__ = "0.3.0"
+from felloe.version import __version__ as __version__
 
-# Nothing is imported here, not even typing: a warm JIT load pays for every module.
+# Nothing else is imported here, not even typing: a warm JIT load pays for every module.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from felloe.bundle import BundleOptions as BundleOptions
