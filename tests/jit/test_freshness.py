@@ -327,6 +327,6 @@ def test_a_copied_cache_still_hits(project):
 def test_another_release_of_felloe_compiles_nothing(project):
     project.answer()
     project.runs()
-    project.env.setattr(felloe.version, "__version__", "99")
+    project.env.setattr(felloe, "__version__", "99")
     assert project.answer() == 1
     assert project.runs() == []

@@ -195,7 +195,7 @@ def test_a_read_only_cache_serves_hits_and_explains_misses(project):
         command = without_privilege(sys.executable, "-c", project.program())
         assert run(*command).stdout == "1\n"
         # Another release has no record of the whole call, and finds each step.
-        upgraded = f"import felloe; felloe.version.__version__ = '99'\n{project.program()}"
+        upgraded = f"import felloe; felloe.__version__ = '99'\n{project.program()}"
         assert run(*command[:-1], upgraded).stdout == "1\n"
         errors = run(*command, env={"CXXFLAGS": "-O1"}, status=1).stderr
         assert "cannot be written: Permission denied\nhint: set FELLOE_CACHE_DIR" in errors

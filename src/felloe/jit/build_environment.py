@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
-import felloe.version
+import felloe
 from felloe.jit.inputs import key_of
 
 TYPE_CHECKING = False
@@ -106,7 +106,7 @@ class Facts:
             case "cpu":
                 return _processor()
             case "felloe":
-                return felloe.version.__version__
+                return felloe.__version__
             case "unknown":
                 return self._call
         from felloe.errors import Error

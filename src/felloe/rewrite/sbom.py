@@ -4,7 +4,7 @@ import json
 from typing import Any
 from urllib.parse import quote
 
-import felloe.version
+import felloe
 from felloe.errors import Error
 from felloe.wheel import Plan
 
@@ -51,9 +51,7 @@ def sbom_document(plan: Plan, components: dict[str, Any]) -> bytes:
         "version": 1,
         "metadata": {
             "tools": {
-                "components": [
-                    {"type": "application", "name": "felloe", "version": felloe.version.__version__}
-                ]
+                "components": [{"type": "application", "name": "felloe", "version": felloe.__version__}]
             },
             "component": {
                 "type": "library",

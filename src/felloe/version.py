@@ -1,3 +1,0 @@
-"""The version of felloe."""
-
-__version__ = "0.3.0"
