@@ -109,6 +109,9 @@ def test_the_wheel_needs_only_torch_and_names_no_local_path(original):
 @pytest.mark.parametrize("chosen", ["not inductor", pytest.param("inductor", marks=pytest.mark.full)])
 def test_the_projects_own_tests_pass(original, chosen, tmp_path):
     project, _, site = original
+    if chosen == "inductor":
+        # Inductor hashes its precompiled header with this program.
+        require("openssl")
     command = (sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen)
     warnings = ("-W", "error", "-W", "ignore::DeprecationWarning")
     env = {"PYTHONPATH": site, "TORCHINDUCTOR_CACHE_DIR": tmp_path}
