@@ -11,12 +11,12 @@ from urllib.parse import unquote
 import msgspec
 import pytest
 
-from felloe import find_sdk, jit
+from felloe import BundleOptions, Error, bundle_wheel, find_sdk, jit
 from felloe.sdk import load_profile
 from released import HERE, INPUTS, STORED
 from released.backend_project import call_hook, write_project
 from released.results import INSTALL
-from released.workshop import EXAMPLE_URL, PURE, add_release, felloe, serving, succeed, write_files
+from released.workshop import EXAMPLE_URL, PURE, add_release, felloe, serving, succeed, wheel_in, write_files
 from support.backends import STRAY_VARIABLES
 from support.wheels import make_wheel, members
 
@@ -203,3 +203,11 @@ def test_nothing_stored_names_a_home_folder():
         if path.is_file():
             for folder in ("/home/", "/root/"):
                 assert folder.encode() not in path.read_bytes(), path
+
+
+def test_a_table_with_another_tools_flags_opens_in_the_library_too():
+    """The build backend reads the table in this way."""
+    write_files(".", {"pyproject.toml": '[tool.felloe.bundle]\npatcher = "none"\nadd-path = ["host"]\n'})
+    with pytest.raises(Error, match="patcher"):
+        bundle_wheel(wheel_in("plain"), BundleOptions.load(project="."))
+    assert bundle_wheel(wheel_in("plain"), BundleOptions.load(project=".", patcher="patchelf")).changes

@@ -1,7 +1,8 @@
 """The options of `felloe bundle`."""
 
+import os
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, cast
 
 import msgspec
 
@@ -160,6 +161,19 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
     # No flag of felloe's sets these. The command makes them from other tools' flags.
     peer_rules: PeerRules = PeerRules()
 
+    @classmethod
+    def load(
+        cls,
+        *,
+        recipe: str | os.PathLike[str] | None = None,
+        project: str | os.PathLike[str] | None = None,
+        **values: Any,
+    ) -> Self:
+        """Make the options as the command does, from settings that may hold other tools' flags."""
+        if cls is BundleOptions:
+            return cast(Self, RepairFlags.load(recipe=recipe, project=project, **values).translated())
+        return super().load(recipe=recipe, project=project, **values)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.slim and not self.gpu:
@@ -200,3 +214,70 @@ def flags_for_other_systems(options: BundleOptions, own_group: str) -> Iterator[
         if setting.flag.group == MACOS and value != setting.default:
             flag = f"--{setting.opposite_key}" if value is False else setting.long
             yield codes.FLAG_UNUSED.at("", f"{flag} is for {MACOS}, and had no effect on this one")
+
+
+_NO_EFFECT = Flag("accepted for another tool's sake", hidden=True)
+
+
+class RepairFlags(BundleOptions, frozen=True, kw_only=True):
+    """All that the command accepts: felloe's own options, and other tools' flags, which --help leaves out.
+
+    They are keys of `[tool.felloe.bundle]` too, so the library and the build backend read them as well.
+    """
+
+    # auditwheel's.
+    disable_isa_ext_check: Annotated[bool, Flag("tag regardless of the x86-64 level", hidden=True)] = False
+    patcher: Annotated[
+        Literal["patchelf", "lief-patchelf", "none"] | None,
+        Flag("with `none`, fail if an ELF file must be edited", env="AUDITWHEEL_PATCHER", hidden=True),
+    ] = None
+    allow_pure_python_wheel: Annotated[bool, _NO_EFFECT] = False
+
+    # delvewheel's.
+    ignore_existing: Annotated[
+        bool, Flag("do not edit the wheel's own DLLs", aliases=("--ignore-in-wheel",), hidden=True)
+    ] = False
+    with_mangle: Annotated[bool, Flag("edit them in spite of --ignore-existing", hidden=True)] = False
+    custom_patch: Annotated[bool, Flag("run the start-up code at `# delvewheel: patch`", hidden=True)] = False
+    analyze_existing: Annotated[bool, _NO_EFFECT] = False
+    analyze_existing_exes: Annotated[bool, _NO_EFFECT] = False
+    no_diagnostic: Annotated[bool, _NO_EFFECT] = False
+    extract_dir: Annotated[str | None, _NO_EFFECT] = None
+
+    # delocate's.
+    exclude_containing: Annotated[
+        tuple[str, ...],
+        Flag("leave out libraries whose path holds this text", "TEXT", short="-e", group=MACOS, hidden=True),
+    ] = ()
+    dylibs_only: Annotated[
+        bool, Flag("look only at the wheel's .so and .dylib files", short="-d", group=MACOS, hidden=True)
+    ] = False
+    ignore_missing_dependencies: Annotated[
+        bool, Flag("only warn of libraries that are not found", group=MACOS, hidden=True)
+    ] = False
+    check_archs: Annotated[
+        bool,
+        Flag("fail if a library lacks an architecture of its users", short="-k", group=MACOS, hidden=True),
+    ] = False
+
+    def translated(self) -> BundleOptions:
+        """Return the options that these flags mean."""
+        if self.with_mangle and not self.ignore_existing:
+            raise SettingsError(
+                "--with-mangle has no effect without --ignore-existing", "pass both, or neither"
+            )
+        if "" in self.exclude_containing:
+            raise SettingsError("-e is empty, and would leave out every library", "give part of a path")
+        rules = PeerRules(
+            checks_isa=not self.disable_isa_ext_check,
+            may_edit_elf=self.patcher != "none",
+            may_edit_own_dlls=self.with_mangle or not self.ignore_existing,
+            starts_up_at_marks=self.custom_patch,
+            excluded_texts=self.exclude_containing,
+            reads_libraries_only=self.dylibs_only,
+            only_warns_of_missing=self.ignore_missing_dependencies,
+            checks_users_architectures=self.check_archs,
+        )
+        own = {name: getattr(self, name) for name in BundleOptions.__struct_fields__}
+        own["peer_rules"] = rules
+        return BundleOptions(**own)

@@ -1,9 +1,9 @@
 """`felloe bundle`, which is also auditwheel's and delvewheel's `repair` and `show`."""
 
-from felloe.bundle import bundle_wheel
+from felloe.bundle import RepairFlags, bundle_wheel
 from felloe.cli.changes import change_each
 from felloe.cli.invocation import Invocation, Operand, check_not_expanded, wheel_paths
-from felloe.cli.peers.repair import RepairFlags, show, translate
+from felloe.cli.peers.repair import show, translate
 from felloe.cli.terminal import Terminal
 
 OPTIONS = RepairFlags
