@@ -9,7 +9,7 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from felloe.environment.system_packages import rpm_package_of
+from felloe.environment.packages import rpm_package_of
 from support import sdks
 from support.commands import run
 from support.native import call, library

@@ -3,7 +3,7 @@
 from felloe.environment.installed import ORIGIN_FILE, InstalledPackage, read_installed_packages
 from felloe.environment.interpreter import Interpreter, find_python, inspect_interpreter, python_in
 from felloe.environment.owners import Owners
-from felloe.environment.package import Kind, Package
+from felloe.environment.packages import Kind, Package
 
 __all__ = [
     "ORIGIN_FILE",

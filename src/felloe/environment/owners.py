@@ -11,8 +11,7 @@ from urllib.parse import quote
 import msgspec
 from packaging.utils import canonicalize_name
 
-from felloe.environment.package import Kind, Package, is_licence
-from felloe.environment.system_packages import SystemPackages
+from felloe.environment.packages import Kind, Package, SystemPackages, is_licence
 from felloe.wheel.record import parse_record
 
 # An SDK's files lie around a folder of one of these names, and not only in it.

@@ -1,12 +1,15 @@
 """The GPU code of wheels: what they hold, which GPUs that serves, and what could be dropped."""
 
 from felloe.gpu_code.coverage import check_gpu_coverage
-from felloe.gpu_code.savings import Saving, can_shrink, estimate_packed_size, estimate_savings
 from felloe.gpu_code.selection import (
     Caution,
     FileSelection,
+    Saving,
     Trim,
+    can_shrink,
     drop_kernel_data,
+    estimate_packed_size,
+    estimate_savings,
     gpus_in,
     is_named_for_other_gpus,
     select,

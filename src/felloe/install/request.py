@@ -129,10 +129,6 @@ class InstallOptions(Options, frozen=True, kw_only=True):
 
     COMMAND: ClassVar[str] = "install"
 
-    timeout: Timeout = None
-    retries: Retries = None
-    pair: Pairs = ()
-
     index_url: Annotated[
         str | None, Flag("the set's index, flat page or folder (default: the profile's)", "URL", group=WHERE)
     ] = None
@@ -149,7 +145,7 @@ class InstallOptions(Options, frozen=True, kw_only=True):
     family: Annotated[
         str | None, Flag("a GPU family, whose index is a folder of the URL", "NAME", group=WHERE)
     ] = None
-    amdgpu_family: Annotated[str | None, Flag("the same, for ROCm", "NAME", group=WHERE)] = None
+    amdgpu_family: Annotated[str | None, Flag("--family, with ROCm as the SDK", "NAME", group=WHERE)] = None
 
     gpu: Annotated[
         tuple[str, ...],
@@ -159,8 +155,15 @@ class InstallOptions(Options, frozen=True, kw_only=True):
         str | None,
         Flag("rocm, cuda, xpu, cpu or a profile file (default: the GPU's)", "PROFILE", group=WHICH),
     ] = None
-    sdk_version: Annotated[str | None, Flag("7.1 means 7.1.x, and never 7.12", "VERSION", group=WHICH)] = None
-    rocm_version: Annotated[str | None, Flag("the same, for ROCm", "VERSION", group=WHICH)] = None
+    sdk_version: Annotated[
+        str | None,
+        Flag(
+            "a version of the SDK, or how it begins: 7.1 takes 7.1.x, and never 7.12", "VERSION", group=WHICH
+        ),
+    ] = None
+    rocm_version: Annotated[
+        str | None, Flag("--sdk-version, with ROCm as the SDK", "VERSION", group=WHICH)
+    ] = None
     torch_version: Annotated[str | None, Flag("a version or range of torch", "VERSION", group=WHICH)] = None
     torchvision_version: Annotated[
         str | None, Flag("a version or range of torchvision", "VERSION", group=WHICH)
@@ -171,7 +174,9 @@ class InstallOptions(Options, frozen=True, kw_only=True):
     triton_version: Annotated[
         str | None, Flag("a version or range of triton, under any of its names", "VERSION", group=WHICH)
     ] = None
-    torch_version_prefix: Annotated[str | None, Flag("2.1 means 2.1.x", "PREFIX", group=WHICH)] = None
+    torch_version_prefix: Annotated[
+        str | None, Flag("how torch's version begins: 2.1 takes 2.1.x", "PREFIX", group=WHICH)
+    ] = None
     upgrade: Annotated[
         bool, Flag("take the newest set, even if the installed torch would do", short="-U", group=WHICH)
     ] = False
@@ -211,6 +216,10 @@ class InstallOptions(Options, frozen=True, kw_only=True):
     check: Annotated[bool, Flag("only check what is installed already", group=CHECKING)] = False
     skip_verify: Annotated[bool, Flag("do not check afterwards", group=CHECKING)] = False
     require_gpu: Annotated[bool, Flag("fail unless a kernel runs on a GPU", group=CHECKING)] = False
+
+    timeout: Timeout = None
+    retries: Retries = None
+    pair: Pairs = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -33,7 +33,11 @@ TORCH_PROJECTS = frozenset((TORCH, *PYTORCH.companions, *PYTORCH.tritons))
 
 Pairs = Annotated[
     tuple[str, ...],
-    Flag("versions that go together where metadata is silent, as 'torch==2.9.*:torchvision==0.24.*'", "A:B"),
+    Flag(
+        "versions that go together where metadata is silent, as 'torch==2.9.*:torchvision==0.24.*'",
+        "A:B",
+        group="which set",
+    ),
 ]
 
 _Pair = tuple[Dependency, Dependency]

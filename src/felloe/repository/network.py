@@ -19,10 +19,14 @@ if TYPE_CHECKING:
 _LONGEST_TIMEOUT = 24 * 60 * 60
 
 Timeout = Annotated[
-    float | None, Flag("how long a request may stall (default: the installer's setting, or 30)", "SECONDS")
+    float | None,
+    Flag(
+        "how long a request may stall (default: the installer's setting, or 30)", "SECONDS", group="network"
+    ),
 ]
 Retries = Annotated[
-    int | None, Flag("how often to try a request again (default: the installer's setting, or 3)", "N")
+    int | None,
+    Flag("how often to try a request again (default: the installer's setting, or 3)", "N", group="network"),
 ]
 CHUNK = 1 << 18
 

@@ -3,7 +3,6 @@
 packaging's parsers are slow to import. Code that seldom needs them imports this package where it does.
 """
 
-from felloe.requirements.closure import walk_requirements
 from felloe.requirements.dependency import (
     Dependency,
     parse_dependency,
@@ -12,6 +11,7 @@ from felloe.requirements.dependency import (
     ranges_overlap,
     valid_dependencies,
     versions_since,
+    walk_requirements,
 )
 from felloe.requirements.environment import (
     Environment,

@@ -1,8 +1,10 @@
-"""One requirement: parsing it, and comparing the versions that it allows."""
+"""One requirement: parsing it, comparing the versions that it allows, and following it to others."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import TypeVar
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -128,3 +130,40 @@ def versions_since(built_with: Version, within: SpecifierSet) -> SpecifierSet:
         oldest = built_with.public
     upper_bounds = [str(bound) for bound in within if bound.operator not in (">=", ">")]
     return SpecifierSet(",".join([f">={oldest}", *upper_bounds]))
+
+
+Package = TypeVar("Package", bound=Hashable)
+
+
+def walk_requirements(
+    *,
+    wanted: Iterable[Dependency] = (),
+    packages: Iterable[Package] = (),
+    find: Callable[[Dependency], Package | None],
+    dependencies: Callable[[Package, str], Iterable[Dependency]],
+) -> Iterator[tuple[Package | None, Dependency]]:
+    """Yield each requirement that installing `wanted` and `packages` leads to, with its package.
+
+    The nearest come first, and those of `wanted` come with None. A package is anything hashable, such as a
+    project's name. `find` returns the one that meets a requirement, or None to go no further that way.
+    `dependencies` returns what a package needs with no extra (""), or what an extra adds. It is asked once
+    for each package and extra, so circles end.
+    """
+    pending: deque[tuple[Package | None, Dependency]] = deque()
+    visited: set[tuple[Package, str]] = set()
+
+    def visit(package: Package, extra: str) -> None:
+        if (package, extra) not in visited:
+            visited.add((package, extra))
+            pending.extend((package, dependency) for dependency in dependencies(package, extra))
+
+    pending.extend((None, dependency) for dependency in wanted)
+    for package in packages:
+        visit(package, "")
+    while pending:
+        needer, dependency = pending.popleft()
+        yield needer, dependency
+        provider = find(dependency)
+        if provider is not None:
+            for extra in ("", *sorted(dependency.extras)):
+                visit(provider, extra)
