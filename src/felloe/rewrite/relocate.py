@@ -122,7 +122,7 @@ def _refuse_cut_paths(original: Plan, plan: Plan, platform: Platform, ignored: I
         listed = "".join(f"\n  [{error.code}] {error.path}: {error.message}" for error in errors)
         raise DefectError(
             f"the edits would break {plan.name}, so it was not written{listed}",
-            "correct the search path; or pass --ignore library-off-path",
+            f"{errors[0].hint or 'correct the search path'}; or pass --ignore {codes.LIBRARY_OFF_PATH}",
             findings=errors,
         )
 

@@ -163,5 +163,11 @@ def retag_wheel(
 def load_warnings(plan: Plan, platform: Platform) -> list[Finding]:
     """Return a warning for each library that will not be found, for commands that do as they are told."""
     graph = InstalledGraph(Site([plan]), platform, Catalog(platform.target.system))
-    errors = [finding for finding in check_loading(graph) if finding.severity == "error"]
-    return [replace(error, severity="warning") for error in errors]
+    warnings = []
+    for finding in check_loading(graph):
+        if finding.code == codes.LIBRARY_MISSING:
+            # The usual hint names --exclude, which these commands do not have.
+            finding = replace(finding, hint="run `felloe bundle`, unless every user's machine has it")
+        if finding.severity == "error":
+            warnings.append(replace(finding, severity="warning"))
+    return warnings
