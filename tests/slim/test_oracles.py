@@ -111,6 +111,7 @@ def unbundled(data, folder):
     (size,) = struct.unpack_from("<Q", data, 8)
     (folder / "bundle").write_bytes(data[:size])
     target = "--targets=hipv4-amdgcn-amd-amdhsa--gfx942"
+    require("llvm-objcopy")
     run(
         conda_tool("clang-offload-bundler"),
         "--unbundle",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
@@ -278,6 +279,4 @@ class RepairFlags(BundleOptions, frozen=True, kw_only=True):
             only_warns_of_missing=self.ignore_missing_dependencies,
             checks_users_architectures=self.check_archs,
         )
-        own = {name: getattr(self, name) for name in BundleOptions.__struct_fields__}
-        own["peer_rules"] = rules
-        return BundleOptions(**own)
+        return replace(self, peer_rules=rules)

@@ -143,6 +143,9 @@ def _text(path: Path) -> str:
 
 def _kill_tree(pid: int) -> None:
     """Kill a process and its children, to which a compiler driver would not pass the signal on."""
+    # The kernel's list of children is reliable only while their parent neither forks nor reaps.
+    with suppress(OSError):
+        os.kill(pid, signal.SIGSTOP)
     children = []
     for path in glob.glob(f"/proc/{pid}/task/*/children"):
         children += _numbers(Path(path), r"\d+")
