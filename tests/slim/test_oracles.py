@@ -12,7 +12,7 @@ import felloe
 from support.commands import run
 from support.containers import images_in
 from support.device_code import cuda_library, hip_library
-from support.rigs import published_wheel
+from support.rigs import published_wheel, require
 from support.slimming import LIBRARY, comgr_finds, conda_tool, offered, rocsparse, slim_files, walk
 from support.wheels import unpack
 
