@@ -229,9 +229,11 @@ def test_a_build_does_not_wait_for_the_precompiled_header(project, small_torch):
 def test_max_jobs_counts_the_compiler_in_the_background(project, small_torch, jobs):
     small_torch()
     project.env.setenv("MAX_JOBS", str(jobs))
+    # With two jobs, the first compile and the header's wait for each other, however slowly either starts.
     script = """#!/bin/sh
 mkdir -p running; touch running/$$; ls running | wc -l >> at-once
-case "$*" in *c++-header*) sleep 1;; esac
+meet() { touch $1; for _ in $(seq 1200); do [ $MAX_JOBS = 1 ] || [ -e $2 ] && break; sleep 0.1; done; }
+case "$*" in *c++-header*) meet header source; sleep 1;; *" -c "*) meet source header;; esac
 bin/cxx "$@"; status=$?
 rm running/$$; exit $status
 """
