@@ -31,7 +31,8 @@ def test_the_first_three_commands(tmp_path, page):
         "FELLOE_CACHE_DIR": tmp_path,
         "PIP_NO_INDEX": 1,
     }
-    script = f'pip() {{ python -m pip "$@"; }}\n{commands}'
+    # The page shows what a terminal would, with the hints that go to stderr.
+    script = f'exec 2>&1\npip() {{ python -m pip "$@"; }}\n{commands}'
     outcome = run(require("bash", "g++"), "-ec", script, cwd=tmp_path, env=env)
     assert outcome.stdout.endswith(f"{shown[-1]}\n")
     assert_shown(shown, outcome.stdout)
