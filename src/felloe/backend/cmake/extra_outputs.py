@@ -41,7 +41,7 @@ def _keep_symbols(binary: Path, folder: Path, tools: dict[str, str]) -> None:
     with replacing(folder / symbols.name, guard) as file, symbols.open("rb") as source:
         shutil.copyfileobj(source, file)
     symbols.unlink()
-    match = re.search(r"WheelBuild ID: (\w\w)(\w+)", _run(tools["readelf"], "--notes", binary))
+    match = re.search(r"Build ID: (\w\w)(\w+)", _run(tools["readelf"], "--notes", binary))
     if match:
         link = folder / ".build-id" / match[1] / f"{match[2]}.debug"
         link.parent.mkdir(parents=True, exist_ok=True)
