@@ -17,6 +17,9 @@ from felloe.settings import Flag, Options
 
 _LISTS = ("requirements", "find_links", "extra_index_urls", "gpus", "pairs", "allow_build")
 
+# The lock files of the project managers that felloe does not drive.
+OTHER_MANAGERS_LOCKS = ("poetry.lock", "pdm.lock", "pixi.lock", "Pipfile.lock")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:

@@ -73,6 +73,11 @@ class RemoteIndex:
         return self._is_known_flat
 
     @property
+    def is_one_wheel(self) -> bool:
+        """Return whether the address is that of a wheel, and so no place to look for others."""
+        return redact_url(self.address).endswith(".whl")
+
+    @property
     def root(self) -> Page | None:
         """Return the root page. A long list of projects reads as empty: a general index names a million."""
         return self._root.get("root", partial(self.read_root, skims=not self._is_known_flat))

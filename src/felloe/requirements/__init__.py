@@ -20,6 +20,7 @@ from felloe.requirements.environment import (
     python_order,
     synthetic_environment,
 )
+from felloe.requirements.files import requirement_lines
 from felloe.requirements.markers import MarkerEnvironment, ServedEnvironments, required_projects
 from felloe.requirements.metadata import PackageMetadata, dependencies_by_extra, metadata_of
 
@@ -39,6 +40,7 @@ __all__ = [
     "python_order",
     "ranges_overlap",
     "required_projects",
+    "requirement_lines",
     "synthetic_environment",
     "valid_dependencies",
     "versions_since",

@@ -18,7 +18,7 @@ from felloe.backend.project.settings import ProjectSettings, is_our_provider, pr
 from felloe.errors import Error, SettingsError
 from felloe.pytorch.labels import format_label
 from felloe.pytorch.projects import TORCH
-from felloe.requirements import Dependency, MarkerEnvironment, parse_dependency
+from felloe.requirements import Dependency, MarkerEnvironment, parse_dependency, requirement_lines
 from felloe.sdk import fill
 from felloe.text import read_text
 
@@ -134,19 +134,13 @@ def _read_requirements(path: Path, including: tuple[Path, ...] = ()) -> list[Req
     if path.resolve() in including:
         raise SettingsError(f"{path} includes itself", "remove one of the -r lines")
     found: list[Requirement] = []
-    line = ""
     named_by = f"the -r line in {including[-1]}" if including else "`requirements`"
-    for number, part in enumerate([*read_text(path, f"correct {named_by}").splitlines(), ""], 1):
-        line += re.sub(r"(^|\s)#.*", "", part)
-        if line.endswith("\\"):
-            line = line[:-1]
-            continue
-        text = re.sub(r"\s--hash[=\s]\s*\S+", "", line).strip()
-        line = ""
+    for number, statement in requirement_lines(read_text(path, f"correct {named_by}")):
+        text = re.sub(r"\s--hash[=\s]\s*\S+", "", statement)
         include = _INCLUDE.fullmatch(text)
         if include:
             found += _read_requirements(path.parent / include[1].strip("'\""), (*including, path.resolve()))
-        elif text and not _INSTALLER_OPTION.match(text):
+        elif not _INSTALLER_OPTION.match(text):
             try:
                 found.append(Requirement(text))
             except InvalidRequirement as error:

@@ -18,6 +18,7 @@ from felloe.install.applying.routes import first_sound_route, possible_routes
 from felloe.install.applying.tools import Job, ResolutionError, Route, ToolRequirement, tool_for
 from felloe.install.choice import Choice, InstallPlan, PlannedPackage
 from felloe.install.picks import Pick
+from felloe.install.request import OTHER_MANAGERS_LOCKS
 from felloe.install.sources import PackageSources
 from felloe.repository import IndexFile, RemoteIndex, local_path, parse_file_name, redact_url
 from felloe.requirements import Environment
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 FilePath = str | os.PathLike[str]
 
-_OTHER_TOOLS_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pixi.lock", "Pipfile.lock", "pyproject.toml")
+_OTHER_TOOLS_FILES = ("uv.lock", *OTHER_MANAGERS_LOCKS, "pyproject.toml")
 _CONSTRAINTS_HEADING = "# Written by `felloe install --constraints`, which replaces this file."
 
 

@@ -144,7 +144,6 @@ def _typed_route(sources: PackageSources) -> Route:
     for index in (*sources.links, *sources.extra_indexes):
         if not index.is_flat:
             extra_indexes.append(index.address)
-        elif not redact_url(index.address).endswith(".whl"):
-            # One wheel is no place to look for others.
+        elif not index.is_one_wheel:
             links.append(index.address)
     return Route(extra_indexes=tuple(extra_indexes), links=tuple(links))

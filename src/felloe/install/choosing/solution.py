@@ -13,7 +13,7 @@ from felloe.install.projects.project import Project
 from felloe.install.projects.project_file import Pin, RecordedIndex, SetRecord
 from felloe.install.sources import PackageSources, offers_of
 from felloe.install.target import InstallTarget
-from felloe.repository import IndexFile, RemoteIndex, redact_url, with_login
+from felloe.repository import IndexFile, RemoteIndex, with_login
 from felloe.requirements import Dependency, parse_dependency
 from felloe.resolve import PackageSet, Release, ReleaseCatalog, SetMember
 
@@ -100,7 +100,7 @@ class Solution:
     def _named_wheels(self) -> tuple[Pick, ...]:
         files: list[IndexFile] = []
         for links in self.sources.links:
-            if links.root is not None and redact_url(links.address).endswith(".whl"):
+            if links.root is not None and links.is_one_wheel:
                 files += links.root.files
         picks = []
         for file in sorted(files, key=lambda file: file.name.version):
@@ -177,7 +177,7 @@ def _offers(solution: Solution) -> list[Pin]:
         file = release.file_for(environment, allow_sdist=False)
         # A file's path may be relative to the project, and that of a folder of links may not.
         is_local = source.is_flat and source.address.startswith("file:")
-        if file and (is_local or redact_url(source.address).endswith(".whl")):
+        if file and (is_local or source.is_one_wheel):
             offers.append(Pin(f"{name}=={release.version}", file=with_login(file.url, source.address)))
         else:
             offers.append(Pin(name, index=_index_of(source)))

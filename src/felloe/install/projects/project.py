@@ -13,12 +13,10 @@ from packaging.specifiers import SpecifierSet
 from felloe.environment import find_python, inspect_interpreter, python_in
 from felloe.errors import Error, SettingsError
 from felloe.install.projects.project_file import DEPENDENCIES, ProjectEntry, ProjectFile, marker_holds
-from felloe.install.request import Request, version_requirements
+from felloe.install.request import OTHER_MANAGERS_LOCKS, Request, version_requirements
 from felloe.pytorch.projects import PYTORCH, TORCH, TORCH_PROJECTS
 from felloe.repository import workspace_members, workspace_root
 from felloe.requirements import Dependency, parse_requirement
-
-_OTHER_LOCKS = ("poetry.lock", "pdm.lock", "pixi.lock", "Pipfile.lock")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +38,9 @@ class Project:
         if not (folder / "pyproject.toml").is_file():
             raise SettingsError(f"{folder} has no pyproject.toml", "name the project's folder")
         project = cls.read(folder.resolve())
-        has_other_manager = installer == "pip" or any((folder / name).exists() for name in _OTHER_LOCKS)
+        has_other_manager = installer == "pip" or any(
+            (folder / name).exists() for name in OTHER_MANAGERS_LOCKS
+        )
         may_use_uv = "project" in project.file.document and _is_managed(project.file)
         if may_use_uv and not has_other_manager and find_uv():
             return replace(project, uses_uv=True)

@@ -5,7 +5,7 @@ The installer reads its settings for itself. Nothing here is ever written back t
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -16,7 +16,7 @@ from packaging.version import Version
 from felloe.repository.files import parse_file_name
 from felloe.repository.network import Network
 from felloe.repository.urls import redact_url
-from felloe.requirements import Dependency, parse_dependency
+from felloe.requirements import Dependency, parse_dependency, requirement_lines
 from felloe.text import read_text
 
 Installer = Literal["pip", "uv"]
@@ -126,7 +126,8 @@ def read_limits(
         if not os.path.isfile(path) or path.resolve() in seen:
             return
         seen.add(path.resolve())
-        for line in _requirement_lines(read_text(path)):
+        for _, statement in requirement_lines(read_text(path)):
+            line = _with_variables(statement)
             option = _OPTION.fullmatch(line)
             if option is None:
                 limit = parse_limit(kind, line.partition(" --")[0], str(path))
@@ -152,14 +153,8 @@ def parse_limit(kind: LimitKind, text: str, source: str) -> Limit | None:
         return None
 
 
-def _requirement_lines(text: str) -> Iterator[str]:
-    joined = re.sub(r"\\\r?\n", " ", text)
-    for line in joined.splitlines():
-        without_comment = re.split(r"(?:^|\s)#", line, maxsplit=1)[0]
-        expanded = re.sub(
-            r"\$\{([A-Z0-9_]+)\}", lambda name: os.environ.get(name[1]) or name[0], without_comment
-        )
-        yield " ".join(expanded.split())
+def _with_variables(line: str) -> str:
+    return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda name: os.environ.get(name[1]) or name[0], line)
 
 
 def authorities_from_variables() -> list[str]:
