@@ -30,7 +30,7 @@ def with_data(graph: BundleGraph, sources: LibrarySources, options: BundleOption
     """Return the graph with the data that its libraries name, or that the profiles name for them."""
     excluded = parse_globs(options, graph.platform).excluded
     ignored = IgnoreList(options.ignore)
-    files = []
+    files = list(graph.data)
     matched = set(graph.matched)
     plugins = {node.location for node in graph.routes}
     for node, loaded in graph.loaded.items():

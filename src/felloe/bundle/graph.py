@@ -65,9 +65,11 @@ class BundleGraph(Graph):
     # The copies of system libraries, which must not have the system's names.
     private: frozenset[Node]
     # From each plug-in to its opener, and the route from that one's folder to its own.
-    routes: Mapping[Node, tuple[Node, str]]
+    routes: Mapping[Node, tuple[Node | None, str]]
     # The data that each library names, by the path from its own folder.
     named_data: Mapping[Node, Mapping[str, Entry]]
+    # The paths of this machine that each library has built in.
+    built_in_paths: Mapping[Node, Sequence[str]]
     # The libraries that each binary may open, and that nothing answers.
     unanswered: Mapping[Node, Sequence[str]]
     # The SDK of each file on disk that is part of one.

@@ -35,23 +35,23 @@ class PluginCollector:
         self._scanner = Scanner(resolver.platform, sources)
         self.scans: dict[Node, Scan] = {}
         # From each plug-in to its opener, and the route from that one's folder to its own.
-        self.routes: dict[Node, tuple[Node, str]] = {}
+        self.routes: dict[Node, tuple[Node | None, str]] = {}
         # The libraries that some binary names, whose names must therefore stay.
         self.named: set[Node] = set()
         self.unanswered: dict[Node, list[str]] = {}
+        self._visited = 0
         self._left_out: dict[Node, dict[str, str]] = {}
 
     def add_plugins(self) -> None:
-        """Add the plug-ins of every binary, and theirs in turn."""
-        done = 0
-        while done < len(self._builder.loaded):
-            pending = list(self._builder.loaded.values())[done:]
-            done += len(pending)
+        """Add the plug-ins of every binary that is new since the last call, and theirs in turn."""
+        while self._visited < len(self._builder.loaded):
+            pending = list(self._builder.loaded.values())[self._visited :]
+            self._visited += len(pending)
             for opener in filter(_is_scanned, pending):
                 scan = self._scanner.scan(opener)
                 self.scans[opener.node] = scan
                 for plugin in (*scan.plugins, *self._on_own_search_path(opener, scan)):
-                    self._add_plugin(opener, plugin)
+                    self.add_plugin(opener, plugin)
 
     def connect_present(self) -> None:
         """Connect each binary to the libraries that it names and that are there for another reason."""
@@ -90,14 +90,12 @@ class PluginCollector:
         return []
 
     def findings(self) -> Iterator[Finding]:
-        """Yield a note for each binary's plug-ins that were left out, and for paths that are built in."""
+        """Yield a note for each binary's plug-ins that were left out."""
         for node, reasons in self._left_out.items():
             listed = ", ".join(f"{name} ({reason})" for name, reason in reasons.items())
             message = f"these plug-ins of it are optional, and were left out: {listed}"
             hint = "to bundle one, pass its name to --include, and what it needs to --add-path or --exclude"
             yield codes.PLUGIN_LEFT_OUT.at(label_of(self._builder.loaded[node]), message, hint)
-        for node, scan in self.scans.items():
-            yield from _embedded_path_findings(self._builder.loaded[node], scan, self._search)
 
     def _connect(self, opener: Loaded, scan: Scan, present: _Present) -> list[str]:
         """Add an edge to each present library that `opener` names. Returns their names."""
@@ -155,7 +153,8 @@ class PluginCollector:
                 if found and self._resolver.through_build_path(spelling.name, opener) is None:
                     yield Plugin(found, (spelling.name,))
 
-    def _add_plugin(self, opener: Loaded, plugin: Plugin) -> None:
+    def add_plugin(self, opener: Loaded, plugin: Plugin) -> None:
+        """Add a plug-in with its needs, or leave it out with a note if those cannot be met."""
         found, name = plugin.found, plugin.names[0]
         # A name that the opener needs is loaded already, whatever else has that name.
         if name in opener.binary.needed and len(plugin.names) == 1:
@@ -261,20 +260,6 @@ def _advise(
             hint += ", and its folder or wheel as --add-path"
         message = f"it may open {name} at run time, which is another package's and was not bundled"
         yield codes.OPENS_UNBUNDLED.at(label_of(opener), message, hint)
-
-
-def _embedded_path_findings(opener: Loaded, scan: Scan, search: HostSearch) -> Iterator[Finding]:
-    """Report a path of this machine that a library has built in: a warning if it loads a library from it."""
-    if not scan.embedded_paths:
-        return
-    hint = "no edit can change that; see whether a variable overrides it"
-    opened = [path for path in scan.embedded_paths if search.at(path, opener)]
-    if opened and opener.binary.opens_libraries:
-        message = f"it may open {opened[0]} by that path, which other machines lack"
-        yield codes.EMBEDDED_PATH.at(label_of(opener), message, hint, severity="warning")
-    else:
-        message = f"it has the path {scan.embedded_paths[0]} built in, which other machines may lack"
-        yield codes.EMBEDDED_PATH.at(label_of(opener), message, hint)
 
 
 def _is_plausible(spelling: Spelling) -> bool:

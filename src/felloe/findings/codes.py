@@ -230,6 +230,15 @@ DLOPEN_FAILED = _CLEAN_ROOM.error(
     "A library was not found: an error if the code then failed, and a note if it is the driver's or excluded",
     also=("warning", "note"),
 )
+FILE_ON_HOST = _CLEAN_ROOM.error(
+    "file-on-host",
+    "The code looked for a file that only the build machine has; a warning if it ends and prints the same "
+    "with that file as without",
+    also=("warning",),
+)
+NOT_WATCHED = _CLEAN_ROOM.warning(
+    "not-watched", "The kernel did not let felloe see the files that a run, or one of its programs, used"
+)
 RUN_FAILED = _CLEAN_ROOM.error("run-failed", "The code exited with a status other than 0")
 RUN_CRASHED = _CLEAN_ROOM.error("run-crashed", "A signal ended it")
 RUN_TIMED_OUT = _CLEAN_ROOM.error("run-timed-out", "It outlasted `--timeout`")
@@ -294,11 +303,28 @@ SYSTEM_LIBRARY_LEFT_OUT = _WRITING.note(
 COMPANION_OPTIONAL = _WRITING.note(
     "companion-optional", "An optional companion was not bundled. `--include` adds it"
 )
-EMBEDDED_PATH = _WRITING.note(
+EMBEDDED_PATH = _WRITING.warning(
     "embedded-path",
-    "A bundled library has a path of this machine built in, which no edit can change; a warning if a "
-    "library lies there",
+    "A bundled library has a path into a package of this machine built in. The hint names the variable "
+    "that may move it",
+)
+LEFT_BEHIND = _WRITING.note(
+    "left-behind", "A bundled library's package has more files that a run could need. The flags add them"
+)
+LEFT_TO_MACHINE = _WRITING.warning(
+    "left-to-machine", "The watched run used files that are not the bundled libraries', and that stay out"
+)
+VARIABLE_SHARED = _WRITING.warning(
+    "variable-shared",
+    "Start-up code sets a variable under its usual name, which another copy of the library also reads",
+)
+RUNTIME_RAISES_TAG = _WRITING.note(
+    "runtime-raises-tag",
+    "Only the C++ runtime keeps the wheel from a wider tag; a warning if this machine cannot install it",
     also=("warning",),
+)
+SELF_CHECK_BROKEN = _WRITING.error(
+    "self-check-broken", "A library checks itself against a file beside it, and cannot keep its bytes"
 )
 GPU_DATA_DROPPED = _WRITING.note("gpu-data-dropped", "What `--gpu` left out")
 FLAGS_CONFLICT = _WRITING.warning(
