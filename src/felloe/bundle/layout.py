@@ -56,8 +56,9 @@ def _most_climbs(folders: Mapping[Node, str], data: Iterable[DataFile]) -> int:
 def _folder_from_top(graph: BundleGraph, node: Node) -> str:
     """Return the route from the library folder to a copy's. A plug-in keeps its place beside its opener."""
     folder = "."
-    while node in graph.routes:
-        node, route = graph.routes[node]
+    current: Node | None = node
+    while current is not None and current in graph.routes:
+        current, route = graph.routes[current]
         folder = posixpath.join(route, folder)
     return folder
 
