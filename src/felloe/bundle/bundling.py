@@ -2,21 +2,28 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
 
 from felloe.bundle.checking import check, list_assumptions
+from felloe.bundle.data_edits import name_libraries_in_data
+from felloe.bundle.draft import Draft
+from felloe.bundle.driver_loaders import lead_to_machine
 from felloe.bundle.graph import BundleGraph, Layout
-from felloe.bundle.layout import choose_layout, copy_in
+from felloe.bundle.layout import choose_layout, copy_in, placed_files
+from felloe.bundle.left_behind import report_built_in_paths, report_left_behind
 from felloe.bundle.linkers import Linker, linker_for
-from felloe.bundle.options import BundleOptions, flags_for_other_systems
+from felloe.bundle.options import BundleOptions, flags_for_other_systems, parse_globs
 from felloe.bundle.provenance import record_provenance
 from felloe.bundle.providers import connect_providers
 from felloe.bundle.resolving import resolve
-from felloe.bundle.sources import LibrarySources, open_sources
+from felloe.bundle.sources import open_sources
+from felloe.bundle.variables import choose_variables, set_variables, wanted_variables
 from felloe.errors import SettingsError
 from felloe.findings import Finding
 from felloe.gpu_code import GpuSurvey, check_gpu_coverage, drop_kernel_data
@@ -46,38 +53,80 @@ def bundle_wheel(
     options = options or BundleOptions()
     ignored = IgnoreList(options.ignore)
     with ExitStack() as stack:
+        other_wheels: dict[Path, Plan] = {}
 
         def read_wheel(path: Path) -> Plan:
-            return load_and_validate(stack.enter_context(Wheel(path)), options.jobs, progress, ignored)
+            if path not in other_wheels:
+                opened = stack.enter_context(Wheel(path))
+                other_wheels[path] = load_and_validate(opened, options.jobs, progress, ignored)
+            return other_wheels[path]
 
         source = stack.enter_context(Wheel(wheel))
         plan = load_and_validate(source, options.jobs, progress, ignored)
         linker, settled = choose_linker(plan, options)
         plan = plan.with_findings(flags_for_other_systems(options, linker.flag_group))
-        sources = open_sources(plan, linker, settled, read_wheel)
-        plan, assumptions = _bundle(plan, linker, sources, settled, stack)
-        return replace(write_result(source, plan, options, progress), assumptions=assumptions)
+        make_draft = partial(_bundle, plan, linker, read_wheel, stack)
+        if options.imports or options.run:
+            # Most runs start no process, and do without these modules.
+            from felloe.bundle.watching import bundle_watched
+
+            draft = bundle_watched(plan, make_draft, read_wheel, settled)
+        else:
+            draft = make_draft(settled)
+        result = write_result(source, _with_leftovers(draft), options, progress)
+        return replace(
+            result,
+            assumptions=(*list_assumptions(draft.graph, draft.sources), *draft.assumptions),
+            checked="run" if options.imports or options.run else "files",
+            flags=draft.flags,
+        )
 
 
 def _bundle(
-    plan: Plan, linker: Linker, sources: LibrarySources, options: BundleOptions, stack: ExitStack
-) -> tuple[Plan, tuple[str, ...]]:
-    """Return the checked plan of the new wheel, and what was assumed on the way."""
+    plan: Plan,
+    linker: Linker,
+    read_wheel: Callable[[Path], Plan],
+    stack: ExitStack,
+    options: BundleOptions,
+) -> Draft:
+    """Return the checked plan of the new wheel."""
+    sources = open_sources(plan, linker, options, read_wheel)
     graph = resolve(plan, linker, sources, options)
-    layout = choose_layout(graph, linker, options)
+    layout = choose_layout(graph, linker, _salted(options, graph))
+    variables = choose_variables(graph, layout, sources, options)
 
-    plan = copy_in(graph, layout)
+    plan = name_libraries_in_data(copy_in(graph, layout), graph, layout)
     if options.strip:
         plan = _strip(plan, graph, layout, linker, stack)
-    plan = linker.connect(plan, graph, layout, options)
+    plan = linker.connect(lead_to_machine(plan, graph, layout), graph, layout, options)
     plan = connect_providers(plan, graph, sources.providers, linker, options)
+    plan = set_variables(plan, variables, graph, layout, options)
     plan, coverage = _keep_gpus(plan, graph, options)
 
     # The SBOM names the version, to which tagging may add a label.
     plan = linker.finish(_tag(plan, graph, options), graph, options)
     plan = record_provenance(plan, layout, sources.sdks, sources.files)
     plan = check(plan, graph, layout, sources, options, coverage)
-    return plan, list_assumptions(graph, sources)
+    moved = tuple(variable.source for variable in variables if variable.source)
+    return Draft(plan=plan, graph=graph, layout=layout, sources=sources, options=options, moved=moved)
+
+
+def _salted(options: BundleOptions, graph: BundleGraph) -> BundleOptions:
+    """Make the hashed names the project's own if its copies will read variables that only it sets."""
+    if not wanted_variables(graph, options):
+        return options
+    return structs.replace(options, salt=f"{options.salt} {graph.plan.name.project}")
+
+
+def _with_leftovers(draft: Draft) -> Plan:
+    """Return the plan with the findings on what stays behind on this machine."""
+    graph, sources = draft.graph, draft.sources
+    excluded = parse_globs(draft.options, graph.platform).excluded
+    findings = [
+        *report_built_in_paths(graph, draft.moved, sources, excluded),
+        *report_left_behind(graph, placed_files(graph, draft.layout), sources, excluded),
+    ]
+    return draft.plan.with_findings(findings)
 
 
 def choose_linker(plan: Plan, options: BundleOptions) -> tuple[Linker, BundleOptions]:

@@ -38,10 +38,14 @@ class Trees(NamedTuple):
 class DataFile(NamedTuple):
     """A file that a library reads at run time."""
 
-    reader: Node
+    # With no reader, the path counts from the wheel's folder of libraries.
+    reader: Node | None
     # From the library's folder.
     path: str
     entry: Entry
+    # If a flag asked for it: that flag, and the path on this machine with no link at its end followed.
+    reason: str = ""
+    source: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,20 +1,27 @@
 """What `--include` adds: libraries by name, and files and folders by their place beside a library."""
 
+import glob
+import posixpath
 from collections.abc import Iterable
 
 from felloe.bundle.graph import DataFile
 from felloe.bundle.graph_builder import GraphBuilder
 from felloe.bundle.host_search import HostSearch
+from felloe.bundle.locating import Located, Locator
 from felloe.bundle.name_resolver import NameResolver
 from felloe.bundle.options import BundleOptions, parse_globs
 from felloe.bundle.plugins import PluginCollector
+from felloe.bundle.shipped_files import Plugin
 from felloe.bundle.sources import LibrarySources
 from felloe.errors import Error
 from felloe.findings import codes
 from felloe.globs import Match, Patterns
-from felloe.platforms import Loaded, PythonCode, Source
+from felloe.platforms import Loaded, Node, OnDisk, PythonCode, Source
 from felloe.sdk import Catalog
 from felloe.settings import IgnoreList
+
+# A folder's files that serve only a build.
+_BUILD_SUFFIXES = (".a", ".la", ".lib", ".pc", ".cmake", ".pyc")
 
 
 def add_included(
@@ -26,12 +33,134 @@ def add_included(
     options: BundleOptions,
     matched: frozenset[Match],
 ) -> tuple[DataFile, ...]:
-    allow_drivers = codes.BUNDLED_DRIVER in IgnoreList(options.ignore).codes
-    for pattern in parse_globs(options, resolver.platform).included.unused(matched):
-        found = _find_included(pattern, resolver, sources.search, builder.loaded.values())
-        kept = _worth_including(pattern, found, resolver, python, allow_drivers=allow_drivers)
-        _include(pattern, found, kept, builder, resolver)
-    return ()
+    """Add the libraries that `--include`, `--set-env` and the profiles' variables ask for. Returns the data.
+
+    Globs that are among `matched` have done their work.
+    """
+    includer = _Includer(builder, resolver, plugins, sources, python, options)
+    pending = parse_globs(options, resolver.platform).included.unused(matched)
+    pending = [pattern for pattern in pending if not includer.add_pattern(pattern)]
+    # A path may count from a library that is itself a plug-in.
+    plugins.add_plugins()
+    for pattern in pending:
+        includer.add_pattern(pattern)
+    for name, path in options.variables().items():
+        includer.add_target(includer.locator.find(glob.escape(path)), f"--set-env {name}")
+    for library in list(builder.loaded.values()):
+        if isinstance(library.node, OnDisk):
+            for companion in resolver.catalog.companions(library.path, library.binary.soname):
+                for name, path in companion.set_env.items():
+                    found = includer.locator.beside(library, glob.escape(path))
+                    includer.add_target(found, f"{name} of {library.name}")
+    return tuple(includer.data.values())
+
+
+class _Includer:
+    """Adds files to a graph that is being built, and keeps those that are no binaries."""
+
+    def __init__(
+        self,
+        builder: GraphBuilder,
+        resolver: NameResolver,
+        plugins: PluginCollector,
+        sources: LibrarySources,
+        python: PythonCode,
+        options: BundleOptions,
+    ) -> None:
+        self._builder = builder
+        self._resolver = resolver
+        self._plugins = plugins
+        self._sources = sources
+        self._python = python
+        self._allow_drivers = codes.BUNDLED_DRIVER in IgnoreList(options.ignore).codes
+        self._excluded = parse_globs(options, resolver.platform).excluded
+        self.locator = Locator(builder.loaded, plugins.routes, sources, options.add_path)
+        self.data: dict[str, DataFile] = {}
+        self._taken: set[str] = set()
+
+    def add_pattern(self, pattern: str) -> bool:
+        """Add what one value of `--include` names, and return whether it names anything."""
+        last = posixpath.basename(pattern)
+        names_libraries = self._resolver.platform.is_library_name(last.lower())
+        found: dict[str, Loaded] = {}
+        if "/" not in pattern or names_libraries or last.startswith("lib"):
+            found = _find_included(
+                pattern, self._resolver, self._sources.search, self._builder.loaded.values()
+            )
+        if "/" in pattern:
+            for library in found.values():
+                self._keep_below(library)
+        if not found and ("/" in pattern or not names_libraries):
+            located = self.locator.find(pattern)
+            if not names_libraries:
+                for file in located:
+                    self._add_file(file, f"--include {pattern}")
+                if located:
+                    self._builder.matched.add(Match("--include", pattern))
+                return bool(located)
+            for file in located:
+                binary = self._binary_at(file)
+                if binary:
+                    found[binary.name] = binary
+                    self._set_route(binary.node, file)
+        kept = _worth_including(
+            pattern, found, self._resolver, self._python, allow_drivers=self._allow_drivers
+        )
+        _include(pattern, found, kept, self._builder, self._resolver)
+        self._taken.update(library.node.location for library in kept.values())
+        return bool(found)
+
+    def add_target(self, files: list[Located], reason: str) -> None:
+        """Add the files that a variable leads to, unless `--include` has chosen among them.
+
+        A folder that holds a linked library is a whole prefix, of which only the bundled part is meant.
+        """
+        linked = {library.node.location for library in self.locator.libraries()}
+        locations = {file.entry.copied_from for file in files}
+        if locations.isdisjoint(self._taken) and locations.isdisjoint(linked):
+            for file in files:
+                self._add_file(file, reason)
+
+    def _add_file(self, file: Located, reason: str) -> None:
+        if not file.is_named:
+            excluding = self._excluded.matching(file.path, file.route)
+            self._builder.matched |= excluding
+            if excluding or file.path.endswith(_BUILD_SUFFIXES):
+                return
+        self._taken.add(file.entry.copied_from)
+        library = self._binary_at(file)
+        if library is None:
+            reader = file.library.node if file.library else None
+            self.data[file.path] = DataFile(reader, file.route, file.entry, reason, file.path)
+            return
+        if not file.is_named and self._resolver.left_out(library.name):
+            return
+        self._set_route(library.node, file)
+        self._builder.reasons.setdefault(library.node, reason)
+        if file.library and not file.is_named:
+            route = posixpath.dirname(file.route) or "."
+            self._plugins.add_plugin(file.library, Plugin(library, (library.name,), route))
+        else:
+            self._builder.include(library.name, library, reason)
+
+    def _binary_at(self, file: Located) -> Loaded | None:
+        needer = file.library or next(iter(self._builder.loaded.values()), None)
+        if needer:
+            return self._sources.search.at(file.path, needer)
+        return next(iter(self._sources.search.at_path(glob.escape(file.path))), None)
+
+    def _keep_below(self, library: Loaded) -> None:
+        """Keep the place of a library that lies in a folder below another's. Any other goes to the top."""
+        file = self.locator.place(library.path, library.node.entry)
+        if file.library and not file.route.startswith("../"):
+            self._set_route(library.node, file)
+
+    def _set_route(self, node: Node, file: Located) -> None:
+        route = posixpath.dirname(file.route)
+        anchor = file.library.node if file.library else None
+        is_linked = any(node is library.node for library in self.locator.libraries())
+        if route and not is_linked:
+            self._plugins.routes.setdefault(node, (anchor, route))
 
 
 def named_system_libraries(included: Patterns, catalog: Catalog) -> set[str]:
@@ -69,18 +198,22 @@ def _worth_including(
 ) -> dict[str, Loaded]:
     """Return those of `found` that belong in a wheel. Raises an error for one that is named, and must not."""
     catalog = resolver.catalog
+    name_key = resolver.platform.name_key
     kept = {}
     for name, library in sorted(found.items()):
+        is_named = name_key(name) == name_key(posixpath.basename(pattern))
         is_the_users = catalog.is_interpreter(name) or (catalog.is_driver(name) and not allow_drivers)
-        if is_the_users and name == pattern:
+        if is_the_users and is_named:
             raise Error(
                 f"{name} must come from the user's machine, so --include cannot add it", "leave it out"
             )
         # A wildcard also catches the links that only a linker uses.
         is_spare_link = (
-            name != library.binary.soname and library.binary.soname in found and not python.spells(name)
+            name_key(name) != name_key(library.binary.soname)
+            and library.binary.soname in found
+            and not python.spells(name)
         )
-        is_wanted = name == pattern or not (is_spare_link or resolver.platform.is_system_library(name))
+        is_wanted = is_named or not (is_spare_link or resolver.platform.is_system_library(name))
         if is_wanted and not is_the_users and not resolver.is_private(name):
             kept[name] = library
     return kept

@@ -7,6 +7,7 @@ from felloe.bundle.graph import BundleGraph, DataFile, Layout
 from felloe.bundle.linkers import Linker
 from felloe.bundle.naming import check_distinct
 from felloe.bundle.options import BundleOptions
+from felloe.bundle.source_files import real_path
 from felloe.errors import Error
 from felloe.platforms import Node
 from felloe.wheel import Plan
@@ -25,7 +26,7 @@ def choose_layout(graph: BundleGraph, linker: Linker, options: BundleOptions) ->
 
     paths: dict[Node, str] = {node: linker.choose_path(graph, node) for node in graph.own()}
     paths.update(copies)
-    data = {_data_path(graph, file, paths): file for file in graph.data}
+    data = {_data_path(graph, file, paths, top): file for file in graph.data}
     return Layout(paths=paths, data=data, tree_folders=graph.trees.library_folders, matched=names.matched)
 
 
@@ -40,15 +41,33 @@ def copy_in(graph: BundleGraph, layout: Layout) -> Plan:
     for copy in graph.copies():
         added[layout.paths[copy]] = copy.entry._replace(reason=graph.reasons[copy])
     for path, file in layout.data.items():
-        added[path] = file.entry._replace(reason=f"data for {graph.label(file.reader)}")
+        reason = f"data for {graph.label(file.reader)}" if file.reader else ""
+        added[path] = file.entry._replace(reason=file.reason or reason)
     return graph.plan.with_entries({}, removed=moved).with_new_entries(added)
+
+
+def placed_files(graph: BundleGraph, layout: Layout) -> dict[str, str]:
+    """Return the path in the wheel of each file of this machine, under each path that it was found at."""
+    placed = {}
+    for path, entry in graph.plan.entries.items():
+        if entry.copied_from:
+            placed[entry.copied_from] = path
+    for node in graph.copies():
+        placed[node.location] = layout.paths[node]
+        spelled = graph.loaded[node].path
+        placed[f"{real_path(posixpath.dirname(spelled))}/{posixpath.basename(spelled)}"] = layout.paths[node]
+    for path, file in layout.data.items():
+        placed.setdefault(file.entry.copied_from, path)
+        if file.source:
+            placed[file.source] = path
+    return placed
 
 
 def _most_climbs(folders: Mapping[Node, str], data: Iterable[DataFile]) -> int:
     """Return how many folders above the library folder the highest copy or data file lies."""
     routes = list(folders.values())
     for file in data:
-        if file.reader in folders:
+        if file.reader and file.reader in folders:
             routes.append(posixpath.join(folders[file.reader], file.path))
     return max((posixpath.normpath(route).split("/").count("..") for route in routes), default=0)
 
@@ -63,7 +82,9 @@ def _folder_from_top(graph: BundleGraph, node: Node) -> str:
     return folder
 
 
-def _data_path(graph: BundleGraph, file: DataFile, paths: Mapping[Node, str]) -> str:
+def _data_path(graph: BundleGraph, file: DataFile, paths: Mapping[Node, str], top: str) -> str:
+    if file.reader is None:
+        return posixpath.normpath(f"{top}/{file.path}")
     path = posixpath.normpath(posixpath.join(posixpath.dirname(paths[file.reader]), file.path))
     if path.startswith("../"):
         raise Error(

@@ -16,6 +16,7 @@ from felloe.settings import Flag, settings_of
 
 WHERE = "where to look"
 WHAT = "what to bundle"
+RUN = "watching a run"
 EDITS = "names and edits"
 WINDOWS = "Windows wheels"
 MACOS = "macOS wheels"
@@ -74,11 +75,19 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
     include: Annotated[
         tuple[str, ...],
         Flag(
-            "also bundle these libraries, which are opened by name at run time",
+            "also bundle these libraries, data files or folders, in their place beside a library",
             "GLOB",
             group=WHAT,
             aliases=("--add-dll",),
         ),
+    ] = ()
+    set_env: Annotated[
+        tuple[str, ...],
+        Flag("bundle this file or folder, and point a library's variable at it", "NAME=PATH", group=WHAT),
+    ] = ()
+    share_env: Annotated[
+        tuple[str, ...],
+        Flag("set this variable under its usual name, for the whole process", "NAME", group=WHAT),
     ] = ()
     require_included: Annotated[bool, Flag("fail if an --include matches nothing", group=WHAT)] = True
     exclude: Annotated[
@@ -95,6 +104,26 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
     slim: Annotated[bool, Flag("also drop other GPUs' code from the libraries; needs --gpu", group=WHAT)] = (
         False
     )
+
+    imports: Annotated[
+        tuple[str, ...],
+        Flag("import this, bundle what the run uses, and run it again on the result", "MODULE", group=RUN),
+    ] = msgspec.field(default=(), name="import")
+    run: Annotated[
+        tuple[str, ...], Flag("run this Python code too, after the imports", "CODE", group=RUN)
+    ] = ()
+    with_: Annotated[
+        tuple[str, ...], Flag("wheels or an environment with what that code imports", "WHEEL|DIR", group=RUN)
+    ] = msgspec.field(default=(), name="with")
+    python: Annotated[
+        str | None,
+        Flag(
+            "the interpreter to run, whose packages meet the requirements (default: felloe's own)",
+            "EXE",
+            group=RUN,
+        ),
+    ] = None
+    timeout: Annotated[float, Flag("the time limit of each run", "SECONDS", group=RUN)] = 300
 
     mangle: Annotated[tuple[str, ...], Flag("give these libraries a hashed name", "GLOB", group=EDITS)] = ()
     no_mangle: Annotated[tuple[str, ...], Flag("keep these libraries' names", "GLOB", group=EDITS)] = ()
@@ -179,8 +208,21 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
         super().__post_init__()
         if self.slim and not self.gpu:
             raise SettingsError("--slim needs the GPUs to keep code for", "add --gpu, as in --gpu sm_90")
+        if self.with_ and not (self.imports or self.run):
+            raise SettingsError("--with serves only a run", "add --import or --run, or use --provided-by")
+        self.variables()
         if self.require_sdk and self.tree:
             raise SettingsError("--tree copies the SDK, and --require-sdk leaves it out", "pass one of them")
+
+    def variables(self) -> dict[str, str]:
+        """Return the path that `--set-env` gives each variable."""
+        paths = {}
+        for value in self.set_env:
+            name, _, path = value.partition("=")
+            if not (name.isascii() and name.isidentifier() and path):
+                raise SettingsError(f"--set-env is {value!r}", "write it like PROJ_DATA=../share/proj")
+            paths[name] = path
+        return paths
 
 
 class GlobFlags(NamedTuple):

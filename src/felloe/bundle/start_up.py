@@ -6,13 +6,14 @@ import posixpath
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from felloe.binary import HostBinary
 from felloe.errors import Error
-from felloe.platforms import START_UP_MODULE
-from felloe.wheel import Plan
+from felloe.platforms import START_UP_MODULE, Platform, init_functions, parse_extension_name
+from felloe.wheel import Entry, Plan
 
 CALL = f"from . import {START_UP_MODULE}  # noqa: F401  (added by felloe)"
 _NEW_HOOK = f'''"""Added by felloe. Importing this module does the work."""
@@ -22,6 +23,25 @@ _NEW_HOOK = f'''"""Added by felloe. Importing this module does the work."""
 
 def initialize():
     pass
+'''
+# Python prefers a package to a module of the same name, so this runs before the module, and then gives way.
+_FRONT = '''"""Added by felloe: runs the start-up code, and then gives its place to the module beside it."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+{call}
+
+del sys.modules[{module}.__name__], sys.modules[__name__]
+_paths = [os.path.dirname(__file__) + suffix for suffix in importlib.machinery.EXTENSION_SUFFIXES]
+_paths = list(filter(os.path.isfile, _paths))
+if not _paths:
+    raise ModuleNotFoundError(f"{{__name__}} was not built for this Python", name=__name__)
+_spec = importlib.util.spec_from_file_location(__name__, _paths[0])
+sys.modules[__name__] = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(sys.modules[__name__])
 '''
 
 
@@ -105,6 +125,61 @@ def add_module_start_up(plan: Plan, module: str, start_up: StartUp) -> Plan:
     return plan.with_file(
         module, with_call(module, plan.entries[module].read(), call), "runs the start-up code"
     )
+
+
+def run_first(
+    plan: Plan,
+    platform: Platform,
+    module: str,
+    text_for: Callable[[Plan, str], bytes],
+    reason: str,
+    users: Sequence[str],
+    namespaces: Collection[str],
+) -> Plan:
+    """Make a module run before any of the members `users` is imported or loaded.
+
+    `text_for` gives its source for a path, since each package gets a copy.
+    """
+    relative_call = f"from . import {module}  # noqa: F401  (added by felloe)"
+    top_module = f"{module}_{_project_identifier(plan)}"
+    top_call = f"import {top_module}  # noqa: F401  (added by felloe)"
+    # From each source that gets a call to the module that it calls.
+    callers: dict[str, str] = {}
+    for path in users:
+        package = package_of(plan, path, namespaces)
+        folder, _, name = path.rpartition("/")
+        is_importable = not importable_path(plan, path).startswith(f"{plan.data_folder}/")
+        if package:
+            callers[f"{package}/__init__.py"] = f"{package}/{module}.py"
+        elif is_importable and name.endswith(".py"):
+            callers[path] = f"{path.removesuffix(importable_path(plan, path))}{top_module}.py"
+        elif is_importable and _is_extension_module(plan.entries[path], name, platform):
+            front = posixpath.join(folder, name.partition(".")[0])
+            source = _FRONT.format(call=relative_call, module=module).encode()
+            plan = plan.with_file(f"{front}/__init__.py", source, f"runs the start-up code before {name}")
+            if f"{front}.pyi" in plan.entries:
+                plan = plan.with_file(
+                    f"{front}/__init__.pyi", plan.entries[f"{front}.pyi"].read(), "its types"
+                )
+            callers[f"{front}/__init__.py"] = f"{front}/{module}.py"
+    if not callers:
+        package = main_package(plan, namespaces)
+        callers[f"{package}/__init__.py"] = f"{package}/{module}.py"
+    for caller, path in callers.items():
+        call = top_call if path.endswith(f"{top_module}.py") else relative_call
+        plan = plan.with_file(path, text_for(plan, path), reason)
+        source = with_call(caller, plan.entries[caller].read(), call)
+        plan = plan.with_file(caller, source, "runs the start-up code")
+    return plan
+
+
+def _is_extension_module(entry: Entry, file_name: str, platform: Platform) -> bool:
+    name = parse_extension_name(file_name, platform.target)
+    binder = platform.binder()
+    if name is None or binder is None or not isinstance(entry.binary, HostBinary):
+        return False
+    exports = binder.read_exports(entry.blob, entry.binary)
+    return any(function in exports for function in init_functions(name.module))
 
 
 def _project_identifier(plan: Plan) -> str:

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from felloe.cleanroom.view import HostView
 from felloe.environment import Interpreter
 from felloe.findings import Finding, Severity, codes
 from felloe.platforms import InstalledGraph
@@ -28,6 +29,13 @@ class LoaderRequest:
     by_dlopen: bool
     # Empty if the loader found nothing.
     path: str = ""
+    # Every path at which the loader looked for it.
+    tried: list[str] = field(default_factory=list)
+
+    @property
+    def is_for_python_code(self) -> bool:
+        """Whether Python code opened the library, as with ctypes."""
+        return self.by_dlopen and os.path.basename(self.caller).startswith(_GO_BETWEENS)
 
 
 def read_trace(lines: Iterable[str]) -> list[LoaderRequest]:
@@ -42,11 +50,14 @@ def read_trace(lines: Iterable[str]) -> list[LoaderRequest]:
         asked = _REQUEST.match(text)
         if asked:
             requests.append(LoaderRequest(asked[1], asked[3], asked[2] != "needed"))
+            if "/" in asked[1]:
+                requests[-1].tried.append(asked[1])
             pending[process] = requests[-1], asked[1]
         elif process not in pending:
             continue
         elif text.startswith("trying file="):
             pending[process] = pending[process][0], text.removeprefix("trying file=")
+            pending[process][0].tried.append(pending[process][1])
         elif text.endswith("generating link map"):
             request, tried = pending.pop(process)
             request.path = tried
@@ -69,9 +80,21 @@ class Load:
 
 
 class LoadClassifier:
-    """Collects the loader's requests in one run. `environment` is the folder that the set is installed in."""
+    """Collects the loader's requests in one run. `environment` is the folder that the set is installed in.
 
-    def __init__(self, interpreter: Interpreter, graph: InstalledGraph, environment: Path) -> None:
+    `probes` are the libraries about which the run only asked whether they are loaded.
+    """
+
+    def __init__(
+        self,
+        interpreter: Interpreter,
+        graph: InstalledGraph,
+        environment: Path,
+        view: HostView,
+        probes: Collection[str],
+    ) -> None:
+        self._view = view
+        self._probes = probes
         self._interpreter = interpreter
         self._graph = graph
         self._environment = f"{environment}/"
@@ -98,8 +121,11 @@ class LoadClassifier:
                 path, name = self._shown(request.path), os.path.basename(request.name)
                 self.loads.setdefault(path, Load(name, path, origin, self._shown(request.caller)))
                 self._found.append(request)
-            elif origins.get(request.caller) in ("wheel", "interpreter"):
+            elif origins.get(request.caller) in ("wheel", "interpreter") and not self._is_probe(request):
                 self._failed.append(request)
+
+    def _is_probe(self, request: LoaderRequest) -> bool:
+        return request.by_dlopen and os.path.basename(request.name) in self._probes
 
     def findings(self, *, failed: bool) -> Iterator[Finding]:
         """Report what came from the host, and what was never found. `failed` is the code's outcome."""
@@ -154,11 +180,12 @@ class LoadClassifier:
         path, name = os.path.normpath(request.path), os.path.basename(request.name)
         # The room holds only the set and what its code made. The log hides where a relative path began.
         is_relative = not path.startswith(("/", "../"))
-        if path.startswith(f"{self._room}/") or (is_relative and self._graph.named(name)):
+        is_in_room = path.startswith(f"{self._room}/") and not path.startswith(f"{self._room}/drivers/")
+        if is_in_room or (is_relative and self._graph.named(name)):
             return "wheel"
         if self._graph.platform.is_system_library(name):
             return "system"
-        if self._graph.catalog.is_driver(name):
+        if self._graph.catalog.is_driver(name) or name in self._view.listed_drivers:
             return "driver"
         if self._graph.excluded.match(name):
             return "excluded"
@@ -166,13 +193,14 @@ class LoadClassifier:
             return "host"
         if path.startswith(tuple(f"{folder}/" for folder in self._interpreter.library_folders)):
             return "interpreter"
-        is_for_the_code = request.by_dlopen and os.path.basename(request.caller).startswith(_GO_BETWEENS)
-        return "host" if caller == "wheel" or is_for_the_code else caller
+        return "host" if caller == "wheel" or request.is_for_python_code else caller
 
     def _shown(self, path: str) -> str:
         """Return a path in the environment as the wheel has it."""
         if "/" in path:
             path = os.path.normpath(path)
+        if path.startswith(f"{self._room}/drivers/") and os.path.islink(path):
+            return os.readlink(path)
         if not path.startswith(self._environment):
             return path
         return path.removeprefix(self._environment).rpartition("/site-packages/")[2]

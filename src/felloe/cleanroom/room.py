@@ -1,221 +1,244 @@
-"""The room: a throw-away virtual environment with one set of wheels, and a bubblewrap sandbox around it."""
+"""The room: an environment with one set of wheels, where code runs with or without this machine's files."""
 
-import glob
-import io
 import os
 import shutil
-import stat
-import subprocess
-from collections.abc import Iterator, Sequence
-from itertools import product
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Literal
 
-import installer
-from installer.destinations import SchemeDictionaryDestination
-from installer.sources import WheelContentElement, WheelSource
-
-from felloe.binary import Elf
-from felloe.blob import Blob
-from felloe.environment import Interpreter
+from felloe.cleanroom.installing import VirtualEnvironment
+from felloe.cleanroom.loads import LoaderRequest, read_trace
+from felloe.cleanroom.view import HostView, own_library_path
+from felloe.cleanroom.watcher import Watched, watch
+from felloe.environment import InstalledPackage, Interpreter, find_python, inspect_interpreter
 from felloe.errors import Error
-from felloe.platforms import HostFiles, InstalledGraph, Loaded, Node, Source, is_on_paper, split_path_list
-from felloe.platforms.linux import ElfLoader, SystemLibraries
-from felloe.wheel import Wheel
+from felloe.wheel import Plan
+
+# What hides this machine's files. With `load-report`, nothing does.
+Isolation = Literal["bubblewrap", "watcher", "load-report"]
 
 _DEVICE_VARIABLES = ("_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-
-_SYSTEM_FILES = (
-    "/etc/ld.so.cache",
-    "/etc/passwd",
-    "/etc/group",
-    "/etc/localtime",
-    "/etc/os-release",
-    "/sys",
-    "/etc/hosts",
-    "/etc/nsswitch.conf",
-    "/etc/resolv.conf",
-    "/usr/lib/locale",
+# These would lead a run to the user's own settings and caches.
+_PERSONAL_VARIABLES = (
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_STATE_HOME",
+    "PWD",
+    "OLDPWD",
 )
-# Scripts and the standard library expect these. The load report still judges the libraries that they bring.
-_TOOLS = "sh bash env ldconfig uname getconf dirname basename readlink cat grep sed"
-_TOOL_FOLDERS = ("/bin", "/usr/bin", "/sbin")
+_PROBE_SECONDS = 120
+_RUNNER = """
+import importlib, sys
+steps, sys.argv[1:] = sys.argv[1:], []
+names = {"__name__": "__main__"}
+for kind, text in zip(steps[::2], steps[1::2]):
+    if kind == "import":
+        importlib.import_module(text)
+        names[text.partition(".")[0]] = sys.modules[text.partition(".")[0]]
+    else:
+        exec(compile(text, "<--run>", "exec"), names)
+"""
 
 
-def own_library_path(interpreter: Interpreter) -> tuple[str, ...]:
-    """Return the interpreter's folder of libraries, if it finds that only through LD_LIBRARY_PATH."""
-    folder = os.path.join(interpreter.base_prefix, "lib")
-    is_listed = folder in split_path_list(os.environ.get("LD_LIBRARY_PATH", ""))
-    if is_listed and interpreter.base_prefix not in ("/usr", "/usr/local"):
-        return (folder,)
-    return ()
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CodeToRun:
+    """What to run: modules to import, then statements, within `timeout` seconds."""
+
+    imports: Sequence[str]
+    statements: Sequence[str]
+    timeout: float
 
 
-def clean_variables(interpreter: Interpreter, room: Path) -> dict[str, str]:
-    """Return the variables of a run. None that could lead to an SDK survives."""
-    variables = {name: value for name, value in os.environ.items() if name.endswith(_DEVICE_VARIABLES)}
-    variables["PATH"] = f"{room}/env/bin:/usr/bin:/bin"
-    variables["HOME"] = variables["TMPDIR"] = f"{room}/home"
-    variables["LANG"] = "C.UTF-8"
-    for folder in own_library_path(interpreter):
-        variables["LD_LIBRARY_PATH"] = folder
-    return variables
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Observation:
+    """One run of the code."""
 
-
-def check_fits(interpreter: Interpreter, wheel: Wheel) -> None:
-    """Raise Error unless an installer would take the wheel for this interpreter."""
-    name = wheel.name
-    if not set(map(str, name.tags)).isdisjoint(interpreter.tags):
-        return
-    platforms = {tag.rpartition("-")[2] for tag in interpreter.tags}
-    if platforms.isdisjoint(name.platforms):
-        hint = "leave out --import and --run, or verify it on its own platform"
-        raise Error(f"{name} cannot run on this machine", hint)
-    hint = "pass --python with an interpreter that fits the wheel"
-    raise Error(f"{name} does not install on Python {interpreter.version}", hint)
-
-
-def create_environment(interpreter: Interpreter, wheels: Sequence[Wheel], folder: Path) -> Path:
-    """Make a virtual environment with `wheels` in it, and return its Python."""
-    python = folder / "bin" / "python"
-    python.parent.mkdir(parents=True)
-    python.symlink_to(interpreter.base_executable)
-    (folder / "lib64").symlink_to("lib")
-    home = os.path.dirname(interpreter.base_executable)
-    (folder / "pyvenv.cfg").write_text(f"home = {home}\ninclude-system-site-packages = false\n")
-    packages = folder / "lib" / os.path.basename(interpreter.library_folders[0]) / "site-packages"
-    for wheel in wheels:
-        scheme = {"purelib": packages, "platlib": packages, "scripts": python.parent, "data": folder}
-        scheme["headers"] = folder / "include" / wheel.name.project
-        destination = SchemeDictionaryDestination(
-            {key: str(path) for key, path in scheme.items()}, str(python), "posix", overwrite_existing=True
-        )
-        try:
-            installer.install(_Source(wheel), destination, {})
-        except (installer.exceptions.InstallerError, ValueError, AssertionError) as error:
-            raise Error(f"{wheel.name} cannot be installed: {error}", "build it again") from error
-    return python
-
-
-class _Source(WheelSource):
-    """Lets `installer` read a wheel whose file name or RECORD it would refuse; other checks report those."""
-
-    def __init__(self, wheel: Wheel) -> None:
-        super().__init__(*wheel.dist_info.removesuffix(".dist-info").rpartition("-")[::2])
-        self._wheel = wheel
+    watched: Watched
+    # The requests to the loader, for each program that ran.
+    traces: tuple[list[LoaderRequest], ...]
+    isolation: Isolation
+    # Why it was not bubblewrap, if it was not.
+    reason: str
 
     @property
-    def dist_info_filenames(self) -> list[str]:
-        prefix = f"{self._wheel.dist_info}/"
-        return [name.removeprefix(prefix) for name in self._wheel.members if name.startswith(prefix)]
+    def has_passed(self) -> bool:
+        """Whether the code ended in time, with status 0."""
+        return self.watched.status == 0
 
-    def read_dist_info(self, filename: str) -> str:
-        return self._wheel.read(f"{self._wheel.dist_info}/{filename}").decode()
-
-    def get_contents(self) -> Iterator[WheelContentElement]:
-        for name, member in self._wheel.members.items():
-            stream = io.BufferedReader(_Stream(member), 1 << 16)
-            is_executable = stat.S_ISREG(member.mode) and bool(member.mode & 0o111)
-            yield (name, "", ""), cast(BinaryIO, stream), is_executable
+    @property
+    def requests(self) -> list[LoaderRequest]:
+        """The requests of all programs, in order."""
+        return [request for trace in self.traces for request in trace]
 
 
-class _Stream(io.RawIOBase):
-    """A blob as a file."""
-
-    def __init__(self, blob: Blob) -> None:
-        self._reader = blob.reader()
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._reader.size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._reader.read(self._position, len(buffer))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+def interpreter_for(python: str | None) -> Interpreter:
+    """Return the Python that `--python` names, or felloe's own. Raises Error where no code can be run."""
+    if not sys.platform.startswith("linux"):
+        raise Error("--import and --run need a Linux host", "leave them out; the other checks work anywhere")
+    executable = find_python(python) if python else sys.executable
+    return inspect_interpreter(executable, isolated=True, run_hooks=False)
 
 
-def sandbox_command(
-    interpreter: Interpreter, graph: InstalledGraph, room: Path, python: Path
-) -> tuple[list[str], str]:
-    """Return the words to put before a command; or none, and the reason why."""
-    bwrap = shutil.which("bwrap")
-    if bwrap is None:
-        return [], "bubblewrap is not installed"
-    # The real /dev is there so that a GPU can be used.
-    command = [bwrap, "--die-with-parent", "--unshare-pid", "--proc", "/proc", "--dev-bind", "/dev", "/dev"]
-    command += ["--tmpfs", "/tmp"]
-    visible = [*_SYSTEM_FILES, *interpreter.library_folders, *_visible_files(interpreter, graph)]
-    for path in dict.fromkeys(visible):
-        if os.path.exists(path):
+@contextmanager
+def open_room(
+    interpreter: Interpreter, view: HostView, plans: Sequence[Plan], borrowed: Sequence[InstalledPackage] = ()
+) -> Iterator["Room"]:
+    """Yield a room that holds `plans`, and links to the `borrowed` packages of other environments."""
+    with tempfile.TemporaryDirectory(prefix="felloe-", ignore_cleanup_errors=True) as temporary:
+        folder = Path(temporary).resolve()
+        environment = VirtualEnvironment(interpreter, folder / "env")
+        for plan in plans:
+            environment.install(plan)
+        for package in borrowed:
+            view = view.with_paths(environment.borrow(package))
+        yield Room(interpreter, view, environment)
+
+
+class Room:
+    """Runs code in an environment. Each run starts in an empty home folder."""
+
+    def __init__(self, interpreter: Interpreter, view: HostView, environment: VirtualEnvironment) -> None:
+        self.environment = environment
+        self.folder = environment.folder.parent
+        self.view = view
+        self._interpreter = interpreter
+        self._home = self.folder / "home"
+        # Links, since the folders that hold these libraries may hold an SDK too.
+        self.drivers = self.folder / "drivers"
+        self.drivers.mkdir()
+        for path in view.on_library_path:
+            link = self.drivers / os.path.basename(path)
+            if not link.is_symlink():
+                link.symlink_to(path)
+
+    def run_apart(self, code: CodeToRun, more_variables: Mapping[str, str] | None = None) -> Observation:
+        """Run the code with all outside the view hidden, as far as this machine allows."""
+        sandbox, reason = self._sandbox
+        variables = {**self._clean_variables(), **(more_variables or {})}
+        watched, traces = self._run(code, variables, sandbox, hides=not sandbox)
+        isolation: Isolation = "bubblewrap" if sandbox else "watcher"
+        if not sandbox and watched.refusal:
+            isolation, reason = "load-report", f"{reason}, and {watched.refusal}"
+        return Observation(watched=watched, traces=traces, isolation=isolation, reason=reason)
+
+    def run_in_sight(self, code: CodeToRun) -> Observation:
+        """Run the code with this machine's files in sight, and with no variable that leads to them."""
+        watched, traces = self._run(code, self._clean_variables(), [], hides=False)
+        return Observation(
+            watched=watched, traces=traces, isolation="load-report", reason="--no-sandbox was given"
+        )
+
+    def run_as_user(self, code: CodeToRun, library_folders: Sequence[str]) -> Observation:
+        """Run the code with this machine's files and the user's variables, but for the home folder."""
+        variables = {name: value for name, value in os.environ.items() if name not in _PERSONAL_VARIABLES}
+        variables["HOME"] = variables["TMPDIR"] = str(self._home)
+        variables["PATH"] = f"{self.environment.python.parent}:{os.environ.get('PATH', os.defpath)}"
+        folders = [*library_folders, *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
+        if any(folders):
+            variables["LD_LIBRARY_PATH"] = ":".join(map(os.path.abspath, filter(None, folders)))
+        watched, traces = self._run(code, variables, [], hides=False)
+        return Observation(watched=watched, traces=traces, isolation="load-report", reason="")
+
+    def _clean_variables(self) -> dict[str, str]:
+        variables = {name: value for name, value in os.environ.items() if name.endswith(_DEVICE_VARIABLES)}
+        variables["PATH"] = f"{self.environment.python.parent}:/usr/bin:/bin"
+        variables["HOME"] = variables["TMPDIR"] = str(self._home)
+        variables["LANG"] = "C.UTF-8"
+        folders = list(own_library_path(self._interpreter))
+        if self.view.on_library_path:
+            folders.append(str(self.drivers))
+        if folders:
+            variables["LD_LIBRARY_PATH"] = ":".join(folders)
+        return variables
+
+    def _run(
+        self, code: CodeToRun, variables: dict[str, str], sandbox: list[str], *, hides: bool
+    ) -> tuple[Watched, tuple[list[LoaderRequest], ...]]:
+        # No bytecode is written into another environment's packages.
+        flags = "-IuB" if self.environment.has_borrowed else "-Iu"
+        command = [str(self.environment.python), flags, "-X", "faulthandler", "-c", _RUNNER]
+        for module in code.imports:
+            command += ["import", module]
+        for statement in code.statements:
+            command += ["run", statement]
+        tracing = {"LD_DEBUG": "files,libs", "LD_DEBUG_OUTPUT": str(self.folder / "trace")}
+        if sandbox:
+            # Set inside the sandbox only, so that bubblewrap's own loads are not traced.
+            sandbox = list(sandbox)
+            for name, value in tracing.items():
+                sandbox += ["--setenv", name, value]
+        else:
+            variables = variables | tracing
+        watched = self._watch([*sandbox, *command], variables, code.timeout, hides=hides)
+
+        traces = []
+        for file in sorted(self.folder.glob("trace.*"), key=lambda path: int(path.suffix[1:])):
+            with file.open(errors="replace") as lines:
+                traces.append(read_trace(lines))
+            file.unlink()
+        if not traces and watched.status is not None:
+            raise Error("this Python's loader does not report what it loads", "use a Python built on glibc")
+        status = watched.status
+        if sandbox and status is not None and 128 < status < 160:
+            # bubblewrap reports a signal as a shell does.
+            status = 128 - status
+        output = watched.output.replace(f"{self.environment.folder}/", "")
+        return replace(watched, status=status, output=output), tuple(traces)
+
+    def _watch(
+        self, command: list[str], variables: dict[str, str], timeout: float, *, hides: bool
+    ) -> Watched:
+        shutil.rmtree(self._home, ignore_errors=True)
+        self._home.mkdir(exist_ok=True)
+        return watch(
+            command,
+            variables,
+            self.view.with_paths([str(self.folder)]),
+            first_program=str(self.environment.python),
+            hides=hides,
+            folder=self._home,
+            timeout=timeout,
+        )
+
+    @cached_property
+    def _sandbox(self) -> tuple[list[str], str]:
+        """The words to put before a command; or none, and the reason why."""
+        bwrap = shutil.which("bwrap")
+        if bwrap is None:
+            return [], "bubblewrap is not installed"
+        # The real /dev is there so that a GPU can be used.
+        command = [
+            bwrap,
+            "--die-with-parent",
+            "--unshare-pid",
+            "--proc",
+            "/proc",
+            "--dev-bind",
+            "/dev",
+            "/dev",
+        ]
+        command += ["--tmpfs", "/tmp"]
+        for path in _outermost(self.view.shown):
             command += ["--ro-bind", os.path.realpath(path), path]
-    # The base interpreter's own packages may lie inside its standard library.
-    for folder in interpreter.base_package_folders:
-        if _is_in_standard_library(interpreter, folder) and os.path.isdir(folder):
+        for folder in filter(os.path.isdir, self.view.hidden):
             command += ["--tmpfs", folder]
-    command += ["--bind", str(room), str(room)]
-    probe = subprocess.run(
-        [*command, str(python), "-I", "-c", ""],
-        env=clean_variables(interpreter, room),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if probe.returncode:
-        return [], f"bubblewrap does not work here: {probe.stderr.strip()}"
-    return command, ""
+            for path in _outermost([path for path in self.view.shown if path.startswith(f"{folder}/")]):
+                command += ["--ro-bind", os.path.realpath(path), path]
+        command += ["--bind", str(self.folder), str(self.folder)]
+        trial = [*command, str(self.environment.python), "-I", "-c", ""]
+        probe = self._watch(trial, self._clean_variables(), _PROBE_SECONDS, hides=False)
+        if probe.status != 0:
+            return [], f"bubblewrap does not work here: {probe.output.strip()}"
+        return command, ""
 
 
-def _is_the_hosts(graph: InstalledGraph, name: str) -> bool:
-    is_system = graph.platform.is_system_library(name)
-    return is_system or graph.catalog.is_driver(name) or graph.excluded.match(name)
-
-
-def _is_in_standard_library(interpreter: Interpreter, path: str) -> bool:
-    return any(path.startswith(f"{folder}/") for folder in interpreter.library_folders)
-
-
-def _visible_files(interpreter: Interpreter, graph: InstalledGraph) -> Iterator[str]:
-    """Yield the interpreter, the tools, the libraries that the host supplies, and all that they load."""
-    files = HostFiles()
-    found = files.lookup(interpreter.base_executable)
-    if found is None or not isinstance(found.binary, Elf):
-        return
-    program = Loaded(interpreter.base_executable, found)
-    system = SystemLibraries(program.binary.architecture, musl=False)
-    loader = ElfLoader(files, system=system, library_path=own_library_path(interpreter))
-    tools = [f"{folder}/{tool}" for folder, tool in product(_TOOL_FOLDERS, _TOOLS.split())]
-    yield from (interpreter.base_executable, found.binary.interpreter, *tools)
-    yield from (f"{folder}/gconv" for folder in system.folders)
-
-    paths = list(tools)
-    for folder in interpreter.library_folders:
-        paths += glob.glob(f"{glob.escape(folder)}/lib-dynload/*.so")
-    for edge in graph.all_edges():
-        if edge.source is Source.EXCLUDED:
-            candidates = loader.candidates(edge.name, Loaded.as_root(edge.needer))
-            paths += [path for path in candidates if not is_on_paper(path)]
-    roots = [program, *(loader.first_usable([path], program) for path in paths)]
-    present: set[str] = set()
-    for folder in system.folders:
-        present.update(files.names_in(folder))
-    for name in sorted(present):
-        if ".so" in name and _is_the_hosts(graph, name):
-            roots.append(loader.first_usable(system.paths(name), program))
-
-    settled: set[Node] = set()
-    for root in filter(None, roots):
-        loaded = [root, *(lookup.found for lookup in loader.load(root, settled=settled) if lookup.found)]
-        for file in loaded:
-            path = os.path.normpath(file.path)
-            if not _is_in_standard_library(interpreter, path):
-                yield path
+def _outermost(paths: Sequence[str]) -> list[str]:
+    """Return those of the paths that exist, and that are not inside another."""
+    folders = tuple(f"{path}/" for path in paths if os.path.isdir(path))
+    return [path for path in dict.fromkeys(paths) if os.path.exists(path) and not path.startswith(folders)]

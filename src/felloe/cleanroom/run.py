@@ -1,53 +1,26 @@
-"""Running code against a set of wheels, and judging every library that it loads."""
+"""Running code against a set of wheels, and judging every library and file that it uses."""
 
-import contextlib
-import os
 import signal
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from felloe.cleanroom.loads import Load, LoadClassifier, read_trace
-from felloe.cleanroom.room import check_fits, clean_variables, create_environment, sandbox_command
-from felloe.environment import find_python, inspect_interpreter
-from felloe.errors import Error
+from felloe.cleanroom.host_files import missed_on_host, report_absent, report_missed, report_unwatched
+from felloe.cleanroom.installing import check_fits
+from felloe.cleanroom.loads import Load, LoadClassifier
+from felloe.cleanroom.room import CodeToRun, Isolation, Observation, Room, interpreter_for, open_room
+from felloe.cleanroom.view import host_view
 from felloe.findings import Finding, codes
 from felloe.platforms import InstalledGraph
-from felloe.wheel import Wheel
-
-_OUTPUT_KEPT = 8000
-_RUNNER = """
-import importlib, sys
-steps, sys.argv[1:] = sys.argv[1:], []
-names = {"__name__": "__main__"}
-for kind, text in zip(steps[::2], steps[1::2]):
-    if kind == "import":
-        importlib.import_module(text)
-        names[text.partition(".")[0]] = sys.modules[text.partition(".")[0]]
-    else:
-        exec(compile(text, "<--run>", "exec"), names)
-"""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CodeToRun:
-    """What to run: modules to import, then statements, within `timeout` seconds."""
-
-    imports: Sequence[str]
-    statements: Sequence[str]
-    timeout: float
+from felloe.wheel import Plan
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunReport:
     """How the code was isolated, what it loaded, and the end of what it printed."""
 
-    isolation: Literal["bubblewrap", "load-report"]
-    # Why there was no sandbox, if there was none.
+    isolation: Isolation
+    # Why there was no bubblewrap sandbox, if there was none.
     reason: str
     loads: tuple[Load, ...]
     output: str
@@ -58,108 +31,67 @@ class Run(NamedTuple):
 
     report: RunReport
     findings: list[Finding]
-    # The file names of the libraries that the loader was asked for.
+    # The names of the libraries, and the paths of the files, that were asked for.
     asked_names: list[str]
 
 
 def run_in_clean_room(
-    wheels: Sequence[Wheel], graph: InstalledGraph, code: CodeToRun, *, python: str | None, use_sandbox: bool
+    plans: Sequence[Plan], graph: InstalledGraph, code: CodeToRun, *, python: str | None, use_sandbox: bool
 ) -> Run:
-    """Install `wheels` and nothing else for `python`, run the code there, and judge what it loads."""
-    if not sys.platform.startswith("linux"):
-        raise Error("--import and --run need a Linux host", "leave them out; the other checks work anywhere")
-    executable = find_python(python) if python else sys.executable
-    interpreter = inspect_interpreter(executable, isolated=True, run_hooks=False)
-    for wheel in wheels:
-        check_fits(interpreter, wheel)
-    with tempfile.TemporaryDirectory(prefix="felloe-") as temporary:
-        room = Path(temporary).resolve()
-        (room / "home").mkdir()
-        room_python = create_environment(interpreter, wheels, room / "env")
-        sandbox: list[str] = []
-        reason = "--no-sandbox was given"
-        if use_sandbox:
-            sandbox, reason = sandbox_command(interpreter, graph, room, room_python)
-        command = _command(room_python, code)
-        status, output = _run(sandbox, command, clean_variables(interpreter, room), room, code.timeout)
+    """Install `plans` and nothing else for `python`, run the code there, and judge what it uses."""
+    interpreter = interpreter_for(python)
+    for plan in plans:
+        check_fits(interpreter, plan.name)
+    with open_room(interpreter, host_view(interpreter, graph), plans) as room:
+        observation = room.run_apart(code) if use_sandbox else room.run_in_sight(code)
+        watched = observation.watched
+        classifier = LoadClassifier(interpreter, graph, room.environment.folder, room.view, watched.probes)
+        for trace in observation.traces:
+            classifier.add(trace)
+        findings = list(report_outcome(observation, code))
+        findings += classifier.findings(failed=not observation.has_passed)
 
-        traces = sorted(room.glob("trace.*"), key=lambda path: int(path.suffix[1:]))
-        if not traces and status is not None:
-            raise Error("this Python's loader does not report what it loads", "use a Python built on glibc")
-        classifier = LoadClassifier(interpreter, graph, room / "env")
-        for trace in traces:
-            with trace.open(errors="replace") as lines:
-                classifier.add(read_trace(lines))
-    output = output.replace(f"{room}/env/", "")
-    findings = list(_outcome(status, output, code.timeout, sandboxed=bool(sandbox)))
-    findings += classifier.findings(failed=status != 0)
+        missed = missed_on_host(observation)
+        were_needed = bool(missed) and _depends_on_host(room, code, observation)
+        findings += report_missed(missed, observation, graph, were_needed=were_needed)
+        findings += report_absent(observation, graph)
+        findings += report_unwatched(observation)
     report = RunReport(
-        isolation="bubblewrap" if sandbox else "load-report",
-        reason=reason,
+        isolation=observation.isolation,
+        reason=observation.reason,
         loads=tuple(classifier.loads.values()),
-        output=output,
+        output=watched.output,
     )
-    return Run(report, findings, classifier.asked_names)
+    paths = [access.path for access in watched.accesses if not access.path.startswith(str(room.folder))]
+    return Run(report, findings, [*classifier.asked_names, *paths])
 
 
-def _command(python: Path, code: CodeToRun) -> list[str]:
-    command = [str(python), "-I", "-u", "-X", "faulthandler", "-c", _RUNNER]
-    for module in code.imports:
-        command += ["import", module]
-    for statement in code.statements:
-        command += ["run", statement]
-    return command
+def _depends_on_host(room: Room, code: CodeToRun, first: Observation) -> bool:
+    """Run the code the other way, with this machine's files or without, and return whether that matters."""
+    was_apart = first.isolation != "load-report"
+    if first.watched.status is None:
+        return False
+    other = room.run_in_sight(code) if was_apart else room.run_apart(code)
+    in_sight, apart = (other, first) if was_apart else (first, other)
+    if not in_sight.has_passed or not apart.has_passed:
+        return in_sight.has_passed
+    if in_sight.watched.output == apart.watched.output:
+        return False
+    # Output that changes from one run to the next, as a time does, proves nothing.
+    return room.run_apart(code).watched.output == apart.watched.output
 
 
-def _run(
-    sandbox: list[str], command: list[str], variables: dict[str, str], room: Path, timeout: float
-) -> tuple[int | None, str]:
-    """Return the exit status, or None after the time limit; and the end of the output."""
-    tracing = {"LD_DEBUG": "files,libs", "LD_DEBUG_OUTPUT": str(room / "trace")}
-    if sandbox:
-        # Set inside the sandbox only, so that bubblewrap's own loads are not traced.
-        prefix = list(sandbox)
-        for name, value in tracing.items():
-            prefix += ["--setenv", name, value]
-        command = [*prefix, *command]
-    else:
-        variables = variables | tracing
-    with (room / "output").open("w+b") as output:
-        child = subprocess.Popen(
-            command,
-            cwd=room / "home",
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-        try:
-            status = child.wait(timeout)
-        except subprocess.TimeoutExpired:
-            status = None
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
-        output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_KEPT))
-        return status, output.read().decode(errors="replace")
-
-
-def _outcome(status: int | None, output: str, timeout: float, *, sandboxed: bool) -> Iterator[Finding]:
+def report_outcome(observation: Observation, code: CodeToRun) -> Iterator[Finding]:
+    """Report that the code failed, crashed or ran out of time, if it did."""
+    status = observation.watched.status
     if status is None:
-        message = f"the code did not finish in {timeout:g} s"
+        message = f"the code did not finish in {code.timeout:g} s"
         yield codes.RUN_TIMED_OUT.at("", message, "raise --timeout if it needs longer")
-        return
-    signal_number = -status
-    if sandboxed and status > 0:
-        # bubblewrap reports a signal as a shell does.
-        signal_number = status - 128
-    if signal_number in set(signal.Signals):
-        message = f"the process was ended by {signal.Signals(signal_number).name}"
+    elif -status in set(signal.Signals):
+        message = f"the process was ended by {signal.Signals(-status).name}"
         yield codes.RUN_CRASHED.at("", message, "a library that failed to open is the usual cause")
     elif status:
-        last_line = output.strip().rpartition("\n")[2] or "it printed nothing"
+        last_line = observation.watched.output.strip().rpartition("\n")[2] or "it printed nothing"
         hint = "see its output"
         if "ModuleNotFoundError" in last_line:
             hint = "give the wheels of its requirements with --with: nothing else is installed"

@@ -1,6 +1,7 @@
 """Running a command that writes wheels, and reporting what it did."""
 
 import posixpath
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,6 +18,9 @@ from felloe.wheel.write import is_written_by_felloe, project_of
 # More files than this for one reason are shown as one line, unless this is a dry run.
 _MOST_LISTED = 8
 _WIDEST_PATH_COLUMN = 60
+_MOST_LICENCE_ROWS = 3
+_ALIASES = "other names for libraries"
+_CHECKED = {"": "", "files": "; checked the files alone", "run": "; checked the files and a run"}
 
 
 def change_each(
@@ -32,14 +36,16 @@ def change_each(
             result = change(wheel, options, progress=progress)
         results.append(result)
         terminal.partial_result["wheels"] = results
-        terminal.findings(result.findings)
         summarise(result, terminal, verbose=options.verbose)
     terminal.json({"wheels": results})
     return 0
 
 
-def summarise(result: Result, terminal: Terminal, *, verbose: bool = False) -> None:
-    """Print a line for each changed file, and one for the wheel."""
+def summarise(result: Result, terminal: Terminal, *, verbose: bool = False, is_report: bool = False) -> None:
+    """Print a line for each changed file, then what needs action, and last a line for the wheel.
+
+    The findings go to stdout if the run `is_report`, and otherwise to stderr.
+    """
     rows = _rows(result, verbose)
     longest = max((len(row.path) for row in rows), default=0)
     width = min(_WIDEST_PATH_COLUMN, longest)
@@ -48,18 +54,22 @@ def summarise(result: Result, terminal: Terminal, *, verbose: bool = False) -> N
         terminal.line(f"{row.action:8}{row.path:{width}}  {size:>9}  {row.reason}{_origin(row)}".rstrip())
     for assumption in result.assumptions:
         terminal.line(f"assumed that {assumption}")
+    terminal.findings(sorted(result.findings, key=lambda finding: finding.severity != "note"), is_result=is_report)
+    if result.flags:
+        terminal.line(f"for the same wheel with no run, add: {shlex.join(result.flags)}")
 
+    checked = _CHECKED[result.checked]
     added = [change.size for change in result.changes if change.action == "added"]
     growth = "no file added"
     if added:
         files = "1 file" if len(added) == 1 else f"{len(added)} files"
         growth = f"{files} added, {format_size(sum(added))} unpacked"
     if result.size is None:
-        terminal.line(f"would write {result.path} ({growth})")
+        terminal.line(f"would write {result.path} ({growth}){checked}")
     elif not result.changes and result.path.resolve() == result.source.resolve():
-        terminal.line(f"no file of {result.path} needed a change")
+        terminal.line(f"no file of {result.path} needed a change{checked}")
     else:
-        terminal.line(f"wrote {result.path} ({format_size(result.size)}; {growth})")
+        terminal.line(f"wrote {result.path} ({format_size(result.size)}; {growth}){checked}")
 
 
 def _origin(change: Change) -> str:
@@ -72,21 +82,33 @@ def _rows(result: Result, verbose: bool) -> list[Change]:
     """Return the changes to show, with many files that share a reason folded into one row."""
     groups: dict[tuple[str, str], list[Change]] = {}
     for change in result.changes:
-        groups.setdefault((change.action, change.reason), []).append(change)
+        reason = _ALIASES if change.reason.startswith("another name for ") else change.reason
+        groups.setdefault((change.action, reason), []).append(change)
     lists_all = verbose or result.size is None
     rows: list[Change] = []
-    for group in groups.values():
-        first = group[0]
-        if len(group) <= _MOST_LISTED or lists_all or first.reason.startswith(("needed by", "opened at")):
+    licences: list[list[Change]] = []
+    for (_, reason), group in groups.items():
+        if reason.startswith("licence of ") and not verbose:
+            licences.append(group)
+        elif len(group) <= _MOST_LISTED or lists_all or reason.startswith(("needed by", "opened at")):
             rows += group
-            continue
-        folder = posixpath.commonpath([change.path for change in group])
-        label = f"{folder}/ ({len(group)} files)".lstrip("/ ")
-        packages = ", ".join(sorted({change.package for change in group} - {""})[:_MOST_LISTED])
-        rows.append(
-            Change(first.action, label, sum(change.size for change in group), first.reason, package=packages)
-        )
+        else:
+            rows.append(_folded(group, reason))
+    if len(licences) > _MOST_LICENCE_ROWS:
+        files = [change for group in licences for change in group]
+        rows.append(_folded(files, f"licences of {len(licences)} packages"))
+    else:
+        rows += [_folded(group, group[0].reason) for group in licences]
     return sorted(rows, key=lambda row: (row.action, ".dist-info/" in row.path, row.path))
+
+
+def _folded(group: list[Change], reason: str) -> Change:
+    if len(group) == 1:
+        return group[0]
+    folder = posixpath.commonpath([change.path for change in group])
+    label = f"{folder}/ ({len(group)} files)".lstrip("/ ")
+    packages = ", ".join(sorted({change.package for change in group} - {""})[:_MOST_LISTED])
+    return Change(group[0].action, label, sum(change.size for change in group), reason, package=packages)
 
 
 def _check_destinations(wheels: list[Path], change: Callable[..., Result], options: WriteOptions) -> None:

@@ -22,7 +22,6 @@ def run(invocation: Invocation[MergeOptions], terminal: Terminal) -> int:
         )
     with terminal.progress() as progress:
         result = merge_wheels(wheels[0], wheels[1], invocation.options, progress=progress)
-    terminal.findings(result.findings)
     summarise(result, terminal, verbose=invocation.options.verbose)
     terminal.json({"wheels": [result]})
     return 0

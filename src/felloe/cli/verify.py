@@ -49,7 +49,8 @@ def _verify_wheels(invocation: Invocation[VerifyOptions], terminal: Terminal) ->
         _print_run(verification.trial, terminal)
     terminal.findings([_shortened(each, _DETAILS_SHOWN) for each in verification.findings], is_result=True)
     subject = wheels[0].name if len(wheels) == 1 else f"{len(wheels)} wheels"
-    terminal.line(f"{subject} {_verdict(verification)}")
+    checked = "the files and a run" if verification.trial else "the files alone"
+    terminal.line(f"{subject} {_verdict(verification)}; checked {checked}")
     return verification
 
 
@@ -101,6 +102,8 @@ def _verdict(verification: Verification) -> str:
 def _print_run(report: "RunReport", terminal: Terminal) -> None:
     if report.isolation == "bubblewrap":
         terminal.line("clean room: a bubblewrap sandbox, and the load report")
+    elif report.isolation == "watcher":
+        terminal.line(f"clean room: a watcher hid this machine's files ({report.reason})")
     else:
         terminal.line(f"clean room: the load report alone, with no sandbox ({report.reason})")
     others = [load for load in report.loads if load.origin != "interpreter"]

@@ -69,6 +69,10 @@ class Result:
     findings: tuple[Finding, ...]
     # What no file could show, each as a clause that follows "felloe assumed that".
     assumptions: tuple[str, ...] = ()
+    # What `bundle` checked: `files`, or a `run` too. It is empty for the other commands.
+    checked: Literal["", "files", "run"] = ""
+    # After a run, the further flags with which `bundle` writes the same wheel without one.
+    flags: tuple[str, ...] = ()
 
 
 def write_result(

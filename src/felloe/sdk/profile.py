@@ -164,6 +164,8 @@ class Companion(Table, frozen=True):
     optional_data: Globs = ()
     # Libraries and programs, also relative to that folder, that come along if their needs can be met.
     plugins: Globs = ()
+    # From a variable that it reads to a file or folder, also relative to that folder, which comes along.
+    set_env: dict[str, str] = field(default_factory=dict)
 
 
 class SdkLayout(Table, frozen=True):

@@ -46,7 +46,7 @@ class VerifyOptions(Options, frozen=True, kw_only=True):
     ] = None
     timeout: Annotated[float, Flag("the time limit", "SECONDS", group=CLEAN_ROOM)] = 300
     no_sandbox: Annotated[
-        bool, Flag("do not use bubblewrap; rely on the load report alone", group=CLEAN_ROOM)
+        bool, Flag("leave this machine's files in sight, and only report their use", group=CLEAN_ROOM)
     ] = False
 
     def profiles(self) -> list[Profile]:

@@ -86,7 +86,7 @@ def verify_wheels(
                 found = _attributed(found, members[0], plans)
             report.add(found)
             if runs_code:
-                trial = _run_code([*opened, *context.wheels], wheel_set.graph, options, report)
+                trial = _run_code([*plans, *context.plans], wheel_set.graph, options, report)
     return replace(report.finish(), trial=trial)
 
 
@@ -130,12 +130,12 @@ def _link(
 
 
 def _run_code(
-    wheels: list[Wheel], graph: InstalledGraph, options: VerifyOptions, report: Reporter
+    plans: list[Plan], graph: InstalledGraph, options: VerifyOptions, report: Reporter
 ) -> "RunReport":
     from felloe.cleanroom import CodeToRun, run_in_clean_room
 
     code = CodeToRun(imports=options.imports, statements=options.run, timeout=options.timeout)
-    run = run_in_clean_room(wheels, graph, code, python=options.python, use_sandbox=not options.no_sandbox)
+    run = run_in_clean_room(plans, graph, code, python=options.python, use_sandbox=not options.no_sandbox)
     report.add(report.sift(run.findings))
     report.mark_asked(graph, run.asked_names)
     return run.report

@@ -43,8 +43,7 @@ def show(wheels: list[Path], options: BundleOptions, terminal: Terminal) -> int:
     results = []
     for wheel in wheels:
         result = _dry_run_past_errors(wheel, replace(options, dry_run=True, require_included=False))
-        summarise(result, terminal)
-        terminal.findings(result.findings, is_result=True)
+        summarise(result, terminal, is_report=True)
         results.append(result)
     terminal.json({"wheels": results})
     return 0

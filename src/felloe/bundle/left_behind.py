@@ -1,0 +1,161 @@
+"""What the bundled libraries' packages hold besides, and the paths into them that are built in."""
+
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+
+from felloe.binary import HostBinary
+from felloe.bundle.driver_loaders import driver_loaders, moved_strings
+from felloe.bundle.graph import BundleGraph
+from felloe.bundle.locating import prefix_of
+from felloe.bundle.sources import LibrarySources
+from felloe.environment import Kind, Package
+from felloe.environment.packages import is_licence
+from felloe.findings import Finding, codes
+from felloe.globs import Patterns
+from felloe.platforms import Node, relative_path
+from felloe.platforms.built_in_paths import is_shared_folder, likelihood, variable_names
+from felloe.sizes import format_size
+
+# What only a build, a reader, a shell or Python itself uses.
+_NOT_FOR_A_RUN = re.compile(
+    r"\.(?:[ch]|[ch]pp|[ch]xx|hh|cc|cuh?|f90|f|mod|inc|inl|def|a|la|lib|pdb|o|pc|cmake|m4|mk|py[ci]?|md|rst|pdf"
+    r"|html?|mo|whl|debug|gir|log|png|svg|desktop)$"
+    r"|/(?:include|docs?|man|info|locale|examples?|samples?|tests?|cmake|pkgconfig|aclocal|stubs|lintian|bug"
+    r"|licen[sc]es|licensing|[\w-]*completions?|zsh|fish|gdb|gtk-doc|conda|conda-meta|CMakeFiles"
+    r"|[^/]*\.dist-info|\.[^/]+)/|/(?:README|AUTHORS|NEWS|CHANGE|Makefile|third-party)[^/]*$",
+    re.IGNORECASE,
+)
+_MOST_GUESSES = 2
+
+
+def report_left_behind(
+    graph: BundleGraph, placed: Mapping[str, str], sources: LibrarySources, excluded: Patterns
+) -> Iterator[Finding]:
+    """List, by folder, the files of the copies' packages that a run could need and that are not bundled."""
+    libraries: dict[Package, list[Node]] = {}
+    for node in graph.copies():
+        libraries.setdefault(sources.sdks.package_of(node.location), []).append(node)
+    sizes: dict[str, list[int]] = {}
+    for package, nodes in libraries.items():
+        for path, size in _unbundled(package, nodes, placed, graph, sources):
+            route = relative_path(_folder_to_name(path, nodes[0].folder, package), nodes[0].folder)
+            if not excluded.match(path, route):
+                sizes.setdefault(route, []).append(size)
+    details = []
+    for route, each in sorted(sizes.items(), key=lambda item: -sum(item[1])):
+        count = "1 file" if len(each) == 1 else f"{len(each)} files"
+        details.append(f"--include {shlex.quote(route)}  ({count}, {format_size(sum(each))})")
+    if details:
+        heading = "the bundled libraries' packages hold more that a run could need:"
+        hint = "add what yours does, or let --import and --run find out"
+        yield codes.LEFT_BEHIND.at("", heading, hint, details=details)
+
+
+def _unbundled(
+    package: Package,
+    nodes: list[Node],
+    placed: Mapping[str, str],
+    graph: BundleGraph,
+    sources: LibrarySources,
+) -> Iterator[tuple[str, int]]:
+    """Yield the path and size of each file of a package that its bundled libraries could still reach."""
+    opens_libraries = any(node.binary.opens_libraries for node in nodes)
+    prefix = prefix_of(package)
+    seen = set(placed)
+    for path in package.files:
+        route = path.removeprefix(prefix)
+        if _NOT_FOR_A_RUN.search(route) or is_licence(path):
+            continue
+        is_library = graph.platform.is_library_name(posixpath.basename(path))
+        # A library cannot load another without dlopen, and the commands are for people.
+        is_command = posixpath.dirname(route).endswith(("/bin", "/sbin")) and not is_library
+        if (is_library and not opens_libraries) or is_command or path.startswith("/etc/"):
+            continue
+        location = sources.files.location_of(path)
+        if location is None or location in seen or not sources.sdks.is_in(package, path):
+            continue
+        seen.add(location)
+        # With no record, what lies right beside a library is as likely the rest of a build folder.
+        is_loose = package.kind is Kind.FOLDER and posixpath.dirname(path) in (prefix, nodes[0].folder)
+        if is_library and is_loose and not _is_named_after(path, nodes):
+            continue
+        if os.path.isfile(location):
+            yield path, os.path.getsize(location)
+        else:
+            yield path, sources.files.entry(location).blob.size
+
+
+def _is_named_after(path: str, nodes: list[Node]) -> bool:
+    stems = tuple(re.split(r"[-_.\d]", node.name)[0] for node in nodes)
+    return posixpath.basename(path).startswith(stems)
+
+
+def _folder_to_name(path: str, library_folder: str, package: Package) -> str:
+    """Return the outermost folder around a file that is the package's own, or the file if there is none."""
+    prefix = prefix_of(package)
+    named = path
+    folder = posixpath.dirname(path)
+    while folder != "/" and not f"{library_folder}/".startswith(f"{folder}/"):
+        if is_shared_folder(folder) or is_shared_folder(folder.removeprefix(prefix)):
+            break
+        named, folder = folder, posixpath.dirname(folder)
+    return named
+
+
+def report_built_in_paths(
+    graph: BundleGraph, moved: Collection[str], sources: LibrarySources, excluded: Patterns
+) -> Iterator[Finding]:
+    """Warn of each path that leads a library to files of this machine. Those at `moved` are found anyway."""
+    loaders = driver_loaders(graph)
+    for node, built_in in graph.built_in_paths.items():
+        if not built_in:
+            continue
+        prefix = prefix_of(sources.sdks.package_of(node.location))
+        to_machine = moved_strings(node, graph) if node in loaders else {}
+        paths = []
+        for path in built_in:
+            path = posixpath.normpath(path.partition("*")[0].rpartition("/")[0] if "*" in path else path)
+            is_moved = any(_overlap(path, other) for other in moved) or any(path in old for old in to_machine)
+            is_shared = is_shared_folder(path) or is_shared_folder(path.removeprefix(prefix))
+            is_left_out = excluded.match(path) or (node in loaders and path.startswith("/usr/share/"))
+            if not (is_moved or is_shared or is_left_out) and _holds_something(path, node):
+                paths.append(path)
+        outermost = [path for path in paths if not any(path.startswith(f"{other}/") for other in paths)]
+        names = variable_names(node.entry.blob) if outermost and _reads_variables(node.binary) else []
+        for path in dict.fromkeys(outermost):
+            message = f"it has the path {path} built in, which other machines lack"
+            yield codes.EMBEDDED_PATH.at(graph.label(node), message, _how_to_move(path, names))
+
+
+def _overlap(one: str, other: str) -> bool:
+    one, other = os.path.realpath(one), os.path.realpath(other)
+    return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")
+
+
+def _holds_something(path: str, holder: Node) -> bool:
+    """Whether a path leads to a file that a run could need, and that is not the library itself."""
+    if os.path.isfile(path):
+        return not _NOT_FOR_A_RUN.search(f"/{posixpath.basename(path)}") and not os.path.samefile(
+            path, holder.location
+        )
+    if posixpath.basename(path) in ("locale", "doc", "man"):
+        return False
+    return any(files for _, _, files in os.walk(path))
+
+
+def _reads_variables(binary: HostBinary) -> bool:
+    imports = getattr(binary, "imports", None)
+    return imports is None or any("getenv" in name or name.endswith("environ") for name in imports)
+
+
+def _how_to_move(path: str, names: list[str]) -> str:
+    scores = {name: likelihood(name, path) for name in names}
+    best = max(scores.values(), default=0)
+    likely = [name for name in names if scores[name] == best and best][:_MOST_GUESSES]
+    if not likely:
+        return "felloe sees no variable that moves it; --import and --run show whether it is used"
+    flag = shlex.quote(f"{likely[0]}={path}")
+    return f"{' or '.join(likely)} may move it: pass --set-env {flag}, or let --import and --run find out"

@@ -1,0 +1,134 @@
+"""Turning the files that a run used into values of `--include`, with which no run is needed."""
+
+import os
+import posixpath
+from collections.abc import Collection, Sequence
+from glob import escape
+
+from felloe.blob import BytesBlob
+from felloe.bundle.data_edits import may_list_libraries
+from felloe.bundle.draft import Draft
+from felloe.bundle.layout import placed_files
+from felloe.bundle.locating import Locator, prefix_of
+from felloe.bundle.watching.usage import Ownership, Use
+from felloe.platforms import Reason, encode, relative_path
+from felloe.platforms.built_in_paths import is_shared_folder
+from felloe.wheel import Entry
+
+# A folder that was not listed comes whole only up to this size.
+_LARGEST_UNLISTED = 64 << 20
+_NO_FILE = Entry(BytesBlob(b""))
+
+
+class FlagWriter:
+    """Writes paths as flags take them, going by the draft that the files alone gave."""
+
+    def __init__(self, draft: Draft, ownership: Ownership) -> None:
+        self._graph = draft.graph
+        self._sources = draft.sources
+        self._ownership = ownership
+        self._placed = placed_files(draft.graph, draft.layout)
+        self._locator = Locator(draft.graph.loaded, draft.graph.routes, draft.sources, draft.options.add_path)
+        self._opened = {
+            (edge.name, edge.target) for edge in self._graph.all_edges() if edge.reason is Reason.OPENED
+        }
+        self._opened.update(self._graph.included.items())
+
+    def includes(self, uses: Sequence[Use], through_prefix: Collection[Use] = ()) -> list[str]:
+        """Return the patterns that add what is not bundled yet.
+
+        Those in `through_prefix` are spelled up to the prefix and down again, so that the wheel has it too.
+        """
+        patterns = []
+        listed = {use.path for use in uses if use.is_folder}
+        # For each folder, whether its files came along.
+        is_taken: dict[str, bool] = {}
+        for use in uses:
+            is_deep = use in through_prefix
+            folder = use.path if use.is_folder else posixpath.dirname(use.path)
+            if folder not in is_taken or is_deep:
+                paths = self._for_folder(folder, use, is_listed=folder in listed, is_deep=is_deep)
+                patterns += [self.spell(path, through_prefix=is_deep) for path in paths]
+                is_taken[folder] = paths == [folder]
+            is_there = not is_deep and self._is_bundled(use)
+            if "/" in use.opened_as and self._is_named_in_data(use, uses):
+                is_there = False
+            elif "/" in use.opened_as or not use.opened_as:
+                is_there = is_there or is_taken[folder]
+            if not use.is_folder and not is_there:
+                patterns.append(self._spell_file(use, through_prefix=is_deep))
+        return list(map(escape, dict.fromkeys(patterns)))
+
+    def _is_bundled(self, use: Use) -> bool:
+        """Whether the files alone have brought a file in, and a library under the name that opens it."""
+        if not use.opened_as:
+            return use.path in self._placed
+        return (posixpath.basename(use.opened_as), self._sources.files.lookup(use.path)) in self._opened
+
+    def _for_folder(self, folder: str, use: Use, *, is_listed: bool, is_deep: bool) -> list[str]:
+        """Return the folder that a file was used from, or those of its files that may come, if any is new."""
+        rest = self._rest_of(folder, is_listed=is_listed)
+        harmless = [path for path in rest if self._may_come_along(path, use, folder, is_listed=is_listed)]
+        if not is_deep and self._placed.keys() >= set(harmless):
+            return []
+        return [folder] if rest and harmless == rest else harmless
+
+    def spell(self, path: str, *, through_prefix: bool = False) -> str:
+        """Return a path from the nearest bundled library's folder, or as it is if no library is near."""
+        place = self._locator.place(f"{path}/_" if os.path.isdir(path) else path, _NO_FILE)
+        if place.library is None:
+            return path
+        folder = place.library.node.folder
+        route = relative_path(path, folder)
+        if through_prefix:
+            prefix = prefix_of(self._sources.sdks.package_of(place.library.node.location))
+            route = posixpath.normpath(f"{relative_path(prefix, folder)}/{relative_path(path, prefix)}")
+        # Another library's folder may have something else there.
+        others = {each for each in self._locator.paths_from_libraries(route) if os.path.exists(each)} - {path}
+        if others:
+            return path
+        return route if "/" in route else f"./{route}"
+
+    def _spell_file(self, use: Use, *, through_prefix: bool) -> str:
+        """A library that was opened by its name, and that the search for it finds, needs only that name."""
+        if use.opened_as and "/" not in use.opened_as and not through_prefix:
+            node = self._sources.files.lookup(use.path)
+            for asker in self._graph.loaded.values():
+                found = self._sources.search.find(use.opened_as, asker, beside=True)
+                if found:
+                    return use.opened_as if found.node is node else self.spell(use.path)
+        return self.spell(use.path, through_prefix=through_prefix)
+
+    def _rest_of(self, folder: str, *, is_listed: bool) -> list[str]:
+        """Return all files below a folder, if it is one library's own and may come whole. Otherwise none."""
+        libraries = self._locator.libraries()
+        holds_a_library = any(library.node.location.startswith(f"{folder}/") for library in libraries)
+        is_shared = is_shared_folder(folder) or is_shared_folder(f"/{posixpath.basename(folder)}")
+        if holds_a_library or is_shared or f"{os.getcwd()}/".startswith(f"{folder}/"):
+            return []
+        files = dict(self._sources.files.walk(folder))
+        size = sum(os.path.getsize(location) for location in files.values() if os.path.isfile(location))
+        if size > _LARGEST_UNLISTED and not is_listed:
+            return []
+        return [f"{folder}/{route}" for route in files]
+
+    def _may_come_along(self, path: str, use: Use, folder: str, *, is_listed: bool) -> bool:
+        """Whether a file that the run did not use is surely the library's, and no setting or secret."""
+        if path == use.path:
+            return True
+        owners, files = self._sources.sdks.owners, self._sources.files
+        location = files.location_of(path) or path
+        owner = owners.package_of(location)
+        if not is_listed and owner is not owners.package_of(files.location_of(use.path) or use.path):
+            return False
+        is_plainly_there = location.startswith(f"{folder}/") and "/." not in path.removeprefix(folder)
+        return (owner is not None or is_plainly_there) and self._ownership.may_take(path)
+
+    def _is_named_in_data(self, library: Use, uses: Sequence[Use]) -> bool:
+        """Whether a list among the used files holds a library's path, which only its name can replace."""
+        for use in uses:
+            location = None if use.opened_as else self._sources.files.location_of(use.path)
+            entry = self._sources.files.entry(location) if location else None
+            if entry and may_list_libraries(entry) and encode(library.opened_as) in entry.read():
+                return True
+        return False

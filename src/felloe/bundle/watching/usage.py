@@ -1,0 +1,291 @@
+"""Sorting what the wheel used as it was built: the bundled libraries' files, the machine's and the user's."""
+
+import os
+import posixpath
+import pwd
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from felloe.binary.strings import strings_containing
+from felloe.blob import Blob
+from felloe.bundle.draft import Draft
+from felloe.bundle.driver_loaders import driver_loaders
+from felloe.bundle.locating import prefix_of
+from felloe.bundle.options import parse_globs
+from felloe.bundle.source_files import real_path
+from felloe.cleanroom import Access, LoaderRequest, Observation, beyond_the_loader
+from felloe.environment import Kind, Package
+from felloe.platforms import Node
+from felloe.platforms.built_in_paths import (
+    BuiltInPaths,
+    is_in_standard_place,
+    is_shared_folder,
+    variable_names,
+)
+
+_SETTINGS = ("/etc/", "/usr/local/etc/", "/var/", "/run/")
+# A library may have these built in, and they are still every desktop's own.
+_DESKTOP_DATA = ("/usr/share/fonts/", "/usr/share/icons/", "/usr/share/mime/", "/usr/share/X11/")
+_HOME_SETTINGS = (".config", ".cache", ".local/share", ".local/state", ".ssh", ".gnupg")
+
+
+class Use(NamedTuple):
+    """A file or folder of the bundled libraries that the run used."""
+
+    # Its folder leads through no link. In an SDK's wheel, it lies below that wheel's path.
+    path: str
+    is_folder: bool = False
+    # For a library, the name or path that dlopen was given.
+    opened_as: str = ""
+
+
+@dataclass(slots=True)
+class Usage:
+    """All that the run used from outside the wheel, the interpreter and the platform's libraries."""
+
+    own: list[Use] = field(default_factory=list)
+    # These stay out, and the clean room shows them.
+    machines: list[str] = field(default_factory=list)
+    users: list[str] = field(default_factory=list)
+    declared: list[str] = field(default_factory=list)
+    # Files in a home or settings folder. They stay out, and the clean room hides them.
+    private: list[str] = field(default_factory=list)
+
+
+class Ownership:
+    """Judges whose a file is, by the binaries that are bundled so far.
+
+    `in_sdk_wheels` maps the paths at which SDKs' wheels were installed for the run to those in the wheels.
+    """
+
+    def __init__(self, draft: Draft, code_texts: Sequence[str], in_sdk_wheels: Mapping[str, str]) -> None:
+        self._graph = draft.graph
+        self._sources = draft.sources
+        self._excluded = parse_globs(draft.options, draft.graph.platform).excluded
+        self._add_path = draft.options.add_path
+        self._code = "\n".join(code_texts)
+        self._in_sdk_wheels = in_sdk_wheels
+        self._built_in = BuiltInPaths()
+        self._homes = _home_folders()
+        self._copies: dict[str, Node] = {node.location: node for node in draft.graph.copies()}
+        self._own_names = {node.name for node in draft.graph.own()}
+        self._supplied = {node.name for node in draft.graph.provided()}
+        self._supplied.update(node.binary.soname for node in draft.graph.provided())
+        self._loaders = {node.location for node in driver_loaders(draft.graph)}
+
+    def sort(self, observation: Observation, room: str) -> Usage:
+        """Return the files of a run in the folder `room`, by whose they are and in the order of their use."""
+        accesses = []
+        for access in observation.watched.accesses:
+            is_outside = access.state == "host" or os.path.normpath(access.path) in self._in_sdk_wheels
+            if is_outside and access.action != "write":
+                accesses.append(access)
+        accesses = beyond_the_loader(observation, accesses)
+        # A helper program or a plug-in brings its own built-in paths, so each pass may find more.
+        count = -1
+        while count != len(self._copies):
+            count = len(self._copies)
+            usage = Usage()
+            self._sort_libraries(observation.requests, room, usage)
+            self._sort_files(accesses, usage)
+
+        order: dict[str, int] = {}
+        for position, access in enumerate(observation.watched.accesses):
+            if access.state != "absent":
+                order.setdefault(self._source_of(access.path), position)
+        usage.own = sorted(dict.fromkeys(usage.own), key=lambda use: order.get(use.path, 0))
+        return usage
+
+    def is_built_in(self, path: str) -> bool:
+        """Whether a binary, or the wheel's Python code, holds a path that leads to this one."""
+        sources = [entry.blob for name, entry in self._graph.plan.entries.items() if name.endswith(".py")]
+        return any(self._built_in.length_in(blob, path) for blob in (*self._blobs(), *sources))
+
+    def may_take(self, path: str) -> bool:
+        """Whether a file lies outside the home and settings folders, or is a package's all the same."""
+        # A link in a settings folder is a setting, wherever it leads.
+        spellings = (self._source_of(path), self._sources.files.location_of(path) or real_path(path))
+        return all(map(self._is_outside_settings, spellings))
+
+    def _is_outside_settings(self, location: str) -> bool:
+        if location.startswith(_SETTINGS) and not location.startswith("/var/tmp/"):
+            return self._is_in_own_prefix(location)
+        for home in self._homes:
+            if location.startswith(f"{home}/"):
+                if self._sources.sdks.owners.package_of(location):
+                    return True
+                is_setting = location.startswith(tuple(f"{home}/{folder}/" for folder in _HOME_SETTINGS))
+                return not is_setting and self._is_in_own_prefix(location)
+        return True
+
+    def _is_in_own_prefix(self, location: str) -> bool:
+        """Whether a file lies in a bundled library's prefix, where that holds nothing of anyone else's."""
+        for prefix in map(prefix_of, self._packages()):
+            is_shared = is_shared_folder(prefix) or any(
+                f"{home}/".startswith(f"{prefix}/") for home in self._homes
+            )
+            if location.startswith(f"{prefix}/") and not is_shared:
+                return "/." not in location.removeprefix(prefix)
+        return False
+
+    def _sort_libraries(self, requests: Sequence[LoaderRequest], room: str, usage: Usage) -> None:
+        for request in requests:
+            path = self._source_of(request.path) if request.path.startswith("/") else ""
+            name = posixpath.basename(request.name)
+            if not path or path.startswith(f"{room}/") or self._is_never_bundled(name):
+                continue
+            if self._excluded.match(name, path):
+                usage.declared.append(request.path)
+            elif request.by_dlopen and self._is_named_by_code(request.name):
+                usage.users.append(request.path)
+            elif name in self._supplied or not self._is_ours(request, path):
+                usage.machines.append(request.path)
+            elif request.by_dlopen and not self._may_take_library(path):
+                usage.private.append(request.path)
+            else:
+                self._hold(path)
+                if request.by_dlopen:
+                    usage.own.append(Use(path, opened_as=request.name))
+
+    def _may_take_library(self, path: str) -> bool:
+        """A library that a variable leads to may have a prefix of its own below the home folder."""
+        in_settings = any(path.startswith(f"{home}/.") for home in self._homes) or path.startswith(_SETTINGS)
+        return self.may_take(path) or (not in_settings and self._is_on_library_path(path))
+
+    def _is_on_library_path(self, path: str) -> bool:
+        folders = [*self._add_path, *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
+        return posixpath.dirname(path) in map(real_path, filter(None, folders))
+
+    def _is_never_bundled(self, name: str) -> bool:
+        catalog = self._graph.catalog
+        is_system = self._graph.platform.is_system_library(name)
+        return is_system or catalog.is_driver(name) or catalog.is_interpreter(name)
+
+    def _is_ours(self, request: LoaderRequest, path: str) -> bool:
+        """Whether the wheel, or something that is bundled, asked for a library on its own behalf."""
+        if self._graph.catalog.framework(posixpath.basename(path)):
+            return False
+        if request.is_for_python_code:
+            return bool(self._graph.python.mentioning(posixpath.basename(request.name)))
+        caller = self._sources.files.location_of(self._source_of(request.caller))
+        if caller in self._loaders and request.by_dlopen and is_in_standard_place(path):
+            return False
+        names = self._own_names | {
+            node.name for node in self._copies.values() if node.binary.role == "program"
+        }
+        return caller in self._copies or posixpath.basename(request.caller) in names
+
+    def _sort_files(self, accesses: Sequence[Access], usage: Usage) -> None:
+        listed = {access.path for access in accesses if access.action == "list"}
+        for access in accesses:
+            path = self._source_of(access.path)
+            is_folder = self._sources.files.location_of(path) is None
+            if access.action == "look" and (is_folder or posixpath.dirname(access.path) in listed):
+                continue
+            if self._excluded.match(access.path, path):
+                usage.declared.append(access.path)
+            elif self._is_named_by_code(access.path):
+                usage.users.append(access.path)
+            elif not self.may_take(path) and (self._is_setting(path) or self._is_led_to(access.path, path)):
+                usage.private.append(access.path)
+            elif self.may_take(path) and self._belongs(access, path):
+                usage.own.append(Use(path, is_folder))
+                self._hold(path)
+            else:
+                usage.machines.append(access.path)
+
+    def _is_setting(self, path: str) -> bool:
+        return real_path(path).startswith((*_SETTINGS, *(f"{home}/." for home in self._homes)))
+
+    def _belongs(self, access: Access, path: str) -> bool:
+        """Whether a file is of a bundled library's package, or such a library leads to it."""
+        if self._is_in_own_package(path):
+            return True
+        is_systems_command = is_shared_folder(posixpath.dirname(path)) and "bin/" in path
+        if is_systems_command or is_shared_folder(path) or f"{path}/".startswith(_DESKTOP_DATA):
+            return False
+        return self._is_led_to(access.path, path) or self._is_named_near(path)
+
+    def _is_in_own_package(self, path: str) -> bool:
+        location = self._sources.files.location_of(path) or path
+        owner = self._sources.sdks.owners.package_of(location)
+        for package in self._packages():
+            is_below = f"{path}/".startswith(f"{package.root}/") and not is_shared_folder(package.root)
+            if package.kind is Kind.FOLDER and is_below and owner is None:
+                return True
+            is_folder = self._sources.files.location_of(path) is None and not is_shared_folder(path)
+            if owner is package or (is_folder and any(file.startswith(f"{path}/") for file in package.files)):
+                return True
+        return False
+
+    def _is_led_to(self, spelled: str, path: str) -> bool:
+        """Whether a path that is built in, or a variable that a binary reads, leads to a file."""
+        if self.is_built_in(spelled) or self.is_built_in(path):
+            return True
+        names = set(variables_leading_to(spelled))
+        return bool(names) and any(names.intersection(variable_names(blob)) for blob in self._blobs())
+
+    def _is_named_near(self, path: str) -> bool:
+        """Whether a library of the same prefix holds the name of a file or of its folder."""
+        folder, name = posixpath.split(path)
+        for node in self._copies.values():
+            prefix = prefix_of(self._sources.sdks.package_of(node.location))
+            if not path.startswith(f"{prefix}/"):
+                continue
+            words = {name}
+            if not is_shared_folder(folder.removeprefix(prefix)):
+                words.add("/".join(folder.split("/")[-2:]))
+            for text in strings_containing(node.entry.blob, words):
+                if any(f"/{word}/" in f"/{text}/" for word in words):
+                    return True
+        return False
+
+    def _is_named_by_code(self, path: str) -> bool:
+        """Whether the code that was given holds a file's path, or that of a folder which is no prefix."""
+        for named in _paths_in(self._code):
+            is_prefix = any(location.startswith(f"{named}/") for location in self._copies)
+            if path == named or (
+                path.startswith(f"{named}/") and not is_prefix and not is_shared_folder(named)
+            ):
+                return True
+        return False
+
+    def _hold(self, path: str) -> None:
+        node = self._sources.files.lookup(path)
+        if node and node.binary.is_dynamic:
+            self._copies.setdefault(node.location, node)
+
+    def _blobs(self) -> list[Blob]:
+        return [node.entry.blob for node in (*self._copies.values(), *self._graph.own())]
+
+    def _packages(self) -> list[Package]:
+        return list(dict.fromkeys(map(self._sources.sdks.package_of, self._copies)))
+
+    def _source_of(self, path: str) -> str:
+        folder, name = posixpath.split(path.rstrip("/"))
+        resolved = real_path(path) if name in (".", "..") else posixpath.join(real_path(folder or "/"), name)
+        return self._in_sdk_wheels.get(resolved, resolved)
+
+
+def variables_leading_to(path: str) -> dict[str, str]:
+    """Return this process's variables that name a path or a folder above it, with that name."""
+    leading = {}
+    for name, value in os.environ.items():
+        for item in value.split(":"):
+            item = posixpath.normpath(item)
+            if item.startswith("/") and f"{path}/".startswith(f"{item}/") and not is_shared_folder(item):
+                leading[name] = item
+    return leading
+
+
+def _paths_in(code: str) -> Iterator[str]:
+    for match in re.finditer(r"""["'](/[^"'\n]+)["']""", code):
+        yield posixpath.normpath(match[1])
+
+
+def _home_folders() -> list[str]:
+    folders = [os.environ.get("HOME", "/")]
+    folders += [account.pw_dir for account in pwd.getpwall() if account.pw_uid == os.getuid()]
+    return [folder for folder in dict.fromkeys(map(real_path, folders)) if folder not in ("/", "/tmp")]
