@@ -102,6 +102,7 @@ class _Includer:
                 binary = self._binary_at(file)
                 if binary:
                     found[binary.name] = binary
+                if binary and file.library:
                     self._set_route(binary.node, file)
         kept = _worth_including(
             pattern, found, self._resolver, self._python, allow_drivers=self._allow_drivers

@@ -5,6 +5,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from felloe.binary import HostBinary
 from felloe.bundle.driver_loaders import driver_loaders, moved_strings
@@ -16,19 +17,26 @@ from felloe.environment.packages import is_licence
 from felloe.findings import Finding, codes
 from felloe.globs import Patterns
 from felloe.platforms import Node, relative_path
-from felloe.platforms.built_in_paths import is_shared_folder, likelihood, variable_names
+from felloe.platforms.built_in_paths import SUITS_THE_PATH, is_shared_folder, likelihood, variable_names
 from felloe.sizes import format_size
 
 # What only a build, a reader, a shell or Python itself uses.
 _NOT_FOR_A_RUN = re.compile(
     r"\.(?:[ch]|[ch]pp|[ch]xx|hh|cc|cuh?|f90|f|mod|inc|inl|def|a|la|lib|pdb|o|pc|cmake|m4|mk|py[ci]?|md|rst|pdf"
-    r"|html?|mo|whl|debug|gir|log|png|svg|desktop)$"
+    r"|html?|mo|whl|debug|dbg|gir|log|png|svg|desktop|settings)$|Config\.sh$"
     r"|/(?:include|docs?|man|info|locale|examples?|samples?|tests?|cmake|pkgconfig|aclocal|stubs|lintian|bug"
-    r"|licen[sc]es|licensing|[\w-]*completions?|zsh|fish|gdb|gtk-doc|conda|conda-meta|CMakeFiles"
+    r"|licen[sc]es|licensing|[\w-]*completions?|zsh|fish|gdb|gtk-doc|conda|conda-meta|CMakeFiles|var"
     r"|[^/]*\.dist-info|\.[^/]+)/|/(?:README|AUTHORS|NEWS|CHANGE|Makefile|third-party)[^/]*$",
     re.IGNORECASE,
 )
 _MOST_GUESSES = 2
+_MOST_NAMES = 4
+
+
+class _Leftover(NamedTuple):
+    size: int
+    # What `--include` takes to add it: its own path from the library, or its folder's.
+    route: str
 
 
 def report_left_behind(
@@ -38,20 +46,30 @@ def report_left_behind(
     libraries: dict[Package, list[Node]] = {}
     for node in graph.copies():
         libraries.setdefault(sources.sdks.package_of(node.location), []).append(node)
-    sizes: dict[str, list[int]] = {}
+    # By folder. What lies beside the libraries themselves is in the folder "", and is named file by file.
+    folders: dict[str, list[_Leftover]] = {}
     for package, nodes in libraries.items():
         for path, size in _unbundled(package, nodes, placed, graph, sources):
-            route = relative_path(_folder_to_name(path, nodes[0].folder, package), nodes[0].folder)
+            named = _folder_to_name(path, nodes[0].folder, package)
+            route = relative_path(named, nodes[0].folder)
             if not excluded.match(path, route):
-                sizes.setdefault(route, []).append(size)
-    details = []
-    for route, each in sorted(sizes.items(), key=lambda item: -sum(item[1])):
-        count = "1 file" if len(each) == 1 else f"{len(each)} files"
-        details.append(f"--include {shlex.quote(route)}  ({count}, {format_size(sum(each))})")
-    if details:
+                is_loose = named == path and "/" not in route
+                folders.setdefault("" if is_loose else route, []).append(_Leftover(size, route))
+    groups = sorted(folders.values(), key=lambda files: -sum(file.size for file in files))
+    if groups:
         heading = "the bundled libraries' packages hold more that a run could need:"
         hint = "add what yours does, or let --import and --run find out"
-        yield codes.LEFT_BEHIND.at("", heading, hint, details=details)
+        yield codes.LEFT_BEHIND.at("", heading, hint, details=map(_describe, groups))
+
+
+def _describe(files: list[_Leftover]) -> str:
+    """Return the flag that adds some files, with their number and size."""
+    routes = list(dict.fromkeys(file.route for file in sorted(files, reverse=True)))
+    text = ", ".join(map(shlex.quote, routes[:_MOST_NAMES]))
+    if len(routes) > _MOST_NAMES:
+        text += f" or {len(routes) - _MOST_NAMES} more beside the libraries"
+    count = "1 file" if len(files) == 1 else f"{len(files)} files"
+    return f"--include {text}  ({count}, {format_size(sum(file.size for file in files))})"
 
 
 def _unbundled(
@@ -127,7 +145,7 @@ def report_built_in_paths(
         names = variable_names(node.entry.blob) if outermost and _reads_variables(node.binary) else []
         for path in dict.fromkeys(outermost):
             message = f"it has the path {path} built in, which other machines lack"
-            yield codes.EMBEDDED_PATH.at(graph.label(node), message, _how_to_move(path, names))
+            yield codes.EMBEDDED_PATH.at(graph.label(node), message, _how_to_move(path, names, node))
 
 
 def _overlap(one: str, other: str) -> bool:
@@ -141,7 +159,7 @@ def _holds_something(path: str, holder: Node) -> bool:
         return not _NOT_FOR_A_RUN.search(f"/{posixpath.basename(path)}") and not os.path.samefile(
             path, holder.location
         )
-    if posixpath.basename(path) in ("locale", "doc", "man"):
+    if posixpath.basename(path) in ("locale", "doc", "man") or "/var/" in path:
         return False
     return any(files for _, _, files in os.walk(path))
 
@@ -151,11 +169,16 @@ def _reads_variables(binary: HostBinary) -> bool:
     return imports is None or any("getenv" in name or name.endswith("environ") for name in imports)
 
 
-def _how_to_move(path: str, names: list[str]) -> str:
+def _how_to_move(path: str, names: list[str], holder: Node) -> str:
     scores = {name: likelihood(name, path) for name in names}
     best = max(scores.values(), default=0)
-    likely = [name for name in names if scores[name] == best and best][:_MOST_GUESSES]
+    likely = [name for name in names if best and scores[name] == best]
+    # Among many names that only suggest some path, a guess would mislead.
+    if len(likely) > _MOST_GUESSES and best < SUITS_THE_PATH:
+        likely = []
+    likely = sorted(likely, key=len)[:_MOST_GUESSES]
     if not likely:
         return "felloe sees no variable that moves it; --import and --run show whether it is used"
-    flag = shlex.quote(f"{likely[0]}={path}")
-    return f"{' or '.join(likely)} may move it: pass --set-env {flag}, or let --import and --run find out"
+    route = min(relative_path(path, holder.folder), path, key=len)
+    flag = shlex.quote(f"{likely[0]}={route}")
+    return f"{' or '.join(likely)} may move it: try --set-env {flag}, or let --import and --run find out"

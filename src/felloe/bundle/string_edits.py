@@ -1,6 +1,6 @@
 """Overwriting strings in a bundled binary with others of the same length."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from felloe.binary import Elf, Pe
 from felloe.binary.strings import string_ranges
@@ -9,24 +9,40 @@ from felloe.bundle.graph import BundleGraph
 from felloe.platforms import Node, encode
 from felloe.wheel import Plan
 
+_READS_VARIABLE = ((b"env(", b")"), (b'env("', b'")'), (b"${", b"}"))
+
 
 def places_of(blob: Blob, text: str) -> list[int]:
     """Return the offsets of a C string. If it stands nowhere alone, those where it ends a sentence count."""
-    needle = encode(text) + b"\0"
     alone, at_ends = [], []
+    for offset, before in _occurrences(blob, encode(text) + b"\0"):
+        last = before[-1:]
+        if not b" " <= last <= b"~":
+            alone.append(offset)
+        elif not last.isalnum() and last != b"_":
+            at_ends.append(offset)
+    return alone or at_ends
+
+
+def places_in_scripts(blob: Blob, name: str) -> list[int]:
+    """Return the offsets at which a script inside a binary reads a variable, as in `$env(NAME)`."""
+    offsets = []
+    for opening, closing in _READS_VARIABLE:
+        needle = opening + encode(name) + closing
+        offsets += [offset + len(opening) for offset, _ in _occurrences(blob, needle)]
+    return offsets
+
+
+def _occurrences(blob: Blob, needle: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield each offset of some bytes among a binary's strings, with the byte before it in that section."""
     reader = blob.reader()
     for part in string_ranges(reader):
         for offset in range(part.start, part.stop, CHUNK):
-            data = reader.read(offset - 1, min(CHUNK + len(needle), part.stop - offset + 1))
-            at = data.find(needle, 1)
+            data = reader.read(offset, min(CHUNK + len(needle) - 1, part.stop - offset))
+            at = data.find(needle)
             while at >= 0:
-                before = data[at - 1 : at]
-                if offset + at - 1 == part.start or not b" " <= before <= b"~":
-                    alone.append(offset + at - 1)
-                elif not before.isalnum() and before != b"_":
-                    at_ends.append(offset + at - 1)
+                yield offset + at, reader.read(offset + at - 1, 1) if offset + at > part.start else b""
                 at = data.find(needle, at + 1)
-    return alone or at_ends
 
 
 def may_edit_strings(node: Node, graph: BundleGraph) -> bool:

@@ -20,7 +20,7 @@ from felloe.bundle.options import BundleOptions
 from felloe.bundle.source_files import real_path
 from felloe.bundle.sources import LibrarySources
 from felloe.bundle.start_up import importable_path, parse_module, run_first
-from felloe.bundle.string_edits import may_edit_strings, places_of, with_strings
+from felloe.bundle.string_edits import may_edit_strings, places_in_scripts, places_of, with_strings
 from felloe.errors import Error
 from felloe.findings import codes
 from felloe.platforms import Node, encode
@@ -113,7 +113,7 @@ def set_variables(
         holders = _holders(plan, layout, variable.name)
         obstacle = _obstacle(variable.name, holders, graph)
         if variable.name in options.share_env:
-            obstacle = "--share-env names it"
+            obstacle = "--share-env keeps its name"
         own_name = variable.name
         if obstacle:
             message = f"{variable.name} is set for the whole process and its children, since {obstacle}"
@@ -173,7 +173,8 @@ def _holders(plan: Plan, layout: Layout, name: str) -> dict[Node, list[int]]:
     """Return the binaries that hold a variable's name, with its places in each."""
     holders = {}
     for node, path in layout.paths.items():
-        offsets = places_of(plan.entries[path].blob, name)
+        blob = plan.entries[path].blob
+        offsets = [*places_of(blob, name), *places_in_scripts(blob, name)]
         if offsets:
             holders[node] = offsets
     return holders

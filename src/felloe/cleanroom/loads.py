@@ -29,6 +29,8 @@ class LoaderRequest:
     by_dlopen: bool
     # Empty if the loader found nothing.
     path: str = ""
+    # dlopen gave a handle. A library that is found may still fail for want of a need or a symbol.
+    has_opened: bool = False
     # Every path at which the loader looked for it.
     tried: list[str] = field(default_factory=list)
 
@@ -42,12 +44,18 @@ def read_trace(lines: Iterable[str]) -> list[LoaderRequest]:
     """Return the requests of one program, and of the processes that it forked, in order."""
     requests: list[LoaderRequest] = []
     pending: dict[str, tuple[LoaderRequest, str]] = {}
+    by_path: dict[str, LoaderRequest] = {}
     for line in lines:
         match = _LINE.match(line)
         if match is None:
             continue
         process, text = match.groups()
         asked = _REQUEST.match(text)
+        opened = (
+            text.removeprefix("opening file=").rpartition(" [")[0] if text.startswith("opening file=") else ""
+        )
+        if opened in by_path:
+            by_path[opened].has_opened = True
         if asked:
             requests.append(LoaderRequest(asked[1], asked[3], asked[2] != "needed"))
             if "/" in asked[1]:
@@ -61,11 +69,12 @@ def read_trace(lines: Iterable[str]) -> list[LoaderRequest]:
         elif text.endswith("generating link map"):
             request, tried = pending.pop(process)
             request.path = tried
-        elif text.startswith("opening file="):
+            by_path[tried] = request
+        elif opened:
             # The file was loaded already, under another name.
             request, _ = pending.pop(process)
             if request.by_dlopen:
-                request.path = text.removeprefix("opening file=").rpartition(" [")[0]
+                request.path, request.has_opened = opened, True
     return requests
 
 

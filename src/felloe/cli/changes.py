@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from felloe.atomic import Guard, is_same_file
-from felloe.cli.terminal import Terminal
+from felloe.cli.terminal import Terminal, shortened
 from felloe.errors import FormatError, SettingsError
 from felloe.rewrite import Change, Result, WriteOptions
 from felloe.sizes import format_size
@@ -54,7 +54,10 @@ def summarise(result: Result, terminal: Terminal, *, verbose: bool = False, is_r
         terminal.line(f"{row.action:8}{row.path:{width}}  {size:>9}  {row.reason}{_origin(row)}".rstrip())
     for assumption in result.assumptions:
         terminal.line(f"assumed that {assumption}")
-    terminal.findings(sorted(result.findings, key=lambda finding: finding.severity != "note"), is_result=is_report)
+    findings = sorted(result.findings, key=lambda finding: finding.severity != "note")
+    if not verbose:
+        findings = [shortened(finding, _MOST_LISTED) for finding in findings]
+    terminal.findings(findings, is_result=is_report)
     if result.flags:
         terminal.line(f"for the same wheel with no run, add: {shlex.join(result.flags)}")
 

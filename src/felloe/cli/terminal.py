@@ -185,6 +185,16 @@ class Terminal:
             _lead_to_nowhere(stream.fileno())
 
 
+def shortened(finding: "Finding", most: int) -> "Finding":
+    """Return the finding with only its first details, set apart from the files that follow."""
+    details = list(finding.details)
+    if len(details) > most + 1:
+        details = [*details[:most], f"and {len(details) - most} more, which --json lists"]
+    if details and finding.files:
+        details[-1] += "\nin these files:"
+    return finding.reworded(finding.heading, details)
+
+
 def open_closed_streams() -> None:
     """Point a closed stdin, stdout or stderr at the null device, as a daemon may have closed them.
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from felloe.cli.invocation import Invocation, Operand, wheel_paths
-from felloe.cli.terminal import Terminal
+from felloe.cli.terminal import Terminal, shortened
 from felloe.errors import SettingsError
-from felloe.findings import Finding, codes
+from felloe.findings import codes
 from felloe.verify.options import VerifyOptions
 from felloe.verify.report import EnvironmentSummary, Verification
 
@@ -47,7 +47,7 @@ def _verify_wheels(invocation: Invocation[VerifyOptions], terminal: Terminal) ->
         verification = verify_wheels(wheels, invocation.options, progress=progress)
     if verification.trial:
         _print_run(verification.trial, terminal)
-    terminal.findings([_shortened(each, _DETAILS_SHOWN) for each in verification.findings], is_result=True)
+    terminal.findings([shortened(each, _DETAILS_SHOWN) for each in verification.findings], is_result=True)
     subject = wheels[0].name if len(wheels) == 1 else f"{len(wheels)} wheels"
     checked = "the files and a run" if verification.trial else "the files alone"
     terminal.line(f"{subject} {_verdict(verification)}; checked {checked}")
@@ -62,7 +62,7 @@ def _verify_environment(options: VerifyOptions, terminal: Terminal) -> Verificat
     assert summary is not None
     _print_summary(summary, terminal)
     # The hints come once each, at the end.
-    findings = [replace(_shortened(each, _DETAILS_SHOWN_FOR_ENV), hint="") for each in verification.findings]
+    findings = [replace(shortened(each, _DETAILS_SHOWN_FOR_ENV), hint="") for each in verification.findings]
     terminal.findings(findings, is_result=True)
     terminal.line(f"{summary.package_count} packages {_verdict(verification)}")
     if summary.remedies:
@@ -78,16 +78,6 @@ def _print_summary(summary: EnvironmentSummary, terminal: Terminal) -> None:
         f"GPU: {', '.join(summary.gpus)}" if summary.gpus else "no GPU was found, so GPU code was not checked"
     )
     terminal.line("; ".join([*summary.frameworks, gpus]))
-
-
-def _shortened(finding: Finding, most: int) -> Finding:
-    """Return the finding with only its first details, set apart from the files that follow."""
-    details = list(finding.details)
-    if len(details) > most + 1:
-        details = [*details[:most], f"and {len(details) - most} more, which --json lists"]
-    if details and finding.files:
-        details[-1] += "\nin these files:"
-    return finding.reworded(finding.heading, details)
 
 
 def _verdict(verification: Verification) -> str:

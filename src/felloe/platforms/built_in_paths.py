@@ -20,12 +20,27 @@ _LONGEST_VARIABLE = 66
 # What the loader, the C library or Python reads, and what names a place to write to.
 _NEVER_MOVED = re.compile(
     r"(?:LD|DYLD|GLIBC|MALLOC|LC|PYTHON)_?[A-Z0-9_]*|PATH|HOME|LANG|LANGUAGE|TMPDIR|TEMP|USER|SHELL|TERM"
-    r"|PWD|XDG_\w+_HOME|\w*(?:^|_)(?:CACHE|DUMP|LOG|LOGFILE|OUTPUT|TEMP|TMP|TMPDIR|WRITABLE)(?:_\w*)?"
+    r"|PWD|XDG_\w+_HOME|\w*(?:^|_)(?:DUMP|LOG|OUTPUT|TEMP|TMP)(?:_\w*)?|\w*(?:CACHE|LOGFILE|TMPDIR|WRITABLE)\w*"
 )
-# The words that end the name of a variable that holds a path, the likeliest first.
-_PATH_WORDS = (
-    "DATA PATH DIR DIRS MODULES ENGINES VENDORS PLUGINS HOME ROOT PREFIX CONF CONFIG FILE FILES LIB INI"
+# The words that end the name of a variable that holds a path.
+_FOLDER_WORDS = (
+    "DATA",
+    "PATH",
+    "DIR",
+    "DIRS",
+    "MODULES",
+    "ENGINES",
+    "VENDORS",
+    "PLUGINS",
+    "HOME",
+    "ROOT",
+    "PREFIX",
+    "LIB",
+    "LIBRARY",
 )
+_FILE_WORDS = ("CONF", "CONFIG", "FILE", "FILES", "INI", "BUNDLE", "DB")
+# From this likelihood on, a name shares a word with the path.
+SUITS_THE_PATH = 4
 _USUAL_FOLDERS = {"share": "DATA", "etc": "CONF", "bin": "PATH"}
 
 
@@ -87,14 +102,16 @@ def may_be_moved(name: str) -> bool:
 def likelihood(name: str, path: str) -> int:
     """Return how well a variable's name suits a path. It is 0 if the name does not suggest any path."""
     words = name.split("_")
-    ending = next((word for word in _PATH_WORDS.split() if words[-1].endswith(word)), None)
+    ending = next((word for word in (*_FOLDER_WORDS, *_FILE_WORDS) if name.endswith(word)), None)
     if ending is None or name == ending:
         return 0
-    parts = re.findall(r"[a-z]{3,}", "/".join(path.lower().split("/")[-3:]))
-    score = 1
-    for nearness, part in enumerate(parts, 1):
-        stem = _USUAL_FOLDERS.get(part, part.upper().removesuffix("S"))
-        if stem in name:
-            score += 2 + nearness
+    is_file = "." in posixpath.basename(path).rstrip("0123456789.")
     # An additive variable leaves the library's other places in use.
-    return score + ("ADD" in words)
+    score = 1 + ((ending in _FILE_WORDS) == is_file) + ("ADD" in words)
+    if ending == "DATA" and not re.search(r"/share/|data", path):
+        return 1
+    parts = re.findall(r"[a-z]{3,}", "/".join(path.lower().split("/")[-3:]))
+    for nearness, part in enumerate(parts, SUITS_THE_PATH):
+        if _USUAL_FOLDERS.get(part, part.upper().removesuffix("S")) in name:
+            score += nearness
+    return score

@@ -39,7 +39,8 @@ class FlagWriter:
 
         Those in `through_prefix` are spelled up to the prefix and down again, so that the wheel has it too.
         """
-        patterns = []
+        patterns: list[str] = []
+        whole = []
         listed = {use.path for use in uses if use.is_folder}
         # For each folder, whether its files came along.
         is_taken: dict[str, bool] = {}
@@ -50,6 +51,8 @@ class FlagWriter:
                 paths = self._for_folder(folder, use, is_listed=folder in listed, is_deep=is_deep)
                 patterns += [self.spell(path, through_prefix=is_deep) for path in paths]
                 is_taken[folder] = paths == [folder]
+                if is_taken[folder]:
+                    whole.append(patterns[-1])
             is_there = not is_deep and self._is_bundled(use)
             if "/" in use.opened_as and self._is_named_in_data(use, uses):
                 is_there = False
@@ -57,7 +60,9 @@ class FlagWriter:
                 is_there = is_there or is_taken[folder]
             if not use.is_folder and not is_there:
                 patterns.append(self._spell_file(use, through_prefix=is_deep))
-        return list(map(escape, dict.fromkeys(patterns)))
+        folders = tuple(f"{pattern.removeprefix('./')}/" for pattern in whole)
+        inner = {pattern for pattern in whole if pattern.removeprefix("./").startswith(folders)}
+        return [escape(pattern) for pattern in dict.fromkeys(patterns) if pattern not in inner]
 
     def _is_bundled(self, use: Use) -> bool:
         """Whether the files alone have brought a file in, and a library under the name that opens it."""
@@ -91,13 +96,16 @@ class FlagWriter:
 
     def _spell_file(self, use: Use, *, through_prefix: bool) -> str:
         """A library that was opened by its name, and that the search for it finds, needs only that name."""
-        if use.opened_as and "/" not in use.opened_as and not through_prefix:
+        spelled = self.spell(use.path, through_prefix=through_prefix)
+        has_no_place = "/" not in use.opened_as or spelled == use.path
+        if use.opened_as and has_no_place and not through_prefix:
+            name = posixpath.basename(use.opened_as)
             node = self._sources.files.lookup(use.path)
             for asker in self._graph.loaded.values():
-                found = self._sources.search.find(use.opened_as, asker, beside=True)
+                found = self._sources.search.find(name, asker, beside=True)
                 if found:
-                    return use.opened_as if found.node is node else self.spell(use.path)
-        return self.spell(use.path, through_prefix=through_prefix)
+                    return name if found.node is node else spelled
+        return spelled
 
     def _rest_of(self, folder: str, *, is_listed: bool) -> list[str]:
         """Return all files below a folder, if it is one library's own and may come whole. Otherwise none."""

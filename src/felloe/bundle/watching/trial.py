@@ -29,6 +29,13 @@ class Outcome(NamedTuple):
         """Whether the code passed, and got all that it had before."""
         return self.observation.has_passed and not self.unmet
 
+    def has_asked_for(self, use: Use) -> bool:
+        """Whether the run looked for a file, or for a folder above it, where this machine has it."""
+        for access in self.observation.watched.accesses:
+            if access.state == "host" and f"{use.path}/".startswith(f"{os.path.realpath(access.path)}/"):
+                return True
+        return False
+
 
 class Trial:
     """Runs the code on one draft, which is installed in `room`."""
@@ -44,19 +51,31 @@ class Trial:
     def run(self, variables: Mapping[str, str]) -> Outcome:
         """Run the code with more variables, each of which leads to the copy of a path of this machine."""
         observation = self._room.run_apart(self._code, self._in_room(variables))
-        used = set()
+        looked_at, opened = set(), set()
         for access in observation.watched.accesses:
             if access.state == "shown" and access.path.startswith(str(self._room.folder)):
-                used.add(os.path.realpath(access.path))
-        # Without a watcher there is only the loader's log.
-        used.update(os.path.realpath(request.path) for request in observation.requests if request.path)
-        unmet = []
-        for use in self._uses:
+                looked_at.add(os.path.realpath(access.path))
+                if access.action != "look":
+                    opened.add(os.path.realpath(access.path))
+        loaded = set()
+        for request in observation.requests:
+            if request.has_opened or (request.path and not request.by_dlopen):
+                loaded.add(os.path.realpath(request.path))
+        tried = {os.path.realpath(request.path) for request in observation.requests if request.path}
+        listed = {use.path for use in self._uses if use.is_folder and self._copy_of(use.path) in opened}
+
+        def is_met(use: Use) -> bool:
             copy = self._copy_of(use.path)
-            is_empty = use.is_folder and copy is None
-            if copy not in used and not is_empty and not self._is_provided(use, observation):
-                unmet.append(use)
-        return Outcome(observation, unmet)
+            if copy is None:
+                return use.is_folder or self._is_provided(use, observation)
+            # How far a library gets in a folder that it lists depends on the order of the entries.
+            if observation.has_passed and posixpath.dirname(use.path) in listed and copy not in tried:
+                return True
+            if use.opened_as:
+                return copy in loaded
+            return copy in (looked_at if use.action == "look" else opened)
+
+        return Outcome(observation, [use for use in self._uses if not is_met(use)])
 
     def find_variables(self, start: Outcome) -> dict[str, str]:
         """Return the variables that bring the run nearer to the first, each with a path of this machine."""
@@ -65,45 +84,57 @@ class Trial:
         best = start
         while True:
             use = next((each for each in best.unmet if posixpath.dirname(each.path) not in hopeless), None)
-            if use is None:
+            # After a run has failed, what it never asked for may lie beyond the failure.
+            if use is None or (hopeless and not best.observation.has_passed and not best.has_asked_for(use)):
                 return found
             self._tries = 0
-            for name, value in self._guesses(use, found, best):
-                outcome = self.run({**found, name: value})
-                if set(outcome.unmet) < set(best.unmet):
-                    found[name], best = value, outcome
-                    break
+            winner = self._best_guess(use, found, best)
+            if winner:
+                name, value, best = winner
+                found[name] = value
             else:
-                if not found and not self._asked_for(use, best.observation) and hopeless:
-                    # The run has ended before it got this far.
-                    return found
                 hopeless.add(posixpath.dirname(use.path))
 
-    def _guesses(self, use: Use, found: Mapping[str, str], best: Outcome) -> Iterator[tuple[str, str]]:
-        """Yield variables that may lead to a file, with a value for each, the likeliest first."""
+    def _best_guess(
+        self, use: Use, found: Mapping[str, str], start: Outcome
+    ) -> tuple[str, str, Outcome] | None:
+        """Try each batch of guesses, and return the one of the first useful batch that leaves least unmet."""
         tried = set()
-        for name, value in self._all_guesses(use, found, best):
-            if (name, value) not in tried and self._copy_of(value) and self._has_try_left():
+        for batch in self._guesses(use, found, start):
+            winner, fewest = None, len(start.unmet)
+            for name, value in batch:
+                if (name, value) in tried or not self._copy_of(value.rstrip("/")) or not self._has_try_left():
+                    continue
                 tried.add((name, value))
-                yield name, value
+                outcome = self.run({**found, name: value})
+                if use not in outcome.unmet and len(outcome.unmet) < fewest:
+                    winner, fewest = (name, value, outcome), len(outcome.unmet)
+                if not fewest:
+                    break
+            if winner:
+                return winner
+        return None
 
-    def _all_guesses(self, use: Use, found: Mapping[str, str], best: Outcome) -> Iterator[tuple[str, str]]:
+    def _guesses(self, use: Use, found: Mapping[str, str], start: Outcome) -> Iterator[list[tuple[str, str]]]:
+        """Yield batches of variables that may lead to a file, with a value for each, the likeliest first.
+
+        Each variable of a group is set to a path of its own, and one run shows which of those are read.
+        """
         groups = self._candidates(use, found)
         known = {name for group in groups for name in group}
-        for name, value in variables_leading_to(use.path).items():
-            if name in known:
-                yield name, value
+        yield [(name, value) for name, value in variables_leading_to(use.path).items() if name in known]
+        folder = f"{self._room.folder}/markers/"
         while groups and self._has_try_left():
             names = groups.pop(0)
-            markers = {name: f"{self._room.folder}/markers/{name}{_MARK}" for name in names}
-            observation = self._room.run_apart(self._code, {**self._in_room(found), **markers})
-            opened = _opened_markers(observation, f"{self._room.folder}/markers/")
+            markers = {name: f"{folder}{name}{_MARK}" for name in names}
+            marked = Outcome(self._room.run_apart(self._code, {**self._in_room(found), **markers}), [])
+            opened = _opened_markers(marked.observation, folder)
+            batch = []
             for name in filter(opened.__contains__, names):
-                for value in _values_for(use, opened[name]):
-                    yield name, value
+                batch += [(name, value) for value in _values_for(use, opened[name])]
+            yield batch
             # A value that is no path may have ended the run early, or sent it another way.
-            was_asked = self._asked_for(use, best.observation)
-            if len(names) > 1 and was_asked and not self._asked_for(use, observation):
+            if len(names) > 1 and start.has_asked_for(use) and not marked.has_asked_for(use):
                 groups[:0] = names[: len(names) // 2], names[len(names) // 2 :]
 
     def _candidates(self, use: Use, found: Mapping[str, str]) -> list[list[str]]:
@@ -128,16 +159,9 @@ class Trial:
         self._tries += 1
         return self._tries <= MOST_TRIES
 
-    def _asked_for(self, use: Use, observation: Observation) -> bool:
-        """Whether a run looked for a file, or for a folder above it, where this machine has it."""
-        for access in observation.watched.accesses:
-            if access.state == "host" and f"{use.path}/".startswith(f"{os.path.realpath(access.path)}/"):
-                return True
-        return False
-
     def _is_provided(self, use: Use, observation: Observation) -> bool:
         """Whether a library that was not copied came from another wheel."""
-        if not use.opened_as or self._copy_of(use.path):
+        if not use.opened_as:
             return False
         name = posixpath.basename(use.opened_as)
         return any(
@@ -176,10 +200,9 @@ def _values_for(use: Use, rests: Sequence[str]) -> Iterator[str]:
         end = f"{use.path}/".rfind(f"{route}/") if route else -1
         if end > 0:
             yield use.path[:end] if rest.startswith("/") else f"{use.path[:end]}/"
-    if any(not rest.strip("/") for rest in rests):
-        yield use.path
     folder = use.path if use.is_folder else posixpath.dirname(use.path)
     yield folder
+    # With nothing behind it, the marker stood for the file, or for a folder that was found to be absent.
     if any(not rest.strip("/") for rest in rests):
-        yield posixpath.dirname(folder)
-        yield posixpath.dirname(posixpath.dirname(folder))
+        parent = posixpath.dirname(folder)
+        yield from (use.path, parent, posixpath.dirname(parent))

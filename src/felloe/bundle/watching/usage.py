@@ -36,9 +36,14 @@ class Use(NamedTuple):
 
     # Its folder leads through no link. In an SDK's wheel, it lies below that wheel's path.
     path: str
-    is_folder: bool = False
+    action: str
     # For a library, the name or path that dlopen was given.
     opened_as: str = ""
+
+    @property
+    def is_folder(self) -> bool:
+        """Whether it is a folder that the run listed."""
+        return self.action == "list"
 
 
 @dataclass(slots=True)
@@ -70,6 +75,7 @@ class Ownership:
         self._built_in = BuiltInPaths()
         self._homes = _home_folders()
         self._copies: dict[str, Node] = {node.location: node for node in draft.graph.copies()}
+        self._linked = [node for node in draft.graph.copies() if node not in draft.graph.routes]
         self._own_names = {node.name for node in draft.graph.own()}
         self._supplied = {node.name for node in draft.graph.provided()}
         self._supplied.update(node.binary.soname for node in draft.graph.provided())
@@ -131,9 +137,15 @@ class Ownership:
         return False
 
     def _sort_libraries(self, requests: Sequence[LoaderRequest], room: str, usage: Usage) -> None:
+        # What the loader found and then gave up, for want of a need or a symbol.
+        failed = set()
         for request in requests:
             path = self._source_of(request.path) if request.path.startswith("/") else ""
             name = posixpath.basename(request.name)
+            if (request.by_dlopen and not request.has_opened) or request.caller in failed:
+                failed.add(request.path)
+                continue
+            failed.discard(request.path)
             if not path or path.startswith(f"{room}/") or self._is_never_bundled(name):
                 continue
             if self._excluded.match(name, path):
@@ -147,7 +159,7 @@ class Ownership:
             else:
                 self._hold(path)
                 if request.by_dlopen:
-                    usage.own.append(Use(path, opened_as=request.name))
+                    usage.own.append(Use(path, "open", request.name))
 
     def _may_take_library(self, path: str) -> bool:
         """A library that a variable leads to may have a prefix of its own below the home folder."""
@@ -182,6 +194,8 @@ class Ownership:
         for access in accesses:
             path = self._source_of(access.path)
             is_folder = self._sources.files.location_of(path) is None
+            if is_folder and self._is_prefix_or_shared(path):
+                continue
             if access.action == "look" and (is_folder or posixpath.dirname(access.path) in listed):
                 continue
             if self._excluded.match(access.path, path):
@@ -191,10 +205,15 @@ class Ownership:
             elif not self.may_take(path) and (self._is_setting(path) or self._is_led_to(access.path, path)):
                 usage.private.append(access.path)
             elif self.may_take(path) and self._belongs(access, path):
-                usage.own.append(Use(path, is_folder))
+                usage.own.append(Use(path, "list" if is_folder else access.action))
                 self._hold(path)
             else:
                 usage.machines.append(access.path)
+
+    def _is_prefix_or_shared(self, folder: str) -> bool:
+        """Whether a folder holds many packages' files. Only those of them that are opened count."""
+        is_above_a_library = any(node.location.startswith(f"{folder}/") for node in self._linked)
+        return is_above_a_library or is_shared_folder(folder)
 
     def _is_setting(self, path: str) -> bool:
         return real_path(path).startswith((*_SETTINGS, *(f"{home}/." for home in self._homes)))

@@ -1,0 +1,75 @@
+"""What a watched run has to say: the files that stay out, and why a wheel was refused."""
+
+import os
+import posixpath
+import shlex
+from collections.abc import Iterator, Sequence
+
+from felloe.bundle.draft import Draft
+from felloe.bundle.watching.trial import Outcome
+from felloe.bundle.watching.usage import Usage
+from felloe.cleanroom import CodeToRun, Observation, report_outcome
+from felloe.errors import DefectError
+from felloe.findings import Finding, codes
+
+_MOST_LISTED = 6
+_LINES_SHOWN = 15
+
+
+def report_left_out(usage: Usage) -> Iterator[Finding]:
+    """Warn of the files that the first run used, and that are not bundled."""
+    if usage.machines:
+        message = f"the run used {_listed(usage.machines)}, which nothing shows to be a bundled library's"
+        hint = "if users' machines have them, say so with --exclude PATH; otherwise add them with --include"
+        yield codes.LEFT_TO_MACHINE.at("", message, hint)
+    if usage.private:
+        message = (
+            f"the run read {_listed(usage.private)}, and also passes without; settings are never bundled"
+        )
+        yield codes.LEFT_TO_MACHINE.at("", message, "check that its results do not depend on them")
+
+
+def list_users_own(usage: Usage) -> Iterator[str]:
+    """Yield the clause that follows "felloe assumed that", if the code names files."""
+    if usage.users:
+        yield f"what the code names is your own, and stays out: {_listed(usage.users)}"
+
+
+def refusal(draft: Draft, outcome: Outcome, usage: Usage, code: CodeToRun) -> DefectError:
+    """Return the error for a draft on which the code fails, or misses a file."""
+    # If the run ended early, a file that it never asked for is a consequence, and no cause.
+    unmet = [use for use in outcome.unmet if outcome.observation.has_passed or outcome.has_asked_for(use)]
+    findings = []
+    hint = "the run's output may name what to --include"
+    if unmet:
+        path = shlex.quote(unmet[0].path)
+        hint = (
+            f"name its variable with --set-env NAME=PATH, or pass --exclude {path} if users' machines have it"
+        )
+    for use in {posixpath.dirname(use.path): use for use in reversed(unmet)}.values():
+        message = f"it used {use.path}, and does not find the copy; no variable that felloe tried moves it"
+        findings.insert(0, codes.FILE_ON_HOST.at("", message, hint))
+    if usage.private and not unmet:
+        hint = f"if users' machines have it, pass --exclude {shlex.quote(usage.private[0])}"
+        message = f"it used {_listed(usage.private)}, and nothing is taken from a home or settings folder"
+        findings.append(codes.FILE_ON_HOST.at("", message, hint))
+    lines = [f"{draft.plan.name} does not run as it did before bundling, so it was not written"]
+    lines += [f"  [{finding.code}] {finding.message}" for finding in findings[:_MOST_LISTED]]
+    message = describe_failure("\n".join(lines), outcome.observation, code)
+    return DefectError(message, hint, findings=[*findings, *report_outcome(outcome.observation, code)])
+
+
+def describe_failure(heading: str, observation: Observation, code: CodeToRun) -> str:
+    """Return a heading, how the run ended, and the last lines that it printed."""
+    lines = [heading]
+    lines += [f"  [{finding.code}] {finding.message}" for finding in report_outcome(observation, code)]
+    lines += [f"  | {line}" for line in observation.watched.output.splitlines()[-_LINES_SHOWN:]]
+    return "\n".join(lines)
+
+
+def _listed(paths: Sequence[str]) -> str:
+    ordered = list(dict.fromkeys(map(os.path.normpath, paths)))
+    text = ", ".join(ordered[:_MOST_LISTED])
+    if len(ordered) > _MOST_LISTED:
+        text += f" and {len(ordered) - _MOST_LISTED} more"
+    return text
