@@ -187,7 +187,10 @@ class Ownership:
         names = self._own_names | {
             node.name for node in self._copies.values() if node.binary.role == "program"
         }
-        return caller in self._copies or posixpath.basename(request.caller) in names
+        if caller in self._copies or posixpath.basename(request.caller) in names:
+            return True
+        # The caller may be a go-between such as GModule, or may have overwritten its name in the loader's list.
+        return request.by_dlopen and (self._is_in_own_package(path) or self.is_built_in(request.name))
 
     def _sort_files(self, accesses: Sequence[Access], usage: Usage) -> None:
         listed = {access.path for access in accesses if access.action == "list"}
