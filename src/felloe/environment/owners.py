@@ -1,5 +1,6 @@
 """Which package a file belongs to: a wheel, conda's, the system's, or just a folder."""
 
+import glob
 import os
 import posixpath
 from collections import deque
@@ -18,6 +19,14 @@ from felloe.wheel.record import parse_record
 _LIBRARY_FOLDERS = ("lib", "lib64", "bin")
 _SHARED_PREFIXES = ("/", "/usr", "/usr/local", "/opt")
 _NOT_AT_RUN_TIME = {"include", "doc", "docs", "man", "cmake", "pkgconfig", "site-packages", "__pycache__"}
+# From a prefix to its packages: on Unix, with `--home`, on Windows, and with `--user` there.
+_SITES = (
+    "lib/py*/*-packages",
+    "lib64/py*/*-packages",
+    "lib/python",
+    "[Ll]ib/site-packages",
+    "Python*/site-packages",
+)
 DEEPEST_FOLDER = 4
 MOST_FILES = 20_000
 
@@ -32,17 +41,29 @@ def wheel_package(root: str, dist_info: str, members: Iterable[str]) -> Package:
     licences = {}
     for path in declared or filter(is_licence, members):
         licence_name = path.removeprefix(f"{dist_info}/").removeprefix("licenses/")
-        if not licence_name.startswith(".."):
-            licences[licence_name] = f"{root}/{path}"
+        # A wheel's data is installed above its packages.
+        parts = [part for part in licence_name.split("/") if part not in ("", "..")]
+        licences["/".join(parts)] = _installed_path(root, path)
     return Package(
         kind=Kind.WHEEL,
         name=name,
         version=version,
         purl=f"pkg:pypi/{name}@{quote(version)}",
         root=root,
-        files=tuple(posixpath.normpath(f"{root}/{path}") for path in members),
+        files=tuple(_installed_path(root, path) for path in members),
         licences=licences,
     )
+
+
+def _installed_path(root: str, member: str) -> str:
+    """Return where a file lies that a RECORD in `root` lists, which it may do by an absolute path."""
+    if os.path.isabs(member):
+        return posixpath.normpath(member)
+    path = posixpath.normpath(f"{root}/{member}")
+    if member.startswith("../") and not root.endswith("-packages") and not os.path.lexists(path):
+        # `pip install --target` records its packages as in lib/python, and then moves them to the top.
+        return posixpath.normpath(f"{root}/lib/python/{member}")
+    return path
 
 
 class InstalledWheels:
@@ -51,18 +72,28 @@ class InstalledWheels:
     def __init__(self, root: str, dist_infos: list[str]) -> None:
         self._root = root
         self._records = {name: _read(f"{root}/{name}/RECORD") for name in dist_infos}
+        self._package = cache(self._read_package)
 
     def package_of(self, path: str) -> Package | None:
         """Return the wheel whose RECORD lists `path`."""
-        member = path.removeprefix(f"{self._root}/")
-        file_name = os.fsencode(posixpath.basename(member))
+        folder, name = posixpath.split(path)
         for dist_info, record in self._records.items():
-            if file_name not in record:
+            if os.fsencode(name) not in record:
                 continue
-            members = [row.path for row in parse_record(record)]
-            if member in members:
-                return wheel_package(self._root, dist_info, members)
+            package = self._package(dist_info)
+            for file in package.files:
+                # The listed path may lead through a link, such as lib64.
+                if file.endswith(f"/{name}") and _is_same_folder(posixpath.dirname(file), folder):
+                    return package
         return None
+
+    def _read_package(self, dist_info: str) -> Package:
+        members = [row.path.replace("\\", "/") for row in parse_record(self._records[dist_info])]
+        return wheel_package(self._root, dist_info, members)
+
+
+def _is_same_folder(listed: str, real: str) -> bool:
+    return listed == real or Path(os.path.realpath(listed)) == Path(real)
 
 
 def _read(path: str) -> bytes:
@@ -177,12 +208,13 @@ def _files_below(tops: list[str]) -> list[str]:
 
 
 class Owners:
-    """Answers from the nearest record above a file, and then from the system's. Each record is read once."""
+    """Answers from the nearest record around a file, and then from the system's. Each is read once."""
 
     def __init__(self) -> None:
         self._known: dict[str, Package | None] = {}
         self._system = SystemPackages()
         self._records_in = cache(_records_in)
+        self._sites_below = cache(_sites_below)
         self.folder_package = cache(folder_package)
 
     def add_wheel(self, root: str, dist_info: str, members: Iterable[str]) -> None:
@@ -205,12 +237,29 @@ class Owners:
             self._known.setdefault(path, package)
 
     def _from_records(self, path: str) -> Package | None:
-        for folder in _folders_above(path):
+        for folder in self._folders_with_records(path):
             for records in self._records_in(folder):
                 package = records.package_of(path)
                 if package:
                     return package
         return None
+
+    def _folders_with_records(self, path: str) -> Iterator[str]:
+        """Yield the folders above a file, and then the site-packages of each that is a Python's prefix."""
+        yield from _folders_above(path)
+        for prefix in _folders_above(path):
+            yield from self._sites_below(prefix)
+
+
+def _sites_below(prefix: str) -> list[str]:
+    """Return the folders of packages whose wheels install their data into `prefix`."""
+    sites: dict[str, str] = {}
+    if prefix != "/":
+        for pattern in _SITES:
+            for site in sorted(glob.glob(pattern, root_dir=prefix)):
+                path = posixpath.join(prefix, Path(site).as_posix())
+                sites.setdefault(os.path.realpath(path), path)
+    return list(sites.values())
 
 
 def _folders_above(path: str) -> Iterator[str]:
