@@ -62,9 +62,8 @@ def claims_target(reader: Reader, target: Target) -> bool:
     """Whether a binary's first bytes say that it is for `target`, or are too damaged to rule that out."""
     system, architecture = architecture_of(reader)
     # A fat file names several.
-    return system is target.system and any(
-        each in ("", *target.architectures) for each in architecture.split("+")
-    )
+    claimed = Target(system, tuple(architecture.split("+")))
+    return system is target.system and ("" in claimed.architectures or claimed.overlaps(target))
 
 
 def stand_in(target: Target, name: str, needed: tuple[str, ...], users: Sequence[HostBinary]) -> HostBinary:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
+from itertools import product
 from typing import ClassVar, Literal, Self
 
 _MACHINES_ON_WINDOWS = {"amd64": "AMD64", "arm64": "ARM64", "win32": "x86"}
@@ -33,6 +35,52 @@ class System(StrEnum):
     def ignores_case(self) -> bool:
         """Whether the loader takes library names that differ only by case for one."""
         return self is System.WINDOWS
+
+
+# The architectures that felloe tells by a file's headers, and that have a platform tag.
+_NAMED = {
+    System.LINUX: {
+        *("aarch64", "armv6l", "armv7l", "i686", "loongarch64", "ppc"),
+        *("ppc64", "ppc64le", "riscv64", "s390x", "x86_64"),
+    },
+    System.WINDOWS: set(_MACHINES_ON_WINDOWS),
+    System.MACOS: {"arm64", "x86_64", "i386", "ppc", "ppc64"},
+}
+# What a reader calls any other processor, before the number in its header.
+_UNNAMED = "machine-"
+# The tags that one kind of ELF header serves, by the reader's name for it.
+_FAMILIES = {"armv7l": r"arm(?:v\d\w*l|hf|el)?", "i686": r"i[3-6]86"}
+# The tags of processors that are none of the named ones.
+_OTHER_PROCESSORS = (
+    r"(?:mips|sparc|parisc|hppa|sh\d)\w*|s390|riscv32|m68k|alpha|ia64|arm32|arm\w*b|aarch64_be"
+)
+
+
+def _family(architecture: str) -> str:
+    for family, pattern in _FAMILIES.items():
+        if re.fullmatch(pattern, architecture):
+            return family
+    return architecture
+
+
+@cache
+def _may_be_one(system: System, one: str, other: str) -> bool:
+    """Whether two architectures, each as a tag or a reader spells it, may mean one machine."""
+    if one == other:
+        return True
+    if system not in (System.LINUX, System.WINDOWS):
+        return False
+    if _family(one) == _family(other):
+        return True
+    for tagged, built in ((one, other), (other, one)):
+        if _family(tagged) in _NAMED[system] or tagged.startswith(_UNNAMED):
+            continue
+        if built.startswith(_UNNAMED):
+            return True
+        # A tag that felloe has never heard of is taken at its word.
+        if built in _NAMED[system] and not re.fullmatch(_OTHER_PROCESSORS, tagged):
+            return True
+    return False
 
 
 _MARKERS = {
@@ -83,13 +131,21 @@ class Target:
         """The only architecture, the first of several, or "" if there is none."""
         return self.architectures[0] if self.architectures else ""
 
+    @property
+    def is_named(self) -> bool:
+        """Whether felloe knows the platform tag of each of its architectures."""
+        return _NAMED.get(self.system, set()).issuperset(self.architectures)
+
     def covers(self, other: "Target") -> bool:
         """Whether this target has the system and every architecture of `other`."""
         return self.system is other.system and set(other.architectures) <= set(self.architectures)
 
     def overlaps(self, other: "Target") -> bool:
-        """Whether some machine is among both targets."""
-        return self.system is other.system and not set(other.architectures).isdisjoint(self.architectures)
+        """Whether some machine may be among both targets. Headers do not tell every two tags apart."""
+        if self.system is not other.system:
+            return False
+        pairs = product(self.architectures, other.architectures)
+        return any(_may_be_one(self.system, ours, theirs) for ours, theirs in pairs)
 
     def marker_environments(self) -> list[dict[str, str]]:
         """Return the values of the environment markers on each architecture; none if they are unknown."""
@@ -125,6 +181,11 @@ class HostBinary:
     def target(self) -> Target:
         """The machines that can load the file."""
         return Target(self.system, (self.architecture,))
+
+    @property
+    def exact_target(self) -> Target:
+        """The machines that a wheel of this file would be tagged for. It may have no name."""
+        return self.target
 
     @property
     def is_dynamic(self) -> bool:

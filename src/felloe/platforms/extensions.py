@@ -19,6 +19,7 @@ _PYTHON_DLL = re.compile(r"python3(\d{1,2})(t?)\.dll", re.IGNORECASE)
 # Where a file name spells a machine otherwise than a platform tag does.
 _MACHINES = {
     "i686": ("i386", "x86"),
+    "armv6l": ("arm",),
     "armv7l": ("arm",),
     "ppc64le": ("powerpc64le", "ppc_64"),
     "ppc64": ("powerpc64",),
@@ -67,7 +68,9 @@ class ExtensionName(NamedTuple):
         if target.system is not System.LINUX:
             return "linux" not in self.platform
         machine, _, rest = self.platform.partition("-")
-        if machine not in (target.architecture, *_MACHINES.get(target.architecture, ())):
+        is_listed = machine in (target.architecture, *_MACHINES.get(target.architecture, ()))
+        # How Python spells a machine is known only for the usual ones.
+        if not is_listed and target.is_named:
             return False
         if "musl" in rest:
             return not all(tag.startswith("manylinux") for tag in platform_tags)
@@ -79,6 +82,10 @@ class ExtensionName(NamedTuple):
 def parse_extension_name(file_name: str, target: Target) -> ExtensionName | None:
     """Return what the name says, or None if no Python on the target's system takes it for a module."""
     on_windows = target.system is System.WINDOWS
+    if on_windows:
+        # Python heeds the case of the module's name there, and not that of the suffix.
+        module, dot, suffix = file_name.partition(".")
+        file_name = module + dot + suffix.lower()
     match = (_WINDOWS_NAME if on_windows else _UNIX_NAME).fullmatch(file_name)
     if match is None:
         return None

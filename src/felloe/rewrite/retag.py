@@ -56,13 +56,32 @@ def tag(plan: Plan, platform: Platform, plat: str | None, options: RetagOptions)
 
 def with_best_tags(plan: Plan, platform: Platform, local: str | None) -> Plan:
     """Return the plan with the most compatible tags that its binaries allow."""
+    if plan.target != plan.name.target and not plan.target.is_named:
+        raise _no_tag_known(plan)
     verdict = platform.best_tags(plan)
     warnings = _foreign_only(plan)
     if verdict.earned is None:
         for code, path, message in verdict.held_back_by:
             outcome = f"{message}, so the wheel is tagged {verdict.tags[0]}"
             warnings.append(code.at(path, outcome, "PyPI refuses that tag", severity="warning"))
-    return with_tags(plan.with_findings(warnings), verdict.tags, local)
+    return with_tags(plan.with_findings(warnings), [*verdict.tags, *_tags_of_variants(plan)], local)
+
+
+def _no_tag_known(plan: Plan) -> Error:
+    path = next(iter(plan.host_binaries()))
+    message = f"it is built for {plan.target}, and the wheel is tagged {plan.name.platforms[0]}"
+    hint = "its headers do not tell which tag that machine has, so name it with --plat"
+    return Error(f"{path}: {message}", hint, findings=[codes.WRONG_ARCHITECTURE.at(path, message, hint)])
+
+
+def _tags_of_variants(plan: Plan) -> list[str]:
+    """Return the present tags for other variants of the processor, as linux_armv7l is beside linux_armv6l."""
+    tags = []
+    for present in plan.name.platforms:
+        target = Target.from_tag(present)
+        if target.system is System.LINUX and target != plan.target and target.overlaps(plan.target):
+            tags.append(present)
+    return tags
 
 
 def check_tags(plan: Plan, platform: Platform, tags: Sequence[str], options: RetagOptions) -> list[Finding]:
@@ -73,7 +92,7 @@ def check_tags(plan: Plan, platform: Platform, tags: Sequence[str], options: Ret
         wanted = Target.from_tag(asked)
         platform_for_target(wanted).validate_tag(asked, plan)
         found = []
-        if plan.target.covers(wanted):
+        if plan.target.covers(wanted) or _may_name(plan, wanted):
             for violation in platform.violations(plan, asked):
                 if not ignored.covers(violation.code, violation.path):
                     found.append(violation)
@@ -86,6 +105,17 @@ def check_tags(plan: Plan, platform: Platform, tags: Sequence[str], options: Ret
             hint = "it will install where it cannot load"
             warnings.append(code.at(path, f"{message}, and {asked} was forced", hint, severity="warning"))
     return warnings
+
+
+def _may_name(plan: Plan, wanted: Target) -> bool:
+    """Whether `wanted` may be the machine of a cross-built wheel, whose headers fit several tags."""
+    is_cross_built = plan.target != plan.name.target
+    if not is_cross_built or plan.target.system is System.MACOS or not plan.target.overlaps(wanted):
+        return False
+    if plan.target.is_named:
+        # ARMv7 runs the code of ARMv6.
+        return (plan.target.architecture, wanted.architecture) == ("armv6l", "armv7l")
+    return True
 
 
 def with_tags(plan: Plan, tags: Sequence[str], local: str | None) -> Plan:

@@ -44,7 +44,7 @@ class Entry(NamedTuple):
 
 def is_extension_name(path: str) -> bool:
     """Whether some Python would take a file of this name for an extension module."""
-    return path.endswith((".so", ".pyd"))
+    return path.endswith(".so") or path.lower().endswith(".pyd")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,9 +91,14 @@ class Plan:
         targets = {binary.target for binary in dynamic.values()}
         if len(targets) != 1:
             return tagged
-        built = targets.pop()
+        # The newest variant of a processor runs the older ones' code. One with no name decides nothing.
+        variants = {binary.exact_target for binary in dynamic.values()}
+        built = max(variants, key=lambda variant: (not variant.is_named, variant.architectures))
         if tagged.system is System.ANY:
-            return built
+            return built if built.is_named else tagged
+        # Only a Mach-O tag that felloe does not know can fail to overlap and still be right.
+        if tagged.system is System.MACOS and not tagged.is_named:
+            return tagged
         # A cross build often keeps the build machine's tag. Cross tools, unlike it, run on that machine.
         runs_as_tagged = any(binary.target.overlaps(tagged) for binary in self._binaries.values())
         has_extension = any(map(is_extension_name, dynamic))

@@ -1,5 +1,6 @@
 """What an ELF file says about how it is loaded, and what in its headers makes the loader refuse it."""
 
+import re
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from itertools import pairwise
 from felloe.binary.bounded import align_up, read_exactly
 from felloe.binary.elf import layout as elf
 from felloe.binary.elf.symbols import imported_symbols, relocation_infos, version_definitions, version_needs
-from felloe.binary.host import HostBinary, System
+from felloe.binary.host import HostBinary, System, Target
 from felloe.blob import Reader
 from felloe.errors import FormatError
 
@@ -24,7 +25,11 @@ _ANDROID_RELOCATIONS = (0x6000000F, 0x60000011, 0x6FFFE000)
 _DF_STATIC_TLS, _DF_1_NOOPEN = 0x10, 0x40
 _PT_TLS = 7
 _GNU_OS_ABI, _NEWEST_GNU_ABI_VERSION = 3, 3
-_ARM_SOFT_FLOAT = 0x200
+_ARM_SOFT_FLOAT, _ARM_HARD_FLOAT = 0x200, 0x400
+_SHT_ARM_ATTRIBUTES = 0x70000003
+# The file's attributes start with texts, such as the processor's name, and then give Tag_CPU_arch.
+_ARM_CPU_ARCH = re.compile(rb"A.{4}aeabi\0\x01.{4}(?:[\x04\x05\x43][^\0]*\0)*\x06(.)", re.DOTALL)
+_ARM_TAGS = {6: "armv6l", 7: "armv6l", 8: "armv6l", 9: "armv6l", 10: "armv7l"}
 # The relocation that the initial-exec model uses for a thread-local variable.
 _THREAD_POINTER_OFFSET = {"x86_64": 18, "i686": 14, "aarch64": 1030, "ppc64le": 73, "s390x": 56, "armv7l": 19}
 # glibc sets about 1,700 bytes aside for all such variables of the libraries that are opened at run time.
@@ -49,11 +54,17 @@ class Elf(HostBinary):
     executable_stack: bool = False
     # 1 is the x86-64 baseline; 2 to 4 are x86-64-v2 to v4.
     isa_level: int = 1
+    # For 32-bit ARM, whose tags share one header: "armv6l", "armv7l", or "arm" for any other kind.
+    arm_variant: str = field(default="", compare=False)
     # The largest page size that it can be loaded with.
     page_size: int = 0
     layout_faults: tuple[str, ...] = ()
     # Set by the editor, for a file that reads itself in a way that an edit may have disturbed.
     edit_risks: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def exact_target(self) -> Target:
+        return Target(self.system, (self.arm_variant or self.architecture,))
 
     @property
     def locates_itself(self) -> bool:
@@ -119,6 +130,7 @@ def read_elf(reader: Reader) -> Elf:
         if stack
         else architecture in _EXECUTABLE_STACK_BY_DEFAULT,
         isa_level=_isa_level(layout),
+        arm_variant=_arm_variant(layout),
         page_size=min(load.align for load in layout.loads),
         layout_faults=tuple(dict.fromkeys(_layout_faults(layout))),
         device_sections=tuple(
@@ -160,6 +172,17 @@ def _isa_level(layout: elf.ElfLayout) -> int:
     return 1
 
 
+def _arm_variant(layout: elf.ElfLayout) -> str:
+    if layout.architecture != "armv7l":
+        return ""
+    for section in layout.sections:
+        if section.type == _SHT_ARM_ATTRIBUTES and layout.header.flags & _ARM_HARD_FLOAT:
+            match = _ARM_CPU_ARCH.match(layout.reader.read(section.offset, min(section.size, 4096)))
+            if match:
+                return _ARM_TAGS.get(match[1][0], "arm")
+    return "arm"
+
+
 def _layout_faults(layout: elf.ElfLayout) -> Iterator[str]:
     """What some kernel or C library refuses, found by arithmetic since a new one may well accept it."""
     loads, header = layout.loads, layout.header
@@ -183,10 +206,12 @@ def _layout_faults(layout: elf.ElfLayout) -> Iterator[str]:
         yield "its program headers were moved to where kernels before 5.18 do not look for them"
 
 
-def glibc_refusals(reader: Reader, *, is_opened: bool) -> Iterator[str]:
+def glibc_refusals(reader: Reader, *, is_opened: bool, is_hard_float: bool = True) -> Iterator[str]:
     """Yield each reason for which glibc refuses a library. `is_opened` means by dlopen, as Python does."""
     layout = elf.ElfLayout(reader)
     yield from _header_refusals(layout)
+    if is_hard_float and layout.architecture == "armv7l" and layout.header.flags & _ARM_SOFT_FLOAT:
+        yield "it is built for the soft-float ABI"
     if not is_opened:
         return
     if layout.tags.get(elf.DT_FLAGS_1, 0) & _DF_1_NOOPEN:
@@ -213,8 +238,6 @@ def _header_refusals(layout: elf.ElfLayout) -> Iterator[str]:
         yield f"its header gives the unknown ABI version {abi_version}"
     if any(header.ident[9:]):
         yield "the padding of its header is not zero"
-    if layout.architecture == "armv7l" and header.flags & _ARM_SOFT_FLOAT:
-        yield "it is built for the soft-float ABI"
     relocation_size = 24 if layout.wide else 12
     if layout.tags.get(_DT_RELAENT, relocation_size) != relocation_size:
         yield f"its relocations are said to be {layout.tags[_DT_RELAENT]} bytes each"

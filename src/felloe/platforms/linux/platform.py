@@ -140,7 +140,7 @@ class Linux(Platform):
         raise SettingsError(f"there is no platform tag {tag}", f"write it like manylinux_2_28_{architecture}")
 
     def violations(self, plan: Plan, tag: str) -> list[PolicyViolation]:
-        policy = policy_for(tag, self.target.architecture)
+        policy = policy_for(tag, Target.from_tag(tag).architecture)
         found = violations(plan, policy) if policy else []
         return [violation for violation in found if violation.code not in self._unchecked]
 

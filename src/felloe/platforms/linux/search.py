@@ -12,7 +12,13 @@ from felloe.binary import Elf, HostBinary
 from felloe.platforms.loader import Files, Loaded, Loader
 
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
-_TRIPLETS = {"i686": "i386-linux-gnu", "armv7l": "arm-linux-gnueabihf", "ppc64le": "powerpc64le-linux-gnu"}
+_TRIPLETS = {
+    "i686": "i386-linux-gnu",
+    "armv6l": "arm-linux-gnueabihf",
+    "armv7l": "arm-linux-gnueabihf",
+    "armv8l": "arm-linux-gnueabihf",
+    "ppc64le": "powerpc64le-linux-gnu",
+}
 
 _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)(?![A-Za-z0-9_])|\{(ORIGIN|LIB|PLATFORM)\})")
 # Past this many folders, listing each once is cheaper than trying each for every name.

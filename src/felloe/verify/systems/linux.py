@@ -95,8 +95,12 @@ class LinuxChecks(SystemChecks):
         """Yield each reason in an ELF library's headers for which the loader refuses it."""
         from felloe.binary.elf.reader import glibc_refusals, musl_refusals
 
-        refusals = musl_refusals if self.platform.libc is Libc.MUSL else glibc_refusals
-        return refusals(node.entry.blob.reader(), is_opened=is_opened)
+        reader = node.entry.blob.reader()
+        if self.platform.libc is Libc.MUSL:
+            return musl_refusals(reader, is_opened=is_opened)
+        # The tags of older ARM processors do not say how floats are passed.
+        is_hard_float = self.platform.target.architecture in ("armv7l", "armv8l")
+        return glibc_refusals(reader, is_opened=is_opened, is_hard_float=is_hard_float)
 
 
 def _promised_policies(plan: Plan) -> list[Policy]:
