@@ -56,16 +56,16 @@ def test_ldpaths_replaces_the_systems_folders(tmp_path):
     assert "libgomp.so.1" in bundle(wheel, "--ldpaths", tmp_path, status=2).stderr
 
 
-def test_a_library_in_the_wheel_is_preferred_and_other_files_stay_untouched(tmp_path):
-    outside = library(tmp_path / "host/libx.so.1", value=100)
-    inside = library(tmp_path / "libx.so.1", value=10)
+def test_the_wheels_copy_of_a_build_is_preferred_and_other_files_stay_untouched(tmp_path):
+    outside = library(tmp_path / "host/libx.so.1", value=10)
+    inside = library(tmp_path / "libx.so.1", value=10, flags=["-s"])
     files = {
         "demo/lib/libx.so.1": inside,
         "demo/other.so": library(tmp_path / "other.so", runpath="$ORIGIN/a"),
     }
     wheel = wheel_needing(tmp_path, outside, files=files, rpath=outside.parent)
     outcome = bundle(wheel)
-    assert "warning[library-ambiguous]" in outcome.stderr
+    assert "library-ambiguous" not in outcome.stderr
     assert names(outcome.wheel) == names(wheel)
     assert all(members(outcome.wheel)[path] == file.read_bytes() for path, file in files.items())
     assert call(unpack(outcome.wheel, tmp_path / "site") / "demo/ext.so") == 11

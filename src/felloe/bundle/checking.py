@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from felloe.binary import HostBinary
+from felloe.bundle.binding import check_bound
 from felloe.bundle.graph import BundleGraph, Layout
 from felloe.bundle.host_search import HostSearch
 from felloe.bundle.options import BundleOptions, parse_globs
 from felloe.bundle.providers import Provider, advise
 from felloe.bundle.sdks import Sdks
+from felloe.bundle.self_checks import check_unchanged, self_checking
 from felloe.bundle.sources import LibrarySources
 from felloe.environment import Kind
 from felloe.errors import DefectError, Error
@@ -37,6 +39,7 @@ _SUPPLIERS = {
     Source.REQUIREMENT: "the wheel's requirements supply, and load first,",
     Source.COMPILER_RUNTIME: "the user's machine has the compiler's runtime,",
 }
+_DOUBTS = (codes.LIBRARY_AMBIGUOUS, codes.SELF_CHECK_BROKEN)
 _MOST_LISTED = 6
 
 
@@ -103,19 +106,34 @@ def check(
         *graph.findings,
         *sources.files.findings,
         *graph.platform.edit_warnings(plan),
+        *check_unchanged(plan, graph, layout),
+        *_check_runtime_tag(plan, graph, sources, options),
     ]
     noted = []
     for finding in remarks:
         # A doubt about a file of the tree that nothing loads cannot harm the wheel.
-        if finding.code == codes.LIBRARY_AMBIGUOUS and finding.path in idle_paths:
+        if finding.code in _DOUBTS and finding.path in idle_paths:
             finding = replace(finding, severity="warning")
         noted.append(finding)
 
-    verified = ignored.keep(_verify(plan, graph, globs.excluded, coverage, idle_paths))
+    verified = ignored.keep(
+        _verify(plan, graph, layout, sources.search, globs.excluded, coverage, idle_paths)
+    )
     refusals = ignored.keep(finding for finding in noted if finding.severity == "error")
     _refuse_defects(plan, [*verified, *refusals])
     unused = unused_patterns(globs, graph.matched | layout.matched)
     return replace(plan, findings=()).with_findings([*noted, *verified, *unused])
+
+
+def _check_runtime_tag(
+    plan: Plan, graph: BundleGraph, sources: LibrarySources, options: BundleOptions
+) -> Iterable[Finding]:
+    if not graph.catalog.may_be_private:
+        return ()
+    # It imports the model of Linux, which other wheels do without.
+    from felloe.bundle.runtimes import check_runtime_tag
+
+    return check_runtime_tag(plan, graph, sources, options)
 
 
 def _idle_paths(graph: BundleGraph) -> set[str]:
@@ -129,7 +147,13 @@ def _idle_paths(graph: BundleGraph) -> set[str]:
 
 
 def _verify(
-    plan: Plan, graph: BundleGraph, excluded: Patterns, coverage: Sequence[Finding], idle_paths: set[str]
+    plan: Plan,
+    graph: BundleGraph,
+    layout: Layout,
+    search: HostSearch,
+    excluded: Patterns,
+    coverage: Sequence[Finding],
+    idle_paths: set[str],
 ) -> list[Finding]:
     """Return what `felloe verify` finds in the wheel, and in its providers' GPU code."""
     site = Site([plan], graph.site.providers)
@@ -137,12 +161,23 @@ def _verify(
     excluded = replace(excluded, patterns=(*excluded.patterns, *left_to_host))
     installed = InstalledGraph(site, platform_for_set(site.plans), graph.catalog, excluded)
     own_project = site.place(plan, "").project
+    linking = list(check_set(installed))
+    # A missing version has a finding already, which covers its symbols.
+    reported = {each.place.path for each in linking if each.code == codes.SYMBOL_VERSION_MISSING}
+    linking += check_bound(installed, graph, layout, search, idle_paths | reported)
+    unedited = {layout.paths[node] for node in self_checking(graph)}
     findings = list(check_names(plan))
-    for finding in (*check_set(installed), *coverage):
+    for finding in (*linking, *coverage):
         if finding.project != own_project and not finding.code.startswith("gpu-"):
             continue
         if finding.project == plan.name.project:
             finding = replace(finding, path=finding.place.path, project="")
+        if finding.path in unedited:
+            # Whatever loads it has loaded its libraries.
+            if finding.code == codes.LIBRARY_OFF_PATH:
+                continue
+            if finding.code == codes.SEARCH_PATH_LEAK:
+                finding = replace(finding, hint="it checks itself, so the path cannot be removed")
         is_harmless = finding.code == codes.REQUIREMENT_MISSING or finding.path in idle_paths
         if finding.severity == "error" and is_harmless:
             finding = replace(finding, severity="warning")

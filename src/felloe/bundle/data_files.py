@@ -9,6 +9,7 @@ from felloe.binary.gpu import read_pack_reference
 from felloe.bundle.graph import BundleGraph, DataFile
 from felloe.bundle.host_search import HostSearch
 from felloe.bundle.options import BundleOptions, parse_globs
+from felloe.bundle.self_checks import find_checksums
 from felloe.bundle.sources import LibrarySources
 from felloe.errors import Error, FormatError
 from felloe.findings import codes
@@ -37,6 +38,8 @@ def with_data(graph: BundleGraph, sources: LibrarySources, options: BundleOption
         if isinstance(node, InProvider) or node.binary.is_alias:
             continue
         found = dict(graph.named_data.get(node, {}))
+        for checksum in find_checksums(graph, node, sources.files):
+            found[checksum.path] = checksum.entry
         for wanted in (*_from_profiles(graph, loaded), *_kernel_packs(graph, node)):
             matched |= excluded.matching(*wanted.patterns)
             if excluded.match(*wanted.patterns):

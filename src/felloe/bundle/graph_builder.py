@@ -60,8 +60,9 @@ class GraphBuilder:
     def add_opened(self, opener: Loaded, names: Iterable[str], answer: Answer) -> None:
         """Record that `opener` opens a library by each of `names`. The first answer to a name stays."""
         for name in names:
-            if (opener.node, name) not in self._opened:
-                self._opened.add((opener.node, name))
+            request = opener.node, self._name_key(name)
+            if request not in self._opened:
+                self._opened.add(request)
                 self._add_edge(opener, name, answer, Reason.OPENED)
 
     def has_answered(self, name: str) -> bool:
@@ -78,7 +79,9 @@ class GraphBuilder:
                     edges.append(edge._replace(source=Answer.of(library).source, target=library.node))
 
     def _is_open(self, edge: Edge) -> bool:
-        return edge.source is Source.MISSING or (edge.source is Source.DRIVER and edge.name in self.included)
+        if edge.source is Source.DRIVER:
+            return self._name_key(edge.name) in map(self._name_key, self.included)
+        return edge.source is Source.MISSING
 
     def _load(self, start: Loaded) -> list[Loaded]:
         """Add `start` and what it needs, as the loader would load them. Returns the files that are new."""

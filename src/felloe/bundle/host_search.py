@@ -4,8 +4,10 @@ import glob
 import os
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
+from felloe.bundle.namesakes import Rival, Route
 from felloe.bundle.sdks import Sdks
 from felloe.bundle.source_files import SourceFiles, real_path
 from felloe.errors import SettingsError
@@ -21,6 +23,7 @@ class HostSearch:
     ) -> None:
         self._platform = platform
         self._loader = loader
+        self._system_loader = platform.host_loader(files)
         self._files = files
         self._sdks = sdks
         self._catalog = sdks.catalog
@@ -63,6 +66,37 @@ class HostSearch:
     def on_search_path(self, name: str, needer: Loaded) -> Loaded | None:
         """Return the library that the needer finds by itself, with no help from flags or the system."""
         return next(self._usable(self.own_candidates(name, needer), needer), None)
+
+    def by_loader(self, name: str, needer: Loaded) -> Loaded | None:
+        """Return the file of this machine that the loader finds for the needer, with no help from flags."""
+        return next(self._usable(self._loader.candidates(name, needer), needer), None)
+
+    def in_system(self, name: str) -> Loaded | None:
+        """Return the system's own library of this name, whatever the flags make the search pass over."""
+        paths = (f"{folder}/{name}" for folder in self._system_loader.system_folders(None, name))
+        return next(self._loadable(paths, None), None)
+
+    def rival(self, name: str, needer: Loaded) -> Rival | None:
+        """Return the file of this machine that the needer would get, if the wheel had none of that name."""
+        found = self.on_search_path(name, needer)
+        if found:
+            return Rival(found, Route.SEARCH_PATH)
+        found = self.by_loader(name, needer)
+        if found:
+            return Rival(found, Route.SYSTEM if self.is_system_folder(found.path) else Route.ENVIRONMENT)
+        folders = [folder for sdk in self._sdks.flagged for folder in self._sdks.library_dirs(sdk)]
+        paths = (f"{folder}/{posixpath.basename(name)}" for folder in (*folders, *self._added))
+        found = next(self._usable(paths, needer), None)
+        return Rival(found, Route.FLAG) if found else None
+
+    def rival_ahead_of(self, own: Loaded, name: str, needer: Loaded) -> Rival | None:
+        """Return the file of this machine that the needer's search path reaches before the wheel's `own`."""
+        on_own_path = set(self.own_candidates(name, needer))
+        if not on_own_path:
+            return None
+        earlier = takewhile(lambda path: path != own.path, self._loader.candidates(name, needer))
+        found = next(self._usable(filter(on_own_path.__contains__, earlier), needer), None)
+        return Rival(found, Route.SEARCH_PATH) if found else None
 
     def matching(
         self, pattern: str, needer: Loaded | None, *, beside: bool = False

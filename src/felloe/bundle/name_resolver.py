@@ -2,15 +2,17 @@
 
 import fnmatch
 import posixpath
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 from felloe.bundle.graph import differ, label_of
+from felloe.bundle.namesakes import Namesakes, Rival
 from felloe.bundle.source_files import real_path
 from felloe.bundle.sources import LibrarySources
 from felloe.findings import Finding, codes
 from felloe.globs import Match, Patterns
-from felloe.platforms import InProvider, Installed, InWheel, Loaded, OnDisk, Platform, Site, Source
+from felloe.platforms import InProvider, Installed, InWheel, Loaded, Node, OnDisk, Platform, Site, Source
 
 # From a needed name and the path of the file that would answer it, to whether that stays out.
 LeavesOut = Callable[[str, str], bool]
@@ -35,7 +37,8 @@ class Answer(NamedTuple):
 class NameResolver:
     """Answers names. No answer depends on an earlier one.
 
-    `private` are the system libraries of which the wheel is to get a copy of its own.
+    `private` are the system libraries of which the wheel is to get a copy of its own. `runtimes` are
+    more of those, each with the file that is to be copied.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class NameResolver:
         excluded: Patterns,
         leaves_out: LeavesOut,
         private: Collection[str],
+        runtimes: Mapping[str, Loaded],
     ) -> None:
         self.site = site
         self.platform = platform
@@ -57,7 +61,9 @@ class NameResolver:
         self._is_offered = sources.providers.is_offered
         self._excluded = excluded
         self._leaves_out = leaves_out
-        self._private = private
+        self._private = {*private, *runtimes}
+        self._runtimes = runtimes
+        self._namesakes = Namesakes(site.wheels[0], platform)
         self._by_name: dict[str, list[Installed]] = {}
         for node in site.binaries.values():
             if node.binary.role == "library" and not self.catalog.is_stub(node.path):
@@ -68,13 +74,19 @@ class NameResolver:
         """Answer `name` for `needer`. `beside` tries the needer's own folder on this machine first."""
         file_name = posixpath.basename(name)
         found = self.loader.find(name, needer)
-        if found and (isinstance(found.node, InWheel) or not self._excluded.match(file_name)):
+        if found and isinstance(found.node, InWheel):
+            return self._on_path_in_wheel(name, needer, found)
+        if found and not self._excluded.match(file_name):
             return Answer.of(self._resolve_alias(found))
         left_out = self.left_out(name)
         if left_out and left_out.source is Source.SYSTEM:
             return self._namesake(name, needer) or left_out
         if left_out:
             return left_out
+        if self.is_private(name) and isinstance(needer.node, InProvider):
+            return Answer(Source.SYSTEM)
+        if name in self._runtimes:
+            return self._unless_excluded(name, replace(self._runtimes[name], parent=needer))
         in_site = self._off_path_in_site(name, needer)
         if in_site:
             return in_site
@@ -221,24 +233,46 @@ class NameResolver:
             candidates, key=lambda node: len(posixpath.commonprefix([node.location, needer.node.location]))
         )
         answer = Answer.of(self._resolve_alias(Loaded(nearest.location, nearest, needer)))
-        on_disk = None
-        if own and not nearest.entry.is_new:
-            on_disk = self._search.on_search_path(name, needer)
-        if on_disk is None or self.catalog.one_per_process(on_disk.name):
-            return answer._replace(findings=_doubts(name, needer, nearest, candidates))
-        # The loader chose another file on this machine. The wheel's is a build of that, or a namesake.
-        if all(self._is_found_by_others(node, name) for node in own):
-            return self._unless_excluded(name, on_disk)
-        message = f"it loaded {on_disk.path} here, and gets the wheel's {nearest.path}, which differs"
-        hint = "if that is another library, give one of the two another name"
-        return answer._replace(
-            findings=(codes.LIBRARY_AMBIGUOUS.at(label_of(needer), message, hint, severity="warning"),)
-        )
+        answer = answer._replace(findings=_doubts(name, needer, nearest, candidates))
+        if not own or nearest.entry.is_new or isinstance(needer.node, InProvider):
+            return answer
+        return self._against_rival(name, needer, answer, self._search.rival(name, needer))
 
-    def _is_found_by_others(self, library: Installed, name: str) -> bool:
-        """Whether some file of the wheel has a search path that leads to this library."""
+    def _on_path_in_wheel(self, name: str, needer: Loaded, found: Loaded) -> Answer:
+        """Answer with the wheel's library on the needer's path, unless that led to this machine first."""
+        answer = Answer.of(self._resolve_alias(found))
+        if found.node.entry.is_new or isinstance(needer.node, InProvider):
+            return answer
+        rival = self._search.rival_ahead_of(found, name, needer)
+        if rival is None or self.left_out(name):
+            return answer
+        return self._against_rival(name, needer, answer, rival)
+
+    def _against_rival(self, name: str, needer: Loaded, answer: Answer, rival: Rival | None) -> Answer:
+        """Return `answer`, which is a library of the wheel, or else its namesake on this machine."""
+        if rival is None or self.catalog.one_per_process(rival.found.name):
+            return answer
+        assert answer.found is not None and isinstance(answer.found.node, Installed)
+        own = answer.found.node
+        has_other_users = self._is_found_by_others(own, name, needer.node)
+        choice = self._namesakes.choose(needer.node, own, rival, has_other_users=has_other_users)
+        outcome = f"and gets the wheel's {own.path}, which differs"
+        hint = "if that is another library, give one of the two another name"
+        if choice.takes_rival:
+            answer = self._unless_excluded(name, rival.found)
+            outcome = f"which is bundled, and not the wheel's {own.path}, which differs"
+            hint = "if it is to have the wheel's, link it with a search path that leads there first"
+        if not choice.is_doubtful or answer.found is None:
+            return answer
+        message = f"it loaded {rival.found.path} here, {outcome}"
+        doubt = codes.LIBRARY_AMBIGUOUS.at(label_of(needer), message, hint, severity="warning")
+        return answer._replace(findings=(*answer.findings, doubt))
+
+    def _is_found_by_others(self, library: Installed, name: str, needer: Node) -> bool:
+        """Whether a file of the wheel besides `needer` has a search path that leads to this library."""
+        key = self.platform.name_key
         for node in self.site.binaries.values():
-            if name in node.binary.needed:
+            if node is not needer and key(name) in map(key, node.binary.needed):
                 root = Loaded.as_root(node)
                 found = self.loader.find(name, root) or self.through_build_path(name, root)
                 if found and found.node is library:
@@ -255,9 +289,11 @@ class NameResolver:
             root = real_path(sdk.root)
             paths += [path.removeprefix(f"{root}/") for path in paths]
         matched = set(self._excluded.matching(file_name, *paths))
+        key = self.platform.name_key
         for pattern in self._excluded.patterns:
             # As with auditwheel, a `*` in a pattern for this machine's paths crosses folders.
-            if pattern.startswith(("/", "*/")) and any(fnmatch.fnmatchcase(path, pattern) for path in paths):
+            fits = any(fnmatch.fnmatchcase(key(path), key(pattern)) for path in paths)
+            if fits and pattern.startswith(("/", "*/")):
                 matched.add(Match(self._excluded.flag, pattern))
         return frozenset(matched)
 

@@ -1,5 +1,6 @@
 """What each bundled library is called."""
 
+import glob
 import hashlib
 import posixpath
 from collections.abc import Collection, Mapping
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from felloe.bundle.graph import BundleGraph
 from felloe.bundle.options import BundleOptions, parse_globs
+from felloe.bundle.self_checks import names_to_keep
 from felloe.errors import Error
 from felloe.globs import Match
 from felloe.platforms import Node
@@ -31,12 +33,51 @@ def own_names(graph: BundleGraph) -> dict[Node, str]:
     return names
 
 
+def requested_names(graph: BundleGraph) -> dict[Node, list[str]]:
+    """Return the names and paths by which each library is needed, opened or included."""
+    requested: dict[Node, dict[str, None]] = {}
+    for edge in graph.all_edges():
+        if edge.target:
+            requested.setdefault(edge.target, {})[edge.name] = None
+    for name, node in graph.included.items():
+        requested.setdefault(node, {})[name] = None
+    return {node: list(names) for node, names in requested.items()}
+
+
+def _later_twins(graph: BundleGraph, names: Mapping[Node, str]) -> dict[Node, int]:
+    """Number the copies that would share a name with an earlier one, though the loader keeps them apart.
+
+    It takes two files for one only if a name that is asked for fits both.
+    """
+    key = graph.platform.name_key
+    by_name: dict[str, list[Node]] = {}
+    for node, name in names.items():
+        by_name.setdefault(key(name), []).append(node)
+    requested = {node: set(map(key, asked)) for node, asked in requested_names(graph).items()}
+    numbers = {}
+    for name, nodes in by_name.items():
+        if len(nodes) == 1 or any(name in requested.get(node, [name]) for node in nodes):
+            continue
+        instances: list[set[str]] = []
+        for node in nodes:
+            own = requested[node]
+            number = next((at for at, known in enumerate(instances) if known & own), len(instances))
+            if number == len(instances):
+                instances.append(set())
+            instances[number] |= own
+            if number and not is_shared(graph, node, name):
+                numbers[node] = number
+    return numbers
+
+
 def hashed_names(graph: BundleGraph, options: BundleOptions, names: Mapping[Node, str]) -> Names:
     """Put a hash in each of `names`, unless the library must keep its name or the flags say so."""
     globs = parse_globs(options, graph.platform)
     opened = {*graph.included.values(), *graph.named}
     for node in graph.edges:
         opened.update(graph.opens(node).values())
+    twins = _later_twins(graph, names)
+    kept = names_to_keep(graph)
     hashed = set()
     matched: set[Match] = set()
     for node, name in names.items():
@@ -44,12 +85,15 @@ def hashed_names(graph: BundleGraph, options: BundleOptions, names: Mapping[Node
         forced = globs.mangle.matching(*spellings)
         spared = globs.no_mangle.matching(*spellings)
         matched |= forced | spared
-        keeps_name = options.no_mangle_all or node in opened or is_shared(graph, node, name)
+        if node in kept:
+            # A wildcard is not meant to break a library's check of itself.
+            forced = frozenset(match for match in forced if not glob.has_magic(match.pattern))
+        keeps_name = node in kept or options.no_mangle_all or node in opened or is_shared(graph, node, name)
         is_hashed = not spared and (forced or not (keeps_name or graph.python.naming(name)))
-        if is_hashed or node in graph.private:
+        if is_hashed or node in graph.private or node in twins:
             hashed.add(node)
-    renamed = dict(names)
-    for node, digest in _digests(graph, names, hashed, options.salt).items():
+    renamed = {node: kept.get(node, name) for node, name in names.items()}
+    for node, digest in _digests(graph, names, hashed, options.salt, twins).items():
         renamed[node] = with_hash(names[node], digest)
     return Names(renamed, frozenset(matched))
 
@@ -83,7 +127,11 @@ def is_shared(graph: BundleGraph, node: Node, name: str) -> bool:
 
 
 def _digests(
-    graph: BundleGraph, names: Mapping[Node, str], hashed: Collection[Node], salt: str
+    graph: BundleGraph,
+    names: Mapping[Node, str],
+    hashed: Collection[Node],
+    salt: str,
+    twins: Mapping[Node, int],
 ) -> dict[Node, bytes]:
     """Hash each library with all that it loads, so that equal names mean equal behaviour."""
     below = {}
@@ -92,6 +140,8 @@ def _digests(
 
     def digest(node: Node, hashed_needs: list[bytes]) -> bytes:
         parts = [salt.encode(), node.entry.blob.sha256()]
+        if node in twins:
+            parts.append(b"twin %d" % twins[node])
         for name, other in graph.needs(node).items():
             if other not in hashed:
                 parts.append(names.get(other, name).encode())

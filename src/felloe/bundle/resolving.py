@@ -1,6 +1,6 @@
 """From a wheel's binaries to the frozen graph of everything that they load."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from felloe.bundle.checking import check_complete
@@ -32,14 +32,32 @@ def resolve(plan: Plan, linker: Linker, sources: LibrarySources, options: Bundle
     is_unwanted = partial(is_named_for_other_gpus, rules=rules, gpus=rules.parse_flags(options.gpu))
     plan, trees = embed_trees(plan, linker.platform, sources.sdks, sources.files, options)
 
-    graph = _build_graph(plan, trees, linker, sources, options, is_unwanted)
-    while sources.providers.take(graph):
-        graph = _build_graph(plan, trees, linker, sources, options, is_unwanted)
+    runtimes: dict[str, Loaded] = {}
+    while True:
+        graph = _build_graph(plan, trees, linker, sources, options, is_unwanted, runtimes)
+        if sources.providers.take(graph):
+            continue
+        # A runtime that is added may need a newer one of another, as libstdc++ does of libgcc_s.
+        lacking = _runtimes_to_bundle(graph, sources, options)
+        if lacking.keys() <= runtimes.keys():
+            break
+        runtimes = lacking | runtimes
 
     check_complete(graph, sources.search, IgnoreList(options.ignore))
     if options.require_included:
         check_included(parse_globs(options, linker.platform).included, graph.matched)
     return with_data(graph, sources, options)
+
+
+def _runtimes_to_bundle(
+    graph: BundleGraph, sources: LibrarySources, options: BundleOptions
+) -> dict[str, Loaded]:
+    if not graph.catalog.may_be_private:
+        return {}
+    # It imports the model of Linux, which other wheels do without.
+    from felloe.bundle.runtimes import runtimes_to_bundle
+
+    return runtimes_to_bundle(graph, sources, options)
 
 
 def _build_graph(
@@ -49,8 +67,9 @@ def _build_graph(
     sources: LibrarySources,
     options: BundleOptions,
     is_unwanted: Callable[[str], bool],
+    runtimes: Mapping[str, Loaded],
 ) -> BundleGraph:
-    """Resolve once, with the providers that are taken so far. `is_unwanted` tells plug-ins to leave out."""
+    """Resolve once, with the providers and runtimes so far. `is_unwanted` tells plug-ins to leave out."""
     platform = linker.platform
     catalog = sources.sdks.catalog
     globs = parse_globs(options, platform)
@@ -62,6 +81,7 @@ def _build_graph(
         excluded=globs.excluded,
         leaves_out=partial(linker.leaves_out, options=options),
         private=trees.private | named_system_libraries(globs.included, catalog),
+        runtimes=runtimes,
     )
     builder = GraphBuilder(resolver)
     python = PythonCode(plan, platform)
@@ -76,6 +96,7 @@ def _build_graph(
     builder.answer_late()
     optional = list(_connect_optional(builder, catalog))
     plugins.connect_present()
+    _connect_second_names(builder, plugins)
 
     sdks: dict[Node, Sdk] = {}
     private = set()
@@ -139,6 +160,22 @@ def _connect_optional(builder: GraphBuilder, catalog: Catalog) -> Iterator[Findi
                 message = f"it can use {pattern} at run time, which is optional and was not bundled"
                 hint = f"add it with --include '{pattern}'"
                 yield codes.COMPANION_OPTIONAL.at(opener.name, message, hint)
+
+
+def _connect_second_names(builder: GraphBuilder, plugins: PluginCollector) -> None:
+    """Connect each binary to the copies that it names by a link, other than the one they were found by."""
+    by_link: dict[str, Loaded] = {}
+    for edges in builder.edges.values():
+        for edge in edges:
+            if isinstance(edge.target, OnDisk) and "/" not in edge.name:
+                library = builder.loaded[edge.target]
+                if edge.name not in (library.name, library.binary.soname):
+                    by_link[edge.name] = library
+    for node, scan in plugins.scans.items():
+        for name, library in by_link.items():
+            is_named = any(each.ends_string for each in scan.evidence.spellings_of(name))
+            if is_named and node.binary.opens_libraries and node is not library.node:
+                builder.add_opened(builder.loaded[node], [name], Answer.of(library))
 
 
 def _host_coupled(builder: GraphBuilder, catalog: Catalog) -> Iterator[Finding]:

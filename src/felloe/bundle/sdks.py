@@ -111,7 +111,7 @@ class Sdks:
         if matches_any(package.name, profile.packages):
             return True
         for path in package.files:
-            is_library = ".so" in path or ".dll" in path or ".dylib" in path
+            is_library = ".so" in path or ".dll" in path.lower() or ".dylib" in path
             if is_library and self.catalog.owner(path) == profile:
                 return True
         return False

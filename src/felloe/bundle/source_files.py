@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 
 from felloe.binary import HostBinary, Target, claims_target, read_binary
@@ -11,7 +11,7 @@ from felloe.environment import Owners
 from felloe.errors import FormatError
 from felloe.findings import Finding
 from felloe.globs import matches, matches_below, split_pattern
-from felloe.platforms import OnDisk, is_on_paper
+from felloe.platforms import OnDisk, file_identity, is_on_paper
 from felloe.rewrite import broken_link
 from felloe.wheel import FILE, PROGRAM, Entry, Plan
 
@@ -28,8 +28,9 @@ class SourceFiles:
         self._target = target
         self._read_wheel = read_wheel
         self._entries: dict[str, Entry] = {}
-        self._nodes: dict[str, OnDisk] = {}
+        self._nodes: dict[Hashable, OnDisk] = {}
         self._listings: dict[str, list[str]] = {}
+        self._by_suffixes: dict[tuple[str, tuple[str, ...]], set[str]] = {}
         self._mounts: dict[str, Plan] = {}
         self._broken_links: list[Finding] = []
         self.owners = Owners()
@@ -71,6 +72,15 @@ class SourceFiles:
                 self._listings[folder] = []
         return self._listings[folder]
 
+    def names_ending(self, folder: str, suffixes: tuple[str, ...]) -> set[str]:
+        """Return the names in a folder that have one of the suffixes, in lower case if case is ignored."""
+        if (folder, suffixes) not in self._by_suffixes:
+            names = self.names_in(folder)
+            if self._target.system.ignores_case:
+                names = [name.lower() for name in names]
+            self._by_suffixes[folder, suffixes] = {name for name in names if name.endswith(suffixes)}
+        return self._by_suffixes[folder, suffixes]
+
     def location_of(self, path: str) -> str | None:
         """Return the one path of the file that `path` leads to, if it leads to one."""
         if is_on_paper(path):
@@ -90,14 +100,17 @@ class SourceFiles:
         return self._entries[location]
 
     def lookup(self, path: str) -> OnDisk | None:
-        """Return the binary that opening `path` would give."""
+        """Return the binary that opening `path` would give. Hard links give one, at the first that is met."""
         location = self.location_of(path)
         if location is None:
             return None
         entry = self.entry(location)
         if not isinstance(entry.binary, HostBinary):
             return None
-        return self._nodes.setdefault(location, OnDisk(location, entry, entry.binary))
+        # A program may act on the name that it is started by, and is never loaded twice.
+        is_shared = entry.binary.role == "library" and not self._is_mounted(location)
+        identity = file_identity(location) if is_shared else location
+        return self._nodes.setdefault(identity, OnDisk(location, entry, entry.binary))
 
     def files_matching(self, folder: str, pattern: str, *, own_only: bool = False) -> dict[str, Entry]:
         """Return the files that a glob names, by their paths from `folder`.
@@ -123,16 +136,19 @@ class SourceFiles:
 
     def _files_matching(self, folder: str, pattern: str) -> dict[str, Entry]:
         literal, rest = split_pattern(pattern)
+        ignores_case = self._target.system.ignores_case
         start = posixpath.join(folder, literal)
+        if ignores_case:
+            start = self._in_stored_case(posixpath.normpath(start))
         found = {}
         # Without a wildcard folder there is no need to go down, which in a system folder would be far.
         if "/" in rest or "**" in rest:
             for path, location in self.walk(start):
-                if matches_below(path, rest):
+                if matches_below(path, rest, ignore_case=ignores_case):
                     found[posixpath.join(literal, path)] = self.entry(location)
             return found
         for name in self.names_in(posixpath.normpath(start)):
-            if matches(name, rest):
+            if matches(name, rest, ignore_case=ignores_case):
                 real = self.location_of(f"{start}/{name}")
                 if real:
                     found[posixpath.join(literal, name)] = self.entry(real)
@@ -178,11 +194,21 @@ class SourceFiles:
         return Entry(blob, mode, binary, copied_from=location)
 
     def _in_stored_case(self, path: str) -> str:
-        folder, _, name = path.rpartition("/")
-        for stored in self.names_in(folder):
-            if stored.lower() == name.lower():
-                return f"{folder}/{stored}"
-        return path
+        """Return a path with each part spelled as its folder lists it."""
+        folder, slash, name = path.rpartition("/")
+        if not slash or path in self._mounts:
+            return path
+        if not os.path.isdir(folder):
+            folder = self._in_stored_case(folder)
+        names = self.names_in(folder)
+        if self._is_mounted(folder):
+            below = (
+                each.removeprefix(f"{folder}/") for each in self._listings if each.startswith(f"{folder}/")
+            )
+            names = [*names, *(each.partition("/")[0] for each in below)]
+        if name not in names:
+            name = next((stored for stored in names if stored.lower() == name.lower()), name)
+        return f"{folder}/{name}"
 
     def _is_mounted(self, path: str) -> bool:
         return any(f"{path}/".startswith(f"{root}/") for root in self._mounts)

@@ -124,8 +124,11 @@ def _select(
         is_unwanted = excluded or any(catalog.matches(path, left_out) for path in spellings)
         is_forbidden = catalog.is_driver(name) or catalog.is_stub(name) or catalog.is_interpreter(name)
         if (included or not is_unwanted) and not is_forbidden:
-            names = names_by_file.setdefault(location, [])
-            if name == real_name:
+            # Hard links to a library are names of one file, as symbolic links are.
+            library = files.lookup(location)
+            home = library.location if library else location
+            names = names_by_file.setdefault(home, [])
+            if name == real_name and home == location:
                 names.insert(0, name)
             else:
                 names.append(name)

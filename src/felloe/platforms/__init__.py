@@ -22,7 +22,7 @@ from felloe.platforms.graph import (
     breadth_first,
 )
 from felloe.platforms.installed import InstalledGraph, Process
-from felloe.platforms.loader import Files, HostFiles, Loaded, Loader, split_path_list
+from felloe.platforms.loader import Files, HostFiles, Loaded, Loader, file_identity, split_path_list
 from felloe.platforms.platform import Binder, Exports, Import, LinkEdit, Platform, PolicyViolation, TagVerdict
 from felloe.platforms.python_code import START_UP_MODULE, PythonCode, encode
 from felloe.platforms.registry import (
@@ -75,6 +75,7 @@ __all__ = [
     "breadth_first",
     "dlls_opened_by",
     "encode",
+    "file_identity",
     "host_platform",
     "init_functions",
     "is_modelled",

@@ -231,13 +231,14 @@ class InstalledGraph(Graph):
             return Edge(node, name, Source.COMPILER_RUNTIME)
         frameworks = self._absent_frameworks(node, name)
         # A renamed copy answers only by its SONAME, so the framework's own is the likelier one.
-        is_held = any(self.platform.name_key(copy.name) == self.platform.name_key(name) for copy in copies)
+        key = self.platform.name_key
+        is_held = any(key(copy.name) == key(name) for copy in copies)
         if copies and (not frameworks or (is_held and not catalog.framework(name))):
             return Edge(
                 node,
                 name,
                 Source.OFF_PATH,
-                max(copies, key=lambda copy: copy.name == posixpath.basename(name)),
+                max(copies, key=lambda copy: key(copy.name) == key(posixpath.basename(name))),
             )
         supplier = self.declared_supplier(node, name)
         if supplier:

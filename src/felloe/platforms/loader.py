@@ -4,7 +4,7 @@ import os
 import posixpath
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -170,16 +170,17 @@ class HostFiles:
     """Reads each binary once. A file that cannot be read counts as absent."""
 
     def __init__(self) -> None:
-        self._nodes: dict[str, OnDisk | None] = {}
+        self._nodes: dict[Hashable, OnDisk | None] = {}
 
     def lookup(self, path: str) -> OnDisk | None:
         """Return the binary that opening `path` would give."""
         if not os.path.isfile(path):
             return None
         location = os.path.realpath(path)
-        if location not in self._nodes:
-            self._nodes[location] = _read(location)
-        return self._nodes[location]
+        identity = file_identity(location)
+        if identity not in self._nodes:
+            self._nodes[identity] = _read(location)
+        return self._nodes[identity]
 
     def may_hold(self, name: str) -> bool:
         """Any name may be somewhere on this machine."""
@@ -193,6 +194,16 @@ class HostFiles:
             return os.listdir(folder)
         except OSError:
             return ()
+
+
+def file_identity(location: str) -> Hashable:
+    """Return what a loader tells files apart by: device and inode, which hard links and bind mounts share."""
+    try:
+        status = os.stat(location)
+    except OSError:
+        return location
+    # Some file systems number no file.
+    return (status.st_dev, status.st_ino) if status.st_ino else location
 
 
 def split_path_list(text: str) -> list[str]:

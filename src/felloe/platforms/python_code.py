@@ -44,6 +44,8 @@ class PythonCode:
     def __init__(self, plan: Plan, platform: Platform) -> None:
         self._plan = plan
         self._platform = platform
+        # Code may spell a DLL's name in any case.
+        self._case = re.IGNORECASE if platform.target.system.ignores_case else re.NOFLAG
 
     # Which of the project's own modules name a library's file
 
@@ -66,9 +68,9 @@ class PythonCode:
 
     def mentioning(self, file_name: str) -> list[str]:
         """Return the modules that hold a library's stem, and so may build its name."""
-        stem = self._platform.library_stem(file_name)
+        stem = self._platform.library_stem(self._platform.name_key(file_name))
         word = re.escape(encode(stem.removeprefix("lib")))
-        pattern = re.compile(rb"(?:lib|[\"'])%b" % word)
+        pattern = re.compile(rb"(?:lib|[\"'])%b" % word, self._case)
         return [path for path, source in self._modules.items() if pattern.search(source)]
 
     def opens_dll(self, file_name: str) -> bool:
@@ -85,7 +87,7 @@ class PythonCode:
 
     def loader_holds(self, text: str) -> bool:
         """Return whether `text` stands anywhere in a source that loads libraries, as with ctypes."""
-        return any(encode(text) in source for source in self._loaders)
+        return any(self._holds(source, text) for source in self._loaders)
 
     @cached_property
     def loads_by_path(self) -> bool:
@@ -101,11 +103,11 @@ class PythonCode:
 
     def spells_stem(self, stem: str) -> bool:
         """Return whether a string in some source is `stem`, or a file name or path made of it."""
-        return self._search(stem, rb"""%b(?<=["'/\\}]%b)["'.{%%*]""")
+        return self._search(stem, rb"""%b(?<=["'/\\}]%b)["'.{%%*]""", self._case)
 
     def completes(self, start: str) -> bool:
         """Return whether some source makes a name of `start` and a value that it learns at run time."""
-        return self._search(start, rb"""%b(?<=["'/\\.]%b)[_-]?(?:[{%%*]|["'] *\+)""")
+        return self._search(start, rb"""%b(?<=["'/\\.]%b)[_-]?(?:[{%%*]|["'] *\+)""", self._case)
 
     def imports(self, package: str, module: str) -> bool:
         """Return whether an import statement names `module`, relatively or somewhere in `package`."""
@@ -130,7 +132,7 @@ class PythonCode:
         With `directly`, the string must stand in the very call that loads it.
         Functions are followed by their bare names, so the answer errs towards yes.
         """
-        file_name = re.compile(rf"(?:.*[/\\])?{re.escape(stem)}(?:[.*%{{].*)?")
+        file_name = re.compile(rf"(?:.*[/\\])?{re.escape(stem)}(?:[.*%{{].*)?", self._case)
 
         def names_file(node: ast.AST) -> bool:
             if not isinstance(node, ast.Constant) or not isinstance(node.value, str):
@@ -156,7 +158,7 @@ class PythonCode:
     def _callers(self, word: str, is_wanted: Callable[[ast.AST], bool]) -> Iterator[str]:
         """Yield the function around each unguarded node that is wanted, or "" for a module's own code."""
         for source in self._sources.values():
-            if encode(word) not in source:
+            if not self._holds(source, word):
                 continue
             try:
                 with warnings.catch_warnings(action="ignore"):
@@ -168,11 +170,16 @@ class PythonCode:
                 if is_wanted(node):
                     yield function
 
-    def _search(self, word: str, template: bytes) -> bool:
+    def _holds(self, source: bytes, word: str) -> bool:
+        if self._case:
+            return encode(word).lower() in source.lower()
+        return encode(word) in source
+
+    def _search(self, word: str, template: bytes, flags: re.RegexFlag = re.NOFLAG) -> bool:
         """Search for a pattern in which each %b is `word`. One that starts with it is much the fastest."""
         encoded = encode(word)
-        pattern = re.compile(template % ((re.escape(encoded),) * template.count(b"%b")))
-        return any(encoded in source and pattern.search(source) for source in self._sources.values())
+        pattern = re.compile(template % ((re.escape(encoded),) * template.count(b"%b")), flags)
+        return any(self._holds(source, word) and pattern.search(source) for source in self._sources.values())
 
     @cached_property
     def _sources(self) -> dict[str, bytes]:
@@ -222,14 +229,14 @@ class PythonCode:
 
     @cached_property
     def _spellings(self) -> dict[str, list[Spelling]]:
-        suffix = self._platform.library_suffix.encode()
+        suffix = self._platform.library_suffix
         found = {}
         for path, source in self._modules.items():
-            if suffix not in source or not self.loading:
+            if not self._holds(source, suffix) or not self.loading:
                 continue
             quoted: set[str] = set()
             for line in source.splitlines():
-                if suffix not in line:
+                if not self._holds(line, suffix):
                     continue
                 for text in _QUOTED.findall(line):
                     quoted.add(self._platform.name_key(text.decode("latin-1")))

@@ -104,20 +104,22 @@ class Site:
 
     def names_in(self, folder: str) -> Collection[str]:
         """Return the names of the files in a folder."""
-        return self._listings.get(posixpath.normpath(folder), ())
+        return self._listings.get(self._fold(posixpath.normpath(folder)), ())
 
     def files_matching(self, folder: str, pattern: str) -> list[str]:
         """Return the locations of the files that a glob names, counted from `folder`."""
         literal, rest = split_pattern(pattern)
         start = posixpath.normpath(posixpath.join(folder, literal)) + "/"
-        below = [file for file in self.files if file.startswith(start)]
-        return [file for file in below if matches_below(file.removeprefix(start), rest)]
+        folded_start = self._fold(start)
+        below = [file for file in self.files if self._fold(file[: len(start)]) == folded_start]
+        ignore_case = self._ignores_case
+        return [file for file in below if matches_below(file[len(start) :], rest, ignore_case=ignore_case)]
 
     def resolve(self, path: str) -> str | None:
         """Return the path without its detours; None if one fails, as `a/../b` does unless `a` exists."""
         for climb in re.finditer(r"(?<!\.\.)/\.\.(?=/|$)", path):
             folder = posixpath.normpath(path[: climb.start()])
-            if folder not in self._binary_folders and folder not in self.folders:
+            if folder not in self._binary_folders and self._fold(folder) not in self._folded_folders:
                 return None
         return posixpath.normpath(path)
 
@@ -148,11 +150,15 @@ class Site:
         return {node.folder for node in self.binaries.values()}
 
     @cached_property
+    def _folded_folders(self) -> set[str]:
+        return set(map(self._fold, self.folders))
+
+    @cached_property
     def _listings(self) -> dict[str, list[str]]:
         listings: dict[str, list[str]] = {}
         for location in self.files:
             folder, _, name = location.rpartition("/")
-            listings.setdefault(folder, []).append(name)
+            listings.setdefault(self._fold(folder), []).append(name)
         return listings
 
     def _fold(self, text: str) -> str:

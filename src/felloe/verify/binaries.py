@@ -13,7 +13,7 @@ from felloe.sdk import is_library_name, unhashed
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Entry, Plan
 
-_EXTENSION = re.compile(r"\.(?:abi3|cpython-[\w-]+)\.so$|\.pyd$")
+_EXTENSION = re.compile(r"\.(?:abi3|cpython-[\w-]+)\.so$|(?i:\.pyd)$")
 
 
 def check_binaries(wheel_set: WheelSet) -> Iterator[Finding]:
@@ -78,17 +78,19 @@ def _check_non_binaries(graph: InstalledGraph) -> Iterator[Finding]:
         if _EXTENSION.search(location):
             message = "it is named as an extension, and is no binary"
             yield codes.BINARY_MALFORMED.at(place, message, "build it again")
+    key = graph.platform.name_key
+    suspects = {key(location): place for location, place in suspects.items()}
     names = {posixpath.basename(location) for location in suspects}
     for edge in graph.all_edges():
-        if edge.name not in names:
+        if key(edge.name) not in names:
             continue
         for candidate in graph.loader.candidates(edge.name, Loaded.as_root(edge.needer)):
-            tried = graph.site.resolve(candidate)
+            tried = key(graph.site.resolve(candidate) or "")
             if tried in suspects:
                 needer = graph.label(edge.needer)
                 message = f"it is no library, and the loader stops at it when {needer} needs that name"
                 yield codes.BINARY_MALFORMED.at(suspects[tried], message, "remove it from the wheel")
-            if tried in suspects or tried in graph.site.binaries:
+            if tried in suspects or graph.site.lookup(candidate):
                 break
 
 
@@ -125,7 +127,7 @@ def _check_runtimes(wheel_set: WheelSet) -> Iterator[Finding]:
         if others:
             requested = {edge.name for edge in graph.all_edges() if edge.target in names}
             # The loader shares one copy only if everybody asks for it by the same name.
-            both_load = len({*names.values(), *requested}) > 1
+            both_load = len(set(map(graph.platform.name_key, (*names.values(), *requested)))) > 1
             listed = ", ".join(map(graph.label, others))
             outcome = "both will load" if both_load else "whichever loads first serves both"
             message = f"a process may hold only one {plain}, and {listed} is another: {outcome}"

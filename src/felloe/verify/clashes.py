@@ -5,7 +5,6 @@ from itertools import combinations
 
 from felloe.binary import HostBinary
 from felloe.binary.symbol_names import demangle
-from felloe.errors import FormatError
 from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Edge, Installed, InWheel
 from felloe.sdk import unhashed
@@ -40,32 +39,16 @@ def _library_clash(
     hint = "give each library a name of its own, or let all share one"
     for meant, loaded in ((one, other), (other, one)):
         for edge in users[meant]:
-            symbol = _lost_symbol(wheel_set, edge, meant, loaded)
+            symbol = wheel_set.symbols.lost_symbol(edge.needer, meant, loaded)
             if symbol:
-                message += (
-                    f"; once {graph.label(loaded)} is loaded, {graph.label(edge.needer)} lacks {symbol}"
-                )
+                needer = graph.label(edge.needer)
+                message += f"; once {graph.label(loaded)} is loaded, {needer} lacks {demangle(symbol)}"
                 yield codes.LIBRARY_CLASH.at(graph.place(one), message, hint)
                 return
     # Copies of the C++ runtime differ by release, and the check of symbols above is all that can be said.
     if not graph.catalog.is_compiler_runtime(name) and not graph.catalog.is_interpreter(name):
         message += ", and whichever loads first serves both"
         yield codes.LIBRARY_CLASH.at(graph.place(one), message, hint, severity="warning")
-
-
-def _lost_symbol(wheel_set: WheelSet, edge: Edge, meant: Installed, loaded: Installed) -> str | None:
-    """Return a symbol that the needer takes from its own copy, and that the other copy lacks."""
-    binder = wheel_set.graph.platform.binder()
-    own, other = wheel_set.symbols.exports(meant), wheel_set.symbols.exports(loaded)
-    if binder is None or own is None or other is None:
-        return None
-    try:
-        for symbol in binder.read_imports(edge.needer.entry.blob, edge.needer.binary):
-            if symbol.name in own and symbol.name not in other:
-                return demangle(symbol.name)
-    except FormatError as error:
-        wheel_set.symbols.unreadable[edge.needer] = error.message
-    return None
 
 
 def check_file_clashes(wheel_set: WheelSet) -> Iterator[Finding]:
@@ -82,7 +65,8 @@ def check_file_clashes(wheel_set: WheelSet) -> Iterator[Finding]:
             is_module = path.endswith(".py") and not path.endswith("/__init__.py")
             if not is_module and not entry.binary and not wheel_set.graph.platform.is_library_name(path):
                 continue
-            first, first_path = owners.setdefault(site.locate(plan, path), (plan, path))
+            location = wheel_set.graph.platform.name_key(site.locate(plan, path))
+            first, first_path = owners.setdefault(location, (plan, path))
             if first is not plan and first.dist_info in judged and differ(first.entries[first_path], entry):
                 shared.setdefault((first.name.project, plan.name.project), []).append((first, first_path))
     for (one, other), files in shared.items():

@@ -6,6 +6,7 @@ from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Edge, Installed, InstalledGraph, Node, Source
 from felloe.verify.audience import Advice
 from felloe.verify.wheel_set import WheelSet
+from felloe.wheel.checksums import checksum_files
 
 NOT_ALWAYS = "which is installed only with an extra, or not on every Python that the wheel serves"
 _FROM_ELSEWHERE = (
@@ -26,7 +27,8 @@ def check_libraries(wheel_set: WheelSet) -> Iterator[Finding]:
             if edge.source is Source.MISSING:
                 yield _missing(wheel_set, node, edge)
             elif edge.source is Source.OFF_PATH:
-                yield _off_path(wheel_set, node, edge)
+                if not _is_loaded_for_self_checking(wheel_set, node, edge):
+                    yield _off_path(wheel_set, node, edge)
             elif edge.source in _FROM_ELSEWHERE:
                 supplied.setdefault((edge.source, edge.project, node.plan.dist_info), []).append(edge)
     for edges in supplied.values():
@@ -73,6 +75,18 @@ def _other_build(wheel_set: WheelSet, needer: Installed, name: str) -> Advice | 
                 hint = f"rebuild {project}, or install its build for the {release} at hand"
                 return Advice(heading, hint, (f"{name}  ({supplier} has {other})",))
     return None
+
+
+def _is_loaded_for_self_checking(wheel_set: WheelSet, needer: Installed, edge: Edge) -> bool:
+    """Return whether whatever opens a library that may not be edited has loaded its need before."""
+    assert edge.target is not None
+    if not checksum_files(needer.plan, [needer.path]):
+        return False
+    contents = wheel_set.contents(needer.plan)
+    if contents.code.loader_holds(edge.target.name):
+        return True
+    openers = [node for node in contents.binaries if needer in wheel_set.opened(node).inside]
+    return bool(openers) and all(edge.target in wheel_set.graph.reachable([node]) for node in openers)
 
 
 def _off_path(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:

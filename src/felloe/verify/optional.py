@@ -186,22 +186,22 @@ class Usage:
         return any(self._set.symbols.defines(node, function) for function in init_functions(name.module))
 
     def _are_variants(self, one: Installed, other: Installed) -> bool:
-        stem = _VARIANT_ENDING.sub("", self._stem(one))
+        key = self._graph.platform.name_key
+        one_stem, other_stem = key(self._stem(one)), key(self._stem(other))
+        stem = _VARIANT_ENDING.sub("", one_stem)
         if one is other or other.binary.role != "library" or other.binary.is_alias:
             return False
-        if stem not in (_VARIANT_ENDING.sub("", self._stem(other)), self._stem(other)):
+        if stem not in (_VARIANT_ENDING.sub("", other_stem), other_stem):
             return False
         is_a_copy = (
-            self._stem(one) == self._stem(other)
-            and one.folder == other.folder
-            and one.binary.soname == other.binary.soname
+            one_stem == other_stem and one.folder == other.folder and one.binary.soname == other.binary.soname
         )
         if is_a_copy or one in self._users(other) or other in self._users(one):
             return False
         # A format string may spell "libx_{backend}", or "libx_cuda{version}" for those of one backend.
         starts = {stem, stem.removeprefix("lib")}
-        without_number = self._stem(one).rstrip(string.digits)
-        if without_number == self._stem(other).rstrip(string.digits):
+        without_number = one_stem.rstrip(string.digits)
+        if without_number == other_stem.rstrip(string.digits):
             starts.add(without_number)
         if one.name != other.name and any(map(self._set.contents(one.plan).code.completes, starts - {""})):
             return True

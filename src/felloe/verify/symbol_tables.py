@@ -45,6 +45,20 @@ class SymbolTables:
         exports = self.exports(node)
         return exports is not None and symbol in exports
 
+    def lost_symbol(self, needer: Node, meant: Node, other: Node) -> str | None:
+        """Return a symbol that `needer` takes from the library `meant`, and that `other` lacks."""
+        binder = self._platform.binder()
+        own, others = self.exports(meant), self.exports(other)
+        if binder is None or own is None or others is None:
+            return None
+        try:
+            for symbol in binder.read_imports(needer.entry.blob, needer.binary):
+                if symbol.name in own and symbol.name not in others:
+                    return symbol.name
+        except FormatError as error:
+            self.unreadable[needer] = error.message
+        return None
+
     def count_in_scope(self, node: Node, scope: Scope) -> int:
         """Return how many names a library exports in a namespace or class, counting no more than a sample."""
         if (node, scope) not in self._counts:

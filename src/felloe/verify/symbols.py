@@ -41,24 +41,38 @@ class Cause(NamedTuple):
     defined_by: Node | None = None
 
 
+class Missing(NamedTuple):
+    """Some symbols of one binary that are missing for one cause, or that could not be checked."""
+
+    finding: Finding
+    cause: Cause | None = None
+    symbols: Sequence[Import] = ()
+
+
 def check_symbols(wheel_set: WheelSet, lacking_versions: Collection[Place] = ()) -> Iterator[Finding]:
     """Report the symbols that nothing defines.
 
     The files at `lacking_versions` have a finding for a whole version, which covers its symbols.
     """
-    graph = wheel_set.graph
-    binder = graph.platform.binder()
-    if binder is None:
-        return
     for node in wheel_set.judged:
-        try:
-            unbound = _unbound(wheel_set, binder, node)
-            if graph.place(node) in lacking_versions:
-                unbound = [symbol for symbol in unbound if not symbol.version]
-            if unbound:
-                yield from _judge(wheel_set, binder, node, unbound)
-        except FormatError as error:
-            wheel_set.symbols.unreadable[node] = error.message
+        lacks_versions = wheel_set.graph.place(node) in lacking_versions
+        for missing in missing_symbols(wheel_set, node, unversioned_only=lacks_versions):
+            yield missing.finding
+
+
+def missing_symbols(wheel_set: WheelSet, node: Installed, *, unversioned_only: bool = False) -> list[Missing]:
+    """Return the symbols of one binary that nothing is known to define, by cause."""
+    binder = wheel_set.graph.platform.binder()
+    if binder is None:
+        return []
+    try:
+        unbound = _unbound(wheel_set, binder, node)
+        if unversioned_only:
+            unbound = [symbol for symbol in unbound if not symbol.version]
+        return list(_judge(wheel_set, binder, node, unbound)) if unbound else []
+    except FormatError as error:
+        wheel_set.symbols.unreadable[node] = error.message
+        return []
 
 
 def _unbound(wheel_set: WheelSet, binder: Binder, node: Installed) -> list[Import]:
@@ -89,7 +103,7 @@ def _is_ambient(wheel_set: WheelSet, binder: Binder, symbol: Import, system_libr
     return binder.system_may_define(symbol.name, system_libraries)
 
 
-def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[Import]) -> Iterator[Finding]:
+def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[Import]) -> Iterator[Missing]:
     """Report a file's unbound symbols by cause, apart from those that an unread library may define."""
     missing, elsewhere = _sort_unbound(wheel_set, node, unbound)
     if missing and _is_opened_by_a_sibling(wheel_set, node):
@@ -102,7 +116,7 @@ def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[I
                 del missing[symbol]
     if not missing and not elsewhere:
         return
-    by_cause: dict[tuple[Cause, bool], list[str]] = {}
+    by_cause: dict[tuple[Cause, bool], dict[Import, str]] = {}
     not_checked: dict[tuple[str, str], list[str]] = {}
     for symbol in binder.in_use(node.entry.blob, [*missing, *elsewhere]):
         if symbol in elsewhere:
@@ -114,18 +128,20 @@ def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[I
             source = "a library that Python code loads with RTLD_GLOBAL"
             not_checked.setdefault((source, "try the import itself"), []).append(demangle(symbol.name))
         else:
-            by_cause.setdefault((cause, symbol.is_delayed), []).append(detail)
+            by_cause.setdefault((cause, symbol.is_delayed), {})[symbol] = detail
 
     label = wheel_set.graph.place(node)
-    for (cause, is_delayed), details in by_cause.items():
+    for (cause, is_delayed), lines in by_cause.items():
         severity: Severity = "error"
         heading = f"it needs symbols {cause.text}:"
         if is_delayed:
             severity, heading = "warning", f"at their first use, {heading}"
-        yield codes.SYMBOL_MISSING.at(label, heading, cause.hint, details=sorted(details), severity=severity)
+        details = sorted(lines.values())
+        finding = codes.SYMBOL_MISSING.at(label, heading, cause.hint, details=details, severity=severity)
+        yield Missing(finding, cause, list(lines))
     for (source, hint), details in not_checked.items():
         heading = f"these symbols were not checked, since they may come from {source}:"
-        yield codes.NOT_CHECKED.at(label, heading, hint, details=sorted(details), severity="note")
+        yield Missing(codes.NOT_CHECKED.at(label, heading, hint, details=sorted(details), severity="note"))
 
 
 def _is_opened_by_a_sibling(wheel_set: WheelSet, node: Installed) -> bool:

@@ -66,7 +66,8 @@ def read_pe(reader: Reader) -> Pe:
     if flags_address is not None:
         (load_flags,) = image.numbers("H", flags_address, 1)
     imports = [descriptor.dll for descriptor in image.descriptors(IMPORTS)]
-    delayed = [each.dll for each in image.descriptors(DELAYED_IMPORTS) if each.dll not in imports]
+    at_once = {name.lower() for name in imports}
+    delayed = [each.dll for each in image.descriptors(DELAYED_IMPORTS) if each.dll.lower() not in at_once]
     device_sections = [section for section in image.sections if section.name in _DEVICE_SECTIONS]
     certificate_offset, _ = image.directory(CERTIFICATES)
     return Pe(

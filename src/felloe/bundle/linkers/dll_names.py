@@ -12,6 +12,7 @@ from felloe.binary.pe.editor import NoRoomForNamesError
 from felloe.bundle.graph import BundleGraph, Layout
 from felloe.bundle.naming import Names, hashed_names
 from felloe.bundle.options import BundleOptions, PeerRules, parse_globs
+from felloe.bundle.self_checks import self_checking
 from felloe.findings import codes
 from felloe.globs import Match
 from felloe.platforms import InProvider, InWheel, Node, dlls_opened_by
@@ -29,10 +30,15 @@ def choose_dll_names(graph: BundleGraph, options: BundleOptions) -> Names:
     """Return the file name of each copy: hashed, unless something depends on the name that it has."""
     globs = parse_globs(options, graph.platform)
     names: dict[Node, str] = {node: node.name for node in graph.copies()}
+    for node, opened_as in opened_names(graph).items():
+        # An import can be renamed, so of a DLL's links the one that is opened counts.
+        if node in names and node.name.lower() not in opened_as:
+            names[node] = next(iter(opened_as.values()))
     forced = {node for node in names if globs.mangle.match(node.name)}
     kept = {node for node in names if _is_microsofts(node) or not node.name.lower().endswith(".dll")}
+    checking = self_checking(graph)
     for node in graph.edges:
-        if _is_better_unedited(node, graph, options.peer_rules):
+        if node in checking or _is_better_unedited(node, graph, options.peer_rules):
             kept.update(graph.needs(node).values())
 
     def choose() -> Names:
@@ -40,7 +46,7 @@ def choose_dll_names(graph: BundleGraph, options: BundleOptions) -> Names:
         return hashed_names(graph, options, free)
 
     # Searching the files costs the most, so it is done only for what would otherwise be renamed.
-    renamed = {node for node, name in choose().by_node.items() if name != node.name}
+    renamed = {node for node, name in choose().by_node.items() if name != names[node]}
     kept.update(_opened_by_name(graph, renamed - forced))
     chosen = choose()
     for node in graph.edges:
@@ -62,20 +68,21 @@ def edit_importers(plan: Plan, graph: BundleGraph, layout: Layout, unreached: Co
     names = {node: posixpath.basename(path) for node, path in layout.paths.items()}
     changed: dict[str, Entry] = {}
     unsigned = []
-    # Those that --mangle has renamed, though something can ask for them only by their own name.
-    doubled = set(graph.included.values())
-    for opener in graph.edges:
-        doubled.update(graph.opens(opener).values())
+    # The names that no edit can change. A DLL that --mangle or a link has named otherwise needs a copy.
+    doubled = opened_names(graph)
+    checking = self_checking(graph)
     for node, path in layout.paths.items():
         binary = node.binary
         assert isinstance(binary, Pe)
         if _is_microsofts(node):
-            doubled.update(graph.needs(node).values())
+            for name, needed in graph.needs(node).items():
+                doubled.setdefault(needed, {})[name.lower()] = _as_stored(name, needed)
             continue
         renames = _renames(node, graph, names)
         is_hindered = hides_added_folders(binary) and bool(graph.needs(node))
-        # A signed file keeps its flags, and so its signature, if its DLLs can be loaded first.
-        clears_flags = is_hindered and (bool(renames) or not binary.signed or node in unreached)
+        # A signed or self-checking file keeps its flags, and so its bytes, if its DLLs can be loaded first.
+        is_sealed = binary.signed or node in checking
+        clears_flags = is_hindered and (bool(renames) or not is_sealed or node in unreached)
         entry = edited(path, plan.entries[path], renames, clear_load_flags=clears_flags)
         if entry is not plan.entries[path]:
             changed[path] = entry
@@ -89,12 +96,30 @@ def edit_importers(plan: Plan, graph: BundleGraph, layout: Layout, unreached: Co
         findings.append(codes.SIGNATURE_DROPPED.at(path, "it was edited, so it is no longer signed", hint))
     for node in graph.copies():
         path = layout.paths[node]
-        if node in doubled and names[node] != node.name:
-            own_path = posixpath.join(posixpath.dirname(path), node.name)
+        for key, name in doubled.get(node, {}).items():
+            if key == names[node].lower():
+                continue
+            own_path = posixpath.join(posixpath.dirname(path), name)
             plan = plan.with_new_entries({own_path: graph.platform.alias(plan.entries[path], path, own_path)})
             message = "something asks for it by this name, so a process may load it beside the renamed copy"
             findings.append(codes.BUNDLED_TWICE.at(own_path, message, f"pass --no-mangle {node.name}"))
     return plan.with_findings(findings)
+
+
+def opened_names(graph: BundleGraph) -> dict[Node, dict[str, str]]:
+    """Return the file names by which each DLL is opened at run time, each under its lower case."""
+    opened: dict[Node, dict[str, str]] = {}
+    for by_name in (graph.included, *map(graph.opens, graph.edges)):
+        for name, node in by_name.items():
+            file_name = _as_stored(name, node)
+            opened.setdefault(node, {})[file_name.lower()] = file_name
+    return opened
+
+
+def _as_stored(name: str, node: Node) -> str:
+    """Return the file name that a request leads to: the DLL's own, unless it is a link's."""
+    is_link = name.lower().endswith(".dll") and "/" not in name and name.lower() != node.name.lower()
+    return name if is_link else node.name
 
 
 def _is_microsofts(node: Node) -> bool:
@@ -126,7 +151,8 @@ def _renames(node: Node, graph: BundleGraph, names: Mapping[Node, str]) -> dict[
     """Return the new name for each name that `node` imports, where it differs."""
     renames = {}
     for name, library in graph.needs(node).items():
-        if library in names and names[library] != library.name:
+        # A link may have given the library a second name.
+        if library in names and names[library].lower() != name.lower():
             renames[name] = names[library]
     return renames
 

@@ -4,15 +4,15 @@ import os
 import posixpath
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from felloe.binary import Elf, read_binary
 from felloe.blob import FileBlob
 from felloe.bundle.graph import BundleGraph, Layout
 from felloe.bundle.linkers.linker import Linker, command_home, launchers
-from felloe.bundle.linkers.rpaths import rewire
-from felloe.bundle.naming import Names, hashed_names, is_shared, own_names
+from felloe.bundle.linkers.rpaths import loaded_first, rewire
+from felloe.bundle.naming import Names, hashed_names, is_shared, own_names, requested_names
 from felloe.bundle.options import BundleOptions
 from felloe.bundle.start_up import StartUp, add_module_start_up, add_start_up, package_of
 from felloe.errors import Error, FormatError
@@ -20,6 +20,7 @@ from felloe.findings import Finding, codes
 from felloe.platforms import InWheel, Node, Site, relative_path
 from felloe.platforms.linux import triplet
 from felloe.wheel import Entry, Plan
+from felloe.wheel.checksums import checksum_files
 
 
 class LinuxLinker(Linker):
@@ -32,7 +33,8 @@ class LinuxLinker(Linker):
         return command_home(graph, node)
 
     def strip(self, plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
-        return _stripped(plan, paths, spool)
+        checked = checksum_files(plan)
+        return _stripped(plan, [path for path in paths if path not in checked], spool)
 
     def connect(self, plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOptions) -> Plan:
         plan = plan.with_entries(launchers(plan, graph, layout))
@@ -40,7 +42,9 @@ class LinuxLinker(Linker):
         rewired = rewire(plan, graph, layout, options)
         if not options.peer_rules.may_edit_elf:
             _check_unedited(plan, rewired)
-        return _preload_for_python(rewired, graph, layout, options.namespace_pkg)
+        first = loaded_first(rewired, graph, layout, runpath=options.runpath)
+        plan = _preload_for_self_checking(rewired, graph, layout, first, options.namespace_pkg)
+        return _preload_for_python(plan, graph, layout, first, options.namespace_pkg)
 
     def overridable_in_providers(self, graph: BundleGraph, provided: Sequence[Node]) -> set[Node]:
         overridable: set[Node] = set()
@@ -83,17 +87,48 @@ def _check_unedited(before: Plan, after: Plan) -> None:
 def _opened_by_python(graph: BundleGraph) -> dict[str, Node]:
     """Return what Python code may open, by name: the included libraries, and copies that it names."""
     opened = dict(graph.included)
+    requested = requested_names(graph)
     for node in graph.copies():
-        name = graph.loaded[node].name
-        if not is_shared(graph, node, name) and graph.python.naming(name):
-            opened[name] = node
-            unversioned = graph.platform.unversioned(name)
-            if graph.python.spells(unversioned):
-                opened[unversioned] = node
+        # Links give a library several names.
+        needed_as = [name for name in requested.get(node, ()) if "/" not in name]
+        for name in dict.fromkeys([graph.loaded[node].name, *needed_as]):
+            if not is_shared(graph, node, name) and graph.python.naming(name):
+                opened[name] = node
+                unversioned = graph.platform.unversioned(name)
+                if graph.python.spells(unversioned):
+                    opened[unversioned] = node
     return opened
 
 
-def _preload_for_python(plan: Plan, graph: BundleGraph, layout: Layout, namespaces: Collection[str]) -> Plan:
+def _routes(plan: Plan, layout: Layout, libraries: Iterable[Node]) -> list[str]:
+    """Return the paths of the wheel's own `libraries`, counted from the installed packages."""
+    site = Site([plan])
+    paths = [layout.paths[node] for node in libraries if node in layout.paths]
+    return [relative_path(site.locate(plan, path), site.packages) for path in paths]
+
+
+def _preload_for_self_checking(
+    plan: Plan,
+    graph: BundleGraph,
+    layout: Layout,
+    first: Mapping[Node, list[Node]],
+    namespaces: Collection[str],
+) -> Plan:
+    """Load at import what the wheel's own self-checking libraries cannot find, for Python may load them."""
+    for node in graph.own():
+        package = package_of(plan, node.path, namespaces) if first.get(node) else None
+        if package and not node.entry.is_new:
+            plan = add_start_up(plan, package, StartUp(preload=_routes(plan, layout, first[node])))
+    return plan
+
+
+def _preload_for_python(
+    plan: Plan,
+    graph: BundleGraph,
+    layout: Layout,
+    first: Mapping[Node, list[Node]],
+    namespaces: Collection[str],
+) -> Plan:
     """Load each library that Python code mentions before any module that could open it runs.
 
     `ctypes.CDLL("libx.so.1")` knows no search path of the wheel's, and finds a library that is loaded.
@@ -104,8 +139,9 @@ def _preload_for_python(plan: Plan, graph: BundleGraph, layout: Layout, namespac
         if node not in layout.paths or not graph.python.mentioning(name):
             continue
         location = site.locate(plan, posixpath.join(posixpath.dirname(layout.paths[node]), name))
+        routes = [*_routes(plan, layout, first.get(node, ())), relative_path(location, site.packages)]
         for module in graph.python.loading:
-            by_module.setdefault(module, []).append(relative_path(location, site.packages))
+            by_module.setdefault(module, []).extend(routes)
     by_package: dict[str, list[str]] = {}
     for module, libraries in by_module.items():
         package = package_of(plan, module, namespaces)

@@ -15,6 +15,7 @@ from felloe.bundle.linkers.linker import Linker, command_home, launchers
 from felloe.bundle.linkers.load_commands import MachOWiring
 from felloe.bundle.naming import Names, is_shared, own_names, with_hash
 from felloe.bundle.options import MACOS, BundleOptions, parse_globs
+from felloe.bundle.self_checks import self_checking
 from felloe.errors import DefectError, Error, SettingsError
 from felloe.findings import Finding, codes
 from felloe.globs import Match
@@ -136,7 +137,11 @@ class MacOSLinker(Linker):
         wiring = MachOWiring(plan, graph, layout, public=public, sanitize_rpaths=options.sanitize_rpaths)
         changed = {}
         findings = []
+        checking = self_checking(graph)
         for node, path in layout.paths.items():
+            # Its install name can stay, since its users name it by a path.
+            if node in checking and not graph.needs(node):
+                continue
             changed[path], signature_changes = macos.edit_entry(
                 path, plan.entries[path], wiring.edit_for(node)
             )

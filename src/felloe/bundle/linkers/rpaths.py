@@ -1,6 +1,7 @@
 """Working out the names and the search path that each ELF file gets."""
 
 import posixpath
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,8 +9,10 @@ from felloe.binary import Elf
 from felloe.binary.elf.symbols import ElfExports
 from felloe.bundle.graph import BundleGraph, Layout
 from felloe.bundle.options import BundleOptions
+from felloe.bundle.self_checks import self_checking
 from felloe.bundle.source_files import real_path
-from felloe.platforms import InProvider, LinkEdit, Loaded, Node, OnDisk, Site, Source
+from felloe.bundle.start_up import package_of
+from felloe.platforms import InProvider, LinkEdit, Loaded, Node, OnDisk, Site, Source, breadth_first
 from felloe.wheel import Entry, Plan, working
 
 
@@ -57,6 +60,37 @@ def _is_extension_module(node: Node) -> bool:
     return any(name.startswith("PyInit") for name in exports.names_containing("PyInit"))
 
 
+def loaded_first(plan: Plan, graph: BundleGraph, layout: Layout, *, runpath: bool) -> dict[Node, list[Node]]:
+    """Return, for each self-checking library, the libraries that it cannot find, each after its own needs.
+
+    No edit can lead it to them. But a library that is loaded answers to its name, so its user loads them.
+    """
+    checking = self_checking(graph)
+    if not checking:
+        return {}
+    site = Site([plan], graph.site.providers)
+    loader = graph.platform.site_loader(site)
+
+    def unfound(node: Node) -> Iterator[Node]:
+        placed = site.node(plan, layout.paths[node])
+        assert isinstance(placed.binary, Elf)
+        asked = graph.needs(node)
+        # It opens libraries through the RPATH of its user, unless either of the two has a RUNPATH.
+        if runpath or placed.binary.runpath is not None:
+            asked = graph.opens(node) | asked
+        for name, library in asked.items():
+            if library not in graph.private and not loader.find(name, Loaded.as_root(placed)):
+                yield library
+
+    own = {node: list(unfound(node)) for node in checking}
+    first = {}
+    for node in checking:
+        below = breadth_first([node], lambda user: checking.intersection(graph.needs(user).values()))
+        wanted = {library for user in below for library in own[user]}
+        first[node] = [library for library in graph.reachable([node])[:-1] if library in wanted]
+    return first
+
+
 class _ElfWiring:
     """Chooses edits so that each file, loaded alone, gets the libraries that the graph gives it."""
 
@@ -77,6 +111,7 @@ class _ElfWiring:
         for node in graph.own():
             if node.entry.copied_from:
                 self._tree_folders[posixpath.dirname(node.entry.copied_from)] = self._placed(node).folder
+        self._loaded_first = loaded_first(plan, graph, layout, runpath=runpath)
         self._included = set(graph.included.values())
         self._included_folders = [self._placed(node).folder for node in graph.included.values()]
 
@@ -85,6 +120,8 @@ class _ElfWiring:
         placed = self._placed(node)
         binary = placed.binary
         assert isinstance(binary, Elf)
+        if node in self._loaded_first and self._can_stay(node, placed):
+            return None
         libraries = []
         renames = {}
         for name, needed in self._graph.needs(node).items():
@@ -96,7 +133,11 @@ class _ElfWiring:
                 renames[name] = library.name
         libraries += map(self._placed, self._graph.opens(node).values())
 
+        for_others = self._needed_for_others(node)
+        libraries += for_others
+
         folders = [library.folder for library in libraries]
+        folders += self._passed_down(node)
         if binary.opens_libraries:
             folders += self._included_folders
         folders += self._folders_in_trees(placed)
@@ -105,6 +146,7 @@ class _ElfWiring:
         edit = LinkEdit(
             soname=self._new_soname(node, placed),
             rename_needed=renames,
+            add_needed=tuple(library.name for library in for_others),
             remove_needed=self._needless_interpreter(node, binary),
             clear_executable_stack=self._clear_execstack and has_executable_stack,
         )
@@ -118,6 +160,48 @@ class _ElfWiring:
             # The file finds its libraries as it is, so a RUNPATH stays one.
             return LinkEdit(search_path=search_path.entries, overridable=self._runpath or None)
         return None
+
+    def _can_stay(self, node: Node, placed: Node) -> bool:
+        """Whether a binary that checks itself gets its libraries with no edit."""
+        assert isinstance(placed.binary, Elf)
+        if self._clear_execstack and placed.binary.executable_stack and placed.binary.role == "library":
+            return False
+        if placed.binary.role == "program" and self._loaded_first[node]:
+            return False
+        for name, library in self._graph.needs(node).items():
+            is_found = self._loader.find(name, Loaded.as_root(placed)) is not None
+            if not is_found and library not in self._graph.private and self._placed(library).name != name:
+                return False
+        is_used = any(edge.target is node for edge in self._graph.all_edges()) or node in self._included
+        has_start_up = not node.entry.is_new and package_of(self._plan, self._layout.paths[node], ())
+        return bool(is_used or has_start_up or not self._loaded_first[node])
+
+    def _self_checking_below(self, node: Node) -> list[Node]:
+        """Return the self-checking libraries that a binary loads, with no editable file in between."""
+        if not self._loaded_first:
+            return []
+
+        def loaded_by(user: Node) -> list[Node]:
+            libraries = [edge.target for edge in self._graph.edges[user] if edge.target]
+            if user.binary.opens_libraries:
+                libraries += self._graph.included.values()
+            return [library for library in libraries if library in self._loaded_first]
+
+        return list(breadth_first([node], loaded_by))[1:]
+
+    def _needed_for_others(self, node: Node) -> list[Node]:
+        """Return what a binary must load for the self-checking libraries below it."""
+        libraries: list[Node] = []
+        for user in self._self_checking_below(node):
+            libraries += self._loaded_first[user]
+        known = {node, *self._graph.needs(node).values()}
+        return [self._placed(library) for library in dict.fromkeys(libraries) if library not in known]
+
+    def _passed_down(self, node: Node) -> Iterator[str]:
+        """Yield the folders of what the self-checking libraries below a binary open by name."""
+        for user in self._self_checking_below(node):
+            for library in self._graph.opens(user).values():
+                yield self._placed(library).folder
 
     def _placed(self, node: Node) -> Node:
         """Return a node of the graph as it lies in the new wheel, or in its provider."""

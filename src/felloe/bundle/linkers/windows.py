@@ -41,6 +41,7 @@ from felloe.platforms import (
 )
 from felloe.platforms.windows import AddedFolders
 from felloe.wheel import Entry, Plan
+from felloe.wheel.checksums import checksum_files
 
 # delvewheel's lists are separated by ; on Windows and by : elsewhere. A drive's colon separates nothing.
 _SEPARATOR = re.compile(r";|(?<!^[A-Za-z])(?<![;: ][A-Za-z]):|:(?![\\/])")
@@ -94,7 +95,8 @@ class WindowsLinker(Linker):
         roots = []
         for node in super().roots(site, options):
             is_data = (
-                node.path.startswith(f"{node.plan.data_folder}/data/") and "/site-packages/" not in node.path
+                node.path.startswith(f"{node.plan.data_folder}/data/")
+                and "/site-packages/" not in node.path.lower()
             )
             if not (is_data and node.name.lower().endswith(".pyd")):
                 roots.append(node)
@@ -223,12 +225,16 @@ def _start_up(plan: Plan, layout: Layout, needs: _Needs) -> StartUp:
 
 
 def _paths_of(node: Node, plan: Plan, layout: Layout) -> list[str]:
-    """Return a file's path, and that of its copy under its own name if --mangle has made one necessary."""
+    """Return a file's path, and those of its copies under the names that --mangle or a link has left it."""
     path = layout.paths[node]
     own_path = posixpath.join(posixpath.dirname(path), node.name)
+    paths = [path]
     if own_path != path and own_path in plan.entries:
-        return [path, own_path]
-    return [path]
+        paths.append(own_path)
+    if isinstance(node, OnDisk):
+        copies = (other for other, entry in plan.entries.items() if entry.copied_from == node.location)
+        paths += [other for other in copies if posixpath.dirname(other) == posixpath.dirname(path)]
+    return list(dict.fromkeys(paths))
 
 
 def _check_needs_no_code(graph: BundleGraph, layout: Layout, roots: list[Node], needs: _Needs) -> None:
@@ -271,7 +277,7 @@ def _needs_of(
                 by_full_path.add(other)
             if other not in paths:
                 continue
-            is_beside = posixpath.dirname(paths[other]) == posixpath.dirname(paths[node])
+            is_beside = posixpath.dirname(paths[other]).lower() == posixpath.dirname(paths[node]).lower()
             is_beside_root = is_beside and node in roots
             if not is_beside_root and other not in trusted:
                 searched.append(other)
@@ -282,12 +288,15 @@ def _needs_of(
 def _copy_beside(plan: Plan, graph: BundleGraph, layout: Layout, roots: list[Node], *, move: bool) -> Plan:
     """Put DLLs beside programs and modules outside any package, before which no code runs."""
     copies, moved = {}, set()
+    # A folder holds one file of a name, in whatever case.
+    stored = {path.lower(): path for path in plan.entries}
     for root in roots:
         root_path = layout.paths[root]
         loaded = [node for node in graph.reachable([root]) if node in layout.paths]
         for node in loaded:
             for path in _paths_of(node, plan, layout):
                 beside = posixpath.join(posixpath.dirname(root_path), posixpath.basename(path))
+                beside = stored.setdefault(beside.lower(), beside)
                 entry = plan.entries[path]
                 if beside == path:
                     continue
@@ -296,8 +305,14 @@ def _copy_beside(plan: Plan, graph: BundleGraph, layout: Layout, roots: list[Nod
                     # A tree's file stays in the tree.
                     if move and isinstance(node, OnDisk):
                         moved.add(path)
-                elif root_path.endswith(".pyd"):
+                elif root_path.lower().endswith(".pyd"):
                     copies[beside] = entry._replace(origin="", reason=f"a copy of {path}, for {root_path}")
+    for path, checksums in checksum_files(plan).items():
+        for beside, entry in list(copies.items()):
+            if entry.blob is plan.entries[path].blob:
+                for checksum in checksums:
+                    original = plan.entries[posixpath.join(posixpath.dirname(path), checksum)]
+                    copies[posixpath.join(posixpath.dirname(beside), checksum)] = original._replace(origin="")
     return plan.with_new_entries(copies).with_entries({}, removed=moved)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cache
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 from felloe.binary import Elf
@@ -97,7 +98,7 @@ class Policy:
     def _problems(self, binary: Elf, library: str) -> Iterator[str]:
         if not self.provides(library):
             yield f"{library}, which older systems lack"
-        too_new = [version for version in binary.version_needs.get(library, ()) if not self._allows(version)]
+        too_new = [version for version in binary.version_needs.get(library, ()) if not self.allows(version)]
         if too_new:
             version = max(too_new, key=_numbers)
             symbol = next((name for name, wanted in binary.imports.items() if wanted == version), None)
@@ -106,7 +107,8 @@ class Policy:
         for symbol in sorted(forbidden - binary.weak_imports):
             yield f"{symbol} from {library}, which not every system exports"
 
-    def _allows(self, version: str) -> bool:
+    def allows(self, version: str) -> bool:
+        """Whether the system's libraries are promised to define a symbol version."""
         prefix, _, rest = version.partition("_")
         if prefix not in self.symbol_versions or rest in self.symbol_versions[prefix]:
             return True
@@ -201,13 +203,15 @@ def violations(plan: Plan, policy: Policy) -> list[PolicyViolation]:
 
 
 def most_compatible_policy(
-    plan: Plan, unchecked: Collection[str] = ()
+    plan: Plan, unchecked: Collection[str] = (), apart_from: Collection[str] = ()
 ) -> tuple[Policy | None, list[PolicyViolation]]:
     """Return the most compatible policy that a plan meets, and what keeps it from the next one.
 
-    Violations whose codes are in `unchecked` do not count.
+    Violations whose codes are in `unchecked` do not count, nor does what is needed of the libraries that
+    `apart_from` names.
     """
     binaries, inside = elf_files(plan), _answered_inside(plan)
+    inside.update(product(binaries, apart_from))
     held_back_by: list[PolicyViolation] = []
     for policy in _candidates(plan):
         found = [each for each in policy.violations(binaries, inside) if each.code not in unchecked]

@@ -56,7 +56,7 @@ class AddedFolders:
         escaped = re.escape(ascii(name)[1:-1].encode())
         named = re.compile(rb"[\"'/\\](?:%b|%b)[\"'/\\]" % (plain, escaped), re.IGNORECASE)
         for location, source in self.adding_code.items():
-            if posixpath.dirname(location) == folder or named.search(source):
+            if posixpath.dirname(location).lower() == folder.lower() or named.search(source):
                 return True
         return False
 
