@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
+import stringzilla
+
 from felloe.binary.elf.layout import ELF_MAGIC
 from felloe.binary.gpu.sections import DataSection, data_sections
 from felloe.blob import CHUNK, Blob, Reader
 
 # A string is followed this far in each direction from what was searched for.
-_REACH = 256
+REACH = 256
 _STRING_SECTIONS = (".rodata", ".lrodata", ".rdata", ".data", "segment")
 _NEVER_STRINGS = (".data.rel.ro", ".gcc_except", ".got", ".pdata", ".reloc", ".rsrc")
 # Compilers put string constants in none of the other sections, and a larger one of those holds kernels.
@@ -25,8 +27,12 @@ def string_ranges(reader: Reader) -> list[range]:
         from felloe.binary.macho import is_macho, string_sections
 
         return string_sections(reader) if is_macho(head) else [range(reader.size)]
-    sections = filter(_may_hold_strings, data_sections(reader))
-    return [range(section.offset, section.offset + section.size) for section in sections]
+    return [range(section.offset, section.offset + section.size) for section in string_sections_of(reader)]
+
+
+def string_sections_of(reader: Reader) -> list[DataSection]:
+    """Return the sections of an ELF or PE file that may hold strings."""
+    return list(filter(_may_hold_strings, data_sections(reader)))
 
 
 def strings_containing(
@@ -41,10 +47,11 @@ def strings_containing(
     if for_windows:
         encoded = {needle.lower() for needle in encoded}
         declared = map(str.lower, declared)
+    encoded.discard(b"")
     places: dict[str, set[int]] = {}
     reader = blob.reader()
     for part in string_ranges(reader):
-        for offset, data, own in _windows(reader, part):
+        for offset, data, own in chunks_of(reader, part):
             if for_windows:
                 data = data.lower()
             for needle in encoded:
@@ -57,57 +64,69 @@ def strings_containing(
     return {text for text, offsets in places.items() if len(offsets) > hidden[text]}
 
 
-def count_file_names(blob: Blob, names: Collection[str]) -> Counter[str]:
-    """Count the C strings anywhere in a file that are one of `names` or a path to it.
+def count_file_names(blob: Blob, names: Collection[str], parts: Iterable[range]) -> Counter[str]:
+    """Count the C strings in `parts` of a file that are one of `names` or a path to it.
 
     `names` are in lower case. The strings may be in any case, and narrow or UTF-16.
     """
     counts: Counter[str] = Counter()
-    for _, data, own in _windows(blob.reader(), range(blob.size)):
-        data = data.lower()
-        for name in names:
-            for encoding, width in (("utf-8", 1), ("utf-16-le", 2)):
-                for at in _places(data, own, f"{name}\0".encode(encoding, "replace")):
-                    if at < width or data[at - width] not in _NAME_CHARACTERS:
-                        counts[name] += 1
+    reader = blob.reader()
+    for part in parts:
+        for _, data, own in chunks_of(reader, part):
+            data = data.lower()
+            for name in names:
+                counts[name] += _count_name(data, own, name)
     return counts
+
+
+def _count_name(data: bytes, own: range, name: str) -> int:
+    count = 0
+    for encoding, width in (("utf-8", 1), ("utf-16-le", 2)):
+        for at in places_of(data, own, f"{name}\0".encode(encoding, "replace")):
+            if at < width or data[at - width] not in _NAME_CHARACTERS:
+                count += 1
+    return count
 
 
 def _may_hold_strings(section: DataSection) -> bool:
     if section.is_for_gpu_code or section.is_pack_reference or section.name.startswith(_NEVER_STRINGS):
         return False
+    # A PE file gives its debugging sections by number, since their names are too long for its table.
+    if section.name.startswith((".debug", "/")):
+        return False
     return section.name.startswith(_STRING_SECTIONS) or section.size <= _LARGEST_OTHER_SECTION
 
 
-def _windows(reader: Reader, part: range) -> Iterator[tuple[int, bytes, range]]:
+def chunks_of(reader: Reader, part: range) -> Iterator[tuple[int, bytes, range]]:
     """Yield each chunk with a margin on both sides: the offset, the bytes, and the chunk's own part."""
-    margin = 4 * _REACH
+    margin = 4 * REACH
     for offset in range(part.start, part.stop, CHUNK):
         start = max(part.start, offset - margin)
         stop = min(part.stop, offset + CHUNK + margin)
         yield start, reader.read(start, stop - start), range(offset - start, offset - start + CHUNK)
 
 
-def _places(data: bytes, own: range, needle: bytes) -> Iterator[int]:
-    at = data.find(needle, own.start)
+def places_of(data: bytes, own: range, needle: bytes) -> Iterator[int]:
+    """Yield each place in a chunk's own part at which `needle` starts."""
+    at = stringzilla.find(data, needle, own.start)
     while 0 <= at < own.stop:
         yield at
-        at = data.find(needle, at + len(needle))
+        at = stringzilla.find(data, needle, at + len(needle))
 
 
 def _narrow_strings(data: bytes, own: range, needle: bytes) -> Iterator[tuple[int, str]]:
     """Yield where each string that holds the needle starts, and its text."""
-    for at in _places(data, own, needle):
+    for at in places_of(data, own, needle):
         end = at + len(needle)
-        before, after = _printable(data[max(0, at - _REACH) : at], data[end : end + _REACH])
+        before, after = _printable(data[max(0, at - REACH) : at], data[end : end + REACH])
         yield at - len(before), (before + needle + after).decode("utf-8", "surrogateescape")
 
 
 def _wide_strings(data: bytes, own: range, needle: bytes) -> Iterator[tuple[int, str]]:
     wide = needle.decode("latin-1").encode("utf-16-le")
-    for at in _places(data, own, wide):
-        start, end = at - min(at - at % 2, 2 * _REACH), at + len(wide)
-        before, after = _printable(data[start:at:2], data[end : end + 2 * _REACH : 2])
+    for at in places_of(data, own, wide):
+        start, end = at - min(at - at % 2, 2 * REACH), at + len(wide)
+        before, after = _printable(data[start:at:2], data[end : end + 2 * REACH : 2])
         yield at - 2 * len(before), (before + needle + after).decode("utf-8", "surrogateescape")
 
 
@@ -116,5 +135,5 @@ def _printable(before: bytes, after: bytes) -> tuple[bytes, bytes]:
     start, end = _PRINTABLE.match(before[::-1]), _PRINTABLE.match(after)
     assert start is not None and end is not None
     # Text that was cut off must not pass for a name that ends there.
-    continuation = b"_" if len(end[0]) == _REACH else b""
+    continuation = b"_" if len(end[0]) == REACH else b""
     return start[0][::-1], end[0] + continuation

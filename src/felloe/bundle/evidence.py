@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TypeVar
@@ -17,8 +17,11 @@ _SHORTEST_STEM = 5
 class Evidence:
     """The strings of one binary. Names are compared as the platform compares them."""
 
-    def __init__(self, strings: Collection[str], platform: Platform) -> None:
+    def __init__(self, strings: Collection[str], platform: Platform, hidden: Collection[str] = ()) -> None:
+        """`hidden` are the names that it holds in pieces, or as the tails of other strings."""
         self._platform = platform
+        self.hidden = hidden
+        strings = {*strings, *hidden}
         self.spellings = parse_spellings(strings, platform)
         self._words = {with_wildcards(text) for text in strings if " " not in text}
         self._last_parts = {word.rstrip("/").rpartition("/")[2] for word in self._words}
@@ -100,11 +103,14 @@ class Evidence:
     def has_path(self, folder: str) -> bool:
         """Whether a folder of this machine is built in, so that the binary will look nowhere else."""
         key = self._platform.name_key(folder)
-        return any(word.rstrip("/") == key or posixpath.dirname(word) == key for word in self._words)
+        return any(path.rstrip("/") == key or posixpath.dirname(path) == key for path in self._paths)
 
-    def paths_below(self, folders: Sequence[str]) -> list[str]:
-        """Return the strings that are paths below any of `folders`, in order."""
-        return sorted(word for word in self._words if word.startswith(tuple(folders)) and ":" not in word)
+    @cached_property
+    def _paths(self) -> set[str]:
+        paths = {word for word in self._words if "/" in word}
+        for word in list(paths):
+            paths.update(word.split(":"))
+        return paths
 
 
 def _is_prefix(text: str) -> bool:

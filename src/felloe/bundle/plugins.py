@@ -1,20 +1,27 @@
 """Adding to a graph what its binaries open by name, and reporting the names that nothing answers."""
 
+import posixpath
 import shlex
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from functools import partial
 
 from felloe.bundle.graph import differ, label_of
 from felloe.bundle.graph_builder import GraphBuilder
 from felloe.bundle.host_search import HostSearch
 from felloe.bundle.name_resolver import Answer, NameResolver
+from felloe.bundle.obstacles import Cause, Obstacle, ObstacleFinder, enter_plugin, own_name
 from felloe.bundle.shipped_files import Plugin, Scan, Scanner
 from felloe.bundle.sources import LibrarySources
+from felloe.errors import Error
 from felloe.findings import Finding, codes
-from felloe.platforms import InProvider, Loaded, Node, OnDisk, Reason, Source, Spelling, breadth_first
+from felloe.platforms import InProvider, Loaded, Node, OnDisk, Reason, Source, Spelling
 from felloe.sdk import Catalog
 
 # The libraries of a builder, by stem and then by name.
 _Present = dict[str, dict[str, list[Node]]]
+# A note names this many plug-ins for one obstacle, and this many obstacles.
+_MOST_LISTED = 3
 
 
 class PluginCollector:
@@ -32,6 +39,8 @@ class PluginCollector:
         self._search = sources.search
         self._catalog = resolver.catalog
         self._is_for_other_gpus = is_for_other_gpus
+        self._sources = sources
+        self._obstacles = ObstacleFinder(builder, resolver, sources)
         self._scanner = Scanner(resolver.platform, sources)
         self.scans: dict[Node, Scan] = {}
         # From each plug-in to its opener, and the route from that one's folder to its own.
@@ -40,7 +49,7 @@ class PluginCollector:
         self.named: set[Node] = set()
         self.unanswered: dict[Node, list[str]] = {}
         self._visited = 0
-        self._left_out: dict[Node, dict[str, str]] = {}
+        self._left_out: dict[Node, dict[str, Obstacle]] = {}
 
     def add_plugins(self) -> None:
         """Add the plug-ins of every binary that is new since the last call, and theirs in turn."""
@@ -48,10 +57,25 @@ class PluginCollector:
             pending = list(self._builder.loaded.values())[self._visited :]
             self._visited += len(pending)
             for opener in filter(_is_scanned, pending):
-                scan = self._scanner.scan(opener)
-                self.scans[opener.node] = scan
-                for plugin in (*scan.plugins, *self._on_own_search_path(opener, scan)):
-                    self.add_plugin(opener, plugin)
+                self._scan(opener)
+
+    def _scan(self, opener: Loaded) -> None:
+        present = [loaded.name for loaded in self._builder.loaded.values() if isinstance(loaded.node, OnDisk)]
+        scan = self._scanner.scan(opener, present)
+        self.scans[opener.node] = scan
+        left_out = self._left_out.setdefault(opener.node, {})
+        for name, obstacle in scan.unusable.items():
+            if self._resolver.left_out(name) is None:
+                left_out[name] = obstacle
+        plugins = [*scan.plugins, *self._on_own_search_path(opener, scan)]
+        # One plug-in may need another, which the opener loads first.
+        while plugins:
+            known = len(self._builder.loaded)
+            for plugin in plugins:
+                self.add_plugin(opener, plugin)
+            if len(self._builder.loaded) == known:
+                break
+            plugins = [plugin for plugin in plugins if plugin.names[0] in left_out]
 
     def connect_present(self) -> None:
         """Connect each binary to the libraries that it names and that are there for another reason."""
@@ -83,19 +107,22 @@ class PluginCollector:
         for spelling in _unanswered(opener, scan, answered, self._resolver):
             if not self._catalog.matches(spelling.name, optional):
                 spellings.append(spelling)
-        advice = list(_advise(opener, spellings, self._resolver, self._search))
+        advice = list(_advise(opener, spellings, self._resolver, self._sources))
         self._builder.findings += advice
         if advice or isinstance(opener.node, OnDisk):
             return [spelling.name for spelling in spellings]
         return []
 
     def findings(self) -> Iterator[Finding]:
-        """Yield a note for each binary's plug-ins that were left out."""
-        for node, reasons in self._left_out.items():
-            listed = ", ".join(f"{name} ({reason})" for name, reason in reasons.items())
-            message = f"these plug-ins of it are optional, and were left out: {listed}"
-            hint = "to bundle one, pass its name to --include, and what it needs to --add-path or --exclude"
-            yield codes.PLUGIN_LEFT_OUT.at(label_of(self._builder.loaded[node]), message, hint)
+        """Yield a note for each binary and each cause for which plug-ins of it were left out."""
+        for node, obstacles in self._left_out.items():
+            by_cause: dict[Cause, dict[str, list[str]]] = {}
+            for name, (cause, text) in obstacles.items():
+                by_cause.setdefault(cause, {}).setdefault(text, []).append(name)
+            for cause, names_by_text in by_cause.items():
+                clauses = [f"{_some_of(names)} ({text})" for text, names in names_by_text.items()]
+                message = f"optional plug-ins were left out: {_some_of(clauses)}"
+                yield codes.PLUGIN_LEFT_OUT.at(label_of(self._builder.loaded[node]), message, cause.value)
 
     def _connect(self, opener: Loaded, scan: Scan, present: _Present) -> list[str]:
         """Add an edge to each present library that `opener` names. Returns their names."""
@@ -122,11 +149,14 @@ class PluginCollector:
                 if edge.target:
                     return self._builder.loaded[edge.target]
                 break
-        on_path = (
-            self._resolver.loader.find(name, opener)
-            or self._resolver.through_build_path(name, opener)
-            or self._search.on_search_path(name, opener)
-        )
+        on_path = self._resolver.loader.find(name, opener)
+        # A damaged file on this machine is no answer.
+        with suppress(Error):
+            on_path = (
+                on_path
+                or self._resolver.through_build_path(name, opener)
+                or self._search.on_search_path(name, opener)
+            )
         rivals = set(namesakes)
         if on_path:
             rivals.add(on_path.node)
@@ -149,12 +179,16 @@ class PluginCollector:
             return
         for spelling in scan.evidence.spellings:
             if spelling.ends_string and not spelling.is_pattern and not spelling.folder:
-                found = self._search.on_search_path(spelling.name, opener)
+                try:
+                    found = self._search.on_search_path(spelling.name, opener)
+                except Error:
+                    self._left_out[opener.node][spelling.name] = Obstacle(Cause.DAMAGED, "is damaged")
+                    continue
                 if found and self._resolver.through_build_path(spelling.name, opener) is None:
                     yield Plugin(found, (spelling.name,))
 
     def add_plugin(self, opener: Loaded, plugin: Plugin) -> None:
-        """Add a plug-in with its needs, or leave it out with a note if those cannot be met."""
+        """Add a plug-in with its needs, or leave it out with a note if anything is wrong with either."""
         found, name = plugin.found, plugin.names[0]
         # A name that the opener needs is loaded already, whatever else has that name.
         if name in opener.binary.needed and len(plugin.names) == 1:
@@ -164,41 +198,90 @@ class PluginCollector:
             if is_optional or self._is_for_other_gpus(found.path):
                 self._builder.add_opened(opener, plugin.names, Answer(Source.OFF_PATH))
                 return
-            answer = self._resolver.answer_with(name, found, opener)
+            try:
+                answer = self._resolver.answer_with(name, found, opener)
+            except Error:
+                return
             if answer.source is not Source.HOST:
                 self._builder.add_opened(opener, plugin.names, answer)
                 return
-            obstacle = self._unmet_need(found)
+            collides = partial(self._collides, opener, plugin)
+            obstacle = self._obstacles.find(found, partial(self._suppliers, opener), collides)
             if obstacle:
                 self._left_out.setdefault(opener.node, {})[name] = obstacle
                 return
             if isinstance(opener.node, OnDisk):
                 self.routes[found.node] = (opener.node, plugin.route)
+        elif plugin.is_listed and found.node not in (*self.routes, *self._openers_above(opener.node)):
+            self.routes[found.node] = (opener.node, plugin.route)
+        self._left_out.get(opener.node, {}).pop(name, None)
         self._builder.add_opened(opener, plugin.names, Answer.of(found))
-        self._builder.enter(found)
+        if plugin.is_listed:
+            # Plug-ins in two folders may have one name, and only the first gets an edge.
+            self.named.add(found.node)
+            self._builder.reasons.setdefault(found.node, f"{Reason.OPENED} by {label_of(opener)}")
+        enter_plugin(self._builder, found, self._resolver)
 
-    def _unmet_need(self, plugin: Loaded) -> str | None:
-        """Say what keeps a plug-in from being bundled whole, if anything does."""
-        loaded = {plugin.node: plugin}
-        unmet = []
-
-        def new_needs(node: Node) -> Iterator[Node]:
-            for name in node.binary.needed:
-                if self._builder.has_answered(name) or name in node.binary.deferred_needs:
-                    continue
-                answer = self._resolver.answer(name, loaded[node], beside=True)
-                is_coupled = self._catalog.is_host_coupled(name) or self._catalog.comes_with_driver(name)
-                if answer.source is Source.MISSING or (answer.source is Source.HOST and is_coupled):
-                    unmet.append(name)
-                    return
-                if answer.found and answer.found.node not in self._builder.loaded:
-                    loaded.setdefault(answer.found.node, answer.found)
-                    yield answer.found.node
-
-        for _ in breadth_first([plugin.node], new_needs):
-            if unmet:
+    def _openers_above(self, node: Node) -> list[Node]:
+        """Return a file, the one that it is placed by, and so on."""
+        chain = [node]
+        while chain[-1] in self.routes:
+            opener, _ = self.routes[chain[-1]]
+            if opener is None:
                 break
-        return f"needs {unmet[0]}" if unmet else None
+            chain.append(opener)
+        return chain
+
+    def _folder_of(self, node: Node) -> str:
+        """Return the route from the wheel's library folder to a copy's."""
+        routes = [self.routes[each][1] for each in self._openers_above(node) if each in self.routes]
+        return posixpath.normpath(posixpath.join(".", *reversed(routes)))
+
+    def _collides(self, opener: Loaded, plugin: Plugin, file: Loaded) -> bool:
+        """Whether a plug-in, or a `file` that it needs, would get the path of another library."""
+        folder = "."
+        if file.node is plugin.found.node and isinstance(opener.node, OnDisk):
+            folder = posixpath.normpath(f"{self._folder_of(opener.node)}/{plugin.route}")
+        name_key = self._resolver.platform.name_key
+        name = name_key(own_name(file))
+        for other in self._builder.loaded.values():
+            is_namesake = isinstance(other.node, OnDisk) and name_key(own_name(other)) == name
+            if is_namesake and self._folder_of(other.node) == folder and differ([file.node, other.node]):
+                return file.node is plugin.found.node or self._may_keep_name(file)
+        return False
+
+    def _may_keep_name(self, library: Loaded) -> bool:
+        """Whether a library that is only needed may get no hash in its name."""
+        name, catalog, options = own_name(library), self._catalog, self._sources.providers.options
+        if self._resolver.platform.target.system.ignores_case or options.no_mangle or options.no_mangle_all:
+            return True
+        is_shared = catalog.owner(name) or catalog.one_per_process(name) or catalog.framework(name)
+        is_spelled = any(scan.evidence.spellings_of(name) for scan in self.scans.values())
+        is_included = name in self._builder.included
+        return bool(
+            is_shared or is_spelled or is_included or self._sources.sdks.holding(library.node.location)
+        )
+
+    def _suppliers(self, opener: Loaded) -> list[Node]:
+        """Return the libraries that an opener may load with RTLD_GLOBAL, before a plug-in that uses them."""
+        scan = self.scans.get(opener.node)
+        if scan is None:
+            return []
+        suppliers = [plugin.found.node for plugin in scan.plugins]
+        for spelling in scan.evidence.spellings:
+            if spelling.is_plausible and not spelling.is_pattern:
+                with suppress(Error):
+                    found = self._search.find(spelling.name, opener, beside=True)
+                    if found:
+                        suppliers.append(found.node)
+        return suppliers
+
+
+def _some_of(texts: list[str]) -> str:
+    listed = ", ".join(texts[:_MOST_LISTED])
+    if len(texts) > _MOST_LISTED:
+        listed += f" and {len(texts) - _MOST_LISTED} more"
+    return listed
 
 
 def optional_patterns(opener: Loaded, catalog: Catalog) -> list[str]:
@@ -223,7 +306,10 @@ def _unanswered(
     settled = set()
     for name in (*answered, opener.name, opener.binary.soname):
         settled.add(Spelling(resolver.platform.name_key(name)).stem)
-    spellings = list(filter(_is_plausible, scan.evidence.spellings))
+    spellings = []
+    for spelling in scan.evidence.spellings:
+        if spelling.is_plausible and not _is_fragment(spelling, [*answered, *scan.evidence.hidden]):
+            spellings.append(spelling)
     for spelling in spellings:
         if _is_the_machines(spelling, resolver):
             settled.add(spelling.stem)
@@ -244,27 +330,31 @@ def _is_the_machines(spelling: Spelling, resolver: NameResolver) -> bool:
 
 
 def _advise(
-    opener: Loaded, spellings: list[Spelling], resolver: NameResolver, search: HostSearch
+    opener: Loaded, spellings: list[Spelling], resolver: NameResolver, sources: LibrarySources
 ) -> Iterator[Finding]:
     """Yield a note for each name of a library on this machine or of an SDK's, with the flags to add it."""
     catalog = resolver.catalog
     for spelling in spellings:
         if catalog.is_host_coupled(spelling.name) or catalog.framework(spelling.name):
             continue
-        at_hand = _name_at_hand(spelling, opener, resolver, search)
+        at_hand = None
+        with suppress(Error):
+            at_hand = _name_at_hand(spelling, opener, resolver, sources.search)
         if not at_hand and not catalog.owner(spelling.name):
             continue
         name = at_hand or spelling.name
         hint = f"if it does, pass --include {shlex.quote(name)}"
-        if not at_hand:
+        if sources.providers.is_offered(name):
+            hint += ", which requires the wheel that holds it"
+        elif not at_hand:
             hint += ", and its folder or wheel as --add-path"
         message = f"it may open {name} at run time, which is another package's and was not bundled"
         yield codes.OPENS_UNBUNDLED.at(label_of(opener), message, hint)
 
 
-def _is_plausible(spelling: Spelling) -> bool:
-    """Whether a spelling is a name by itself, and not the end of a sentence or of other data."""
-    return spelling.ends_string and not spelling.is_vague and spelling.name[0].isalpha()
+def _is_fragment(spelling: Spelling, names: list[str]) -> bool:
+    """Whether a spelling is the end of a longer name, such as a compiler leaves of one that it splits."""
+    return not spelling.name.startswith("lib") and spelling.is_piece_of(names)
 
 
 def _name_at_hand(

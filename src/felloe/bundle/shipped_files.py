@@ -3,34 +3,29 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import NamedTuple
 
+from felloe.binary import HostBinary
 from felloe.binary.strings import string_ranges
 from felloe.bundle.evidence import Evidence
 from felloe.bundle.host_search import HostSearch
-from felloe.bundle.sdks import Sdks
+from felloe.bundle.neighbours import Neighbours, Shipped
+from felloe.bundle.obstacles import Cause, Obstacle
+from felloe.bundle.package_paths import built_in_roots, paths_below
+from felloe.bundle.plugin_folders import PluginFolders
 from felloe.bundle.source_files import real_path
 from felloe.bundle.sources import LibrarySources
-from felloe.environment import Package
-from felloe.platforms import Loaded, Node, OnDisk, Platform, Spelling, read_strings, relative_path
+from felloe.errors import Error
+from felloe.platforms import HiddenNames, Loaded, Node, OnDisk, Platform, read_strings
 from felloe.wheel import Entry
 
-# A file further up than this from its library is not found by a path from there.
-_MOST_CLIMBS = 2
 # Each further text to search for costs a pass over the strings; all passes together read at most this.
 _SEARCH_BUDGET = 256 << 20
 _SMALLEST_FAMILY = 3
 _FEWEST_NEEDLES = 4
-_NEEDLE_LENGTH = 6
-# What only a build or a reader uses, and what is too common a name to be evidence.
-_NOT_DATA = re.compile(
-    r"\.(?:[ch]|[ch]pp|cc|cuh?|inc|inl|def|a|la|lib|pdb|o|pc|cmake|py[ci]?|md|html|gz|mo|whl)$"
-    r"|/(?:include|doc|man|locale|[^/]*\.dist-info)/|/[^/._-]*$",
-    re.IGNORECASE,
-)
 
 
 class Plugin(NamedTuple):
@@ -41,6 +36,8 @@ class Plugin(NamedTuple):
     names: tuple[str, ...]
     # From the opener's folder to its own.
     route: str = "."
+    # Its opener may find it by listing its folder, so it must lie there even if a library also needs it.
+    is_listed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,55 +52,8 @@ class Scan:
     embedded_paths: tuple[str, ...] = ()
     # Libraries of its package that look like its plug-ins, and that it does not name.
     doubtful: tuple[str, ...] = ()
-
-
-class _Shipped(NamedTuple):
-    path: str
-    folder: str
-    name: str
-    route: str
-
-
-class _Neighbours:
-    """The files of a package that a library in one folder could reach, nearest first."""
-
-    def __init__(self, package: Package, folder: str, platform: Platform) -> None:
-        self._platform = platform
-        self.files = _nearby(package, folder)
-        self.libraries = [file for file in self.files if platform.is_library_name(file.name)]
-        self.by_stem: dict[str, dict[str, _Shipped]] = {}
-        for file in self.libraries:
-            self.by_stem.setdefault(Spelling(platform.name_key(file.name)).stem, {})[file.path] = file
-
-    @cached_property
-    def data(self) -> list[_Shipped]:
-        """The files that a library may read at run time."""
-        data = []
-        for file in self.files:
-            is_library = self._platform.is_library_name(file.name)
-            if not is_library and not _NOT_DATA.search(f"/{file.route}/{file.name}"):
-                data.append(file)
-        return data
-
-    @cached_property
-    def library_needles(self) -> list[str]:
-        """The texts that a string must hold to name a library without its suffix, or its folder."""
-        needles = []
-        for file in self.libraries:
-            stem = self._platform.library_stem(file.name).removeprefix("lib")
-            # Cut where a prefix may end, so that "foo_" is found for libfoo_bar.
-            start = re.split(r"(?<=...)[_-]", stem, maxsplit=1)[0][:_NEEDLE_LENGTH]
-            needles += [start.rstrip("0123456789"), posixpath.basename(file.route)]
-        return [needle for needle in dict.fromkeys(needles) if len(needle) > 2]
-
-    @cached_property
-    def data_needles(self) -> list[str]:
-        """The texts that a string must hold to name a data file: its suffix, or its name if that is short."""
-        needles = []
-        for file in self.data:
-            suffix = posixpath.splitext(file.name)[1]
-            needles.append(suffix if len(suffix) > 2 else file.name)
-        return list(dict.fromkeys(needles))
+    # By name, the files that it may open and that cannot be loaded.
+    unusable: dict[str, Obstacle] = field(default_factory=dict)
 
 
 class Scanner:
@@ -114,42 +64,93 @@ class Scanner:
         self._search = sources.search
         self._sdks = sources.sdks
         self._files = sources.files
-        self._neighbours = cache(partial(_Neighbours, platform=platform))
+        self._neighbours = cache(partial(Neighbours, platform=platform))
+        self._hidden = HiddenNames(platform, sources.sdks.catalog)
+        self._folders = PluginFolders(platform, sources)
 
-    def scan(self, opener: Loaded) -> Scan:
-        """Return what `opener` names. Only a file on disk has a package."""
+    def scan(self, opener: Loaded, present: Collection[str] = ()) -> Scan:
+        """Return what `opener` names. `present` are the names of the libraries that are bundled so far."""
         node = opener.node
         if not isinstance(node, OnDisk):
-            return Scan(Evidence(read_strings(node.entry, self._platform), self._platform))
+            return self._scan_own(opener, present)
         package = self._sdks.package_of(node.location)
         neighbours = self._neighbours(package, node.folder)
-        roots = _built_in_roots(node, self._sdks)
-        strings = read_strings(node.entry, self._platform, [*roots, *_needles(node, neighbours)])
-        evidence = Evidence(strings, self._platform)
+        roots = built_in_roots(opener, package, self._sdks)
+        opens = self._folders.opens_libraries(opener, neighbours)
+        strings = read_strings(node.entry, self._platform, [*roots, *_needles(node, neighbours, opens=opens)])
+        hidden: set[str] = set()
+        if opens:
+            shipped = [file.name for file in neighbours.libraries]
+            hidden = self._hidden.find(node, strings, shipped=shipped, present=present)
+        evidence = Evidence(strings, self._platform, hidden)
 
-        extensions = self._extensions(opener, neighbours)
-        candidates = self._named(opener, evidence, neighbours) + _in_families(extensions, self._platform)
+        extensions = []
+        in_folders = []
+        if opens:
+            extensions = self._extensions(opener, neighbours)
+            in_folders = self._folders.find(opener, neighbours)
+        candidates = self._named(opener, evidence, neighbours, opens=opens)
+        candidates += _in_families(extensions, self._platform) + in_folders
         named = []
         for file in dict.fromkeys(candidates):
             if self._sdks.is_in(package, file.path):
                 named.append(file)
+        unusable = self._unusable(named, opener)
+        readable = [file for file in named if file not in unusable]
+        plugins = _plugins(readable, in_folders, opener, self._search, evidence)
         return Scan(
             evidence,
-            plugins=(*_plugins(named, opener, self._search, evidence), *self._listed_plugins(opener)),
-            data=self._data_among(named, opener),
-            embedded_paths=tuple(_embedded_paths(evidence, roots, node)),
+            plugins=(*plugins, *self._listed_plugins(opener)),
+            data=self._data_among(readable, opener),
+            embedded_paths=tuple(paths_below(roots, strings, node, self._platform)),
             doubtful=tuple(file.name for file in extensions if file not in named),
+            unusable={file.name: obstacle for file, obstacle in unusable.items()},
         )
 
-    def _data_among(self, named: list[_Shipped], opener: Loaded) -> dict[str, Entry]:
+    def _scan_own(self, opener: Loaded, present: Collection[str]) -> Scan:
+        """Scan a binary of the wheel. It has no package, but its search path may lead to this machine's."""
+        strings = read_strings(opener.node.entry, self._platform)
+        in_reach = list(present)
+        for folder in self._search.own_folders(opener):
+            if not self._search.is_system_folder(f"{folder}/"):
+                in_reach += filter(self._platform.is_library_name, self._files.names_in(folder))
+        hidden = self._hidden.find(opener.node, strings, present=in_reach)
+        return Scan(Evidence(strings, self._platform, hidden))
+
+    def _unusable(self, named: list[Shipped], opener: Loaded) -> dict[Shipped, Obstacle]:
+        """Return those of the named files that are damaged, or that are built for other machines."""
+        unusable = {}
+        foreign = []
+        loadable = set()
+        for file in named:
+            location = self._files.location_of(file.path)
+            try:
+                binary = location and self._files.entry(location).binary
+            except Error:
+                unusable[file] = Obstacle(Cause.DAMAGED, "is damaged")
+                continue
+            if isinstance(binary, HostBinary) and binary.is_dynamic:
+                if binary.target.overlaps(opener.binary.target) and self._platform.accepts(binary):
+                    loadable.add(file.name)
+                else:
+                    foreign.append(file)
+        for file in foreign:
+            # A package may well hold a library once for each architecture.
+            if file.name not in loadable:
+                unusable[file] = Obstacle(Cause.DAMAGED, "is built for other machines")
+        return unusable
+
+    def _data_among(self, named: list[Shipped], opener: Loaded) -> dict[str, Entry]:
         """Return those of the named files that are no binaries, by their paths from the opener's folder."""
         data = {}
         for file in named:
             location = self._files.location_of(file.path)
             if location is None or self._platform.is_library_name(file.name):
                 continue
-            if not self._search.at(location, opener):
-                data[posixpath.normpath(f"{file.route}/{file.name}")] = self._files.entry(location)
+            entry = self._files.entry(location)
+            is_loaded = isinstance(entry.binary, HostBinary) and entry.binary.is_dynamic
+            if not is_loaded:
+                data[posixpath.normpath(f"{file.route}/{file.name}")] = entry
         return data
 
     def _listed_plugins(self, opener: Loaded) -> Iterator[Plugin]:
@@ -164,34 +165,34 @@ class Scanner:
                     route, _, name = posixpath.normpath(path).rpartition("/")
                     yield Plugin(found, (name,), route or ".")
 
-    def _extensions(self, opener: Loaded, neighbours: _Neighbours) -> list[_Shipped]:
+    def _extensions(self, opener: Loaded, neighbours: Neighbours) -> list[Shipped]:
         """Return the libraries beside an opener that are named after it and are linked against it."""
-        if not opener.binary.opens_libraries:
-            return []
         platform = self._platform
         stem = platform.name_key(platform.library_stem(opener.name))
         own_names = platform.names_of(opener.node)
         extensions = []
         for file in neighbours.libraries:
             if file.route == "." and platform.name_key(file.name).startswith((f"{stem}_", f"{stem}-")):
-                found = self._search.at(file.path, opener)
+                found = self._folders.load(file, opener)
                 if found and not own_names.isdisjoint(map(platform.name_key, found.binary.needed)):
                     extensions.append(file)
         return extensions
 
-    def _named(self, opener: Loaded, evidence: Evidence, neighbours: _Neighbours) -> list[_Shipped]:
+    def _named(
+        self, opener: Loaded, evidence: Evidence, neighbours: Neighbours, *, opens: bool
+    ) -> list[Shipped]:
         """Return the libraries and data files near an opener that its strings name."""
         if evidence.is_empty:
             return []
         libraries = neighbours.libraries
-        if not opener.binary.opens_libraries:
+        if not opens:
             libraries = list(evidence.candidates(neighbours.by_stem).values())
         searched = set()
         if any(file.route != "." for file in libraries):
             searched = set(map(real_path, self._search.own_folders(opener)))
         named = []
         for file in libraries:
-            if _is_named(file, opener.node, evidence, searched):
+            if _is_named(file, evidence, searched, opens=opens):
                 named.append(file)
         if opener.binary.locates_itself:
             for file in neighbours.data:
@@ -200,24 +201,10 @@ class Scanner:
         return named
 
 
-def _nearby(package: Package, folder: str) -> list[_Shipped]:
-    routes: dict[str, tuple[str, str]] = {}
-    shipped = []
-    for path in package.files:
-        listed_folder, _, name = path.rpartition("/")
-        if listed_folder not in routes:
-            real_folder = real_path(listed_folder or "/")
-            routes[listed_folder] = real_folder, relative_path(real_folder, folder)
-        real_folder, route = routes[listed_folder]
-        if route.split("/").count("..") <= _MOST_CLIMBS:
-            shipped.append(_Shipped(f"{real_folder}/{name}", real_folder, name, route))
-    return sorted(shipped, key=lambda file: (file.route != ".", file.route.count("/")))
-
-
-def _needles(node: Node, neighbours: _Neighbours) -> list[str]:
+def _needles(node: Node, neighbours: Neighbours, *, opens: bool) -> list[str]:
     """Return what to search a library for besides whole names, as far as the budget goes."""
     needles = []
-    if node.binary.opens_libraries:
+    if opens:
         # Plug-ins most often start as their opener does.
         own_start = node.name.removeprefix("lib")[:3].lower()
         needles += sorted(
@@ -231,21 +218,21 @@ def _needles(node: Node, neighbours: _Neighbours) -> list[str]:
     return needles[: max(_FEWEST_NEEDLES, _SEARCH_BUDGET // max(size, 1))]
 
 
-def _is_named(file: _Shipped, opener: Node, evidence: Evidence, searched: set[str]) -> bool:
+def _is_named(file: Shipped, evidence: Evidence, searched: set[str], *, opens: bool) -> bool:
     """Whether the opener names a library, and would find it where it lies."""
     is_in_reach = file.route == "." or file.folder in searched
     spellings = [each for each in evidence.spellings_of(file.name) if not _is_fixed(each.folder)]
     if spellings:
         # Out of reach of the loader, it is opened by a path that starts from the opener or is built in.
         return is_in_reach or not evidence.has_path(file.folder)
-    if not opener.binary.opens_libraries:
+    if not opens:
         return False
     if is_in_reach and evidence.has_stem_of(file.name):
         return True
     return evidence.has_folder(file.route, file.folder)
 
 
-def _in_families(extensions: list[_Shipped], platform: Platform) -> list[_Shipped]:
+def _in_families(extensions: list[Shipped], platform: Platform) -> list[Shipped]:
     """Return those that share their last word with several others, as plug-ins of one kind do."""
     last_words = {}
     stems_by_word: dict[str, set[str]] = {}
@@ -263,25 +250,27 @@ def _is_fixed(folder: str) -> bool:
 
 
 def _plugins(
-    named: list[_Shipped], opener: Loaded, search: HostSearch, evidence: Evidence
+    named: list[Shipped], in_folders: list[Shipped], opener: Loaded, search: HostSearch, evidence: Evidence
 ) -> Iterator[Plugin]:
     """Yield each binary among the files once, with all of its names. The nearest of one name counts."""
     by_node: dict[Node, Plugin] = {}
+    listed = set(in_folders)
     seen = set()
     for file in named:
         found = search.at(file.path, opener)
-        if found is None or found.node is opener.node or (file.name in seen and file.route != "."):
+        if found is None or found.node is opener.node:
             continue
-        if _is_other_version(file, named, evidence):
+        is_farther = file.name in seen and file.route != "."
+        if file not in listed and (is_farther or _is_other_version(file, named, evidence)):
             continue
         seen.add(file.name)
-        earlier = by_node.get(found.node, Plugin(found, (), file.route))
+        earlier = by_node.get(found.node, Plugin(found, (), file.route, is_listed=file in listed))
         if earlier.route == file.route:
             by_node[found.node] = earlier._replace(names=(*earlier.names, file.name))
     yield from by_node.values()
 
 
-def _is_other_version(file: _Shipped, named: list[_Shipped], evidence: Evidence) -> bool:
+def _is_other_version(file: Shipped, named: list[Shipped], evidence: Evidence) -> bool:
     """Whether `libx.so` fits the file only as a start, while a version that is there is spelled too."""
     spellings = evidence.spellings_of(file.name)
     if not spellings or any(each.is_pattern or each.name == file.name for each in spellings):
@@ -289,22 +278,3 @@ def _is_other_version(file: _Shipped, named: list[_Shipped], evidence: Evidence)
     start = f"{spellings[0].name}."
     versioned = {each.name for each in evidence.spellings if each.name.startswith(start)}
     return any(other.name in versioned for other in named)
-
-
-def _built_in_roots(node: Node, sdks: Sdks) -> list[str]:
-    """Return the folders of this machine, below which a path in the library will not exist elsewhere."""
-    root = posixpath.dirname(node.folder)
-    sdk = sdks.holding(node.location)
-    if sdk and not sdk.shares_root:
-        root = real_path(sdk.root)
-    if root in ("/", "/usr", "/usr/lib", "/usr/local"):
-        return ["/usr/share/", f"{node.folder}/"]
-    return [f"{root}/"]
-
-
-def _embedded_paths(evidence: Evidence, roots: list[str], node: Node) -> Iterator[str]:
-    for path in evidence.paths_below(roots):
-        # Compilers record source files' paths, which are never opened.
-        is_source = re.search(r"\.(?:[ch]|[ch]pp|cc|cu|inc)$|/locale$", path)
-        if not is_source and path not in node.binary.search_path:
-            yield path

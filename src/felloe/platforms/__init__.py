@@ -21,6 +21,7 @@ from felloe.platforms.graph import (
     Source,
     breadth_first,
 )
+from felloe.platforms.hidden_names import HiddenNames, names_in_tables
 from felloe.platforms.installed import InstalledGraph, Process
 from felloe.platforms.loader import Files, HostFiles, Loaded, Loader, split_path_list
 from felloe.platforms.platform import Binder, Exports, Import, LinkEdit, Platform, PolicyViolation, TagVerdict
@@ -39,7 +40,6 @@ from felloe.platforms.spelling import (
     names_matching,
     parse_spellings,
     read_strings,
-    spelled_names,
     with_wildcards,
 )
 
@@ -51,6 +51,7 @@ __all__ = [
     "ExtensionName",
     "Files",
     "Graph",
+    "HiddenNames",
     "HostFiles",
     "Import",
     "InProvider",
@@ -81,6 +82,7 @@ __all__ = [
     "is_on_paper",
     "is_python_api",
     "linked_python",
+    "names_in_tables",
     "names_matching",
     "parse_extension_name",
     "parse_spellings",
@@ -89,7 +91,6 @@ __all__ = [
     "platform_for_target",
     "read_strings",
     "relative_path",
-    "spelled_names",
     "split_path_list",
     "stale_builds",
     "with_wildcards",

@@ -9,8 +9,9 @@ from functools import cache
 from typing import NamedTuple
 
 from felloe.binary import HostBinary
-from felloe.binary.pe.symbols import read_imports
-from felloe.binary.strings import count_file_names, strings_containing
+from felloe.binary.pe.symbols import PeExports, read_imports
+from felloe.binary.split_strings import split_names
+from felloe.binary.strings import count_file_names, string_ranges, strings_containing
 from felloe.globs import matches
 from felloe.platforms.graph import Node
 from felloe.platforms.platform import Platform
@@ -19,6 +20,8 @@ from felloe.wheel import Entry
 # What printf, a formatting library or a shell would fill in.
 _PLACEHOLDER = r"%[-0-9.]*(?:l|ll|z|h)?[sduix]|\$?\{\w*\}"
 _FEWEST_LETTERS = 3
+# Any large file has a few letters in front of a suffix by chance, as in `a.so`.
+_SHORTEST_BARE_STEM = 4
 _DLL_OPENING_CALLS = ("LoadLibrary", "GetModuleHandle", "LoadPackagedLibrary")
 # Larger files are nearly all device code, and are left to their profile.
 _LARGEST_SEARCHED_DLL = 128 << 20
@@ -44,21 +47,27 @@ class Spelling(NamedTuple):
         return re.split(r"\.(?:so|dll|dylib)", self.name, maxsplit=1)[0]
 
     @property
+    def is_plausible(self) -> bool:
+        """Whether it is a name by itself, and not the end of a sentence, a piece of a name or other data."""
+        if not self.ends_string or self.is_vague or not self.name[0].isalpha():
+            return False
+        return self.name.startswith("lib") or len(self.stem) >= _SHORTEST_BARE_STEM
+
+    @property
     def is_vague(self) -> bool:
         """Whether too little is spelled out to tell one library from another, as in `lib%s.so`."""
         letters = re.sub(r"[^A-Za-z]", "", self.stem.removeprefix("lib"))
         return len(letters) < (_FEWEST_LETTERS if "*" in self.stem else 1)
+
+    def is_piece_of(self, names: Iterable[str]) -> bool:
+        """Whether it is only what a compiler left in the data of one of `names`, which it split."""
+        return any(self.name in name and self.name != name for name in names)
 
     def matches(self, file_name: str) -> bool:
         """Whether the code may mean this file. A name that ends in `.so` may get a version at run time."""
         if fnmatchcase(file_name, self.name):
             return True
         return self.name.endswith(".so") and fnmatchcase(file_name, f"{self.name}.[0-9]*")
-
-
-def spelled_names(entry: Entry, platform: Platform) -> list[Spelling]:
-    """Return the library names that a binary spells out, in order."""
-    return parse_spellings(read_strings(entry, platform), platform)
 
 
 def names_matching(entry: Entry, patterns: Iterable[str], platform: Platform) -> dict[str, list[str]]:
@@ -83,21 +92,28 @@ def dlls_opened_by(opener: Node, candidates: Collection[Node]) -> set[Node]:
     blob = opener.entry.blob
     if not candidates or blob.size > _LARGEST_SEARCHED_DLL:
         return set()
-    # Each import table holds its DLL's name once.
-    in_tables: Counter[str] = Counter()
-    functions = []
-    for table in read_imports(blob.reader()):
-        in_tables[table.dll.lower()] += 1
+    reader = blob.reader()
+    imports = read_imports(reader)
+    functions: list[str] = []
+    for table in imports:
         functions += [symbol for symbol in table.symbols if isinstance(symbol, str)]
     if not any(name.startswith(_DLL_OPENING_CALLS) for name in functions):
         return set()
-    by_spelling = {node.name.lower(): node for node in candidates}
-    # LoadLibrary adds the suffix. But in a file that imports the DLL, the bare word is likelier a symbol.
-    for name, node in list(by_spelling.items()):
-        if name not in in_tables:
-            by_spelling[name.removesuffix(".dll")] = node
-    counts = count_file_names(blob, by_spelling)
-    return {by_spelling[name] for name, count in counts.items() if count > in_tables[name]}
+    # The tables hold each DLL's name once, and each symbol's, which may well be its DLL's without the suffix.
+    in_tables = Counter(table.dll.lower() for table in imports)
+    in_tables.update(map(str.lower, functions))
+    in_tables.update(map(str.lower, PeExports(reader).names()))
+
+    by_name = {node.name.lower(): node for node in candidates}
+    # LoadLibrary adds the suffix.
+    by_spelling = {name.removesuffix(".dll"): node for name, node in by_name.items()} | by_name
+    counts = count_file_names(blob, by_spelling, string_ranges(reader))
+    opened = {by_spelling[name] for name, count in counts.items() if count > in_tables[name]}
+
+    unseen = [name for name, node in by_spelling.items() if node not in opened]
+    architecture = opener.binary.architecture
+    built = split_names(blob, architecture, unseen, ".dll", for_windows=True, whole=in_tables)
+    return opened | {by_spelling[name] for name in built}
 
 
 def read_strings(entry: Entry, platform: Platform, further: Iterable[str] = ()) -> set[str]:

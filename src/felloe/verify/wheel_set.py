@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 from felloe.platforms import (
     ExtensionName,
+    HiddenNames,
     Installed,
     InstalledGraph,
     InWheel,
     Node,
     Platform,
     PythonCode,
+    Spelling,
     parse_extension_name,
-    spelled_names,
+    parse_spellings,
+    read_strings,
 )
 from felloe.sdk import unhashed
 from felloe.verify.audience import Audience
@@ -31,7 +34,7 @@ class SpelledLibraries(NamedTuple):
 
 
 def opened_by(graph: InstalledGraph, node: Installed) -> SpelledLibraries:
-    """Return the libraries that `node` names in its data. It costs one reading of that data."""
+    """Return the libraries that `node` names in its data or code. It costs a reading of those."""
     opened = SpelledLibraries([], [])
     if not node.binary.opens_libraries:
         return opened
@@ -40,16 +43,23 @@ def opened_by(graph: InstalledGraph, node: Installed) -> SpelledLibraries:
     for name in (node.name, node.binary.soname, *node.binary.needed):
         key = platform.name_key(unhashed(name))
         known.update((key, platform.unversioned(key)))
-    for spelling in spelled_names(node.entry, platform):
+    strings = read_strings(node.entry, platform)
+    siblings = [other.name for other in graph.nodes if other.plan is node.plan]
+    hidden = HiddenNames(platform, graph.catalog).find(node, strings, present=siblings)
+    for spelling in parse_spellings(strings | hidden, platform):
         if spelling.is_vague or spelling.name in known or platform.is_system_library(spelling.name):
             continue
         holders = [nodes[0] for name, nodes in graph.by_name.items() if spelling.matches(name)]
         for holder in holders:
             if holder is not node and holder not in opened.inside:
                 opened.inside.append(holder)
-        if not holders and spelling.ends_string and spelling.name not in opened.outside:
+        if not holders and _is_whole(spelling, hidden) and spelling.name not in opened.outside:
             opened.outside.append(spelling.name)
     return opened
+
+
+def _is_whole(spelling: Spelling, hidden: set[str]) -> bool:
+    return spelling.is_plausible and not spelling.is_piece_of(hidden)
 
 
 class WheelContents:

@@ -1,7 +1,7 @@
 """Which other wheels could supply a library, and reading only those that are asked for."""
 
 import glob
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +12,7 @@ from felloe.bundle.options import BundleOptions
 from felloe.bundle.providers.candidates import Provider, list_candidates
 from felloe.bundle.sdks import Sdks
 from felloe.errors import Error
-from felloe.platforms import Loaded, Platform, Python, Source, stale_builds
-from felloe.sdk import Catalog
+from felloe.platforms import Loaded, Platform, Python, Source, names_in_tables, stale_builds
 from felloe.wheel import Plan
 
 # These are slow to import, and most runs have no provider.
@@ -46,6 +45,7 @@ class ProviderPool:
         self._search = search
         self._sdks = sdks
         self._read_wheel = read_wheel
+        self.options = options
         self._uses_tables = options.require_sdk
         self._read: dict[Neighbour, Provider] = {}
         # The names that were taken from the profiles' tables.
@@ -92,6 +92,18 @@ class ProviderPool:
     def is_offered(self, name: str) -> bool:
         """Whether a wheel that is not yet a provider may hold a library."""
         return bool(self._unread_holders(name)) or self._is_in_table(name)
+
+    def can_take(self, name: str, needer: Loaded) -> bool:
+        """Whether it is clear which wheel is to supply a library, if one is on offer."""
+        holders = self._unread_holders(name)
+        try:
+            if holders:
+                self._choose(name, holders)
+            elif self._is_in_table(name):
+                self._tables.choose(name, [needer])
+        except Error:
+            return False
+        return True
 
     def take(self, graph: BundleGraph) -> bool:
         """Add the providers of the names at which resolving stopped, and return whether there were any."""
@@ -168,7 +180,7 @@ class ProviderPool:
             names += sorted(candidate.libraries)
         if self._uses_tables:
             in_tables = []
-            for name in sorted({pattern, *_names_in_tables(catalog)}):
+            for name in sorted({pattern, *names_in_tables(catalog)}):
                 if catalog.matches(name, [pattern]) and self._is_in_table(name):
                     in_tables.append(name)
             names += self._tables.of_one_release(pattern, in_tables)
@@ -179,13 +191,6 @@ class ProviderPool:
         from felloe.bundle.providers.vendor_tables import TableProviders
 
         return TableProviders(self._plan, self._search, self._sdks, self.required, self._is_held)
-
-
-def _names_in_tables(catalog: Catalog) -> Iterator[str]:
-    for profile in catalog.profiles:
-        for row in profile.wheels:
-            for names in row.folders(catalog.system).values():
-                yield from names
 
 
 def _sonames(file_names: Iterable[str]) -> set[str]:

@@ -45,13 +45,18 @@ class TableProviders:
 
     def add(self, name: str, needers: Sequence[Loaded]) -> None:
         """Put a library of the tables, and those that it links to, in the projects that hold them."""
+        row, versions = self.choose(name, needers)
+        self._add(row, name, needers, versions)
+
+    def choose(self, name: str, needers: Sequence[Loaded]) -> tuple[VendorWheel, SpecifierSet | None]:
+        """Return the project that is to supply a library, and its versions if not all will do."""
         copy = None
         if needers:
             copy = self._search.find(name, needers[0])
         rows = self._catalog.vendor_wheels(name)
         release = self._choose_release(name, rows, needers, copy)
         row = next(row for row in rows if row.release == release)
-        self._add(row, name, needers, self._narrowed_versions(row, name, copy))
+        return row, self._narrowed_versions(row, name, copy)
 
     def _add(
         self, row: VendorWheel, name: str, needers: Sequence[Loaded], versions: SpecifierSet | None

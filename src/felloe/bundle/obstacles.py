@@ -1,0 +1,340 @@
+"""What keeps a plug-in from being bundled. A file that is only guessed to be used must never stop a run."""
+
+import copy
+import posixpath
+from collections.abc import Callable, Collection, Iterator, Sequence
+from enum import Enum
+from functools import cache
+from typing import NamedTuple
+
+from felloe.binary import Elf
+from felloe.binary.gpu import read_pack_reference
+from felloe.bundle.graph_builder import GraphBuilder
+from felloe.bundle.name_resolver import Answer, NameResolver
+from felloe.bundle.options import parse_globs
+from felloe.bundle.source_files import real_path
+from felloe.bundle.sources import LibrarySources
+from felloe.errors import Error
+from felloe.findings import codes
+from felloe.platforms import (
+    Edge,
+    Exports,
+    Import,
+    LinkEdit,
+    Loaded,
+    Node,
+    OnDisk,
+    Reason,
+    Source,
+    breadth_first,
+    is_python_api,
+)
+from felloe.rewrite import AUTO, parse_tags
+from felloe.sdk import unhashed
+from felloe.settings import IgnoreList
+from felloe.verify.systems import checks_for
+
+# A plug-in for threads is often left to use whichever OpenMP runtime the process has.
+_OPENMP_SYMBOLS = ("omp_", "ompc_", "kmp_", "__kmpc_", "GOMP_")
+
+
+class Cause(Enum):
+    """A kind of obstacle. The value is the hint that goes with it."""
+
+    NEEDS = "to bundle one, pass its name to --include, and what it needs to --add-path or --exclude"
+    CLASH = "to bundle one, choose a single copy of that library with --sdk or --add-path"
+    DAMAGED = "to bundle one, install or build it again for this platform"
+    DATA = "to bundle one, install the SDK's data package, or pass --ignore data-missing"
+    TAG = "to bundle one, ask for a newer platform tag"
+    STACK = "to bundle one, pass --clear-execstack"
+    LICENCE = "to bundle one, read the SDK's licence, and pass --ignore not-redistributable"
+    SYMBOLS = "to bundle one, pass its name to --include, with the library that defines the symbol"
+
+
+class Obstacle(NamedTuple):
+    """Why a plug-in is left out."""
+
+    cause: Cause
+    # A clause whose subject is the plug-in, such as "needs libmpi.so.40".
+    text: str
+
+
+class _Order:
+    """The files in which a plug-in's symbols are looked for: a `LoadOrder` for the platform's binder."""
+
+    def __init__(
+        self, files: Sequence[Node], edges: Sequence[Edge], exports: Callable[[Node], Exports]
+    ) -> None:
+        self._files = files
+        self._exports = exports
+        self._by_name = {edge.name.lower(): edge.target for edge in edges if _was_read(edge)}
+
+    def __iter__(self) -> Iterator[Exports]:
+        return map(self._exports, self._files)
+
+    def named(self, library: str) -> Exports | None:
+        node = self._by_name.get(library.lower())
+        return self._exports(node) if node else None
+
+
+class Trial(NamedTuple):
+    """A graph as it would be with one more plug-in."""
+
+    builder: GraphBuilder
+    plugin: Loaded
+    # The files that would be copied for it, and itself.
+    new: list[Loaded]
+
+
+class ObstacleFinder:
+    """Adds a plug-in to a copy of the graph, and asks of its files all that the later steps will."""
+
+    def __init__(self, builder: GraphBuilder, resolver: NameResolver, sources: LibrarySources) -> None:
+        self._builder = builder
+        self._resolver = resolver
+        self._platform = resolver.platform
+        self._catalog = resolver.catalog
+        self._sources = sources
+        self._options = sources.providers.options
+        self._ignored = IgnoreList(self._options.ignore)
+        self._exports = cache(self._read_exports)
+
+    def find(
+        self, plugin: Loaded, suppliers: Callable[[], Sequence[Node]], collides: Callable[[Loaded], bool]
+    ) -> Obstacle | None:
+        """Return the first obstacle to bundling a plug-in with all that it needs, if there is one.
+
+        `suppliers` gives the libraries that its opener may load first, for the symbols that they define.
+        `collides` tells a file that would get the path of another.
+        """
+        try:
+            trial = self._try(plugin)
+            obstacle = self._unmet_need(trial)
+            for file in trial.new:
+                if obstacle is None and collides(file):
+                    obstacle = Obstacle(Cause.CLASH, f"would bring a second, different {file.name}")
+                obstacle = obstacle or self._fault_of(file, trial)
+            for file in trial.new:
+                obstacle = obstacle or self._unbound(file, trial, suppliers)
+        except Error:
+            return Obstacle(Cause.DAMAGED, "is damaged, or needs a library that is")
+        return obstacle
+
+    def _try(self, plugin: Loaded) -> Trial:
+        builder = copy.copy(self._builder)
+        for name, value in vars(self._builder).items():
+            if isinstance(value, dict | list | set):
+                setattr(builder, name, value.copy())
+        new = enter_plugin(builder, plugin, self._resolver)
+        return Trial(builder, plugin, [file for file in new if isinstance(file.node, OnDisk)])
+
+    def _unmet_need(self, trial: Trial) -> Obstacle | None:
+        for file in trial.new:
+            for edge in trial.builder.edges[file.node]:
+                if self._is_unmet(edge, trial):
+                    return Obstacle(Cause.NEEDS, f"needs {edge.name}")
+        for finding in trial.builder.findings[len(self._builder.findings) :]:
+            if finding.severity == "error" and not self._ignored.covers(finding.code, finding.path):
+                return Obstacle(Cause.CLASH, "needs a library of which the wheel has several")
+        return None
+
+    def _is_unmet(self, edge: Edge, trial: Trial) -> bool:
+        if edge.source is Source.MISSING:
+            is_optional = self._platform.is_optional_need(edge.needer.binary, edge.name)
+            is_offered = self._sources.providers.is_offered(edge.name)
+            return not (is_optional or is_offered or trial.builder.has_answered(edge.name))
+        if edge.source is Source.REQUIREMENT:
+            return not self._sources.providers.can_take(edge.name, trial.builder.loaded[edge.needer])
+        is_coupled = self._catalog.is_host_coupled(edge.name) or self._catalog.comes_with_driver(edge.name)
+        return is_coupled and edge.source is Source.HOST and edge.target not in self._builder.loaded
+
+    def _fault_of(self, file: Loaded, trial: Trial) -> Obstacle | None:
+        """Return what is wrong with one of the files, as it concerns the plug-in."""
+        for code, cause, text in self._faults(file, trial):
+            is_ignored = any(
+                self._ignored.covers(code, path) for path in (file.name, self._likely_path(file))
+            )
+            if is_ignored:
+                continue
+            if file.node is not trial.plugin.node:
+                text = f"needs {file.name}, which {text}"
+            return Obstacle(cause, text)
+        return None
+
+    def _likely_path(self, file: Loaded) -> str:
+        return f"{self._resolver.site.wheels[0].name.distribution}.libs/{file.name}"
+
+    def _faults(self, file: Loaded, trial: Trial) -> Iterator[tuple[str, Cause, str]]:
+        """Yield each fault of a file, with the code under which a later step would report it."""
+        node = file.node
+        if node.binary.role == "library":
+            for reason in checks_for(self._platform).load_refusals(node, is_opened=True):
+                yield codes.LOAD_REFUSED, Cause.DAMAGED, f"cannot be loaded: {reason}"
+        if self._catalog.is_driver(node.binary.soname):
+            yield codes.BUNDLED_DRIVER, Cause.NEEDS, "is part of a driver"
+        if isinstance(node.binary, Elf):
+            yield from self._elf_faults(file, node.binary, trial.builder.edges[node])
+        for other in self._second_runtimes(file, trial):
+            yield codes.DUPLICATE_RUNTIME, Cause.CLASH, f"cannot share a process with {other.name}"
+        for pattern in self._absent_data(file):
+            yield codes.DATA_MISSING, Cause.DATA, f"reads {pattern}"
+        if self._is_not_redistributable(node):
+            yield codes.NOT_REDISTRIBUTABLE, Cause.LICENCE, "may not be redistributed"
+        yield from self._tag_faults(file)
+
+    def _elf_faults(self, file: Loaded, binary: Elf, edges: list[Edge]) -> Iterator[tuple[str, Cause, str]]:
+        if binary.layout_faults:
+            yield codes.SEGMENT_LAYOUT, Cause.DAMAGED, "is damaged"
+        if binary.executable_stack and binary.role == "library" and not self._options.clear_execstack:
+            yield codes.EXECUTABLE_STACK, Cause.STACK, "asks for an executable stack"
+        if binary.role == "program" and not binary.interpreter.startswith(("/lib", "/usr/lib")):
+            yield codes.SEARCH_PATH_LEAK, Cause.DAMAGED, "starts through a loader that other machines lack"
+        needed = set(binary.needed)
+        for edge in edges:
+            if edge.target and isinstance(edge.target.binary, Elf):
+                needed.add(edge.target.binary.soname)
+                defined = edge.target.binary.version_definitions
+                for version in binary.version_needs.get(edge.name, ()):
+                    if defined and version not in defined:
+                        yield codes.SYMBOL_VERSION_MISSING, Cause.SYMBOLS, f"needs {version} from {edge.name}"
+        for name in binary.version_needs:
+            if name not in needed and not self._platform.is_system_library(name):
+                yield codes.VERSION_NEED_ORPHANED, Cause.DAMAGED, "is damaged"
+        # Raises an error for a file that the editor cannot take.
+        self._platform.edit(file.name, file.node.entry, LinkEdit(search_path=("$ORIGIN", "$ORIGIN/..")))
+
+    def _second_runtimes(self, file: Loaded, trial: Trial) -> Iterator[Node]:
+        """Yield the other copies of a library of which a process may hold only one."""
+        runtime = self._catalog.one_per_process(own_name(file))
+        if runtime is None:
+            return
+        for other in trial.builder.loaded.values():
+            is_rival = self._catalog.one_per_process(unhashed(own_name(other))) == runtime
+            if is_rival and own_name(other) != own_name(file) and not other.binary.is_alias:
+                yield other.node
+
+    def _absent_data(self, file: Loaded) -> Iterator[str]:
+        """Yield the patterns of absent data that a profile, or the library itself, requires."""
+        required = []
+        for companion in self._catalog.companions(file.path, file.binary.soname):
+            required += [[pattern] for pattern in companion.data]
+        reference = read_pack_reference(file.node.entry.blob.reader())
+        if reference:
+            required.append([path for path in reference.paths_for("*") if not path.startswith("/")])
+        excluded = parse_globs(self._options, self._platform).excluded
+        folders = {file.node.folder, posixpath.dirname(file.path)}
+        for patterns in required:
+            if not patterns or excluded.match(*patterns):
+                continue
+            files = self._sources.files
+            if not any(files.files_matching(folder, pattern) for folder in folders for pattern in patterns):
+                yield patterns[0]
+
+    def _is_not_redistributable(self, node: Node) -> bool:
+        sdk = self._sources.sdks.holding(node.location)
+        profile = sdk.profile if sdk else self._catalog.owner(node.location)
+        in_sdk = node.location
+        if sdk:
+            in_sdk = in_sdk.removeprefix(f"{real_path(sdk.root)}/")
+        return profile is not None and self._catalog.matches(in_sdk, profile.not_redistributable)
+
+    def _tag_faults(self, file: Loaded) -> Iterator[tuple[str, Cause, str]]:
+        """Yield what a file needs beyond the tags that the wheel must earn."""
+        options, wheel = self._options, self._resolver.site.wheels[0]
+        tags = []
+        if options.plat and options.plat != AUTO:
+            tags += parse_tags(options.plat)
+        if options.no_update_tags:
+            tags += wheel.name.platforms
+        if not tags or options.force:
+            return
+        alone = wheel.with_entries({file.name: file.node.entry}, removed=wheel.host_binaries())
+        for tag in tags:
+            for violation in self._platform.violations(alone, tag):
+                if violation.path == file.name and not self._is_private_need(violation.message):
+                    yield violation.code, Cause.TAG, f"needs more than {tag} promises"
+
+    def _is_private_need(self, message: str) -> bool:
+        """Whether a violation concerns only system libraries of which the wheel gets its own copy."""
+        names = [problem.partition(" from ")[2] for problem in message.split(", ")]
+        return all(map(self._resolver.is_private, names))
+
+    def _unbound(
+        self, file: Loaded, trial: Trial, suppliers: Callable[[], Sequence[Node]]
+    ) -> Obstacle | None:
+        """Return an obstacle if a file uses a symbol that surely nothing in the process will define."""
+        binder = self._platform.binder()
+        if binder is None or self._ignored.covers(codes.SYMBOL_MISSING, self._likely_path(file)):
+            return None
+        edges = trial.builder.edges
+        below = list(breadth_first([file.node], lambda node: _libraries_of(edges[node])))
+        reached = [edge for node in below for edge in edges[node] if edge.reason is Reason.NEEDED]
+        blob = file.node.entry.blob
+        unbound = binder.unbound(blob, file.binary, _Order(below[1:], reached[::-1], self._exports))
+
+        system = {edge.name for edge in reached if edge.source is Source.SYSTEM}
+        for present in edges.values():
+            system.update(edge.name for edge in present if edge.source is Source.SYSTEM)
+        has_unread = any(not _was_read(edge) and edge.source is not Source.SYSTEM for edge in reached)
+        missing = []
+        for symbol in unbound:
+            if symbol.is_delayed or (not symbol.library and (has_unread or _is_the_processes(symbol))):
+                continue
+            if symbol.library or not binder.system_may_define(symbol.name, system):
+                missing.append(symbol)
+        if any(not symbol.library for symbol in missing):
+            missing = self._undefined_in([*trial.builder.loaded, *suppliers()], missing)
+        if missing:
+            missing = binder.in_use(blob, missing)
+        if not missing:
+            return None
+        return Obstacle(Cause.SYMBOLS, f"needs the symbol {min(missing).name}")
+
+    def _undefined_in(self, files: Collection[Node], symbols: list[Import]) -> list[Import]:
+        """Return the symbols that are tied to a library, or that none of `files` defines."""
+        for node in files:
+            if node.entry.blob.size and any(not symbol.library for symbol in symbols):
+                exports = self._exports(node)
+                symbols = [symbol for symbol in symbols if symbol.library or symbol.name not in exports]
+        return symbols
+
+    def _read_exports(self, node: Node) -> Exports:
+        binder = self._platform.binder()
+        assert binder is not None
+        return binder.read_exports(node.entry.blob, node.binary)
+
+
+def enter_plugin(builder: GraphBuilder, plugin: Loaded, resolver: NameResolver) -> list[Loaded]:
+    """Add a plug-in with its needs, and return the files that are new.
+
+    A need that no search finds gets the library of that name which is there already, as in the process.
+    """
+    present = {resolver.platform.name_key(own_name(loaded)): loaded for loaded in builder.loaded.values()}
+    known = len(builder.loaded)
+    builder.enter(plugin)
+    new = list(builder.loaded.values())[known:]
+    for loaded in new:
+        edges = builder.edges[loaded.node]
+        for index, edge in enumerate(edges):
+            library = present.get(resolver.platform.name_key(posixpath.basename(edge.name)))
+            if library and edge.source is Source.MISSING:
+                edges[index] = edge._replace(source=Answer.of(library).source, target=library.node)
+    return new
+
+
+def own_name(loaded: Loaded) -> str:
+    """Return the name by which a process knows a library once it is loaded."""
+    return posixpath.basename(loaded.binary.soname) or loaded.name
+
+
+def _was_read(edge: Edge) -> bool:
+    """Whether a real file answers. One that stands for a row of a vendor's table has no content."""
+    return edge.target is not None and edge.target.entry.blob.size > 0
+
+
+def _libraries_of(edges: list[Edge]) -> list[Node]:
+    return [edge.target for edge in edges if edge.target and _was_read(edge) and edge.reason is Reason.NEEDED]
+
+
+def _is_the_processes(symbol: Import) -> bool:
+    return is_python_api(symbol.name) or symbol.name.startswith(_OPENMP_SYMBOLS)
