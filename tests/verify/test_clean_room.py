@@ -27,11 +27,11 @@ def report(wheel, code, *flags, status, **options):
     return result["trial"], [(f["severity"], f["code"], f["path"], f["message"]) for f in result["findings"]]
 
 
-@pytest.fixture(params=["bubblewrap", "load-report"])
+@pytest.fixture(params=["bubblewrap", "watcher"])
 def isolation(request, tmp_path, monkeypatch):
     """With real bubblewrap, and with one that fails as it does in a container."""
     require("bwrap")
-    if request.param == "load-report":
+    if request.param == "watcher":
         sdks.write(tmp_path / "bin/bwrap", "#!/bin/sh\necho no user namespaces >&2; exit 1\n").chmod(0o755)
         monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
     return request.param
@@ -40,7 +40,7 @@ def isolation(request, tmp_path, monkeypatch):
 def test_sound_code_passes_and_the_standard_library_is_no_leak(tmp_path, isolation):
     trial, found = report(package(tmp_path), "import ssl, sqlite3, lzma, zlib; print(demo.ext())", status=0)
     assert (trial["isolation"], trial["output"], found) == (isolation, "1\n", [])
-    assert ("no user namespaces" in trial["reason"]) == (isolation == "load-report")
+    assert ("no user namespaces" in trial["reason"]) == (isolation == "watcher")
     assert [load["path"] for load in trial["loads"] if load["origin"] == "wheel"] == ["demo/ext.so"]
 
 
@@ -49,8 +49,10 @@ def test_a_leak_is_caught_although_the_code_passes(tmp_path, isolation):
         tmp_path, source=opener_source("ext", "libgomp.so.1").replace('"gomp"', '"omp_get_thread_num"')
     )
     _, found = report(wheel, "demo.ext()", "--strict", status=1)
-    expected = ("warning", "dlopen-failed") if isolation == "bubblewrap" else ("error", "loaded-from-host")
-    assert [each[:3] for each in found] == [(*expected, "demo/ext.so")] and "libgomp.so.1" in found[0][3]
+    assert [each[:3] for each in found] == [("warning", "dlopen-failed", "demo/ext.so")]
+    assert "libgomp.so.1" in found[0][3]
+    _, found = report(wheel, "demo.ext()", "--no-sandbox", status=1)
+    assert [each[:3] for each in found] == [("error", "loaded-from-host", "demo/ext.so")]
     report(wheel, "assert demo.ext() == 0", "--exclude", "libgomp*", status=0)
 
 

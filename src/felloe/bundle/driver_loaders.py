@@ -8,6 +8,7 @@ from felloe.binary import Elf
 from felloe.binary.strings import strings_containing
 from felloe.bundle.graph import BundleGraph, Layout
 from felloe.bundle.string_edits import may_edit_strings, places_of, with_strings
+from felloe.findings import codes
 from felloe.platforms import Node, encode
 from felloe.wheel import Plan
 
@@ -25,7 +26,14 @@ def lead_to_machine(plan: Plan, graph: BundleGraph, layout: Layout) -> Plan:
     """Make each loader look in /etc and /usr/share where it was built to look in its own prefix."""
     for node in driver_loaders(graph):
         path = layout.paths[node]
-        for old, new in moved_strings(node, graph).items():
+        moved = moved_strings(node, graph)
+        if not moved and _is_blind(node):
+            message = (
+                "it finds drivers through its own prefix, and felloe sees no way to lead it to the machine's"
+            )
+            hint = f"leave it to the user's machine with --exclude {graph.label(node)}"
+            plan = plan.with_findings([codes.HOST_COUPLED.at(graph.label(node), message, hint)])
+        for old, new in moved.items():
             overwrites = dict.fromkeys(places_of(plan.entries[path].blob, old), encode(new))
             plan = with_strings(plan, path, overwrites, f"looks in {re.sub('/+', '/', new)}")
     return plan
@@ -47,6 +55,16 @@ def moved_strings(loader: Node, graph: BundleGraph) -> dict[str, str]:
         if new != text and len(new) == len(text):
             moved[text] = new
     return moved
+
+
+def _is_blind(loader: Node) -> bool:
+    """Whether a loader from another prefix lists a folder, and names none of the machine's."""
+    assert isinstance(loader.binary, Elf)
+    lists_a_folder = any(name.startswith(("opendir", "scandir", "glob")) for name in loader.binary.imports)
+    if _prefix_of(loader) is None or not lists_a_folder:
+        return False
+    strings = strings_containing(loader.entry.blob, ["/etc", "/usr/share"])
+    return not any(re.search(r"(?:^|:)/(?:etc|usr/share)", text) for text in strings)
 
 
 def machine_folder_for(source: str, holders: Iterable[Node], graph: BundleGraph) -> str:

@@ -159,7 +159,9 @@ class Locator:
         """Return the files of the libraries' packages whose paths end as the pattern does."""
         packages = {self._sdks.package_of(library.node.location): None for library in self.libraries()}
         ending = f"/**/{pattern.rstrip('/')}"
-        found = []
+        found: list[Located] = []
+        if pattern.startswith(("/", ".")):
+            return found
         for package in packages:
             for path in package.files:
                 is_match = matches(path, ending)

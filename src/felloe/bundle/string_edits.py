@@ -6,6 +6,7 @@ from felloe.binary import Elf, Pe
 from felloe.binary.strings import string_ranges
 from felloe.blob import CHUNK, Blob, Patch, PatchedBlob
 from felloe.bundle.graph import BundleGraph
+from felloe.bundle.self_checks import self_checking
 from felloe.platforms import Node, encode
 from felloe.wheel import Plan
 
@@ -46,7 +47,9 @@ def _occurrences(blob: Blob, needle: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def may_edit_strings(node: Node, graph: BundleGraph) -> bool:
-    """Whether a binary still works, and may still be shipped, with a string changed."""
+    """Whether a binary still loads with a string changed, which a signature would forbid."""
+    if node in self_checking(graph):
+        return False
     if isinstance(node.binary, Pe):
         return not node.binary.signed
     return isinstance(node.binary, Elf)

@@ -214,7 +214,8 @@ class _Rounds:
 
         # A glob that matched nothing in the graph may have matched a file of the run.
         excluded = parse_globs(self._options, draft.graph.platform).excluded
-        patterns = tuple(match.pattern for match in excluded.matching(*usage.declared))
+        asked = [access.path for access in self._first.observation.watched.accesses]
+        patterns = tuple(match.pattern for match in excluded.matching(*usage.declared, *asked))
         disproved = set(unused_patterns([replace(excluded, patterns=patterns)], ()))
         kept = tuple(finding for finding in draft.plan.findings if finding not in disproved)
         return replace(

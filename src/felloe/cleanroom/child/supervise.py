@@ -21,6 +21,7 @@ import struct
 import sys
 import threading
 import time
+from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 
@@ -208,8 +209,8 @@ class Watcher:
         action = call.action
         if call.open_flags is not None:
             action = _action_of(arguments[call.open_flags])
-        if action == "open" and ".so" in path:
-            self.probes.update(_probed_names(thread, path))
+        if action == "open" and ".so" in path and _is_probe(thread, os.path.basename(path)):
+            self.probes.add(os.path.basename(path))
         state = self._view.state_of(path)
         self.accesses[path, action, state] = None
         return bool(self._hides and state == "host")
@@ -245,25 +246,29 @@ def _program_of(thread: int) -> str:
         return "a program that hides its memory"
 
 
-def _probed_names(thread: int, path: str) -> list[str]:
-    """Return the file's name if the loader looks for it under RTLD_NOLOAD, which its log does not show."""
-    name = os.path.basename(path)
-    try:
-        for _ in range(100):
-            with open(f"/proc/{thread}/syscall", "rb") as file:
-                registers = file.read().split()
-            # It says "running" until the thread has gone to sleep.
-            if len(registers) > 2:
-                break
-            os.sched_yield()
-        stack = _read_memory(thread, int(registers[-2], 16), _STACK_READ)
-        for mode in _NOLOAD_ARGUMENTS.finditer(stack):
-            (address,) = struct.unpack_from("Q", stack, mode.start() - 8)
+def _is_probe(thread: int, name: str) -> bool:
+    """Return whether the loader looks for a library under RTLD_NOLOAD, which its own log does not show."""
+    stack = b""
+    with suppress(OSError, IndexError):
+        stack = _read_memory(thread, _stack_pointer(thread), _STACK_READ)
+    for mode in _NOLOAD_ARGUMENTS.finditer(stack):
+        (address,) = struct.unpack_from("Q", stack, mode.start() - 8)
+        # The same mode may lie there after something that is no address.
+        with suppress(OSError, OverflowError):
             if os.path.basename(_text_at(thread, address)) == name:
-                return [name]
-    except (OSError, IndexError, OverflowError):
-        pass
-    return []
+                return True
+    return False
+
+
+def _stack_pointer(thread: int) -> int:
+    for _ in range(1000):
+        with open(f"/proc/{thread}/syscall", "rb") as file:
+            registers = file.read().split()
+        # It says "running" until the thread has gone to sleep.
+        if len(registers) > 2:
+            break
+        time.sleep(0.0001)
+    return int(registers[-2], 16)
 
 
 def become_command(job: dict[str, Any], channel: socket.socket) -> NoReturn:
