@@ -49,9 +49,10 @@ def report_left_behind(
     # By folder. What lies beside the libraries themselves is in the folder "", and is named file by file.
     folders: dict[str, list[_Leftover]] = {}
     for package, nodes in libraries.items():
+        home = _linked_folder(nodes[0], graph)
         for path, size in _unbundled(package, nodes, placed, graph, sources):
-            named = _folder_to_name(path, nodes[0].folder, package)
-            route = relative_path(named, nodes[0].folder)
+            named = _folder_to_name(path, home, package)
+            route = relative_path(named, home)
             if not excluded.match(path, route):
                 is_loose = named == path and "/" not in route
                 folders.setdefault("" if is_loose else route, []).append(_Leftover(size, route))
@@ -60,6 +61,12 @@ def report_left_behind(
         heading = "the bundled libraries' packages hold more that a run could need:"
         hint = "add what yours does, or let --import and --run find out"
         yield codes.LEFT_BEHIND.at("", heading, hint, details=map(_describe, groups))
+
+
+def _linked_folder(node: Node, graph: BundleGraph) -> str:
+    """Return the folder that a flag's path counts from: a library's own, or for a plug-in its opener's."""
+    opener, _ = graph.routes.get(node, (None, ""))
+    return _linked_folder(opener, graph) if opener else node.folder
 
 
 def _describe(files: list[_Leftover]) -> str:
@@ -145,7 +152,9 @@ def report_built_in_paths(
         names = variable_names(node.entry.blob) if outermost and _reads_variables(node.binary) else []
         for path in dict.fromkeys(outermost):
             message = f"it has the path {path} built in, which other machines lack"
-            yield codes.EMBEDDED_PATH.at(graph.label(node), message, _how_to_move(path, names, node))
+            yield codes.EMBEDDED_PATH.at(
+                graph.label(node), message, _how_to_move(path, names, _linked_folder(node, graph))
+            )
 
 
 def _overlap(one: str, other: str) -> bool:
@@ -159,7 +168,7 @@ def _holds_something(path: str, holder: Node) -> bool:
         return not _NOT_FOR_A_RUN.search(f"/{posixpath.basename(path)}") and not os.path.samefile(
             path, holder.location
         )
-    if posixpath.basename(path) in ("locale", "doc", "man") or "/var/" in path:
+    if posixpath.basename(path) in ("locale", "doc", "man", "debug") or "/var/" in path:
         return False
     return any(files for _, _, files in os.walk(path))
 
@@ -169,16 +178,16 @@ def _reads_variables(binary: HostBinary) -> bool:
     return imports is None or any("getenv" in name or name.endswith("environ") for name in imports)
 
 
-def _how_to_move(path: str, names: list[str], holder: Node) -> str:
+def _how_to_move(path: str, names: list[str], home: str) -> str:
     scores = {name: likelihood(name, path) for name in names}
     best = max(scores.values(), default=0)
     likely = [name for name in names if best and scores[name] == best]
     # Among many names that only suggest some path, a guess would mislead.
-    if len(likely) > _MOST_GUESSES and best < SUITS_THE_PATH:
+    if best < SUITS_THE_PATH and (len(likely) > _MOST_GUESSES or "/bin/" in path):
         likely = []
     likely = sorted(likely, key=len)[:_MOST_GUESSES]
     if not likely:
         return "felloe sees no variable that moves it; --import and --run show whether it is used"
-    route = min(relative_path(path, holder.folder), path, key=len)
+    route = min(relative_path(path, home), path, key=len)
     flag = shlex.quote(f"{likely[0]}={route}")
     return f"{' or '.join(likely)} may move it: try --set-env {flag}, or let --import and --run find out"

@@ -35,13 +35,14 @@ _FOLDER_WORDS = (
     "HOME",
     "ROOT",
     "PREFIX",
-    "LIB",
+    "_LIB",
     "LIBRARY",
 )
 _FILE_WORDS = ("CONF", "CONFIG", "FILE", "FILES", "INI", "BUNDLE", "DB")
 # From this likelihood on, a name shares a word with the path.
 SUITS_THE_PATH = 4
-_USUAL_FOLDERS = {"share": "DATA", "etc": "CONF", "bin": "PATH"}
+_SAYS_NOTHING = ("usr", "lib", "bin", "opt", "local", "linux", "gnu")
+_USUAL_FOLDERS = {"share": "DATA", "etc": "CONF"}
 
 
 def is_shared_folder(path: str) -> bool:
@@ -112,6 +113,6 @@ def likelihood(name: str, path: str) -> int:
         return 1
     parts = re.findall(r"[a-z]{3,}", "/".join(path.lower().split("/")[-3:]))
     for nearness, part in enumerate(parts, SUITS_THE_PATH):
-        if _USUAL_FOLDERS.get(part, part.upper().removesuffix("S")) in name:
+        if part not in _SAYS_NOTHING and _USUAL_FOLDERS.get(part, part.upper().removesuffix("S")) in name:
             score += nearness
     return score

@@ -11,11 +11,12 @@ from felloe.bundle.draft import Draft
 from felloe.bundle.layout import placed_files
 from felloe.bundle.locating import Locator, prefix_of
 from felloe.bundle.watching.usage import Ownership, Use
+from felloe.environment import Package
 from felloe.platforms import Reason, encode, relative_path
 from felloe.platforms.built_in_paths import is_shared_folder
 from felloe.wheel import Entry
 
-# A folder that was not listed comes whole only up to this size.
+# A folder that was not listed, and that no record accounts for, comes whole only up to this size.
 _LARGEST_UNLISTED = 64 << 20
 _NO_FILE = Entry(BytesBlob(b""))
 
@@ -27,6 +28,7 @@ class FlagWriter:
         self._graph = draft.graph
         self._sources = draft.sources
         self._ownership = ownership
+        self._used_owners: set[Package | None] = set()
         self._placed = placed_files(draft.graph, draft.layout)
         self._locator = Locator(draft.graph.loaded, draft.graph.routes, draft.sources, draft.options.add_path)
         self._opened = {
@@ -41,6 +43,7 @@ class FlagWriter:
         """
         patterns: list[str] = []
         whole = []
+        self._used_owners = {self._owner_of(use.path) for use in uses if not use.is_folder}
         listed = {use.path for use in uses if use.is_folder}
         # For each folder, whether its files came along.
         is_taken: dict[str, bool] = {}
@@ -115,8 +118,8 @@ class FlagWriter:
         if holds_a_library or is_shared or f"{os.getcwd()}/".startswith(f"{folder}/"):
             return []
         files = dict(self._sources.files.walk(folder))
-        size = sum(os.path.getsize(location) for location in files.values() if os.path.isfile(location))
-        if size > _LARGEST_UNLISTED and not is_listed:
+        unowned = [path for path in files.values() if os.path.isfile(path) and not self._owner_of(path)]
+        if sum(map(os.path.getsize, unowned)) > _LARGEST_UNLISTED and not is_listed:
             return []
         return [f"{folder}/{route}" for route in files]
 
@@ -124,13 +127,15 @@ class FlagWriter:
         """Whether a file that the run did not use is surely the library's, and no setting or secret."""
         if path == use.path:
             return True
-        owners, files = self._sources.sdks.owners, self._sources.files
-        location = files.location_of(path) or path
-        owner = owners.package_of(location)
-        if not is_listed and owner is not owners.package_of(files.location_of(use.path) or use.path):
+        location = self._sources.files.location_of(path) or path
+        owner = self._owner_of(path)
+        if not is_listed and owner not in self._used_owners:
             return False
         is_plainly_there = location.startswith(f"{folder}/") and "/." not in path.removeprefix(folder)
         return (owner is not None or is_plainly_there) and self._ownership.may_take(path)
+
+    def _owner_of(self, path: str) -> Package | None:
+        return self._sources.sdks.owners.package_of(self._sources.files.location_of(path) or path)
 
     def _is_named_in_data(self, library: Use, uses: Sequence[Use]) -> bool:
         """Whether a list among the used files holds a library's path, which only its name can replace."""

@@ -107,7 +107,10 @@ class Trial:
                     continue
                 tried.add((name, value))
                 outcome = self.run({**found, name: value})
-                if use not in outcome.unmet and len(outcome.unmet) < fewest:
+                # Another library's variable can make that one list the folder, to no effect.
+                gained = set(start.unmet) - set(outcome.unmet)
+                is_idle = all(each.is_folder for each in gained) and outcome.has_asked_for(use)
+                if use in gained and not is_idle and len(outcome.unmet) < fewest:
                     winner, fewest = (name, value, outcome), len(outcome.unmet)
                 if not fewest:
                     break

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from felloe.binary.strings import strings_containing
-from felloe.blob import Blob
 from felloe.bundle.draft import Draft
 from felloe.bundle.driver_loaders import driver_loaders
 from felloe.bundle.locating import prefix_of
 from felloe.bundle.options import parse_globs
 from felloe.bundle.source_files import real_path
+from felloe.bundle.variables import names_in_python_code
 from felloe.cleanroom import Access, LoaderRequest, Observation, beyond_the_loader
 from felloe.environment import Kind, Package
 from felloe.platforms import Node
@@ -54,6 +54,7 @@ class Usage:
     # These stay out, and the clean room shows them.
     machines: list[str] = field(default_factory=list)
     users: list[str] = field(default_factory=list)
+    # What `--exclude` names, and what the others here link to.
     declared: list[str] = field(default_factory=list)
     # Files in a home or settings folder. They stay out, and the clean room hides them.
     private: list[str] = field(default_factory=list)
@@ -76,6 +77,8 @@ class Ownership:
         self._homes = _home_folders()
         self._copies: dict[str, Node] = {node.location: node for node in draft.graph.copies()}
         self._linked = [node for node in draft.graph.copies() if node not in draft.graph.routes]
+        entries = draft.graph.plan.entries
+        self._python_sources = [entries[path].blob for path in entries if path.endswith(".py")]
         self._own_names = {node.name for node in draft.graph.own()}
         self._supplied = {node.name for node in draft.graph.provided()}
         self._supplied.update(node.binary.soname for node in draft.graph.provided())
@@ -106,8 +109,8 @@ class Ownership:
 
     def is_built_in(self, path: str) -> bool:
         """Whether a binary, or the wheel's Python code, holds a path that leads to this one."""
-        sources = [entry.blob for name, entry in self._graph.plan.entries.items() if name.endswith(".py")]
-        return any(self._built_in.length_in(blob, path) for blob in (*self._blobs(), *sources))
+        blobs = [*(node.entry.blob for node in self._holders()), *self._python_sources]
+        return any(self._built_in.length_in(blob, path) for blob in blobs)
 
     def may_take(self, path: str) -> bool:
         """Whether a file lies outside the home and settings folders, or is a package's all the same."""
@@ -146,14 +149,21 @@ class Ownership:
                 failed.add(request.path)
                 continue
             failed.discard(request.path)
-            if not path or path.startswith(f"{room}/") or self._is_never_bundled(name):
+            if (
+                not path
+                or path.startswith(f"{room}/")
+                or self._is_never_bundled(name)
+                or name in self._supplied
+            ):
                 continue
             if self._excluded.match(name, path):
                 usage.declared.append(request.path)
             elif request.by_dlopen and self._is_named_by_code(request.name):
                 usage.users.append(request.path)
-            elif name in self._supplied or not self._is_ours(request, path):
+            elif not self._is_ours(request, path) and request.by_dlopen:
                 usage.machines.append(request.path)
+            elif not self._is_ours(request, path):
+                usage.declared.append(request.path)
             elif request.by_dlopen and not self._may_take_library(path):
                 usage.private.append(request.path)
             else:
@@ -205,7 +215,9 @@ class Ownership:
                 usage.declared.append(access.path)
             elif self._is_named_by_code(access.path):
                 usage.users.append(access.path)
-            elif not self.may_take(path) and (self._is_setting(path) or self._is_led_to(access.path, path)):
+            elif not self.may_take(path) and (
+                self._is_setting(path) or self._is_led_to(access.path, path, self._holders())
+            ):
                 usage.private.append(access.path)
             elif self.may_take(path) and self._belongs(access, path):
                 usage.own.append(Use(path, "list" if is_folder else access.action))
@@ -228,7 +240,16 @@ class Ownership:
         is_systems_command = is_shared_folder(posixpath.dirname(path)) and "bin/" in path
         if is_systems_command or is_shared_folder(path) or f"{path}/".startswith(_DESKTOP_DATA):
             return False
-        return self._is_led_to(access.path, path) or self._is_named_near(path)
+        holders = self._holders()
+        owner = self._sources.sdks.owners.package_of(real_path(path))
+        if owner and owner.root == "/" and is_in_standard_place(path):
+            # To a library from elsewhere, such as a compiler that looks for gcc, this is the machine's.
+            holders = [
+                node
+                for node in holders
+                if node.location not in self._copies or is_in_standard_place(node.location)
+            ]
+        return self._is_led_to(access.path, path, holders) or self._is_named_near(path)
 
     def _is_in_own_package(self, path: str) -> bool:
         location = self._sources.files.location_of(path) or path
@@ -242,12 +263,16 @@ class Ownership:
                 return True
         return False
 
-    def _is_led_to(self, spelled: str, path: str) -> bool:
-        """Whether a path that is built in, or a variable that a binary reads, leads to a file."""
-        if self.is_built_in(spelled) or self.is_built_in(path):
+    def _is_led_to(self, spelled: str, path: str, holders: Sequence[Node]) -> bool:
+        """Whether a built-in path, or a variable that one of `holders` reads, leads to a file."""
+        blobs = [*(node.entry.blob for node in holders), *self._python_sources]
+        if any(self._built_in.length_in(blob, each) for blob in blobs for each in {spelled, path}):
             return True
         names = set(variables_leading_to(spelled))
-        return bool(names) and any(names.intersection(variable_names(blob)) for blob in self._blobs())
+        if not names:
+            return False
+        is_read = any(names.intersection(variable_names(node.entry.blob)) for node in holders)
+        return is_read or not names.isdisjoint(names_in_python_code(self._graph.plan))
 
     def _is_named_near(self, path: str) -> bool:
         """Whether a library of the same prefix holds the name of a file or of its folder."""
@@ -279,8 +304,8 @@ class Ownership:
         if node and node.binary.is_dynamic:
             self._copies.setdefault(node.location, node)
 
-    def _blobs(self) -> list[Blob]:
-        return [node.entry.blob for node in (*self._copies.values(), *self._graph.own())]
+    def _holders(self) -> list[Node]:
+        return [*self._copies.values(), *self._graph.own()]
 
     def _packages(self) -> list[Package]:
         return list(dict.fromkeys(map(self._sources.sdks.package_of, self._copies)))
