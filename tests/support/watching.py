@@ -100,8 +100,8 @@ def warnings(result):
     return [(each["code"], each["message"]) for each in result["findings"] if each["severity"] != "note"]
 
 
-def python_in(site, code, **options):
-    return run(sys.executable, "-S", "-c", code, cwd=site, **options).stdout.strip()
+def python_in(site, code, before=(), **options):
+    return run(*before, sys.executable, "-S", "-c", code, cwd=site, **options).stdout.strip()
 
 
 def answer_of(result, folder, **options):

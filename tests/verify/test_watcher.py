@@ -236,3 +236,14 @@ def test_the_calls_have_the_numbers_that_the_kernels_headers_give(tmp_path, proc
     audit_code, seccomp, *numbers = (eval(line) for line in printed[-len(names) - 3 : -1])
     assert PROCESSORS[processor][:2] == (audit_code, seccomp)
     assert sorted(PROCESSORS[processor].calls) == sorted(numbers)
+
+
+def test_a_command_of_the_system_is_a_warning_and_an_sdks_is_an_error(tmp_path, isolation):
+    wheel = package(tmp_path, "return 0;")
+    code = "import subprocess; subprocess.run([PATH, '7'], check=True)"
+    _, found = verified(wheel, code.replace("PATH", "'/usr/bin/seq'"), status=0)
+    assert found == [("warning", "left-to-machine", "the code runs /usr/bin/seq, which not every machine has")]
+    tool = sdks.write(tmp_path / "sdk/bin/tool", "#!/bin/sh\n")
+    tool.chmod(0o755)
+    _, found = verified(wheel, code.replace("PATH", repr(str(tool))), status=1)
+    assert {each[:2] for each in found} == {("error", "run-failed"), ("error", "file-on-host")}

@@ -68,7 +68,9 @@ def report_absent(observation: Observation, graph: InstalledGraph) -> Iterator[F
     by_holder: dict[Node, list[str]] = {}
     for access in beyond_the_loader(observation, absent):
         is_found_elsewhere = os.path.basename(access.path) in opened
-        if access.action != "write" and not is_found_elsewhere and not is_in_standard_place(access.path):
+        # Such as /opt/rh, which a library probes on every machine.
+        is_usual = is_in_standard_place(access.path) or access.path.count("/") <= 2
+        if access.action != "write" and not is_found_elsewhere and not is_usual:
             holder = built_in.holder_of(access.path, _judged(graph))
             if holder:
                 by_holder.setdefault(holder, []).append(access.path)

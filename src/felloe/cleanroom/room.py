@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -116,6 +116,11 @@ class Room:
             link = self.drivers / os.path.basename(path)
             if not link.is_symlink():
                 link.symlink_to(path)
+
+    def show(self, paths: Iterable[str]) -> None:
+        """Let later runs see these files of the machine too."""
+        self.view = self.view.with_paths(paths)
+        vars(self).pop("_sandbox", None)
 
     def run_apart(self, code: CodeToRun, more_variables: Mapping[str, str] | None = None) -> Observation:
         """Run the code with all outside the view hidden, as far as this machine allows."""

@@ -1,5 +1,6 @@
 """Running code against a set of wheels, and judging every library and file that it uses."""
 
+import os
 import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from felloe.cleanroom.room import CodeToRun, Isolation, Observation, Room, inter
 from felloe.cleanroom.view import host_view
 from felloe.findings import Finding, codes
 from felloe.platforms import InstalledGraph
+from felloe.platforms.built_in_paths import is_system_command
 from felloe.wheel import Plan
 
 
@@ -44,6 +46,9 @@ def run_in_clean_room(
         check_fits(interpreter, plan.name)
     with open_room(interpreter, host_view(interpreter, graph), plans) as room:
         observation = room.run_apart(code) if use_sandbox else room.run_in_sight(code)
+        commands: list[str] = []
+        if observation.isolation != "load-report":
+            observation, commands = _with_system_commands(room, code, observation)
         watched = observation.watched
         classifier = LoadClassifier(interpreter, graph, room.environment.folder, room.view, watched.probes)
         for trace in observation.traces:
@@ -51,6 +56,10 @@ def run_in_clean_room(
         findings = list(report_outcome(observation, code))
         findings += classifier.findings(failed=not observation.has_passed)
 
+        if commands:
+            message = f"the code runs {', '.join(commands)}, which not every machine has"
+            hint = "tell your users so, and pass its path to --exclude"
+            findings.append(codes.LEFT_TO_MACHINE.at("", message, hint))
         missed = missed_on_host(observation)
         were_needed = bool(missed) and _depends_on_host(room, code, observation)
         findings += report_missed(missed, observation, graph, were_needed=were_needed)
@@ -64,6 +73,26 @@ def run_in_clean_room(
     )
     paths = [access.path for access in watched.accesses if not access.path.startswith(str(room.folder))]
     return Run(report, findings, [*classifier.asked_names, *paths])
+
+
+def _with_system_commands(room: Room, code: CodeToRun, first: Observation) -> tuple[Observation, list[str]]:
+    """Run code that failed again, with the system's commands that it starts. No wheel would bundle those.
+
+    Returns the run that counts, and the commands that it needed.
+    """
+    if first.has_passed or not any(is_system_command(access.path) for access in missed_on_host(first)):
+        return first, []
+    in_sight = room.run_in_sight(code)
+    started = [access.path for access in missed_on_host(in_sight) if access.action == "run"]
+    commands = list(filter(is_system_command, started))
+    if not commands or not in_sight.has_passed:
+        return first, []
+    libraries = []
+    for trace in in_sight.traces:
+        if trace and os.path.basename(trace[0].caller) in map(os.path.basename, commands):
+            libraries += [request.path for request in trace if request.path]
+    room.show([*commands, *libraries])
+    return room.run_apart(code), commands
 
 
 def _depends_on_host(room: Room, code: CodeToRun, first: Observation) -> bool:

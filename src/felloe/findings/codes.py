@@ -312,7 +312,9 @@ LEFT_BEHIND = _WRITING.note(
     "left-behind", "A bundled library's package has more files that a run could need. The flags add them"
 )
 LEFT_TO_MACHINE = _WRITING.warning(
-    "left-to-machine", "The watched run used files that are not the bundled libraries', and that stay out"
+    "left-to-machine",
+    "A run used files that are not the bundled libraries', such as a setting or a command of the system, "
+    "and that stay out. `verify` reports the commands",
 )
 VARIABLE_SHARED = _WRITING.warning(
     "variable-shared",

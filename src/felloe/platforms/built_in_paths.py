@@ -50,6 +50,11 @@ def is_shared_folder(path: str) -> bool:
     return _SHARED_FOLDER.fullmatch(path.rstrip("/")) is not None
 
 
+def is_system_command(path: str) -> bool:
+    """Whether a file lies in one of the system's folders of commands."""
+    return posixpath.dirname(path) in ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
+
+
 def is_in_standard_place(path: str) -> bool:
     """Whether a path lies where the system and its packages keep their files."""
     return path.startswith(_STANDARD_PLACES)

@@ -16,7 +16,7 @@ from felloe.platforms import Reason, encode, relative_path
 from felloe.platforms.built_in_paths import is_shared_folder
 from felloe.wheel import Entry
 
-# A folder that was not listed, and that no record accounts for, comes whole only up to this size.
+# From a folder that was not listed, the files of packages that the run did not use come up to this size.
 _LARGEST_UNLISTED = 64 << 20
 _NO_FILE = Entry(BytesBlob(b""))
 
@@ -75,8 +75,11 @@ class FlagWriter:
 
     def _for_folder(self, folder: str, use: Use, *, is_listed: bool, is_deep: bool) -> list[str]:
         """Return the folder that a file was used from, or those of its files that may come, if any is new."""
-        rest = self._rest_of(folder, is_listed=is_listed)
+        rest = self._rest_of(folder)
         harmless = [path for path in rest if self._may_come_along(path, use, folder, is_listed=is_listed)]
+        others = [path for path in harmless if self._owner_of(path) not in self._used_owners - {None}]
+        if not is_listed and sum(map(os.path.getsize, filter(os.path.isfile, others))) > _LARGEST_UNLISTED:
+            harmless = sorted(set(harmless) - set(others))
         if not is_deep and self._placed.keys() >= set(harmless):
             return []
         return [folder] if rest and harmless == rest else harmless
@@ -110,18 +113,14 @@ class FlagWriter:
                     return name if found.node is node else spelled
         return spelled
 
-    def _rest_of(self, folder: str, *, is_listed: bool) -> list[str]:
-        """Return all files below a folder, if it is one library's own and may come whole. Otherwise none."""
+    def _rest_of(self, folder: str) -> list[str]:
+        """Return all files below a folder, if it is one library's own. Otherwise none."""
         libraries = self._locator.libraries()
         holds_a_library = any(library.node.location.startswith(f"{folder}/") for library in libraries)
         is_shared = is_shared_folder(folder) or is_shared_folder(f"/{posixpath.basename(folder)}")
         if holds_a_library or is_shared or f"{os.getcwd()}/".startswith(f"{folder}/"):
             return []
-        files = dict(self._sources.files.walk(folder))
-        unowned = [path for path in files.values() if os.path.isfile(path) and not self._owner_of(path)]
-        if sum(map(os.path.getsize, unowned)) > _LARGEST_UNLISTED and not is_listed:
-            return []
-        return [f"{folder}/{route}" for route in files]
+        return [f"{folder}/{route}" for route, _ in self._sources.files.walk(folder)]
 
     def _may_come_along(self, path: str, use: Use, folder: str, *, is_listed: bool) -> bool:
         """Whether a file that the run did not use is surely the library's, and no setting or secret."""
@@ -129,10 +128,14 @@ class FlagWriter:
             return True
         location = self._sources.files.location_of(path) or path
         owner = self._owner_of(path)
-        if not is_listed and owner not in self._used_owners:
-            return False
-        is_plainly_there = location.startswith(f"{folder}/") and "/." not in path.removeprefix(folder)
-        return (owner is not None or is_plainly_there) and self._ownership.may_take(path)
+        is_inside = location.startswith(f"{folder}/")
+        if owner:
+            is_ours = is_inside or owner in self._used_owners
+        else:
+            # What no record lists, among the files of packages, somebody has put there.
+            is_expected = is_listed or self._owner_of(use.path) is None
+            is_ours = is_expected and is_inside and "/." not in path.removeprefix(folder)
+        return is_ours and self._ownership.may_take(path)
 
     def _owner_of(self, path: str) -> Package | None:
         return self._sources.sdks.owners.package_of(self._sources.files.location_of(path) or path)

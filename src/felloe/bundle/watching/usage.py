@@ -22,6 +22,7 @@ from felloe.platforms.built_in_paths import (
     BuiltInPaths,
     is_in_standard_place,
     is_shared_folder,
+    is_system_command,
     variable_names,
 )
 
@@ -199,7 +200,7 @@ class Ownership:
         }
         if caller in self._copies or posixpath.basename(request.caller) in names:
             return True
-        # The caller may be a go-between such as GModule, or may have overwritten its name in the loader's list.
+        # The caller may be a go-between, or may have overwritten its own name in the loader's list.
         return request.by_dlopen and (self._is_in_own_package(path) or self.is_built_in(request.name))
 
     def _sort_files(self, accesses: Sequence[Access], usage: Usage) -> None:
@@ -237,8 +238,7 @@ class Ownership:
         """Whether a file is of a bundled library's package, or such a library leads to it."""
         if self._is_in_own_package(path):
             return True
-        is_systems_command = is_shared_folder(posixpath.dirname(path)) and "bin/" in path
-        if is_systems_command or is_shared_folder(path) or f"{path}/".startswith(_DESKTOP_DATA):
+        if is_system_command(path) or is_shared_folder(path) or f"{path}/".startswith(_DESKTOP_DATA):
             return False
         holders = self._holders()
         owner = self._sources.sdks.owners.package_of(real_path(path))
