@@ -7,7 +7,7 @@ import pytest
 from support import sdks, windows
 from support.bundling import install_as_conda
 from support.commands import felloe, run
-from support.native import library
+from support.native import library, program
 from support.watching import (
     acme,
     added,
@@ -20,7 +20,7 @@ from support.watching import (
     warnings,
     wheel_using,
 )
-from support.wheels import make_wheel, members, unpack
+from support.wheels import install, make_wheel, members, unpack
 
 BY_VARIABLE = 'return number_in(text("%s/t", setting("ACME_DATA", "SDK/share/acme")));'
 
@@ -229,3 +229,23 @@ def test_a_loader_whose_folder_cannot_be_changed_draws_a_warning(tmp_path):
     body = f"return !opendir({hidden(tmp_path / 'prefix/etc/OpenCL/vendors')});"
     result = bundle(wheel_using(tmp_path, acme(tmp_path / "prefix/lib", body, "libOpenCL.so.1")))
     assert [code for code, _ in warnings(result)] == ["host-coupled"]
+
+
+def test_a_command_of_the_wheel_gets_the_variable_too(tmp_path):
+    with_variable(tmp_path)
+    tool = program(tmp_path / "tool", needs=[tmp_path / "sdk/lib/libacme.so.1"])
+    wheel = make_wheel(tmp_path, {"demo-1.0.data/scripts/tool": (tool, 0o100755)})
+    result = bundle(wheel, "--add-path", tmp_path / "sdk/lib", "--set-env", "ACME_DATA=share/acme")
+    shutil.rmtree(tmp_path / "sdk")
+    python = install(tmp_path / "env", result["path"])
+    assert run(python.with_name("tool")).stdout == "42\n"
+
+
+def test_python_code_opens_by_name_what_a_wildcard_takes_from_a_folder(tmp_path):
+    files = members(with_variable(tmp_path))
+    files = {name: data for name, data in files.items() if ".dist-info" not in name}
+    files["demo/__init__.py"] = "import ctypes\nanswer = ctypes.CDLL('libextra.so.1').plugin"
+    plugin(tmp_path / "sdk/extras/libextra.so.1")
+    result = bundle(make_wheel(tmp_path, files), "--include", tmp_path / "sdk/extras/*")
+    shutil.rmtree(tmp_path / "sdk")
+    assert answer_of(result, tmp_path) == 42

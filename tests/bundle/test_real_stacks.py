@@ -56,10 +56,22 @@ def test_condas_opencl_loader_finds_the_machines_drivers_beside_the_bundled_one(
     vendors = tmp_path / "vendors"
     shutil.copytree(prefix / "etc/OpenCL/vendors", vendors)
     # The machine lists one driver. /etc is an empty folder here, so that the list can be put in it.
-    sandbox = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/etc", "--ro-bind", vendors, "/etc/OpenCL/vendors"]
+    sandbox = [
+        "bwrap",
+        "--dev-bind",
+        "/",
+        "/",
+        "--tmpfs",
+        "/etc",
+        "--ro-bind",
+        vendors,
+        "/etc/OpenCL/vendors",
+    ]
 
     site = unpack(bundle(wheel, out="plain")["path"], tmp_path / "plain-site")
-    assert python_in(site, "import demo; print(demo.answer())", before=sandbox, env={"PATH": "/usr/bin"}) == "42"
+    assert (
+        python_in(site, "import demo; print(demo.answer())", before=sandbox, env={"PATH": "/usr/bin"}) == "42"
+    )
 
     site = unpack(watched(wheel, env={"PATH": "/usr/bin:/bin"})["path"], tmp_path / "site")
     code = """import demo, os

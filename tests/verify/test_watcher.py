@@ -242,7 +242,9 @@ def test_a_command_of_the_system_is_a_warning_and_an_sdks_is_an_error(tmp_path, 
     wheel = package(tmp_path, "return 0;")
     code = "import subprocess; subprocess.run([PATH, '7'], check=True)"
     _, found = verified(wheel, code.replace("PATH", "'/usr/bin/seq'"), status=0)
-    assert found == [("warning", "left-to-machine", "the code runs /usr/bin/seq, which not every machine has")]
+    assert found == [
+        ("warning", "left-to-machine", "the code runs /usr/bin/seq, which not every machine has")
+    ]
     tool = sdks.write(tmp_path / "sdk/bin/tool", "#!/bin/sh\n")
     tool.chmod(0o755)
     _, found = verified(wheel, code.replace("PATH", repr(str(tool))), status=1)

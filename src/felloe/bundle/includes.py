@@ -94,7 +94,7 @@ class _Includer:
             located = self.locator.find(pattern)
             if not names_libraries:
                 for file in located:
-                    self._add_file(file, f"--include {pattern}")
+                    self._add_file(file, f"--include {pattern}", by_name_too=glob.has_magic(last))
                 if located:
                     self._builder.matched.add(Match("--include", pattern))
                 return bool(located)
@@ -122,7 +122,8 @@ class _Includer:
             for file in files:
                 self._add_file(file, reason)
 
-    def _add_file(self, file: Located, reason: str) -> None:
+    def _add_file(self, file: Located, reason: str, *, by_name_too: bool = False) -> None:
+        """Add data or a binary. With `by_name_too`, any code can open a library of a folder by its name."""
         if not file.is_named:
             excluding = self._excluded.matching(file.path, file.route)
             self._builder.matched |= excluding
@@ -141,6 +142,8 @@ class _Includer:
         if file.library and not file.is_named:
             route = posixpath.dirname(file.route) or "."
             self._plugins.add_plugin(file.library, Plugin(library, (library.name,), route))
+            if by_name_too and library.node in self._builder.loaded:
+                self._builder.include(library.name, library, reason)
         else:
             self._builder.include(library.name, library, reason)
 

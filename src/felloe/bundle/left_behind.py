@@ -100,7 +100,10 @@ def _unbundled(
         if (is_library and not opens_libraries) or is_command or path.startswith("/etc/"):
             continue
         location = sources.files.location_of(path)
-        if location is None or location in seen or not sources.sdks.is_in(package, path):
+        if location is None or location in seen:
+            continue
+        # A folder may hold other packages' files too.
+        if package.kind is Kind.FOLDER and sources.sdks.owners.package_of(location, may_run_tools=False):
             continue
         seen.add(location)
         # With no record, what lies right beside a library is as likely the rest of a build folder.

@@ -153,6 +153,8 @@ def run_first(
             callers[f"{package}/__init__.py"] = f"{package}/{module}.py"
         elif is_importable and name.endswith(".py"):
             callers[path] = f"{path.removesuffix(importable_path(plan, path))}{top_module}.py"
+        elif path.startswith(f"{plan.data_folder}/scripts/") and plan.entries[path].binary is None:
+            callers[path] = f"{top_module}.py"
         elif is_importable and _is_extension_module(plan.entries[path], name, platform):
             front = posixpath.join(folder, name.partition(".")[0])
             source = _FRONT.format(call=relative_call, module=module).encode()

@@ -139,6 +139,10 @@ def set_variables(
         return text.replace("VARIABLES = []", f"VARIABLES = [\n{lines}]").encode()
 
     users = [layout.paths[node] for node in graph.own() if not node.entry.is_new]
+    # A command that has moved is started by a script in its old place.
+    users += [
+        node.path for node in graph.own() if layout.paths[node] != node.path and node.path in plan.entries
+    ]
     reason = f"sets {', '.join(variable.name for variable in variables)}"
     return run_first(
         plan,

@@ -138,7 +138,9 @@ class FlagWriter:
         return is_ours and self._ownership.may_take(path)
 
     def _owner_of(self, path: str) -> Package | None:
-        return self._sources.sdks.owners.package_of(self._sources.files.location_of(path) or path)
+        """Return a file's package. Those of the used files are known by now, so no tool need be asked."""
+        location = self._sources.files.location_of(path) or path
+        return self._sources.sdks.owners.package_of(location, may_run_tools=False)
 
     def _is_named_in_data(self, library: Use, uses: Sequence[Use]) -> bool:
         """Whether a list among the used files holds a library's path, which only its name can replace."""
