@@ -78,15 +78,13 @@ def _other_build(wheel_set: WheelSet, needer: Installed, name: str) -> Advice | 
 
 
 def _is_loaded_for_self_checking(wheel_set: WheelSet, needer: Installed, edge: Edge) -> bool:
-    """Return whether whatever opens a library that may not be edited has loaded its need before."""
+    """Return whether another file loads the need of a library that may not be given a search path."""
     assert edge.target is not None
     if not checksum_files(needer.plan, [needer.path]):
         return False
-    contents = wheel_set.contents(needer.plan)
-    if contents.code.loader_holds(edge.target.name):
+    if _is_loaded_without(wheel_set.graph, edge.target, needer):
         return True
-    openers = [node for node in contents.binaries if needer in wheel_set.opened(node).inside]
-    return bool(openers) and all(edge.target in wheel_set.graph.reachable([node]) for node in openers)
+    return wheel_set.contents(needer.plan).code.loader_holds(edge.target.name)
 
 
 def _off_path(wheel_set: WheelSet, needer: Installed, edge: Edge) -> Finding:
