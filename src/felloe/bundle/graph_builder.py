@@ -60,7 +60,7 @@ class GraphBuilder:
     def add_opened(self, opener: Loaded, names: Iterable[str], answer: Answer) -> None:
         """Record that `opener` opens a library by each of `names`. The first answer to a name stays."""
         for name in names:
-            request = opener.node, self._name_key(name)
+            request = opener.node, self._resolver.platform.fold_case(name)
             if request not in self._opened:
                 self._opened.add(request)
                 self._add_edge(opener, name, answer, Reason.OPENED)

@@ -270,7 +270,7 @@ class NameResolver:
 
     def _is_found_by_others(self, library: Installed, name: str, needer: Node) -> bool:
         """Whether a file of the wheel besides `needer` has a search path that leads to this library."""
-        key = self.platform.name_key
+        key = self.platform.fold_case
         for node in self.site.binaries.values():
             if node is not needer and key(name) in map(key, node.binary.needed):
                 root = Loaded.as_root(node)
@@ -289,7 +289,7 @@ class NameResolver:
             root = real_path(sdk.root)
             paths += [path.removeprefix(f"{root}/") for path in paths]
         matched = set(self._excluded.matching(file_name, *paths))
-        key = self.platform.name_key
+        key = self.platform.fold_case
         for pattern in self._excluded.patterns:
             # As with auditwheel, a `*` in a pattern for this machine's paths crosses folders.
             fits = any(fnmatch.fnmatchcase(key(path), key(pattern)) for path in paths)

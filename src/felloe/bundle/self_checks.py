@@ -40,7 +40,7 @@ def find_checksums(graph: BundleGraph, node: Node, files: SourceFiles) -> Iterat
     location = node.entry.copied_from
     if not location:
         return
-    key = graph.platform.name_key
+    key = graph.platform.fold_case
     new_names = list(checksum_names(_file_name(graph, node)))
     found = set()
     for path in dict.fromkeys([graph.loaded[node].path, location]):
@@ -48,9 +48,10 @@ def find_checksums(graph: BundleGraph, node: Node, files: SourceFiles) -> Iterat
         for below in FOLDERS:
             place = posixpath.join(folder, below).rstrip("/")
             present = files.names_ending(place, SUFFIXES)
-            if not present:
-                continue
             for old_name in dict.fromkeys([name, _file_name(graph, node)]):
+                stem = key(old_name.partition(".")[0])
+                if not any(stem in each for each in present):
+                    continue
                 for old, new in zip(checksum_names(old_name), new_names, strict=True):
                     source = files.location_of(f"{place}/{old}") if key(old) in present else None
                     route = posixpath.join(below, new)

@@ -51,6 +51,9 @@ class LoadOrder(Protocol):
     def named(self, library: str) -> Exports | None:
         """Return the exports of the file that answers a needed name, or None if it was not given."""
 
+    def is_ambient(self, symbol: Import) -> bool:
+        """Return whether the interpreter or the system may define a symbol, so that no file need."""
+
 
 class Binder(Protocol):
     """One system's rules for symbols. Each method raises FormatError for tables that it cannot read."""
@@ -167,9 +170,13 @@ class Platform(ABC):
 
     # Names
 
+    def fold_case(self, path: str) -> str:
+        """Return a name or path in lower case, if the system ignores case."""
+        return path.lower() if self.target.system.ignores_case else path
+
     def name_key(self, name: str) -> str:
         """Return the key under which a needed name and the file that bears it meet."""
-        return name.lower() if self.target.system.ignores_case else name
+        return self.fold_case(name)
 
     def names_of(self, node: Node) -> set[str]:
         """Return the keys of a binary's file name and of the name that it gives itself."""

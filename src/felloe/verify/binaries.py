@@ -78,7 +78,7 @@ def _check_non_binaries(graph: InstalledGraph) -> Iterator[Finding]:
         if _EXTENSION.search(location):
             message = "it is named as an extension, and is no binary"
             yield codes.BINARY_MALFORMED.at(place, message, "build it again")
-    key = graph.platform.name_key
+    key = graph.platform.fold_case
     suspects = {key(location): place for location, place in suspects.items()}
     names = {posixpath.basename(location) for location in suspects}
     for edge in graph.all_edges():
@@ -127,7 +127,7 @@ def _check_runtimes(wheel_set: WheelSet) -> Iterator[Finding]:
         if others:
             requested = {edge.name for edge in graph.all_edges() if edge.target in names}
             # The loader shares one copy only if everybody asks for it by the same name.
-            both_load = len(set(map(graph.platform.name_key, (*names.values(), *requested)))) > 1
+            both_load = len(set(map(graph.platform.fold_case, (*names.values(), *requested)))) > 1
             listed = ", ".join(map(graph.label, others))
             outcome = "both will load" if both_load else "whichever loads first serves both"
             message = f"a process may hold only one {plain}, and {listed} is another: {outcome}"

@@ -65,7 +65,7 @@ def check_file_clashes(wheel_set: WheelSet) -> Iterator[Finding]:
             is_module = path.endswith(".py") and not path.endswith("/__init__.py")
             if not is_module and not entry.binary and not wheel_set.graph.platform.is_library_name(path):
                 continue
-            location = wheel_set.graph.platform.name_key(site.locate(plan, path))
+            location = wheel_set.graph.platform.fold_case(site.locate(plan, path))
             first, first_path = owners.setdefault(location, (plan, path))
             if first is not plan and first.dist_info in judged and differ(first.entries[first_path], entry):
                 shared.setdefault((first.name.project, plan.name.project), []).append((first, first_path))

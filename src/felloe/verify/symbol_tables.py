@@ -1,11 +1,12 @@
 """What a set's binaries export, and the files in which the loader looks for one binary's symbols."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 
 from felloe.binary.symbol_names import Scope, lies_in
 from felloe.errors import FormatError
-from felloe.platforms import Edge, Exports, InstalledGraph, Node, Platform, Source
+from felloe.platforms import Edge, Exports, Import, InstalledGraph, Node, Platform, Source, is_python_api
 
 # What these define is known without reading them.
 _KNOWN_SOURCES = (Source.SYSTEM, Source.INTERPRETER)
@@ -82,6 +83,7 @@ class SetLoadOrder:
     ) -> None:
         self._graph = graph
         self._tables = tables
+        self._binder = graph.platform.binder()
         roots = [node]
         if as_loaded:
             roots += [process.root for process in graph.processes if node in process.files]
@@ -100,6 +102,24 @@ class SetLoadOrder:
         """Return the exports of the file that answers a needed name, or None if it was not given."""
         node = self.node_named(library)
         return self._tables.exports(node) if node else None
+
+    def is_ambient(self, symbol: Import) -> bool:
+        """Return whether the interpreter or the system defines the symbol, or may."""
+        if symbol.library:
+            return False
+        interpreter = self._graph.interpreter_files
+        for exports in map(self._tables.exports, interpreter):
+            if exports is None or symbol.name in exports:
+                return True
+        if is_python_api(symbol.name) and not interpreter:
+            return True
+        return self._binder is not None and self._binder.system_may_define(
+            symbol.name, self._system_libraries
+        )
+
+    @cached_property
+    def _system_libraries(self) -> set[str]:
+        return {edge.name for edge in self.edges() if edge.source is Source.SYSTEM}
 
     def node_named(self, library: str) -> Node | None:
         """Return the file that answers a needed name, unless it is the system's."""

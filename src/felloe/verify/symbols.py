@@ -82,25 +82,10 @@ def _unbound(wheel_set: WheelSet, binder: Binder, node: Installed) -> list[Impor
     for as_loaded in (False, True):
         order = SetLoadOrder(wheel_set.graph, wheel_set.symbols, node, as_loaded=as_loaded)
         unbound = binder.unbound(node.entry.blob, node.binary, order)
-        if unbound:
-            system = {edge.name for edge in order.edges() if edge.source is Source.SYSTEM}
-            unbound = [each for each in unbound if not _is_ambient(wheel_set, binder, each, system)]
+        unbound = [symbol for symbol in unbound if not order.is_ambient(symbol)]
         if not unbound:
             break
     return unbound
-
-
-def _is_ambient(wheel_set: WheelSet, binder: Binder, symbol: Import, system_libraries: set[str]) -> bool:
-    """Return whether the interpreter or the system defines the symbol, or may."""
-    if symbol.library:
-        return False
-    interpreter = wheel_set.graph.interpreter_files
-    for exports in map(wheel_set.symbols.exports, interpreter):
-        if exports is None or symbol.name in exports:
-            return True
-    if is_python_api(symbol.name) and not interpreter:
-        return True
-    return binder.system_may_define(symbol.name, system_libraries)
 
 
 def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[Import]) -> Iterator[Missing]:

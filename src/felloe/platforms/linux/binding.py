@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -42,6 +43,13 @@ _C_LIBRARY_SYMBOLS = Path(__file__).with_name("c_library_symbols.txt")
 _NEWER_C_LIBRARY = r"__isoc2\w_|stdc_|(__)?(str|wcs)lc(py|at)|pidfd_|posix_spawnattr_|sched_[gs]etattr"
 
 
+@cache
+def _exported_by(libraries: frozenset[str]) -> re.Pattern[str]:
+    """Return how the names start that the system's `libraries` export, and the C library's unlisted ones."""
+    prefixes = [_PREFIXES.get(library.partition(".so")[0]) for library in sorted(libraries)]
+    return re.compile("|".join([_NEWER_C_LIBRARY, *filter(None, prefixes)]))
+
+
 @dataclass(frozen=True, slots=True)
 class ElfBinder:
     """The rules of glibc, or of musl, which ignores versions."""
@@ -76,6 +84,9 @@ class ElfBinder:
                 # Any file may define it, but looking in the expected one first saves reading the others.
                 if expected is None or self.bind(symbol, [expected]) is not None:
                     continue
+            # Searching every file for what the system defines would take most of the time.
+            if order.is_ambient(symbol):
+                continue
             provider = self.bind(symbol, chain(recent, order))
             if provider is None:
                 unbound.append(symbol)
@@ -103,13 +114,9 @@ class ElfBinder:
 
     def system_may_define(self, symbol: str, libraries: Collection[str]) -> bool:
         """Return whether the C library, or one of the system's `libraries`, may define the symbol."""
-        if symbol in listed_names(_C_LIBRARY_SYMBOLS) or re.match(_NEWER_C_LIBRARY, symbol):
+        if symbol in listed_names(_C_LIBRARY_SYMBOLS):
             return True
-        for library in libraries:
-            prefixes = _PREFIXES.get(library.partition(".so")[0])
-            if prefixes and re.match(prefixes, symbol):
-                return True
-        return False
+        return _exported_by(frozenset(libraries)).match(symbol) is not None
 
     def _accepts(self, symbol: Import, definition: Definition) -> bool:
         if self.musl:
