@@ -5,10 +5,11 @@ import sys
 import pytest
 
 import felloe
-from support import windows
+from support import macos, windows
 from support.bundling import added, bundled, opening, reported, warnings
 from support.commands import run
 from support.native import call, library
+from support.rigs import require
 from support.sdks import wheel_needing, write
 from support.wheels import make_wheel
 
@@ -59,6 +60,7 @@ def test_the_library_that_the_loader_chose_is_bundled(tmp_path, monkeypatch, rou
 
 
 def test_a_namesake_without_the_symbols_yields_to_the_systems_library(tmp_path):
+    require("/usr/lib/x86_64-linux-gnu/libsqlite3.so.0")
     files = {"demo/samples/libsqlite3.so.0": library(tmp_path / "libsqlite3.so.0", source=OTHER)}
     real = library(tmp_path / "sdk/libsqlite3.so.0", source=defining("sqlite3_libversion_number"))
     result, site = bundled(wheel_calling(tmp_path, real, "sqlite3_libversion_number", files=files))
@@ -160,3 +162,15 @@ def test_a_library_that_python_loads_globally_is_no_fault(tmp_path):
     init = write(tmp_path / "init.py", "import ctypes\nctypes.CDLL('libhost.so', ctypes.RTLD_GLOBAL)\n")
     wheel = wheel_calling(tmp_path, real, "foo", "foohost", files={"demo/__init__.py": init})
     assert warnings(bundled(wheel, add_path=[real.parent])[0]) == []
+
+
+@pytest.mark.parametrize("is_one_build", [True, False])
+def test_a_mach_o_namesake_is_told_by_its_uuid(tmp_path, is_one_build):
+    real = macos.dylib(tmp_path / "sdk/libfoo.dylib")
+    own = real.read_bytes().replace(b"sdk/libfoo", b"lib/libfoo")
+    if not is_one_build:
+        own = macos.dylib(tmp_path / "libfoo.dylib", source=defining("foo"))
+    module = macos.extension(tmp_path / "_C.so", real)
+    files = {"demo/__init__.py": "", "demo/_C.so": module, "demo/samples/libfoo.dylib": own}
+    result, _ = bundled(make_wheel(tmp_path, files, tag=macos.TAG))
+    assert added(result) == ([] if is_one_build else ["demo/.dylibs/libfoo.dylib"])

@@ -67,13 +67,14 @@ def test_a_runtime_that_the_tag_does_not_promise_is_bundled(tmp_path):
 
 def test_a_runtime_that_only_raises_the_tag_is_named_with_a_flag_that_works(tmp_path):
     acme = prefix_with(tmp_path / "sdk", USUAL)
-    wheel = wheel_needing(tmp_path, acme, rpath=acme.parent)
+    other = library(tmp_path / "other.so", flags=["-l:libstdc++.so.6"])
+    wheel = wheel_needing(tmp_path, acme, rpath=acme.parent, files={"demo/other.so": other})
     result, _ = bundled(wheel)
     (finding,) = reported(result, "runtime-raises-tag")
     assert runtimes(result) == [] and finding.severity == "note"
     assert "manylinux_2_24_x86_64, and not manylinux_2_5_x86_64" in finding.message
     result, _ = bundled(wheel, include=[finding.hint.partition("--include ")[2]])
-    assert "manylinux_2_5_x86_64" in result.path.name
+    assert runtimes(result) == ["libstdc++"] and "manylinux_2_5_x86_64" in result.path.name
 
 
 @pytest.mark.parametrize("reason", ["torch", "--exclude"])

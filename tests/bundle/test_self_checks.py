@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import felloe
-from support import windows
+from support import macos, windows
 from support.bundling import added, bundled, opening, warnings
 from support.commands import run
 from support.native import call, library, symbol
@@ -136,6 +136,19 @@ def test_a_dll_keeps_its_checksum_and_its_imports(tmp_path, module):
     (copy,) = site.rglob("token.dll")
     assert copy.read_bytes() == token.read_bytes()
     assert (copy.parent / "token.chk").exists() and (copy.parent / "db.dll").exists()
+
+
+def test_a_dylib_is_kept_unless_its_libraries_must_be_renamed(tmp_path):
+    def wheel_with(*needs):
+        token = macos.dylib(tmp_path / "sdk/libtoken.dylib", needs=needs)
+        write(tmp_path / "sdk/libtoken.chk", "sum")
+        files = {"demo/__init__.py": "", "demo/_C.so": macos.extension(tmp_path / "_C.so", token)}
+        return make_wheel(tmp_path, files, tag=macos.TAG)
+
+    _, site = bundled(wheel_with())
+    for name in ("libtoken.dylib", "libtoken.chk"):
+        assert (site / "demo/.dylibs" / name).read_bytes() == (tmp_path / "sdk" / name).read_bytes()
+    assert refusal(wheel_with(macos.dylib(tmp_path / "sdk/libdb.dylib"))) == ["self-check-broken"]
 
 
 # NSS goes into FIPS mode when its usual module is deleted.

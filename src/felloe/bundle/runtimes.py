@@ -8,7 +8,7 @@ from felloe.bundle.graph import BundleGraph
 from felloe.bundle.options import BundleOptions
 from felloe.bundle.sources import LibrarySources
 from felloe.findings import Finding, Severity, codes
-from felloe.platforms import InProvider, Loaded, Source, host_platform
+from felloe.platforms import InProvider, Loaded, Node, Source, host_platform
 from felloe.platforms.linux import Libc, Policy, elf_files, most_compatible_policy, policy_for
 from felloe.rewrite import AUTO, parse_tags
 from felloe.wheel import Plan
@@ -22,10 +22,10 @@ def runtimes_to_bundle(
     That is when a binary finds a copy of its own, and needs more of it than this machine's system has, or
     than the tag that was asked for promises. One copy then serves the whole wheel.
     """
+    runtimes = _one_of_each(graph, sources)
     if _extended_framework(graph):
-        return {}
+        return runtimes
     promises = _promises(graph, options)
-    runtimes = {}
     for name, needs in _version_needs(graph).items():
         if name in graph.left_to_host():
             continue
@@ -43,6 +43,26 @@ def runtimes_to_bundle(
                 runtimes[name] = own
                 break
     return runtimes
+
+
+def _one_of_each(graph: BundleGraph, sources: LibrarySources) -> dict[str, Loaded]:
+    """Choose among the copies of a runtime that `--include` has led different binaries to."""
+    copies: dict[str, dict[Node, None]] = {}
+    wanted: dict[str, list[str]] = {}
+    for edge in graph.all_edges():
+        if edge.target in graph.private and isinstance(edge.needer.binary, Elf):
+            copies.setdefault(edge.name, {})[edge.target] = None
+            wanted.setdefault(edge.name, []).extend(edge.needer.binary.version_needs.get(edge.name, ()))
+    chosen: dict[str, Loaded] = {}
+    for name, nodes in copies.items():
+        if len(nodes) == 1:
+            continue
+        in_system = sources.search.in_system(name)
+        # The system's copy comes last, since it needs the system's C library.
+        for node in sorted(nodes, key=lambda node: in_system is not None and node is in_system.node):
+            if _defines(graph.loaded[node], wanted[name]):
+                chosen.setdefault(name, graph.loaded[node])
+    return chosen
 
 
 def check_runtime_tag(
