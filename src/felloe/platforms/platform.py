@@ -1,7 +1,7 @@
 """What felloe asks of an operating system: its names, search, edits, tags and rules for symbols."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -30,6 +30,10 @@ class Import(NamedTuple):
     is_delayed: bool = False
 
 
+# Whether the interpreter or the system may define a symbol.
+IsAmbient = Callable[[Import], bool]
+
+
 class Exports(Protocol):
     """The symbols that one file defines, spelled as in `Import`."""
 
@@ -51,9 +55,6 @@ class LoadOrder(Protocol):
     def named(self, library: str) -> Exports | None:
         """Return the exports of the file that answers a needed name, or None if it was not given."""
 
-    def is_ambient(self, symbol: Import) -> bool:
-        """Return whether the interpreter or the system may define a symbol, so that no file need."""
-
 
 class Binder(Protocol):
     """One system's rules for symbols. Each method raises FormatError for tables that it cannot read."""
@@ -64,10 +65,13 @@ class Binder(Protocol):
     def read_imports(self, blob: Blob, binary: HostBinary) -> list[Import]:
         """Return what the file needs."""
 
-    def unbound(self, blob: Blob, binary: HostBinary, order: LoadOrder) -> list[Import]:
+    def unbound(
+        self, blob: Blob, binary: HostBinary, order: LoadOrder, is_ambient: IsAmbient | None = None
+    ) -> list[Import]:
         """Return the imports that `order` fails to bind.
 
         One that is expected from a library that was not given is not among them: nothing is known of it.
+        A search may be saved by leaving out those for which `is_ambient` holds.
         """
 
     def in_use(self, blob: Blob, symbols: Iterable[Import]) -> list[Import]:

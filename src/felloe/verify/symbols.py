@@ -81,7 +81,7 @@ def _unbound(wheel_set: WheelSet, binder: Binder, node: Installed) -> list[Impor
     # A library may rely on the file that loads it, and on that file's other libraries.
     for as_loaded in (False, True):
         order = SetLoadOrder(wheel_set.graph, wheel_set.symbols, node, as_loaded=as_loaded)
-        unbound = binder.unbound(node.entry.blob, node.binary, order)
+        unbound = binder.unbound(node.entry.blob, node.binary, order, order.is_ambient)
         unbound = [symbol for symbol in unbound if not order.is_ambient(symbol)]
         if not unbound:
             break

@@ -10,7 +10,7 @@ from pathlib import Path
 from felloe.binary import Elf, HostBinary
 from felloe.binary.elf.symbols import Definition, ElfExports, relocated_names
 from felloe.blob import Blob
-from felloe.platforms.platform import Exports, Import, LoadOrder, listed_names
+from felloe.platforms.platform import Exports, Import, IsAmbient, LoadOrder, listed_names
 
 # A reference without a version also takes a library's oldest version, which has this index.
 _OLDEST_VERSION = 2
@@ -73,7 +73,9 @@ class ElfBinder:
                 imports.append(Import(name, version, library_of.get(version, "")))
         return imports
 
-    def unbound(self, blob: Blob, binary: HostBinary, order: LoadOrder) -> list[Import]:
+    def unbound(
+        self, blob: Blob, binary: HostBinary, order: LoadOrder, is_ambient: IsAmbient | None = None
+    ) -> list[Import]:
         """Return the imports that no file of `order` defines."""
         unbound = []
         # Only whether a symbol is bound matters here, so the files that have bound one are asked first.
@@ -85,7 +87,7 @@ class ElfBinder:
                 if expected is None or self.bind(symbol, [expected]) is not None:
                     continue
             # Searching every file for what the system defines would take most of the time.
-            if order.is_ambient(symbol):
+            if is_ambient and is_ambient(symbol):
                 continue
             provider = self.bind(symbol, chain(recent, order))
             if provider is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from felloe.binary import HostBinary, macho
 from felloe.blob import Blob
 from felloe.errors import FormatError
-from felloe.platforms.platform import Import, LoadOrder
+from felloe.platforms.platform import Import, IsAmbient, LoadOrder
 
 # The C++, Objective-C and Core Foundation runtimes are in every Python process, linked against or not.
 _ALWAYS_LOADED = re.compile(
@@ -57,7 +57,9 @@ class MachOBinder:
         """Return what the file needs."""
         return list(dict.fromkeys(wanted for _, _, wanted in self._imports(blob, binary)))
 
-    def unbound(self, blob: Blob, binary: HostBinary, order: LoadOrder) -> list[Import]:
+    def unbound(
+        self, blob: Blob, binary: HostBinary, order: LoadOrder, is_ambient: IsAmbient | None = None
+    ) -> list[Import]:
         """Return the imports that their library lacks, and the flat ones that every library lacks."""
         missing = []
         for found, symbol, wanted in self._imports(blob, binary):

@@ -10,7 +10,16 @@ from felloe.blob import Blob, PatchedBlob
 from felloe.findings import Finding, Severity, codes
 from felloe.platforms.graph import Node
 from felloe.platforms.loader import Files, Loader
-from felloe.platforms.platform import Binder, Import, LoadOrder, Platform, TagVerdict, editing, with_edit
+from felloe.platforms.platform import (
+    Binder,
+    Import,
+    IsAmbient,
+    LoadOrder,
+    Platform,
+    TagVerdict,
+    editing,
+    with_edit,
+)
 from felloe.platforms.site import Site
 from felloe.platforms.windows.search import DllLoader, SiteDllLoader, is_core_dll, is_system_dll
 from felloe.wheel import Entry, Plan
@@ -121,7 +130,9 @@ class PeBinder:
         """Return what the file needs."""
         return [_as_import(dll, symbol, delayed) for dll, symbol, delayed in _imports(blob)]
 
-    def unbound(self, blob: Blob, binary: HostBinary, order: LoadOrder) -> list[Import]:
+    def unbound(
+        self, blob: Blob, binary: HostBinary, order: LoadOrder, is_ambient: IsAmbient | None = None
+    ) -> list[Import]:
         """Return the imports that their DLL lacks, or forwards to a DLL that lacks them."""
         absent = []
         for dll, symbol, delayed in _imports(blob):
