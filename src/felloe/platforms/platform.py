@@ -1,7 +1,7 @@
 """What felloe asks of an operating system: its names, search, edits, tags and rules for symbols."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -28,6 +28,10 @@ class Import(NamedTuple):
     library: str = ""
     # It is bound at the first call, so the file loads without it.
     is_delayed: bool = False
+
+
+# Whether the interpreter or the system may define a symbol.
+IsAmbient = Callable[[Import], bool]
 
 
 class Exports(Protocol):
@@ -61,10 +65,13 @@ class Binder(Protocol):
     def read_imports(self, blob: Blob, binary: HostBinary) -> list[Import]:
         """Return what the file needs."""
 
-    def unbound(self, blob: Blob, binary: HostBinary, order: LoadOrder) -> list[Import]:
+    def unbound(
+        self, blob: Blob, binary: HostBinary, order: LoadOrder, is_ambient: IsAmbient | None = None
+    ) -> list[Import]:
         """Return the imports that `order` fails to bind.
 
         One that is expected from a library that was not given is not among them: nothing is known of it.
+        A search may be saved by leaving out those for which `is_ambient` holds.
         """
 
     def in_use(self, blob: Blob, symbols: Iterable[Import]) -> list[Import]:
@@ -167,9 +174,13 @@ class Platform(ABC):
 
     # Names
 
+    def fold_case(self, path: str) -> str:
+        """Return a name or path in lower case, if the system ignores case."""
+        return path.lower() if self.target.system.ignores_case else path
+
     def name_key(self, name: str) -> str:
         """Return the key under which a needed name and the file that bears it meet."""
-        return name.lower() if self.target.system.ignores_case else name
+        return self.fold_case(name)
 
     def names_of(self, node: Node) -> set[str]:
         """Return the keys of a binary's file name and of the name that it gives itself."""
