@@ -87,7 +87,8 @@ def test_a_variable_by_flag_or_by_profile(tmp_path, path):
     wheel = with_variable(tmp_path)
     flags = ["--set-env", f"ACME_DATA={path.format(tmp_path)}"]
     if path == "profile":
-        text = 'name = "acme"\n[[linux.companions]]\nlibrary = "libacme.so*"\nset-env.ACME_DATA = "../share/acme"'
+        text = 'name = "acme"\n[[linux.companions]]\nlibrary = "libacme.so*"\n'
+        text += 'set-env.ACME_DATA = "../share/acme"'
         flags = ["--sdk", sdks.write(tmp_path / "acme.toml", f"format = 1\n{text}")]
     result = bundle(wheel, *flags)
     assert findings(result, "embedded-path") == findings(result, "variable-shared") == []

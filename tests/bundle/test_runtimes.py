@@ -94,3 +94,17 @@ def test_the_systems_own_runtime_is_never_copied(tmp_path):
     result, _ = bundled(make_wheel(tmp_path, {"demo/ext.so": extension}))
     assert added(result) == []
     assert "a build of it for older systems" in reported(result, "runtime-raises-tag")[0].hint
+
+
+@pytest.mark.parametrize("needs_more", [True, False])
+def test_another_promised_library_is_bundled_only_if_the_systems_lacks_a_symbol(tmp_path, needs_more):
+    source = "int newest(void) { return 41; } int zlibCompileFlags(void) { return 41; }"
+    zlib = library(tmp_path / "sdk/libz.so.1", source=source)
+    function = "newest" if needs_more else "zlibCompileFlags"
+    source = f"int {function}(void); int acme(void) {{ return {function}(); }}"
+    acme = library(tmp_path / "sdk/libacme.so.1", source=source, needs=[zlib], rpath="$ORIGIN")
+    result, site = bundled(wheel_needing(tmp_path, acme, rpath=acme.parent), remove=[acme.parent])
+    assert runtimes(result) == ["libz"] * needs_more
+    if needs_more:
+        code = "import ctypes, sys; ctypes.CDLL('libz.so.1'); print(ctypes.CDLL(sys.argv[1]).ext())"
+        assert run(sys.executable, "-S", "-c", code, site / "demo/ext.so").stdout == "42\n"

@@ -48,19 +48,20 @@ SHAPES = {
     "data beside the library": f'return number_in(text("%s/%s", here(), {hidden("../share/acme/t")}));',
     "a folder that it lists": f'return plugins_in(text("%s/%s", here(), {hidden("mods")}));',
     "a way through the prefix": f'return plugin_at(text("%s/%s", here(), {hidden("../lib/mods/one.so")}));',
-    "plug-ins below the prefix's variable": 'return plugins_in(text("%s/lib/mods", setting("ACME_ROOT", "SDK")));',
+    "plug-ins below the prefix": 'return plugins_in(text("%s/lib/mods", setting("ACME_ROOT", "SDK")));',
     "a name that is computed": f"return plugin_at({hidden('libfar.so.2')});",
     "a list of plug-ins": (
         'char path[999]; FILE *list = fopen(setting("ACME_CONFIG", "SDK/etc/plugins.list"), "r");'
         'return list && fscanf(list, "%s", path) ? plugin_at(path) : -1;'
     ),
     "a helper program": (
-        'int n = -1; fscanf(popen(text("%s/helper", setting("ACME_EXEC_DIR", "SDK/libexec")), "r"), "%d", &n);'
-        "return n;"
+        'int n = -1; FILE *output = popen(text("%s/helper", setting("ACME_EXEC_DIR", "SDK/libexec")), "r");'
+        'fscanf(output, "%d", &n); return n;'
     ),
     "its own file's name": (
         "Dl_info self; dladdr(acme, &self);"
-        f'return strstr(self.dli_fname, {hidden("/libacme.")}) ? number_in(text("%s/../share/acme/t", here())) : 0;'
+        f"if (!strstr(self.dli_fname, {hidden('/libacme.')})) return 0;"
+        'return number_in(text("%s/../share/acme/t", here()));'
     ),
 }
 

@@ -84,7 +84,8 @@ STACKS = {
     ),
     "mkl": Stack(
         ("libmkl_rt.so.*",),
-        """void cblas_dgemm(int, int, int, int, int, int, double, double *, int, double *, int, double, double *, int);
+        """void cblas_dgemm(
+            int, int, int, int, int, int, double, double *, int, double *, int, double, double *, int);
         static double a[256 * 256], c[256 * 256];
         int answer(void) {
             for (int i = 0; i < 256 * 256; i++) a[i] = 1;
@@ -113,7 +114,8 @@ STACKS = {
         int answer(void) {
             GVC_t *context = gvContext();
             Agraph_t *graph = agmemread("digraph { node [label=\\"\\"]; a -> b }");
-            return gvLayout(context, graph, "dot") || gvRenderFilename(context, graph, "plain", "out") ? -1 : 42;
+            if (gvLayout(context, graph, "dot")) return -1;
+            return gvRenderFilename(context, graph, "plain", "out") ? -2 : 42;
         }""",
         42,
         conda=("graphviz",),

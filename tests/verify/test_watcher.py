@@ -226,7 +226,7 @@ def test_a_program_for_another_processor_is_named_as_not_watched(tmp_path):
 
 @pytest.mark.parametrize(("processor", "cc"), [("x86_64", "gcc"), ("aarch64", "aarch64-linux-gnu-gcc")])
 def test_the_calls_have_the_numbers_that_the_kernels_headers_give(tmp_path, processor, cc):
-    names = "openat openat2 faccessat faccessat2 newfstatat statx execve execveat".split()
+    names = ["openat", "openat2", "faccessat", "faccessat2", "newfstatat", "statx", "execve", "execveat"]
     names += ["open", "stat", "lstat", "access"] if processor == "x86_64" else []
     lines = ["#include <linux/audit.h>", "#include <sys/syscall.h>", f"AUDIT_ARCH_{processor.upper()}"]
     source = sdks.write(

@@ -1,4 +1,4 @@
-"""The C++ runtime, which a tag leaves to the system: when a wheel gets its own, and what it costs if not."""
+"""What a tag leaves to the system, as the C++ runtime: when a wheel gets its own, and the cost if not."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -11,6 +11,7 @@ from felloe.findings import Finding, Severity, codes
 from felloe.platforms import InProvider, Loaded, Node, Source, host_platform
 from felloe.platforms.linux import Libc, Policy, elf_files, most_compatible_policy, policy_for
 from felloe.rewrite import AUTO, parse_tags
+from felloe.verify.symbol_tables import SymbolTables
 from felloe.wheel import Plan
 
 
@@ -22,7 +23,7 @@ def runtimes_to_bundle(
     That is when a binary finds a copy of its own, and needs more of it than this machine's system has, or
     than the tag that was asked for promises. One copy then serves the whole wheel.
     """
-    runtimes = _one_of_each(graph, sources)
+    runtimes = _one_of_each(graph, sources) | _outgrown(graph, sources)
     if _extended_framework(graph):
         return runtimes
     promises = _promises(graph, options)
@@ -63,6 +64,42 @@ def _one_of_each(graph: BundleGraph, sources: LibrarySources) -> dict[str, Loade
             if _defines(graph.loaded[node], wanted[name]):
                 chosen.setdefault(name, graph.loaded[node])
     return chosen
+
+
+def _outgrown(graph: BundleGraph, sources: LibrarySources) -> dict[str, Loaded]:
+    """Return the other promised libraries, such as GLib, of which a binary finds and needs a newer copy."""
+    symbols = SymbolTables(graph.platform)
+    own_copies: dict[str, Loaded] = {}
+    packages = set()
+    for edge in graph.all_edges():
+        name, needer = edge.name, graph.loaded[edge.needer]
+        if (
+            edge.source is not Source.SYSTEM
+            or name in graph.catalog.may_be_private
+            or not needer.binary.search_path
+        ):
+            continue
+        own = sources.search.on_search_path(name, needer)
+        if own is None or _is_the_c_librarys(own) or graph.catalog.comes_with_driver(name):
+            continue
+        in_system = sources.search.in_system(name)
+        if in_system and own.node is not in_system.node:
+            own_copies.setdefault(name, own)
+            if symbols.lost_symbol(edge.needer, own.node, in_system.node):
+                packages.add(_package_key(own, sources))
+    # The libraries of one package, such as GLib and GObject, share their state.
+    packages.update(_package_key(graph.loaded[node], sources) for node in graph.private)
+    return {name: own for name, own in own_copies.items() if _package_key(own, sources) in packages}
+
+
+def _package_key(library: Loaded, sources: LibrarySources) -> object:
+    """Return a library's package, or its name if no record shows one."""
+    return sources.sdks.owners.package_of(library.node.location) or library.name
+
+
+def _is_the_c_librarys(library: Loaded) -> bool:
+    assert isinstance(library.binary, Elf)
+    return any(version.startswith("GLIBC_") for version in library.binary.version_definitions)
 
 
 def check_runtime_tag(

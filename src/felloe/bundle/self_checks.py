@@ -81,7 +81,7 @@ def _checksums(graph: BundleGraph) -> dict[Node, list[str]]:
     """Return the checksum files of each self-checking binary, by their paths from its folder."""
     checksums: dict[Node, list[str]] = {}
     for file in graph.data:
-        if not file.path.lower().endswith(SUFFIXES) or file.reader not in graph.loaded:
+        if not file.path.lower().endswith(SUFFIXES) or file.reader is None:
             continue
         folder, name = posixpath.split(file.path)
         if folder in FOLDERS and name in checksum_names(_file_name(graph, file.reader)):

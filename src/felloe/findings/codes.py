@@ -285,7 +285,7 @@ PLUGIN_LEFT_OUT = _WRITING.note(
 LIBRARY_AMBIGUOUS = _WRITING.error(
     "library-ambiguous",
     "Several different libraries could answer one need, and the wheel would bind it to one; a warning if "
-    "the wheel's own copy is taken over this machine's, or if the library is opened by name",
+    "the wheel's own copy and this machine's differ, or if the library is opened by name",
     also=("warning",),
 )
 HOST_COUPLED = _WRITING.warning(
@@ -326,7 +326,10 @@ RUNTIME_RAISES_TAG = _WRITING.note(
     also=("warning",),
 )
 SELF_CHECK_BROKEN = _WRITING.error(
-    "self-check-broken", "A library checks itself against a file beside it, and cannot keep its bytes"
+    "self-check-broken",
+    "A library checks itself against a file beside it, and cannot keep its bytes; a warning if it is an "
+    "embedded tree's, and nothing loads it",
+    also=("warning",),
 )
 GPU_DATA_DROPPED = _WRITING.note("gpu-data-dropped", "What `--gpu` left out")
 FLAGS_CONFLICT = _WRITING.warning(

@@ -13,6 +13,7 @@ from felloe.globs import matches_any
 from felloe.sdk import Profile, unhashed
 from felloe.sdk.targets import GpuRules
 from felloe.wheel import Entry, Plan, Progress, working
+from felloe.wheel.checksums import checksum_files
 
 T = TypeVar("T")
 
@@ -155,6 +156,8 @@ def _protection(plan: Plan, path: str, profiles: Sequence[Profile]) -> str:
             return f"the licence of {profile.label} forbids changes"
     if isinstance(binary, Pe) and binary.signed:
         return "a change would break its signature"
+    if checksum_files(plan, [path]):
+        return "it checks itself against a file beside it"
     return ""
 
 

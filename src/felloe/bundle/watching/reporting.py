@@ -39,7 +39,7 @@ def refusal(draft: Draft, outcome: Outcome, usage: Usage, code: CodeToRun) -> De
     """Return the error for a draft on which the code fails, or misses a file."""
     # If the run ended early, a file that it never asked for is a consequence, and no cause.
     unmet = [use for use in outcome.unmet if outcome.observation.has_passed or outcome.has_asked_for(use)]
-    findings = []
+    findings: list[Finding] = []
     hint = "the run's output may name what to --include"
     if unmet:
         path = shlex.quote(unmet[0].path)

@@ -128,14 +128,21 @@ class _Rounds:
         return None
 
     def _add_reopened(self, outcome: Outcome) -> bool:
-        """Add the libraries that are opened by a name under which the first run had loaded them already."""
+        """Add the libraries that the first run had loaded by a name which now finds nothing.
+
+        One may be opened after it was linked, or be promised by the tag and absent from this system.
+        """
         loaded = {}
         for request in self._first.observation.requests:
-            if request.path and self._plain.sources.files.lookup(request.path) in self._plain.graph.edges:
-                loaded[posixpath.basename(request.name)] = request.path
+            name = posixpath.basename(request.name)
+            is_bundled = (
+                request.path and self._plain.sources.files.lookup(request.path) in self._plain.graph.edges
+            )
+            if is_bundled or (request.path and self._plain.graph.platform.is_system_library(name)):
+                loaded[name] = request.path
         new = []
         for request in outcome.observation.requests:
-            if request.by_dlopen and not request.path and request.name in loaded:
+            if not request.path and request.name in loaded:
                 use = Use(loaded[request.name], "open", request.name)
                 if use not in self._usage.own:
                     new.append(use)
