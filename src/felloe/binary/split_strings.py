@@ -15,9 +15,10 @@ from felloe.binary.instructions import InstructionSet, code_chunks, code_section
 from felloe.binary.strings import chunks_of, places_of, string_sections_of
 from felloe.blob import Blob, Reader
 
-_BLOCK = 16
+# The bytes that one vector instruction loads.
+BLOCK = 16
 # The blocks of one name lie this close together.
-_BLOCKS_AROUND = 3 * _BLOCK
+_BLOCKS_AROUND = 3 * BLOCK
 # Any code has shorter constants by chance, so one counts only at the end of a name.
 _SHORTEST_PIECE = 4
 _ANCHOR = 3
@@ -26,6 +27,8 @@ _SEARCH_BUDGET = 2 << 30
 _FEWEST_ANCHORS = 8
 # Where the code cannot be read, a shorter tail is as likely to end another name by chance.
 _SHORTEST_UNCHECKED_TAIL = 10
+# 32-bit code reaches its strings through a register, so no one instruction shows which.
+_SHOWS_ADDRESSES = ("x86_64", "amd64", "aarch64", "arm64")
 _NARROW = re.compile(rb"([ -~]+)(\0*)")
 _WIDE = re.compile(rb"((?:[ -~]\0){2,})(\0*)")
 _POINTER_SECTIONS = (".data", ".rdata")
@@ -198,10 +201,10 @@ def _blocks(reader: Reader, candidates: _Candidates, anchors: Iterable[str]) -> 
         starts: set[int] = set()
         for needle in needles:
             for at in places_of(data, own, needle):
-                block = at - (address + at) % _BLOCK
-                starts.update(range(block - _BLOCKS_AROUND, block + _BLOCKS_AROUND + 1, _BLOCK))
+                block = at - (address + at) % BLOCK
+                starts.update(range(block - _BLOCKS_AROUND, block + _BLOCKS_AROUND + 1, BLOCK))
         for start in starts:
-            for piece in candidates.pieces([data[start : start + _BLOCK]]):
+            for piece in candidates.pieces([data[start : start + BLOCK]]):
                 if start >= 0 and len(piece) >= _SHORTEST_PIECE:
                     blocks.setdefault(piece, set()).add(address + start)
     return blocks
@@ -252,21 +255,29 @@ def _constants_at(reader: Reader, addresses: Collection[int]) -> dict[int, set[b
     for section in string_sections_of(reader) if addresses else ():
         for address in sorted(addresses):
             if 0 <= address - section.address < section.size:
-                block = reader.read(section.offset + address - section.address, _BLOCK)
+                block = reader.read(section.offset + address - section.address, BLOCK)
                 constants[address] = {block, block[:8], block[8:], block[:4], block[:2]}
     return constants
 
 
 def tail_names(blob: Blob, architecture: str, names: Iterable[str], *, for_windows: bool = False) -> set[str]:
-    """Return those of `names`, each the end of a longer string, that the file also uses by themselves."""
+    """Return those of `names`, each the end of a longer string, that the file may also use by themselves."""
+    if architecture not in _SHOWS_ADDRESSES and code_size(blob):
+        return {name for name in names if len(name) >= _SHORTEST_UNCHECKED_TAIL}
+    return used_strings(blob, architecture, names, for_windows=for_windows)
+
+
+def used_strings(
+    blob: Blob, architecture: str, names: Iterable[str], *, for_windows: bool = False
+) -> set[str]:
+    """Return those of `names` that an instruction or a pointer is known to use, as a string or its tail."""
     reader = blob.reader()
     instructions = instruction_set(architecture)
-    if not code_sections(reader):
+    if instructions is None or not code_sections(reader):
         return set()
-    # 32-bit code reaches its strings through a register, so no one instruction shows which.
-    if instructions is None or architecture in ("i686", "win32"):
-        return {name for name in names if len(name) >= _SHORTEST_UNCHECKED_TAIL}
     places = _addresses_of(reader, list(names), for_windows=for_windows)
+    if not places:
+        return set()
     used = _pointed_to(reader, places)
     if len(used) < len(places):
         used |= referenced(reader, instructions, places.keys() - used)

@@ -65,6 +65,10 @@ class Evidence:
                 return True
         return self._has_prefix_of(stem) or self._has_prefix_of(stem.removeprefix("lib"))
 
+    def has_start_of(self, file_name: str) -> bool:
+        """Whether a string ends in a library's stem and a dot, as one that searches for any version does."""
+        return self._platform.name_key(f"{self._platform.library_stem(file_name)}.") in self._last_parts
+
     def _has_prefix_of(self, name: str) -> bool:
         for separator in re.finditer("[_-]", name):
             for prefix in self._prefixes.get(name[: separator.end()], ()):

@@ -13,14 +13,14 @@ from felloe.platforms import Platform, Spelling, relative_path
 # A file further up than this from its library is not found by a path from there.
 _MOST_CLIMBS = 2
 _NEEDLE_LENGTH = 6
-# What only a build, a shell, a desktop or a reader uses, and what is too common a name to be evidence.
+# What only a build, a shell, a desktop or a reader uses.
 _NOT_DATA = re.compile(
     r"\.(?:[ch]|[ch]pp|cc|cuh?|inc|inl|def|a|la|lib|pdb|o|pc|cmake|m4|py[ci]?|gz|mo|whl|debug"
     r"|md|rst|html|pdf|info|bash|zsh|fish|desktop)$"
     r"|/(?:include|docs?|gtk-doc|man|info|examples?|licen[cs]es|locale|cmake|pkgconfig|aclocal|[^/]*\.dist-info"
     r"|conda-meta|(?:de)?activate\.d|profile\.d|bash[-_]completion[^/]*|completions|zsh|fish|emacs|vim|gdb"
     r"|applications|lintian)/"
-    r"|/(?:readme|changelog|changes|news|authors)(?:\.[^/]*)?$|/[^/._-]*$",
+    r"|/(?:readme|changelog|changes|news|authors)(?:\.[^/]*)?$",
     re.IGNORECASE,
 )
 
@@ -50,17 +50,17 @@ class Neighbours:
 
     @cached_property
     def data(self) -> list[Shipped]:
-        """The files that a library may read at run time."""
-        data = []
-        for file in self.files:
-            is_library = self._platform.is_library_name(file.name)
-            if (
-                not is_library
-                and not _NOT_DATA.search(f"/{file.route}/{file.name}")
-                and not is_licence(file.name)
-            ):
-                data.append(file)
-        return data
+        """The files that a library may read at run time, and whose names are more than a common word."""
+        return [file for file in self.files if re.search("[._-]", file.name) and self._is_data(file)]
+
+    def data_in(self, route: str) -> list[Shipped]:
+        """Return the files of one folder that a library may read at run time."""
+        return [file for file in self.files if file.route == route and self._is_data(file)]
+
+    def _is_data(self, file: Shipped) -> bool:
+        if self._platform.is_library_name(file.name) or is_licence(file.name):
+            return False
+        return not _NOT_DATA.search(f"/{file.route}/{file.name}")
 
     @cached_property
     def library_needles(self) -> list[str]:

@@ -112,7 +112,7 @@ class ObstacleFinder:
             obstacle = self._unmet_need(trial)
             for file in trial.new:
                 if obstacle is None and collides(file):
-                    obstacle = Obstacle(Cause.CLASH, f"would bring a second, different {file.name}")
+                    obstacle = Obstacle(Cause.CLASH, f"would bring a second, different {own_name(file)}")
                 obstacle = obstacle or self._fault_of(file, trial)
             for file in trial.new:
                 obstacle = obstacle or self._unbound(file, trial, suppliers)

@@ -10,6 +10,7 @@ from felloe.bundle.source_files import real_path
 from felloe.environment import Kind, Package
 from felloe.platforms import Loaded, Node, Platform, with_wildcards
 
+SYSTEM_KINDS = (Kind.DEB, Kind.RPM, Kind.APK)
 _SHARED_PREFIXES = ("", "/", "/usr", "/usr/lib", "/usr/lib64", "/usr/local", "/opt", "/lib")
 _SYSTEM_ROOTS = ("/usr/share", "/usr/lib", "/usr/lib32", "/usr/lib64", "/usr/libexec", "/usr/local", "/opt")
 # Compilers record the paths of source files, which are never opened. Without translations, English is used.
@@ -33,7 +34,7 @@ def built_in_roots(library: Loaded, package: Package, sdks: Sdks) -> list[str]:
     if sdk and not sdk.shares_root:
         prefixes[0] = real_path(sdk.root)
     roots = {prefix for prefix in prefixes if prefix not in _SHARED_PREFIXES}
-    is_systems = package.kind in (Kind.DEB, Kind.RPM, Kind.APK) or prefixes[0] in _SHARED_PREFIXES
+    is_systems = package.kind in SYSTEM_KINDS or prefixes[0] in _SHARED_PREFIXES
     if is_systems:
         roots.update((*_SYSTEM_ROOTS, node.folder))
     return sorted(root for root in roots if not any(root.startswith(f"{other}/") for other in roots))

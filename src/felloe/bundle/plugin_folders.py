@@ -8,9 +8,10 @@ from functools import cache
 from itertools import islice
 
 from felloe.binary import System
+from felloe.binary.split_strings import used_strings
 from felloe.binary.strings import strings_containing
 from felloe.bundle.neighbours import Neighbours, Shipped
-from felloe.bundle.package_paths import built_in_roots, paths_below
+from felloe.bundle.package_paths import SYSTEM_KINDS, built_in_roots, paths_below
 from felloe.bundle.source_files import real_path
 from felloe.bundle.sources import LibrarySources
 from felloe.environment import Kind
@@ -95,7 +96,7 @@ class PluginFolders:
                 continue
             if not self._is_only_built_in(libraries[0], usable, opener, neighbours):
                 files += [file for file, found in members.items() if found is None or found in usable]
-                files += [file for file in neighbours.data if file.route == route]
+                files += neighbours.data_in(route)
         return files
 
     def _linked(self, library: Loaded, neighbours: Neighbours) -> list[Loaded]:
@@ -220,7 +221,10 @@ class PluginFolders:
         if file.folder in map(real_path, self._search.own_folders(opener)):
             return False
         holders = [opener, *self._linked(opener, neighbours)]
-        if not any(holder.binary.locates_itself for holder in holders):
+        locates_itself = any(holder.binary.locates_itself for holder in holders)
+        if not locates_itself:
+            if neighbours.package.kind in SYSTEM_KINDS:
+                return True
             # It may be handed the path by the library that it serves.
             siblings = (self.load(sibling, opener) for sibling in neighbours.by_route.get(".", ()))
             holders += [sibling for sibling in siblings if sibling and self._needs(sibling, opener)]
@@ -233,11 +237,26 @@ class PluginFolders:
         for _ in _names_in(file.route):
             folders.add(folder)
             folder = posixpath.dirname(folder)
+        if not locates_itself:
+            # It has nothing to start a path from but its prefix or its folder, as they were built in.
+            folders.update((folder, posixpath.dirname(folder)))
         for holder in holders:
             for path in self._built_in(holder, neighbours):
                 if real_path(path) in folders or real_path(posixpath.dirname(path)) == file.folder:
-                    return True
+                    return not any(self._looks_from_itself(each, file.route) for each in holders)
         return False
+
+    def _looks_from_itself(self, library: Loaded, route: str) -> bool:
+        """Whether a library finds its own folder, and has a string for the way on from there."""
+        if not library.binary.locates_itself:
+            return False
+        ways = set()
+        for way in (route, "/".join(_names_in(route)), posixpath.basename(route)):
+            ways.update((way, f"/{way}", f"/{way}/", f"%s/{way}"))
+        blob, architecture = library.node.entry.blob, library.binary.architecture
+        return bool(
+            used_strings(blob, architecture, ways, for_windows=self._platform.target.system.ignores_case)
+        )
 
     def _built_in(self, library: Loaded, neighbours: Neighbours) -> list[str]:
         node = library.node

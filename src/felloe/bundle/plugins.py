@@ -50,6 +50,8 @@ class PluginCollector:
         self.unanswered: dict[Node, list[str]] = {}
         self._visited = 0
         self._left_out: dict[Node, dict[str, Obstacle]] = {}
+        # The plug-ins that lack what another may yet bring, each with its opener.
+        self._waiting: list[tuple[Loaded, Plugin]] = []
 
     def add_plugins(self) -> None:
         """Add the plug-ins of every binary that is new since the last call, and theirs in turn."""
@@ -58,6 +60,10 @@ class PluginCollector:
             self._visited += len(pending)
             for opener in filter(_is_scanned, pending):
                 self._scan(opener)
+            # One plug-in may need another, which is loaded first.
+            waiting, self._waiting = self._waiting, []
+            for opener, plugin in waiting:
+                self.add_plugin(opener, plugin)
 
     def _scan(self, opener: Loaded) -> None:
         present = [loaded.name for loaded in self._builder.loaded.values() if isinstance(loaded.node, OnDisk)]
@@ -67,15 +73,8 @@ class PluginCollector:
         for name, obstacle in scan.unusable.items():
             if self._resolver.left_out(name) is None:
                 left_out[name] = obstacle
-        plugins = [*scan.plugins, *self._on_own_search_path(opener, scan)]
-        # One plug-in may need another, which the opener loads first.
-        while plugins:
-            known = len(self._builder.loaded)
-            for plugin in plugins:
-                self.add_plugin(opener, plugin)
-            if len(self._builder.loaded) == known:
-                break
-            plugins = [plugin for plugin in plugins if plugin.names[0] in left_out]
+        for plugin in (*scan.plugins, *self._on_own_search_path(opener, scan)):
+            self.add_plugin(opener, plugin)
 
     def connect_present(self) -> None:
         """Connect each binary to the libraries that it names and that are there for another reason."""
@@ -87,6 +86,9 @@ class PluginCollector:
                     by_name.setdefault(name, []).append(node)
         for node, scan in self.scans.items():
             unanswered = [name for name in scan.doubtful if self._stem(name) not in present]
+            # It may find its plug-ins' folder by looking for its own name among the loaded files.
+            if node.binary.locates_itself and scan.plugins and scan.evidence.has_start_of(node.name):
+                self.named.add(node)
             if scan.evidence.spellings:
                 opener = self._builder.loaded[node]
                 connected = self._connect(opener, scan, present)
@@ -115,10 +117,14 @@ class PluginCollector:
 
     def findings(self) -> Iterator[Finding]:
         """Yield a note for each binary and each cause for which plug-ins of it were left out."""
+        # Several libraries of a package may lead to one folder.
+        noted = set()
         for node, obstacles in self._left_out.items():
             by_cause: dict[Cause, dict[str, list[str]]] = {}
             for name, (cause, text) in obstacles.items():
-                by_cause.setdefault(cause, {}).setdefault(text, []).append(name)
+                if (name, text) not in noted:
+                    noted.add((name, text))
+                    by_cause.setdefault(cause, {}).setdefault(text, []).append(name)
             for cause, names_by_text in by_cause.items():
                 clauses = [f"{_some_of(names)} ({text})" for text, names in names_by_text.items()]
                 message = f"optional plug-ins were left out: {_some_of(clauses)}"
@@ -198,6 +204,9 @@ class PluginCollector:
             if is_optional or self._is_for_other_gpus(found.path):
                 self._builder.add_opened(opener, plugin.names, Answer(Source.OFF_PATH))
                 return
+            # The system's library is no less so under its full file name.
+            if self._resolver.left_out(own_name(found)) and not self._resolver.left_out(name):
+                return
             try:
                 answer = self._resolver.answer_with(name, found, opener)
             except Error:
@@ -209,6 +218,8 @@ class PluginCollector:
             obstacle = self._obstacles.find(found, partial(self._suppliers, opener), collides)
             if obstacle:
                 self._left_out.setdefault(opener.node, {})[name] = obstacle
+                if obstacle.cause is Cause.NEEDS:
+                    self._waiting.append((opener, plugin))
                 return
             if isinstance(opener.node, OnDisk):
                 self.routes[found.node] = (opener.node, plugin.route)
@@ -308,18 +319,34 @@ def _unanswered(
         settled.add(Spelling(resolver.platform.name_key(name)).stem)
     spellings = []
     for spelling in scan.evidence.spellings:
-        if spelling.is_plausible and not _is_fragment(spelling, [*answered, *scan.evidence.hidden]):
+        if spelling.is_plausible and not _is_fragment(spelling, answered, scan.evidence.hidden):
             spellings.append(spelling)
     for spelling in spellings:
         if _is_the_machines(spelling, resolver):
             settled.add(spelling.stem)
     by_stem: dict[str, Spelling] = {}
-    # Of several spellings of one library, the one with a version says most.
-    for spelling in sorted(spellings, key=lambda each: (each.name.endswith(".so"), each.is_pattern)):
+    releases = _releases_of(opener.binary.needed, resolver.catalog)
+
+    def rank(spelling: Spelling) -> tuple[bool, ...]:
+        """Put first the spelling that says most: one with a version, of the SDK release that is in use."""
+        is_other_release = releases.isdisjoint(_releases_of([spelling.name], resolver.catalog))
+        return spelling.name.endswith(".so"), spelling.is_pattern, is_other_release
+
+    for spelling in sorted(spellings, key=rank):
         is_answered = spelling.stem in settled or any(map(spelling.matches, answered))
         if not is_answered and not spelling.folder.startswith("/"):
             by_stem.setdefault(spelling.stem, spelling)
     return sorted(by_stem.values())
+
+
+def _releases_of(names: Collection[str], catalog: Catalog) -> set[str]:
+    """Return the SDK releases that some libraries belong to, if their names tell."""
+    releases = set()
+    for name in names:
+        rows = catalog.vendor_wheels(name)
+        if len(rows) == 1:
+            releases.add(rows[0].release)
+    return releases
 
 
 def _is_the_machines(spelling: Spelling, resolver: NameResolver) -> bool:
@@ -352,9 +379,12 @@ def _advise(
         yield codes.OPENS_UNBUNDLED.at(label_of(opener), message, hint)
 
 
-def _is_fragment(spelling: Spelling, names: list[str]) -> bool:
-    """Whether a spelling is the end of a longer name, such as a compiler leaves of one that it splits."""
-    return not spelling.name.startswith("lib") and spelling.is_piece_of(names)
+def _is_fragment(spelling: Spelling, answered: Collection[str], hidden: Collection[str]) -> bool:
+    """Whether a spelling is part of a longer name, such as a compiler leaves of one that it splits."""
+    if spelling.name in hidden:
+        return False
+    is_headless = not spelling.name.startswith("lib")
+    return spelling.is_piece_of(hidden) or (is_headless and spelling.is_piece_of(answered))
 
 
 def _name_at_hand(

@@ -19,7 +19,7 @@ from felloe.bundle.plugin_folders import PluginFolders
 from felloe.bundle.source_files import real_path
 from felloe.bundle.sources import LibrarySources
 from felloe.errors import Error
-from felloe.platforms import HiddenNames, Loaded, Node, OnDisk, Platform, read_strings
+from felloe.platforms import HiddenNames, Loaded, Node, OnDisk, Platform, Spelling, read_strings
 from felloe.wheel import Entry
 
 # Each further text to search for costs a pass over the strings; all passes together read at most this.
@@ -103,7 +103,7 @@ class Scanner:
             plugins=(*plugins, *self._listed_plugins(opener)),
             data=self._data_among(readable, opener),
             embedded_paths=tuple(paths_below(roots, strings, node, self._platform)),
-            doubtful=tuple(file.name for file in extensions if file not in named),
+            doubtful=_one_name_each([file for file in extensions if file not in named]),
             unusable={file.name: obstacle for file, obstacle in unusable.items()},
         )
 
@@ -191,8 +191,12 @@ class Scanner:
         if any(file.route != "." for file in libraries):
             searched = set(map(real_path, self._search.own_folders(opener)))
         named = []
+        needed = {Spelling(self._platform.name_key(name)).stem for name in opener.binary.needed}
         for file in libraries:
-            if _is_named(file, evidence, searched, opens=opens):
+            # A library that only links to a helper holds the stems of its needs for other reasons.
+            is_needed = Spelling(self._platform.name_key(file.name)).stem in needed
+            may_be_joined = opener.binary.opens_libraries or (opens and not is_needed)
+            if _is_named(file, evidence, searched, may_be_joined=may_be_joined):
                 named.append(file)
         if opener.binary.locates_itself:
             for file in neighbours.data:
@@ -218,14 +222,14 @@ def _needles(node: Node, neighbours: Neighbours, *, opens: bool) -> list[str]:
     return needles[: max(_FEWEST_NEEDLES, _SEARCH_BUDGET // max(size, 1))]
 
 
-def _is_named(file: Shipped, evidence: Evidence, searched: set[str], *, opens: bool) -> bool:
-    """Whether the opener names a library, and would find it where it lies."""
+def _is_named(file: Shipped, evidence: Evidence, searched: set[str], *, may_be_joined: bool) -> bool:
+    """Whether the opener names a library, or a part that `may_be_joined`, and would find it where it lies."""
     is_in_reach = file.route == "." or file.folder in searched
     spellings = [each for each in evidence.spellings_of(file.name) if not _is_fixed(each.folder)]
     if spellings:
         # Out of reach of the loader, it is opened by a path that starts from the opener or is built in.
         return is_in_reach or not evidence.has_path(file.folder)
-    if not opens:
+    if not may_be_joined:
         return False
     if is_in_reach and evidence.has_stem_of(file.name):
         return True
@@ -242,6 +246,14 @@ def _in_families(extensions: list[Shipped], platform: Platform) -> list[Shipped]
         last_words[file] = word
         stems_by_word.setdefault(word, set()).add(stem)
     return [file for file, word in last_words.items() if len(stems_by_word[word]) >= _SMALLEST_FAMILY]
+
+
+def _one_name_each(libraries: list[Shipped]) -> tuple[str, ...]:
+    """Return the shortest name of each library, which may have a file for each part of its version."""
+    by_stem: dict[str, str] = {}
+    for name in sorted((file.name for file in libraries), key=len):
+        by_stem.setdefault(Spelling(name).stem, name)
+    return tuple(by_stem.values())
 
 
 def _is_fixed(folder: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
-from felloe.binary.split_strings import code_size, split_names, tail_names
+from felloe.binary.split_strings import BLOCK, code_size, split_names, tail_names
 from felloe.binary.strings import string_ranges
 from felloe.platforms.graph import Node
 from felloe.platforms.platform import Platform
@@ -17,7 +17,6 @@ _SMALL = 16 << 20
 _SHORTEST_START = 7
 # The blocks in the data may leave this much of a name's end unchecked.
 _UNCHECKED_END = 3
-_BLOCK = 16
 
 
 def names_in_tables(catalog: Catalog) -> Iterator[str]:
@@ -106,7 +105,7 @@ class HiddenNames:
 
     def _seemingly_whole(self, node: Node, names: Iterable[str], spellings: list[Spelling]) -> set[str]:
         """Return the names whose blocks in the data would be no more than the start of an ordinary string."""
-        texts = [spelling.name for spelling in spellings if len(spelling.name) != _BLOCK]
+        texts = [spelling.name for spelling in spellings if len(spelling.name) != BLOCK]
         if node.binary.keeps_names_in_data:
             texts += map(self._platform.name_key, (node.name, *node.binary.needed))
         joined = "".join(f"/{text}" for text in texts)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from felloe.binary import HostBinary
 from felloe.binary.pe.symbols import PeExports, read_imports
-from felloe.binary.split_strings import split_names
+from felloe.binary.split_strings import BLOCK, split_names
 from felloe.binary.strings import count_file_names, string_ranges, strings_containing
 from felloe.globs import matches
 from felloe.platforms.graph import Node
@@ -22,6 +22,8 @@ _PLACEHOLDER = r"%[-0-9.]*(?:l|ll|z|h)?[sduix]|\$?\{\w*\}"
 _FEWEST_LETTERS = 3
 # Any large file has a few letters in front of a suffix by chance, as in `a.so`.
 _SHORTEST_BARE_STEM = 4
+# A name with a few bytes of other data in front, and a dynamic loader's, which compilers hold by the dozen.
+_NEVER_OPENED = re.compile(r".{1,3}lib[A-Za-z]{2}|ld(?:64)?[-.]")
 _DLL_OPENING_CALLS = ("LoadLibrary", "GetModuleHandle", "LoadPackagedLibrary")
 # Larger files are nearly all device code, and are left to their profile.
 _LARGEST_SEARCHED_DLL = 128 << 20
@@ -51,7 +53,9 @@ class Spelling(NamedTuple):
         """Whether it is a name by itself, and not the end of a sentence, a piece of a name or other data."""
         if not self.ends_string or self.is_vague or not self.name[0].isalpha():
             return False
-        return self.name.startswith("lib") or len(self.stem) >= _SHORTEST_BARE_STEM
+        if self.name.startswith("lib"):
+            return True
+        return len(self.stem) >= _SHORTEST_BARE_STEM and not _NEVER_OPENED.match(self.name)
 
     @property
     def is_vague(self) -> bool:
@@ -61,7 +65,12 @@ class Spelling(NamedTuple):
 
     def is_piece_of(self, names: Iterable[str]) -> bool:
         """Whether it is only what a compiler left in the data of one of `names`, which it split."""
-        return any(self.name in name and self.name != name for name in names)
+        for name in names:
+            # Blocks lie back to back, and then read as one longer name. The last may hold the NUL.
+            has_last_block = len(name) > BLOCK and name[1 - BLOCK :] in self.name
+            if self.name != name and (self.name in name or has_last_block):
+                return True
+        return False
 
     def matches(self, file_name: str) -> bool:
         """Whether the code may mean this file. A name that ends in `.so` may get a version at run time."""

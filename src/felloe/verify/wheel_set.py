@@ -59,7 +59,7 @@ def opened_by(graph: InstalledGraph, node: Installed) -> SpelledLibraries:
 
 
 def _is_whole(spelling: Spelling, hidden: set[str]) -> bool:
-    return spelling.is_plausible and not spelling.is_piece_of(hidden)
+    return spelling.is_plausible and (spelling.name in hidden or not spelling.is_piece_of(hidden))
 
 
 class WheelContents:
