@@ -124,6 +124,14 @@ def test_an_sdks_library_is_named_and_can_be_required(tmp_path, name):
     assert note.hint == f"if it does, pass --include {name}, which requires the wheel that holds it"
 
 
+def test_the_release_of_an_included_library_follows_from_a_bundled_one(tmp_path):
+    runtime = library(tmp_path / "cuda/libcudart.so.13")
+    opener = library(tmp_path / "sdk/libacme.so.1", needs=[runtime])
+    wheel = wheel_needing(tmp_path, opener, rpath=opener.parent)
+    result, _ = bundled(wheel, require_sdk=True, include=["libcudnn.so.9"])
+    assert b"nvidia-cudnn-cu13" in members(result.path)["demo-1.0.dist-info/METADATA"]
+
+
 @pytest.mark.parametrize("longer", ["old_backend.so", "/usr/lib/backend.so"])
 def test_a_name_that_is_only_the_tail_of_another(tmp_path, longer):
     lib = tmp_path / "sdk/lib"

@@ -127,7 +127,7 @@ class PluginFolders:
         is_named_after_opener = self._is_named_after(route, opener.name)
         has_one_interface = self._share_an_export(plugins)
         if neighbours.package.kind is Kind.FOLDER:
-            # No record says that the folder is this library's, so its name must, or the lack of another owner.
+            # No record says whose the folder is, so its name must, or the lack of another opener.
             is_alone = not self._has_rival(opener, neighbours) and len(_names_in(route)) == 1
             if not is_named_after_opener and not is_alone:
                 return False
@@ -250,7 +250,7 @@ class PluginFolders:
         """Whether a library finds its own folder, and has a string for the way on from there."""
         if not library.binary.locates_itself:
             return False
-        ways = set()
+        ways: set[str] = set()
         for way in (route, "/".join(_names_in(route)), posixpath.basename(route)):
             ways.update((way, f"/{way}", f"/{way}/", f"%s/{way}"))
         blob, architecture = library.node.entry.blob, library.binary.architecture

@@ -61,9 +61,13 @@ class ProviderPool:
                 self._add(candidate)
             for name in _sonames(candidate.libraries):
                 self._holders.setdefault(platform.name_key(name), []).append(candidate)
+        # The globs of `--include` whose SDK release only the bundled libraries may show.
+        self._undecided: list[str] = []
         for pattern in options.include:
-            for name in self._matching(pattern):
-                self._take(name, [])
+            try:
+                self._take_included(pattern, [])
+            except Error:
+                self._undecided.append(pattern)
 
     @property
     def taken(self) -> list[Provider]:
@@ -113,7 +117,14 @@ class ProviderPool:
                 needers.setdefault(edge.name, []).append(graph.loaded[edge.needer])
         for name, asking in needers.items():
             self._take(name, asking)
-        return bool(needers)
+        undecided, self._undecided = self._undecided, []
+        for pattern in undecided:
+            self._take_included(pattern, [graph.loaded[node] for node in graph.copies()])
+        return bool(needers or undecided)
+
+    def _take_included(self, pattern: str, users: list[Loaded]) -> None:
+        for name in self._matching(pattern, users):
+            self._take(name, users)
 
     def _take(self, name: str, needers: list[Loaded]) -> None:
         holders = self._unread_holders(name)
@@ -172,7 +183,7 @@ class ProviderPool:
             projects.update(self.required_by(provider.plan).always)
         return [holder for holder in holders if holder.name.project in projects]
 
-    def _matching(self, pattern: str) -> list[str]:
+    def _matching(self, pattern: str, users: list[Loaded]) -> list[str]:
         """Return the names on offer that a glob of `--include` matches."""
         catalog = self._sdks.catalog
         names = []
@@ -183,7 +194,7 @@ class ProviderPool:
             for name in sorted({pattern, *names_in_tables(catalog)}):
                 if catalog.matches(name, [pattern]) and self._is_in_table(name):
                     in_tables.append(name)
-            names += self._tables.of_one_release(pattern, in_tables)
+            names += self._tables.of_one_release(pattern, in_tables, users)
         return [name for name in names if catalog.matches(name, [pattern])]
 
     @cached_property

@@ -81,7 +81,7 @@ class TableProviders:
             if not is_added and not self._is_held(needed):
                 self._add(holder, needed, (), None)
 
-    def of_one_release(self, pattern: str, names: list[str]) -> list[str]:
+    def of_one_release(self, pattern: str, names: list[str], users: Sequence[Loaded]) -> list[str]:
         """Return those of `names`, which a glob has matched, that are of the wheel's release."""
         if not names:
             return []
@@ -92,7 +92,7 @@ class TableProviders:
             rows += holders
             for release in {row.release for row in holders}:
                 names_by_release.setdefault(release, []).append(name)
-        return names_by_release[self._choose_release(pattern, rows, (), None)]
+        return names_by_release[self._choose_release(pattern, rows, users, None)]
 
     def _choose_release(
         self, name: str, rows: list[VendorWheel], needers: Sequence[Loaded], copy: Loaded | None
