@@ -85,7 +85,7 @@ def test_sycl_keeps_its_compiler(work):
     assert call(work / "ext.so", env={"LD_LIBRARY_PATH": lib}) == 1
     result, site = bundled(wheel, add_path=vendors, remove=[lib])
     assert call(site / "demo/ext.so") == 1
-    assert not any("preview" in path or "lto" in path for path in added(result))
+    assert len([path for path in added(result) if (site / path).stat().st_size > 50 << 20]) == 1
 
 
 def test_onnx_runtimes_cuda_provider_names_cudnn_and_cufft(work):

@@ -2,7 +2,7 @@
 
 import copy
 import posixpath
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from functools import cache
 from typing import NamedTuple
@@ -63,14 +63,14 @@ class _Order:
     """The files in which a plug-in's symbols are looked for: a `LoadOrder` for the platform's binder."""
 
     def __init__(
-        self, files: Sequence[Node], edges: Sequence[Edge], exports: Callable[[Node], Exports]
+        self, files: Callable[[], Iterable[Node]], edges: Sequence[Edge], exports: Callable[[Node], Exports]
     ) -> None:
         self._files = files
         self._exports = exports
         self._by_name = {edge.name.lower(): edge.target for edge in edges if _was_read(edge)}
 
     def __iter__(self) -> Iterator[Exports]:
-        return map(self._exports, self._files)
+        return (self._exports(node) for node in self._files() if node.entry.blob.size)
 
     def named(self, library: str) -> Exports | None:
         node = self._by_name.get(library.lower())
@@ -107,6 +107,7 @@ class ObstacleFinder:
         `suppliers` gives the libraries that its opener may load first, for the symbols that they define.
         `collides` tells a file that would get the path of another.
         """
+        suppliers = cache(suppliers)
         try:
             trial = self._try(plugin)
             obstacle = self._unmet_need(trial)
@@ -270,7 +271,13 @@ class ObstacleFinder:
         below = list(breadth_first([file.node], lambda node: _libraries_of(edges[node])))
         reached = [edge for node in below for edge in edges[node] if edge.reason is Reason.NEEDED]
         blob = file.node.entry.blob
-        unbound = binder.unbound(blob, file.binary, _Order(below[1:], reached[::-1], self._exports))
+
+        def files() -> Iterator[Node]:
+            yield from below[1:]
+            yield from trial.builder.loaded
+            yield from suppliers()
+
+        unbound = binder.unbound(blob, file.binary, _Order(files, reached[::-1], self._exports))
 
         system = {edge.name for edge in reached if edge.source is Source.SYSTEM}
         for present in edges.values():
@@ -282,21 +289,11 @@ class ObstacleFinder:
                 continue
             if symbol.library or not binder.system_may_define(symbol.name, system):
                 missing.append(symbol)
-        if any(not symbol.library for symbol in missing):
-            missing = self._undefined_in([*trial.builder.loaded, *suppliers()], missing)
         if missing:
             missing = binder.in_use(blob, missing)
         if not missing:
             return None
         return Obstacle(Cause.SYMBOLS, f"needs the symbol {min(missing).name}")
-
-    def _undefined_in(self, files: Collection[Node], symbols: list[Import]) -> list[Import]:
-        """Return the symbols that are tied to a library, or that none of `files` defines."""
-        for node in files:
-            if node.entry.blob.size and any(not symbol.library for symbol in symbols):
-                exports = self._exports(node)
-                symbols = [symbol for symbol in symbols if symbol.library or symbol.name not in exports]
-        return symbols
 
     def _read_exports(self, node: Node) -> Exports:
         binder = self._platform.binder()

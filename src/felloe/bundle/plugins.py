@@ -195,7 +195,7 @@ class PluginCollector:
 
     def add_plugin(self, opener: Loaded, plugin: Plugin) -> None:
         """Add a plug-in with its needs, or leave it out with a note if anything is wrong with either."""
-        found, name = plugin.found, plugin.names[0]
+        found, name = self._first_copy(plugin.found), plugin.names[0]
         # A name that the opener needs is loaded already, whatever else has that name.
         if name in opener.binary.needed and len(plugin.names) == 1:
             return
@@ -232,6 +232,17 @@ class PluginCollector:
             self.named.add(found.node)
             self._builder.reasons.setdefault(found.node, f"{Reason.OPENED} by {label_of(opener)}")
         enter_plugin(self._builder, found, self._resolver)
+
+    def _first_copy(self, library: Loaded) -> Loaded:
+        """Return the graph's copy of a library, if any. A wheel has copies where a folder has links."""
+        node = library.node
+        if node in self._builder.loaded or not node.binary.soname:
+            return library
+        for other, loaded in self._builder.loaded.items():
+            is_alike = other.folder == node.folder and other.binary.soname == node.binary.soname
+            if is_alike and not differ([node, other]):
+                return loaded
+        return library
 
     def _openers_above(self, node: Node) -> list[Node]:
         """Return a file, the one that it is placed by, and so on."""

@@ -50,6 +50,7 @@ class HiddenNames:
         platform = self._platform
         spellings = parse_spellings(strings, platform)
         shipped = set(map(platform.name_key, shipped))
+        present = set(map(platform.name_key, present))
         names = self._with_shorter_versions([*shipped, *present]) | self._sdk_names
         spelled = {each.name for each in spellings if each.ends_string and not each.folder.startswith("/")}
 
@@ -59,7 +60,7 @@ class HiddenNames:
         blob, architecture = node.entry.blob, node.binary.architecture
         if tails:
             found |= tail_names(blob, architecture, tails, for_windows=ignores_case)
-        if self._is_worth_searching(node, shipped, spellings):
+        if self._is_worth_searching(node, shipped - present, spellings):
             whole = self._seemingly_whole(node, names, spellings)
             wanted = names | self._starts(shipped)
             suffix = platform.library_suffix
