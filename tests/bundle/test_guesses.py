@@ -1,5 +1,7 @@
 """A plug-in that is only guessed never stops a run, and guessing makes no noise."""
 
+from pathlib import Path
+
 import pytest
 
 import felloe
@@ -7,8 +9,10 @@ import felloe.bundle.bundling
 from support import sdks
 from support.bundling import added, bundled, install_as_conda, opening, reported, warnings
 from support.native import call, library
+from support.rigs import require
 from support.sdks import wheel_needing
 from support.slimming import packed_library
+from support.wheels import make_wheel
 
 GOOD = "int plugin(void) { return 41; }"
 
@@ -122,12 +126,13 @@ def test_a_guess_that_is_too_new_for_the_tag(tmp_path):
 def test_a_guess_that_may_not_be_shipped(tmp_path):
     lib = tmp_path / "sdk/lib"
     library(lib / "libguess.so")
-    text = 'format = 1\nname = "acme"\nnot-redistributable = ["lib/libguess.so"]\n'
+    sdks.write(lib / "guess.db")
+    text = 'format = 1\nname = "acme"\nnot-redistributable = ["lib/*guess*"]\n'
     profile = sdks.write(tmp_path / "acme.toml", text + '[linux]\nlibraries = ["libacme.so*"]\n')
-    wheel = wheel_needing(tmp_path, opener_of(lib, "libguess.so"), rpath=lib)
+    wheel = wheel_needing(tmp_path, opener_of(lib, "libguess.so", "guess.db"), rpath=lib)
     sdk = [f"{profile}={lib.parent}"]
     (note,) = reported(bundled(wheel, sdk=sdk)[0], "plugin-left-out")
-    assert "libguess.so (may not be redistributed)" in note.message
+    assert "guess.db, libguess.so (may not be redistributed)" in note.message
     assert "demo.libs/libguess.so" in added(bundled(wheel, sdk=sdk, ignore=["not-redistributable"])[0])
 
 
@@ -207,3 +212,12 @@ def test_every_built_in_path_into_the_prefix_is_recorded(tmp_path, monkeypatch):
     install_as_conda(root, "acme", "1.0", [opener, lib / "libgood.so"])
     paths = built_in_paths(monkeypatch, wheel_needing(tmp_path, opener, rpath=lib))
     assert paths["libacme.so.1"] == {*wanted, *listed, f"{root}/var"}
+
+
+def test_a_system_librarys_built_in_paths_are_recorded(tmp_path, monkeypatch):
+    crypto = Path(require("/usr/lib/x86_64-linux-gnu/libcrypto.so.3"))
+    extension = library(tmp_path / "ext.so", source="", needs=[crypto], soname=False)
+    paths = built_in_paths(monkeypatch, make_wheel(tmp_path, {"demo/ext.so": extension}))
+    assert {"/usr/lib/ssl", f"{crypto.parent}/ossl-modules", f"{crypto.parent}/engines-3"} <= paths[
+        crypto.name
+    ]

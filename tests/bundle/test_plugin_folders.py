@@ -176,3 +176,12 @@ def test_a_dlls_folder(tmp_path):
     files = {"demo/__init__.py": "", "demo/ext.pyd": windows.dll(tmp_path / "ext.pyd", needs=[opener])}
     result, _ = bundled(make_wheel(tmp_path, files, tag="py3-none-win_amd64"), add_path=[folder])
     assert [path for path in added(result) if path.count("/") > 1] == ["demo.libs/parts/one.dll"]
+
+
+def test_a_dll_that_opens_nothing_gets_no_folder(tmp_path):
+    folder = tmp_path / "sdk/bin"
+    plain = windows.dll(folder / "acme.dll")
+    windows.dll(folder / "plugins/one.dll", needs=[plain])
+    files = {"demo/__init__.py": "", "demo/ext.pyd": windows.dll(tmp_path / "ext.pyd", needs=[plain])}
+    result, _ = bundled(make_wheel(tmp_path, files, tag="py3-none-win_amd64"), add_path=[folder])
+    assert not any("plugins" in path for path in added(result))

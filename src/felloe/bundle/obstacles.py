@@ -59,6 +59,9 @@ class Obstacle(NamedTuple):
     text: str
 
 
+NOT_REDISTRIBUTABLE = Obstacle(Cause.LICENCE, "may not be redistributed")
+
+
 class _Order:
     """The files in which a plug-in's symbols are looked for: a `LoadOrder` for the platform's binder."""
 
@@ -179,8 +182,8 @@ class ObstacleFinder:
             yield codes.DUPLICATE_RUNTIME, Cause.CLASH, f"cannot share a process with {other.name}"
         for pattern in self._absent_data(file):
             yield codes.DATA_MISSING, Cause.DATA, f"reads {pattern}"
-        if self._is_not_redistributable(node):
-            yield codes.NOT_REDISTRIBUTABLE, Cause.LICENCE, "may not be redistributed"
+        if self._is_not_redistributable(node.location):
+            yield codes.NOT_REDISTRIBUTABLE, *NOT_REDISTRIBUTABLE
         yield from self._tag_faults(file)
 
     def _elf_faults(self, file: Loaded, binary: Elf, edges: list[Edge]) -> Iterator[tuple[str, Cause, str]]:
@@ -231,10 +234,15 @@ class ObstacleFinder:
             if not any(files.files_matching(folder, pattern) for folder in folders for pattern in patterns):
                 yield patterns[0]
 
-    def _is_not_redistributable(self, node: Node) -> bool:
-        sdk = self._sources.sdks.holding(node.location)
-        profile = sdk.profile if sdk else self._catalog.owner(node.location)
-        in_sdk = node.location
+    def may_ship(self, location: str) -> bool:
+        """Whether a file's licence is no obstacle, as far as the profiles say."""
+        is_waived = self._ignored.covers(codes.NOT_REDISTRIBUTABLE, posixpath.basename(location))
+        return is_waived or not self._is_not_redistributable(location)
+
+    def _is_not_redistributable(self, location: str) -> bool:
+        sdk = self._sources.sdks.holding(location)
+        profile = sdk.profile if sdk else self._catalog.owner(location)
+        in_sdk = location
         if sdk:
             in_sdk = in_sdk.removeprefix(f"{real_path(sdk.root)}/")
         return profile is not None and self._catalog.matches(in_sdk, profile.not_redistributable)

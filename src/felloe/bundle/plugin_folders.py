@@ -18,9 +18,10 @@ from felloe.environment import Kind
 from felloe.errors import Error, FormatError
 from felloe.platforms import Loaded, Node, Platform, read_strings
 
-# The functions of portable libraries that open another: libltdl, GModule, APR, NSPR, libuv, SDL and Qt.
+# What opens a library besides dlopen: Windows, libltdl, GModule, APR, NSPR, libuv, SDL and Qt.
 _OPENING_HELPERS = re.compile(
-    r"lt_dlopen|g_module_open|apr_dso_load|PR_LoadLibrary|uv_dlopen|SDL_LoadObject|_ZN(?:8QLibrary|13QPluginLoader)"
+    r"LoadLibrary|LoadPackagedLibrary|lt_dlopen|g_module_open|apr_dso_load|PR_LoadLibrary|uv_dlopen"
+    r"|SDL_LoadObject|(?:_ZN\d+|\?\w+@)Q(?:Library|PluginLoader)"
 )
 _HELPER_LIBRARIES = re.compile(r"ltdl|gmodule|apr-|nspr|libuv|SDL|Qt\dCore")
 _PLUGIN_WORDS = re.compile(
@@ -81,12 +82,14 @@ class PluginFolders:
 
     def find(self, opener: Loaded, neighbours: Neighbours) -> list[Shipped]:
         """Return the libraries and data of the folders from which `opener` may load plug-ins."""
+        routes = list(filter(_may_hold_plugins, neighbours.by_route))
+        if not routes or self._is_idle_dll(opener, neighbours):
+            return []
+        # Under a name that lies beside the opener, a file is a build for other processors or for debugging.
+        beside = {file.name for file in neighbours.by_route.get(".", ())}
         files = []
-        for route, libraries in neighbours.by_route.items():
-            if not _may_hold_plugins(route):
-                continue
-            # Under a name that lies beside the opener, it is a build for other processors or for debugging.
-            beside = {file.name for file in neighbours.by_route.get(".", ())}
+        for route in routes:
+            libraries = neighbours.by_route[route]
             members = {}
             for file in libraries:
                 if file.name not in beside and self._sdks.is_in(neighbours.package, file.path):
@@ -98,6 +101,16 @@ class PluginFolders:
                 files += [file for file, found in members.items() if found is None or found in usable]
                 files += neighbours.data_in(route)
         return files
+
+    def _is_idle_dll(self, library: Loaded, neighbours: Neighbours) -> bool:
+        """Whether it is a DLL whose imports, and its helpers', show that it opens nothing after all."""
+        if self._binder is None or self._platform.target.system is not System.WINDOWS:
+            return False
+        for each in (library, *self._linked(library, neighbours)):
+            for symbol in self._binder.read_imports(each.node.entry.blob, each.binary):
+                if _OPENING_HELPERS.match(symbol.name):
+                    return False
+        return True
 
     def _linked(self, library: Loaded, neighbours: Neighbours) -> list[Loaded]:
         """Return the libraries beside the opener, and of its package, that `library` needs."""

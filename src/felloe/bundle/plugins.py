@@ -10,7 +10,14 @@ from felloe.bundle.graph import differ, label_of
 from felloe.bundle.graph_builder import GraphBuilder
 from felloe.bundle.host_search import HostSearch
 from felloe.bundle.name_resolver import Answer, NameResolver
-from felloe.bundle.obstacles import Cause, Obstacle, ObstacleFinder, enter_plugin, own_name
+from felloe.bundle.obstacles import (
+    NOT_REDISTRIBUTABLE,
+    Cause,
+    Obstacle,
+    ObstacleFinder,
+    enter_plugin,
+    own_name,
+)
 from felloe.bundle.shipped_files import Plugin, Scan, Scanner
 from felloe.bundle.sources import LibrarySources
 from felloe.errors import Error
@@ -70,6 +77,10 @@ class PluginCollector:
         scan = self._scanner.scan(opener, present)
         self.scans[opener.node] = scan
         left_out = self._left_out.setdefault(opener.node, {})
+        for path, entry in list(scan.data.items()):
+            if not self._obstacles.may_ship(entry.copied_from):
+                del scan.data[path]
+                left_out[posixpath.basename(path)] = NOT_REDISTRIBUTABLE
         for name, obstacle in scan.unusable.items():
             if self._resolver.left_out(name) is None:
                 left_out[name] = obstacle

@@ -9,6 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from felloe.binary import HostBinary
+from felloe.binary.instructions import code_sections
 from felloe.binary.pe.symbols import PeExports, read_imports
 from felloe.binary.split_strings import BLOCK, split_names
 from felloe.binary.strings import count_file_names, string_ranges, strings_containing
@@ -116,7 +117,9 @@ def dlls_opened_by(opener: Node, candidates: Collection[Node]) -> set[Node]:
     by_name = {node.name.lower(): node for node in candidates}
     # LoadLibrary adds the suffix.
     by_spelling = {name.removesuffix(".dll"): node for name, node in by_name.items()} | by_name
-    counts = count_file_names(blob, by_spelling, string_ranges(reader))
+    # Some linkers put constants, or the names of delayed imports, among the code.
+    parts = string_ranges(reader) + [section.offsets for section in code_sections(reader)]
+    counts = count_file_names(blob, by_spelling, sorted(parts, key=lambda part: part.start))
     opened = {by_spelling[name] for name, count in counts.items() if count > in_tables[name]}
 
     unseen = [name for name, node in by_spelling.items() if node not in opened]
