@@ -2,7 +2,7 @@
 
 import copy
 import posixpath
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from functools import cache
 from typing import NamedTuple
@@ -59,18 +59,21 @@ class Obstacle(NamedTuple):
     text: str
 
 
+NOT_REDISTRIBUTABLE = Obstacle(Cause.LICENCE, "may not be redistributed")
+
+
 class _Order:
     """The files in which a plug-in's symbols are looked for: a `LoadOrder` for the platform's binder."""
 
     def __init__(
-        self, files: Sequence[Node], edges: Sequence[Edge], exports: Callable[[Node], Exports]
+        self, files: Callable[[], Iterable[Node]], edges: Sequence[Edge], exports: Callable[[Node], Exports]
     ) -> None:
         self._files = files
         self._exports = exports
         self._by_name = {edge.name.lower(): edge.target for edge in edges if _was_read(edge)}
 
     def __iter__(self) -> Iterator[Exports]:
-        return map(self._exports, self._files)
+        return (self._exports(node) for node in self._files() if node.entry.blob.size)
 
     def named(self, library: str) -> Exports | None:
         node = self._by_name.get(library.lower())
@@ -107,12 +110,13 @@ class ObstacleFinder:
         `suppliers` gives the libraries that its opener may load first, for the symbols that they define.
         `collides` tells a file that would get the path of another.
         """
+        suppliers = cache(suppliers)
         try:
             trial = self._try(plugin)
             obstacle = self._unmet_need(trial)
             for file in trial.new:
                 if obstacle is None and collides(file):
-                    obstacle = Obstacle(Cause.CLASH, f"would bring a second, different {file.name}")
+                    obstacle = Obstacle(Cause.CLASH, f"would bring a second, different {own_name(file)}")
                 obstacle = obstacle or self._fault_of(file, trial)
             for file in trial.new:
                 obstacle = obstacle or self._unbound(file, trial, suppliers)
@@ -178,8 +182,8 @@ class ObstacleFinder:
             yield codes.DUPLICATE_RUNTIME, Cause.CLASH, f"cannot share a process with {other.name}"
         for pattern in self._absent_data(file):
             yield codes.DATA_MISSING, Cause.DATA, f"reads {pattern}"
-        if self._is_not_redistributable(node):
-            yield codes.NOT_REDISTRIBUTABLE, Cause.LICENCE, "may not be redistributed"
+        if self._is_not_redistributable(node.location):
+            yield codes.NOT_REDISTRIBUTABLE, *NOT_REDISTRIBUTABLE
         yield from self._tag_faults(file)
 
     def _elf_faults(self, file: Loaded, binary: Elf, edges: list[Edge]) -> Iterator[tuple[str, Cause, str]]:
@@ -230,10 +234,15 @@ class ObstacleFinder:
             if not any(files.files_matching(folder, pattern) for folder in folders for pattern in patterns):
                 yield patterns[0]
 
-    def _is_not_redistributable(self, node: Node) -> bool:
-        sdk = self._sources.sdks.holding(node.location)
-        profile = sdk.profile if sdk else self._catalog.owner(node.location)
-        in_sdk = node.location
+    def may_ship(self, location: str) -> bool:
+        """Whether a file's licence is no obstacle, as far as the profiles say."""
+        is_waived = self._ignored.covers(codes.NOT_REDISTRIBUTABLE, posixpath.basename(location))
+        return is_waived or not self._is_not_redistributable(location)
+
+    def _is_not_redistributable(self, location: str) -> bool:
+        sdk = self._sources.sdks.holding(location)
+        profile = sdk.profile if sdk else self._catalog.owner(location)
+        in_sdk = location
         if sdk:
             in_sdk = in_sdk.removeprefix(f"{real_path(sdk.root)}/")
         return profile is not None and self._catalog.matches(in_sdk, profile.not_redistributable)
@@ -270,7 +279,13 @@ class ObstacleFinder:
         below = list(breadth_first([file.node], lambda node: _libraries_of(edges[node])))
         reached = [edge for node in below for edge in edges[node] if edge.reason is Reason.NEEDED]
         blob = file.node.entry.blob
-        unbound = binder.unbound(blob, file.binary, _Order(below[1:], reached[::-1], self._exports))
+
+        def files() -> Iterator[Node]:
+            yield from below[1:]
+            yield from trial.builder.loaded
+            yield from suppliers()
+
+        unbound = binder.unbound(blob, file.binary, _Order(files, reached[::-1], self._exports))
 
         system = {edge.name for edge in reached if edge.source is Source.SYSTEM}
         for present in edges.values():
@@ -282,21 +297,11 @@ class ObstacleFinder:
                 continue
             if symbol.library or not binder.system_may_define(symbol.name, system):
                 missing.append(symbol)
-        if any(not symbol.library for symbol in missing):
-            missing = self._undefined_in([*trial.builder.loaded, *suppliers()], missing)
         if missing:
             missing = binder.in_use(blob, missing)
         if not missing:
             return None
         return Obstacle(Cause.SYMBOLS, f"needs the symbol {min(missing).name}")
-
-    def _undefined_in(self, files: Collection[Node], symbols: list[Import]) -> list[Import]:
-        """Return the symbols that are tied to a library, or that none of `files` defines."""
-        for node in files:
-            if node.entry.blob.size and any(not symbol.library for symbol in symbols):
-                exports = self._exports(node)
-                symbols = [symbol for symbol in symbols if symbol.library or symbol.name not in exports]
-        return symbols
 
     def _read_exports(self, node: Node) -> Exports:
         binder = self._platform.binder()

@@ -8,18 +8,20 @@ from functools import cache
 from itertools import islice
 
 from felloe.binary import System
+from felloe.binary.split_strings import used_strings
 from felloe.binary.strings import strings_containing
 from felloe.bundle.neighbours import Neighbours, Shipped
-from felloe.bundle.package_paths import built_in_roots, paths_below
+from felloe.bundle.package_paths import SYSTEM_KINDS, built_in_roots, paths_below
 from felloe.bundle.source_files import real_path
 from felloe.bundle.sources import LibrarySources
 from felloe.environment import Kind
 from felloe.errors import Error, FormatError
 from felloe.platforms import Loaded, Node, Platform, read_strings
 
-# The functions of portable libraries that open another: libltdl, GModule, APR, NSPR, libuv, SDL and Qt.
+# What opens a library besides dlopen: Windows, libltdl, GModule, APR, NSPR, libuv, SDL and Qt.
 _OPENING_HELPERS = re.compile(
-    r"lt_dlopen|g_module_open|apr_dso_load|PR_LoadLibrary|uv_dlopen|SDL_LoadObject|_ZN(?:8QLibrary|13QPluginLoader)"
+    r"LoadLibrary|LoadPackagedLibrary|lt_dlopen|g_module_open|apr_dso_load|PR_LoadLibrary|uv_dlopen"
+    r"|SDL_LoadObject|(?:_ZN\d+|\?\w+@)Q(?:Library|PluginLoader)"
 )
 _HELPER_LIBRARIES = re.compile(r"ltdl|gmodule|apr-|nspr|libuv|SDL|Qt\dCore")
 _PLUGIN_WORDS = re.compile(
@@ -80,12 +82,14 @@ class PluginFolders:
 
     def find(self, opener: Loaded, neighbours: Neighbours) -> list[Shipped]:
         """Return the libraries and data of the folders from which `opener` may load plug-ins."""
+        routes = list(filter(_may_hold_plugins, neighbours.by_route))
+        if not routes or self._is_idle_dll(opener, neighbours):
+            return []
+        # Under a name that lies beside the opener, a file is a build for other processors or for debugging.
+        beside = {file.name for file in neighbours.by_route.get(".", ())}
         files = []
-        for route, libraries in neighbours.by_route.items():
-            if not _may_hold_plugins(route):
-                continue
-            # Under a name that lies beside the opener, it is a build for other processors or for debugging.
-            beside = {file.name for file in neighbours.by_route.get(".", ())}
+        for route in routes:
+            libraries = neighbours.by_route[route]
             members = {}
             for file in libraries:
                 if file.name not in beside and self._sdks.is_in(neighbours.package, file.path):
@@ -95,8 +99,18 @@ class PluginFolders:
                 continue
             if not self._is_only_built_in(libraries[0], usable, opener, neighbours):
                 files += [file for file, found in members.items() if found is None or found in usable]
-                files += [file for file in neighbours.data if file.route == route]
+                files += neighbours.data_in(route)
         return files
+
+    def _is_idle_dll(self, library: Loaded, neighbours: Neighbours) -> bool:
+        """Whether it is a DLL whose imports, and its helpers', show that it opens nothing after all."""
+        if self._binder is None or self._platform.target.system is not System.WINDOWS:
+            return False
+        for each in (library, *self._linked(library, neighbours)):
+            for symbol in self._binder.read_imports(each.node.entry.blob, each.binary):
+                if _OPENING_HELPERS.match(symbol.name):
+                    return False
+        return True
 
     def _linked(self, library: Loaded, neighbours: Neighbours) -> list[Loaded]:
         """Return the libraries beside the opener, and of its package, that `library` needs."""
@@ -126,7 +140,7 @@ class PluginFolders:
         is_named_after_opener = self._is_named_after(route, opener.name)
         has_one_interface = self._share_an_export(plugins)
         if neighbours.package.kind is Kind.FOLDER:
-            # No record says that the folder is this library's, so its name must, or the lack of another owner.
+            # No record says whose the folder is, so its name must, or the lack of another opener.
             is_alone = not self._has_rival(opener, neighbours) and len(_names_in(route)) == 1
             if not is_named_after_opener and not is_alone:
                 return False
@@ -220,7 +234,10 @@ class PluginFolders:
         if file.folder in map(real_path, self._search.own_folders(opener)):
             return False
         holders = [opener, *self._linked(opener, neighbours)]
-        if not any(holder.binary.locates_itself for holder in holders):
+        locates_itself = any(holder.binary.locates_itself for holder in holders)
+        if not locates_itself:
+            if neighbours.package.kind in SYSTEM_KINDS:
+                return True
             # It may be handed the path by the library that it serves.
             siblings = (self.load(sibling, opener) for sibling in neighbours.by_route.get(".", ()))
             holders += [sibling for sibling in siblings if sibling and self._needs(sibling, opener)]
@@ -233,11 +250,26 @@ class PluginFolders:
         for _ in _names_in(file.route):
             folders.add(folder)
             folder = posixpath.dirname(folder)
+        if not locates_itself:
+            # It has nothing to start a path from but its prefix or its folder, as they were built in.
+            folders.update((folder, posixpath.dirname(folder)))
         for holder in holders:
             for path in self._built_in(holder, neighbours):
                 if real_path(path) in folders or real_path(posixpath.dirname(path)) == file.folder:
-                    return True
+                    return not any(self._looks_from_itself(each, file.route) for each in holders)
         return False
+
+    def _looks_from_itself(self, library: Loaded, route: str) -> bool:
+        """Whether a library finds its own folder, and has a string for the way on from there."""
+        if not library.binary.locates_itself:
+            return False
+        ways: set[str] = set()
+        for way in (route, "/".join(_names_in(route)), posixpath.basename(route)):
+            ways.update((way, f"/{way}", f"/{way}/", f"%s/{way}"))
+        blob, architecture = library.node.entry.blob, library.binary.architecture
+        return bool(
+            used_strings(blob, architecture, ways, for_windows=self._platform.target.system.ignores_case)
+        )
 
     def _built_in(self, library: Loaded, neighbours: Neighbours) -> list[str]:
         node = library.node

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
-from felloe.binary.split_strings import code_size, split_names, tail_names
+from felloe.binary.split_strings import BLOCK, code_size, split_names, tail_names
 from felloe.binary.strings import string_ranges
 from felloe.platforms.graph import Node
 from felloe.platforms.platform import Platform
@@ -17,7 +17,6 @@ _SMALL = 16 << 20
 _SHORTEST_START = 7
 # The blocks in the data may leave this much of a name's end unchecked.
 _UNCHECKED_END = 3
-_BLOCK = 16
 
 
 def names_in_tables(catalog: Catalog) -> Iterator[str]:
@@ -51,6 +50,7 @@ class HiddenNames:
         platform = self._platform
         spellings = parse_spellings(strings, platform)
         shipped = set(map(platform.name_key, shipped))
+        present = set(map(platform.name_key, present))
         names = self._with_shorter_versions([*shipped, *present]) | self._sdk_names
         spelled = {each.name for each in spellings if each.ends_string and not each.folder.startswith("/")}
 
@@ -60,7 +60,7 @@ class HiddenNames:
         blob, architecture = node.entry.blob, node.binary.architecture
         if tails:
             found |= tail_names(blob, architecture, tails, for_windows=ignores_case)
-        if self._is_worth_searching(node, shipped, spellings):
+        if self._is_worth_searching(node, shipped - present, spellings):
             whole = self._seemingly_whole(node, names, spellings)
             wanted = names | self._starts(shipped)
             suffix = platform.library_suffix
@@ -106,7 +106,7 @@ class HiddenNames:
 
     def _seemingly_whole(self, node: Node, names: Iterable[str], spellings: list[Spelling]) -> set[str]:
         """Return the names whose blocks in the data would be no more than the start of an ordinary string."""
-        texts = [spelling.name for spelling in spellings if len(spelling.name) != _BLOCK]
+        texts = [spelling.name for spelling in spellings if len(spelling.name) != BLOCK]
         if node.binary.keeps_names_in_data:
             texts += map(self._platform.name_key, (node.name, *node.binary.needed))
         joined = "".join(f"/{text}" for text in texts)
