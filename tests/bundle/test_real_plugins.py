@@ -118,9 +118,7 @@ def test_gstreamer_keeps_its_elements(work):
     assert call(work / "ext.so", env={"GST_REGISTRY": work / "before"}) == 1
     wheel = wheel_calling(work, source.replace("FOLDER", "demo.libs"), lib / "libgstreamer-1.0.so")
     _, site = bundled(wheel)
-    # The platform tag promises GLib, so it is not bundled, and this machine's may be older than conda's.
-    glib = f"{lib}/libglib-2.0.so.0:{lib}/libgobject-2.0.so.0"
-    assert call(site / "demo/ext.so", env={"GST_REGISTRY": work / "after", "LD_PRELOAD": glib}) == 1
+    assert call(site / "demo/ext.so", env={"GST_REGISTRY": work / "after"}) == 1
 
 
 def test_graphviz_keeps_its_layouts(work):

@@ -39,6 +39,18 @@ class GraphBuilder:
         self._first_answers: dict[str, Loaded] = {}
         self._opened: set[tuple[Node, str]] = set()
 
+    def copy(self) -> "GraphBuilder":
+        """Return a builder to which files can be added on trial. The edges of present nodes are shared."""
+        other = GraphBuilder(self._resolver)
+        other.edges = self.edges.copy()
+        other.loaded = self.loaded.copy()
+        other.reasons = self.reasons.copy()
+        other.included = self.included.copy()
+        other._settled = self._settled.copy()
+        other._first_answers = self._first_answers.copy()
+        other._opened = self._opened.copy()
+        return other
+
     def enter(self, root: Loaded) -> None:
         """Add `root`, what it needs, and what the profiles say that any of those opens."""
         pending = deque([root])

@@ -17,7 +17,13 @@ from felloe.environment.packages import is_licence
 from felloe.findings import Finding, codes
 from felloe.globs import Patterns
 from felloe.platforms import Node, relative_path
-from felloe.platforms.built_in_paths import SUITS_THE_PATH, is_shared_folder, likelihood, variable_names
+from felloe.platforms.built_in_paths import (
+    SUITS_THE_PATH,
+    is_in_standard_place,
+    is_shared_folder,
+    likelihood,
+    variable_names,
+)
 from felloe.sizes import format_size
 
 # What only a build, a reader, a shell or Python itself uses.
@@ -143,14 +149,21 @@ def report_built_in_paths(
             continue
         prefix = prefix_of(sources.sdks.package_of(node.location))
         to_machine = moved_strings(node, graph) if node in loaders else {}
-        paths = []
+        paths, absent = [], []
         for path in built_in:
             path = posixpath.normpath(path.partition("*")[0].rpartition("/")[0] if "*" in path else path)
             is_moved = any(_overlap(path, other) for other in moved) or any(path in old for old in to_machine)
             is_shared = is_shared_folder(path) or is_shared_folder(path.removeprefix(prefix))
             is_left_out = excluded.match(path) or (node in loaders and path.startswith("/usr/share/"))
-            if not (is_moved or is_shared or is_left_out) and _holds_something(path, node):
+            if is_moved or is_shared or is_left_out:
+                continue
+            if _holds_something(path, node):
                 paths.append(path)
+            elif not os.path.exists(path) and not is_in_standard_place(path) and "/var/" not in path:
+                absent.append(path)
+        if absent:
+            message = f"it has paths built in that this machine lacks too, such as {absent[0]}"
+            yield codes.EMBEDDED_PATH.at(graph.label(node), message, severity="note")
         outermost = [path for path in paths if not any(path.startswith(f"{other}/") for other in paths)]
         names = variable_names(node.entry.blob) if outermost and _reads_variables(node.binary) else []
         for path in dict.fromkeys(outermost):

@@ -1,6 +1,5 @@
 """What keeps a plug-in from being bundled. A file that is only guessed to be used must never stop a run."""
 
-import copy
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
@@ -98,7 +97,7 @@ class ObstacleFinder:
         self._platform = resolver.platform
         self._catalog = resolver.catalog
         self._sources = sources
-        self._options = sources.providers.options
+        self._options = sources.options
         self._ignored = IgnoreList(self._options.ignore)
         self._exports = cache(self._read_exports)
 
@@ -125,10 +124,7 @@ class ObstacleFinder:
         return obstacle
 
     def _try(self, plugin: Loaded) -> Trial:
-        builder = copy.copy(self._builder)
-        for name, value in vars(self._builder).items():
-            if isinstance(value, dict | list | set):
-                setattr(builder, name, value.copy())
+        builder = self._builder.copy()
         new = enter_plugin(builder, plugin, self._resolver)
         return Trial(builder, plugin, [file for file in new if isinstance(file.node, OnDisk)])
 

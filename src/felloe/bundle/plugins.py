@@ -45,6 +45,7 @@ class PluginCollector:
         self._resolver = resolver
         self._search = sources.search
         self._catalog = resolver.catalog
+        self._fold = resolver.platform.fold_case
         self._is_for_other_gpus = is_for_other_gpus
         self._sources = sources
         self._obstacles = ObstacleFinder(builder, resolver, sources)
@@ -162,7 +163,7 @@ class PluginCollector:
     def _meant(self, name: str, opener: Loaded, namesakes: list[Node]) -> Loaded | None:
         """Return the library that `opener` gets for a name, or None if it needs no help to find one."""
         for edge in self._builder.edges[opener.node]:
-            if edge.name == name and edge.reason is Reason.NEEDED:
+            if self._fold(edge.name) == self._fold(name) and edge.reason is Reason.NEEDED:
                 if edge.target:
                     return self._builder.loaded[edge.target]
                 break
@@ -208,7 +209,7 @@ class PluginCollector:
         """Add a plug-in with its needs, or leave it out with a note if anything is wrong with either."""
         found, name = self._first_copy(plugin.found), plugin.names[0]
         # A name that the opener needs is loaded already, whatever else has that name.
-        if name in opener.binary.needed and len(plugin.names) == 1:
+        if self._fold(name) in map(self._fold, opener.binary.needed) and len(plugin.names) == 1:
             return
         if found.node not in self._builder.loaded:
             is_optional = self._catalog.matches(name, optional_patterns(opener, self._catalog))
@@ -285,7 +286,7 @@ class PluginCollector:
 
     def _may_keep_name(self, library: Loaded) -> bool:
         """Whether a library that is only needed may get no hash in its name."""
-        name, catalog, options = own_name(library), self._catalog, self._sources.providers.options
+        name, catalog, options = own_name(library), self._catalog, self._sources.options
         if self._resolver.platform.target.system.ignores_case or options.no_mangle or options.no_mangle_all:
             return True
         is_shared = catalog.owner(name) or catalog.one_per_process(name) or catalog.framework(name)

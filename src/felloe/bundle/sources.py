@@ -21,6 +21,8 @@ class LibrarySources:
     sdks: Sdks
     search: HostSearch
     providers: ProviderPool
+    # The options that named them, which also say what may be taken.
+    options: BundleOptions
 
 
 def open_sources(
@@ -33,4 +35,4 @@ def open_sources(
     loader = linker.host_loader(files, options)
     search = HostSearch(platform, loader, files, sdks, linker.added_paths(options))
     providers = ProviderPool(plan, platform, search, sdks, options, read_wheel)
-    return LibrarySources(files=files, sdks=sdks, search=search, providers=providers)
+    return LibrarySources(files=files, sdks=sdks, search=search, providers=providers, options=options)

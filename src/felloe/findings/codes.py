@@ -306,7 +306,8 @@ COMPANION_OPTIONAL = _WRITING.note(
 EMBEDDED_PATH = _WRITING.warning(
     "embedded-path",
     "A bundled library has a path into a package of this machine built in. The hint names the variable "
-    "that may move it",
+    "that may move it. A note if nothing is there",
+    also=("note",),
 )
 LEFT_BEHIND = _WRITING.note(
     "left-behind", "A bundled library's package has more files that a run could need. The flags add them"

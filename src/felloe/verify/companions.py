@@ -27,7 +27,7 @@ def check_opened(wheel_set: WheelSet) -> Iterator[Finding]:
     given: set[str] = set()
     for plan in wheel_set.site.providers:
         for name in wheel_set.contents(plan).library_names:
-            given.update((name, graph.platform.unversioned(name)))
+            given.update(map(graph.platform.fold_case, (name, graph.platform.unversioned(name))))
     for node in wheel_set.judged:
         # What an SDK's or a framework's own libraries open is the profile's to say.
         if catalog.owner(node.name) or catalog.is_framework(node.plan.name.project):
@@ -36,7 +36,8 @@ def check_opened(wheel_set: WheelSet) -> Iterator[Finding]:
         for name in wheel_set.opened(node).outside:
             if catalog.owner(name) is None or catalog.is_driver(name):
                 continue
-            is_supplied = name in given or graph.excluded.match(name) or graph.declared_supplier(node, name)
+            is_given = graph.platform.fold_case(name) in given
+            is_supplied = is_given or graph.excluded.match(name) or graph.declared_supplier(node, name)
             if not is_supplied:
                 names.append(name)
         if names:

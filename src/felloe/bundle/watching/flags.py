@@ -36,10 +36,13 @@ class FlagWriter:
         }
         self._opened.update(self._graph.included.items())
 
-    def includes(self, uses: Sequence[Use], through_prefix: Collection[Use] = ()) -> list[str]:
+    def includes(
+        self, uses: Sequence[Use], through_prefix: Collection[Use], named: Collection[Use]
+    ) -> list[str]:
         """Return the patterns that add what is not bundled yet.
 
         Those in `through_prefix` are spelled up to the prefix and down again, so that the wheel has it too.
+        Those in `named` get a pattern of their own, even if their folder has one.
         """
         patterns: list[str] = []
         whole = []
@@ -61,7 +64,7 @@ class FlagWriter:
                 is_there = False
             elif "/" in use.opened_as or not use.opened_as:
                 is_there = is_there or is_taken[folder]
-            if not use.is_folder and not is_there:
+            if use in named or not (use.is_folder or is_there):
                 patterns.append(self._spell_file(use, through_prefix=is_deep))
         folders = tuple(f"{pattern.removeprefix('./')}/" for pattern in whole)
         inner = {pattern for pattern in whole if pattern.removeprefix("./").startswith(folders)}

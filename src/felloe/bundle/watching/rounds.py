@@ -57,6 +57,8 @@ class _Choices:
     shared: tuple[str, ...] = ()
     # Files that the wheel holds at their path from the prefix, and not just from their library.
     through_prefix: tuple[Use, ...] = ()
+    # Libraries that came with their folder, and were left out as faulty though the run needs them.
+    named: tuple[Use, ...] = ()
     # Libraries that look for their own file's name among the loaded ones.
     kept_names: tuple[str, ...] = ()
 
@@ -104,9 +106,12 @@ class _Rounds:
             with self._clean_room(draft) as room:
                 trial = Trial(draft, room, self._code, self._usage.own)
                 outcome = trial.run({})
-                if outcome.is_whole or not (
-                    self._add_reopened(outcome) or self._add_variables(trial, outcome)
-                ):
+                has_changed = not outcome.is_whole and (
+                    self._add_reopened(outcome)
+                    or self._name_left_out(draft, outcome)
+                    or self._add_variables(trial, outcome)
+                )
+                if not has_changed:
                     return draft, outcome
 
     def _experiment(self, outcome: Outcome) -> tuple[Draft, Outcome] | None:
@@ -149,6 +154,16 @@ class _Rounds:
         self._usage.own += dict.fromkeys(new)
         return bool(new)
 
+    def _name_left_out(self, draft: Draft, outcome: Outcome) -> bool:
+        """Insist on the libraries that the run opened, and that the draft lacks."""
+        new = []
+        for use in outcome.unmet:
+            is_absent = draft.sources.files.lookup(use.path) not in draft.graph.edges
+            if use.opened_as and is_absent and use not in self._choices.named:
+                new.append(use)
+        self._choices = replace(self._choices, named=(*self._choices.named, *new))
+        return bool(new)
+
     def _add_variables(self, trial: Trial, outcome: Outcome) -> bool:
         """Add the variables that help. One that is found again has not worked under a name of the wheel's."""
         before = self._choices
@@ -181,7 +196,7 @@ class _Rounds:
             slash = "/" if value.endswith("/") else ""
             set_env.append(f"{name}={self._writer.spell(value.rstrip('/'))}{slash}")
         return {
-            "include": tuple(self._writer.includes(self._usage.own, choices.through_prefix)),
+            "include": tuple(self._writer.includes(self._usage.own, choices.through_prefix, choices.named)),
             "set_env": tuple(set_env),
             "share_env": choices.shared,
             "no_mangle": choices.kept_names,
