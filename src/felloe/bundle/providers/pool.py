@@ -45,7 +45,6 @@ class ProviderPool:
         self._search = search
         self._sdks = sdks
         self._read_wheel = read_wheel
-        self.options = options
         self._uses_tables = options.require_sdk
         self._read: dict[Neighbour, Provider] = {}
         # The names that were taken from the profiles' tables.
