@@ -223,7 +223,9 @@ def test_a_loader_of_drivers_looks_where_the_machine_lists_them(tmp_path, name, 
     body = f'opendir("{listed}"); puts("{listed}"); return fflush(stdout);'
     result = bundle(wheel_using(tmp_path, acme(tmp_path / "prefix/lib", body, name, flags=["-O2"])))
     printed = python_in(unpack(result["path"], tmp_path / "site"), "import demo; demo.answer()")
-    assert f"/{printed.lstrip('/')}" == f"{machines}/vendors" and warnings(result) == []
+    assert f"/{printed.lstrip('/')}" == f"{machines}/vendors"
+    ((code, message),) = warnings(result)
+    assert code == "host-coupled" and f"none of {listed}" in message
 
 
 def test_a_loader_whose_folder_cannot_be_changed_draws_a_warning(tmp_path):

@@ -14,7 +14,7 @@ from support.wheels import members, unpack
 
 pytestmark = pytest.mark.full
 # The findings that tell of a part which stays behind.
-TELLING = ("embedded-path", "left-behind", "opens-unbundled", "plugin-left-out")
+TELLING = ("embedded-path", "host-coupled", "left-behind", "opens-unbundled", "plugin-left-out")
 
 
 def passes_in_the_clean_room(result, expected):
@@ -33,8 +33,7 @@ def test_before_and_after(tmp_path, name):
     plain = bundle(wheel, *flags, out="plain")
     said = sorted({finding["code"] for finding in plain["findings"] if finding["code"] in TELLING})
     works = passes_in_the_clean_room(plain, stack.expected)
-    # A loader is meant to find the machine's drivers, and the clean room has none.
-    assert works or said or name == "pocl"
+    assert works or said
     shutil.rmtree(tmp_path / "plain")
 
     whole = watched(wheel, *flags, expected=stack.expected, env=env)

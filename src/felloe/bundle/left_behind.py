@@ -32,7 +32,7 @@ _NOT_FOR_A_RUN = re.compile(
     r"|html?|mo|whl|debug|dbg|gir|log|png|svg|desktop|settings)$|Config\.sh$"
     r"|/(?:include|docs?|man|info|locale|examples?|samples?|tests?|cmake|pkgconfig|aclocal|stubs|lintian|bug"
     r"|licen[sc]es|licensing|[\w-]*completions?|zsh|fish|gdb|gtk-doc|conda|conda-meta|CMakeFiles|var"
-    r"|[^/]*\.dist-info|\.[^/]+)/|/(?:README|AUTHORS|NEWS|CHANGE|Makefile|third-party)[^/]*$",
+    r"|[^/]*\.dist-info|\.[^/]+)/|/(?:README|AUTHORS|NEWS|CHANGE|Makefile|third-party|\.)[^/]*$",
     re.IGNORECASE,
 )
 _MOST_GUESSES = 2
@@ -149,6 +149,14 @@ def report_built_in_paths(
             continue
         prefix = prefix_of(sources.sdks.package_of(node.location))
         to_machine = moved_strings(node, graph) if node in loaders else {}
+        for old, new in to_machine.items():
+            if not any(_overlap(old, other) for other in moved):
+                machines = re.sub("/+", "/", new)
+                message = (
+                    f"it now finds the drivers that the user's machine lists in {machines}, and none of {old}"
+                )
+                hint = "to bundle a driver from there, pass --import and --run with code that uses it"
+                yield codes.HOST_COUPLED.at(graph.label(node), message, hint)
         paths, absent = [], []
         for path in built_in:
             path = posixpath.normpath(path.partition("*")[0].rpartition("/")[0] if "*" in path else path)

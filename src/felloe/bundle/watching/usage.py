@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import pwd
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from felloe.bundle.locating import prefix_of
 from felloe.bundle.options import parse_globs
 from felloe.bundle.source_files import real_path
 from felloe.bundle.variables import names_in_python_code
+from felloe.bundle.watching.personal import PersonalFolders
 from felloe.cleanroom import Access, LoaderRequest, Observation, beyond_the_loader
 from felloe.environment import Kind, Package
 from felloe.platforms import Node
@@ -26,10 +26,8 @@ from felloe.platforms.built_in_paths import (
     variable_names,
 )
 
-_SETTINGS = ("/etc/", "/usr/local/etc/", "/var/", "/run/")
 # A library may have these built in, and they are still every desktop's own.
 _DESKTOP_DATA = ("/usr/share/fonts/", "/usr/share/icons/", "/usr/share/mime/", "/usr/share/X11/")
-_HOME_SETTINGS = (".config", ".cache", ".local/share", ".local/state", ".ssh", ".gnupg")
 
 
 class Use(NamedTuple):
@@ -75,7 +73,7 @@ class Ownership:
         self._code = "\n".join(code_texts)
         self._in_sdk_wheels = in_sdk_wheels
         self._built_in = BuiltInPaths()
-        self._homes = _home_folders()
+        self._personal = PersonalFolders(draft.sources.sdks.owners)
         self._copies: dict[str, Node] = {node.location: node for node in draft.graph.copies()}
         self._linked = [node for node in draft.graph.copies() if node not in draft.graph.routes]
         entries = draft.graph.plan.entries
@@ -115,30 +113,10 @@ class Ownership:
 
     def may_take(self, path: str) -> bool:
         """Whether a file lies outside the home and settings folders, or is a package's all the same."""
+        prefixes = list(map(prefix_of, self._packages()))
         # A link in a settings folder is a setting, wherever it leads.
         spellings = (self._source_of(path), self._sources.files.location_of(path) or real_path(path))
-        return all(map(self._is_outside_settings, spellings))
-
-    def _is_outside_settings(self, location: str) -> bool:
-        if location.startswith(_SETTINGS) and not location.startswith("/var/tmp/"):
-            return self._is_in_own_prefix(location)
-        for home in self._homes:
-            if location.startswith(f"{home}/"):
-                if self._sources.sdks.owners.package_of(location):
-                    return True
-                is_setting = location.startswith(tuple(f"{home}/{folder}/" for folder in _HOME_SETTINGS))
-                return not is_setting and self._is_in_own_prefix(location)
-        return True
-
-    def _is_in_own_prefix(self, location: str) -> bool:
-        """Whether a file lies in a bundled library's prefix, where that holds nothing of anyone else's."""
-        for prefix in map(prefix_of, self._packages()):
-            is_shared = is_shared_folder(prefix) or any(
-                f"{home}/".startswith(f"{prefix}/") for home in self._homes
-            )
-            if location.startswith(f"{prefix}/") and not is_shared:
-                return "/." not in location.removeprefix(prefix)
-        return False
+        return all(self._personal.may_take(spelling, prefixes) for spelling in spellings)
 
     def _sort_libraries(self, requests: Sequence[LoaderRequest], room: str, usage: Usage) -> None:
         # What the loader found and then gave up, for want of a need or a symbol.
@@ -150,12 +128,8 @@ class Ownership:
                 failed.add(request.path)
                 continue
             failed.discard(request.path)
-            if (
-                not path
-                or path.startswith(f"{room}/")
-                or self._is_never_bundled(name)
-                or name in self._supplied
-            ):
+            is_from_outside = bool(path) and not path.startswith(f"{room}/")
+            if not is_from_outside or self._is_never_bundled(name):
                 continue
             if self._excluded.match(name, path):
                 usage.declared.append(request.path)
@@ -174,17 +148,14 @@ class Ownership:
 
     def _may_take_library(self, path: str) -> bool:
         """A library that a variable leads to may have a prefix of its own below the home folder."""
-        in_settings = any(path.startswith(f"{home}/.") for home in self._homes) or path.startswith(_SETTINGS)
-        return self.may_take(path) or (not in_settings and self._is_on_library_path(path))
-
-    def _is_on_library_path(self, path: str) -> bool:
         folders = [*self._add_path, *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
-        return posixpath.dirname(path) in map(real_path, filter(None, folders))
+        is_on_library_path = posixpath.dirname(path) in map(real_path, filter(None, folders))
+        return self.may_take(path) or (is_on_library_path and not self._personal.is_setting(path))
 
     def _is_never_bundled(self, name: str) -> bool:
         catalog = self._graph.catalog
         is_system = self._graph.platform.is_system_library(name)
-        return is_system or catalog.is_driver(name) or catalog.is_interpreter(name)
+        return is_system or name in self._supplied or catalog.is_driver(name) or catalog.is_interpreter(name)
 
     def _is_ours(self, request: LoaderRequest, path: str) -> bool:
         """Whether the wheel, or something that is bundled, asked for a library on its own behalf."""
@@ -195,10 +166,9 @@ class Ownership:
         caller = self._sources.files.location_of(self._source_of(request.caller))
         if caller in self._loaders and request.by_dlopen and is_in_standard_place(path):
             return False
-        names = self._own_names | {
-            node.name for node in self._copies.values() if node.binary.role == "program"
-        }
-        if caller in self._copies or posixpath.basename(request.caller) in names:
+        # The loader's log names a program as it was called.
+        programs = {node.name for node in self._copies.values() if node.binary.role == "program"}
+        if caller in self._copies or posixpath.basename(request.caller) in self._own_names | programs:
             return True
         # The caller may be a go-between, or may have overwritten its own name in the loader's list.
         return request.by_dlopen and (self._is_in_own_package(path) or self.is_built_in(request.name))
@@ -216,9 +186,7 @@ class Ownership:
                 usage.declared.append(access.path)
             elif self._is_named_by_code(access.path):
                 usage.users.append(access.path)
-            elif not self.may_take(path) and (
-                self._is_setting(path) or self._is_led_to(access.path, path, self._holders())
-            ):
+            elif self._is_private(access, path):
                 usage.private.append(access.path)
             elif self.may_take(path) and self._belongs(access, path):
                 usage.own.append(Use(path, "list" if is_folder else access.action))
@@ -231,8 +199,12 @@ class Ownership:
         is_above_a_library = any(node.location.startswith(f"{folder}/") for node in self._linked)
         return is_above_a_library or is_shared_folder(folder)
 
-    def _is_setting(self, path: str) -> bool:
-        return real_path(path).startswith((*_SETTINGS, *(f"{home}/." for home in self._homes)))
+    def _is_private(self, access: Access, path: str) -> bool:
+        """Whether a file is a setting, or one of the user's that a library reads by itself."""
+        if self.may_take(path):
+            return False
+        is_setting = self._personal.is_setting(real_path(path))
+        return is_setting or self._is_led_to(access.path, path, self._holders())
 
     def _belongs(self, access: Access, path: str) -> bool:
         """Whether a file is of a bundled library's package, or such a library leads to it."""
@@ -244,11 +216,8 @@ class Ownership:
         owner = self._sources.sdks.owners.package_of(real_path(path))
         if owner and owner.root == "/" and is_in_standard_place(path):
             # To a library from elsewhere, such as a compiler that looks for gcc, this is the machine's.
-            holders = [
-                node
-                for node in holders
-                if node.location not in self._copies or is_in_standard_place(node.location)
-            ]
+            system_copies = [node for node in self._copies.values() if is_in_standard_place(node.location)]
+            holders = [*system_copies, *self._graph.own()]
         return self._is_led_to(access.path, path, holders) or self._is_named_near(path)
 
     def _is_in_own_package(self, path: str) -> bool:
@@ -293,9 +262,8 @@ class Ownership:
         """Whether the code that was given holds a file's path, or that of a folder which is no prefix."""
         for named in _paths_in(self._code):
             is_prefix = any(location.startswith(f"{named}/") for location in self._copies)
-            if path == named or (
-                path.startswith(f"{named}/") and not is_prefix and not is_shared_folder(named)
-            ):
+            is_users_folder = not is_prefix and not is_shared_folder(named)
+            if path == named or (is_users_folder and path.startswith(f"{named}/")):
                 return True
         return False
 
@@ -330,9 +298,3 @@ def variables_leading_to(path: str) -> dict[str, str]:
 def _paths_in(code: str) -> Iterator[str]:
     for match in re.finditer(r"""["'](/[^"'\n]+)["']""", code):
         yield posixpath.normpath(match[1])
-
-
-def _home_folders() -> list[str]:
-    folders = [os.environ.get("HOME", "/")]
-    folders += [account.pw_dir for account in pwd.getpwall() if account.pw_uid == os.getuid()]
-    return [folder for folder in dict.fromkeys(map(real_path, folders)) if folder not in ("/", "/tmp")]
