@@ -12,11 +12,13 @@ _SLOW_FILES = [
     "tests/backend/test_build.py",
     "tests/backend/test_template.py",
     "tests/kit/test_gpu_kit.py",
+    "tests/bundle/test_watched.py",
     "tests/bundle/test_windows.py",
     "tests/install/test_project_entries.py",
     "tests/install/test_installers_rules.py",
     "tests/jit/test_same_process.py",
     "tests/install/test_installing.py",
+    "tests/verify/test_watcher.py",
     "tests/jit/test_manual.py",
     "tests/manual/test_installing_felloe.py",
     "tests/faults/test_interruptions.py",
@@ -28,6 +30,7 @@ _SLOW_FILES = [
     "tests/backend/test_post_build.py",
     "tests/backend/test_extension.py",
     "tests/binary/test_gpu.py",
+    "tests/bundle/test_included_files.py",
     "tests/bundle/test_dll_names.py",
     "tests/backend/test_presets.py",
     "tests/install/test_projects_generated.py",
@@ -57,6 +60,10 @@ _SLOW_FILES = [
     "tests/jit/test_command_faults.py",
     "tests/platforms/test_search.py",
     "tests/bundle/test_tree.py",
+    "tests/bundle/test_guesses.py",
+    "tests/bundle/test_hidden_names.py",
+    "tests/bundle/test_namesakes.py",
+    "tests/bundle/test_self_checks.py",
 ]
 
 

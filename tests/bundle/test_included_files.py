@@ -168,7 +168,8 @@ def test_each_built_in_path_is_a_warning_whose_advice_works(tmp_path):
             + plugins_in(setting("ACME_ENGINES", "{sdk}/lib/engines"));"""
     wheel = wheel_using(tmp_path, acme(sdk / "lib", body))
     found = findings(bundle(wheel), "embedded-path")
-    assert [finding["severity"] for finding in found] == ["warning", "warning"]
+    assert [finding["severity"] for finding in found] == ["warning", "warning", "note"]
+    assert f"{sdk}/share/absent" in found.pop()["message"]
     values = [finding["hint"].partition("--set-env ")[2].partition(",")[0] for finding in found]
     result = bundle(wheel, *(f"--set-env={value}" for value in values))
     shutil.rmtree(sdk)

@@ -80,7 +80,6 @@ def sdk_with(folder, body):
     return acme(sdk / "lib", body.replace("SDK", str(sdk)))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_each_way_to_find_a_file_works_without_the_sdk_and_the_flags_give_the_same_wheel(tmp_path, shape):
     wheel = wheel_using(tmp_path, sdk_with(tmp_path, SHAPES[shape]))

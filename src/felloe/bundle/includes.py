@@ -4,6 +4,7 @@ import glob
 import posixpath
 from collections.abc import Iterable
 
+from felloe.binary import HostBinary
 from felloe.bundle.graph import DataFile
 from felloe.bundle.graph_builder import GraphBuilder
 from felloe.bundle.host_search import HostSearch
@@ -91,7 +92,7 @@ class _Includer:
             for library in found.values():
                 self._keep_below(library)
         if not found and ("/" in pattern or not names_libraries):
-            located = self.locator.find(pattern)
+            located = list(filter(self._is_usable, self.locator.find(pattern)))
             if not names_libraries:
                 for file in located:
                     self._add_file(file, f"--include {pattern}", by_name_too=glob.has_magic(last))
@@ -119,8 +120,18 @@ class _Includer:
         linked = {library.node.location for library in self.locator.libraries()}
         locations = {file.entry.copied_from for file in files}
         if locations.isdisjoint(self._taken) and locations.isdisjoint(linked):
-            for file in files:
+            for file in filter(self._is_usable, files):
                 self._add_file(file, reason)
+
+    def _is_usable(self, file: Located) -> bool:
+        """Whether a file is data, or a binary that is no stub and is not from another copy of the SDK."""
+        binary = file.entry.binary
+        is_loadable = (
+            isinstance(binary, HostBinary)
+            and binary.is_dynamic
+            and binary.target.overlaps(self._resolver.platform.target)
+        )
+        return not is_loadable or self._binary_at(file) is not None
 
     def _add_file(self, file: Located, reason: str, *, by_name_too: bool = False) -> None:
         """Add data or a binary. With `by_name_too`, any code can open a library of a folder by its name."""
