@@ -35,13 +35,14 @@ def is_delocate_line(words: list[str]) -> bool:
 
 
 def expand_abbreviations(words: list[str], own_flags: Collection[str]) -> list[str]:
-    """Return `words` with each abbreviated flag written out. One of `own_flags` is never an abbreviation."""
+    """Return `words` with each abbreviated flag written out. One of `own_flags` is no abbreviation."""
     expanded: list[str] = []
     for position, word in enumerate(words):
         if word == "--":
             return expanded + words[position:]
         flag, equals, value = word.partition("=")
-        if flag.startswith("--") and flag not in own_flags:
+        # To delvewheel, --with is short for --with-mangle, and its command lines must go on meaning that.
+        if flag.startswith("--") and (flag not in own_flags or flag == "--with"):
             flag = _written_out(flag)
         expanded.append(flag + equals + value)
     return expanded
