@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("support")
 
 # The files that `make test` leaves to `make test-slow`. Longest first, so that the workers end together.
 _SLOW_FILES = [
+    "tests/bundle/test_real_stacks.py",
     "tests/manual/test_tutorial.py",
     "tests/jit/test_torch.py",
     "tests/backend/test_build.py",

@@ -139,9 +139,10 @@ def test_a_module_in_no_package_gets_its_variable_too(tmp_path):
 def test_data_that_only_the_users_variable_leads_to(tmp_path):
     needed = acme(tmp_path / "sdk/lib", 'return number_in(text("%s/t", setting("ACME_DATA", "")));')
     elsewhere = table(tmp_path / "tables/t").parent
+    sdks.write(elsewhere / "deploy/credentials.json", "secret")
     result = watched(wheel_using(tmp_path, needed), env={"ACME_DATA": elsewhere})
     shutil.rmtree(elsewhere)
-    assert answer_of(result, tmp_path) == 42
+    assert answer_of(result, tmp_path) == 42 and b"secret" not in members(result["path"]).values()
 
 
 def test_another_packages_plugins_come_with_their_folder_and_their_licence(tmp_path):
@@ -197,6 +198,8 @@ def test_a_run_that_needs_a_setting_writes_no_wheel_until_that_is_declared(tmp_p
     env = {"HOME": tmp_path / "home"}
     failure = watched(wheel, status=1, env=env)["error"]
     assert str(setting) in failure["message"] and f"--exclude {setting}" in failure["hint"]
+    printing = bundle(wheel, "--import", "demo", "--run", "print(demo.answer())", status=1, env=env)
+    assert str(setting) in printing["error"]["message"]
     result = watched(wheel, "--exclude", setting, env=env)
     assert len(added(result)) == 1 and warnings(result) == []
 

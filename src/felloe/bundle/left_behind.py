@@ -1,5 +1,6 @@
 """What the bundled libraries' packages hold besides, and the paths into them that are built in."""
 
+import glob
 import os
 import posixpath
 import re
@@ -22,6 +23,7 @@ from felloe.platforms.built_in_paths import (
     is_in_standard_place,
     is_shared_folder,
     likelihood,
+    names_a_file,
     variable_names,
 )
 from felloe.sizes import format_size
@@ -30,13 +32,14 @@ from felloe.sizes import format_size
 _NOT_FOR_A_RUN = re.compile(
     r"\.(?:[ch]|[ch]pp|[ch]xx|hh|cc|cuh?|f90|f|mod|inc|inl|def|a|la|lib|pdb|o|pc|cmake|m4|mk|py[ci]?|md|rst|pdf"
     r"|html?|mo|whl|debug|dbg|gir|log|png|svg|desktop|settings)$|Config\.sh$"
-    r"|/(?:include|docs?|man|info|locale|examples?|samples?|tests?|cmake|pkgconfig|aclocal|stubs|lintian|bug"
+    r"|/(?:include|docs?|doc-base|man|info|locale|examples?|samples?|tests?|cmake|pkgconfig|aclocal|stubs|lintian|bug"
     r"|licen[sc]es|licensing|[\w-]*completions?|zsh|fish|gdb|gtk-doc|conda|conda-meta|CMakeFiles|var"
     r"|[^/]*\.dist-info|\.[^/]+)/|/(?:README|AUTHORS|NEWS|CHANGE|Makefile|third-party|\.)[^/]*$",
     re.IGNORECASE,
 )
 _MOST_GUESSES = 2
 _MOST_NAMES = 4
+_SHORTEST_STEM = 4
 
 
 class _Leftover(NamedTuple):
@@ -96,7 +99,7 @@ def _unbundled(
     opens_libraries = any(node.binary.opens_libraries for node in nodes)
     prefix = prefix_of(package)
     seen = set(placed)
-    for path in package.files:
+    for path in (*package.files, *_in_namesake_folders(package, nodes, sources)):
         route = path.removeprefix(prefix)
         if _NOT_FOR_A_RUN.search(route) or is_licence(path):
             continue
@@ -120,6 +123,20 @@ def _unbundled(
             yield path, os.path.getsize(location)
         else:
             yield path, sources.files.entry(location).blob.size
+
+
+def _in_namesake_folders(package: Package, nodes: list[Node], sources: LibrarySources) -> Iterator[str]:
+    """Yield the files in folders that are named after a library. Its data is often a package of its own."""
+    if package.kind not in (Kind.DEB, Kind.RPM, Kind.APK, Kind.CONDA):
+        return
+    places = {f"{prefix_of(package)}/share", f"{prefix_of(package)}/lib", nodes[0].folder}
+    stems = {re.sub(r"^lib|[-.]?\d.*|\.so.*", "", node.name) for node in nodes}
+    starts = [start for stem in stems if len(stem) >= _SHORTEST_STEM for start in (stem, f"lib{stem}")]
+    for place in sorted(places):
+        for name in sources.files.names_in(place):
+            if re.sub(r"-data$|[-.]?\d[\d.]*$", "", name) in starts:
+                for folder, _, files in os.walk(f"{place}/{name}"):
+                    yield from (f"{folder}/{file}" for file in sorted(files))
 
 
 def _is_named_after(path: str, nodes: list[Node]) -> bool:
@@ -192,9 +209,10 @@ def _holds_something(path: str, holder: Node) -> bool:
         return not _NOT_FOR_A_RUN.search(f"/{posixpath.basename(path)}") and not os.path.samefile(
             path, holder.location
         )
-    if posixpath.basename(path) in ("locale", "doc", "man", "debug") or "/var/" in path:
+    if posixpath.basename(path) in ("locale", "doc", "man", "debug") or "/var/" in path[1:]:
         return False
-    return any(files for _, _, files in os.walk(path))
+    # The library may add a suffix.
+    return any(files for _, _, files in os.walk(path)) or bool(glob.glob(f"{glob.escape(path)}.*"))
 
 
 def _reads_variables(binary: HostBinary) -> bool:
@@ -203,15 +221,16 @@ def _reads_variables(binary: HostBinary) -> bool:
 
 
 def _how_to_move(path: str, names: list[str], home: str) -> str:
+    names = [name for name in names if os.path.isfile(path) or not names_a_file(name)]
     scores = {name: likelihood(name, path) for name in names}
     best = max(scores.values(), default=0)
     likely = [name for name in names if best and scores[name] == best]
     # Among many names that only suggest some path, a guess would mislead.
-    if best < SUITS_THE_PATH and (len(likely) > _MOST_GUESSES or "/bin/" in path):
+    if best < SUITS_THE_PATH and (sum(map(bool, scores.values())) > _MOST_GUESSES or "/bin/" in path):
         likely = []
     likely = sorted(likely, key=len)[:_MOST_GUESSES]
     if not likely:
-        return "felloe sees no variable that moves it; --import and --run show whether it is used"
+        return "felloe sees no variable that moves it; a run that uses that feature shows whether it matters"
     route = min(relative_path(path, home), path, key=len)
     flag = shlex.quote(f"{likely[0]}={route}")
-    return f"{' or '.join(likely)} may move it: try --set-env {flag}, or let --import and --run find out"
+    return f"{' or '.join(likely)} may move it: try --set-env {flag}, or --run code that uses that feature"

@@ -12,7 +12,17 @@ from felloe.platforms import Loaded, Node, Platform, with_wildcards
 
 SYSTEM_KINDS = (Kind.DEB, Kind.RPM, Kind.APK)
 _SHARED_PREFIXES = ("", "/", "/usr", "/usr/lib", "/usr/lib64", "/usr/local", "/opt", "/lib")
-_SYSTEM_ROOTS = ("/usr/share", "/usr/lib", "/usr/lib32", "/usr/lib64", "/usr/libexec", "/usr/local", "/opt")
+_SYSTEM_ROOTS = (
+    "/usr/share",
+    "/usr/lib",
+    "/usr/lib32",
+    "/usr/lib64",
+    "/usr/libexec",
+    "/usr/local",
+    "/opt",
+    "/var/cache",
+    "/var/lib",
+)
 # Compilers record the paths of source files, which are never opened. Without translations, English is used.
 _NEVER_NEEDED = re.compile(
     r"\.(?:[chsSly]|[ch]pp|[ch]xx|[ch]\+\+|cc|hh|[it]pp|tcc|cuh?|hip|inc|inl|mm?|[fF](?:90|95|03)?|rs|go|pyx|asm)$"

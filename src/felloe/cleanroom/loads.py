@@ -17,7 +17,7 @@ _REQUEST = re.compile(r"file=(.*?) \[\d+\];  (needed|dynamically loaded) by (.*)
 
 Origin = Literal["wheel", "system", "interpreter", "driver", "excluded", "host"]
 # What these open, they open on behalf of Python code.
-_GO_BETWEENS = ("python", "libpython", "_ctypes", "libffi")
+_GO_BETWEENS = ("python", "libpython", "_ctypes", "_cffi_backend", "libffi")
 
 
 @dataclass(slots=True)

@@ -11,7 +11,17 @@ from typing import Self
 
 from felloe.binary import Elf
 from felloe.environment import Interpreter
-from felloe.platforms import HostFiles, InstalledGraph, Loaded, Node, Source, is_on_paper, split_path_list
+from felloe.platforms import (
+    HostFiles,
+    InstalledGraph,
+    InWheel,
+    Loaded,
+    Node,
+    Source,
+    is_on_paper,
+    split_path_list,
+)
+from felloe.platforms.built_in_paths import BuiltInPaths
 from felloe.platforms.linux import ElfLoader, SystemLibraries
 
 _SYSTEM_FILES = """
@@ -23,7 +33,7 @@ _SYSTEM_FILES = """
 /etc/pki/tls/certs /etc/pki/tls/openssl.cnf /etc/pki/ca-trust /etc/crypto-policies
 """
 # What the standard library reads below its own prefix, where that is conda's.
-_INTERPRETERS_DATA = ("ssl", "share/zoneinfo", "share/terminfo")
+_INTERPRETERS_DATA = ("ssl/cacert.pem", "ssl/cert.pem", "ssl/certs", "share/zoneinfo", "share/terminfo")
 # Each file in these names a driver's library, for a loader such as OpenCL's.
 _DRIVER_LISTS = (
     "/etc/OpenCL/vendors",
@@ -45,6 +55,8 @@ class HostView:
     shown: tuple[str, ...]
     # Folders inside those, which stay out of sight.
     hidden: tuple[str, ...] = ()
+    # Those of the shown paths that the standard library reads, and a library from its prefix may too.
+    interpreters_data: tuple[str, ...] = ()
     # The libraries that this machine lists as its drivers.
     listed_drivers: frozenset[str] = frozenset()
     # The drivers and excluded libraries that only LD_LIBRARY_PATH leads to.
@@ -73,14 +85,15 @@ def own_library_path(interpreter: Interpreter) -> tuple[str, ...]:
 def host_view(interpreter: Interpreter, graph: InstalledGraph) -> HostView:
     """Return what a set of wheels may take from a user's machine, as this one has it."""
     shown = [*_SYSTEM_FILES.split(), *_DRIVER_LISTS, *_DRIVERS_DATA, *interpreter.library_folders]
-    shown += [f"{interpreter.base_prefix}/{path}" for path in _INTERPRETERS_DATA]
+    interpreters_data = tuple(_interpreters_data(interpreter, graph))
+    shown += [*interpreters_data, f"{interpreter.base_prefix}/ssl/openssl.cnf"]
     shown.append(interpreter.base_executable)
     for pattern in graph.excluded.patterns:
         if pattern.startswith("/"):
             shown += glob.glob(pattern, recursive=True)
     # The base interpreter's own packages may lie inside its standard library.
     hidden = [each for each in interpreter.base_package_folders if _is_in_standard_library(interpreter, each)]
-    view = HostView(shown=tuple(shown), hidden=tuple(hidden))
+    view = HostView(shown=tuple(shown), hidden=tuple(hidden), interpreters_data=interpreters_data)
 
     files = HostFiles()
     found = files.lookup(interpreter.base_executable)
@@ -122,6 +135,16 @@ def host_view(interpreter: Interpreter, graph: InstalledGraph) -> HostView:
         listed_drivers=frozenset(driver.name for driver in listed),
         on_library_path=tuple(on_library_path),
     )
+
+
+def _interpreters_data(interpreter: Interpreter, graph: InstalledGraph) -> Iterator[str]:
+    """Yield the data in the interpreter's prefix, but for what a wheel's library from there reads as well."""
+    judged = [node for node in graph.nodes if isinstance(node, InWheel)]
+    built_in = BuiltInPaths()
+    for route in _INTERPRETERS_DATA:
+        path = f"{interpreter.base_prefix}/{route}"
+        if os.path.exists(path) and not built_in.holder_of(path, judged):
+            yield path
 
 
 def _is_supplied(graph: InstalledGraph, name: str) -> bool:

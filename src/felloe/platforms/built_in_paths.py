@@ -41,6 +41,7 @@ _FOLDER_WORDS = (
 _FILE_WORDS = ("CONF", "CONFIG", "FILE", "FILES", "INI", "BUNDLE", "DB")
 # From this likelihood on, a name shares a word with the path.
 SUITS_THE_PATH = 4
+_SHORTEST_START = 3
 _SAYS_NOTHING = ("usr", "lib", "bin", "opt", "local", "linux", "gnu")
 _USUAL_FOLDERS = {"share": "DATA", "etc": "CONF"}
 
@@ -105,11 +106,17 @@ def may_be_moved(name: str) -> bool:
     return _NEVER_MOVED.fullmatch(name) is None
 
 
+def names_a_file(name: str) -> bool:
+    """Whether a variable's name says that it is for one file, and not for a folder."""
+    return name.endswith(_FILE_WORDS)
+
+
 def likelihood(name: str, path: str) -> int:
     """Return how well a variable's name suits a path. It is 0 if the name does not suggest any path."""
     words = name.split("_")
     ending = next((word for word in (*_FOLDER_WORDS, *_FILE_WORDS) if name.endswith(word)), None)
-    if ending is None or name == ending:
+    # ENFILE and the like are names of errors.
+    if ending is None or len(name) < len(ending) + _SHORTEST_START:
         return 0
     is_file = "." in posixpath.basename(path).rstrip("0123456789.")
     # An additive variable leaves the library's other places in use.

@@ -3,6 +3,7 @@
 import os
 import posixpath
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,7 +42,11 @@ def run_as_built(
         if path.is_file():
             sdk_wheels[os.path.realpath(path)] = read_wheel(path)
     plans = [*sdk_wheels.values(), *company.plans, plan]
-    with open_room(interpreter, view, plans, company.borrowed) as room:
+    # Only the run can show that a library from the interpreter's prefix reads the data there.
+    narrow_view = replace(
+        view, shown=tuple(path for path in view.shown if path not in view.interpreters_data)
+    )
+    with open_room(interpreter, narrow_view, plans, company.borrowed) as room:
         in_sdk_wheels = _sources_by_installed_path(sdk_wheels, room)
         installed_at = {source: installed for installed, source in in_sdk_wheels.items()}
         libraries = [installed_at.get(path, path) for path in _found_through_flags(draft)]
@@ -52,7 +57,8 @@ def run_as_built(
             raise Error(message, "make it pass here first; --python and --with give it packages to import")
         ownership = Ownership(draft, code.statements, in_sdk_wheels)
         usage = ownership.sort(observation, str(room.folder))
-        usage.machines = [path for path in dict.fromkeys(usage.machines) if not room.view.shows(path)]
+        full_view = room.view.with_paths(view.interpreters_data)
+        usage.machines = [path for path in dict.fromkeys(usage.machines) if not full_view.shows(path)]
     return FirstRun(observation, ownership, usage)
 
 

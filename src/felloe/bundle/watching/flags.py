@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import stat
 from collections.abc import Collection, Sequence
 from glob import escape
 
@@ -47,7 +48,7 @@ class FlagWriter:
         patterns: list[str] = []
         whole = []
         self._used_owners = {self._owner_of(use.path) for use in uses if not use.is_folder}
-        listed = {use.path for use in uses if use.is_folder}
+        listed = {use.path for use in uses if use.action == "list"}
         # For each folder, whether its files came along.
         is_taken: dict[str, bool] = {}
         for use in uses:
@@ -136,7 +137,12 @@ class FlagWriter:
             is_ours = is_inside or owner in self._used_owners
         else:
             # What no record lists, among the files of packages, somebody has put there.
-            is_expected = is_listed or self._owner_of(use.path) is None
+            is_in_prefix = self._locator.place(path, _NO_FILE).library is not None
+            is_expected = is_in_prefix and None in self._used_owners
+            is_expected = is_expected or (is_listed and posixpath.dirname(path) == folder)
+            # A file that other users may not read is somebody's secret.
+            if os.path.isfile(location) and not os.stat(location).st_mode & stat.S_IROTH:
+                is_expected = is_expected and not os.stat(use.path).st_mode & stat.S_IROTH
             is_ours = is_expected and is_inside and "/." not in path.removeprefix(folder)
         return is_ours and self._ownership.may_take(path)
 

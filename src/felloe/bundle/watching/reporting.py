@@ -11,21 +11,20 @@ from felloe.bundle.watching.usage import Usage
 from felloe.cleanroom import CodeToRun, Observation, report_outcome
 from felloe.errors import DefectError
 from felloe.findings import Finding, codes
+from felloe.platforms.built_in_paths import is_shared_folder
 
 _MOST_LISTED = 6
 _LINES_SHOWN = 15
 
 
-def report_left_out(usage: Usage) -> Iterator[Finding]:
+def report_left_out(machines: Sequence[str], private: Sequence[str]) -> Iterator[Finding]:
     """Warn of the files that the first run used, and that are not bundled."""
-    if usage.machines:
-        message = f"the run used {_listed(usage.machines)}, which nothing shows to be a bundled library's"
+    if machines:
+        message = f"the run used {_listed(machines)}, which nothing shows to be a bundled library's"
         hint = "if users' machines have them, say so with --exclude PATH; otherwise add them with --include"
         yield codes.LEFT_TO_MACHINE.at("", message, hint)
-    if usage.private:
-        message = (
-            f"the run read {_listed(usage.private)}, and also passes without; settings are never bundled"
-        )
+    if private:
+        message = f"the run read {_listed(private)}, and also passes without; settings are never bundled"
         yield codes.LEFT_TO_MACHINE.at("", message, "check that its results do not depend on them")
 
 
@@ -42,15 +41,16 @@ def refusal(draft: Draft, outcome: Outcome, usage: Usage, code: CodeToRun) -> De
     findings: list[Finding] = []
     hint = "the run's output may name what to --include"
     if unmet:
-        path = shlex.quote(unmet[0].path)
+        exclusion = _exclusion([use.path for use in outcome.unmet])
         hint = (
-            f"name its variable with --set-env NAME=PATH, or pass --exclude {path} if users' machines have it"
+            "if the library's manual has a variable for it, pass --set-env NAME=PATH; "
+            f"if users' machines have it, {exclusion}; otherwise build the library to look beside itself"
         )
     for use in {posixpath.dirname(use.path): use for use in reversed(unmet)}.values():
         message = f"it used {use.path}, and does not find the copy; no variable that felloe tried moves it"
         findings.insert(0, codes.FILE_ON_HOST.at("", message, hint))
     if usage.private and not unmet:
-        hint = f"if users' machines have it, pass --exclude {shlex.quote(usage.private[0])}"
+        hint = f"if users' machines have it, pass {_exclusion(usage.private)}; --set-env would ship it"
         message = f"it used {_listed(usage.private)}, and nothing is taken from a home or settings folder"
         findings.append(codes.FILE_ON_HOST.at("", message, hint))
     lines = [f"{draft.plan.name} does not run as it did before bundling, so it was not written"]
@@ -65,6 +65,17 @@ def describe_failure(heading: str, observation: Observation, code: CodeToRun) ->
     lines += [f"  [{finding.code}] {finding.message}" for finding in report_outcome(observation, code)]
     lines += [f"  | {line}" for line in observation.watched.output.splitlines()[-_LINES_SHOWN:]]
     return "\n".join(lines)
+
+
+def _exclusion(paths: Sequence[str]) -> str:
+    """Return the flags that leave some files to the machine, with the whole folder if it has several."""
+    by_folder: dict[str, list[str]] = {}
+    for path in map(os.path.normpath, paths):
+        by_folder.setdefault(posixpath.dirname(path), []).append(path)
+    patterns = []
+    for folder, files in by_folder.items():
+        patterns += files if len(files) == 1 or is_shared_folder(folder) else [f"{folder}/*"]
+    return " ".join(f"--exclude {shlex.quote(pattern)}" for pattern in patterns[:_MOST_LISTED])
 
 
 def _listed(paths: Sequence[str]) -> str:

@@ -11,7 +11,9 @@ from pathlib import Path
 from msgspec import structs
 
 from felloe.bundle.draft import Draft
+from felloe.bundle.layout import placed_files
 from felloe.bundle.options import BundleOptions, parse_globs
+from felloe.bundle.variables import path_in_wheel
 from felloe.bundle.watching.company import Company, choose_company
 from felloe.bundle.watching.first_run import run_as_built
 from felloe.bundle.watching.flags import FlagWriter
@@ -80,10 +82,10 @@ class _Rounds:
         self._options = options
         self._code = CodeToRun(imports=options.imports, statements=options.run, timeout=options.timeout)
         self._plain = make_draft(options)
-        self._view = _view_for(self._plain, self._interpreter)
+        view = _view_for(self._plain, self._interpreter)
         company = self._company(self._plain)
         self._first = run_as_built(
-            plan, self._plain, self._code, self._interpreter, self._view, company, read_wheel
+            plan, self._plain, self._code, self._interpreter, view, company, read_wheel
         )
         self._usage = self._first.usage
         self._writer = FlagWriter(self._plain, self._first.ownership)
@@ -111,6 +113,8 @@ class _Rounds:
                     or self._name_left_out(draft, outcome)
                     or self._add_variables(trial, outcome)
                 )
+                if outcome.is_whole and trial.depends_on(self._left_out(draft, self._usage.private), outcome):
+                    raise refusal(draft, outcome, self._usage, self._code)
                 if not has_changed:
                     return draft, outcome
 
@@ -192,11 +196,14 @@ class _Rounds:
     def _added_flags(self) -> dict[str, tuple[str, ...]]:
         choices = self._choices
         set_env = []
+        # The library reads all of a folder that its variable names.
+        folders = [Use(value.rstrip("/"), "name") for _, value in choices.variables if os.path.isdir(value)]
+        uses = [*folders, *self._usage.own]
         for name, value in choices.variables:
             slash = "/" if value.endswith("/") else ""
             set_env.append(f"{name}={self._writer.spell(value.rstrip('/'))}{slash}")
         return {
-            "include": tuple(self._writer.includes(self._usage.own, choices.through_prefix, choices.named)),
+            "include": tuple(self._writer.includes(uses, choices.through_prefix, choices.named)),
             "set_env": tuple(set_env),
             "share_env": choices.shared,
             "no_mangle": choices.kept_names,
@@ -208,6 +215,11 @@ class _Rounds:
             return self._plain
         joined = {key: (*getattr(self._options, key), *values) for key, values in added.items()}
         return self._make_draft(structs.replace(self._options, **joined))
+
+    def _left_out(self, draft: Draft, paths: list[str]) -> list[str]:
+        """Return those of some files that a flag or their folder has not brought in after all."""
+        placed = placed_files(draft.graph, draft.layout)
+        return [path for path in paths if not path_in_wheel(os.path.realpath(path), placed)]
 
     def _company(self, draft: Draft) -> Company:
         return choose_company(draft.plan, self._interpreter, self._options, self._read_wheel)
@@ -222,13 +234,15 @@ class _Rounds:
             if not holds_bundled and not is_shared_folder(path):
                 shown.append(os.path.normpath(path))
         company = self._company(draft)
-        view = self._view.with_paths(shown)
+        view = _view_for(draft, self._interpreter).with_paths(shown)
         return open_room(self._interpreter, view, [*company.plans, draft.plan], company.borrowed)
 
     def _with_report(self, draft: Draft, outcome: Outcome) -> Draft:
         usage = self._usage
         findings = [*report_unwatched(self._first.observation), *report_unwatched(outcome.observation)]
-        findings += report_left_out(usage)
+        findings += report_left_out(
+            self._left_out(draft, usage.machines), self._left_out(draft, usage.private)
+        )
         flags: list[str] = []
         for key, values in self._added_flags().items():
             for value in values:
@@ -254,5 +268,7 @@ def _view_for(draft: Draft, interpreter: Interpreter) -> HostView:
     # Code that is for any system runs on this one.
     platform = graph.platform if graph.plan.host_binaries() else host_platform()
     excluded = parse_globs(draft.options, platform).excluded
-    site = Site([graph.plan], graph.site.providers)
+    # The wheel as built leads to what is excluded, and the draft has the copies.
+    copies = {path: entry for path, entry in draft.plan.entries.items() if path not in graph.plan.entries}
+    site = Site([graph.plan.with_entries(copies)], graph.site.providers)
     return host_view(interpreter, InstalledGraph(site, platform, graph.catalog, excluded))

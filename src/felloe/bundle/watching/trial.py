@@ -77,6 +77,15 @@ class Trial:
 
         return Outcome(observation, [use for use in self._uses if not is_met(use)])
 
+    def depends_on(self, paths: Sequence[str], without: Outcome) -> bool:
+        """Whether the code prints something else with some files, which the room shows from then on."""
+        output = without.observation.watched.output
+        # Output that changes from one run to the next, as a time does, proves nothing.
+        if not paths or self.run({}).observation.watched.output != output:
+            return False
+        self._room.show(paths)
+        return self.run({}).observation.watched.output != output
+
     def find_variables(self, start: Outcome) -> dict[str, str]:
         """Return the variables that bring the run nearer to the first, each with a path of this machine."""
         found: dict[str, str] = {}

@@ -41,8 +41,8 @@ class Use(NamedTuple):
 
     @property
     def is_folder(self) -> bool:
-        """Whether it is a folder that the run listed."""
-        return self.action == "list"
+        """Whether it is a folder: one that the run listed, or that a variable names."""
+        return self.action in ("list", "name")
 
 
 @dataclass(slots=True)
@@ -175,6 +175,8 @@ class Ownership:
 
     def _sort_files(self, accesses: Sequence[Access], usage: Usage) -> None:
         listed = {access.path for access in accesses if access.action == "list"}
+        # What lies in a folder that holds a library's data is that library's too.
+        own_folders: tuple[str, ...] = ()
         for access in accesses:
             path = self._source_of(access.path)
             is_folder = self._sources.files.location_of(path) is None
@@ -188,7 +190,12 @@ class Ownership:
                 usage.users.append(access.path)
             elif self._is_private(access, path):
                 usage.private.append(access.path)
-            elif self.may_take(path) and self._belongs(access, path):
+            elif self.may_take(path) and (path.startswith(own_folders) or self._belongs(access, path)):
+                folder = path if is_folder else posixpath.dirname(path)
+                if not self._is_prefix_or_shared(folder) and not is_shared_folder(
+                    f"/{posixpath.basename(folder)}"
+                ):
+                    own_folders = tuple({*own_folders, f"{folder}/"})
                 usage.own.append(Use(path, "list" if is_folder else access.action))
                 self._hold(path)
             else:
