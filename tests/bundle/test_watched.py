@@ -234,3 +234,13 @@ def test_a_path_that_nothing_moves_writes_no_wheel_even_if_the_code_passes(tmp_p
 def test_a_run_that_hangs_writes_nothing(tmp_path):
     wheel = wheel_using(tmp_path, acme(tmp_path / "sdk/lib", "for (;;);"))
     assert "did not finish in 2 s" in watched(wheel, "--timeout", "2", status=2)["error"]["message"]
+
+
+def test_output_that_has_changed_is_a_warning_unless_it_always_does(tmp_path):
+    wheel = wheel_using(tmp_path, acme(tmp_path / "sdk/lib", 'return atoi(setting("ACME_MODE", "0"));'))
+    env = {"ACME_MODE": "7"}
+    result = bundle(wheel, "--run", "import demo; print(demo.answer())", env=env)
+    message = "the code printed '7' before bundling, and prints '0' in the clean room"
+    assert warnings(result) == [("run-differs", message)]
+    for code in ("import time; print(time.time())", "import os; print(os.getcwd())"):
+        assert warnings(bundle(wheel, "--run", code, env=env)) == []

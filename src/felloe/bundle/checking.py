@@ -222,7 +222,7 @@ def _supplied(graph: BundleGraph) -> Iterator[str]:
     for source, supplier in _SUPPLIERS.items():
         names = {edge.name for edge in edges if edge.source is source}
         if names:
-            yield f"{supplier} {_listed(names)}"
+            yield f"{supplier} {listed(names)}"
 
 
 def _not_opened(graph: BundleGraph) -> Iterator[str]:
@@ -252,10 +252,11 @@ def _other_machines(graph: BundleGraph) -> Iterator[str]:
         if isinstance(entry.binary, HostBinary) and entry.binary.is_dynamic and path not in own:
             foreign.append(path)
     if foreign:
-        yield f"what is built for other machines needs nothing bundled: {_listed(foreign)}"
+        yield f"what is built for other machines needs nothing bundled: {listed(foreign)}"
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
+    """Return the first few names in order, with the number of the others."""
     ordered = sorted(names)
     text = ", ".join(ordered[:_MOST_LISTED])
     if len(ordered) > _MOST_LISTED:

@@ -317,6 +317,9 @@ LEFT_TO_MACHINE = _WRITING.warning(
     "A run used files that are not the bundled libraries', such as a setting or a command of the system, "
     "and that stay out. `verify` reports the commands",
 )
+RUN_DIFFERS = _WRITING.warning(
+    "run-differs", "The watched code passes on the result, and prints something else than before bundling"
+)
 VARIABLE_SHARED = _WRITING.warning(
     "variable-shared",
     "Start-up code sets a variable under its usual name, which another copy of the library also reads",

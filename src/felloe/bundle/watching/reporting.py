@@ -2,9 +2,12 @@
 
 import os
 import posixpath
+import re
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
+from felloe.bundle.checking import listed
 from felloe.bundle.draft import Draft
 from felloe.bundle.watching.trial import Outcome
 from felloe.bundle.watching.usage import Usage
@@ -32,6 +35,16 @@ def list_users_own(usage: Usage) -> Iterator[str]:
     """Yield the clause that follows "felloe assumed that", if the code names files."""
     if usage.users:
         yield f"what the code names is your own, and stays out: {_listed(usage.users)}"
+
+
+def describe_change(before: Observation, after: Observation) -> Finding | None:
+    """Report the first line that differs in the output of two runs. A path in it is expected to differ."""
+    outputs = [re.sub(r"\S*/\S*", "PATH", run.watched.output).splitlines() for run in (before, after)]
+    for old, new in zip_longest(*outputs, fillvalue=""):
+        if old != new:
+            message = f"the code printed {old!r} before bundling, and prints {new!r} in the clean room"
+            return codes.RUN_DIFFERS.at("", message, "check whether it depends on one of your variables")
+    return None
 
 
 def refusal(draft: Draft, outcome: Outcome, usage: Usage, code: CodeToRun) -> DefectError:
@@ -79,8 +92,4 @@ def _exclusion(paths: Sequence[str]) -> str:
 
 
 def _listed(paths: Sequence[str]) -> str:
-    ordered = list(dict.fromkeys(map(os.path.normpath, paths)))
-    text = ", ".join(ordered[:_MOST_LISTED])
-    if len(ordered) > _MOST_LISTED:
-        text += f" and {len(ordered) - _MOST_LISTED} more"
-    return text
+    return listed(set(map(os.path.normpath, paths)))

@@ -17,7 +17,7 @@ from felloe.bundle.variables import path_in_wheel
 from felloe.bundle.watching.company import Company, choose_company
 from felloe.bundle.watching.first_run import run_as_built
 from felloe.bundle.watching.flags import FlagWriter
-from felloe.bundle.watching.reporting import list_users_own, refusal, report_left_out
+from felloe.bundle.watching.reporting import describe_change, list_users_own, refusal, report_left_out
 from felloe.bundle.watching.trial import Outcome, Trial
 from felloe.bundle.watching.usage import Use
 from felloe.cleanroom import (
@@ -113,10 +113,18 @@ class _Rounds:
                     or self._name_left_out(draft, outcome)
                     or self._add_variables(trial, outcome)
                 )
-                if outcome.is_whole and trial.depends_on(self._left_out(draft, self._usage.private), outcome):
-                    raise refusal(draft, outcome, self._usage, self._code)
+                if outcome.is_whole:
+                    return self._compared(draft, trial, outcome), outcome
                 if not has_changed:
                     return draft, outcome
+
+    def _compared(self, draft: Draft, trial: Trial, outcome: Outcome) -> Draft:
+        """Return a whole draft, with a warning if its output is new. Raises if a setting is the cause."""
+        change = describe_change(self._first.observation, outcome.observation)
+        findings = [change] if change and trial.is_steady(outcome) else []
+        if trial.depends_on(self._left_out(draft, self._usage.private), outcome):
+            raise refusal(draft, outcome, self._usage, self._code)
+        return replace(draft, plan=draft.plan.with_findings(findings))
 
     def _experiment(self, outcome: Outcome) -> tuple[Draft, Outcome] | None:
         """Try another layout and other names. Keep the first change with which the run misses less."""

@@ -79,12 +79,14 @@ class Trial:
 
     def depends_on(self, paths: Sequence[str], without: Outcome) -> bool:
         """Whether the code prints something else with some files, which the room shows from then on."""
-        output = without.observation.watched.output
-        # Output that changes from one run to the next, as a time does, proves nothing.
-        if not paths or self.run({}).observation.watched.output != output:
+        if not paths or not self.is_steady(without):
             return False
         self._room.show(paths)
-        return self.run({}).observation.watched.output != output
+        return self.run({}).observation.watched.output != without.observation.watched.output
+
+    def is_steady(self, outcome: Outcome) -> bool:
+        """Whether another run prints the same. Output that varies, as a time does, proves nothing."""
+        return self.run({}).observation.watched.output == outcome.observation.watched.output
 
     def find_variables(self, start: Outcome) -> dict[str, str]:
         """Return the variables that bring the run nearer to the first, each with a path of this machine."""
