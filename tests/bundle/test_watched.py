@@ -152,7 +152,9 @@ def test_another_packages_plugins_come_with_their_folder_and_their_licence(tmp_p
     install_as_conda(
         prefix, "filters", "1", [plugin(prefix / f"lib/acme/{name}.so") for name in ("one", "two")]
     )
+    install_as_conda(prefix, "unrelated", "1", [table(prefix / "lib/acme/other.ids")])
     result = watched(wheel_using(tmp_path, prefix / "lib/libacme.so.1"))
+    assert "demo.libs/acme/other.ids" not in added(result)
     assert {"demo.libs/acme/two.so", "demo-1.0.dist-info/licenses/filters/LICENSE"} <= set(
         members(result["path"])
     )

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import stat
 from collections.abc import Collection, Sequence
 from glob import escape
@@ -134,7 +135,8 @@ class FlagWriter:
         owner = self._owner_of(path)
         is_inside = location.startswith(f"{folder}/")
         if owner:
-            is_ours = is_inside or owner in self._used_owners
+            is_related = _family_of(owner) in map(_family_of, filter(None, self._used_owners))
+            is_ours = owner in self._used_owners or (is_inside and (is_listed or is_related))
         else:
             # What no record lists, among the files of packages, somebody has put there.
             is_in_prefix = self._locator.place(path, _NO_FILE).library is not None
@@ -159,3 +161,8 @@ class FlagWriter:
             if entry and may_list_libraries(entry) and encode(library.opened_as) in entry.read():
                 return True
         return False
+
+
+def _family_of(package: Package) -> str:
+    """Return the word that a project's packages start with, as pocl-core and libpocl2 do."""
+    return re.split(r"[-_.\d]", package.name.removeprefix("lib"))[0]

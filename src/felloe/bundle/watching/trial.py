@@ -29,6 +29,11 @@ class Outcome(NamedTuple):
         """Whether the code passed, and got all that it had before."""
         return self.observation.has_passed and not self.unmet
 
+    @property
+    def distance(self) -> tuple[int, bool]:
+        """How far the run is from being whole. A library may open a file and still misread it."""
+        return len(self.unmet), not self.observation.has_passed
+
     def has_asked_for(self, use: Use) -> bool:
         """Whether the run looked for a file, or for a folder above it, where this machine has it."""
         for access in self.observation.watched.accesses:
@@ -112,7 +117,7 @@ class Trial:
         """Try each batch of guesses, and return the one of the first useful batch that leaves least unmet."""
         tried = set()
         for batch in self._guesses(use, found, start):
-            winner, fewest = None, len(start.unmet)
+            winner, best = None, start
             for name, value in batch:
                 if (name, value) in tried or not self._copy_of(value.rstrip("/")) or not self._has_try_left():
                     continue
@@ -121,9 +126,9 @@ class Trial:
                 # Another library's variable can make that one list the folder, to no effect.
                 gained = set(start.unmet) - set(outcome.unmet)
                 is_idle = all(each.is_folder for each in gained) and outcome.has_asked_for(use)
-                if use in gained and not is_idle and len(outcome.unmet) < fewest:
-                    winner, fewest = (name, value, outcome), len(outcome.unmet)
-                if not fewest:
+                if use in gained and not is_idle and outcome.distance < best.distance:
+                    winner, best = (name, value, outcome), outcome
+                if best.is_whole:
                     break
             if winner:
                 return winner
