@@ -105,6 +105,24 @@ class FileBlob(Blob):
         self._sha256 = digest
 
 
+class RangeBlob(Blob):
+    """The `size` bytes from `start` of whatever `read_whole` reads, which any thread may call."""
+
+    __slots__ = ("_read_whole", "start")
+
+    def __init__(self, read_whole: Callable[[int, int], bytes], start: int, size: int) -> None:
+        self._read_whole = read_whole
+        self.start = start
+        self.size = size
+
+    def reader(self) -> Reader:
+        return self
+
+    def read(self, offset: int, size: int) -> bytes:
+        wanted = min(size, self.size - offset)
+        return self._read_whole(self.start + offset, wanted) if wanted > 0 else b""
+
+
 class DeferredBlob(Blob):
     """Content that is made at first use, because it is cheaper by then."""
 
@@ -250,6 +268,9 @@ class Patch:
     tail: bytes = b""
     padding: int = 0
     trailer: int = 0
+    # A long range of the base that the tail repeats, so that its compressed bytes can be reused too.
+    repeated: range = range(0)
+    repeated_at: int = 0
 
     def pieces(self, base_size: int) -> list[Piece]:
         """Return the pieces that make this edit to a base of `base_size` bytes."""
@@ -259,7 +280,10 @@ class Patch:
             pieces += [range(done, offset), data]
             done = offset + len(data)
         end = base_size - self.trailer
-        return [*pieces, range(done, end), Zeros(self.padding), self.tail, range(end, base_size)]
+        pieces += [range(done, end), Zeros(self.padding)]
+        repeated_end = self.repeated_at + len(self.repeated)
+        pieces += [self.tail[: self.repeated_at], self.repeated, self.tail[repeated_end:]]
+        return [*pieces, range(end, base_size)]
 
 
 class PatchedBlob(EditedBlob):

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from felloe import Error, RetagOptions, retag_wheel
-from felloe.archive import reader
+from felloe.archive import Checking, reader
 from felloe.wheel import Wheel
 from support.commands import felloe, run
 from support.rigs import require
@@ -173,12 +173,13 @@ def test_limits_are_enforced_under_a_memory_cap(tmp_path):
     assert "1,000,000 members" in capped("verify", wheel)
 
 
-def test_random_access_to_a_large_member(tmp_path):
+@pytest.mark.parametrize("level", [0, 1])
+@pytest.mark.parametrize("copied", [False, True])
+def test_random_access_to_a_large_member(tmp_path, copied, level):
     rng = random.Random(3)
     data = b"".join(rng.randbytes(500) * 3 for _ in range(12_000))
-    with Wheel(make_wheel(tmp_path, {"demo/big": data}, tag=TAG, level=1)) as wheel:
-        view = wheel.members["demo/big"].reader()
-        assert wheel.members["demo/big"].checkpoints
+    with Wheel(make_wheel(tmp_path, {"demo/big": data}, tag=TAG, level=level)) as wheel:
+        view = wheel.members["demo/big"].check(Checking(is_read_again=lambda head: copied))
         for _ in range(60):
             at, size = rng.randrange(len(data) + 10), rng.choice([0, 1, 5000, 2_500_000])
             assert view.read(at, size) == data[at : at + size]

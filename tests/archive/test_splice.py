@@ -1,12 +1,10 @@
 """Reusing compressed ranges, held against the standard zlib."""
 
-import hashlib
 import random
 import struct
 import subprocess
 import sys
 import zlib
-from dataclasses import replace
 from pathlib import Path
 
 import deflate
@@ -15,12 +13,14 @@ from isal import isal_zlib
 from zlib_ng import zlib_ng
 
 from felloe import Error
+from felloe.archive import Checking
+from felloe.archive import splice as splicing
 from felloe.archive.deflate import END_OF_STREAM, deflate_chunk, deflate_whole
 from felloe.archive.reader import Archive
-from felloe.archive.seams import lead_in, lead_out, seam_after
+from felloe.archive.seams import Seam, block_before, lead_in, lead_out, seam_after
 from felloe.archive.splice import splice
 from felloe.archive.writer import ZipHeader, ZipOutput
-from felloe.blob import CHUNK, BytesBlob, EditedBlob, Patch, PatchedBlob, Zeros
+from felloe.blob import CHUNK, EditedBlob, Patch, PatchedBlob, Zeros
 
 MACHINE_CODE = Path(zlib_ng.__file__).read_bytes() + Path(sys.executable).resolve().read_bytes()[: 2 << 20]
 
@@ -79,7 +79,7 @@ COMPRESSORS = {
 def member_of(tmp_path):
     archives = []
 
-    def make(data, packed):
+    def make(data, packed, *, copied=True):
         path = tmp_path / f"{len(archives)}.zip"
         with path.open("wb") as file:
             container = ZipOutput(file)
@@ -88,7 +88,7 @@ def member_of(tmp_path):
             )
             container.finish()
         archives.append(Archive(path))
-        archives[-1].members[0].check()
+        archives[-1].members[0].check(Checking(is_read_again=lambda head: copied))
         return archives[-1].members[0]
 
     yield make
@@ -117,9 +117,10 @@ def applied(data, patch):
 def test_a_spliced_stream_inflates_to_the_edited_bytes(member_of, compressor, seed):
     rng = random.Random(f"{compressor}{seed}")
     data = content(rng, 6_000_000)
-    member = member_of(data, COMPRESSORS[compressor](data))
+    compressed = COMPRESSORS[compressor](data)
+    members = [member_of(data, compressed), member_of(data, compressed, copied=False)]
     reused = 0
-    for _ in range(8):
+    for member in members * 4:
         patch = random_patch(rng, len(data))
         expected = applied(data, patch)
         blob = PatchedBlob(member, patch)
@@ -127,29 +128,29 @@ def test_a_spliced_stream_inflates_to_the_edited_bytes(member_of, compressor, se
         assert blob.reader().read(at, 3_000_000) == expected[at : at + 3_000_000]
         if result := splice(blob):
             decoder = zlib.decompressobj(-15)
-            assert decoder.decompress(b"".join(result.packed_chunks())) == expected
+            assert decoder.decompress(b"".join(result.stream.chunks())) == expected
             assert decoder.eof
             assert decoder.unused_data == b""
-            assert result.crc == zlib.crc32(expected)
-            assert result.read_back() == hashlib.sha256(expected).digest()
             reused += result.reused_size
-            packed = b"".join(result.packed_chunks())
+            packed = b"".join(result.stream.chunks())
             assert deflate.deflate_decompress(packed, len(expected)) == expected
     if compressor in ("zlib-0", "zlib-1", "zlib-6", "gzip", "felloe"):
         assert reused > 2 * member.packed_size
 
 
-def test_a_match_that_reaches_back_into_an_edit_is_not_reused(member_of):
-    # Every stretch repeats the one 30 kB before it, and a seam follows each.
+def repeating_stretches():
+    """Every stretch repeats the one 30 kB before it, and a seam follows each."""
     stretch = random.Random(1).randbytes(30_000)
     encoder = zlib.compressobj(9, 8, -15)
-    packed = (
-        b"".join(encoder.compress(stretch) + encoder.flush(zlib.Z_SYNC_FLUSH) for _ in range(200))
-        + encoder.flush()
-    )
-    data, patch = stretch * 200, Patch(((29_990, b"edited"), (3_000_000 - 2, b"too")))
+    packed = b"".join(encoder.compress(stretch) + encoder.flush(zlib.Z_SYNC_FLUSH) for _ in range(200))
+    return stretch * 200, packed + encoder.flush()
+
+
+def test_a_match_that_reaches_back_into_an_edit_is_not_reused(member_of):
+    data, packed = repeating_stretches()
+    patch = Patch(((29_990, b"edited"), (3_000_000 - 2, b"too")))
     result = splice(PatchedBlob(member_of(data, packed), patch))
-    assert zlib.decompress(b"".join(result.packed_chunks()), -15) == applied(data, patch)
+    assert zlib.decompress(b"".join(result.stream.chunks()), -15) == applied(data, patch)
 
 
 def test_streams_are_cut_and_joined_at_every_bit(member_of):
@@ -184,18 +185,91 @@ def test_deflate_data_inside_a_stored_block_is_no_seam(member_of):
     assert seam_after(member, 10, member.size) == (60000, 60005, 0)
 
 
-def test_a_wrong_splice_is_caught_when_it_is_read_back(member_of):
-    data = content(random.Random(2), 5_000_000)
+def shifted(seam, by):
+    return seam and seam._replace(offset=seam.offset + by)
+
+
+FAULTS = {
+    "a first seam that is a byte off": ("seam_after", lambda *given: shifted(seam_after(*given), 1)),
+    "a last seam that is a byte off": (
+        "block_before",
+        lambda *given: (block_before(*given)[0], shifted(block_before(*given)[1], -1)),
+    ),
+    "both last seams a byte off": (
+        "block_before",
+        lambda *given: tuple(shifted(seam, -1) for seam in block_before(*given)),
+    ),
+    "a first seam in mid-block": ("seam_after", lambda *given: Seam(*seam_after(*given)[:1], 900_001, 3)),
+    "a lost lead-in": ("lead_in", lambda byte, bit: bytes([byte])),
+    "a lost lead-out": ("lead_out", lambda byte, bit: bytes([byte])),
+    "fresh bytes that are wrong": ("deflate_chunk", lambda data, *rest: deflate_chunk(data[::-1], *rest)),
+    "no end": ("END_OF_STREAM", b""),
+    "bytes after the end": ("END_OF_STREAM", END_OF_STREAM + b"\0"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_wrong_splice_stops_the_run(member_of, monkeypatch, fault):
+    rng = random.Random(2)
+    words = [rng.randbytes(rng.randrange(2, 9)) for _ in range(3000)]
+    data = b"".join(rng.choices(words, k=1_600_000))
     member = member_of(data, COMPRESSORS["zlib-1"](data))
-    good = splice(PatchedBlob(member, Patch(((10, b"new"),))))
+    edits = tuple((at, b"new") for at in range(10, len(data), 1_000_000))
+    blob = PatchedBlob(member, Patch(edits, b"tail"))
+    assert splice(blob).reused_size > member.packed_size // 2
+    monkeypatch.setattr(splicing, *FAULTS[fault])
     with pytest.raises(Error, match="did not read back"):
-        replace(good, stream=BytesBlob(b"".join(member.packed_chunks()))).read_back()
+        splice(blob)
+
+
+def test_a_stretch_whose_window_was_edited_stops_the_run(member_of, monkeypatch):
+    data, packed = repeating_stretches()
+    blob = PatchedBlob(member_of(data, packed), Patch(((29_990, b"edited"),)))
+    monkeypatch.setattr(splicing, "seam_after", lambda member, _, stop: seam_after(member, 29_996, stop))
+    with pytest.raises(Error, match="did not read back"):
+        splice(blob)
+
+
+@pytest.mark.parametrize("period", [1, 2, 3, 258])
+@pytest.mark.parametrize("strategy", [zlib.Z_DEFAULT_STRATEGY, zlib.Z_HUFFMAN_ONLY])
+def test_content_that_repeats_is_never_joined_at_the_wrong_place(member_of, period, strategy):
+    rng = random.Random(period)
+    run = rng.randbytes(period) * (5_000_000 // period)
+    data = content(rng, 2_500_000) + run + content(rng, 1_500_000)
+    member = member_of(data, with_zlib(zlib, 1, strategy=strategy)(data))
+    for at in (2_400_000, 3_000_000, 5_000_001, 7_400_000):
+        patch = Patch(((at, b"edit"),))
+        assert_spliced(PatchedBlob(member, patch), applied(data, patch))
+
+
+@pytest.mark.parametrize("compressor", ["zlib-0", "zlib-6", "zlib-ng-9", "gzip", "felloe"])
+def test_seams_are_found_far_into_a_stream_with_no_checkpoint(member_of, compressor):
+    data = (MACHINE_CODE * (1 + 9_000_000 // len(MACHINE_CODE)))[:9_000_000]
+    packed = COMPRESSORS[compressor](data)
+    member = member_of(data, packed)
+    for wanted in range(2_500_000, 8_000_000, 700_000):
+        _, (offset, at, bit) = block_before(member, wanted, 0)
+        assert wanted - 1_200_000 < offset <= wanted <= seam_after(member, wanted, len(data)).offset
+        head = packed[:at] + (lead_out(packed[at], bit) if bit else b"")
+        assert zlib.decompress(head + END_OF_STREAM, -15) == data[:offset]
+
+
+def test_a_moved_string_table_is_copied_and_not_compressed_again(member_of):
+    data = content(random.Random(5), 6_000_000)
+    member = member_of(data, with_felloe(data))
+    tail = b"headers" + data[:4_000_000] + b"added"
+    plain = Patch(((5_900_000, b"edit"),), tail)
+    noted = Patch(plain.overwrites, tail, repeated=range(4_000_000), repeated_at=7)
+    sizes = [
+        assert_spliced(PatchedBlob(member, patch), applied(data, plain)).reused_size
+        for patch in (plain, noted)
+    ]
+    assert sizes[1] > 1.4 * sizes[0]
 
 
 def assert_spliced(blob, expected):
     result = splice(blob)
-    assert zlib.decompress(b"".join(result.packed_chunks()), -15) == expected
-    assert result.read_back() == hashlib.sha256(expected).digest()
+    assert zlib.decompress(b"".join(result.stream.chunks()), -15) == expected
     return result
 
 

@@ -1,13 +1,13 @@
 """Reading a ZIP archive's directory, and the rules that PyPI and uv enforce and zipfile does not."""
 
 import os
-import sys
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from felloe.archive import records
+from felloe.archive.files import SharedFile
 from felloe.archive.member import Member
+from felloe.archive.unpacked import UnpackedCopies
 from felloe.errors import Error, FormatError
 
 MOST_MEMBERS = 1_000_000
@@ -21,12 +21,13 @@ class Archive:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self._file = path.open("rb", buffering=0)
+            file = path.open("rb", buffering=0)
         except OSError as error:
             raise Error(f"cannot read {path}: {error.strerror}", "check the path") from error
-        self._lock = threading.Lock()
+        self._file = SharedFile(file, str(path))
+        self.size = os.fstat(file.fileno()).st_size
+        self._copies = UnpackedCopies(self.size)
         try:
-            self.size = os.fstat(self._file.fileno()).st_size
             # Breaches of the strict rules that only the end records show.
             self.irregularities: list[str] = []
             self.members = self._read_directory(*self._read_end())
@@ -35,7 +36,8 @@ class Archive:
             raise
 
     def close(self) -> None:
-        """Close the file."""
+        """Close the file, and drop the inflated copies of its members."""
+        self._copies.close()
         self._file.close()
 
     def read(self, offset: int, size: int) -> bytes:
@@ -43,12 +45,7 @@ class Archive:
         size = min(size, self.size - offset)
         if size <= 0:
             return b""
-        if sys.platform == "win32":
-            with self._lock:
-                self._file.seek(offset)
-                data = self._file.read(size)
-        else:
-            data = os.pread(self._file.fileno(), size, offset)
+        data = self._file.read(offset, size)
         if len(data) != size:
             raise Error(f"{self.path} changed while it was being read", "run again once it is complete")
         return data
@@ -115,11 +112,25 @@ class Archive:
     def _read_entry(self, directory: bytes, at: int) -> tuple[Member, int]:
         if len(directory) - at < records.CENTRAL.size or not directory.startswith(records.CENTRAL_MAGIC, at):
             raise self._invalid("its directory is damaged")
-        member = Member(self.read)
-        fields = records.CENTRAL.unpack_from(directory, at)
-        member.flags, member.method, member.timestamp, member.crc = fields[3:7]
-        member.packed_size, member.size, name_length, extra_length, comment_length = fields[7:12]
-        member.attributes, member.offset = fields[14:]
+        member = Member(self.read, self._copies)
+        (
+            _magic,
+            _made_by,
+            _needs_version,
+            member.flags,
+            member.method,
+            member.timestamp,
+            member.crc,
+            member.packed_size,
+            member.size,
+            name_length,
+            extra_length,
+            comment_length,
+            _disk,
+            _internal_attributes,
+            member.attributes,
+            member.offset,
+        ) = records.CENTRAL.unpack_from(directory, at)
         name_at = at + records.CENTRAL.size
         extra_at = name_at + name_length
         comment_at = extra_at + extra_length

@@ -6,13 +6,17 @@ back. Deflate fills each byte from its lowest bit, so a run of bits is an intege
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from felloe.archive.deflate import INFLATE_ERRORS, Inflater, nearest
+from zlib_ng import zlib_ng
+
+from felloe.archive.deflate import WINDOW
+from felloe.archive.inflate import INFLATE_ERRORS, Checkpoint, Inflater, Mark, ReadPacked
 from felloe.archive.member import Member
-from felloe.blob import CHUNK
+from felloe.blob import CHUNK, RangeBlob, Reader
 
 PROBE_TEXT = b"seam"
 
@@ -22,6 +26,12 @@ _REACH = 16 << 20
 _REACH_OF_EVERY_BIT = 1 << 18
 _STRETCH = 1 << 12
 _HEADER = 11
+# Up to here, inflating from the start of the stream is quicker than finding a way in.
+_NEAR_START = 2 * CHUNK
+# Deflate data inside a stored block reads like the stream itself, but no stored block is this long.
+_PAST_STORED_BLOCK = (1 << 16) + 16
+# At a mark, ISA-L may have held back literals that it decodes together with the next symbol.
+_HELD_BACK = range(3)
 
 
 class _Bits(NamedTuple):
@@ -98,41 +108,144 @@ class Seam(NamedTuple):
     bit: int = 0
 
 
+def inflater_at(read_packed: ReadPacked, seam: Seam, window: bytes) -> Inflater:
+    """Return an inflater that begins at a seam. `window` is the content that comes before it."""
+    decoder = zlib_ng.decompressobj(-15, zdict=window)
+    packed_offset = seam.packed_offset
+    if seam.bit:
+        decoder.decompress(lead_in(read_packed(packed_offset, 1)[0], seam.bit))
+        packed_offset += 1
+    return Inflater(read_packed, Checkpoint(seam.offset, packed_offset, decoder))
+
+
+def window_before(content: Reader, offset: int) -> bytes:
+    """Return the content that a block which starts at `offset` may refer back to."""
+    start = max(0, offset - WINDOW)
+    return content.read(start, offset - start)
+
+
 def seam_after(member: Member, offset: int, limit: int) -> Seam | None:
-    """Return the first seam from `offset` up to `limit`, if one is near."""
-    return next(_seams(member, offset, min(limit, offset + _REACH)), None)
-
-
-def seam_before(member: Member, offset: int, limit: int) -> Seam | None:
-    """Return the last seam from `offset` back to `limit`, if one is near."""
-    stop, span = offset, CHUNK // 8
-    while stop > limit and offset - stop < _REACH:
-        start = max(limit, stop - span)
-        found = list(_seams(member, start, stop))
-        if found:
-            return found[-1]
-        stop, span = start, span * 2
+    """Return the first seam from `offset` up to `limit`, if one is near. Copying may begin there."""
+    for seam in _seams(member, offset, min(limit, offset + _REACH)):
+        if seam.offset >= offset:
+            return seam
     return None
 
 
+def block_before(member: Member, offset: int, limit: int) -> tuple[Seam, Seam] | None:
+    """Return two seams, of which the second is the last from `offset` back to `limit`, if one is near.
+
+    Copying may end at the second, and inflating may begin at the first.
+    """
+    span = CHUNK // 4
+    while True:
+        start = max(limit, offset - span)
+        found = list(_seams(member, start, offset))
+        if len(found) > 1:
+            return found[-2], found[-1]
+        if start == limit or span >= _REACH:
+            return None
+        span *= 4
+
+
 def _seams(member: Member, start: int, stop: int) -> Iterator[Seam]:
-    """Yield the seams whose unpacked offset is from `start` to `stop`."""
-    inflater = Inflater(member.read_packed, nearest(member.checkpoints, start))
+    """Yield a seam before `start` or near it, and then the later ones from `start` to `stop`.
+
+    Only at the later ones is a block known to end, as the padding of a stored block hides where it begins.
+    """
+    content = member.reader()
+    origin = Seam(0, 0) if start <= _NEAR_START or not member.marks else _way_in(member, content, start, stop)
+    if origin is None or origin.offset > stop:
+        return
+    yield origin
+    inflater = inflater_at(member.read_packed, origin, window_before(content, origin.offset))
     inflater.skip_to(start)
     decoder, offset = inflater.decoder, inflater.offset
-    first = inflater.packed_offset
-    for base in range(first, member.packed_size, _STRETCH):
-        stretch = member.read_packed(base, _STRETCH + _HEADER)
-        bits = range(8 if base - first < _REACH_OF_EVERY_BIT else 1)
-        fed = 0
-        for at, bit in [*_candidates(stretch, bits), (_STRETCH, 0)]:
-            offset += _feed(decoder, stretch[fed:at])
-            fed = at
+    fed = inflater.packed_offset
+    for base, stretch, places in _stretches(member, fed, member.packed_size):
+        for at, bit in [*places, (_STRETCH, 0)]:
+            offset += _feed(decoder, stretch[fed - base : at])
+            fed = base + at
             if offset > stop or decoder.eof:
                 return
             rest = _rest_of_block(decoder, stretch[at], bit) if at < min(_STRETCH, len(stretch)) else None
-            if rest is not None and offset + rest <= stop:
+            if rest is not None and origin.offset < offset + rest <= stop:
                 yield Seam(offset + rest, base + at, bit)
+
+
+def _stretches(member: Member, start: int, stop: int) -> Iterator[tuple[int, bytes, list[tuple[int, int]]]]:
+    """Yield the offset, the bytes and the candidates of each stretch of the stream from `start` to `stop`."""
+    for base in range(start, stop, _STRETCH):
+        stretch = member.read_packed(base, _STRETCH + _HEADER)
+        bits = range(8 if base - start < _REACH_OF_EVERY_BIT else 1)
+        yield base, stretch, _candidates(stretch, bits)
+
+
+def _way_in(member: Member, content: Reader, start: int, stop: int) -> Seam | None:
+    """Find a seam near `start` without inflating what comes before it."""
+    packed_range = member.estimate_packed_offset(start), member.estimate_packed_offset(stop)
+    for base, _, places in _stretches(member, *packed_range):
+        for at, bit in places:
+            seam = _locate(member, content, base + at, bit)
+            if seam is not None:
+                return seam
+    return None
+
+
+def _locate(member: Member, content: Reader, packed_offset: int, bit: int) -> Seam | None:
+    """Return the seam at a place in the stream, if a block starts there and its offset is certain.
+
+    How much a block inflates to does not depend on its window. So a run with a blank window up to the
+    next mark proposes the offset, and a run with the true window must then give the content.
+    """
+    index = bisect_left(member.marks, packed_offset + 1, key=lambda mark: mark.packed_offset)
+    if index == len(member.marks):
+        return None
+    mark = member.marks[index]
+    try:
+        length = _length_up_to(member, Seam(0, packed_offset, bit), mark)
+    except INFLATE_ERRORS:
+        return None
+    for held_back in _HELD_BACK:
+        seam = Seam(mark.offset + held_back - length, packed_offset, bit)
+        if seam.offset > 0 and _gives_content(member, content, seam):
+            return seam
+    return None
+
+
+def _length_up_to(member: Member, seam: Seam, mark: Mark) -> int:
+    packed = RangeBlob(member.read_packed, 0, mark.packed_offset)
+    inflater = inflater_at(packed.read, seam, bytes(WINDOW))
+    inflater.skip_to(member.size)
+    return inflater.offset
+
+
+def _gives_content(member: Member, content: Reader, seam: Seam) -> bool:
+    """Return whether the stream from `seam` on gives the content at its offset, and at no offset near it."""
+    stop = min(seam.packed_offset + _PAST_STORED_BLOCK, member.packed_size)
+    packed = RangeBlob(member.read_packed, 0, stop)
+    is_certain = False
+    try:
+        inflater = inflater_at(packed.read, seam, window_before(content, seam.offset))
+        for piece in iter(inflater.next, b""):
+            offset = inflater.offset - len(piece)
+            if piece != content.read(offset, len(piece)):
+                return False
+            is_certain = is_certain or _occurs_once(content, piece, offset)
+    except INFLATE_ERRORS:
+        return False
+    if stop == member.packed_size or inflater.decoder.eof:
+        is_at_end = (inflater.offset, inflater.packed_offset) == (member.size, member.packed_size)
+        return is_at_end and inflater.decoder.eof
+    return is_certain
+
+
+def _occurs_once(content: Reader, piece: bytes, offset: int) -> bool:
+    """Return whether `piece` fits only at `offset`. A run of zeros would also fit a byte further on."""
+    start = max(0, offset - WINDOW)
+    around = content.read(start, offset - start + len(piece) + WINDOW)
+    first = around.find(piece)
+    return first == offset - start and around.find(piece, first + 1) < 0
 
 
 def _feed(decoder: Any, data: bytes) -> int:

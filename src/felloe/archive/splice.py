@@ -1,76 +1,29 @@
 """Compressing an edited member by reusing the stretches of old streams that the edit left valid."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from isal import isal_zlib
-from zlib_ng import zlib_ng
-
-from felloe.archive.deflate import END_OF_STREAM, INFLATE_ERRORS, WINDOW, deflate_chunk
-from felloe.archive.member import Digest, Member
+from felloe.archive.deflate import END_OF_STREAM, WINDOW, deflate_chunk
+from felloe.archive.inflate import INFLATE_ERRORS
+from felloe.archive.member import Member
 from felloe.archive.records import DEFLATED
-from felloe.archive.seams import Seam, lead_in, lead_out, seam_after, seam_before
+from felloe.archive.seams import Seam, block_before, inflater_at, lead_in, lead_out, seam_after, window_before
 from felloe.archive.spool import Spool
-from felloe.blob import CHUNK, Blob, BytesBlob, EditedBlob, Piece, Reader, Span
+from felloe.blob import CHUNK, Blob, BytesBlob, EditedBlob, Piece, RangeBlob, Span
 from felloe.errors import Error
 
 # Below this, compressing a stretch again is as quick as looking for its seams.
 _WORTH_REUSING = 1 << 19
 # One thread makes a splice. With this much to compress and little to reuse, all threads together are quicker.
 _MUCH_TO_COMPRESS = 64 << 20
-_UNREADABLE: tuple[type[Exception], ...] = (EOFError, *INFLATE_ERRORS)
 
 
-@dataclass(frozen=True, slots=True)
-class Splice:
+class Splice(NamedTuple):
     """A deflate stream made of fresh bytes and of ranges of old streams."""
 
-    name: str
     stream: Blob
     # How many bytes of `stream` were copied.
     reused_size: int
-    # Of the content, worked out without reading `stream`.
-    size: int
-    crc: int
-
-    @property
-    def packed_size(self) -> int:
-        """The length of the stream."""
-        return self.stream.size
-
-    def packed_chunks(self) -> Iterator[bytes]:
-        """Yield the stream, a chunk at a time."""
-        return self.stream.chunks()
-
-    def read_back(self) -> bytes:
-        """Inflate the new stream, compare its size and CRC with those expected, and return its SHA-256."""
-        try:
-            with Digest() as digest:
-                for piece in self._inflate():
-                    digest.update(piece)
-            if (digest.size, digest.crc) == (self.size, self.crc):
-                return digest.sha256()
-        except _UNREADABLE:
-            pass
-        raise Error(
-            f"the edited {self.name} did not read back as it should",
-            "pass -z 6 to compress everything afresh, and report this",
-        )
-
-    def _inflate(self) -> Iterator[bytes]:
-        decoder = isal_zlib.decompressobj(-15)
-        reader = self.stream.reader()
-        for offset in range(0, reader.size, CHUNK // 8):
-            data = reader.read(offset, CHUNK // 8)
-            while not decoder.eof:
-                piece = decoder.decompress(data, CHUNK)
-                if not piece:
-                    break
-                yield piece
-                data = decoder.unconsumed_tail
-        if not decoder.eof:
-            raise EOFError
 
 
 class _Stretch(NamedTuple):
@@ -80,10 +33,20 @@ class _Stretch(NamedTuple):
     source: Member
     first: Seam
     last: Seam
+    # A seam shortly before `last`. None if the stretch ends both the old stream and the new.
+    before_last: Seam | None
 
     @property
     def size(self) -> int:
         return self.last.offset - self.first.offset
+
+
+class _Joint(NamedTuple):
+    """The part of a new stream from inside one copied stretch to inside the next, with all that is fresh."""
+
+    start: Seam
+    # The offset at which its content ends, or None if it ends the stream.
+    stop: int | None
 
 
 def can_splice(blob: Blob) -> bool:
@@ -92,7 +55,10 @@ def can_splice(blob: Blob) -> bool:
 
 
 def splice(blob: EditedBlob) -> Splice | None:
-    """Compress `blob` around the stretches that can be copied. Returns None if there are too few."""
+    """Compress `blob` around the stretches that can be copied. Returns None if there are too few.
+
+    Raises Error unless the new stream is proven to give the content of `blob`.
+    """
     stretches = list(_reusable_stretches(blob))
     reused = sum(stretch.size for stretch in stretches)
     fresh = blob.size - reused
@@ -102,12 +68,14 @@ def splice(blob: EditedBlob) -> Splice | None:
     for stretch in stretches:
         builder.compress_up_to(stretch.position)
         builder.copy(stretch)
-    final = stretches[-1]
-    if final.last.packed_offset != final.source.packed_size:
-        builder.compress_up_to(blob.size)
-        builder.pieces.append(END_OF_STREAM)
-    stream = EditedBlob(BytesBlob(b""), builder.pieces)
-    return Splice(final.source.name, stream, builder.reused_size, blob.size, builder.crc)
+    stream = builder.finish()
+    are_unedited = all(_is_unedited(blob, stretch) for stretch in stretches)
+    if not are_unedited or not all(_gives_content(stream, joint, blob) for joint in builder.joints):
+        raise Error(
+            f"the edited {stretches[-1].source.name} did not read back as it should",
+            "pass -z 6 to compress everything afresh, and report this",
+        )
+    return Splice(stream, builder.reused_size)
 
 
 def _is_candidate(span: Span) -> bool:
@@ -123,71 +91,97 @@ def _reusable_stretches(blob: EditedBlob) -> Iterator[_Stretch]:
         stop = span.start + span.size
         if stop - start < _WORTH_REUSING:
             continue
-        first = seam_after(source, start, stop) if start else Seam(0, 0)
+        first = seam_after(source, start, stop - WINDOW) if start else Seam(0, 0)
         if first is None:
             continue
         ends_both_files = stop == source.size and span.position + span.size == blob.size
         position = span.position + first.offset - span.start
         if ends_both_files:
-            yield _Stretch(position, source, first, Seam(source.size, source.packed_size))
+            yield _Stretch(position, source, first, Seam(source.size, source.packed_size), None)
             continue
-        last = seam_before(source, stop, first.offset)
-        if last and last.offset > first.offset and last.packed_offset > first.packed_offset:
-            yield _Stretch(position, source, first, last)
+        block = block_before(source, stop, first.offset)
+        if block is None:
+            continue
+        before_last, last = block
+        if last.offset - first.offset > WINDOW and last.packed_offset > first.packed_offset:
+            yield _Stretch(position, source, first, last, max(before_last, first))
 
 
 class _StreamBuilder:
-    """Collects the pieces of a deflate stream for `blob`, and the CRC of what they should inflate to."""
+    """Collects the pieces of a deflate stream for `blob`, and the joints between those that are copied."""
 
     def __init__(self, blob: Blob) -> None:
-        self.pieces: list[Piece] = []
-        self.crc = 0
+        self.joints: list[_Joint] = []
         self.reused_size = 0
+        self._pieces: list[Piece] = []
+        self._packed_size = 0
         self._reader = blob.reader()
         self._spool = Spool()
         self._done = 0
+        self._joint_start: Seam | None = Seam(0, 0)
 
     def compress_up_to(self, stop: int) -> None:
-        start = self._done
-        if start == stop:
-            return
-        before = self._reader.read(max(0, start - WINDOW), min(start, WINDOW))
-        for offset in range(start, stop, CHUNK):
+        before = window_before(self._reader, self._done)
+        for offset in range(self._done, stop, CHUNK):
             data = self._reader.read(offset, min(CHUNK, stop - offset))
-            self.pieces.append(self._spool.add(deflate_chunk(data, before, None)))
-            self.crc = zlib_ng.crc32(data, self.crc)
+            self._add(self._spool.add(deflate_chunk(data, before, None)))
             before = data[-WINDOW:]
         self._done = stop
 
     def copy(self, stretch: _Stretch) -> None:
         source, first, last = stretch.source, stretch.first, stretch.last
+        assert self._joint_start is not None
+        self.joints.append(_Joint(self._joint_start, stretch.position + WINDOW))
         start = first.packed_offset
         if first.bit:
-            self.pieces.append(lead_in(source.read_packed(start, 1)[0], first.bit))
+            self._add(BytesBlob(lead_in(source.read_packed(start, 1)[0], first.bit)))
             start += 1
-        packed = _PackedRange(source, start, last.packed_offset)
-        self.pieces.append(packed)
+        self._joint_start = None
+        if stretch.before_last is not None:
+            offset, packed_offset, bit = stretch.before_last
+            new_offset = stretch.position + offset - first.offset
+            self._joint_start = Seam(new_offset, self._packed_size + packed_offset - start, bit)
+        self._add(RangeBlob(source.read_packed, start, last.packed_offset - start))
         if last.bit:
-            self.pieces.append(lead_out(source.read_packed(last.packed_offset, 1)[0], last.bit))
-        self.reused_size += packed.size
-        self.crc = zlib_ng.crc32_combine(
-            self.crc, source.crc_between(first.offset, last.offset), stretch.size
-        )
+            self._add(BytesBlob(lead_out(source.read_packed(last.packed_offset, 1)[0], last.bit)))
+        self.reused_size += last.packed_offset - start
         self._done += stretch.size
 
+    def finish(self) -> Blob:
+        """Return the stream, with what is left after the last stretch."""
+        if self._joint_start is not None:
+            self.compress_up_to(self._reader.size)
+            self._add(BytesBlob(END_OF_STREAM))
+            self.joints.append(_Joint(self._joint_start, None))
+        return EditedBlob(BytesBlob(b""), self._pieces)
 
-class _PackedRange(Blob):
-    """Some of a member's bytes, still compressed."""
+    def _add(self, piece: Blob) -> None:
+        self._pieces.append(piece)
+        self._packed_size += piece.size
 
-    __slots__ = ("_member", "_start")
 
-    def __init__(self, member: Member, start: int, stop: int) -> None:
-        self._member = member
-        self._start = start
-        self.size = stop - start
+def _is_unedited(blob: EditedBlob, stretch: _Stretch) -> bool:
+    """Return whether `blob` takes a stretch's content from the very range that the stretch inflates to."""
+    spans = list(blob.spans_between(stretch.position, stretch.position + stretch.size))
+    return spans == [Span(stretch.position, stretch.size, stretch.source, stretch.first.offset)]
 
-    def reader(self) -> Reader:
-        return self
 
-    def read(self, offset: int, size: int) -> bytes:
-        return self._member.read_packed(self._start + offset, min(size, self.size - offset))
+def _gives_content(stream: Blob, joint: _Joint, blob: Blob) -> bool:
+    """Return whether a joint of the finished stream inflates to its part of `blob`.
+
+    A joint reaches one window into the stretch that follows it. From there on the decoder has the same
+    window and the same input as when the old stream was checked, so the rest needs no second inflating.
+    """
+    content = blob.reader()
+    # Asking for one byte more makes the decoder read the end of the stream.
+    stop = blob.size + 1 if joint.stop is None else joint.stop
+    try:
+        inflater = inflater_at(stream.reader().read, joint.start, window_before(content, joint.start.offset))
+        for piece in inflater.pieces_up_to(stop):
+            if piece != content.read(inflater.offset - len(piece), len(piece)):
+                return False
+    except INFLATE_ERRORS:
+        return False
+    if joint.stop is not None:
+        return inflater.offset == joint.stop
+    return inflater.decoder.eof and (inflater.offset, inflater.packed_offset) == (blob.size, stream.size)

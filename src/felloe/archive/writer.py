@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from functools import partial
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 from zlib_ng import zlib_ng
 
 from felloe.archive import records
 from felloe.archive.deflate import WINDOW, deflate_chunk, deflate_whole, level_for, suits_one_call
-from felloe.archive.member import Member
+from felloe.archive.digest import Digest
+from felloe.archive.member import Member, read_together
 from felloe.archive.records import DEFLATED, STORED
 from felloe.archive.splice import Splice, can_splice, splice
 from felloe.blob import CHUNK, Blob, EditedBlob
@@ -25,7 +26,16 @@ ZIP64_FROM = records.OVERFLOW_32
 _MADE_ON_UNIX = 3 << 8
 
 _Task = Callable[[], None]
-Spliced = tuple[Splice, Future[bytes]] | None
+# So many untouched members are copied in one step.
+_COPIED_TOGETHER = 256
+
+
+class _Sums(NamedTuple):
+    crc: int
+    sha256: bytes
+
+
+_Spliced = tuple[Splice, Future[_Sums]] | None
 
 
 @dataclass(slots=True)
@@ -57,17 +67,17 @@ class ZipOutput:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._position = 0
-        self._directory: list[bytes] = []
+        # Each member's entry, by its offset.
+        self._directory: dict[int, bytes] = {}
 
     def add(self, header: ZipHeader, packed: Iterable[bytes]) -> None:
         """Write a member whose CRC and packed size are known."""
         header.wide = max(header.size, header.packed_size) >= ZIP64_FROM
         header.offset = self._position
-        local, central = _records(header)
-        self.write(local)
-        for piece in packed:
-            self.write(piece)
-        self._directory.append(central)
+        local, self._directory[header.offset] = _records(header)
+        self._file.write(local)
+        self._file.writelines(packed)
+        self._position += len(local) + header.packed_size
 
     def begin(self, header: ZipHeader) -> None:
         """Start a member whose data follows through `write`, and whose header `end` completes."""
@@ -84,16 +94,20 @@ class ZipOutput:
     def end(self, header: ZipHeader) -> None:
         """Complete the member that `begin` started, now that its CRC and packed size are known."""
         header.packed_size = self._position - header.offset - len(_records(header)[0])
+        self.amend(header)
+
+    def amend(self, header: ZipHeader) -> None:
+        """Write a member's header again, with what has become known since."""
         local, central = _records(header)
         self._file.seek(header.offset)
         self._file.write(local)
         self._file.seek(self._position)
-        self._directory.append(central)
+        self._directory[header.offset] = central
 
     def finish(self) -> None:
         """Write the directory and the end records."""
         start, count = self._position, len(self._directory)
-        self.write(b"".join(self._directory))
+        self.write(b"".join(self._directory.values()))
         size = self._position - start
         if count >= records.OVERFLOW_16 or max(start, size) >= ZIP64_FROM:
             at, length = self._position, records.END64.size - 12
@@ -168,10 +182,14 @@ class Writer:
         self._jobs = jobs
         self._level = level
         self._advance = advance
-        self._hashes: dict[str, bytes | Future[bytes]] = {}
+        self._hashes: dict[str, bytes] = {}
+        # These are written before their sums are known, so that hashing never holds the writing up.
+        self._copied: list[Item] = []
+        self._spliced: list[tuple[ZipHeader, Future[_Sums]]] = []
 
     def write(self, items: Sequence[Item]) -> dict[str, bytes]:
         """Append `items`, and return the SHA-256 of each."""
+        self._hashes, self._copied, self._spliced = {}, [], []
         ahead: deque[_Task] = deque()
         for step in self._steps(items):
             ahead.append(step)
@@ -179,8 +197,12 @@ class Writer:
                 ahead.popleft()()
         for step in ahead:
             step()
-        hashes, self._hashes = self._hashes, {}
-        return {name: found if isinstance(found, bytes) else found.result() for name, found in hashes.items()}
+        for item in self._copied:
+            self._hashes[item.name] = item.blob.sha256()
+        for header, sums in self._spliced:
+            header.crc, self._hashes[header.name] = sums.result()
+            self._container.amend(header)
+        return self._hashes
 
     def finish(self) -> None:
         """Write the archive's directory."""
@@ -195,21 +217,26 @@ class Writer:
             largest = max(waiting, key=lambda item: item.blob.size)
             waiting.remove(largest)
             waiting.appendleft(largest)
-        started: dict[str, Future[Spliced]] = {}
+        started: dict[str, Future[_Spliced]] = {}
         as_one_chunk = partial(deflate_chunk, before=b"", level=self._level, last=True)
-        for name, blob, mode, timestamp in items:
+        untouched: list[Item] = []
+        for item in items:
             # Splices are the longest jobs, so they start however far ahead their members lie.
             while waiting and len(started) < 2 * self._jobs:
-                item = waiting.popleft()
-                started[item.name] = self._pool.submit(self._splice, item.blob)
+                edited = waiting.popleft()
+                started[edited.name] = self._pool.submit(self._splice, edited.blob)
+            name, blob, mode, timestamp = item
+            is_untouched = reuse and isinstance(blob, Member) and blob.method == DEFLATED and blob.size > 0
+            if untouched and (not is_untouched or len(untouched) == _COPIED_TOGETHER):
+                yield partial(self._copy, untouched)
+                untouched = []
+            if is_untouched:
+                untouched.append(item)
+                continue
             stored = self._level == 0 or not blob.size
             header = ZipHeader(name, mode, timestamp, STORED if stored else DEFLATED, blob.size)
-            spliced = None
-            if reuse and can_splice(blob):
-                spliced = started.pop(name).result()
-            if reuse and isinstance(blob, Member) and blob.method == DEFLATED and blob.size:
-                yield partial(self._copy, header, blob)
-            elif spliced:
+            spliced = started.pop(name).result() if name in started else None
+            if spliced:
                 yield partial(self._write_splice, header, *spliced)
             elif reuse and suits_one_call(blob):
                 yield partial(
@@ -221,25 +248,38 @@ class Writer:
                 )
             else:
                 yield from self._stream(header, blob)
+        yield partial(self._copy, untouched)
 
-    def _copy(self, header: ZipHeader, member: Member) -> None:
-        header.crc, header.packed_size = member.crc, member.packed_size
-        self._hashes[header.name] = member.sha256()
-        self._container.add(header, member.packed_chunks())
-        self._advance(header.size)
+    def _copy(self, items: list[Item]) -> None:
+        members = [cast(Member, item.blob) for item in items]
+        for item, member, stored in zip(items, members, read_together(members), strict=True):
+            header = ZipHeader(
+                item.name, item.mode, item.timestamp, DEFLATED, member.size, member.crc, member.packed_size
+            )
+            packed = member.packed_chunks() if stored is None else [member.read_all_packed(stored)]
+            self._container.add(header, packed)
+        self._copied += items
+        self._advance(sum(member.size for member in members))
 
-    def _splice(self, blob: Blob) -> Spliced:
+    def _splice(self, blob: Blob) -> _Spliced:
         assert isinstance(blob, EditedBlob)
         result = splice(blob)
         if result is None:
             return None
-        return result, self._pool.submit(result.read_back)
+        return result, self._pool.submit(self._sums, blob)
 
-    def _write_splice(self, header: ZipHeader, result: Splice, sha256: Future[bytes]) -> None:
-        header.crc, header.packed_size = result.crc, result.packed_size
-        self._hashes[header.name] = sha256
-        self._container.add(header, result.packed_chunks())
-        self._advance(header.size)
+    def _sums(self, blob: Blob) -> _Sums:
+        sha256, crc = hashlib.sha256(), 0
+        for chunk in blob.chunks():
+            sha256.update(chunk)
+            crc = zlib_ng.crc32(chunk, crc)
+            self._advance(len(chunk))
+        return _Sums(crc, sha256.digest())
+
+    def _write_splice(self, header: ZipHeader, result: Splice, sums: Future[_Sums]) -> None:
+        header.packed_size = result.stream.size
+        self._container.add(header, result.stream.chunks())
+        self._spliced.append((header, sums))
 
     def _write_packed(self, header: ZipHeader, job: Future[tuple[bytes, bytes]]) -> None:
         packed, self._hashes[header.name] = job.result()
@@ -248,19 +288,20 @@ class Writer:
 
     def _stream(self, header: ZipHeader, blob: Blob) -> Iterator[_Task]:
         yield partial(self._container.begin, header)
-        sha256, before, remaining = hashlib.sha256(), b"", blob.size
+        before, remaining = b"", blob.size
         level = level_for(blob) if self._level is None else self._level
-        for chunk in blob.chunks():
-            remaining -= len(chunk)
-            job = None
-            if header.method == DEFLATED:
-                job = self._pool.submit(deflate_chunk, chunk, before, level, last=not remaining)
-            sha256.update(chunk)
-            header.crc = zlib_ng.crc32(chunk, header.crc)
-            before = chunk[-WINDOW:]
-            yield partial(self._write_chunk, job or chunk, len(chunk))
-        self._hashes[header.name] = sha256.digest()
-        blob.remember_sha256(sha256.digest())
+        with Digest() as digest:
+            for chunk in blob.chunks():
+                remaining -= len(chunk)
+                job = None
+                if header.method == DEFLATED:
+                    job = self._pool.submit(deflate_chunk, chunk, before, level, last=not remaining)
+                digest.update(chunk)
+                header.crc = zlib_ng.crc32(chunk, header.crc)
+                before = chunk[-WINDOW:]
+                yield partial(self._write_chunk, job or chunk, len(chunk))
+        self._hashes[header.name] = digest.sha256()
+        blob.remember_sha256(digest.sha256())
         yield partial(self._container.end, header)
 
     def _write_chunk(self, packed: bytes | Future[bytes], size: int) -> None:

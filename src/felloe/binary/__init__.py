@@ -23,9 +23,15 @@ __all__ = [
     "Target",
     "architecture_of",
     "claims_target",
+    "may_be_binary",
     "read_binary",
     "stand_in",
 ]
+
+
+def may_be_binary(head: bytes) -> bool:
+    """Tell by a file's first 32 bytes whether `read_binary` could recognise it."""
+    return head.startswith((ELF_MAGIC, b"MZ", *_MACHO_STARTS)) or is_gpu_file(head)
 
 
 def read_binary(reader: Reader) -> Binary | None:

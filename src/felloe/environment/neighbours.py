@@ -13,8 +13,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from felloe.archive import Member
-from felloe.binary import Binary, System, read_binary
+from felloe.archive import Checking, Member
+from felloe.binary import Binary, System, may_be_binary, read_binary
 from felloe.environment.installed import InstalledPackage, read_installed_packages
 from felloe.environment.plans import FindStale, installed_plan, wheel_name
 from felloe.errors import FormatError
@@ -140,7 +140,7 @@ class PartlyReadWheels:
         with working(stage, total, self._jobs, self._progress) as workers:
 
             def read_one(member: Member) -> Binary | None:
-                reader = member.check(workers.advance)
+                reader = member.check(Checking(workers.advance, may_be_binary, hashes=False))
                 try:
                     return read_binary(reader)
                 except FormatError:

@@ -23,7 +23,7 @@ from felloe.sdk.targets import GpuRules
 from felloe.settings import Flag, Jobs, Options
 from felloe.verify import opened_by, opened_in_set
 from felloe.wheel import Entry, Plan, Progress, Wheel, WheelName
-from felloe.wheel.scan import DAMAGE_CODES, scan
+from felloe.wheel.scan import DAMAGE_CODES, scan_members
 
 
 class InspectOptions(Options, frozen=True, kw_only=True):
@@ -54,7 +54,9 @@ def inspect_path(
     profiles = [load_profile(name) for name in sdk]
     if path.suffix == ".whl":
         with Wheel(path) as wheel:
-            return _inspect(scan(wheel, jobs=jobs, progress=progress), path, profiles, "wheel", jobs)
+            # RECORD is for `verify` to judge, so nothing here needs a hash.
+            plan = scan_members(wheel, jobs, progress, hashes=False)
+            return _inspect(plan, path, profiles, "wheel", jobs)
     return _inspect(_plan_of_binary(path), path, profiles, "binary", jobs)
 
 

@@ -3,7 +3,7 @@
 `relocate` and `merge` are imported by their own names, so that only those commands pay for them.
 """
 
-from felloe.rewrite.intake import broken_link, load_and_validate, under_all_names
+from felloe.rewrite.intake import broken_link, load_and_validate, report_stale_record, under_all_names
 from felloe.rewrite.options import OUTPUT, MergeOptions, RelocateOptions, RetagOptions, WriteOptions
 from felloe.rewrite.output import (
     Change,
@@ -41,6 +41,7 @@ __all__ = [
     "listed_components",
     "load_and_validate",
     "parse_tags",
+    "report_stale_record",
     "retag_wheel",
     "sbom_document",
     "sbom_path",

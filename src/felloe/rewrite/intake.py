@@ -14,7 +14,8 @@ from felloe.findings import Finding, codes
 from felloe.platforms import Platform, platform_for
 from felloe.settings import IgnoreList
 from felloe.wheel import Entry, Plan, Progress, Wheel
-from felloe.wheel.scan import DAMAGE_CODES, scan
+from felloe.wheel.record import check_record
+from felloe.wheel.scan import DAMAGE_CODES, scan_members
 
 _STALE: dict[str, str] = {
     codes.RECORD_MISMATCH: "wrong hashes",
@@ -33,26 +34,28 @@ def load_and_validate(
 ) -> Plan:
     """Read a wheel into a plan, with its links resolved and its programs executable.
 
-    Raises FormatError if a member is damaged. A stale RECORD is only a warning.
+    Raises FormatError if a member is damaged. RECORD is left to `report_stale_record`, which should be
+    called as late as possible, because it waits for every member's hash.
     """
-    scanned = scan(wheel, jobs=jobs, progress=progress)
+    scanned = scan_members(wheel, jobs, progress)
     for finding in (ignored or IgnoreList()).keep(scanned.findings):
         if finding.code in DAMAGE_CODES:
             message = f"{finding.path} in {wheel.path}: {finding.message}"
             raise FormatError(message, finding.hint, findings=[finding])
-    plan = replace(scanned, findings=_stale_record(scanned))
+    plan = replace(scanned, findings=())
     return _with_run_bits(_resolve_links(plan))
 
 
-def _stale_record(plan: Plan) -> tuple[Finding, ...]:
-    stale = [finding for finding in plan.findings if finding.code in _STALE]
+def report_stale_record(wheel: Wheel) -> tuple[Finding, ...]:
+    """Return one warning if a wheel's RECORD is untrue, which writing the wheel mends."""
+    stale = list(check_record(wheel))
     if not stale:
         return ()
     counts = Counter(_STALE[finding.code] for finding in stale)
     listed = ", ".join(f"{kind}: {count}" for kind, count in counts.items())
     message = f"it is stale ({listed}), starting with {stale[0].path}"
     hint = "the new wheel gets a true one; `felloe verify` lists the differences"
-    return (codes.RECORD_MENDED.at(f"{plan.dist_info}/RECORD", message, hint),)
+    return (codes.RECORD_MENDED.at(f"{wheel.dist_info}/RECORD", message, hint),)
 
 
 def _with_run_bits(plan: Plan) -> Plan:

@@ -17,7 +17,7 @@ from felloe.findings import Finding, codes
 from felloe.globs import Patterns
 from felloe.platforms import InstalledGraph, Site, platform_for
 from felloe.platforms.macos import format_tags, needed_releases, promised_releases
-from felloe.rewrite.intake import load_and_validate
+from felloe.rewrite.intake import load_and_validate, report_stale_record
 from felloe.rewrite.options import MergeOptions
 from felloe.rewrite.output import Result, write_result
 from felloe.rewrite.retag import load_warnings, tag, with_tags
@@ -173,6 +173,7 @@ def merge_wheels(
         keep_second = Patterns("--keep-second", options.keep_second)
         union = unite(first_plan, second_plan, keep_first, keep_second)
         plan = replace(first_plan, entries=union.entries).with_findings(second_plan.findings)
+        plan = plan.with_findings(report_stale_record(second_wheel))
         plan = with_tags(plan, _merged_tags(first_plan, second_plan), None)
         platform = platform_for(plan)
         plan = tag(plan, platform, options.plat, options)

@@ -6,13 +6,15 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, cast
 
 from felloe.atomic import Guard, copy_permissions, is_same_file
 from felloe.blob import FileBlob
 from felloe.errors import DefectError, FormatError, SettingsError
-from felloe.findings import Finding, codes, in_order
+from felloe.findings import Finding, in_order
+from felloe.rewrite.intake import report_stale_record
 from felloe.rewrite.options import WriteOptions
 from felloe.settings import IgnoreList
 from felloe.verify import check_archive
@@ -93,7 +95,11 @@ def write_result(
     if in_place and (path == wheel.path or not path.is_symlink()):
         guard = Guard(is_own=lambda _: True, hint="remove it, or use -w")
 
+    stale_record = cache(partial(report_stale_record, wheel))
+
     def before_rename(file: BinaryIO) -> None:
+        # It reads the input, which is about to close.
+        stale_record()
         check_size(plan, file.tell(), options)
         if is_renamed_in_place:
             _check_replaces_nothing(wheel, file, path)
@@ -101,7 +107,7 @@ def write_result(
         # Windows cannot replace a file that is open.
         wheel.close()
 
-    if is_input and not in_place and _is_unchanged(wheel, plan):
+    if is_input and not in_place and not stale_record() and _is_unchanged(wheel, plan):
         check_size(plan, wheel.archive.size, options)
     elif options.dry_run:
         guard.check(path)
@@ -124,7 +130,7 @@ def write_result(
         size=None if options.dry_run else path.stat().st_size,
         # Listed last: the SBOM's size depends on hashes that writing gives for nothing.
         changes=list_changes(wheel, plan),
-        findings=in_order(IgnoreList(options.ignore).keep(plan.findings)),
+        findings=in_order(IgnoreList(options.ignore).keep(plan.with_findings(stale_record()).findings)),
     )
 
 
@@ -151,8 +157,7 @@ def _check_replaces_nothing(wheel: Wheel, file: BinaryIO, path: Path) -> None:
 
 
 def _is_unchanged(wheel: Wheel, plan: Plan) -> bool:
-    is_stale = any(finding.code == codes.RECORD_MENDED for finding in plan.findings)
-    return not (list_changes(wheel, plan) or is_stale or any(check_archive(wheel)))
+    return not (list_changes(wheel, plan) or any(check_archive(wheel)))
 
 
 def destination(plan: Plan, options: WriteOptions) -> Path:

@@ -12,7 +12,7 @@ from felloe.blob import Blob, FileBlob
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
 from felloe.gpu_code import GpuSurvey, gpus_in, target_order
-from felloe.rewrite import check_size, destination, load_and_validate
+from felloe.rewrite import check_size, destination, load_and_validate, report_stale_record
 from felloe.sdk import all_profiles, load_profile
 from felloe.sdk.targets import GpuRules
 from felloe.settings import IgnoreList
@@ -143,6 +143,7 @@ def _read_all(
     inputs = []
     for wheel in wheels:
         plan = load_and_validate(wheel, options.jobs, progress, IgnoreList(options.ignore))
+        plan = plan.with_findings(report_stale_record(wheel))
         inputs.append(_Input(wheel, Slimmer(plan, survey, jobs=options.jobs, progress=progress)))
     return inputs
 

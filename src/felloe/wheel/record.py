@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from felloe.archive import DamageError
 from felloe.blob import Blob
 from felloe.findings import Finding, codes
 from felloe.wheel.view import Wheel
@@ -70,13 +71,11 @@ def read_record(dist_info: str | os.PathLike[str]) -> list[RecordRow]:
         return []
 
 
-def check_record(wheel: Wheel, damaged: frozenset[str] = frozenset()) -> Iterator[Finding]:
-    """Yield each way in which a wheel's RECORD is malformed or untrue. `damaged` members are not hashed."""
+def check_record(wheel: Wheel) -> Iterator[Finding]:
+    """Yield each way in which a wheel's RECORD is malformed or untrue. Damaged members are passed over."""
     own_path = f"{wheel.dist_info}/RECORD"
     if own_path not in wheel.members:
         yield codes.RECORD_MALFORMED.at(own_path, "the wheel has no RECORD", _HINT)
-        return
-    if own_path in damaged:
         return
     try:
         # Unlike `parse_record`, this forgives nothing.
@@ -85,7 +84,9 @@ def check_record(wheel: Wheel, damaged: frozenset[str] = frozenset()) -> Iterato
     except (UnicodeDecodeError, csv.Error) as error:
         yield codes.RECORD_MALFORMED.at(own_path, f"it is not UTF-8 CSV: {error}", _HINT)
         return
-    unchecked = {f"{wheel.dist_info}/{name}" for name in UNLISTED} | damaged
+    except DamageError:
+        return
+    unchecked = {f"{wheel.dist_info}/{name}" for name in UNLISTED}
     listed = set(unchecked)
     for row in rows:
         if len(row) != 3:
@@ -101,7 +102,10 @@ def check_record(wheel: Wheel, damaged: frozenset[str] = frozenset()) -> Iterato
         elif member is None:
             yield codes.RECORD_MISSING_FILE.at(path, "RECORD lists it, and the wheel lacks it", _HINT)
         elif path not in unchecked:
-            problem = _mismatch(member, recorded, size)
+            try:
+                problem = _mismatch(member, recorded, size)
+            except DamageError:
+                continue
             if problem:
                 yield codes.RECORD_MISMATCH.at(path, problem, _HINT)
     for path in wheel.members:

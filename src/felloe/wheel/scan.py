@@ -1,32 +1,50 @@
 """From a wheel to the plan of that same wheel, in one pass over its bytes."""
 
+import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
-from felloe.archive import SMALL, Member
-from felloe.binary import claims_target, read_binary
+from felloe.archive import SMALL, Checking, Member, read_together
+from felloe.binary import claims_target, may_be_binary, read_binary
 from felloe.errors import FormatError
 from felloe.findings import Finding, codes
 from felloe.wheel.plan import Entry, Plan
 from felloe.wheel.record import UNLISTED, check_record
 from felloe.wheel.view import Wheel
-from felloe.wheel.workers import Progress, Workers, working
+from felloe.wheel.workers import Progress, working
 
 DAMAGE_CODES = (codes.MEMBER_DAMAGED, codes.BINARY_MALFORMED)
 
 
 def scan(wheel: Wheel, *, jobs: int | None = None, progress: Progress | None = None) -> Plan:
-    """Check every member and read every binary. What is wrong becomes the plan's findings."""
+    """Check every member and RECORD, and read every binary. What is wrong becomes the plan's findings."""
+    plan = scan_members(wheel, jobs, progress)
+    return replace(plan, findings=(*plan.findings, *check_record(wheel)))
+
+
+def scan_members(wheel: Wheel, jobs: int | None, progress: Progress | None, *, hashes: bool = True) -> Plan:
+    """Check every member and read every binary, leaving RECORD to `check_record`.
+
+    The largest binaries are still being hashed when this returns, on the core that the next step leaves
+    idle. Without `hashes`, a member is hashed only if its hash is asked for.
+    """
     scanned: dict[str, Entry] = {}
     findings: list[Finding] = []
     total = sum(member.size for member in wheel.members.values())
+    core_is_free = threading.Event()
     with working("reading", total, jobs, progress) as workers:
-        for entries, faults in workers.pool.map(partial(_scan_batch, wheel, workers), _batches(wheel)):
-            scanned |= entries
-            findings += faults
+        checking = Checking(workers.advance, may_be_binary, hashes, core_is_free)
+        try:
+            results = workers.pool.map(partial(_scan_batch, wheel, checking), _batches(wheel))
+            # Last in the queue, so the first thread that runs out of work takes it.
+            workers.pool.submit(core_is_free.set)
+            for entries, faults in results:
+                scanned |= entries
+                findings += faults
+        finally:
+            core_is_free.set()
     findings.sort(key=lambda finding: finding.path)
-    damaged = frozenset(finding.path for finding in findings if finding.code == codes.MEMBER_DAMAGED)
-    findings += check_record(wheel, damaged)
     unlisted = {f"{wheel.dist_info}/{name}" for name in UNLISTED}
     entries = {path: scanned[path] for path in sorted(scanned) if path not in unlisted}
     return Plan(name=wheel.name, dist_info=wheel.dist_info, entries=entries, findings=tuple(findings))
@@ -47,13 +65,14 @@ def _batches(wheel: Wheel) -> Iterator[list[tuple[str, Member]]]:
 
 
 def _scan_batch(
-    wheel: Wheel, workers: Workers, batch: list[tuple[str, Member]]
+    wheel: Wheel, checking: Checking, batch: list[tuple[str, Member]]
 ) -> tuple[dict[str, Entry], list[Finding]]:
     entries, findings = {}, []
-    for path, member in batch:
+    fetched = read_together([member for _, member in batch])
+    for (path, member), stored in zip(batch, fetched, strict=True):
         binary = reader = None
         try:
-            reader = member.check(workers.advance)
+            reader = member.check(checking, stored)
             binary = read_binary(reader)
         except FormatError as error:
             if reader is None:

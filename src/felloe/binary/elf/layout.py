@@ -178,11 +178,11 @@ def elf_architecture(head: bytes) -> str:
 def string_at(table: bytes, offset: int) -> str:
     """Return the name at `offset` of a string table."""
     end = table.find(b"\0", offset, offset + _LONGEST_NAME) if offset < len(table) else -1
-    if end < 0 and offset + _LONGEST_NAME < len(table):
+    if end >= 0:
+        return table[offset:end].decode("utf-8", "surrogateescape")
+    if offset + _LONGEST_NAME < len(table):
         raise FormatError(f"a name at offset {offset} is over 64 KiB long")
-    if end < 0:
-        raise FormatError(f"a name at offset {offset} lies outside its string table")
-    return table[offset:end].decode("utf-8", "surrogateescape")
+    raise FormatError(f"a name at offset {offset} lies outside its string table")
 
 
 class ElfLayout:

@@ -5,6 +5,7 @@ that only headers point to. Those move to the new segment. Code and data never m
 """
 
 import struct
+from dataclasses import replace
 
 from felloe.binary.bounded import align_up, read_exactly
 from felloe.binary.elf import layout as elf
@@ -48,6 +49,8 @@ class Rearrangement:
         # The tail's place in the file, and what is added to an offset in it to give an address.
         self._tail_start = self._end
         self._shift = 0
+        # Where the string table's copy lies, once it has moved to the tail.
+        self._strings_offset: int | None = None
 
     def overwrite(self, offset: int, data: bytes) -> None:
         """Write `data` at `offset`. If the table there moves, the change moves with it."""
@@ -174,7 +177,7 @@ class Rearrangement:
             self._place_dynamic(dynamic, dynamic_sections, dynamic_size)
         # The strings come last, where the next edit can add to them.
         strings = layout.strings + added_strings
-        at = self._append(strings, 1)
+        at = self._strings_offset = self._append(strings, 1)
         self._tags[elf.DT_STRTAB] = at + self._shift
         for index in string_sections:
             self._sections[index] = self._sections[index]._replace(
@@ -352,7 +355,19 @@ class Rearrangement:
                 merged.append((at, bytearray(data)))
         overwrites = tuple((at, bytes(run)) for at, run in merged)
         trailer = self._layout.trailer_size if self._tail else 0
-        return Patch(overwrites, bytes(self._tail), self._tail_start - self._end, trailer)
+        patch = Patch(overwrites, bytes(self._tail), self._tail_start - self._end, trailer)
+        return self._with_repeated_strings(patch)
+
+    def _with_repeated_strings(self, patch: Patch) -> Patch:
+        """Note where the tail repeats the string table, which takes megabytes in a C++ library."""
+        layout = self._layout
+        if self._strings_offset is None:
+            return patch
+        in_tail = self._strings_offset - self._tail_start
+        if not patch.tail.startswith(layout.strings, in_tail):
+            return patch
+        start = layout.offset_of(layout.tags[elf.DT_STRTAB], "the string table")
+        return replace(patch, repeated=range(start, start + len(layout.strings)), repeated_at=in_tail)
 
     def _append(self, data: bytes, alignment: int) -> int:
         self._tail += bytes(-len(self._tail) % alignment)

@@ -96,10 +96,15 @@ def imported_symbols(
     chosen = set(compress(range(count), map(not_, sections)))
     # A program's copy of a library's variable is defined, yet needs a version.
     chosen.update(compress(range(count), map(versions.__contains__, numbers)))
-    fields = ((*entry.unpack_from(table, index * entry.size), numbers[index]) for index in sorted(chosen))
-    rows = [(layout.string(name), info, number) for name, info, number in fields if name]
-    imports = {name: versions.get(number & 0x7FFF, "") for name, _, number in rows}
-    return imports, frozenset(name for name, info, _ in rows if info >> 4 == _WEAK_SYMBOL)
+    imports, weak = {}, set()
+    for index in sorted(chosen):
+        name_offset, info = entry.unpack_from(table, index * entry.size)
+        if name_offset:
+            name = elf.string_at(layout.strings, name_offset)
+            imports[name] = versions.get(numbers[index] & 0x7FFF, "")
+            if info >> 4 == _WEAK_SYMBOL:
+                weak.add(name)
+    return imports, frozenset(weak)
 
 
 def _chain(layout: elf.ElfLayout, fields: str, at: int) -> Iterator[tuple[int, tuple[int, ...]]]:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import stringzilla
+
 from felloe.binary.elf import layout as elf
 from felloe.binary.gpu.bundle import BUNDLE_MAGIC, COMPRESSED_MAGIC, read_bundle, read_compressed_bundle
 from felloe.binary.gpu.code_object import code_object_target
@@ -165,7 +167,7 @@ class _Search:
             skipped = min(window_size, len(window))
             is_found = False
             for magic in _READERS:
-                index = window.find(magic, 0, skipped + len(magic) - 1)
+                index = stringzilla.find(window, magic, 0, skipped + len(magic) - 1)
                 if index >= 0:
                     skipped, is_found = index, True
             if count_stray:

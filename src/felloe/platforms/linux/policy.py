@@ -212,13 +212,17 @@ def most_compatible_policy(
     """
     binaries, inside = elf_files(plan), _answered_inside(plan)
     inside.update(product(binaries, apart_from))
-    held_back_by: list[PolicyViolation] = []
+
+    def counted_violations(policy: Policy) -> Iterator[PolicyViolation]:
+        return (each for each in policy.violations(binaries, inside) if each.code not in unchecked)
+
+    met = last_missed = None
     for policy in _candidates(plan):
-        found = [each for each in policy.violations(binaries, inside) if each.code not in unchecked]
-        if not found:
-            return policy, held_back_by
-        held_back_by = found
-    return None, held_back_by
+        if next(counted_violations(policy), None) is None:
+            met = policy
+            break
+        last_missed = policy
+    return met, list(counted_violations(last_missed)) if last_missed else []
 
 
 def _candidates(plan: Plan) -> list[Policy]:
