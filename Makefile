@@ -10,7 +10,7 @@ READY := .venv/.ready
 DEV_READY := .venv/.dev-ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: compiled demo test test-slow test-full gpu-kit test-gpu fuzz lint bench
+.PHONY: compiled demo test test-slow test-full gpu-kit test-gpu fuzz lint bench bench-quick
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -57,3 +57,6 @@ lint: $(DEV_READY)
 
 bench: compiled
 	set -e; for benchmark in benchmarks/bench_*.py; do $(BIN)/python $$benchmark; done
+
+bench-quick: compiled
+	$(BIN)/python benchmarks/quick.py

@@ -5,8 +5,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from floor import floor_of
-from measure import Figures, measure, print_header, print_row
+from measure import Figures, measure, measure_bare_pass, print_header, print_row
 from workloads import WORK, cudnn_wheels, sdk_wheels, torch_wheel, triton_wheel
 
 from support.native import library
@@ -121,17 +120,18 @@ CHECKED = {
 
 def main(arguments: list[str]) -> None:
     print_header(
-        *("Workload", "felloe", "CPU", "Floor", "Memory"),
+        *("Workload", "felloe", "CPU", "Bare passes", "Memory"),
         *("Peer", "Its time", "Its memory", "Speed-up", "Size ratio"),
     )
     for name in [word for word in arguments if word != "--alone"] or WORKLOADS:
         run_ours, peer, run_theirs = WORKLOADS[name]
         ours = run_ours()
+        bare = measure_bare_pass(CHECKED[name](), RUNS) if name in CHECKED else None
         cells = [
             f"`{name}`",
             f"{ours.seconds:.2f} s",
             f"{ours.cpu_seconds:.2f} s",
-            f"{floor_of(CHECKED[name]()):.2f} s" if name in CHECKED else "",
+            f"{ours.seconds / bare.seconds:.2f}" if bare else "",
             f"{ours.memory / 1e6:.0f} MB",
         ]
         if "--alone" in arguments:

@@ -15,7 +15,6 @@ from support.wheels import make_wheel
 FOLDER = WORK / "small"
 HOST = FOLDER / "host"
 OUT = FOLDER / "out"
-RUNS = 11
 # The wheel, the flags that both tools get, and their environment.
 Job = tuple[Path, list[object], dict[str, str]]
 
@@ -55,15 +54,20 @@ PEERS: dict[str, Callable[[], Job]] = {
     "delocate-wheel": on_macos,
 }
 
-if __name__ == "__main__":
+
+def main(runs: int = 11) -> None:
     print_header("Peer", "felloe", "The peer", "Speed-up")
     for peer, make in PEERS.items():
         shutil.rmtree(FOLDER, ignore_errors=True)
         wheel, flags, env = make()
         ours, theirs = (
-            measure(tool, *flags, "-w", OUT, wheel, output=OUT, runs=RUNS, env=env)
+            measure(tool, *flags, "-w", OUT, wheel, output=OUT, runs=runs, env=env)
             for tool in ("felloe", peer)
         )
         speed_up = theirs.seconds / ours.seconds
         print_row(peer, f"{ours.seconds:.2f} s", f"{theirs.seconds:.2f} s", f"{speed_up:.1f}x")
     shutil.rmtree(FOLDER, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

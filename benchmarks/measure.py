@@ -54,6 +54,11 @@ def measure(
     return Figures(statistics.median(seconds), statistics.median(cpu), int(max(memory)), size)
 
 
+def measure_bare_pass(wheel: Path, runs: int = 1) -> Figures:
+    """The least that checking `wheel` can take on this machine."""
+    return measure(sys.executable, Path(__file__).with_name("bare_pass.py"), wheel, runs=runs)
+
+
 def print_header(*columns: str) -> None:
     print_row(*columns)
     print("|---" * len(columns) + "|")
