@@ -149,8 +149,9 @@ def _strip(plan: Plan, graph: BundleGraph, layout: Layout, linker: Linker, stack
     for node in graph.own():
         if node.entry.copied_from:
             vendors.add(node.path)
+    placed = set(layout.paths.values())
     for path in plan.programs():
-        if plan.entries[path].copied_from and path not in layout.paths.values():
+        if plan.entries[path].copied_from and path not in placed:
             vendors.add(path)
 
     paths = []

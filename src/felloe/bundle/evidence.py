@@ -2,14 +2,12 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import TypeVar
 
 from felloe.platforms import Platform, Spelling, parse_spellings, with_wildcards
 
-T = TypeVar("T")
 # A shorter stem or prefix, such as "ssl", is as likely a word.
 _SHORTEST_STEM = 5
 
@@ -24,7 +22,8 @@ class Evidence:
         strings = {*strings, *hidden}
         self.spellings = parse_spellings(strings, platform)
         self._words = {with_wildcards(text) for text in strings if " " not in text}
-        self._last_parts = {word.rstrip("/").rpartition("/")[2] for word in self._words}
+        # What follows the last slash of each string that may be a name or a path.
+        self.last_parts = {word.rstrip("/").rpartition("/")[2] for word in self._words}
         self._patterns = [each for each in self.spellings if each.is_pattern]
         self._by_stem: dict[str, list[Spelling]] = {}
         for spelling in self.spellings:
@@ -36,14 +35,29 @@ class Evidence:
         """Whether no string could name anything."""
         return not self._words and not self.spellings
 
-    def candidates(self, by_stem: Mapping[str, Mapping[str, T]]) -> dict[str, T]:
-        """Return those of some files, grouped by stem, that a spelling could fit."""
-        has_open_stem = any("*" in each.stem and not each.is_vague for each in self._patterns)
-        stems = by_stem if has_open_stem else self._by_stem
-        files: dict[str, T] = {}
-        for stem in stems:
-            files.update(by_stem.get(stem, {}))
-        return files
+    @property
+    def stems(self) -> Collection[str]:
+        """The stems of its spellings, in order."""
+        return self._by_stem
+
+    @cached_property
+    def open_patterns(self) -> list[Spelling]:
+        """The patterns that may fit libraries of several stems, and say enough to mean them."""
+        return [each for each in self._patterns if "*" in each.stem and not each.is_vague]
+
+    @cached_property
+    def prefixes(self) -> list[str]:
+        """The strings that look like the start of several names."""
+        return sorted(filter(_is_prefix, self.last_parts))
+
+    @cached_property
+    def folder_names(self) -> set[str]:
+        """The last part of each string that may be a folder."""
+        return {folder.rpartition("/")[2] for folder in self._folders}
+
+    def spellings_with_stem(self, stem: str) -> list[Spelling]:
+        """Return the spellings that have this stem."""
+        return self._by_stem.get(stem, [])
 
     def spellings_of(self, file_name: str) -> list[Spelling]:
         """Return the spellings that fit a library's file name, and say enough to mean it."""
@@ -54,20 +68,19 @@ class Evidence:
     def has_stem_of(self, file_name: str) -> bool:
         """Whether a library's stem, or the start of it, is a string to which the rest may be joined."""
         stem = self._platform.name_key(self._platform.library_stem(file_name))
-        without_version = re.sub(r"[\d_.-]+$", "", stem)
-        for full in {stem, without_version}:
+        for full in stem_forms(stem):
             short = full.removeprefix("lib")
-            if full != short and full in self._last_parts:
+            if full != short and full in self.last_parts:
                 return True
             is_distinct = len(short) >= _SHORTEST_STEM and re.search(r"[_-]", short)
             can_be_joined = self._has_joiner and len(short) >= _SHORTEST_STEM
-            if short in self._last_parts and (is_distinct or can_be_joined):
+            if short in self.last_parts and (is_distinct or can_be_joined):
                 return True
         return self._has_prefix_of(stem) or self._has_prefix_of(stem.removeprefix("lib"))
 
     def has_start_of(self, file_name: str) -> bool:
         """Whether a string ends in a library's stem and a dot, as one that searches for any version does."""
-        return self._platform.name_key(f"{self._platform.library_stem(file_name)}.") in self._last_parts
+        return self._platform.name_key(f"{self._platform.library_stem(file_name)}.") in self.last_parts
 
     def _has_prefix_of(self, name: str) -> bool:
         for separator in re.finditer("[_-]", name):
@@ -80,7 +93,7 @@ class Evidence:
     def _prefixes(self) -> dict[str, list[str]]:
         """The strings that look like the start of several names, by their text up to any placeholder."""
         prefixes: dict[str, list[str]] = {}
-        for part in filter(_is_prefix, self._last_parts):
+        for part in self.prefixes:
             prefixes.setdefault(part.partition("*")[0], []).append(part)
         return prefixes
 
@@ -93,7 +106,7 @@ class Evidence:
     def has_folder(self, route: str, real_folder: str) -> bool:
         """Whether a string ends in a subfolder's name, perhaps with a pattern for any library behind it."""
         last = self._platform.name_key(posixpath.basename(route))
-        if last in (".", "..") or self.has_path(real_folder):
+        if last in (".", "..") or last not in self.folder_names or self.has_path(real_folder):
             return False
         for folder in self._folders:
             if folder.rpartition("/")[2] == last and not _is_absolute(folder, route):
@@ -102,19 +115,23 @@ class Evidence:
 
     def has_file(self, file_name: str, real_folder: str) -> bool:
         """Whether a string ends in a file's name, and is not its path on this machine."""
-        return self._platform.name_key(file_name) in self._last_parts and not self.has_path(real_folder)
+        return self._platform.name_key(file_name) in self.last_parts and not self.has_path(real_folder)
 
     def has_path(self, folder: str) -> bool:
         """Whether a folder of this machine is built in, so that the binary will look nowhere else."""
-        key = self._platform.name_key(folder)
-        return any(path.rstrip("/") == key or posixpath.dirname(path) == key for path in self._paths)
+        return self._platform.name_key(folder) in self._built_in_folders
 
     @cached_property
-    def _paths(self) -> set[str]:
+    def _built_in_folders(self) -> set[str]:
         paths = {word for word in self._words if "/" in word}
         for word in list(paths):
             paths.update(word.split(":"))
-        return paths
+        return {path.rstrip("/") for path in paths} | set(map(posixpath.dirname, paths))
+
+
+def stem_forms(stem: str) -> set[str]:
+    """Return a library's stem with and without the version at its end."""
+    return {stem, re.sub(r"[\d_.-]+$", "", stem)}
 
 
 def _is_prefix(text: str) -> bool:

@@ -1,5 +1,6 @@
 """The records that the steps of `felloe bundle` hand on: what a wheel loads, and where it all goes."""
 
+import posixpath
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -126,6 +127,11 @@ class Layout:
 def label_of(loaded: Loaded) -> str:
     """Return what messages call a file."""
     return loaded.node.path if isinstance(loaded.node, Installed) else loaded.name
+
+
+def own_name(loaded: Loaded) -> str:
+    """Return the name by which a process knows a library once it is loaded."""
+    return posixpath.basename(loaded.binary.soname) or loaded.name
 
 
 def differ(nodes: Collection[Node]) -> bool:

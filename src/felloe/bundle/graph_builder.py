@@ -1,11 +1,11 @@
 """Collecting the nodes and edges of a graph: what each binary needs, and what its profile says it opens."""
 
 import posixpath
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import ChainMap, deque
+from collections.abc import Iterable, Iterator, MutableMapping
 from typing import NamedTuple
 
-from felloe.bundle.graph import label_of
+from felloe.bundle.graph import label_of, own_name
 from felloe.bundle.name_resolver import Answer, NameResolver
 from felloe.bundle.source_files import SourceFiles
 from felloe.findings import Finding, codes
@@ -29,30 +29,36 @@ class GraphBuilder:
     def __init__(self, resolver: NameResolver) -> None:
         self._resolver = resolver
         self._name_key = resolver.platform.name_key
-        self.edges: dict[Node, list[Edge]] = {}
-        self.loaded: dict[Node, Loaded] = {}
-        self.reasons: dict[Node, str] = {}
+        self.edges: MutableMapping[Node, list[Edge]] = {}
+        self.loaded: MutableMapping[Node, Loaded] = {}
+        self.reasons: MutableMapping[Node, str] = {}
         self.included: dict[str, Node] = {}
         self.matched: set[Match] = set()
         self.findings: list[Finding] = []
-        self._settled: set[Node] = set()
-        self._first_answers: dict[str, Loaded] = {}
+        # The files that this builder has added, in order.
+        self.added: list[Loaded] = []
+        # The system's libraries that some file asks for.
+        self.system_libraries: set[str] = set()
+        self._by_own_name: MutableMapping[str, tuple[Loaded, ...]] = {}
+        self._first_answers: MutableMapping[str, Loaded] = {}
         self._opened: set[tuple[Node, str]] = set()
 
-    def copy(self) -> "GraphBuilder":
-        """Return a builder to which files can be added on trial. The edges of present nodes are shared."""
+    def on_trial(self) -> "GraphBuilder":
+        """Return a builder that sees this one's files, and to which more can be added without changing it."""
         other = GraphBuilder(self._resolver)
-        other.edges = self.edges.copy()
-        other.loaded = self.loaded.copy()
-        other.reasons = self.reasons.copy()
-        other.included = self.included.copy()
-        other._settled = self._settled.copy()
-        other._first_answers = self._first_answers.copy()
-        other._opened = self._opened.copy()
+        other.edges = ChainMap({}, self.edges)
+        other.loaded = ChainMap({}, self.loaded)
+        other.system_libraries = self.system_libraries.copy()
+        other._by_own_name = ChainMap({}, self._by_own_name)
+        other._first_answers = ChainMap({}, self._first_answers)
         return other
 
-    def enter(self, root: Loaded) -> None:
-        """Add `root`, what it needs, and what the profiles say that any of those opens."""
+    def enter(self, root: Loaded) -> list[Loaded]:
+        """Add `root`, what it needs, and what the profiles say that any of those opens.
+
+        Returns the files that are new.
+        """
+        known = len(self.added)
         pending = deque([root])
         while pending:
             for loaded in self._load(pending.popleft()):
@@ -61,6 +67,7 @@ class GraphBuilder:
                     self.add_opened(loaded, names, answer)
                     if answer.found:
                         pending.append(answer.found)
+        return self.added[known:]
 
     def include(self, name: str, library: Loaded, reason: str) -> None:
         """Add a library that nothing need name."""
@@ -81,51 +88,62 @@ class GraphBuilder:
         """Whether some file of the graph has found a library of this name."""
         return self._name_key(name) in self._first_answers
 
+    def known_as(self, name: str) -> tuple[Loaded, ...]:
+        """Return the files that a process knows by this name once they are loaded, in the order added."""
+        return self._by_own_name.get(self._name_key(name), ())
+
     def answer_late(self) -> None:
         """Answer names that were asked for before the file that knows where they are was loaded."""
+        included = set(map(self._name_key, self.included))
         for edges in self.edges.values():
-            for edge in list(edges):
-                library = self._first_answers.get(self._name_key(edge.name))
-                if library and self._is_open(edge):
-                    edges.remove(edge)
-                    edges.append(edge._replace(source=Answer.of(library).source, target=library.node))
-
-    def _is_open(self, edge: Edge) -> bool:
-        if edge.source is Source.DRIVER:
-            return self._name_key(edge.name) in map(self._name_key, self.included)
-        return edge.source is Source.MISSING
+            settled, late = [], []
+            for edge in edges:
+                key = self._name_key(edge.name)
+                library = self._first_answers.get(key)
+                is_open = edge.source is Source.MISSING or (edge.source is Source.DRIVER and key in included)
+                if library and is_open:
+                    late.append(edge._replace(source=Answer.of(library).source, target=library.node))
+                else:
+                    settled.append(edge)
+            edges[:] = settled + late
 
     def _load(self, start: Loaded) -> list[Loaded]:
         """Add `start` and what it needs, as the loader would load them. Returns the files that are new."""
+        if start.node in self.loaded:
+            return []
         answers: dict[tuple[Node, str], Answer] = {}
 
         def choose(name: str, needer: Loaded) -> Loaded | None:
             answers[needer.node, name] = self._resolver.answer(name, needer)
             return answers[needer.node, name].found
 
-        new: list[Loaded] = []
-        self._add(start, new)
-        for needer, name, found in self._resolver.loader.load(start, choose, self._settled):
+        known = len(self.added)
+        self._add(start)
+        for needer, name, found in self._resolver.loader.load(start, choose, self.loaded):
             if found is None:
                 self._add_edge(needer, name, answers[needer.node, name], Reason.NEEDED)
             elif found.node is not needer.node:
                 answer = answers.get((needer.node, name), Answer.of(found))
                 self._add_edge(needer, name, answer._replace(found=found), Reason.NEEDED)
                 self._first_answers.setdefault(self._name_key(name), found)
-                self._add(found, new)
-        return new
+                self._add(found)
+        return self.added[known:]
 
-    def _add(self, loaded: Loaded, new: list[Loaded]) -> None:
+    def _add(self, loaded: Loaded) -> None:
         if loaded.node not in self.loaded:
             self.loaded[loaded.node] = loaded
             self.edges[loaded.node] = []
-            new.append(loaded)
+            self.added.append(loaded)
+            name = own_name(loaded)
+            self._by_own_name[self._name_key(name)] = (*self.known_as(name), loaded)
 
     def _add_edge(self, needer: Loaded, name: str, answer: Answer, reason: Reason) -> None:
         target = answer.found.node if answer.found else None
         self.edges[needer.node].append(Edge(needer.node, name, answer.source, target, reason))
         self.matched |= answer.matched
         self.findings += answer.findings
+        if answer.source is Source.SYSTEM:
+            self.system_libraries.add(name)
         if target:
             self.reasons.setdefault(target, f"{reason} by {label_of(self.loaded[needer.node])}")
 
@@ -210,8 +228,8 @@ def find_conflicts(
 def _offers_another(folders: Iterable[str], answers: dict[str, set[Node]], files: SourceFiles) -> bool:
     """Whether the folders hold a needed name that the graph answers with another file."""
     for folder in folders:
-        for name in answers.keys() & files.names_in(folder):
-            if files.lookup(f"{folder}/{name}") not in answers[name]:
+        for name in files.names_in(folder):
+            if name in answers and files.lookup(f"{folder}/{name}") not in answers[name]:
                 return True
     return False
 
@@ -220,9 +238,14 @@ def _conflicts_below(root: Loaded, builder: GraphBuilder, resolver: NameResolver
     def choose(name: str, needer: Loaded) -> Loaded | None:
         return resolver.answer(name, needer).found
 
+    # What each file's first edge under a name leads to.
+    targets: dict[Node, dict[str, Node | None]] = {}
     for needer, name, found in resolver.loader.load(root, choose):
-        edges = builder.edges.get(needer.node, ())
-        bound = next((edge.target for edge in edges if edge.name == name), None)
+        if needer.node not in targets:
+            targets[needer.node] = {
+                edge.name: edge.target for edge in builder.edges.get(needer.node, [])[::-1]
+            }
+        bound = targets[needer.node].get(name)
         if found is None or bound is None or bound is found.node:
             continue
         if bound.entry.blob.sha256() != found.node.entry.blob.sha256():

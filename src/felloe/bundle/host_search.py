@@ -11,7 +11,7 @@ from felloe.bundle.namesakes import Rival, Route
 from felloe.bundle.sdks import Sdks
 from felloe.bundle.source_files import SourceFiles, real_path
 from felloe.errors import SettingsError
-from felloe.platforms import Loaded, Loader, OnDisk, Platform, is_on_paper, split_path_list
+from felloe.platforms import Loaded, Loader, OnDisk, Platform, SearchPath, is_on_paper, split_path_list
 from felloe.sdk import Profile, Sdk, how_to_name
 
 
@@ -32,6 +32,7 @@ class HostSearch:
             paths = [value] if os.path.exists(value) else split_path_list(value)
             for path in paths:
                 self._added += self._folders_of(path)
+        self._added_path = SearchPath(self._added, files)
 
     def find(self, name: str, needer: Loaded, *, beside: bool = False) -> Loaded | None:
         """Return the library that answers `name`. `beside` tries the needer's own folder first."""
@@ -85,7 +86,9 @@ class HostSearch:
         if found:
             return Rival(found, Route.SYSTEM if self.is_system_folder(found.path) else Route.ENVIRONMENT)
         folders = [folder for sdk in self._sdks.flagged for folder in self._sdks.library_dirs(sdk)]
-        paths = (f"{folder}/{posixpath.basename(name)}" for folder in (*folders, *self._added))
+        file_name = posixpath.basename(name)
+        folders += self._added_path.holding(file_name)
+        paths = (f"{folder}/{file_name}" for folder in folders)
         found = next(self._usable(paths, needer), None)
         return Rival(found, Route.FLAG) if found else None
 
@@ -156,13 +159,13 @@ class HostSearch:
         for sdk in self._sdks.flagged:
             if sdk.profile == owner or not sdk.shares_root:
                 yield from self._sdks.library_dirs(sdk)
-        yield from self._added
+        exact_name = None if glob.has_magic(name) else name
+        yield from self._added_path.holding(exact_name)
 
         sdks = self._likely_sdks(owner, needer)
         for sdk in sdks:
             if sdk.named:
                 yield from self._sdks.library_dirs(sdk)
-        exact_name = None if glob.has_magic(name) else name
         if needer:
             yield from self._loader.folders(needer, exact_name)
         else:

@@ -173,8 +173,7 @@ class _Includer:
     def _set_route(self, node: Node, file: Located) -> None:
         route = posixpath.dirname(file.route)
         anchor = file.library.node if file.library else None
-        is_linked = any(node is library.node for library in self.locator.libraries())
-        if route and not is_linked:
+        if route and not self.locator.is_linked(node):
             self._plugins.routes.setdefault(node, (anchor, route))
 
 

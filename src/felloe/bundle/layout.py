@@ -1,7 +1,7 @@
 """Where each file of a graph goes in the wheel, and copying it there."""
 
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from felloe.bundle.graph import BundleGraph, DataFile, Layout
 from felloe.bundle.linkers import Linker
@@ -16,7 +16,7 @@ from felloe.wheel import Plan
 def choose_layout(graph: BundleGraph, linker: Linker, options: BundleOptions) -> Layout:
     """Give every library and data file of a graph its path in the wheel."""
     names = linker.choose_names(graph, options)
-    folders = {node: _folder_from_top(graph, node) for node in names.by_node}
+    folders = _folders_from_top(graph, names.by_node)
     # What lies above a library's folder must still land inside this wheel's own.
     top = linker.library_folder(graph.plan, options) + "/lib" * _most_climbs(folders, graph.data)
     copies = {}
@@ -72,14 +72,20 @@ def _most_climbs(folders: Mapping[Node, str], data: Iterable[DataFile]) -> int:
     return max((posixpath.normpath(route).split("/").count("..") for route in routes), default=0)
 
 
-def _folder_from_top(graph: BundleGraph, node: Node) -> str:
-    """Return the route from the library folder to a copy's. A plug-in keeps its place beside its opener."""
-    folder = "."
-    current: Node | None = node
-    while current is not None and current in graph.routes:
-        current, route = graph.routes[current]
-        folder = posixpath.join(route, folder)
-    return folder
+def _folders_from_top(graph: BundleGraph, copies: Collection[Node]) -> dict[Node, str]:
+    """Return each copy's route from the library folder. A plug-in keeps its place beside its opener."""
+    folders: dict[Node | None, str] = {}
+    for node in copies:
+        plugins = []
+        current: Node | None = node
+        while current is not None and current in graph.routes and current not in folders:
+            plugins.append(current)
+            current, _ = graph.routes[current]
+        folder = folders.get(current, ".")
+        for plugin in reversed(plugins):
+            _, route = graph.routes[plugin]
+            folder = folders[plugin] = posixpath.normpath(posixpath.join(folder, route))
+    return {node: folders.get(node, ".") for node in copies}
 
 
 def _data_path(graph: BundleGraph, file: DataFile, paths: Mapping[Node, str], top: str) -> str:

@@ -74,8 +74,11 @@ def report_left_behind(
 
 def _linked_folder(node: Node, graph: BundleGraph) -> str:
     """Return the folder that a flag's path counts from: a library's own, or for a plug-in its opener's."""
-    opener, _ = graph.routes.get(node, (None, ""))
-    return _linked_folder(opener, graph) if opener else node.folder
+    while True:
+        opener, _ = graph.routes.get(node, (None, ""))
+        if opener is None:
+            return node.folder
+        node = opener
 
 
 def _describe(files: list[_Leftover]) -> str:
@@ -98,7 +101,8 @@ def _unbundled(
     """Yield the path and size of each file of a package that its bundled libraries could still reach."""
     opens_libraries = any(node.binary.opens_libraries for node in nodes)
     prefix = prefix_of(package)
-    seen = set(placed)
+    stems = tuple({re.split(r"[-_.\d]", node.name)[0] for node in nodes})
+    seen = set()
     for path in (*package.files, *_in_namesake_folders(package, nodes, sources)):
         route = path.removeprefix(prefix)
         if _NOT_FOR_A_RUN.search(route) or is_licence(path):
@@ -109,7 +113,7 @@ def _unbundled(
         if (is_library and not opens_libraries) or is_command or path.startswith("/etc/"):
             continue
         location = sources.files.location_of(path)
-        if location is None or location in seen:
+        if location is None or location in placed or location in seen:
             continue
         # A folder may hold other packages' files too.
         if package.kind is Kind.FOLDER and sources.sdks.owners.package_of(location, may_run_tools=False):
@@ -117,7 +121,7 @@ def _unbundled(
         seen.add(location)
         # With no record, what lies right beside a library is as likely the rest of a build folder.
         is_loose = package.kind is Kind.FOLDER and posixpath.dirname(path) in (prefix, nodes[0].folder)
-        if is_library and is_loose and not _is_named_after(path, nodes):
+        if is_library and is_loose and not posixpath.basename(path).startswith(stems):
             continue
         if os.path.isfile(location):
             yield path, os.path.getsize(location)
@@ -137,11 +141,6 @@ def _in_namesake_folders(package: Package, nodes: list[Node], sources: LibrarySo
             if re.sub(r"-data$|[-.]?\d[\d.]*$", "", name) in starts:
                 for folder, _, files in os.walk(f"{place}/{name}"):
                     yield from (f"{folder}/{file}" for file in sorted(files))
-
-
-def _is_named_after(path: str, nodes: list[Node]) -> bool:
-    stems = tuple(re.split(r"[-_.\d]", node.name)[0] for node in nodes)
-    return posixpath.basename(path).startswith(stems)
 
 
 def _folder_to_name(path: str, library_folder: str, package: Package) -> str:

@@ -53,14 +53,16 @@ class Locator:
         self._files = sources.files
         self._sdks = sources.sdks
         self._added = [real_path(path) for path in add_path]
+        self._by_folder: dict[str, Loaded] = {}
+        self._known_sizes = 0, 0
 
     def libraries(self) -> list[Loaded]:
         """Return the copies that lie in the wheel's folder of libraries itself."""
-        libraries = []
-        for node, loaded in self._loaded.items():
-            if isinstance(node, OnDisk) and node not in self._plugins:
-                libraries.append(loaded)
-        return libraries
+        return [loaded for node, loaded in self._loaded.items() if self.is_linked(node)]
+
+    def is_linked(self, node: Node) -> bool:
+        """Whether a file is one of `libraries`."""
+        return isinstance(node, OnDisk) and node in self._loaded and node not in self._plugins
 
     def find(self, pattern: str) -> list[Located]:
         """Return the files that a path or glob names, and those in the folders that it names."""
@@ -120,11 +122,14 @@ class Locator:
         return Located(path, entry, None, relative_path(path, top or posixpath.dirname(path)))
 
     def _one_in_each_folder(self) -> list[Loaded]:
-        by_folder: dict[str, Loaded] = {}
-        # One that opens libraries is likelier to be the one that reads its surroundings.
-        for library in sorted(self.libraries(), key=lambda library: not library.binary.opens_libraries):
-            by_folder.setdefault(library.node.folder, library)
-        return list(by_folder.values())
+        # Both only ever grow, so their sizes show whether they have changed.
+        sizes = len(self._loaded), len(self._plugins)
+        if sizes != self._known_sizes:
+            self._known_sizes, self._by_folder = sizes, {}
+            # One that opens libraries is likelier to be the one that reads its surroundings.
+            for library in sorted(self.libraries(), key=lambda library: not library.binary.opens_libraries):
+                self._by_folder.setdefault(library.node.folder, library)
+        return list(self._by_folder.values())
 
     def _other_bases(self) -> list[str]:
         bases = [prefix_of(self._sdks.package_of(each.node.location)) for each in self._one_in_each_folder()]

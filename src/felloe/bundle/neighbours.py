@@ -2,13 +2,15 @@
 
 import posixpath
 import re
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from felloe.bundle.evidence import Evidence, stem_forms
 from felloe.bundle.source_files import real_path
 from felloe.environment import Package
 from felloe.environment.packages import is_licence
-from felloe.platforms import Platform, Spelling, relative_path
+from felloe.platforms import NameIndex, Platform, Spelling, relative_path
 
 # A file further up than this from its library is not found by a path from there.
 _MOST_CLIMBS = 2
@@ -34,6 +36,13 @@ class Shipped(NamedTuple):
     route: str
 
 
+class Clue(NamedTuple):
+    """A string that may stand for several libraries: `libx_*.so`, `libx_`, `x` or their folder's name."""
+
+    kind: Literal["pattern", "prefix", "word", "folder"]
+    text: str
+
+
 class Neighbours:
     """The files of a package that a library in one folder could reach, nearest first."""
 
@@ -42,20 +51,106 @@ class Neighbours:
         self.package = package
         self.files = _nearby(package, folder)
         self.libraries = [file for file in self.files if platform.is_library_name(file.name)]
-        self.by_stem: dict[str, dict[str, Shipped]] = {}
-        self.by_route: dict[str, list[Shipped]] = {}
-        for file in self.libraries:
-            self.by_stem.setdefault(Spelling(platform.name_key(file.name)).stem, {})[file.path] = file
-            self.by_route.setdefault(file.route, []).append(file)
+        self.library_names = frozenset(file.name for file in self.libraries)
+        self.by_route = _grouped(self.libraries, lambda file: [file.route])
+        self.has_library_elsewhere = any(route != "." for route in self.by_route)
+        self._by_key = _grouped(self.libraries, lambda file: [platform.name_key(file.name)])
+        self._by_stem = _grouped(self.libraries, lambda file: [self._stem(file)])
+        self._keys = NameIndex(self._by_key)
+        self._families: dict[Clue, list[Shipped]] = {}
+
+    def in_order(self, files: Iterable[Shipped]) -> list[Shipped]:
+        """Return some of the files, each once and nearest first."""
+        return sorted(set(files), key=self._positions.__getitem__)
+
+    def in_order_of_stems(self, libraries: Iterable[Shipped], evidence: Evidence) -> list[Shipped]:
+        """Return some of the libraries with those of one stem together."""
+        libraries = self.in_order(libraries)
+        if not evidence.open_patterns:
+            ranks = {stem: rank for rank, stem in enumerate(evidence.stems)}
+            return sorted(libraries, key=lambda file: ranks[self._stem(file)])
+        return sorted(libraries, key=lambda file: self._positions[self._by_stem[self._stem(file)][0]])
+
+    def beside(self, keys: Iterable[str]) -> list[Shipped]:
+        """Return the libraries in the folder itself whose names have one of these keys."""
+        files = self.in_order(file for key in keys for file in self._by_key.get(key, ()))
+        return [file for file in files if file.route == "."]
+
+    def beside_starting(self, *starts: str) -> list[Shipped]:
+        """Return the libraries in the folder itself whose names' keys have one of these starts."""
+        return self.beside(key for start in starts for key in self._keys.starting(start))
+
+    def with_stems(self, stems: Iterable[str]) -> list[Shipped]:
+        """Return the libraries whose names are one of `stems` up to the suffix."""
+        return [file for stem in stems for file in self._by_stem.get(stem, ())]
+
+    def family(self, clue: Clue) -> list[Shipped]:
+        """Return the libraries that a string may stand for, nearest first."""
+        if clue not in self._families:
+            self._families[clue] = self.in_order(self._fitting(clue))
+        return self._families[clue]
+
+    def _fitting(self, clue: Clue) -> Iterable[Shipped]:
+        if clue.kind == "word":
+            return self._by_word.get(clue.text, ())
+        if clue.kind == "folder":
+            return self._by_folder_name.get(clue.text, ())
+        if clue.kind == "pattern":
+            keys = self._keys.matching(Spelling(clue.text))
+        else:
+            start = clue.text.partition("*")[0]
+            keys = self._keys.starting(start) + self._keys.starting(f"lib{start}")
+        return [file for key in keys for file in self._by_key[key]]
+
+    def _stem(self, file: Shipped) -> str:
+        return Spelling(self._platform.name_key(file.name)).stem
+
+    @cached_property
+    def _positions(self) -> dict[Shipped, int]:
+        return {file: position for position, file in enumerate(dict.fromkeys(self.files))}
+
+    @cached_property
+    def _by_word(self) -> dict[str, list[Shipped]]:
+        def words(file: Shipped) -> set[str]:
+            forms = stem_forms(self._platform.name_key(self._platform.library_stem(file.name)))
+            return forms | {form.removeprefix("lib") for form in forms}
+
+        return _grouped(self.libraries, words)
+
+    @cached_property
+    def _by_folder_name(self) -> dict[str, list[Shipped]]:
+        elsewhere = [file for file in self.libraries if posixpath.basename(file.route) not in (".", "..")]
+        return _grouped(elsewhere, lambda file: [self._platform.name_key(posixpath.basename(file.route))])
+
+    def clues(self, evidence: Evidence, *, may_be_joined: bool) -> list[Clue]:
+        """Return the strings of a binary that may each stand for several of the libraries."""
+        clues = [Clue("pattern", pattern.name) for pattern in evidence.open_patterns]
+        if may_be_joined:
+            clues += [Clue("prefix", prefix) for prefix in evidence.prefixes]
+            clues += [Clue("word", word) for word in evidence.last_parts if word in self._by_word]
+            clues += [Clue("folder", name) for name in evidence.folder_names if name in self._by_folder_name]
+        return clues
 
     @cached_property
     def data(self) -> list[Shipped]:
         """The files that a library may read at run time, and whose names are more than a common word."""
         return [file for file in self.files if re.search("[._-]", file.name) and self._is_data(file)]
 
+    def data_named(self, keys: Iterable[str]) -> list[Shipped]:
+        """Return those of `data` whose names have one of these keys."""
+        return self.in_order(file for key in keys for file in self._data_by_key.get(key, ()))
+
     def data_in(self, route: str) -> list[Shipped]:
         """Return the files of one folder that a library may read at run time."""
-        return [file for file in self.files if file.route == route and self._is_data(file)]
+        return list(filter(self._is_data, self._files_by_route.get(route, ())))
+
+    @cached_property
+    def _data_by_key(self) -> dict[str, list[Shipped]]:
+        return _grouped(self.data, lambda file: [self._platform.name_key(file.name)])
+
+    @cached_property
+    def _files_by_route(self) -> dict[str, list[Shipped]]:
+        return _grouped(self.files, lambda file: [file.route])
 
     def _is_data(self, file: Shipped) -> bool:
         if self._platform.is_library_name(file.name) or is_licence(file.name):
@@ -81,6 +176,14 @@ class Neighbours:
             suffix = posixpath.splitext(file.name)[1]
             needles.append(suffix if len(suffix) > 2 else file.name)
         return list(dict.fromkeys(needles))
+
+
+def _grouped(files: list[Shipped], keys_of: Callable[[Shipped], Iterable[str]]) -> dict[str, list[Shipped]]:
+    groups: dict[str, list[Shipped]] = {}
+    for file in files:
+        for key in keys_of(file):
+            groups.setdefault(key, []).append(file)
+    return groups
 
 
 def _nearby(package: Package, folder: str) -> list[Shipped]:

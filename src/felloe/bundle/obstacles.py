@@ -1,13 +1,15 @@
 """What keeps a plug-in from being bundled. A file that is only guessed to be used must never stop a run."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
-from functools import cache
+from functools import cache, cached_property
+from itertools import chain, islice
 from typing import NamedTuple
 
 from felloe.binary import Elf
 from felloe.binary.gpu import read_pack_reference
+from felloe.bundle.graph import own_name
 from felloe.bundle.graph_builder import GraphBuilder
 from felloe.bundle.name_resolver import Answer, NameResolver
 from felloe.bundle.options import parse_globs
@@ -32,6 +34,7 @@ from felloe.rewrite import AUTO, parse_tags
 from felloe.sdk import unhashed
 from felloe.settings import IgnoreList
 from felloe.verify.systems import checks_for
+from felloe.wheel import Plan
 
 # A plug-in for threads is often left to use whichever OpenMP runtime the process has.
 _OPENMP_SYMBOLS = ("omp_", "ompc_", "kmp_", "__kmpc_", "GOMP_")
@@ -65,18 +68,46 @@ class _Order:
     """The files in which a plug-in's symbols are looked for: a `LoadOrder` for the platform's binder."""
 
     def __init__(
-        self, files: Callable[[], Iterable[Node]], edges: Sequence[Edge], exports: Callable[[Node], Exports]
+        self,
+        file: Node,
+        edges: Mapping[Node, list[Edge]],
+        others: Callable[[], Iterable[Node]],
+        exports: Callable[[Node], Exports],
     ) -> None:
-        self._files = files
+        """`others` gives the files that come after those which `file` needs."""
+        self._file = file
+        self._edges = edges
+        self._others = others
         self._exports = exports
-        self._by_name = {edge.name.lower(): edge.target for edge in edges if _was_read(edge)}
+        self._by_name: dict[str, Node | None] = {}
+        self._unseen_needs = self._needs()
 
     def __iter__(self) -> Iterator[Exports]:
-        return (self._exports(node) for node in self._files() if node.entry.blob.size)
+        files = chain(islice(self._below(), 1, None), self._others())
+        return (self._exports(node) for node in files if node.entry.blob.size)
 
     def named(self, library: str) -> Exports | None:
-        node = self._by_name.get(library.lower())
+        key = library.lower()
+        while key not in self._by_name:
+            edge = next(self._unseen_needs, None)
+            if edge is None:
+                return None
+            if _was_read(edge) or edge.source is Source.SYSTEM:
+                self._by_name.setdefault(edge.name.lower(), edge.target)
+        node = self._by_name[key]
         return self._exports(node) if node else None
+
+    @cached_property
+    def has_unread(self) -> bool:
+        """Whether the file loads a library that is not the system's, and of which nothing is known."""
+        return any(not _was_read(edge) and edge.source is not Source.SYSTEM for edge in self._needs())
+
+    def _below(self) -> Iterator[Node]:
+        return breadth_first([self._file], lambda node: _libraries_of(self._edges[node]))
+
+    def _needs(self) -> Iterator[Edge]:
+        for node in self._below():
+            yield from (edge for edge in self._edges[node] if edge.reason is Reason.NEEDED)
 
 
 class Trial(NamedTuple):
@@ -89,7 +120,7 @@ class Trial(NamedTuple):
 
 
 class ObstacleFinder:
-    """Adds a plug-in to a copy of the graph, and asks of its files all that the later steps will."""
+    """Adds a plug-in to the graph on trial, and asks of its files all that the later steps will."""
 
     def __init__(self, builder: GraphBuilder, resolver: NameResolver, sources: LibrarySources) -> None:
         self._builder = builder
@@ -124,8 +155,8 @@ class ObstacleFinder:
         return obstacle
 
     def _try(self, plugin: Loaded) -> Trial:
-        builder = self._builder.copy()
-        new = enter_plugin(builder, plugin, self._resolver)
+        builder = self._builder.on_trial()
+        new = enter_plugin(builder, plugin)
         return Trial(builder, plugin, [file for file in new if isinstance(file.node, OnDisk)])
 
     def _unmet_need(self, trial: Trial) -> Obstacle | None:
@@ -133,7 +164,7 @@ class ObstacleFinder:
             for edge in trial.builder.edges[file.node]:
                 if self._is_unmet(edge, trial):
                     return Obstacle(Cause.NEEDS, f"needs {edge.name}")
-        for finding in trial.builder.findings[len(self._builder.findings) :]:
+        for finding in trial.builder.findings:
             if finding.severity == "error" and not self._ignored.covers(finding.code, finding.path):
                 return Obstacle(Cause.CLASH, "needs a library of which the wheel has several")
         return None
@@ -253,11 +284,16 @@ class ObstacleFinder:
             tags += wheel.name.platforms
         if not tags or options.force:
             return
-        alone = wheel.with_entries({file.name: file.node.entry}, removed=wheel.host_binaries())
+        alone = self._without_binaries.with_entries({file.name: file.node.entry})
         for tag in tags:
             for violation in self._platform.violations(alone, tag):
                 if violation.path == file.name and not self._is_private_need(violation.message):
                     yield violation.code, Cause.TAG, f"needs more than {tag} promises"
+
+    @cached_property
+    def _without_binaries(self) -> Plan:
+        wheel = self._resolver.site.wheels[0]
+        return wheel.with_entries({}, removed=wheel.host_binaries())
 
     def _is_private_need(self, message: str) -> bool:
         """Whether a violation concerns only system libraries of which the wheel gets its own copy."""
@@ -271,27 +307,23 @@ class ObstacleFinder:
         binder = self._platform.binder()
         if binder is None or self._ignored.covers(codes.SYMBOL_MISSING, self._likely_path(file)):
             return None
-        edges = trial.builder.edges
-        below = list(breadth_first([file.node], lambda node: _libraries_of(edges[node])))
-        reached = [edge for node in below for edge in edges[node] if edge.reason is Reason.NEEDED]
-        blob = file.node.entry.blob
 
-        def files() -> Iterator[Node]:
-            yield from below[1:]
-            yield from trial.builder.loaded
+        def others() -> Iterator[Node]:
+            yield from self._builder.loaded
+            yield from (added.node for added in trial.builder.added)
             yield from suppliers()
 
-        unbound = binder.unbound(blob, file.binary, _Order(files, reached[::-1], self._exports))
+        order = _Order(file.node, trial.builder.edges, others, self._exports)
 
-        system = {edge.name for edge in reached if edge.source is Source.SYSTEM}
-        for present in edges.values():
-            system.update(edge.name for edge in present if edge.source is Source.SYSTEM)
-        has_unread = any(not _was_read(edge) and edge.source is not Source.SYSTEM for edge in reached)
+        def is_ambient(symbol: Import) -> bool:
+            if symbol.library:
+                return False
+            return _is_the_processes(symbol) or binder.system_may_define(symbol.name, system)
+
+        blob, system = file.node.entry.blob, trial.builder.system_libraries
         missing = []
-        for symbol in unbound:
-            if symbol.is_delayed or (not symbol.library and (has_unread or _is_the_processes(symbol))):
-                continue
-            if symbol.library or not binder.system_may_define(symbol.name, system):
+        for symbol in binder.unbound(blob, file.binary, order, is_ambient):
+            if not symbol.is_delayed and not is_ambient(symbol) and (symbol.library or not order.has_unread):
                 missing.append(symbol)
         if missing:
             missing = binder.in_use(blob, missing)
@@ -305,27 +337,23 @@ class ObstacleFinder:
         return binder.read_exports(node.entry.blob, node.binary)
 
 
-def enter_plugin(builder: GraphBuilder, plugin: Loaded, resolver: NameResolver) -> list[Loaded]:
+def enter_plugin(builder: GraphBuilder, plugin: Loaded) -> list[Loaded]:
     """Add a plug-in with its needs, and return the files that are new.
 
     A need that no search finds gets the library of that name which is there already, as in the process.
     """
-    present = {resolver.platform.name_key(own_name(loaded)): loaded for loaded in builder.loaded.values()}
-    known = len(builder.loaded)
-    builder.enter(plugin)
-    new = list(builder.loaded.values())[known:]
+    new = builder.enter(plugin)
+    new_nodes = {loaded.node for loaded in new}
     for loaded in new:
         edges = builder.edges[loaded.node]
         for index, edge in enumerate(edges):
-            library = present.get(resolver.platform.name_key(posixpath.basename(edge.name)))
-            if library and edge.source is Source.MISSING:
-                edges[index] = edge._replace(source=Answer.of(library).source, target=library.node)
+            if edge.source is not Source.MISSING:
+                continue
+            namesakes = builder.known_as(posixpath.basename(edge.name))
+            present = [library for library in namesakes if library.node not in new_nodes]
+            if present:
+                edges[index] = edge._replace(source=Answer.of(present[-1]).source, target=present[-1].node)
     return new
-
-
-def own_name(loaded: Loaded) -> str:
-    """Return the name by which a process knows a library once it is loaded."""
-    return posixpath.basename(loaded.binary.soname) or loaded.name
 
 
 def _was_read(edge: Edge) -> bool:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from functools import cache
 from itertools import islice
 
@@ -61,6 +61,9 @@ class PluginFolders:
         self._search = sources.search
         self._sdks = sources.sdks
         self._exports = cache(self._plain_exports)
+        self._needed = cache(self._needed_keys)
+        self._routes = cache(_plugin_routes)
+        self._known_members: dict[Hashable, dict[Shipped, Loaded | None]] = {}
         self._paths: dict[Node, list[str]] = {}
 
     def load(self, file: Shipped, opener: Loaded) -> Loaded | None:
@@ -82,25 +85,36 @@ class PluginFolders:
 
     def find(self, opener: Loaded, neighbours: Neighbours) -> list[Shipped]:
         """Return the libraries and data of the folders from which `opener` may load plug-ins."""
-        routes = list(filter(_may_hold_plugins, neighbours.by_route))
+        routes = self._routes(neighbours)
         if not routes or self._is_idle_dll(opener, neighbours):
             return []
-        # Under a name that lies beside the opener, a file is a build for other processors or for debugging.
-        beside = {file.name for file in neighbours.by_route.get(".", ())}
-        files = []
+        files: list[Shipped] = []
         for route in routes:
-            libraries = neighbours.by_route[route]
-            members = {}
-            for file in libraries:
-                if file.name not in beside and self._sdks.is_in(neighbours.package, file.path):
-                    members[file] = self.load(file, opener)
-            usable = [found for found in members.values() if found and not self._is_binding(found.node)]
+            members = self._members(route, opener, neighbours)
+            usable = [found for found in members.values() if found]
             if not usable or not self._is_plugin_folder(route, usable, opener, neighbours):
                 continue
-            if not self._is_only_built_in(libraries[0], usable, opener, neighbours):
-                files += [file for file, found in members.items() if found is None or found in usable]
+            if not self._is_only_built_in(neighbours.by_route[route][0], usable, opener, neighbours):
+                files += members
                 files += neighbours.data_in(route)
         return files
+
+    def _members(self, route: str, opener: Loaded, neighbours: Neighbours) -> dict[Shipped, Loaded | None]:
+        """Return a folder's libraries that may be plug-ins. One that cannot be loaded comes with None."""
+        key = neighbours, route, opener.binary.target
+        if key not in self._known_members:
+            members = {}
+            for file in neighbours.by_route[route]:
+                # Under a name that lies beside the opener, a file is for other processors or for debugging.
+                namesakes = neighbours.beside([self._platform.name_key(file.name)])
+                is_variant = any(other.name == file.name for other in namesakes)
+                if is_variant or not self._sdks.is_in(neighbours.package, file.path):
+                    continue
+                found = self.load(file, opener)
+                if found is None or not self._is_binding(found.node):
+                    members[file] = found
+            self._known_members[key] = members
+        return self._known_members[key]
 
     def _is_idle_dll(self, library: Loaded, neighbours: Neighbours) -> bool:
         """Whether it is a DLL whose imports, and its helpers', show that it opens nothing after all."""
@@ -117,8 +131,8 @@ class PluginFolders:
         name_key = self._platform.name_key
         needed = {name_key(posixpath.basename(name)) for name in library.binary.needed}
         linked = []
-        for file in neighbours.by_route.get(".", ()):
-            if name_key(file.name) in needed and self._sdks.is_in(neighbours.package, file.path):
+        for file in neighbours.beside(needed):
+            if self._sdks.is_in(neighbours.package, file.path):
                 found = self.load(file, library)
                 if found:
                     linked.append(found)
@@ -148,7 +162,10 @@ class PluginFolders:
 
     def _needs(self, library: Loaded, other: Loaded) -> bool:
         names = {*self._platform.names_of(other.node), self._platform.name_key(other.name)}
-        return not names.isdisjoint(map(self._platform.name_key, library.binary.needed))
+        return not names.isdisjoint(self._needed(library.node))
+
+    def _needed_keys(self, node: Node) -> set[str]:
+        return set(map(self._platform.name_key, node.binary.needed))
 
     def _is_anothers(self, route: str, plugins: list[Loaded], opener: Loaded, neighbours: Neighbours) -> bool:
         """Whether the folder is named after, or linked to, a library that is unrelated to the opener."""
@@ -253,6 +270,7 @@ class PluginFolders:
         if not locates_itself:
             # It has nothing to start a path from but its prefix or its folder, as they were built in.
             folders.update((folder, posixpath.dirname(folder)))
+        holders = list({holder.node: holder for holder in holders}.values())
         for holder in holders:
             for path in self._built_in(holder, neighbours):
                 if real_path(path) in folders or real_path(posixpath.dirname(path)) == file.folder:
@@ -283,6 +301,10 @@ class PluginFolders:
 def _names_in(route: str) -> list[str]:
     """Return the folders that a route goes down into."""
     return [name for name in route.split("/") if name not in (".", "..")]
+
+
+def _plugin_routes(neighbours: Neighbours) -> list[str]:
+    return list(filter(_may_hold_plugins, neighbours.by_route))
 
 
 def _may_hold_plugins(route: str) -> bool:

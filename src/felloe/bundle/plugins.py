@@ -2,11 +2,12 @@
 
 import posixpath
 import shlex
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
-from felloe.bundle.graph import differ, label_of
+from felloe.bundle.families import SMALLEST_LARGE_FAMILY, sample_of
+from felloe.bundle.graph import differ, label_of, own_name
 from felloe.bundle.graph_builder import GraphBuilder
 from felloe.bundle.host_search import HostSearch
 from felloe.bundle.name_resolver import Answer, NameResolver
@@ -16,19 +17,38 @@ from felloe.bundle.obstacles import (
     Obstacle,
     ObstacleFinder,
     enter_plugin,
-    own_name,
 )
 from felloe.bundle.shipped_files import Plugin, Scan, Scanner
 from felloe.bundle.sources import LibrarySources
 from felloe.errors import Error
 from felloe.findings import Finding, codes
-from felloe.platforms import InProvider, Loaded, Node, OnDisk, Reason, Source, Spelling
+from felloe.platforms import InProvider, Loaded, NameIndex, Node, OnDisk, Reason, Source, Spelling
 from felloe.sdk import Catalog
 
-# The libraries of a builder, by stem and then by name.
-_Present = dict[str, dict[str, list[Node]]]
 # A note names this many plug-ins for one obstacle, and this many obstacles.
 _MOST_LISTED = 3
+
+
+class _Present:
+    """The libraries of a graph, by the names that a binary could open them by."""
+
+    def __init__(self, files: Iterable[Loaded], name_key: Callable[[str], str]) -> None:
+        self.by_name: dict[str, list[Node]] = {}
+        for file in files:
+            if file.binary.role == "library" and not file.binary.is_alias:
+                for name in {file.name, file.binary.soname.rpartition("/")[2]} - {""}:
+                    self.by_name.setdefault(name, []).append(file.node)
+        self.by_stem: dict[str, list[str]] = {}
+        self._by_key: dict[str, list[str]] = {}
+        for name in self.by_name:
+            self.by_stem.setdefault(Spelling(name_key(name)).stem, []).append(name)
+            self._by_key.setdefault(name_key(name), []).append(name)
+        self._keys = NameIndex(self._by_key)
+        self.matching = cache(self._matching)
+
+    def _matching(self, pattern: Spelling) -> list[str]:
+        """Return the names that fit a pattern, in alphabetical order."""
+        return sorted(name for key in self._keys.matching(pattern) for name in self._by_key[key])
 
 
 class PluginCollector:
@@ -49,22 +69,26 @@ class PluginCollector:
         self._is_for_other_gpus = is_for_other_gpus
         self._sources = sources
         self._obstacles = ObstacleFinder(builder, resolver, sources)
-        self._scanner = Scanner(resolver.platform, sources)
+        self._scanner = Scanner(resolver.platform, sources, builder.loaded)
         self.scans: dict[Node, Scan] = {}
         # From each plug-in to its opener, and the route from that one's folder to its own.
         self.routes: dict[Node, tuple[Node | None, str]] = {}
         # The libraries that some binary names, whose names must therefore stay.
         self.named: set[Node] = set()
         self.unanswered: dict[Node, list[str]] = {}
-        self._visited = 0
+        # How many of the builder's files have been scanned, and how many the scanner has been told of.
+        self._visited = self._announced = 0
+        self._needed_names = cache(self._fold_needed)
+        # The names that stand for large families, by the patterns and the place that their openers share.
+        self._samples: dict[Hashable, list[str]] = {}
         self._left_out: dict[Node, dict[str, Obstacle]] = {}
         # The plug-ins that lack what another may yet bring, each with its opener.
         self._waiting: list[tuple[Loaded, Plugin]] = []
 
     def add_plugins(self) -> None:
         """Add the plug-ins of every binary that is new since the last call, and theirs in turn."""
-        while self._visited < len(self._builder.loaded):
-            pending = list(self._builder.loaded.values())[self._visited :]
+        while self._visited < len(self._builder.added):
+            pending = self._builder.added[self._visited :]
             self._visited += len(pending)
             for opener in filter(_is_scanned, pending):
                 self._scan(opener)
@@ -74,8 +98,10 @@ class PluginCollector:
                 self.add_plugin(opener, plugin)
 
     def _scan(self, opener: Loaded) -> None:
-        present = [loaded.name for loaded in self._builder.loaded.values() if isinstance(loaded.node, OnDisk)]
-        scan = self._scanner.scan(opener, present)
+        new = self._builder.added[self._announced :]
+        self._announced += len(new)
+        self._scanner.add_present(loaded.name for loaded in new if isinstance(loaded.node, OnDisk))
+        scan = self._scanner.scan(opener)
         self.scans[opener.node] = scan
         left_out = self._left_out.setdefault(opener.node, {})
         for path, entry in list(scan.data.items()):
@@ -90,14 +116,9 @@ class PluginCollector:
 
     def connect_present(self) -> None:
         """Connect each binary to the libraries that it names and that are there for another reason."""
-        present: _Present = {}
-        for node, loaded in self._builder.loaded.items():
-            if node.binary.role == "library" and not node.binary.is_alias:
-                for name in {loaded.name, node.binary.soname.rpartition("/")[2]} - {""}:
-                    by_name = present.setdefault(self._stem(name), {})
-                    by_name.setdefault(name, []).append(node)
+        present = _Present(self._builder.added, self._resolver.platform.name_key)
         for node, scan in self.scans.items():
-            unanswered = [name for name in scan.doubtful if self._stem(name) not in present]
+            unanswered = [name for name in scan.doubtful if self._stem(name) not in present.by_stem]
             # It may find its plug-ins' folder by looking for its own name among the loaded files.
             if node.binary.locates_itself and scan.plugins and scan.evidence.has_start_of(node.name):
                 self.named.add(node)
@@ -143,30 +164,65 @@ class PluginCollector:
                 yield codes.PLUGIN_LEFT_OUT.at(label_of(self._builder.loaded[node]), message, cause.value)
 
     def _connect(self, opener: Loaded, scan: Scan, present: _Present) -> list[str]:
-        """Add an edge to each present library that `opener` names. Returns their names."""
-        names = []
-        for name, namesakes in sorted(scan.evidence.candidates(present).items()):
-            if not any(each.ends_string for each in scan.evidence.spellings_of(name)):
-                continue
-            names.append(name)
-            if opener.node in namesakes:
-                # Many libraries hold their own name, and only one that opens libraries can use it.
-                if opener.binary.opens_libraries:
-                    self.named.add(opener.node)
-                continue
-            self.named.update(namesakes)
-            found = self._meant(name, opener, namesakes)
-            if found:
-                self._builder.add_opened(opener, [name], Answer.of(found))
-        return names
+        """Add an edge to each present library that `opener` names. Returns their names.
+
+        Of a large family, a sample may stand for all.
+        """
+        evidence = scan.evidence
+        candidates = {name for stem in evidence.stems for name in present.by_stem.get(stem, ())}
+        families = {}
+        for pattern in evidence.open_patterns:
+            if pattern.ends_string and len(present.matching(pattern)) >= SMALLEST_LARGE_FAMILY:
+                families[pattern.name] = present.matching(pattern)
+            elif pattern.ends_string:
+                candidates.update(present.matching(pattern))
+        key = frozenset(families), opener.node.folder, opener.binary.search_path
+        if key in self._samples:
+            candidates.update(self._samples[key])
+        else:
+            candidates.update(*families.values())
+
+        needs: dict[str, Node | None] = {}
+        for edge in self._builder.edges[opener.node]:
+            if edge.reason is Reason.NEEDED:
+                needs.setdefault(self._fold(edge.name), edge.target)
+        answers: dict[str, Loaded | None] = {}
+        doubtful = set()
+        for name in sorted(candidates):
+            if any(each.ends_string for each in evidence.spellings_of(name)):
+                namesakes, finding_count = present.by_name[name], len(self._builder.findings)
+                answers[name] = self._connect_name(opener, name, namesakes, needs.get(self._fold(name)))
+                if len(namesakes) > 1 or len(self._builder.findings) > finding_count:
+                    doubtful.add(name)
+
+        own = [name for name in answers if present.by_name[name] == [opener.node]]
+        if key not in self._samples and any(name in family for family in families.values() for name in own):
+            self._samples[key] = [*own, *doubtful]
+            for family in families.values():
+                self._samples[key] += sample_of(family, lambda name: self._place_of(answers[name]))
+        return list(answers)
+
+    def _place_of(self, library: Loaded | None) -> tuple[str, str] | None:
+        """Return a library's folder and its route in the wheel. Libraries that share both lie together."""
+        return (library.node.folder, self._folder_of(library.node)) if library else None
+
+    def _connect_name(
+        self, opener: Loaded, name: str, namesakes: list[Node], needed: Node | None
+    ) -> Loaded | None:
+        """Add the edge for a name, and return its library. `needed` is what the opener needs by it."""
+        if opener.node in namesakes:
+            # Many libraries hold their own name, and only one that opens libraries can use it.
+            if opener.binary.opens_libraries:
+                self.named.add(opener.node)
+            return None
+        self.named.update(namesakes)
+        found = self._builder.loaded[needed] if needed else self._meant(name, opener, namesakes)
+        if found:
+            self._builder.add_opened(opener, [name], Answer.of(found))
+        return found
 
     def _meant(self, name: str, opener: Loaded, namesakes: list[Node]) -> Loaded | None:
         """Return the library that `opener` gets for a name, or None if it needs no help to find one."""
-        for edge in self._builder.edges[opener.node]:
-            if self._fold(edge.name) == self._fold(name) and edge.reason is Reason.NEEDED:
-                if edge.target:
-                    return self._builder.loaded[edge.target]
-                break
         on_path = self._resolver.loader.find(name, opener)
         # A damaged file on this machine is no answer.
         with suppress(Error):
@@ -209,7 +265,7 @@ class PluginCollector:
         """Add a plug-in with its needs, or leave it out with a note if anything is wrong with either."""
         found, name = self._first_copy(plugin.found), plugin.names[0]
         # A name that the opener needs is loaded already, whatever else has that name.
-        if self._fold(name) in map(self._fold, opener.binary.needed) and len(plugin.names) == 1:
+        if self._fold(name) in self._needed_names(opener.node) and len(plugin.names) == 1:
             return
         if found.node not in self._builder.loaded:
             is_optional = self._catalog.matches(name, optional_patterns(opener, self._catalog))
@@ -235,7 +291,7 @@ class PluginCollector:
                 return
             if isinstance(opener.node, OnDisk):
                 self.routes[found.node] = (opener.node, plugin.route)
-        elif plugin.is_listed and found.node not in (*self.routes, *self._openers_above(opener.node)):
+        elif plugin.is_listed and self._may_get_route(found.node, opener.node):
             self.routes[found.node] = (opener.node, plugin.route)
         self._left_out.get(opener.node, {}).pop(name, None)
         self._builder.add_opened(opener, plugin.names, Answer.of(found))
@@ -243,18 +299,26 @@ class PluginCollector:
             # Plug-ins in two folders may have one name, and only the first gets an edge.
             self.named.add(found.node)
             self._builder.reasons.setdefault(found.node, f"{Reason.OPENED} by {label_of(opener)}")
-        enter_plugin(self._builder, found, self._resolver)
+        enter_plugin(self._builder, found)
+
+    def _fold_needed(self, node: Node) -> set[str]:
+        return set(map(self._fold, node.binary.needed))
 
     def _first_copy(self, library: Loaded) -> Loaded:
         """Return the graph's copy of a library, if any. A wheel has copies where a folder has links."""
         node = library.node
         if node in self._builder.loaded or not node.binary.soname:
             return library
-        for other, loaded in self._builder.loaded.items():
+        for loaded in self._builder.known_as(own_name(library)):
+            other = loaded.node
             is_alike = other.folder == node.folder and other.binary.soname == node.binary.soname
             if is_alike and not differ([node, other]):
                 return loaded
         return library
+
+    def _may_get_route(self, plugin: Node, opener: Node) -> bool:
+        """Whether a library has no place of its own yet, and is not one that places `opener`."""
+        return plugin not in self.routes and plugin not in self._openers_above(opener)
 
     def _openers_above(self, node: Node) -> list[Node]:
         """Return a file, the one that it is placed by, and so on."""
@@ -273,14 +337,14 @@ class PluginCollector:
 
     def _collides(self, opener: Loaded, plugin: Plugin, file: Loaded) -> bool:
         """Whether a plug-in, or a `file` that it needs, would get the path of another library."""
+        namesakes = [
+            other for other in self._builder.known_as(own_name(file)) if isinstance(other.node, OnDisk)
+        ]
         folder = "."
-        if file.node is plugin.found.node and isinstance(opener.node, OnDisk):
+        if namesakes and file.node is plugin.found.node and isinstance(opener.node, OnDisk):
             folder = posixpath.normpath(f"{self._folder_of(opener.node)}/{plugin.route}")
-        name_key = self._resolver.platform.name_key
-        name = name_key(own_name(file))
-        for other in self._builder.loaded.values():
-            is_namesake = isinstance(other.node, OnDisk) and name_key(own_name(other)) == name
-            if is_namesake and self._folder_of(other.node) == folder and differ([file.node, other.node]):
+        for other in namesakes:
+            if self._folder_of(other.node) == folder and differ([file.node, other.node]):
                 return file.node is plugin.found.node or self._may_keep_name(file)
         return False
 
@@ -342,12 +406,14 @@ def _unanswered(
         settled.add(Spelling(resolver.platform.name_key(name)).stem)
     spellings = []
     for spelling in scan.evidence.spellings:
-        if spelling.is_plausible and not _is_fragment(spelling, answered, scan.evidence.hidden):
+        is_open = spelling.is_plausible and spelling.stem not in settled
+        if is_open and not _is_fragment(spelling, answered, scan.evidence.hidden):
             spellings.append(spelling)
     for spelling in spellings:
         if _is_the_machines(spelling, resolver):
             settled.add(spelling.stem)
     by_stem: dict[str, Spelling] = {}
+    answered_names = NameIndex(answered)
     releases = _releases_of(opener.binary.needed, resolver.catalog)
 
     def rank(spelling: Spelling) -> tuple[bool, ...]:
@@ -356,7 +422,7 @@ def _unanswered(
         return spelling.name.endswith(".so"), spelling.is_pattern, is_other_release
 
     for spelling in sorted(spellings, key=rank):
-        is_answered = spelling.stem in settled or any(map(spelling.matches, answered))
+        is_answered = spelling.stem in settled or answered_names.matching(spelling)
         if not is_answered and not spelling.folder.startswith("/"):
             by_stem.setdefault(spelling.stem, spelling)
     return sorted(by_stem.values())

@@ -16,7 +16,7 @@ from felloe.bundle.sources import LibrarySources
 from felloe.bundle.tree import embed_trees
 from felloe.findings import Finding, codes
 from felloe.gpu_code import is_named_for_other_gpus
-from felloe.platforms import Installed, Loaded, Node, OnDisk, Platform, PythonCode, Site
+from felloe.platforms import Installed, Loaded, NameIndex, Node, OnDisk, Platform, PythonCode, Site
 from felloe.sdk import Catalog, Sdk
 from felloe.sdk.targets import GpuRules
 from felloe.settings import IgnoreList
@@ -96,7 +96,7 @@ def _build_graph(
     builder.answer_late()
     optional = list(_connect_optional(builder, catalog))
     plugins.connect_present()
-    _connect_second_names(builder, plugins)
+    _connect_second_names(builder, plugins, platform)
 
     sdks: dict[Node, Sdk] = {}
     private = set()
@@ -162,7 +162,7 @@ def _connect_optional(builder: GraphBuilder, catalog: Catalog) -> Iterator[Findi
                 yield codes.COMPANION_OPTIONAL.at(opener.name, message, hint)
 
 
-def _connect_second_names(builder: GraphBuilder, plugins: PluginCollector) -> None:
+def _connect_second_names(builder: GraphBuilder, plugins: PluginCollector, platform: Platform) -> None:
     """Connect each binary to the copies that it names by a link, other than the one they were found by."""
     by_link: dict[str, Loaded] = {}
     for edges in builder.edges.values():
@@ -171,10 +171,19 @@ def _connect_second_names(builder: GraphBuilder, plugins: PluginCollector) -> No
                 library = builder.loaded[edge.target]
                 if edge.name not in (library.name, library.binary.soname):
                     by_link[edge.name] = library
+    positions = {name: position for position, name in enumerate(by_link)}
+    by_key: dict[str, list[str]] = {}
+    for name in by_link:
+        by_key.setdefault(platform.name_key(name), []).append(name)
+    keys = NameIndex(by_key)
     for node, scan in plugins.scans.items():
-        for name, library in by_link.items():
-            is_named = any(each.ends_string for each in scan.evidence.spellings_of(name))
-            if is_named and node.binary.opens_libraries and node is not library.node:
+        names: set[str] = set()
+        for spelling in scan.evidence.spellings:
+            if node.binary.opens_libraries and spelling.ends_string and not spelling.is_vague:
+                names.update(name for key in keys.matching(spelling) for name in by_key[key])
+        for name in sorted(names, key=positions.__getitem__):
+            library = by_link[name]
+            if node is not library.node:
                 builder.add_opened(builder.loaded[node], [name], Answer.of(library))
 
 

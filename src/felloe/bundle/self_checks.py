@@ -107,7 +107,7 @@ def _may_read(graph: BundleGraph, node: Node, checksum: str) -> bool:
     if suffix in CERTAIN_SUFFIXES:
         return True
     # The check may be left to a library that it loads, or to the one that loads it.
-    users = [edge.needer for edge in graph.all_edges() if edge.target is node]
+    users = [edge.needer for edge in graph.edges_to(node)]
     readers = [node, *graph.needs(node).values(), *users]
     return any(_holds(reader.entry.blob, suffix) for reader in readers)
 

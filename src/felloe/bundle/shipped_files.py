@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from felloe.binary import HostBinary
 from felloe.binary.strings import string_ranges
 from felloe.bundle.evidence import Evidence
+from felloe.bundle.families import SMALLEST_LARGE_FAMILY, sample_of
 from felloe.bundle.host_search import HostSearch
 from felloe.bundle.neighbours import Neighbours, Shipped
 from felloe.bundle.obstacles import Cause, Obstacle
@@ -56,23 +57,43 @@ class Scan:
     unusable: dict[str, Obstacle] = field(default_factory=dict)
 
 
-class Scanner:
-    """Reads a binary's strings once, and matches them against the files of its package."""
+class _FirstOfFamily(NamedTuple):
+    """The first library that has named the large families which it is itself a member of."""
 
-    def __init__(self, platform: Platform, sources: LibrarySources) -> None:
+    # The files that are that library.
+    own: list[Shipped]
+    named: set[Shipped]
+
+
+class Scanner:
+    """Reads a binary's strings once, and matches them against the files of its package.
+
+    `bundled` are the files of the graph, and may still grow.
+    """
+
+    def __init__(self, platform: Platform, sources: LibrarySources, bundled: Container[Node]) -> None:
         self._platform = platform
         self._search = sources.search
         self._sdks = sources.sdks
         self._files = sources.files
+        self._bundled = bundled
         self._neighbours = cache(partial(Neighbours, platform=platform))
+        self._libraries_in = cache(self._list_libraries)
         self._hidden = HiddenNames(platform, sources.sdks.catalog)
         self._folders = PluginFolders(platform, sources)
+        # Both are by the neighbours, the clues to large families and the search path that openers share.
+        self._firsts: dict[Hashable, _FirstOfFamily] = {}
+        self._samples: dict[Hashable, list[Shipped]] = {}
 
-    def scan(self, opener: Loaded, present: Collection[str] = ()) -> Scan:
-        """Return what `opener` names. `present` are the names of the libraries that are bundled so far."""
+    def add_present(self, names: Iterable[str]) -> None:
+        """Make known the names of further libraries that are bundled."""
+        self._hidden.add_present(names)
+
+    def scan(self, opener: Loaded) -> Scan:
+        """Return what `opener` names."""
         node = opener.node
         if not isinstance(node, OnDisk):
-            return self._scan_own(opener, present)
+            return self._scan_own(opener)
         package = self._sdks.package_of(node.location)
         neighbours = self._neighbours(package, node.folder)
         roots = built_in_roots(opener, package, self._sdks)
@@ -80,8 +101,7 @@ class Scanner:
         strings = read_strings(node.entry, self._platform, [*roots, *_needles(node, neighbours, opens=opens)])
         hidden: set[str] = set()
         if opens:
-            shipped = [file.name for file in neighbours.libraries]
-            hidden = self._hidden.find(node, strings, shipped=shipped, present=present)
+            hidden = self._hidden.find(node, strings, shipped=neighbours.library_names)
         evidence = Evidence(strings, self._platform, hidden)
 
         extensions = []
@@ -98,24 +118,30 @@ class Scanner:
         unusable = self._unusable(named, opener)
         readable = [file for file in named if file not in unusable]
         plugins = _plugins(readable, in_folders, opener, self._search, evidence)
+        unnamed = set(extensions).difference(named)
         return Scan(
             evidence,
             plugins=(*plugins, *self._listed_plugins(opener)),
             data=self._data_among(readable, opener),
             embedded_paths=tuple(paths_below(roots, strings, node, self._platform)),
-            doubtful=_one_name_each([file for file in extensions if file not in named]),
+            doubtful=_one_name_each([file for file in extensions if file in unnamed]),
             unusable={file.name: obstacle for file, obstacle in unusable.items()},
         )
 
-    def _scan_own(self, opener: Loaded, present: Collection[str]) -> Scan:
+    def _scan_own(self, opener: Loaded) -> Scan:
         """Scan a binary of the wheel. It has no package, but its search path may lead to this machine's."""
         strings = read_strings(opener.node.entry, self._platform)
-        in_reach = list(present)
-        for folder in self._search.own_folders(opener):
-            if not self._search.is_system_folder(f"{folder}/"):
-                in_reach += filter(self._platform.is_library_name, self._files.names_in(folder))
-        hidden = self._hidden.find(opener.node, strings, present=in_reach)
+        in_reach = self._libraries_in(tuple(self._search.own_folders(opener)))
+        hidden = self._hidden.find(opener.node, strings, in_reach=in_reach)
         return Scan(Evidence(strings, self._platform, hidden))
+
+    def _list_libraries(self, folders: tuple[str, ...]) -> frozenset[str]:
+        """Return the names of the libraries in those of `folders` that are not the system's."""
+        names: set[str] = set()
+        for folder in folders:
+            if not self._search.is_system_folder(f"{folder}/"):
+                names.update(filter(self._platform.is_library_name, self._files.names_in(folder)))
+        return frozenset(names)
 
     def _unusable(self, named: list[Shipped], opener: Loaded) -> dict[Shipped, Obstacle]:
         """Return those of the named files that are damaged, or that are built for other machines."""
@@ -171,11 +197,10 @@ class Scanner:
         stem = platform.name_key(platform.library_stem(opener.name))
         own_names = platform.names_of(opener.node)
         extensions = []
-        for file in neighbours.libraries:
-            if file.route == "." and platform.name_key(file.name).startswith((f"{stem}_", f"{stem}-")):
-                found = self._folders.load(file, opener)
-                if found and not own_names.isdisjoint(map(platform.name_key, found.binary.needed)):
-                    extensions.append(file)
+        for file in neighbours.beside_starting(f"{stem}_", f"{stem}-"):
+            found = self._folders.load(file, opener)
+            if found and not own_names.isdisjoint(map(platform.name_key, found.binary.needed)):
+                extensions.append(file)
         return extensions
 
     def _named(
@@ -184,25 +209,68 @@ class Scanner:
         """Return the libraries and data files near an opener that its strings name."""
         if evidence.is_empty:
             return []
-        libraries = neighbours.libraries
+        named = self._named_libraries(opener, evidence, neighbours, opens=opens)
         if not opens:
-            libraries = list(evidence.candidates(neighbours.by_stem).values())
-        searched = set()
-        if any(file.route != "." for file in libraries):
-            searched = set(map(real_path, self._search.own_folders(opener)))
-        named = []
-        needed = {Spelling(self._platform.name_key(name)).stem for name in opener.binary.needed}
-        for file in libraries:
-            # A library that only links to a helper holds the stems of its needs for other reasons.
-            is_needed = Spelling(self._platform.name_key(file.name)).stem in needed
-            may_be_joined = opener.binary.opens_libraries or (opens and not is_needed)
-            if _is_named(file, evidence, searched, may_be_joined=may_be_joined):
-                named.append(file)
+            named = neighbours.in_order_of_stems(named, evidence)
         if opener.binary.locates_itself:
-            for file in neighbours.data:
+            for file in neighbours.data_named(evidence.last_parts):
                 if evidence.has_file(file.name, file.folder):
                     named.append(file)
         return named
+
+    def _named_libraries(
+        self, opener: Loaded, evidence: Evidence, neighbours: Neighbours, *, opens: bool
+    ) -> list[Shipped]:
+        """Return the libraries that an opener names. Of a large family, a sample may stand for all."""
+        candidates = neighbours.with_stems(evidence.stems)
+        large = set()
+        for clue in neighbours.clues(evidence, may_be_joined=opens):
+            if len(neighbours.family(clue)) >= SMALLEST_LARGE_FAMILY:
+                large.add(clue)
+            else:
+                candidates += neighbours.family(clue)
+        if not candidates and not large:
+            return []
+        searched = set()
+        if neighbours.has_library_elsewhere:
+            searched = set(map(real_path, self._search.own_folders(opener)))
+        needed = {Spelling(self._platform.name_key(name)).stem for name in opener.binary.needed}
+
+        def is_named(file: Shipped) -> bool:
+            # A library that only links to a helper holds the stems of its needs for other reasons.
+            is_needed = Spelling(self._platform.name_key(file.name)).stem in needed
+            may_be_joined = opener.binary.opens_libraries or (opens and not is_needed)
+            return _is_named(file, evidence, searched, may_be_joined=may_be_joined)
+
+        key = neighbours, frozenset(large), opener.binary.search_path
+        first = self._firsts.get(key)
+        if first and any(map(is_named, first.own)):
+            if key not in self._samples:
+                self._samples[key] = self._sample(first, map(neighbours.family, large), opener)
+            return list(filter(is_named, neighbours.in_order(candidates + self._samples[key])))
+
+        members = [file for clue in large for file in neighbours.family(clue)]
+        named = list(filter(is_named, neighbours.in_order(candidates + members)))
+        own = [file for file in members if self._files.location_of(file.path) == opener.node.location]
+        if own:
+            self._firsts.setdefault(key, _FirstOfFamily(own, set(named)))
+        return named
+
+    def _sample(
+        self, first: _FirstOfFamily, families: Iterable[list[Shipped]], opener: Loaded
+    ) -> list[Shipped]:
+        """Return the members that a later opener must be judged for, since `first` does not stand in."""
+
+        def folder_of(file: Shipped) -> tuple[str, bool]:
+            # One that was left out leads no search path to its folder.
+            found = self._folders.load(file, opener)
+            return file.route, found is not None and found.node in self._bundled
+
+        sample = list(first.own)
+        for family in families:
+            sample += [file for file in family if file not in first.named]
+            sample += sample_of([file for file in family if file in first.named], folder_of)
+        return sample
 
 
 def _needles(node: Node, neighbours: Neighbours, *, opens: bool) -> list[str]:
@@ -267,13 +335,14 @@ def _plugins(
     """Yield each binary among the files once, with all of its names. The nearest of one name counts."""
     by_node: dict[Node, Plugin] = {}
     listed = set(in_folders)
+    names = {file.name for file in named}
     seen = set()
     for file in named:
         found = search.at(file.path, opener)
         if found is None or found.node is opener.node:
             continue
         is_farther = file.name in seen and file.route != "."
-        if file not in listed and (is_farther or _is_other_version(file, named, evidence)):
+        if file not in listed and (is_farther or _is_other_version(file, names, evidence)):
             continue
         seen.add(file.name)
         earlier = by_node.get(found.node, Plugin(found, (), file.route, is_listed=file in listed))
@@ -282,11 +351,11 @@ def _plugins(
     yield from by_node.values()
 
 
-def _is_other_version(file: Shipped, named: list[Shipped], evidence: Evidence) -> bool:
+def _is_other_version(file: Shipped, named: set[str], evidence: Evidence) -> bool:
     """Whether `libx.so` fits the file only as a start, while a version that is there is spelled too."""
     spellings = evidence.spellings_of(file.name)
     if not spellings or any(each.is_pattern or each.name == file.name for each in spellings):
         return False
     start = f"{spellings[0].name}."
-    versioned = {each.name for each in evidence.spellings if each.name.startswith(start)}
-    return any(other.name in versioned for other in named)
+    alike = evidence.spellings_with_stem(spellings[0].stem)
+    return any(each.name.startswith(start) and each.name in named for each in alike)

@@ -31,6 +31,9 @@ class SourceFiles:
         self._nodes: dict[Hashable, OnDisk] = {}
         self._listings: dict[str, list[str]] = {}
         self._by_suffixes: dict[tuple[str, tuple[str, ...]], set[str]] = {}
+        # The folders in each folder of a wheel.
+        self._subfolders: dict[str, dict[str, None]] = {}
+        self._stored_names: dict[str, tuple[set[str], dict[str, str]]] = {}
         self._mounts: dict[str, Plan] = {}
         self._broken_links: list[Finding] = []
         self.owners = Owners()
@@ -48,12 +51,16 @@ class SourceFiles:
         root = real_path(wheel)
         if root not in self._mounts:
             self._mounts[root] = self._read_wheel(wheel)
+            self._stored_names.clear()
             self.owners.add_wheel(root, self._mounts[root].dist_info, self._mounts[root].entries)
             for path, entry in self._mounts[root].entries.items():
                 location = f"{root}/{path}"
                 self._entries[location] = Entry(entry.blob, entry.mode, entry.binary, copied_from=location)
                 folder, _, name = location.rpartition("/")
                 self._listings.setdefault(folder, []).append(name)
+                while folder != root:
+                    folder, _, name = folder.rpartition("/")
+                    self._subfolders.setdefault(folder, {})[name] = None
         libraries = self._mounts[root].host_binaries()
         return list(dict.fromkeys(posixpath.dirname(f"{root}/{path}") for path in libraries))
 
@@ -126,13 +133,11 @@ class SourceFiles:
 
     def _overlays(self, folder: str) -> list[str]:
         """Return a folder and, if it is in a wheel, the same folder of each other wheel."""
-        folders = [folder]
-        for root in self._mounts:
-            if f"{folder}/".startswith(f"{root}/"):
-                inside = folder.removeprefix(root)
-                folders += [other + inside for other in self._mounts if other != root]
-                break
-        return folders
+        root = self._mount_of(folder)
+        if root is None:
+            return [folder]
+        inside = folder.removeprefix(root)
+        return [folder, *(other + inside for other in self._mounts if other != root)]
 
     def _files_matching(self, folder: str, pattern: str) -> dict[str, Entry]:
         literal, rest = split_pattern(pattern)
@@ -157,8 +162,10 @@ class SourceFiles:
     def walk(self, folder: str) -> Iterator[tuple[str, str]]:
         """Yield the relative path and the location of each file below `folder`. Links are followed."""
         folder = posixpath.normpath(folder)
-        if self._is_mounted(folder):
-            for location in list(self._entries):
+        root = self._mount_of(folder)
+        if root:
+            for path in self._mounts[root].entries:
+                location = f"{root}/{path}"
                 if location.startswith(f"{folder}/"):
                     yield location.removeprefix(f"{folder}/"), location
         elif os.path.isdir(folder):
@@ -200,15 +207,22 @@ class SourceFiles:
             return path
         if not os.path.isdir(folder):
             folder = self._in_stored_case(folder)
-        names = self.names_in(folder)
-        if self._is_mounted(folder):
-            below = (
-                each.removeprefix(f"{folder}/") for each in self._listings if each.startswith(f"{folder}/")
-            )
-            names = [*names, *(each.partition("/")[0] for each in below)]
-        if name not in names:
-            name = next((stored for stored in names if stored.lower() == name.lower()), name)
+        if folder not in self._stored_names:
+            names = [*self.names_in(folder), *self._subfolders.get(folder, ())]
+            first_by_lower_case = {stored.lower(): stored for stored in reversed(names)}
+            self._stored_names[folder] = set(names), first_by_lower_case
+        exact, by_lower_case = self._stored_names[folder]
+        if name not in exact:
+            name = by_lower_case.get(name.lower(), name)
         return f"{folder}/{name}"
 
     def _is_mounted(self, path: str) -> bool:
-        return any(f"{path}/".startswith(f"{root}/") for root in self._mounts)
+        return self._mount_of(path) is not None
+
+    def _mount_of(self, path: str) -> str | None:
+        """Return the wheel that a path is, or leads into."""
+        while self._mounts and path:
+            if path in self._mounts:
+                return path
+            path = path.rpartition("/")[0]
+        return None

@@ -23,7 +23,15 @@ from felloe.platforms.graph import (
 )
 from felloe.platforms.hidden_names import HiddenNames, names_in_tables
 from felloe.platforms.installed import InstalledGraph, Process
-from felloe.platforms.loader import Files, HostFiles, Loaded, Loader, file_identity, split_path_list
+from felloe.platforms.loader import (
+    Files,
+    HostFiles,
+    Loaded,
+    Loader,
+    SearchPath,
+    file_identity,
+    split_path_list,
+)
 from felloe.platforms.platform import Binder, Exports, Import, LinkEdit, Platform, PolicyViolation, TagVerdict
 from felloe.platforms.python_code import START_UP_MODULE, PythonCode, encode
 from felloe.platforms.registry import (
@@ -35,6 +43,7 @@ from felloe.platforms.registry import (
 )
 from felloe.platforms.site import Site, is_on_paper, relative_path
 from felloe.platforms.spelling import (
+    NameIndex,
     Spelling,
     dlls_opened_by,
     names_matching,
@@ -61,6 +70,7 @@ __all__ = [
     "LinkEdit",
     "Loaded",
     "Loader",
+    "NameIndex",
     "Node",
     "OnDisk",
     "Platform",
@@ -69,6 +79,7 @@ __all__ = [
     "Python",
     "PythonCode",
     "Reason",
+    "SearchPath",
     "Site",
     "Source",
     "Spelling",

@@ -2,9 +2,10 @@
 
 import posixpath
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from felloe.binary import HostBinary
@@ -121,6 +122,10 @@ class Graph:
         """Return the edges of every node."""
         return [edge for edges in self.edges.values() for edge in edges]
 
+    def edges_to(self, node: Node) -> Sequence[Edge]:
+        """Return the edges that `node` answers."""
+        return self._edges_by_target.get(node, ())
+
     def needs(self, node: Node) -> dict[str, Node]:
         """Return the files that `node`'s headers name, by those names."""
         return self._targets(node, Reason.NEEDED)
@@ -144,8 +149,8 @@ class Graph:
                 stack += [(edge.target, False) for edge in self.edges[node] if edge.target]
         return order
 
-    def load_order(self, roots: Iterable[Node], *, apart_from: Collection[Source] = ()) -> list[Node]:
-        """Return `roots` and all that they load, breadth first, as the loader looks for symbols.
+    def load_order(self, roots: Iterable[Node], *, apart_from: Collection[Source] = ()) -> Iterator[Node]:
+        """Yield `roots` and all that they load, breadth first, as the loader looks for symbols.
 
         Edges whose source is in `apart_from` are not followed.
         """
@@ -153,7 +158,14 @@ class Graph:
         def loaded_by(node: Node) -> list[Node]:
             return [edge.target for edge in self.edges[node] if edge.target and edge.source not in apart_from]
 
-        return list(breadth_first(roots, loaded_by))
+        return breadth_first(roots, loaded_by)
+
+    @cached_property
+    def _edges_by_target(self) -> dict[Node | None, list[Edge]]:
+        edges: dict[Node | None, list[Edge]] = {}
+        for edge in self.all_edges():
+            edges.setdefault(edge.target, []).append(edge)
+        return edges
 
     def _targets(self, node: Node, reason: Reason) -> dict[str, Node]:
         return {edge.name: edge.target for edge in self.edges[node] if edge.target and edge.reason is reason}

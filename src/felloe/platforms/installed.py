@@ -1,17 +1,19 @@
 """The graph of a set of wheels once it is installed. This machine is never consulted."""
 
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from felloe.findings import Place
 from felloe.globs import Patterns
 from felloe.platforms.graph import Edge, Graph, Installed, Node, Source
+from felloe.platforms.hidden_names import HiddenNames
 from felloe.platforms.loader import Loaded, Loader
 from felloe.platforms.platform import Platform
 from felloe.platforms.python_code import PythonCode
 from felloe.platforms.site import Site
+from felloe.platforms.spelling import NameIndex
 from felloe.sdk import Catalog
 from felloe.wheel import Plan
 
@@ -49,6 +51,7 @@ class InstalledGraph(Graph):
         self.loader = loader or platform.site_loader(site)
         self.nodes: Sequence[Installed] = tuple(site.binaries.values())
         self._imported_frameworks: dict[str, set[str]] = {}
+        self._hidden_names = HiddenNames(platform, catalog)
         self.edges = {node: self._edges_of(node) for node in self.nodes}
 
     def as_root(self, node: Node) -> Loaded:
@@ -81,6 +84,24 @@ class InstalledGraph(Graph):
     def named(self, name: str) -> list[Installed]:
         """Return the binaries whose file name or SONAME is `name`, wherever they lie."""
         return self.by_name.get(self.platform.name_key(name), [])
+
+    @cached_property
+    def system_libraries(self) -> set[str]:
+        """The names of the system's libraries that any of the binaries needs."""
+        return {edge.name for edge in self.all_edges() if edge.source is Source.SYSTEM}
+
+    @cached_property
+    def name_index(self) -> NameIndex:
+        """The keys of `by_name`, for matching a spelling against them."""
+        return NameIndex(self.by_name)
+
+    def hidden_names(self, node: Installed, strings: Collection[str]) -> set[str]:
+        """Return the names of its own wheel's libraries and the SDKs' that a binary holds only in pieces."""
+        return self._hidden_names.find(node, strings, in_reach=self._names_by_wheel[node.plan.dist_info])
+
+    def processes_with(self, node: Node) -> Sequence[Process]:
+        """Return those of `processes` that load `node`."""
+        return self._processes_by_file.get(node, ())
 
     @cached_property
     def processes(self) -> list[Process]:
@@ -145,6 +166,25 @@ class InstalledGraph(Graph):
         return set.intersection(*brought)
 
     @cached_property
+    def _processes_by_file(self) -> dict[Node, list[Process]]:
+        processes: dict[Node, list[Process]] = {}
+        for process in self.processes:
+            for node in process.files:
+                processes.setdefault(node, []).append(process)
+        return processes
+
+    @cached_property
+    def _names_by_wheel(self) -> dict[str, frozenset[str]]:
+        names: dict[str, list[str]] = {}
+        for node in self.nodes:
+            names.setdefault(node.plan.dist_info, []).append(node.name)
+        return {dist_info: frozenset(own) for dist_info, own in names.items()}
+
+    @cached_property
+    def _projects(self) -> set[str]:
+        return {plan.name.project for plan in self.site.plans}
+
+    @cached_property
     def _suppliers(self) -> "Suppliers":
         # Most wheels never get here, and the parser of requirements is slow to import.
         from felloe.platforms.suppliers import Suppliers
@@ -170,7 +210,7 @@ class InstalledGraph(Graph):
             projects = self.frameworks_of(node)
         else:
             return []
-        return sorted(projects - {plan.name.project for plan in self.site.plans})
+        return sorted(projects - self._projects)
 
     def _process(self, root: Node) -> Process:
         loaded = self.as_root(root)
@@ -204,7 +244,7 @@ class InstalledGraph(Graph):
 
     def _inherited(self, node: Node, name: str) -> Node | None:
         """Return the file that answers `name` in every process that loads `node`, if one does."""
-        answers = [process.answers.get((node, name)) for process in self.processes if node in process.files]
+        answers = [process.answers.get((node, name)) for process in self.processes_with(node)]
         return answers[0] if answers and all(answers) else None
 
     def _loaded_by_framework(self, node: Installed, name: str) -> Node | None:
@@ -213,9 +253,9 @@ class InstalledGraph(Graph):
         for copy in self.named(name) if frameworks else ():
             if copy.plan.name.project in frameworks and self.catalog.framework(name):
                 return copy
-            for process in self.processes:
+            for process in self.processes_with(copy):
                 is_the_frameworks = self.installed(process.root).plan.name.project in frameworks
-                if is_the_frameworks and copy in process.files and copy is not process.root:
+                if is_the_frameworks and copy is not process.root:
                     return copy
         return None
 
@@ -234,12 +274,9 @@ class InstalledGraph(Graph):
         key = self.platform.name_key
         is_held = any(key(copy.name) == key(name) for copy in copies)
         if copies and (not frameworks or (is_held and not catalog.framework(name))):
-            return Edge(
-                node,
-                name,
-                Source.OFF_PATH,
-                max(copies, key=lambda copy: key(copy.name) == key(posixpath.basename(name))),
-            )
+            file_name = key(posixpath.basename(name))
+            nearest = next((copy for copy in copies if key(copy.name) == file_name), copies[0])
+            return Edge(node, name, Source.OFF_PATH, nearest)
         supplier = self.declared_supplier(node, name)
         if supplier:
             return Edge(node, name, Source.REQUIREMENT, project=supplier)

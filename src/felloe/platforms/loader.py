@@ -4,8 +4,9 @@ import os
 import posixpath
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -15,6 +16,9 @@ from felloe.errors import Error
 from felloe.platforms.graph import Node, OnDisk
 from felloe.platforms.site import is_on_paper
 from felloe.wheel import Entry
+
+# Past this many folders, listing each once is cheaper than trying each for every name.
+_MOST_TRIED = 8
 
 
 class Files(Protocol):
@@ -62,6 +66,28 @@ class Lookup(NamedTuple):
     needer: Loaded
     name: str
     found: Loaded | None
+
+
+class SearchPath:
+    """Some folders that are searched in order, each once."""
+
+    def __init__(self, folders: Iterable[str], files: Files) -> None:
+        self._folders = list(dict.fromkeys(folders))
+        self._files = files
+
+    def holding(self, name: str | None) -> Sequence[str]:
+        """Return the folders that may hold a file of this name, in any case. With no name, return all."""
+        if name is None or len(self._folders) <= _MOST_TRIED:
+            return self._folders
+        return self._index.get(name.lower(), ())
+
+    @cached_property
+    def _index(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for folder in self._folders:
+            for name in set(map(str.lower, self._files.names_in(folder))):
+                index.setdefault(name, []).append(folder)
+        return index
 
 
 Find = Callable[[str, Loaded], Loaded | None]
@@ -129,16 +155,12 @@ class Loader(ABC):
             return None
         return self.first_usable(self.candidates(name, needer), needer)
 
-    def load(
-        self, root: Loaded, find: Find | None = None, settled: set[Node] | None = None
-    ) -> Iterator[Lookup]:
+    def load(self, root: Loaded, find: Find | None = None, settled: Container[Node] = ()) -> Iterator[Lookup]:
         """Load `root` breadth first, reusing what is loaded under the same name or identity.
 
-        `find` replaces the search. Files in `settled` are not entered again, and each file
-        that is entered joins it.
+        `find` replaces the search. The needs of a library that is in `settled` when it is found are left out.
         """
         find = find or self.find
-        settled = set() if settled is None else settled
         by_name: dict[str, Loaded] = {}
         by_node: dict[Node, Loaded] = {}
         queue: deque[Loaded] = deque()
@@ -148,8 +170,7 @@ class Loader(ABC):
                 by_node[loaded.node] = loaded
                 for own_name in self.own_names(loaded):
                     by_name.setdefault(own_name, loaded)
-                if loaded.node not in settled:
-                    settled.add(loaded.node)
+                if loaded is root or loaded.node not in settled:
                     queue.append(loaded)
             return by_node[loaded.node]
 

@@ -52,19 +52,18 @@ class PythonCode:
     def naming(self, file_name: str) -> list[str]:
         """Return the modules that hold a library's name in quotes, whole or up to its version."""
         key = self._platform.name_key(file_name)
-        paths = []
-        for path, spellings in self._spellings.items():
-            if any(spelling.matches(key) for spelling in spellings):
-                paths.append(path)
-        return paths
+        naming = set()
+        # A spelling fits only the names that start with its text up to any placeholder.
+        for length in range(len(key) + 1):
+            for spelling, paths in self._spellings_by_start.get(key[:length], {}).items():
+                if spelling.matches(key):
+                    naming.update(paths)
+        return sorted(naming, key=self._positions.__getitem__)
 
     def spells(self, file_name: str) -> bool:
         """Return whether some module holds exactly this file name in quotes."""
         key = self._platform.name_key(file_name)
-        for spellings in self._spellings.values():
-            if any(spelling.name == key for spelling in spellings):
-                return True
-        return False
+        return Spelling(key) in self._spellings_by_start.get(key.partition("*")[0], {})
 
     def mentioning(self, file_name: str) -> list[str]:
         """Return the modules that hold a library's stem, and so may build its name."""
@@ -228,9 +227,14 @@ class PythonCode:
         return words
 
     @cached_property
-    def _spellings(self) -> dict[str, list[Spelling]]:
+    def _positions(self) -> dict[str, int]:
+        return {path: position for position, path in enumerate(self._sources)}
+
+    @cached_property
+    def _spellings_by_start(self) -> dict[str, dict[Spelling, list[str]]]:
+        """The quoted library names by their text up to any placeholder, each with its modules."""
         suffix = self._platform.library_suffix
-        found = {}
+        found: dict[str, dict[Spelling, list[str]]] = {}
         for path, source in self._modules.items():
             if not self._holds(source, suffix) or not self.loading:
                 continue
@@ -240,8 +244,10 @@ class PythonCode:
                     continue
                 for text in _QUOTED.findall(line):
                     quoted.add(self._platform.name_key(text.decode("latin-1")))
-            spellings = parse_spellings(quoted, self._platform)
-            found[path] = [spelling for spelling in spellings if not spelling.is_vague]
+            for spelling in parse_spellings(quoted, self._platform):
+                if not spelling.is_vague:
+                    alike = found.setdefault(spelling.name.partition("*")[0], {})
+                    alike.setdefault(Spelling(spelling.name), []).append(path)
         return found
 
 

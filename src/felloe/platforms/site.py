@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from felloe.findings import Place
@@ -110,8 +111,7 @@ class Site:
         """Return the locations of the files that a glob names, counted from `folder`."""
         literal, rest = split_pattern(pattern)
         start = posixpath.normpath(posixpath.join(folder, literal)) + "/"
-        folded_start = self._fold(start)
-        below = [file for file in self.files if self._fold(file[: len(start)]) == folded_start]
+        below = self._files_below.get(self._fold(start), [])
         ignore_case = self._ignores_case
         return [file for file in below if matches_below(file[len(start) :], rest, ignore_case=ignore_case)]
 
@@ -160,6 +160,18 @@ class Site:
             folder, _, name = location.rpartition("/")
             listings.setdefault(self._fold(folder), []).append(name)
         return listings
+
+    @cached_property
+    def _files_below(self) -> dict[str, list[str]]:
+        """The locations of the files at any depth below each folder, by its path with a closing slash."""
+        below: dict[str, list[str]] = {}
+        for folder, locations in groupby(self.files, key=lambda location: location.rpartition("/")[0]):
+            files = list(locations)
+            above = ""
+            for part in self._fold(folder).split("/"):
+                above += f"{part}/"
+                below.setdefault(above, []).extend(files)
+        return below
 
     def _fold(self, text: str) -> str:
         return text.lower() if self._ignores_case else text

@@ -2,10 +2,11 @@
 
 import posixpath
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from felloe.binary import HostBinary
@@ -75,9 +76,37 @@ class Spelling(NamedTuple):
 
     def matches(self, file_name: str) -> bool:
         """Whether the code may mean this file. A name that ends in `.so` may get a version at run time."""
+        if file_name == self.name:
+            return True
+        # This spares compiling a pattern for each name.
+        if not file_name.startswith(self.name.partition("*")[0]):
+            return False
         if fnmatchcase(file_name, self.name):
             return True
         return self.name.endswith(".so") and fnmatchcase(file_name, f"{self.name}.[0-9]*")
+
+
+class NameIndex:
+    """Some file names, sorted so that those with a given start are found without trying the others."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._positions = {name: position for position, name in enumerate(dict.fromkeys(names))}
+        self._sorted = sorted(self._positions)
+        self._matching: dict[str, list[str]] = {}
+
+    def starting(self, start: str) -> list[str]:
+        """Return the names that have this start, in the order in which they were given."""
+        first = end = bisect_left(self._sorted, start)
+        while end < len(self._sorted) and self._sorted[end].startswith(start):
+            end += 1
+        return sorted(self._sorted[first:end], key=self._positions.__getitem__)
+
+    def matching(self, spelling: Spelling) -> list[str]:
+        """Return the names that a spelling may mean, in the order in which they were given."""
+        if spelling.name not in self._matching:
+            names = self.starting(spelling.name.partition("*")[0])
+            self._matching[spelling.name] = list(filter(spelling.matches, names))
+        return self._matching[spelling.name]
 
 
 def names_matching(entry: Entry, patterns: Iterable[str], platform: Platform) -> dict[str, list[str]]:
@@ -97,35 +126,61 @@ def names_matching(entry: Entry, patterns: Iterable[str], platform: Platform) ->
     return found
 
 
-def dlls_opened_by(opener: Node, candidates: Collection[Node]) -> set[Node]:
-    """Return those of `candidates` that a PE file names outside its import tables, as for LoadLibrary."""
-    blob = opener.entry.blob
-    if not candidates or blob.size > _LARGEST_SEARCHED_DLL:
-        return set()
-    reader = blob.reader()
+def dlls_opened_by(openers: Iterable[Node], candidates: Collection[Node]) -> set[Node]:
+    """Return those of `candidates` that another PE file names outside its imports, as for LoadLibrary."""
+    opened: set[Node] = set()
+    by_spelling: dict[str, list[Node]] = {}
+    for node in candidates:
+        # LoadLibrary adds the suffix.
+        for name in {node.name.lower(), node.name.lower().removesuffix(".dll")}:
+            by_spelling.setdefault(name, []).append(node)
+    spellings = frozenset(by_spelling)
+
+    def meant(names: Iterable[str], opener: Node) -> dict[str, Node]:
+        """Return the DLL that each name would add: the last of its namesakes that is not yet opened."""
+        nodes = {}
+        for name in names:
+            for node in reversed(by_spelling[name]):
+                if node is not opener and node not in opened:
+                    nodes[name] = node
+                    break
+        return nodes
+
+    for opener in openers:
+        in_tables = _names_in_tables(opener) if len(opened) < len(candidates) else None
+        if in_tables is None:
+            continue
+        blob, reader = opener.entry.blob, opener.entry.blob.reader()
+        # Some linkers put constants, or the names of delayed imports, among the code.
+        parts = string_ranges(reader) + [section.offsets for section in code_sections(reader)]
+        counts = count_file_names(blob, spellings, sorted(parts, key=lambda part: part.start))
+        spelled = [name for name, count in counts.items() if count > in_tables[name]]
+        opened.update(meant(spelled, opener).values())
+
+        search = partial(split_names, blob, opener.binary.architecture, suffix=".dll", for_windows=True)
+        # All openers share `spellings`, which makes it quick to tell the many that build no name.
+        if search(spellings, whole={*in_tables, *spelled}):
+            unseen = meant(spellings, opener)
+            opened.update(unseen[name] for name in search(unseen, whole=in_tables))
+    return opened
+
+
+def _names_in_tables(opener: Node) -> Counter[str] | None:
+    """Count the names in a PE file's tables, in lower case. Returns None if it is not to be searched."""
+    if opener.entry.blob.size > _LARGEST_SEARCHED_DLL:
+        return None
+    reader = opener.entry.blob.reader()
     imports = read_imports(reader)
     functions: list[str] = []
     for table in imports:
         functions += [symbol for symbol in table.symbols if isinstance(symbol, str)]
     if not any(name.startswith(_DLL_OPENING_CALLS) for name in functions):
-        return set()
+        return None
     # The tables hold each DLL's name once, and each symbol's, which may well be its DLL's without the suffix.
     in_tables = Counter(table.dll.lower() for table in imports)
     in_tables.update(map(str.lower, functions))
     in_tables.update(map(str.lower, PeExports(reader).names()))
-
-    by_name = {node.name.lower(): node for node in candidates}
-    # LoadLibrary adds the suffix.
-    by_spelling = {name.removesuffix(".dll"): node for name, node in by_name.items()} | by_name
-    # Some linkers put constants, or the names of delayed imports, among the code.
-    parts = string_ranges(reader) + [section.offsets for section in code_sections(reader)]
-    counts = count_file_names(blob, by_spelling, sorted(parts, key=lambda part: part.start))
-    opened = {by_spelling[name] for name, count in counts.items() if count > in_tables[name]}
-
-    unseen = [name for name, node in by_spelling.items() if node not in opened]
-    architecture = opener.binary.architecture
-    built = split_names(blob, architecture, unseen, ".dll", for_windows=True, whole=in_tables)
-    return opened | {by_spelling[name] for name in built}
+    return in_tables
 
 
 def read_strings(entry: Entry, platform: Platform, further: Iterable[str] = ()) -> set[str]:

@@ -121,8 +121,7 @@ def _check_opened(
         place = graph.label(graph.named(present[0])[0])
         message = f"{opens}, which is at {place} but cannot be found by that name"
         # In a wheel of libraries, whoever loads this one may well pass down a search path that leads there.
-        is_loaded_here = any(edge.target is node for edge in graph.all_edges())
-        severity: Severity = "error" if is_loaded_here else "warning"
+        severity: Severity = "error" if graph.edges_to(node) else "warning"
         hint = "load that library first, or give the caller an RPATH to it; `felloe bundle` does so"
         yield codes.COMPANION_MISSING.at(path, message, hint, severity=severity)
         return
@@ -148,8 +147,7 @@ def _can_open(wheel_set: WheelSet, node: Installed, name: str) -> bool:
         return False
     if graph.platform.opens_anywhere():
         return True
-    processes = [process for process in graph.processes if node in process.files]
-    if all(_opens_in(graph, process, node, name) for process in processes):
+    if all(_opens_in(graph, process, node, name) for process in graph.processes_with(node)):
         return True
     plans = [*wheel_set.site.wheels, graph.named(name)[0].plan]
     return any(wheel_set.contents(plan).code.loader_holds(name) for plan in plans)

@@ -122,8 +122,8 @@ def _may_be_loaded_first(wheel_set: WheelSet, needer: Installed, library: Instal
 
 def _is_loaded_without(graph: InstalledGraph, library: Node, needer: Node) -> bool:
     """Return whether some process loads the library without the needer, which would fail before it."""
-    for process in graph.processes:
-        if library in process.files and library is not process.root and needer not in process.files:
+    for process in graph.processes_with(library):
+        if library is not process.root and needer not in process.files:
             return True
     return False
 

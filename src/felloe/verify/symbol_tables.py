@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import count, islice
 
 from felloe.binary.symbol_names import Scope, lies_in
 from felloe.errors import FormatError
@@ -63,12 +63,12 @@ class SymbolTables:
     def count_in_scope(self, node: Node, scope: Scope) -> int:
         """Return how many names a library exports in a namespace or class, counting no more than a sample."""
         if (node, scope) not in self._counts:
-            count = 0
+            found = 0
             exports = self.exports(node)
             if exports:
                 sample = islice(exports.names_containing(scope.needle), _SAMPLE)
-                count = sum(lies_in(name, scope) for name in sample)
-            self._counts[node, scope] = count
+                found = sum(lies_in(name, scope) for name in sample)
+            self._counts[node, scope] = found
         return self._counts[node, scope]
 
 
@@ -86,14 +86,19 @@ class SetLoadOrder:
         self._binder = graph.platform.binder()
         roots = [node]
         if as_loaded:
-            roots += [process.root for process in graph.processes if node in process.files]
-        self._files = graph.load_order(roots, apart_from=_KNOWN_SOURCES)
-        # Without the binary itself, which does not define what it imports.
-        self.libraries = self._files[1:]
-        self._by_name: dict[str, Node | None] = {}
+            roots += [process.root for process in graph.processes_with(node)]
+        self._walk = graph.load_order(roots, apart_from=_KNOWN_SOURCES)
+        self._walked: list[Node] = []
+        # The first edge under each name, among those that a search has got to.
+        self._by_name: dict[str, Edge] = {}
+        self._unseen_edges = self.edges()
+
+    def libraries(self) -> Iterator[Node]:
+        """Yield the files without the binary itself, which does not define what it imports."""
+        return islice(self._files(), 1, None)
 
     def __iter__(self) -> Iterator[Exports]:
-        for library in self.libraries:
+        for library in self.libraries():
             exports = self._tables.exports(library)
             if exports is not None:
                 yield exports
@@ -113,9 +118,13 @@ class SetLoadOrder:
                 return True
         if is_python_api(symbol.name) and not interpreter:
             return True
-        return self._binder is not None and self._binder.system_may_define(
-            symbol.name, self._system_libraries
-        )
+        binder = self._binder
+        # Most symbols are told without going through all that the binary loads.
+        if binder is None or not binder.system_may_define(symbol.name, self._graph.system_libraries):
+            return False
+        if binder.system_may_define(symbol.name, ()):
+            return True
+        return binder.system_may_define(symbol.name, self._system_libraries)
 
     @cached_property
     def _system_libraries(self) -> set[str]:
@@ -123,13 +132,20 @@ class SetLoadOrder:
 
     def node_named(self, library: str) -> Node | None:
         """Return the file that answers a needed name, unless it is the system's."""
-        if library not in self._by_name:
-            self._by_name[library] = self._find(library)
-        return self._by_name[library]
+        name_key = self._graph.platform.name_key
+        key = name_key(library)
+        while key not in self._by_name:
+            edge = next(self._unseen_edges, None)
+            if edge is None:
+                # Only a forwarder leads to a library that no header names.
+                return next(iter(self._graph.named(library)), None)
+            self._by_name.setdefault(name_key(edge.name), edge)
+        edge = self._by_name[key]
+        return None if edge.source in _KNOWN_SOURCES else edge.target
 
     def edges(self) -> Iterator[Edge]:
         """Yield every name that the binary or one of its libraries needs."""
-        for file in self._files:
+        for file in self._files():
             yield from self._graph.edges[file]
 
     def unread(self) -> list[Edge]:
@@ -142,10 +158,12 @@ class SetLoadOrder:
                 unread.append(edge)
         return unread
 
-    def _find(self, library: str) -> Node | None:
-        name_key = self._graph.platform.name_key
-        for edge in self.edges():
-            if name_key(edge.name) == name_key(library):
-                return None if edge.source in _KNOWN_SOURCES else edge.target
-        # Only a forwarder leads to a library that no header names.
-        return next(iter(self._graph.named(library)), None)
+    def _files(self) -> Iterator[Node]:
+        """Yield the files in order. The graph is walked once, and only as far as some caller goes."""
+        for position in count():
+            if position == len(self._walked):
+                file = next(self._walk, None)
+                if file is None:
+                    return
+                self._walked.append(file)
+            yield self._walked[position]

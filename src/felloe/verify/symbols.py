@@ -132,7 +132,7 @@ def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[I
 def _is_opened_by_a_sibling(wheel_set: WheelSet, node: Installed) -> bool:
     """Return whether another library of its wheel opens `node` by name, or opens something that loads it."""
     graph = wheel_set.graph
-    roots = [process.root for process in graph.processes if node in process.files]
+    roots = [process.root for process in graph.processes_with(node)]
     modules = filter(None, map(wheel_set.extension_name, roots))
     if any(name.is_marked for name in modules):
         return False
@@ -147,7 +147,7 @@ def _sort_unbound(
 ) -> tuple[dict[Import, Home | None], dict[Import, list[str]]]:
     """Return the symbols that are surely missing, and those that the named unread libraries may define."""
     order = SetLoadOrder(wheel_set.graph, wheel_set.symbols, node)
-    unread, libraries = order.unread(), order.libraries
+    unread, libraries = order.unread(), list(order.libraries())
     missing: dict[Import, Home | None] = {}
     elsewhere: dict[Import, list[str]] = {}
     for symbol in unbound:

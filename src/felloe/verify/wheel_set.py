@@ -1,12 +1,11 @@
 """A set of wheels under examination: its load graph, and what the checks read of its files."""
 
 import posixpath
+from collections.abc import Collection
 from functools import cache, cached_property, partial
-from typing import NamedTuple
 
 from felloe.platforms import (
     ExtensionName,
-    HiddenNames,
     Installed,
     InstalledGraph,
     InWheel,
@@ -25,37 +24,50 @@ from felloe.verify.systems import checks_for
 from felloe.wheel import Plan
 
 
-class SpelledLibraries(NamedTuple):
+class SpelledLibraries:
     """What one binary spells out, apart from its own name, what it needs, and the system's libraries."""
 
-    inside: list[Installed]
-    # `*` stands for what is filled in at run time.
-    outside: list[str]
+    def __init__(
+        self, graph: InstalledGraph, node: Installed, held: list[Spelling], outside: list[str]
+    ) -> None:
+        """`held` are the spellings that some library of the set fits."""
+        self._graph = graph
+        self._node = node
+        self._held = held
+        # `*` stands for what is filled in at run time.
+        self.outside = outside
+
+    @cached_property
+    def inside(self) -> Collection[Installed]:
+        """The set's libraries that it names, in the order of its spellings."""
+        holders: dict[Installed, None] = {}
+        for spelling in self._held:
+            for name in self._graph.name_index.matching(spelling):
+                holders[self._graph.by_name[name][0]] = None
+        holders.pop(self._node, None)
+        return holders
 
 
 def opened_by(graph: InstalledGraph, node: Installed) -> SpelledLibraries:
     """Return the libraries that `node` names in its data or code. It costs a reading of those."""
-    opened = SpelledLibraries([], [])
     if not node.binary.opens_libraries:
-        return opened
+        return SpelledLibraries(graph, node, [], [])
     platform = graph.platform
     known: set[str] = set()
     for name in (node.name, node.binary.soname, *node.binary.needed):
         key = platform.name_key(unhashed(name))
         known.update((key, platform.unversioned(key)))
     strings = read_strings(node.entry, platform)
-    siblings = [other.name for other in graph.nodes if other.plan is node.plan]
-    hidden = HiddenNames(platform, graph.catalog).find(node, strings, present=siblings)
+    hidden = graph.hidden_names(node, strings)
+    held, outside = [], []
     for spelling in parse_spellings(strings | hidden, platform):
         if spelling.is_vague or spelling.name in known or platform.is_system_library(spelling.name):
             continue
-        holders = [nodes[0] for name, nodes in graph.by_name.items() if spelling.matches(name)]
-        for holder in holders:
-            if holder is not node and holder not in opened.inside:
-                opened.inside.append(holder)
-        if not holders and _is_whole(spelling, hidden) and spelling.name not in opened.outside:
-            opened.outside.append(spelling.name)
-    return opened
+        if graph.name_index.matching(spelling):
+            held.append(spelling)
+        elif _is_whole(spelling, hidden):
+            outside.append(spelling.name)
+    return SpelledLibraries(graph, node, held, list(dict.fromkeys(outside)))
 
 
 def _is_whole(spelling: Spelling, hidden: set[str]) -> bool:

@@ -141,10 +141,8 @@ def _is_better_unedited(node: Node, graph: BundleGraph, rules: PeerRules) -> boo
 def _opened_by_name(graph: BundleGraph, candidates: Collection[Node]) -> set[Node]:
     """Return those of `candidates` that the graph's binaries or the wheel's Python code may open by name."""
     opened = {node for node in candidates if graph.python.opens_dll(node.name)}
-    for opener in graph.edges:
-        others = [node for node in candidates if node is not opener and node not in opened]
-        opened |= dlls_opened_by(opener, others)
-    return opened
+    others = [node for node in candidates if node not in opened]
+    return opened | dlls_opened_by(graph.edges, others)
 
 
 def _renames(node: Node, graph: BundleGraph, names: Mapping[Node, str]) -> dict[str, str]:

@@ -100,11 +100,10 @@ def _opened_by_python(graph: BundleGraph) -> dict[str, Node]:
     return opened
 
 
-def _routes(plan: Plan, layout: Layout, libraries: Iterable[Node]) -> list[str]:
+def _routes(site: Site, layout: Layout, libraries: Iterable[Node]) -> list[str]:
     """Return the paths of the wheel's own `libraries`, counted from the installed packages."""
-    site = Site([plan])
     paths = [layout.paths[node] for node in libraries if node in layout.paths]
-    return [relative_path(site.locate(plan, path), site.packages) for path in paths]
+    return [relative_path(site.locate(site.wheels[0], path), site.packages) for path in paths]
 
 
 def _preload_for_self_checking(
@@ -115,10 +114,13 @@ def _preload_for_self_checking(
     namespaces: Collection[str],
 ) -> Plan:
     """Load at import what the wheel's own self-checking libraries cannot find, for Python may load them."""
+    if not first:
+        return plan
+    site = Site([plan])
     for node in graph.own():
         package = package_of(plan, node.path, namespaces) if first.get(node) else None
         if package and not node.entry.is_new:
-            plan = add_start_up(plan, package, StartUp(preload=_routes(plan, layout, first[node])))
+            plan = add_start_up(plan, package, StartUp(preload=_routes(site, layout, first[node])))
     return plan
 
 
@@ -134,22 +136,22 @@ def _preload_for_python(
     `ctypes.CDLL("libx.so.1")` knows no search path of the wheel's, and finds a library that is loaded.
     """
     site = Site([plan])
-    by_module: dict[str, list[str]] = {}
+    libraries: list[str] = []
     for name, node in _opened_by_python(graph).items():
         if node not in layout.paths or not graph.python.mentioning(name):
             continue
         location = site.locate(plan, posixpath.join(posixpath.dirname(layout.paths[node]), name))
-        routes = [*_routes(plan, layout, first.get(node, ())), relative_path(location, site.packages)]
-        for module in graph.python.loading:
-            by_module.setdefault(module, []).extend(routes)
-    by_package: dict[str, list[str]] = {}
-    for module, libraries in by_module.items():
+        libraries += [*_routes(site, layout, first.get(node, ())), relative_path(location, site.packages)]
+    if not libraries:
+        return plan
+    packages = []
+    for module in graph.python.loading:
         package = package_of(plan, module, namespaces)
         if package:
-            by_package[package] = libraries
+            packages.append(package)
         elif site.in_packages(site.locate(plan, module)):
             plan = add_module_start_up(plan, module, StartUp(preload=libraries))
-    for package, libraries in by_package.items():
+    for package in dict.fromkeys(packages):
         plan = add_start_up(plan, package, StartUp(preload=libraries))
     return plan
 

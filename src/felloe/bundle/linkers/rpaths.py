@@ -172,7 +172,7 @@ class _ElfWiring:
             is_found = self._loader.find(name, Loaded.as_root(placed)) is not None
             if not is_found and library not in self._graph.private and self._placed(library).name != name:
                 return False
-        is_used = any(edge.target is node for edge in self._graph.all_edges()) or node in self._included
+        is_used = self._graph.edges_to(node) or node in self._included
         has_start_up = not node.entry.is_new and package_of(self._plan, self._layout.paths[node], ())
         return bool(is_used or has_start_up or not self._loaded_first[node])
 

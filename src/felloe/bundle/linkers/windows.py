@@ -56,6 +56,31 @@ class _Needs(NamedTuple):
     preloaded: list[Node]
 
 
+class _Placement:
+    """Where the files of a layout lie in a plan."""
+
+    def __init__(self, plan: Plan, layout: Layout) -> None:
+        self._plan = plan
+        self.layout = layout
+        self._copies: dict[str, list[str]] = {}
+        for path, entry in plan.entries.items():
+            self._copies.setdefault(entry.copied_from, []).append(path)
+
+    def paths_of(self, node: Node) -> list[str]:
+        """Return a file's path, and those of its copies under the names that --mangle or a link has left."""
+        path = self.layout.paths[node]
+        folder = posixpath.dirname(path)
+        own_path = posixpath.join(folder, node.name)
+        paths = [path]
+        if own_path != path and own_path in self._plan.entries:
+            paths.append(own_path)
+        if isinstance(node, OnDisk):
+            paths += [
+                copy for copy in self._copies.get(node.location, ()) if posixpath.dirname(copy) == folder
+            ]
+        return list(dict.fromkeys(paths))
+
+
 class WindowsLinker(Linker):
     """Gives ordinary DLLs hashed names, and adds start-up code that makes their folders known."""
 
@@ -123,6 +148,7 @@ class WindowsLinker(Linker):
         for node in own:
             if added_folders.includes(site.node(plan, paths[node]).folder):
                 trusted.add(node)
+        placement = _Placement(plan, layout)
         always = _always_preloaded(plan, graph, layout)
         hooks = []
         for profile in graph.catalog.profiles:
@@ -132,7 +158,7 @@ class WindowsLinker(Linker):
         if options.peer_rules.starts_up_at_marks:
             needs = _needs_of(plan, graph, layout, own, always, trusted)
             if needs.searched or layout.tree_folders:
-                plan = _patch_at_marks(plan, _start_up(plan, layout, needs))
+                plan = _patch_at_marks(plan, _start_up(site, placement, needs))
             programs = [node for node in loose if node.binary.role == "program"]
             return _copy_beside(plan, graph, layout, programs, move=False)
 
@@ -140,7 +166,7 @@ class WindowsLinker(Linker):
             extra = always if package or len(by_package) == 1 else []
             needs = _needs_of(plan, graph, layout, roots, extra, trusted)
             if package is not None:
-                plan = add_start_up(plan, package, _start_up(plan, layout, needs), hooks)
+                plan = add_start_up(plan, package, _start_up(site, placement, needs), hooks)
             elif needs.preloaded and any(root.binary.role == "library" for root in roots):
                 _check_needs_no_code(graph, layout, roots, needs)
         return _copy_beside(plan, graph, layout, loose, move=len(by_package) == 1)
@@ -172,13 +198,18 @@ def _build_files(graph: BundleGraph, layout: Layout, options: BundleOptions) -> 
     if options.include_imports:
         suffixes.append(".lib")
     files = {}
+    listings: dict[str, dict[str, list[str]]] = {}
     for node in graph.copies():
         if not suffixes or not os.path.isdir(node.folder):
             continue
+        if node.folder not in listings:
+            listings[node.folder] = {}
+            for name in os.listdir(node.folder):
+                listings[node.folder].setdefault(name.lower(), []).append(name)
         stem = posixpath.splitext(node.name)[0].lower()
-        names = [stem + suffix for suffix in suffixes]
-        for file in sorted(Path(node.folder).iterdir()):
-            if file.name.lower() in names and file.is_file():
+        names = [name for suffix in suffixes for name in listings[node.folder].get(stem + suffix, ())]
+        for file in sorted(Path(node.folder, name) for name in names):
+            if file.is_file():
                 path = posixpath.join(posixpath.dirname(layout.paths[node]), file.name)
                 files[path] = Entry(FileBlob(file), reason=f"belongs to {node.name}")
     return files
@@ -211,30 +242,17 @@ def _check_second_vcruntime(plan: Plan, graph: BundleGraph) -> list[Finding]:
     return []
 
 
-def _start_up(plan: Plan, layout: Layout, needs: _Needs) -> StartUp:
-    site = Site([plan])
+def _start_up(site: Site, placement: _Placement, needs: _Needs) -> StartUp:
+    layout = placement.layout
 
     def in_packages(path: str) -> str:
-        return relative_path(site.locate(plan, path), site.packages)
+        return relative_path(site.locate(site.wheels[0], path), site.packages)
 
     folders = [posixpath.dirname(in_packages(layout.paths[node])) for node in needs.searched]
     preload: list[str] = []
     for node in needs.preloaded:
-        preload += map(in_packages, _paths_of(node, plan, layout))
+        preload += map(in_packages, placement.paths_of(node))
     return StartUp(folders=[*layout.tree_folders, *folders], preload=preload)
-
-
-def _paths_of(node: Node, plan: Plan, layout: Layout) -> list[str]:
-    """Return a file's path, and those of its copies under the names that --mangle or a link has left it."""
-    path = layout.paths[node]
-    own_path = posixpath.join(posixpath.dirname(path), node.name)
-    paths = [path]
-    if own_path != path and own_path in plan.entries:
-        paths.append(own_path)
-    if isinstance(node, OnDisk):
-        copies = (other for other, entry in plan.entries.items() if entry.copied_from == node.location)
-        paths += [other for other in copies if posixpath.dirname(other) == posixpath.dirname(path)]
-    return list(dict.fromkeys(paths))
 
 
 def _check_needs_no_code(graph: BundleGraph, layout: Layout, roots: list[Node], needs: _Needs) -> None:
@@ -266,19 +284,20 @@ def _needs_of(
 ) -> _Needs:
     paths = layout.paths
     in_wheel = [node for node in graph.reachable([*roots, *extra]) if node in paths]
-    searched, by_full_path = [], set(extra)
+    searched, by_full_path, root_set = [], set(extra), set(roots)
     for node in in_wheel:
         as_edited = plan.entries[paths[node]].binary
         assert isinstance(as_edited, Pe)
         by_full_path.update(graph.opens(node).values())
+        deferred = set(node.binary.deferred_needs)
         for name, other in graph.needs(node).items():
             # Neither kind of import looks in added folders.
-            if name in node.binary.deferred_needs or as_edited.load_flags:
+            if name in deferred or as_edited.load_flags:
                 by_full_path.add(other)
             if other not in paths:
                 continue
             is_beside = posixpath.dirname(paths[other]).lower() == posixpath.dirname(paths[node]).lower()
-            is_beside_root = is_beside and node in roots
+            is_beside_root = is_beside and node in root_set
             if not is_beside_root and other not in trusted:
                 searched.append(other)
     preloaded = [node for node in in_wheel if node in by_full_path and node not in trusted]
@@ -288,13 +307,14 @@ def _needs_of(
 def _copy_beside(plan: Plan, graph: BundleGraph, layout: Layout, roots: list[Node], *, move: bool) -> Plan:
     """Put DLLs beside programs and modules outside any package, before which no code runs."""
     copies, moved = {}, set()
+    placement = _Placement(plan, layout)
     # A folder holds one file of a name, in whatever case.
     stored = {path.lower(): path for path in plan.entries}
     for root in roots:
         root_path = layout.paths[root]
         loaded = [node for node in graph.reachable([root]) if node in layout.paths]
         for node in loaded:
-            for path in _paths_of(node, plan, layout):
+            for path in placement.paths_of(node):
                 beside = posixpath.join(posixpath.dirname(root_path), posixpath.basename(path))
                 beside = stored.setdefault(beside.lower(), beside)
                 entry = plan.entries[path]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from felloe.binary import Elf, HostBinary
@@ -14,6 +14,8 @@ from felloe.platforms.platform import Exports, Import, IsAmbient, LoadOrder, lis
 
 # A reference without a version also takes a library's oldest version, which has this index.
 _OLDEST_VERSION = 2
+# Each symbol is looked for in this many files. The others are gone through once, for all that are left.
+_NEAR_FILES = 32
 _COMPILER_SUPPORT = r"_Unwind_|__(aeabi|emutls|gcc|cpu|(de)?register_frame|clear_cache)|__[a-z]+\d$"
 _CXX_LIBRARY = (
     r"_Z(T[VIST]|GV|GTt|T[hv]n?\d+_(n\d+_)?)?N?K?(S[tabsiod]|9__gnu_cxx|10__cxxabiv1|11__gnu_debug)"
@@ -77,7 +79,7 @@ class ElfBinder:
         self, blob: Blob, binary: HostBinary, order: LoadOrder, is_ambient: IsAmbient | None = None
     ) -> list[Import]:
         """Return the imports that no file of `order` defines."""
-        unbound = []
+        distant = []
         # Only whether a symbol is bound matters here, so the files that have bound one are asked first.
         recent: list[Exports] = []
         for symbol in self.read_imports(blob, binary):
@@ -89,12 +91,30 @@ class ElfBinder:
             # Searching every file for what the system defines would take most of the time.
             if is_ambient and is_ambient(symbol):
                 continue
-            provider = self.bind(symbol, chain(recent, order))
+            provider = self.bind(symbol, chain(recent, islice(order, _NEAR_FILES)))
             if provider is None:
-                unbound.append(symbol)
+                distant.append(symbol)
             elif provider not in recent:
                 recent.insert(0, provider)
-        return unbound
+        return self._unbound_in(distant, islice(order, _NEAR_FILES, None)) if distant else []
+
+    def _unbound_in(self, symbols: list[Import], files: Iterable[Exports]) -> list[Import]:
+        """Return the symbols that none of `files` defines. Each file costs no more than it has exports."""
+        pending: dict[str, list[Import]] = {}
+        for symbol in symbols:
+            pending.setdefault(symbol.name, []).append(symbol)
+        for exports in files:
+            names = list(islice(exports.names(), len(pending)))
+            if len(names) == len(pending):
+                names = list(pending)
+            for name in names:
+                if name in pending:
+                    pending[name] = [each for each in pending[name] if self.bind(each, [exports]) is None]
+                    if not pending[name]:
+                        del pending[name]
+            if not pending:
+                break
+        return [symbol for symbol in symbols if symbol in pending.get(symbol.name, ())]
 
     def in_use(self, blob: Blob, symbols: Iterable[Import]) -> list[Import]:
         """Return those of `symbols` that a relocation refers to."""

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from felloe.binary import Elf, HostBinary
-from felloe.platforms.loader import Files, Loaded, Loader
+from felloe.platforms.loader import Files, Loaded, Loader, SearchPath
 
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
 _TRIPLETS = {
@@ -21,8 +21,6 @@ _TRIPLETS = {
 }
 
 _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)(?![A-Za-z0-9_])|\{(ORIGIN|LIB|PLATFORM)\})")
-# Past this many folders, listing each once is cheaper than trying each for every name.
-_MOST_TRIED = 8
 
 
 def triplet(architecture: str) -> str:
@@ -83,27 +81,6 @@ class SystemLibraries:
         return paths
 
 
-class _SearchPath:
-    """The folders that one binary's search path stands for."""
-
-    def __init__(self, folders: Iterable[str], files: Files) -> None:
-        self._folders = list(dict.fromkeys(folders))
-        self._files = files
-
-    def holding(self, name: str | None) -> Sequence[str]:
-        if name is None or len(self._folders) <= _MOST_TRIED:
-            return self._folders
-        return self._index.get(name, ())
-
-    @cached_property
-    def _index(self) -> dict[str, list[str]]:
-        index: dict[str, list[str]] = {}
-        for folder in self._folders:
-            for name in self._files.names_in(folder):
-                index.setdefault(name, []).append(folder)
-        return index
-
-
 class ElfLoader(Loader):
     """glibc's loader, or musl's. `library_path` stands for LD_LIBRARY_PATH."""
 
@@ -119,7 +96,7 @@ class ElfLoader(Loader):
         self._musl = musl
         self._library_path = library_path
         self._system = system
-        self._search_paths: dict[str, _SearchPath] = {}
+        self._search_paths: dict[str, SearchPath] = {}
 
     def folders(self, needer: Loaded, name: str | None = None) -> Iterator[str]:
         if self._musl:
@@ -166,7 +143,7 @@ class ElfLoader(Loader):
             for entry in loaded.binary.search_path:
                 # An empty entry means the current folder.
                 folders += self.expand(entry or ".", loaded)
-            self._search_paths[loaded.path] = _SearchPath(folders, self.files)
+            self._search_paths[loaded.path] = SearchPath(folders, self.files)
         return self._search_paths[loaded.path].holding(name)
 
 

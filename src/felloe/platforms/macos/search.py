@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from felloe.platforms.loader import Files, Loaded, Loader, split_path_list
+from felloe.platforms.graph import Node
+from felloe.platforms.loader import Files, Loaded, Loader, SearchPath, split_path_list
 
 LOADER_PATH = "@loader_path"
 EXECUTABLE_PATH = "@executable_path"
@@ -54,6 +55,7 @@ class DyldLoader(Loader):
         super().__init__(files)
         self._is_on_host = environment is not None
         self._environment = environment or DyldEnvironment()
+        self._search_paths: dict[tuple[Node, Loaded | None], SearchPath] = {}
 
     def is_path(self, name: str) -> bool:
         return not name.startswith(f"{RPATH}/")
@@ -63,7 +65,7 @@ class DyldLoader(Loader):
 
     def folders(self, needer: Loaded, name: str | None = None) -> Iterator[str]:
         yield from self._environment.library_path
-        yield from self._rpath_folders(needer)
+        yield from self._rpath_folders(needer, name)
 
     def system_folders(self, needer: Loaded | None = None, name: str | None = None) -> Iterable[str]:
         return self._environment.fallback_library_path
@@ -72,14 +74,14 @@ class DyldLoader(Loader):
         environment = self._environment
         yield from _in_folders(name, environment.framework_path, environment.library_path)
         if name.startswith(f"{RPATH}/"):
-            for folder in self._rpath_folders(needer):
+            for folder in self._rpath_folders(needer, name.removeprefix(f"{RPATH}/")):
                 yield folder + name.removeprefix(RPATH)
         else:
             yield from self.expand(name, needer)
         # dlopen tries the rpaths for a relative name. Only recent systems do so for a load command.
-        is_opened = name not in needer.binary.needed
-        if (is_opened or self._is_on_host) and not name.startswith(("/", "@")):
-            for folder in self._rpath_folders(needer):
+        is_relative = not name.startswith(("/", "@"))
+        if is_relative and (self._is_on_host or name not in needer.binary.needed):
+            for folder in self._rpath_folders(needer, name):
                 yield posixpath.join(folder, name)
         yield from _in_folders(name, environment.fallback_framework_path, environment.fallback_library_path)
 
@@ -101,14 +103,23 @@ class DyldLoader(Loader):
         # A library that is loaded answers to its install name, and not to the name it was asked for by.
         return None
 
-    def _rpath_folders(self, needer: Loaded) -> Iterator[str]:
-        """Yield the rpaths of `needer`, then those of each file above it in the chain of loading."""
+    def _rpath_folders(self, needer: Loaded, name: str | None) -> Iterator[str]:
+        """Yield the rpaths of `needer`, then those of each file above it. It may skip those without `name`."""
+        # A folder's listing shows nothing of a path below it.
+        file_name = None if name is None or "/" in name else name
         loaded: Loaded | None = needer
         while loaded is not None:
-            for rpath in loaded.binary.search_path:
-                for folder in self.expand(rpath, loaded):
-                    yield folder.rstrip("/")
+            yield from self._search_path(loaded).holding(file_name)
             loaded = loaded.parent
+
+    def _search_path(self, loaded: Loaded) -> SearchPath:
+        key = loaded.node, loaded.parent
+        if key not in self._search_paths:
+            folders = []
+            for rpath in loaded.binary.search_path:
+                folders += [folder.rstrip("/") for folder in self.expand(rpath, loaded)]
+            self._search_paths[key] = SearchPath(folders, self.files)
+        return self._search_paths[key]
 
     def _executable_folder(self, needer: Loaded) -> str | None:
         root = needer

@@ -20,6 +20,8 @@ _CORE_DLLS = Path(__file__).with_name("windows_dlls.txt")
 _OTHER_DLLS = Path(__file__).with_name("more_windows_dlls.txt")
 # LOAD_LIBRARY_SEARCH_USER_DIRS and LOAD_LIBRARY_SEARCH_DEFAULT_DIRS.
 _SEARCH_USER_FOLDERS = 0x400 | 0x1000
+# What stands on either side of a folder's name in Python code.
+_DELIMITER = rb"[\"'/\\]"
 
 
 def is_core_dll(name: str) -> bool:
@@ -52,13 +54,26 @@ class AddedFolders:
     def _includes(self, folder: str) -> bool:
         """Whether some code that adds folders names this one, or lies in it."""
         name = posixpath.basename(folder)
+        if folder.lower() in self._adding_folders:
+            return True
+        if name.isascii() and name.isprintable() and not re.search(_DELIMITER, encode(name)):
+            return encode(name).lower() in self._path_parts
         plain = re.escape(encode(name))
         escaped = re.escape(ascii(name)[1:-1].encode())
-        named = re.compile(rb"[\"'/\\](?:%b|%b)[\"'/\\]" % (plain, escaped), re.IGNORECASE)
-        for location, source in self.adding_code.items():
-            if posixpath.dirname(location).lower() == folder.lower() or named.search(source):
-                return True
-        return False
+        named = re.compile(rb"%b(?:%b|%b)%b" % (_DELIMITER, plain, escaped, _DELIMITER), re.IGNORECASE)
+        return any(map(named.search, self.adding_code.values()))
+
+    @cached_property
+    def _adding_folders(self) -> set[str]:
+        return {posixpath.dirname(location).lower() for location in self.adding_code}
+
+    @cached_property
+    def _path_parts(self) -> set[bytes]:
+        """The texts between two quotes or slashes in the code that adds folders, in lower case."""
+        parts: set[bytes] = set()
+        for source in self.adding_code.values():
+            parts.update(re.split(_DELIMITER, source.lower())[1:-1])
+        return parts
 
     @cached_property
     def adding_code(self) -> dict[str, bytes]:
@@ -112,9 +127,13 @@ class SiteDllLoader(DllLoader):
         self._folders_by_name: dict[str, list[str]] = {}
         for node in site.binaries.values():
             self._folders_by_name.setdefault(node.name.lower(), []).append(node.folder)
+        self._added_holding = cache(self._find_added_holding)
 
     def folders(self, needer: Loaded, name: str | None = None) -> Iterator[str]:
         yield from super().folders(needer, name)
         # A program is a process of its own, which no folder that Python added reaches.
         if name is not None and needer.binary.role == "library" and not is_core_dll(name):
-            yield from filter(self.added_folders.includes, self._folders_by_name.get(name.lower(), ()))
+            yield from self._added_holding(name.lower())
+
+    def _find_added_holding(self, name: str) -> list[str]:
+        return list(filter(self.added_folders.includes, self._folders_by_name.get(name, ())))

@@ -132,7 +132,7 @@ def _check_own_architectures(graph: InstalledGraph, node: Installed, binary: Mac
         return
     is_extension = is_module(node.path, binary)
     # A library that only some slices need may be thin. Whoever needs it is checked for that.
-    if not is_extension and any(edge.target is node for edge in graph.all_edges()):
+    if not is_extension and graph.edges_to(node):
         return
     severity: Severity = "error" if is_extension else "warning"
     message = f"it has no code for {' or '.join(absent)}, which the wheel's tag promises"

@@ -48,6 +48,6 @@ class WindowsChecks(SystemChecks):
         if edge.needer.binary.role == "program":
             hint = "put the DLL beside it"
         # A DLL that is loaded answers to its name, wherever it came from.
-        found = {other.target for other in graph.all_edges() if other.source is Source.WHEEL}
-        is_loaded_by_others = edge.target in found
+        assert edge.target is not None
+        is_loaded_by_others = any(other.source is Source.WHEEL for other in graph.edges_to(edge.target))
         return OffPath("", hint, is_loaded_by_others or bool(graph.loader.added_folders.adding_code))
