@@ -4,7 +4,7 @@ import glob
 import os
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from pathlib import Path
 
 from felloe.bundle.namesakes import Rival, Route
@@ -27,6 +27,7 @@ class HostSearch:
         self._files = files
         self._sdks = sdks
         self._catalog = sdks.catalog
+        self._own_search_paths: dict[Loaded, SearchPath] = {}
         self._added: list[str] = []
         for value in add_path:
             paths = [value] if os.path.exists(value) else split_path_list(value)
@@ -52,11 +53,16 @@ class HostSearch:
         """Return the binary at `path`, if it could be bundled for `needer`."""
         return next(self._usable([path], needer), None)
 
-    def own_folders(self, needer: Loaded, name: str | None = None) -> list[str]:
+    def own_folders(self, needer: Loaded) -> Sequence[str]:
         """Return the folders of this machine that the needer's search path, or an inherited one, names."""
-        environment = set(self._loader.environment_folders())
-        folders = self._loader.folders(needer, name)
-        return [folder for folder in folders if folder not in environment and not is_on_paper(folder)]
+        return self._own_search_path(needer).holding(None)
+
+    def _own_search_path(self, needer: Loaded) -> SearchPath:
+        if needer not in self._own_search_paths:
+            environment = set(self._loader.environment_folders())
+            folders = [folder for folder in self._loader.folders(needer) if folder not in environment]
+            self._own_search_paths[needer] = self._loader.search_path(filterfalse(is_on_paper, folders))
+        return self._own_search_paths[needer]
 
     def own_candidates(self, name: str, needer: Loaded) -> list[str]:
         """Return the paths on this machine that the needer itself leads to, whether or not they exist."""
@@ -66,7 +72,7 @@ class HostSearch:
 
     def on_search_path(self, name: str, needer: Loaded) -> Loaded | None:
         """Return the library that the needer finds by itself, with no help from flags or the system."""
-        return next(self._usable(self.own_candidates(name, needer), needer), None)
+        return next(self._usable(self._own_paths(name, needer), needer), None)
 
     def by_loader(self, name: str, needer: Loaded) -> Loaded | None:
         """Return the file of this machine that the loader finds for the needer, with no help from flags."""
@@ -94,7 +100,7 @@ class HostSearch:
 
     def rival_ahead_of(self, own: Loaded, name: str, needer: Loaded) -> Rival | None:
         """Return the file of this machine that the needer's search path reaches before the wheel's `own`."""
-        on_own_path = set(self.own_candidates(name, needer))
+        on_own_path = set(self._own_paths(name, needer))
         if not on_own_path:
             return None
         earlier = takewhile(lambda path: path != own.path, self._loader.candidates(name, needer))
@@ -149,6 +155,13 @@ class HostSearch:
             where = f"{named[0].root}, which {named[0].origin} names"
             return f"{subject} to {owner.label}, and only {where}, is used; name a complete copy"
         return f"{subject} to {owner.label}; {how_to_name(owner)}"
+
+    def _own_paths(self, name: str, needer: Loaded) -> list[str]:
+        """Return those of `own_candidates` that may exist."""
+        if self._loader.is_path(name):
+            return self.own_candidates(name, needer)
+        file_name = posixpath.basename(name)
+        return [f"{folder}/{file_name}" for folder in self._own_search_path(needer).holding(file_name)]
 
     def _folders(self, name: str, needer: Loaded | None, *, beside: bool) -> Iterator[str]:
         """Yield the folders to try for a name or glob. Lazy, so that an SDK is looked for only if need be."""

@@ -4,10 +4,12 @@ import fnmatch
 import posixpath
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, cached_property
 from typing import NamedTuple, Self
 
-from felloe.bundle.graph import differ, label_of
+from felloe.bundle.graph import label_of
 from felloe.bundle.namesakes import Namesakes, Rival
+from felloe.bundle.same_name import SameName
 from felloe.bundle.source_files import real_path
 from felloe.bundle.sources import LibrarySources
 from felloe.findings import Finding, codes
@@ -69,6 +71,8 @@ class NameResolver:
             if node.binary.role == "library" and not self.catalog.is_stub(node.path):
                 for name in sorted(platform.names_of(node)):
                     self._by_name.setdefault(name, []).append(node)
+        self._same_name = cache(self._find_same_name)
+        self._finders = cache(self._find_finders)
 
     def answer(self, name: str, needer: Loaded, *, beside: bool = False) -> Answer:
         """Answer `name` for `needer`. `beside` tries the needer's own folder on this machine first."""
@@ -172,18 +176,22 @@ class NameResolver:
 
         It is the one that was copied from there, has the same content, or lies in a folder of the same name.
         """
-        nodes = self._by_name.get(self.platform.name_key(posixpath.basename(name)), [])
-        if not nodes:
+        libraries = self._same_name(name)
+        if libraries is None:
             return None
         for path in self._search.own_candidates(name, needer):
             on_disk = self._search.at(path, needer)
-            same = [node for node in nodes if on_disk and _is_same_file(node, on_disk)]
-            best = max(same or nodes, key=lambda node: _shared_end(node.path, path))
-            if same or _shared_end(best.path, path) > 1:
+            same = libraries.copies_of(on_disk.node) if on_disk else None
+            best, shared_parts = (same or libraries).ending_like(path)
+            if same or shared_parts > 1:
                 return self._resolve_alias(Loaded(best.location, best, needer))
             if on_disk:
                 return None
         return None
+
+    def _find_same_name(self, name: str) -> SameName | None:
+        libraries = self._by_name.get(self.platform.name_key(posixpath.basename(name)))
+        return SameName(libraries) if libraries else None
 
     def _is_frameworks(self, name: str, needer: Loaded) -> bool:
         """Whether a library is that of a framework such as torch, and this is not the framework's wheel."""
@@ -221,20 +229,16 @@ class NameResolver:
 
     def _off_path_in_site(self, name: str, needer: Loaded) -> Answer | None:
         """Answer with one of the set's libraries of that name, none of which is on the needer's path."""
-        nodes = self._by_name.get(self.platform.name_key(posixpath.basename(name)))
-        if not nodes:
+        libraries = self._same_name(name)
+        if libraries is None:
             return None
         found = self.through_build_path(name, needer)
         if found:
             return Answer.of(found)
-        own = [node for node in nodes if isinstance(node, InWheel)]
-        candidates = own or nodes
-        nearest = max(
-            candidates, key=lambda node: len(posixpath.commonprefix([node.location, needer.node.location]))
-        )
+        nearest = libraries.nearest(needer.node.location)
         answer = Answer.of(self._resolve_alias(Loaded(nearest.location, nearest, needer)))
-        answer = answer._replace(findings=_doubts(name, needer, nearest, candidates))
-        if not own or nearest.entry.is_new or isinstance(needer.node, InProvider):
+        answer = answer._replace(findings=_doubts(name, needer, nearest, libraries.rivals))
+        if not libraries.own or nearest.entry.is_new or isinstance(needer.node, InProvider):
             return answer
         return self._against_rival(name, needer, answer, self._search.rival(name, needer))
 
@@ -270,14 +274,25 @@ class NameResolver:
 
     def _is_found_by_others(self, library: Installed, name: str, needer: Node) -> bool:
         """Whether a file of the wheel besides `needer` has a search path that leads to this library."""
-        key = self.platform.fold_case
+        return any(node is not needer for node in self._finders(name).get(library, ()))
+
+    def _find_finders(self, name: str) -> dict[Node, list[Node]]:
+        """Return, for each library that a search path leads to for a name, the files that need it so."""
+        finders: dict[Node, list[Node]] = {}
+        for node in self._needers.get(self.platform.fold_case(name), ()):
+            root = Loaded.as_root(node)
+            found = self.loader.find(name, root) or self.through_build_path(name, root)
+            if found:
+                finders.setdefault(found.node, []).append(node)
+        return finders
+
+    @cached_property
+    def _needers(self) -> dict[str, list[Node]]:
+        needers: dict[str, list[Node]] = {}
         for node in self.site.binaries.values():
-            if node is not needer and key(name) in map(key, node.binary.needed):
-                root = Loaded.as_root(node)
-                found = self.loader.find(name, root) or self.through_build_path(name, root)
-                if found and found.node is library:
-                    return True
-        return False
+            for name in node.binary.needed:
+                needers.setdefault(self.platform.fold_case(name), []).append(node)
+        return needers
 
     def _excluding(self, file_name: str, found: Loaded) -> frozenset[Match]:
         """Return the patterns of `--exclude` that match a file by its name or by one of its paths."""
@@ -298,26 +313,10 @@ class NameResolver:
         return frozenset(matched)
 
 
-def _is_same_file(node: Installed, on_disk: Loaded) -> bool:
-    if node.entry.copied_from == on_disk.node.location:
-        return True
-    ours, theirs = node.entry.blob, on_disk.node.entry.blob
-    return ours.size == theirs.size and ours.sha256() == theirs.sha256()
-
-
-def _shared_end(one: str, other: str) -> int:
-    """Return how many of their last parts two paths share."""
-    ends = [posixpath.normpath(path).split("/")[::-1] for path in (one, other)]
-    return len(posixpath.commonprefix(ends))
-
-
-def _doubts(
-    name: str, needer: Loaded, chosen: Installed, candidates: Sequence[Installed]
-) -> tuple[Finding, ...]:
-    real = [node for node in candidates if not node.binary.is_alias]
-    if not differ(real):
+def _doubts(name: str, needer: Loaded, chosen: Installed, rivals: Sequence[Installed]) -> tuple[Finding, ...]:
+    if not rivals:
         return ()
-    listed = ", ".join(node.path for node in real)
+    listed = ", ".join(node.path for node in rivals)
     message = f"it needs {name}, and nothing shows which of {listed} it means; it gets {chosen.path}"
     hint = "give it a search path that leads to the right one, with the linker or `felloe relocate`"
     return (codes.LIBRARY_AMBIGUOUS.at(label_of(needer), message, hint),)

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 from felloe.bundle.evidence import Evidence, stem_forms
@@ -43,25 +43,70 @@ class Clue(NamedTuple):
     text: str
 
 
-class Neighbours:
-    """The files of a package that a library in one folder could reach, nearest first."""
+class PackageFiles:
+    """The files of a package by their real folders, which all of its libraries' neighbours are drawn from."""
 
-    def __init__(self, package: Package, folder: str, platform: Platform) -> None:
-        self._platform = platform
+    def __init__(self, package: Package, platform: Platform) -> None:
         self.package = package
-        self.files = _nearby(package, folder)
-        self.libraries = [file for file in self.files if platform.is_library_name(file.name)]
-        self.library_names = frozenset(file.name for file in self.libraries)
-        self.by_route = _grouped(self.libraries, lambda file: [file.route])
-        self.has_library_elsewhere = any(route != "." for route in self.by_route)
-        self._by_key = _grouped(self.libraries, lambda file: [platform.name_key(file.name)])
-        self._by_stem = _grouped(self.libraries, lambda file: [self._stem(file)])
-        self._keys = NameIndex(self._by_key)
+        real_folders = cache(lambda folder: real_path(folder or "/"))
+        # The real folder and the name of each file, in the package's order.
+        self.files: list[tuple[str, str]] = []
+        self.libraries_by_folder: dict[str, list[str]] = {}
+        self.library_stems: set[str] = set()
+        for path in package.files:
+            folder, _, name = path.rpartition("/")
+            self.files.append((real_folders(folder), name))
+            if platform.is_library_name(name):
+                self.libraries_by_folder.setdefault(real_folders(folder), []).append(name)
+                self.library_stems.add(Spelling(platform.name_key(name)).stem)
+
+
+class Neighbours:
+    """The files of a package that a library in one folder could reach, nearest first.
+
+    Those in other folders are listed only when asked for, since most libraries open nothing.
+    """
+
+    def __init__(self, package_files: PackageFiles, folder: str, platform: Platform) -> None:
+        self._platform = platform
+        self._package_files = package_files
+        self._folder = folder
+        self.package = package_files.package
+        names = dict.fromkeys(package_files.libraries_by_folder.get(folder, ()))
+        beside = [Shipped(f"{folder}/{name}", folder, name, ".") for name in names]
+        self._beside_positions = {file: position for position, file in enumerate(beside)}
+        self._beside_by_key = _grouped(beside, lambda file: [platform.name_key(file.name)])
         self._families: dict[Clue, list[Shipped]] = {}
+
+    @cached_property
+    def files(self) -> list[Shipped]:
+        """Every file that is near enough."""
+        route_to = cache(lambda folder: relative_path(folder, self._folder))
+        shipped = []
+        for folder, name in self._package_files.files:
+            route = route_to(folder)
+            if route.split("/").count("..") <= _MOST_CLIMBS:
+                shipped.append(Shipped(f"{folder}/{name}", folder, name, route))
+        return sorted(shipped, key=lambda file: (file.route != ".", file.route.count("/")))
+
+    @cached_property
+    def libraries(self) -> list[Shipped]:
+        """The files that are named as libraries."""
+        return [file for file in self.files if self._platform.is_library_name(file.name)]
+
+    @cached_property
+    def library_names(self) -> frozenset[str]:
+        """The file names of `libraries`."""
+        return frozenset(file.name for file in self.libraries)
+
+    @cached_property
+    def by_route(self) -> dict[str, list[Shipped]]:
+        """The libraries by the route to their folder."""
+        return _grouped(self.libraries, lambda file: [file.route])
 
     def in_order(self, files: Iterable[Shipped]) -> list[Shipped]:
         """Return some of the files, each once and nearest first."""
-        return sorted(set(files), key=self._positions.__getitem__)
+        return sorted(set(files), key=lambda file: self._positions[file])
 
     def in_order_of_stems(self, libraries: Iterable[Shipped], evidence: Evidence) -> list[Shipped]:
         """Return some of the libraries with those of one stem together."""
@@ -73,8 +118,8 @@ class Neighbours:
 
     def beside(self, keys: Iterable[str]) -> list[Shipped]:
         """Return the libraries in the folder itself whose names have one of these keys."""
-        files = self.in_order(file for key in keys for file in self._by_key.get(key, ()))
-        return [file for file in files if file.route == "."]
+        files = {file for key in keys for file in self._beside_by_key.get(key, ())}
+        return sorted(files, key=self._beside_positions.__getitem__)
 
     def beside_starting(self, *starts: str) -> list[Shipped]:
         """Return the libraries in the folder itself whose names' keys have one of these starts."""
@@ -82,7 +127,8 @@ class Neighbours:
 
     def with_stems(self, stems: Iterable[str]) -> list[Shipped]:
         """Return the libraries whose names are one of `stems` up to the suffix."""
-        return [file for stem in stems for file in self._by_stem.get(stem, ())]
+        known = self._package_files.library_stems.intersection(stems)
+        return [file for stem in known for file in self._by_stem.get(stem, ())]
 
     def family(self, clue: Clue) -> list[Shipped]:
         """Return the libraries that a string may stand for, nearest first."""
@@ -108,6 +154,18 @@ class Neighbours:
     @cached_property
     def _positions(self) -> dict[Shipped, int]:
         return {file: position for position, file in enumerate(dict.fromkeys(self.files))}
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[Shipped]]:
+        return _grouped(self.libraries, lambda file: [self._platform.name_key(file.name)])
+
+    @cached_property
+    def _keys(self) -> NameIndex:
+        return NameIndex(self._by_key)
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[Shipped]]:
+        return _grouped(self.libraries, lambda file: [self._stem(file)])
 
     @cached_property
     def _by_word(self) -> dict[str, list[Shipped]]:
@@ -184,17 +242,3 @@ def _grouped(files: list[Shipped], keys_of: Callable[[Shipped], Iterable[str]]) 
         for key in keys_of(file):
             groups.setdefault(key, []).append(file)
     return groups
-
-
-def _nearby(package: Package, folder: str) -> list[Shipped]:
-    routes: dict[str, tuple[str, str]] = {}
-    shipped = []
-    for path in package.files:
-        listed_folder, _, name = path.rpartition("/")
-        if listed_folder not in routes:
-            real_folder = real_path(listed_folder or "/")
-            routes[listed_folder] = real_folder, relative_path(real_folder, folder)
-        real_folder, route = routes[listed_folder]
-        if route.split("/").count("..") <= _MOST_CLIMBS:
-            shipped.append(Shipped(f"{real_folder}/{name}", real_folder, name, route))
-    return sorted(shipped, key=lambda file: (file.route != ".", file.route.count("/")))

@@ -27,6 +27,7 @@ from felloe.platforms import (
     OnDisk,
     Reason,
     Source,
+    SymbolIndex,
     breadth_first,
     is_python_api,
 )
@@ -131,16 +132,18 @@ class ObstacleFinder:
         self._options = sources.options
         self._ignored = IgnoreList(self._options.ignore)
         self._exports = cache(self._read_exports)
+        self._present_files: list[Node] = []
+        self._present = SymbolIndex(self._present_files, self._exports)
 
     def find(
-        self, plugin: Loaded, suppliers: Callable[[], Sequence[Node]], collides: Callable[[Loaded], bool]
+        self, plugin: Loaded, suppliers: Callable[[], SymbolIndex], collides: Callable[[Loaded], bool]
     ) -> Obstacle | None:
         """Return the first obstacle to bundling a plug-in with all that it needs, if there is one.
 
         `suppliers` gives the libraries that its opener may load first, for the symbols that they define.
         `collides` tells a file that would get the path of another.
         """
-        suppliers = cache(suppliers)
+        self._present_files += [file.node for file in self._builder.added[len(self._present_files) :]]
         try:
             trial = self._try(plugin)
             obstacle = self._unmet_need(trial)
@@ -153,6 +156,10 @@ class ObstacleFinder:
         except Error:
             return Obstacle(Cause.DAMAGED, "is damaged, or needs a library that is")
         return obstacle
+
+    def index_symbols(self, files: Sequence[Node]) -> SymbolIndex:
+        """Return some libraries in the form that `find` takes its suppliers in."""
+        return SymbolIndex(files, self._exports)
 
     def _try(self, plugin: Loaded) -> Trial:
         builder = self._builder.on_trial()
@@ -300,18 +307,22 @@ class ObstacleFinder:
         names = [problem.partition(" from ")[2] for problem in message.split(", ")]
         return all(map(self._resolver.is_private, names))
 
-    def _unbound(
-        self, file: Loaded, trial: Trial, suppliers: Callable[[], Sequence[Node]]
-    ) -> Obstacle | None:
+    def _unbound(self, file: Loaded, trial: Trial, suppliers: Callable[[], SymbolIndex]) -> Obstacle | None:
         """Return an obstacle if a file uses a symbol that surely nothing in the process will define."""
         binder = self._platform.binder()
         if binder is None or self._ignored.covers(codes.SYMBOL_MISSING, self._likely_path(file)):
             return None
 
+        blob, system = file.node.entry.blob, trial.builder.system_libraries
+
         def others() -> Iterator[Node]:
-            yield from self._builder.loaded
+            yield from self._present.candidates(names())
             yield from (added.node for added in trial.builder.added)
-            yield from suppliers()
+            yield from suppliers().candidates(names())
+
+        @cache
+        def names() -> list[str]:
+            return [symbol.name for symbol in binder.read_imports(blob, file.binary)]
 
         order = _Order(file.node, trial.builder.edges, others, self._exports)
 
@@ -320,7 +331,6 @@ class ObstacleFinder:
                 return False
             return _is_the_processes(symbol) or binder.system_may_define(symbol.name, system)
 
-        blob, system = file.node.entry.blob, trial.builder.system_libraries
         missing = []
         for symbol in binder.unbound(blob, file.binary, order, is_ambient):
             if not symbol.is_delayed and not is_ambient(symbol) and (symbol.library or not order.has_unread):

@@ -2,9 +2,10 @@
 
 import posixpath
 import shlex
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import suppress
 from functools import cache, partial
+from operator import attrgetter
 
 from felloe.bundle.families import SMALLEST_LARGE_FAMILY, sample_of
 from felloe.bundle.graph import differ, label_of, own_name
@@ -18,37 +19,26 @@ from felloe.bundle.obstacles import (
     ObstacleFinder,
     enter_plugin,
 )
+from felloe.bundle.present import FolderIndex, PresentLibraries
 from felloe.bundle.shipped_files import Plugin, Scan, Scanner
 from felloe.bundle.sources import LibrarySources
 from felloe.errors import Error
 from felloe.findings import Finding, codes
-from felloe.platforms import InProvider, Loaded, NameIndex, Node, OnDisk, Reason, Source, Spelling
+from felloe.platforms import (
+    InProvider,
+    Loaded,
+    NameIndex,
+    Node,
+    OnDisk,
+    Reason,
+    Source,
+    Spelling,
+    SymbolIndex,
+)
 from felloe.sdk import Catalog
 
 # A note names this many plug-ins for one obstacle, and this many obstacles.
 _MOST_LISTED = 3
-
-
-class _Present:
-    """The libraries of a graph, by the names that a binary could open them by."""
-
-    def __init__(self, files: Iterable[Loaded], name_key: Callable[[str], str]) -> None:
-        self.by_name: dict[str, list[Node]] = {}
-        for file in files:
-            if file.binary.role == "library" and not file.binary.is_alias:
-                for name in {file.name, file.binary.soname.rpartition("/")[2]} - {""}:
-                    self.by_name.setdefault(name, []).append(file.node)
-        self.by_stem: dict[str, list[str]] = {}
-        self._by_key: dict[str, list[str]] = {}
-        for name in self.by_name:
-            self.by_stem.setdefault(Spelling(name_key(name)).stem, []).append(name)
-            self._by_key.setdefault(name_key(name), []).append(name)
-        self._keys = NameIndex(self._by_key)
-        self.matching = cache(self._matching)
-
-    def _matching(self, pattern: Spelling) -> list[str]:
-        """Return the names that fit a pattern, in alphabetical order."""
-        return sorted(name for key in self._keys.matching(pattern) for name in self._by_key[key])
 
 
 class PluginCollector:
@@ -78,6 +68,11 @@ class PluginCollector:
         self.unanswered: dict[Node, list[str]] = {}
         # How many of the builder's files have been scanned, and how many the scanner has been told of.
         self._visited = self._announced = 0
+        self._known_suppliers: dict[Loaded, SymbolIndex] = {}
+        self._on_disk = FolderIndex(builder, attrgetter("folder"))
+        self._in_wheel = FolderIndex(builder, self._folder_of)
+        # The names whose present libraries are all in `named`.
+        self._spelled_names: set[str] = set()
         self._needed_names = cache(self._fold_needed)
         # The names that stand for large families, by the patterns and the place that their openers share.
         self._samples: dict[Hashable, list[str]] = {}
@@ -116,7 +111,7 @@ class PluginCollector:
 
     def connect_present(self) -> None:
         """Connect each binary to the libraries that it names and that are there for another reason."""
-        present = _Present(self._builder.added, self._resolver.platform.name_key)
+        present = PresentLibraries(self._builder.added, self._resolver.platform.name_key)
         for node, scan in self.scans.items():
             unanswered = [name for name in scan.doubtful if self._stem(name) not in present.by_stem]
             # It may find its plug-ins' folder by looking for its own name among the loaded files.
@@ -163,7 +158,7 @@ class PluginCollector:
                 message = f"optional plug-ins were left out: {_some_of(clauses)}"
                 yield codes.PLUGIN_LEFT_OUT.at(label_of(self._builder.loaded[node]), message, cause.value)
 
-    def _connect(self, opener: Loaded, scan: Scan, present: _Present) -> list[str]:
+    def _connect(self, opener: Loaded, scan: Scan, present: PresentLibraries) -> list[str]:
         """Add an edge to each present library that `opener` names. Returns their names.
 
         Of a large family, a sample may stand for all.
@@ -191,11 +186,11 @@ class PluginCollector:
         for name in sorted(candidates):
             if any(each.ends_string for each in evidence.spellings_of(name)):
                 namesakes, finding_count = present.by_name[name], len(self._builder.findings)
-                answers[name] = self._connect_name(opener, name, namesakes, needs.get(self._fold(name)))
+                answers[name] = self._connect_name(opener, name, present, needs.get(self._fold(name)))
                 if len(namesakes) > 1 or len(self._builder.findings) > finding_count:
                     doubtful.add(name)
 
-        own = [name for name in answers if present.by_name[name] == [opener.node]]
+        own = [name for name in answers if present.is_only(name, opener.node)]
         if key not in self._samples and any(name in family for family in families.values() for name in own):
             self._samples[key] = [*own, *doubtful]
             for family in families.values():
@@ -207,21 +202,23 @@ class PluginCollector:
         return (library.node.folder, self._folder_of(library.node)) if library else None
 
     def _connect_name(
-        self, opener: Loaded, name: str, namesakes: list[Node], needed: Node | None
+        self, opener: Loaded, name: str, present: PresentLibraries, needed: Node | None
     ) -> Loaded | None:
         """Add the edge for a name, and return its library. `needed` is what the opener needs by it."""
-        if opener.node in namesakes:
+        if opener.node in present.by_name[name]:
             # Many libraries hold their own name, and only one that opens libraries can use it.
             if opener.binary.opens_libraries:
                 self.named.add(opener.node)
             return None
-        self.named.update(namesakes)
-        found = self._builder.loaded[needed] if needed else self._meant(name, opener, namesakes)
+        if name not in self._spelled_names:
+            self._spelled_names.add(name)
+            self.named.update(present.by_name[name])
+        found = self._builder.loaded[needed] if needed else self._meant(name, opener, present)
         if found:
             self._builder.add_opened(opener, [name], Answer.of(found))
         return found
 
-    def _meant(self, name: str, opener: Loaded, namesakes: list[Node]) -> Loaded | None:
+    def _meant(self, name: str, opener: Loaded, present: PresentLibraries) -> Loaded | None:
         """Return the library that `opener` gets for a name, or None if it needs no help to find one."""
         on_path = self._resolver.loader.find(name, opener)
         # A damaged file on this machine is no answer.
@@ -231,12 +228,15 @@ class PluginCollector:
                 or self._resolver.through_build_path(name, opener)
                 or self._search.on_search_path(name, opener)
             )
-        rivals = set(namesakes)
-        if on_path:
-            rivals.add(on_path.node)
-        is_helped = any(isinstance(node, OnDisk) for node in (opener.node, *rivals))
-        if is_helped and differ(rivals):
-            message = f"it may open {name}, and which of {len(rivals)} it gets depends on what is loaded"
+        namesakes = present.by_name[name]
+        first = next(iter(namesakes))
+        others = [on_path.node] if on_path and on_path.node not in namesakes else []
+        is_helped = present.any_on_disk(name) or any(
+            isinstance(node, OnDisk) for node in (opener.node, *others)
+        )
+        if is_helped and (present.differ(name) or differ([first, *others])):
+            count = len(namesakes) + len(others)
+            message = f"it may open {name}, and which of {count} it gets depends on what is loaded"
             hint = "give the libraries different names, or check that either will do"
             self._builder.findings.append(
                 codes.LIBRARY_AMBIGUOUS.at(label_of(opener), message, hint, severity="warning")
@@ -244,7 +244,7 @@ class PluginCollector:
         if on_path and on_path.node in self._builder.loaded:
             return on_path
         if is_helped:
-            return self._builder.loaded[namesakes[0]]
+            return self._builder.loaded[first]
         return None
 
     def _on_own_search_path(self, opener: Loaded, scan: Scan) -> Iterator[Plugin]:
@@ -293,6 +293,8 @@ class PluginCollector:
                 self.routes[found.node] = (opener.node, plugin.route)
         elif plugin.is_listed and self._may_get_route(found.node, opener.node):
             self.routes[found.node] = (opener.node, plugin.route)
+            # It moves, with the plug-ins that it places.
+            self._in_wheel = FolderIndex(self._builder, self._folder_of)
         self._left_out.get(opener.node, {}).pop(name, None)
         self._builder.add_opened(opener, plugin.names, Answer.of(found))
         if plugin.is_listed:
@@ -309,10 +311,8 @@ class PluginCollector:
         node = library.node
         if node in self._builder.loaded or not node.binary.soname:
             return library
-        for loaded in self._builder.known_as(own_name(library)):
-            other = loaded.node
-            is_alike = other.folder == node.folder and other.binary.soname == node.binary.soname
-            if is_alike and not differ([node, other]):
+        for loaded in self._on_disk.namesakes_in(node.folder, library):
+            if loaded.binary.soname == node.binary.soname and not differ([node, loaded.node]):
                 return loaded
         return library
 
@@ -337,14 +337,13 @@ class PluginCollector:
 
     def _collides(self, opener: Loaded, plugin: Plugin, file: Loaded) -> bool:
         """Whether a plug-in, or a `file` that it needs, would get the path of another library."""
-        namesakes = [
-            other for other in self._builder.known_as(own_name(file)) if isinstance(other.node, OnDisk)
-        ]
+        if not self._builder.known_as(own_name(file)):
+            return False
         folder = "."
-        if namesakes and file.node is plugin.found.node and isinstance(opener.node, OnDisk):
+        if file.node is plugin.found.node and isinstance(opener.node, OnDisk):
             folder = posixpath.normpath(f"{self._folder_of(opener.node)}/{plugin.route}")
-        for other in namesakes:
-            if self._folder_of(other.node) == folder and differ([file.node, other.node]):
+        for other in self._in_wheel.namesakes_in(folder, file):
+            if isinstance(other.node, OnDisk) and differ([file.node, other.node]):
                 return file.node is plugin.found.node or self._may_keep_name(file)
         return False
 
@@ -360,11 +359,13 @@ class PluginCollector:
             is_shared or is_spelled or is_included or self._sources.sdks.holding(library.node.location)
         )
 
-    def _suppliers(self, opener: Loaded) -> list[Node]:
+    def _suppliers(self, opener: Loaded) -> SymbolIndex:
         """Return the libraries that an opener may load with RTLD_GLOBAL, before a plug-in that uses them."""
         scan = self.scans.get(opener.node)
         if scan is None:
-            return []
+            return self._obstacles.index_symbols([])
+        if opener in self._known_suppliers:
+            return self._known_suppliers[opener]
         suppliers = [plugin.found.node for plugin in scan.plugins]
         for spelling in scan.evidence.spellings:
             if spelling.is_plausible and not spelling.is_pattern:
@@ -372,7 +373,8 @@ class PluginCollector:
                     found = self._search.find(spelling.name, opener, beside=True)
                     if found:
                         suppliers.append(found.node)
-        return suppliers
+        self._known_suppliers[opener] = self._obstacles.index_symbols(suppliers)
+        return self._known_suppliers[opener]
 
 
 def _some_of(texts: list[str]) -> str:

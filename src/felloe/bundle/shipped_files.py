@@ -13,7 +13,7 @@ from felloe.binary.strings import string_ranges
 from felloe.bundle.evidence import Evidence
 from felloe.bundle.families import SMALLEST_LARGE_FAMILY, sample_of
 from felloe.bundle.host_search import HostSearch
-from felloe.bundle.neighbours import Neighbours, Shipped
+from felloe.bundle.neighbours import Neighbours, PackageFiles, Shipped
 from felloe.bundle.obstacles import Cause, Obstacle
 from felloe.bundle.package_paths import built_in_roots, paths_below
 from felloe.bundle.plugin_folders import PluginFolders
@@ -77,6 +77,7 @@ class Scanner:
         self._sdks = sources.sdks
         self._files = sources.files
         self._bundled = bundled
+        self._package_files = cache(partial(PackageFiles, platform=platform))
         self._neighbours = cache(partial(Neighbours, platform=platform))
         self._libraries_in = cache(self._list_libraries)
         self._hidden = HiddenNames(platform, sources.sdks.catalog)
@@ -95,7 +96,7 @@ class Scanner:
         if not isinstance(node, OnDisk):
             return self._scan_own(opener)
         package = self._sdks.package_of(node.location)
-        neighbours = self._neighbours(package, node.folder)
+        neighbours = self._neighbours(self._package_files(package), node.folder)
         roots = built_in_roots(opener, package, self._sdks)
         opens = self._folders.opens_libraries(opener, neighbours)
         strings = read_strings(node.entry, self._platform, [*roots, *_needles(node, neighbours, opens=opens)])
@@ -232,7 +233,7 @@ class Scanner:
         if not candidates and not large:
             return []
         searched = set()
-        if neighbours.has_library_elsewhere:
+        if any(route != "." for route in neighbours.by_route):
             searched = set(map(real_path, self._search.own_folders(opener)))
         needed = {Spelling(self._platform.name_key(name)).stem for name in opener.binary.needed}
 

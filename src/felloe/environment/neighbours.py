@@ -132,8 +132,8 @@ class PartlyReadWheels:
                 if member not in self._read:
                     yield wheel, path.rpartition("/")[2], member
 
-    def read(self, members: Sequence[Member], stage: str) -> None:
-        """Read some members' headers into `plans`. `stage` is the title of the progress bar."""
+    def read(self, members: Sequence[Member], stage: str) -> list[Binary]:
+        """Read some members' headers into `plans`, and return them. `stage` titles the progress bar."""
         self._read.update(members)
         members = sorted(members, key=lambda member: -member.size)
         total = sum(member.size for member in members)
@@ -148,13 +148,22 @@ class PartlyReadWheels:
                     return None
 
             binaries = dict(zip(members, workers.pool.map(read_one, members), strict=True))
+        entries: dict[int, dict[str, Entry]] = {}
+        for member, binary in binaries.items():
+            index, path = self._places[member]
+            entries.setdefault(index, {})[path] = Entry(member, member.mode, binary, path)
+        for index, changed in entries.items():
+            self.plans[index] = self.plans[index].with_entries(changed)
+        return [binary for binary in binaries.values() if binary is not None]
+
+    @cached_property
+    def _places(self) -> dict[Member, tuple[int, str]]:
+        """Each member's wheel, by its position, and its path there."""
+        places = {}
         for index, wheel in enumerate(self.wheels):
-            entries = {}
             for path, member in wheel.members.items():
-                if member in binaries:
-                    entries[path] = Entry(member, member.mode, binaries[member], path)
-            if entries:
-                self.plans[index] = self.plans[index].with_entries(entries)
+                places[member] = index, path
+        return places
 
 
 def _unread_plan(wheel: Wheel) -> Plan:

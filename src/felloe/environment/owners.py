@@ -77,8 +77,9 @@ class InstalledWheels:
     def package_of(self, path: str) -> Package | None:
         """Return the wheel whose RECORD lists `path`."""
         folder, name = posixpath.split(path)
+        encoded = os.fsencode(name)
         for dist_info, record in self._records.items():
-            if os.fsencode(name) not in record:
+            if encoded not in record:
                 continue
             package = self._package(dist_info)
             for file in package.files:

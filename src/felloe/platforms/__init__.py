@@ -51,6 +51,7 @@ from felloe.platforms.spelling import (
     read_strings,
     with_wildcards,
 )
+from felloe.platforms.symbol_index import SymbolIndex
 
 __all__ = [
     "START_UP_MODULE",
@@ -83,6 +84,7 @@ __all__ = [
     "Site",
     "Source",
     "Spelling",
+    "SymbolIndex",
     "TagVerdict",
     "breadth_first",
     "dlls_opened_by",

@@ -51,6 +51,7 @@ class InstalledGraph(Graph):
         self.loader = loader or platform.site_loader(site)
         self.nodes: Sequence[Installed] = tuple(site.binaries.values())
         self._imported_frameworks: dict[str, set[str]] = {}
+        self._always_brought: dict[str, set[str]] = {}
         self._hidden_names = HiddenNames(platform, catalog)
         self.edges = {node: self._edges_of(node) for node in self.nodes}
 
@@ -160,10 +161,12 @@ class InstalledGraph(Graph):
 
     def always_brought(self, plan: Plan) -> set[str]:
         """Return the projects that a plain install brings on every Python, as far as the set shows."""
-        brought = []
-        for requirements in self._suppliers.plain_installs(plan):
-            brought.append({each.project for each in requirements})
-        return set.intersection(*brought)
+        if plan.dist_info not in self._always_brought:
+            brought = []
+            for requirements in self._suppliers.plain_installs(plan):
+                brought.append({each.project for each in requirements})
+            self._always_brought[plan.dist_info] = set.intersection(*brought)
+        return self._always_brought[plan.dist_info]
 
     @cached_property
     def _processes_by_file(self) -> dict[Node, list[Process]]:

@@ -98,6 +98,8 @@ class Loader(ABC):
 
     def __init__(self, files: Files) -> None:
         self.files = files
+        self._search_paths: dict[tuple[str, ...], SearchPath] = {}
+        self._inherited: dict[Loaded | None, tuple[SearchPath, ...]] = {None: ()}
 
     @abstractmethod
     def folders(self, needer: Loaded, name: str | None = None) -> Iterator[str]:
@@ -105,6 +107,36 @@ class Loader(ABC):
 
         Given `name`, it may skip folders that lack a file of that name.
         """
+
+    def search_path(self, folders: Iterable[str]) -> SearchPath:
+        """Return the one search path that all files with these folders share."""
+        key = tuple(folders)
+        if key not in self._search_paths:
+            self._search_paths[key] = SearchPath(key, self.files)
+        return self._search_paths[key]
+
+    def passed_down(self, loaded: Loaded) -> SearchPath | None:
+        """Return the search path that a file uses and that the libraries below it inherit, if it has one."""
+        return None
+
+    def inherited_folders(self, needer: Loaded, name: str | None) -> Iterator[str]:
+        """Yield the folders that `needer` passes down, then those of each file above it.
+
+        Given `name`, it may skip folders that lack a file of that name.
+        """
+        unknown = []
+        loaded: Loaded | None = needer
+        while loaded is not None and loaded not in self._inherited:
+            unknown.append(loaded)
+            loaded = loaded.parent
+        search_paths = self._inherited[loaded]
+        for loaded in reversed(unknown):
+            own = self.passed_down(loaded)
+            if own:
+                search_paths = (own, *(other for other in search_paths if other is not own))
+            self._inherited[loaded] = search_paths
+        for search_path in search_paths:
+            yield from search_path.holding(name)
 
     def environment_folders(self) -> Iterable[str]:
         """Return the folders that the user's environment adds for every needer."""

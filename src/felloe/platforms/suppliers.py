@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 
 from packaging.utils import canonicalize_name
@@ -40,6 +41,7 @@ class Suppliers:
         self._required: dict[str, dict[str, bool]] = {}
         self._possible: dict[str, list[Dependency]] = {}
         self._installs: dict[str, list[list[Dependency]]] = {}
+        self._searched: dict[Installed, list[str]] = {}
         self._listed: dict[tuple[str, str], str | None] = {}
 
     def required(self, plan: Plan) -> dict[str, bool]:
@@ -70,10 +72,12 @@ class Suppliers:
 
     def searched(self, needer: Installed) -> list[str]:
         """Return the required projects outside the set into whose folders the needer's search path leads."""
-        required = self.required(needer.plan)
-        outside = required.keys() - self._given.keys()
-        projects = outside & _absent_packages(needer, self._site, self._loader)
-        return sorted(projects, key=lambda project: (not required[project], project))
+        if needer not in self._searched:
+            required = self.required(needer.plan)
+            absent = _absent_packages(needer, self._site, self._loader)
+            projects = [project for project in absent if project in required and project not in self._given]
+            self._searched[needer] = sorted(projects, key=lambda project: (not required[project], project))
+        return self._searched[needer]
 
     def _by_profile(self, name: str, requirements: Iterable[Dependency]) -> Iterator[str]:
         profile, holders = self._catalog.owner(name), self._catalog.vendor_wheels(name)
@@ -94,8 +98,9 @@ class Suppliers:
         if plan.dist_info not in self._possible:
             served = self._served(plan)
             possible = self._followed(plan, served.dependencies)
-            for dependency in valid_dependencies(self._metadata_of(plan).requires):
-                if dependency not in possible and served.may_ever_need(dependency):
+            followed = set(possible)
+            for dependency in dict.fromkeys(valid_dependencies(self._metadata_of(plan).requires)):
+                if dependency not in followed and served.may_ever_need(dependency):
                     possible.append(dependency)
             self._possible[plan.dist_info] = possible
         yield from self._possible[plan.dist_info]
@@ -105,7 +110,7 @@ class Suppliers:
     ) -> list[Dependency]:
         """Return the requirements of `plan`, then those of the set's wheels that it brings."""
         own = str(plan.name.project)
-        plans = self._given | {own: plan}
+        plans = ChainMap({own: plan}, self._given)
         walk = walk_requirements(
             packages=[own],
             find=lambda dependency: dependency.project if dependency.project in plans else None,

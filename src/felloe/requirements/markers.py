@@ -1,7 +1,7 @@
 """Evaluating markers, for one Python on one machine and for all those that a wheel serves."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import product
 
@@ -66,8 +66,14 @@ class ServedEnvironments:
     markers will be evaluated. If no Python suits all the wheels, those of the first count.
     """
 
-    def __init__(self, plans: Sequence[Plan], others: Iterable[PackageMetadata] = ()) -> None:
-        packages = [metadata_of(plan) for plan in plans]
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        others: Iterable[PackageMetadata] = (),
+        *,
+        read_metadata: Callable[[Plan], PackageMetadata] = metadata_of,
+    ) -> None:
+        packages = list(map(read_metadata, plans))
         named = _versions_named([*packages, *others])
         pythons = _pythons(plans, packages, named)
         # Whether some Python can install all the wheels.
@@ -163,12 +169,17 @@ def _pythons(
 
 def _versions_named(packages: Iterable[PackageMetadata]) -> set[tuple[int, int]]:
     """Return the minor and patch number of each Python 3 that a marker or a Requires-Python names."""
-    named = set()
+    named: set[tuple[int, int]] = set()
     for package in packages:
-        markers = [line.partition(";")[2] for line in package.requires]
-        for minor, patch in _FULL_VERSION.findall(" ".join([package.requires_python, *markers])):
-            named.add((int(minor), int(patch)))
+        named |= _versions_in(package.requires, package.requires_python)
     return named
+
+
+@lru_cache(maxsize=1 << 8)
+def _versions_in(requires: tuple[str, ...], requires_python: str) -> set[tuple[int, int]]:
+    markers = [line.partition(";")[2] for line in requires]
+    found = _FULL_VERSION.findall(" ".join([requires_python, *markers]))
+    return {(int(minor), int(patch)) for minor, patch in found}
 
 
 @lru_cache(maxsize=1 << 12)

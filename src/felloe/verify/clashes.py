@@ -1,7 +1,8 @@
 """Two different files where a process, or an environment, has room for one."""
 
+from collections import Counter
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, product
 
 from felloe.binary import HostBinary
 from felloe.binary.symbol_names import demangle
@@ -24,11 +25,27 @@ def check_library_clashes(wheel_set: WheelSet) -> Iterator[Finding]:
         # A hash in the name vouches for the content, and runtimes have a check of their own.
         if len(copies) < 2 or name != unhashed(name) or graph.catalog.one_per_process(name):
             continue
-        for one, other in combinations(copies, 2):
+        if not any(isinstance(copy, InWheel) for copy in copies):
+            continue
+        for one, other in _differing_pairs(list(copies)):
             if isinstance(other, InWheel) and not isinstance(one, InWheel):
                 one, other = other, one
-            if isinstance(one, InWheel) and differ(one.entry, other.entry):
+            if isinstance(one, InWheel):
                 yield from _library_clash(wheel_set, one, other, copies)
+
+
+def _differing_pairs(libraries: list[Installed]) -> list[tuple[Installed, Installed]]:
+    """Return each two libraries with different content, in the order of the list."""
+    sizes = Counter(library.entry.blob.size for library in libraries)
+    by_content: dict[tuple[int, bytes], list[int]] = {}
+    for position, library in enumerate(libraries):
+        blob = library.entry.blob
+        digest = blob.sha256() if sizes[blob.size] > 1 else b""
+        by_content.setdefault((blob.size, digest), []).append(position)
+    pairs: list[list[int]] = []
+    for some, others in combinations(by_content.values(), 2):
+        pairs += map(sorted, product(some, others))
+    return [(libraries[one], libraries[other]) for one, other in sorted(pairs)]
 
 
 def _library_clash(

@@ -4,7 +4,8 @@ import posixpath
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from felloe.archive import SMALL
+from felloe.archive import SMALL, Member
+from felloe.binary import HostBinary
 from felloe.environment.neighbours import PartlyReadWheels, find_wheels, fits_beside
 from felloe.errors import SettingsError
 from felloe.platforms import Platform
@@ -37,17 +38,31 @@ def refuse_misfits(offered: dict[Path, bool], judged: Sequence[WheelName]) -> No
             )
 
 
-def goes_with(name: WheelName, judged: Sequence[WheelName]) -> bool:
-    """Return whether a wheel is of another project, and can be installed beside all of `judged`."""
-    return all(name.project != other.project and fits_beside(name, other) for other in judged)
+class JudgedWheels:
+    """The names of some wheels that are installed together."""
+
+    def __init__(self, names: Iterable[WheelName]) -> None:
+        self._projects: set[str] = set()
+        # Wheels with the same tags fit beside the same others.
+        self._by_tags: dict[tuple[Sequence[str], ...], WheelName] = {}
+        for name in names:
+            self._projects.add(name.project)
+            self._by_tags[name.pythons, name.abis, name.platforms] = name
+
+    def go_with(self, name: WheelName) -> bool:
+        """Return whether a wheel is of another project, and can be installed beside all of these."""
+        if name.project in self._projects:
+            return False
+        return all(fits_beside(name, other) for other in self._by_tags.values())
 
 
 def choose_context(paths: Iterable[Path], judged: Sequence[WheelName]) -> list[Path]:
     """Return those of `paths` that go with the judged wheels: one for each other project."""
     chosen: dict[str, Path] = {}
+    wheels = JudgedWheels(judged)
     for path in paths:
         name = WheelName.parse(path.name)
-        if not goes_with(name, judged):
+        if not wheels.go_with(name):
             continue
         first = chosen.setdefault(name.project, path)
         if WheelName.parse(first.name) != name:
@@ -106,3 +121,18 @@ def read_further(context: PartlyReadWheels, platform: Platform, catalog: Catalog
             wanted.append(member)
     context.read(wanted, _STAGE)
     return bool(wanted)
+
+
+def read_all_needed(context: PartlyReadWheels, platform: Platform) -> None:
+    """Read what the libraries that were read need, and what those need in turn, to any depth."""
+    unread: dict[str, list[Member]] = {}
+    for _, name, member in context.unread():
+        if platform.is_library_name(name):
+            unread.setdefault(platform.name_key(name), []).append(member)
+    binaries = [binary for plan in context.plans for binary in plan.host_binaries().values()]
+    while binaries:
+        wanted = []
+        for binary in binaries:
+            for name in binary.needed:
+                wanted += unread.pop(platform.name_key(posixpath.basename(name)), [])
+        binaries = [binary for binary in context.read(wanted, _STAGE) if isinstance(binary, HostBinary)]

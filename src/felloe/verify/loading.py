@@ -6,7 +6,6 @@ from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Edge, Installed, InstalledGraph, Node, Source
 from felloe.verify.audience import Advice
 from felloe.verify.wheel_set import WheelSet
-from felloe.wheel.checksums import checksum_files
 
 NOT_ALWAYS = "which is installed only with an extra, or not on every Python that the wheel serves"
 _FROM_ELSEWHERE = (
@@ -59,7 +58,12 @@ def _other_build(wheel_set: WheelSet, needer: Installed, name: str) -> Advice | 
     """Return what to say if the set has another build or version of a missing library."""
     platform, framework = wheel_set.graph.platform, wheel_set.graph.catalog.framework(name)
     project = needer.plan.name.project
-    for plan in wheel_set.site.plans:
+    if len(wheel_set.site.plans) == 1:
+        return None
+    alike = wheel_set.libraries_by_unversioned.get(platform.unversioned(name), [])
+    versions = [(plan, other) for plan, other in alike if other != name]
+    # Few libraries are a framework's, so few searches go through every wheel.
+    for plan in wheel_set.site.plans if framework else [plan for plan, _ in versions]:
         if plan is needer.plan:
             continue
         supplier = f"{plan.name.project} {plan.name.version}"
@@ -67,8 +71,8 @@ def _other_build(wheel_set: WheelSet, needer: Installed, name: str) -> Advice | 
             heading = f"it was built for another build of {framework}; {supplier} lacks:"
             hint = f"rebuild {project} against {supplier}, or install the one it was built for"
             return Advice(heading, hint, (name,))
-        for other in wheel_set.contents(plan).library_names:
-            if other != name and platform.unversioned(other) == platform.unversioned(name):
+        for holder, other in versions:
+            if holder is plan:
                 owner = wheel_set.graph.catalog.owner(name)
                 release = f"release of {owner.label}" if owner else plan.name.project
                 heading = f"it was built for another {release} than is at hand, and needs:"
@@ -80,7 +84,7 @@ def _other_build(wheel_set: WheelSet, needer: Installed, name: str) -> Advice | 
 def _is_loaded_for_self_checking(wheel_set: WheelSet, needer: Installed, edge: Edge) -> bool:
     """Return whether another file loads the need of a library that may not be given a search path."""
     assert edge.target is not None
-    if not checksum_files(needer.plan, [needer.path]):
+    if needer.path not in wheel_set.contents(needer.plan).checksums:
         return False
     if _is_loaded_without(wheel_set.graph, edge.target, needer):
         return True

@@ -5,21 +5,18 @@ import string
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, partial
 
 from felloe.errors import FormatError
 from felloe.findings import Finding, Place, Severity, codes
 from felloe.platforms import Installed, Node, Source, breadth_first, init_functions
 from felloe.verify.companions import required_companions
+from felloe.verify.lookalikes import Lookalikes, define_the_same
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
 
 # What tells variants apart: a last word such as _cuda128 or _avx2, or a number.
 _VARIANT_ENDING = re.compile(r"(?<=\w)(?:[_-][A-Za-z0-9.]+|\d+)$")
-# The linker's own symbols, and the C++ library's templates.
-_IN_EVERY_LIBRARY = re.compile(r"_[^Z]|_Z\w{0,4}S[ta]|_Z\w{0,3}9__gnu")
-_SAMPLE = 500
 
 # These say that a file lacks something which its user may well supply.
 _WANTS = frozenset(
@@ -74,7 +71,10 @@ class Usage:
         self._declared = set(declared)
         self._reasons: dict[Installed, Optionality | None] = {}
         self._entry_points: dict[Installed, bool] = {}
-        self._variants: dict[Installed, list[Installed]] = {}
+        self._has_variants: dict[Installed, bool] = {}
+        self._in_use: dict[str, bool] = {}
+        self._lookalikes: dict[tuple[str, frozenset[Installed]], dict[str, Lookalikes]] = {}
+        self._completed: dict[tuple[str, str], bool] = {}
 
     def why_optional(self, node: Installed) -> Optionality | None:
         """Return why `node` is optional, or None if an import or a command needs it."""
@@ -89,22 +89,20 @@ class Usage:
                     self._reasons[node] = reasons[0]
         return self._reasons[node]
 
-    def variants(self, node: Installed) -> list[Installed]:
-        """Return the libraries that stand in for `node`, with itself; or none if it has no alternative."""
-        if node not in self._variants:
-            binaries = self._set.contents(node.plan).binaries
-            others = [each for each in binaries if self._are_variants(node, each)]
-            self._variants[node] = [node, *others] if others else []
-        return self._variants[node]
+    def has_variants(self, node: Installed) -> bool:
+        """Return whether some other library stands in for `node`."""
+        if node not in self._has_variants:
+            self._has_variants[node] = any(self._variants(node, frozenset()))
+        return self._has_variants[node]
+
+    def are_all_variants_among(self, node: Installed, libraries: frozenset[Installed]) -> bool:
+        """Return whether `libraries` holds `node` and all that stand in for it."""
+        return node in libraries and not any(self._variants(node, libraries))
 
     def is_plug_in(self, node: Installed) -> bool:
         """Return whether another library of its wheel spells out the name of `node`."""
-        opened = self._set.opened
-        for other in self._set.contents(node.plan).binaries:
-            # Libraries that name each other are peers.
-            if node in opened(other).inside and other not in opened(node).inside:
-                return True
-        return False
+        # Libraries that name each other are peers.
+        return any(other not in self._set.opened(node).inside for other in self._set.openers(node, node.plan))
 
     @cached_property
     def _needers(self) -> dict[Node, list[Installed]]:
@@ -141,19 +139,21 @@ class Usage:
         if self._is_module(node):
             # A module is one of several only if code picks its name at run time.
             package = node.path.partition("/")[0]
-            return not self.variants(node) or code.imports(package, stem)
+            return not self.has_variants(node) or code.imports(package, stem)
         spelled = self._spellings(node)
         # Code names each variant somewhere, on its way to choosing one.
-        directly = bool(spelled and self.variants(node))
+        directly = bool(spelled) and self.has_variants(node)
         return any(code.needs_at_import(name, directly=directly) for name in spelled)
 
     def _evidence(self, top: Installed) -> Optionality | None:
         """Return why a library that is no entry point, and that nothing in the set needs, is optional."""
         if top in self._declared:
             return Optionality.DECLARED
-        if self.variants(top):
+        if self.has_variants(top):
             return Optionality.VARIANT
-        if self._has_library_in_use(top.plan):
+        if top.plan.dist_info not in self._in_use:
+            self._in_use[top.plan.dist_info] = self._has_library_in_use(top.plan)
+        if self._in_use[top.plan.dist_info]:
             return Optionality.ON_DEMAND if self._spellings(top) else Optionality.UNUSED
         return Optionality.PLUG_IN if self.is_plug_in(top) else None
 
@@ -185,39 +185,70 @@ class Usage:
             return True
         return any(self._set.symbols.defines(node, function) for function in init_functions(name.module))
 
+    def _variants(self, node: Installed, apart_from: frozenset[Installed]) -> Iterator[Installed]:
+        """Yield the libraries that stand in for `node`, some perhaps twice."""
+        stem = _VARIANT_ENDING.sub("", self._stem_key(node))
+        alike = self._alike(node.plan, apart_from).get(stem)
+        if alike is None or alike.libraries == [node]:
+            return
+        for other in self._possible_variants(node, alike):
+            if self._are_variants(node, other):
+                yield other
+
+    def _possible_variants(self, node: Installed, alike: Lookalikes) -> Iterator[Installed]:
+        if any(self._completes(node.plan, start) for start in self._starts(node, node)):
+            yield from alike.named_otherwise(node)
+        if not self._is_module(node):
+            yield from alike.sharing_symbols_with(node)
+
+    def _alike(self, plan: Plan, apart_from: frozenset[Installed]) -> dict[str, Lookalikes]:
+        """Return a wheel's libraries by their stems, with and without what tells variants apart."""
+        key = plan.dist_info, apart_from
+        if key not in self._lookalikes:
+            by_stem: dict[str, list[Installed]] = {}
+            for node in self._set.contents(plan).binaries:
+                if node.binary.role == "library" and not node.binary.is_alias and node not in apart_from:
+                    for stem in {self._stem_key(node), _VARIANT_ENDING.sub("", self._stem_key(node))}:
+                        by_stem.setdefault(stem, []).append(node)
+            groups = {stem: Lookalikes(libraries, self._set.symbols) for stem, libraries in by_stem.items()}
+            self._lookalikes[key] = groups
+        return self._lookalikes[key]
+
     def _are_variants(self, one: Installed, other: Installed) -> bool:
-        key = self._graph.platform.name_key
-        one_stem, other_stem = key(self._stem(one)), key(self._stem(other))
-        stem = _VARIANT_ENDING.sub("", one_stem)
-        if one is other or other.binary.role != "library" or other.binary.is_alias:
-            return False
-        if stem not in (_VARIANT_ENDING.sub("", other_stem), other_stem):
-            return False
+        """Return whether `other`, which is among the lookalikes of `one`, stands in for it."""
         is_a_copy = (
-            one_stem == other_stem and one.folder == other.folder and one.binary.soname == other.binary.soname
+            self._stem_key(one) == self._stem_key(other)
+            and one.folder == other.folder
+            and one.binary.soname == other.binary.soname
         )
-        if is_a_copy or one in self._users(other) or other in self._users(one):
+        if is_a_copy:
             return False
+        completes = partial(self._completes, one.plan)
+        is_chosen_by_code = one.name != other.name and any(map(completes, self._starts(one, other)))
+        symbols = self._set.symbols
+        if not is_chosen_by_code and (self._is_module(one) or not define_the_same(one, other, symbols)):
+            return False
+        return one not in self._users(other) and other not in self._users(one)
+
+    def _starts(self, one: Installed, other: Installed) -> set[str]:
+        """Return the starts of a name that code may complete to that of either library."""
+        one_stem = self._stem_key(one)
+        stem = _VARIANT_ENDING.sub("", one_stem)
         # A format string may spell "libx_{backend}", or "libx_cuda{version}" for those of one backend.
         starts = {stem, stem.removeprefix("lib")}
         without_number = one_stem.rstrip(string.digits)
-        if without_number == other_stem.rstrip(string.digits):
+        if without_number == self._stem_key(other).rstrip(string.digits):
             starts.add(without_number)
-        if one.name != other.name and any(map(self._set.contents(one.plan).code.completes, starts - {""})):
-            return True
-        return not self._is_module(one) and self._define_the_same(one, other)
+        return starts - {""}
 
-    def _define_the_same(self, one: Installed, other: Installed) -> bool:
-        """Return whether most of one library's symbols are the other's too, so that only one can load."""
-        for first, second in ((one, other), (other, one)):
-            names, exports = self._set.symbols.exports(first), self._set.symbols.exports(second)
-            if names is None or exports is None:
-                return False
-            own = (name for name in names.names() if not _IN_EVERY_LIBRARY.match(name))
-            sample = list(islice(own, _SAMPLE))
-            if sample and 2 * sum(name in exports for name in sample) > len(sample):
-                return True
-        return False
+    def _completes(self, plan: Plan, start: str) -> bool:
+        key = plan.dist_info, start
+        if key not in self._completed:
+            self._completed[key] = self._set.contents(plan).code.completes(start)
+        return self._completed[key]
+
+    def _stem_key(self, node: Installed) -> str:
+        return self._graph.platform.name_key(self._stem(node))
 
     def _stem(self, node: Installed) -> str:
         name = self._set.extension_name(node)
@@ -247,11 +278,12 @@ def soften_optional(findings: Sequence[Finding], wheel_set: WheelSet, usage: Usa
         if finding.severity == "error":
             files = [nodes[place] for place in finding.places if place in nodes]
             failing.setdefault(_kind(finding), set()).update(files)
+    broken_by_kind = {kind: frozenset(files) for kind, files in failing.items()}
     for finding in findings:
         if finding.severity == "note" or finding.code not in _WANTS | _DEFECTS | _PROMISES:
             yield finding
             continue
-        broken = failing.get(_kind(finding), set())
+        broken = broken_by_kind.get(_kind(finding), frozenset())
         by_verdict: dict[tuple[Optionality, Severity] | None, list[Place]] = {}
         for place in finding.places:
             verdict = None
@@ -270,7 +302,7 @@ def _kind(finding: Finding) -> str:
 
 
 def _verdict(
-    finding: Finding, node: Installed, usage: Usage, broken: set[Installed]
+    finding: Finding, node: Installed, usage: Usage, broken: frozenset[Installed]
 ) -> tuple[Optionality, Severity] | None:
     """Return why a file is optional and how grave the finding then is, or None if it stands."""
     try:
@@ -284,7 +316,7 @@ def _verdict(
         return reason, "note"
     if finding.code in _PROMISES:
         # Only another variant that keeps the promise helps.
-        if reason is not Optionality.VARIANT or broken.issuperset(usage.variants(node)):
+        if reason is not Optionality.VARIANT or usage.are_all_variants_among(node, broken):
             return None
         if finding.code == codes.GPU_NOT_COVERED:
             return reason, "note"
@@ -294,7 +326,7 @@ def _verdict(
     # Whatever opens a plug-in may define its symbols, with libraries that need not be in the set.
     if finding.code == codes.SYMBOL_MISSING and usage.is_plug_in(node):
         return Optionality.PLUG_IN, "note"
-    has_no_working_variant = bool(usage.variants(node)) and broken.issuperset(usage.variants(node))
+    has_no_working_variant = usage.has_variants(node) and usage.are_all_variants_among(node, broken)
     is_defect = finding.code in _DEFECTS or finding.code == codes.SYMBOL_MISSING
     if is_defect or reason is Optionality.ON_DEMAND or has_no_working_variant:
         return reason, "warning"

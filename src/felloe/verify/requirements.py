@@ -11,6 +11,7 @@ from felloe.platforms import Installed, Site
 from felloe.requirements import (
     Dependency,
     MarkerEnvironment,
+    PackageMetadata,
     ServedEnvironments,
     metadata_of,
     walk_requirements,
@@ -57,6 +58,10 @@ class _SetRequirements:
         self.plans = {str(plan.name.project): plan for plan in site.plans}
         self._metadata = {project: metadata_of(plan) for project, plan in self.plans.items()}
 
+    def metadata_of(self, plan: Plan) -> PackageMetadata:
+        """Return the metadata of one of the wheels, which has been read already."""
+        return self._metadata[plan.name.project]
+
     def demands(
         self, roots: Sequence[Plan], where: MarkerEnvironment | ServedEnvironments
     ) -> Iterator[_Demand]:
@@ -95,7 +100,7 @@ def _conflicts(site: Site, requirements: _SetRequirements, where: MarkerEnvironm
             continue
         if not demand.is_met:
             yield demand.wrong_version(given)
-        elif not ServedEnvironments([plan, given]).is_shared:
+        elif not ServedEnvironments([plan, given], read_metadata=requirements.metadata_of).is_shared:
             problem = f"and no Python can install both it and {given.name}"
             yield demand.conflict(problem, "give the wheels for one Python")
 
@@ -118,40 +123,43 @@ def check_siblings(wheel_set: WheelSet) -> Iterator[Finding]:
             if isinstance(edge.target, Installed) and edge.target.plan is not node.plan:
                 projects = node.plan.name.project, edge.target.plan.name.project
                 loads.setdefault(projects, []).append((node, edge.target))
+    bringers: dict[str, set[str]] = {}
     for (project, sibling), pairs in loads.items():
         needer, library = pairs[0]
         if _may_be_required(wheel_set, needer.plan, library):
             continue
-        brought = _projects_brought(wheel_set.site)
+        bringers = bringers or _bringers(wheel_set.site)
         names = ", ".join(sorted({library.name for _, library in pairs}))
         message = f"it needs {names} from {sibling}, and METADATA does not require {sibling}"
         hint = f"make {project} depend on {sibling}"
-        if sibling in graph.requirements(needer.plan) or sibling in brought[project]:
+        if sibling in graph.requirements(needer.plan) or project in bringers[sibling]:
             message = f"it needs {names} from {sibling}, {NOT_ALWAYS}"
             hint = f"require {sibling} with no extra or marker"
         severity: Severity = "error"
         # If some wheel of the set brings both, this one is a part of something larger.
-        if any(other != project and {project, sibling} <= brought[other] for other in brought):
+        if (bringers[project] & bringers[sibling]) - {project}:
             severity = "warning"
             message += ", so it works only where another package brings that"
         places = dict.fromkeys(graph.place(node) for node, _ in pairs)
         yield codes.REQUIREMENT_MISSING.at("", message, hint, severity=severity).about(list(places))
 
 
-def _projects_brought(site: Site) -> dict[str, set[str]]:
-    """Return every project that installing each of the set's may bring, with itself."""
+def _bringers(site: Site) -> dict[str, set[str]]:
+    """Return, for each project, those of the set whose installation may bring it, with itself."""
     requirements = _SetRequirements(site)
     served = ServedEnvironments(site.plans)
-    brought = {}
+    bringers = {project: {project} for project in requirements.plans}
     for project, plan in requirements.plans.items():
-        brought[project] = {project}
         for demand in requirements.demands([plan], served):
-            brought[project].add(demand.dependency.project)
-    return brought
+            bringers.setdefault(demand.dependency.project, set()).add(project)
+    return bringers
 
 
 def _may_be_required(wheel_set: WheelSet, plan: Plan, library: Installed) -> bool:
     graph = wheel_set.graph
+    # A direct requirement spares following all the others.
+    if graph.requirements(plan).get(library.plan.name.project):
+        return True
     required = graph.always_brought(plan)
     if library.plan.name.project in required:
         return True

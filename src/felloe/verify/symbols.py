@@ -93,11 +93,10 @@ def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[I
     missing, elsewhere = _sort_unbound(wheel_set, node, unbound)
     if missing and _is_opened_by_a_sibling(wheel_set, node):
         # Its opener may load any of the wheel's libraries with RTLD_GLOBAL first, as MKL's does.
-        siblings = wheel_set.contents(node.plan).binaries
         for symbol in list(missing):
             if symbol.library:
                 continue
-            if any(wheel_set.symbols.defines(sibling, symbol.name) for sibling in siblings):
+            if any(wheel_set.definers(node.plan, symbol.name)):
                 del missing[symbol]
     if not missing and not elsewhere:
         return
@@ -136,10 +135,7 @@ def _is_opened_by_a_sibling(wheel_set: WheelSet, node: Installed) -> bool:
     modules = filter(None, map(wheel_set.extension_name, roots))
     if any(name.is_marked for name in modules):
         return False
-    for sibling in wheel_set.contents(node.plan).binaries:
-        if not {node, *roots}.isdisjoint(wheel_set.opened(sibling).inside):
-            return True
-    return False
+    return any(any(wheel_set.openers(library, node.plan)) for library in (node, *roots))
 
 
 def _sort_unbound(
@@ -281,12 +277,13 @@ def _shadowing(wheel_set: WheelSet, needer: Installed, symbol: str) -> Cause | N
 
 def _unloaded_definer(wheel_set: WheelSet, needer: Installed, symbol: str) -> Installed | None:
     """Return a library that defines the symbol, in the needer's wheel or in one that it loads from."""
-    loaded = wheel_set.graph.reachable([needer])
+    loaded = set(wheel_set.graph.reachable([needer]))
     projects = {node.plan.name.project for node in loaded if isinstance(node, Installed)}
-    for node in wheel_set.graph.nodes:
-        is_candidate = node.plan.name.project in projects and node not in loaded
-        if is_candidate and wheel_set.symbols.defines(node, symbol):
-            return node
+    for plan in wheel_set.site.plans:
+        if plan.name.project in projects:
+            for node in wheel_set.definers(plan, symbol):
+                if node not in loaded:
+                    return node
     return None
 
 

@@ -1,7 +1,7 @@
 """A set of wheels under examination: its load graph, and what the checks read of its files."""
 
 import posixpath
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cache, cached_property, partial
 
 from felloe.platforms import (
@@ -13,6 +13,7 @@ from felloe.platforms import (
     Platform,
     PythonCode,
     Spelling,
+    SymbolIndex,
     parse_extension_name,
     parse_spellings,
     read_strings,
@@ -22,6 +23,7 @@ from felloe.verify.audience import Audience
 from felloe.verify.symbol_tables import SymbolTables
 from felloe.verify.systems import checks_for
 from felloe.wheel import Plan
+from felloe.wheel.checksums import checksum_files
 
 
 class SpelledLibraries:
@@ -33,7 +35,7 @@ class SpelledLibraries:
         """`held` are the spellings that some library of the set fits."""
         self._graph = graph
         self._node = node
-        self._held = held
+        self.held = held
         # `*` stands for what is filled in at run time.
         self.outside = outside
 
@@ -41,7 +43,7 @@ class SpelledLibraries:
     def inside(self) -> Collection[Installed]:
         """The set's libraries that it names, in the order of its spellings."""
         holders: dict[Installed, None] = {}
-        for spelling in self._held:
+        for spelling in self.held:
             for name in self._graph.name_index.matching(spelling):
                 holders[self._graph.by_name[name][0]] = None
         holders.pop(self._node, None)
@@ -90,6 +92,11 @@ class WheelContents:
         names = map(posixpath.basename, self._plan.entries)
         return [name for name in names if self._platform.is_library_name(name)]
 
+    @cached_property
+    def checksums(self) -> dict[str, list[str]]:
+        """The checksum files beside each of its binaries that has any, by the binary's path."""
+        return checksum_files(self._plan)
+
 
 class WheelSet:
     """Wheels that are installed together, judged for one audience. Nothing is read until a check asks."""
@@ -101,6 +108,8 @@ class WheelSet:
         self.system = checks_for(graph.platform)
         self.symbols = SymbolTables(graph.platform)
         self.opened = cache(partial(opened_by, graph))
+        self._openers = cache(self._find_openers)
+        self._symbol_indexes: dict[str, SymbolIndex] = {}
         # The binaries that are judged. The others are context.
         self.judged: list[Installed] = [node for node in graph.nodes if isinstance(node, InWheel)]
         self._contents = {plan.dist_info: WheelContents(plan, graph.platform) for plan in self.site.plans}
@@ -110,6 +119,41 @@ class WheelSet:
     def contents(self, plan: Plan) -> WheelContents:
         """Return the binaries and the Python code of one of the wheels."""
         return self._contents[plan.dist_info]
+
+    def openers(self, node: Node, plan: Plan) -> Iterator[Installed]:
+        """Yield the other binaries of a wheel that name `node` in their data or code."""
+        for openers in self._openers(plan.dist_info).get(node, ()):
+            yield from (opener for opener in openers if opener is not node)
+
+    def _find_openers(self, dist_info: str) -> dict[Node, list[list[Installed]]]:
+        """Return, for each library, the binaries of one wheel that hold each spelling which fits it."""
+        by_spelling: dict[Spelling, list[Installed]] = {}
+        for binary in self._contents[dist_info].binaries:
+            for spelling in self.opened(binary).held:
+                by_spelling.setdefault(spelling, []).append(binary)
+        by_library: dict[Node, list[list[Installed]]] = {}
+        for spelling, openers in by_spelling.items():
+            for name in self.graph.name_index.matching(spelling):
+                by_library.setdefault(self.graph.by_name[name][0], []).append(openers)
+        return by_library
+
+    def definers(self, plan: Plan, symbol: str) -> Iterator[Installed]:
+        """Yield the binaries of a wheel that are known to export a symbol."""
+        if plan.dist_info not in self._symbol_indexes:
+            binaries = self.contents(plan).binaries
+            self._symbol_indexes[plan.dist_info] = SymbolIndex(binaries, self.symbols.exports)
+        for node in self._symbol_indexes[plan.dist_info].candidates([symbol]):
+            if self.symbols.defines(node, symbol):
+                yield self.graph.installed(node)
+
+    @cached_property
+    def libraries_by_unversioned(self) -> dict[str, list[tuple[Plan, str]]]:
+        """Each wheel with the file name of each of its libraries, by that name without its version."""
+        libraries: dict[str, list[tuple[Plan, str]]] = {}
+        for plan in self.site.plans:
+            for name in self.contents(plan).library_names:
+                libraries.setdefault(self.graph.platform.unversioned(name), []).append((plan, name))
+        return libraries
 
     def extension_name(self, node: Node) -> ExtensionName | None:
         """Return what the file's name says if Python would take it for a module."""

@@ -1,7 +1,8 @@
 """Verifying a set of wheels that is meant to be installed together."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import product
@@ -20,9 +21,10 @@ from felloe.verify.archive import check_archive, check_contents
 from felloe.verify.audience import Publisher
 from felloe.verify.checks import check_linking, check_wheels
 from felloe.verify.context import (
+    JudgedWheels,
     choose_context,
     context_paths,
-    goes_with,
+    read_all_needed,
     read_further,
     read_nearest,
     refuse_misfits,
@@ -38,6 +40,8 @@ if TYPE_CHECKING:
 
 # A context library that has not been read yet may be the answer to these.
 _MAY_NEED_MORE_CONTEXT = (codes.SYMBOL_MISSING, codes.NOT_CHECKED, codes.LIBRARY_OFF_PATH)
+# Past this depth the rest of a chain of libraries is read at once, since each round links the whole set.
+_USUAL_ROUNDS = 8
 
 
 def verify_wheels(
@@ -66,10 +70,11 @@ def verify_wheels(
             raise SettingsError("there is no wheel to verify", "name at least one")
         refuse_misfits(offered, [wheel.name for wheel in opened])
         plans = [scan(wheel, jobs=options.jobs, progress=progress) for wheel in opened]
+        wheel_counts: Counter[str] = Counter(plan.name.project for plan in plans)
         for wheel, plan in zip(opened, plans, strict=True):
             found = _check_alone(wheel, plan)
             if len(plans) > 1:
-                found = _attributed(found, plan, plans)
+                found = _attributed(found, plan, wheel_counts)
             report.add(report.sift(found))
 
         sets = _installable_sets(plans)
@@ -83,7 +88,7 @@ def verify_wheels(
             found += check_wheels(wheel_set, survey, gpus)
             found = report.sift_set(found, wheel_set)
             if len(sets) > 1:
-                found = _attributed(found, members[0], plans)
+                found = _attributed(found, members[0], wheel_counts)
             report.add(found)
             if runs_code:
                 trial = _run_code([*plans, *context.plans], wheel_set.graph, options, report)
@@ -120,6 +125,7 @@ def _link(
     excluded = Patterns("--exclude", options.exclude, system.ignores_case)
     if context.wheels:
         read_nearest(context, members, platform, catalog)
+    rounds = 0
     while True:
         site = Site(members, [*siblings, *context.plans])
         wheel_set = WheelSet(InstalledGraph(site, platform, catalog, excluded), Publisher())
@@ -127,6 +133,9 @@ def _link(
         is_settled = all(finding.code not in _MAY_NEED_MORE_CONTEXT for finding in findings)
         if is_settled or not read_further(context, platform, catalog):
             return wheel_set, findings
+        rounds += 1
+        if rounds >= _USUAL_ROUNDS:
+            read_all_needed(context, platform)
 
 
 def _run_code(
@@ -162,19 +171,18 @@ def _installable_sets(plans: list[Plan]) -> list[list[Plan]]:
 
 def _shared_wheels(members: list[Plan], plans: list[Plan]) -> list[Plan]:
     """Return the other given wheels that go with `members`, for each project that has exactly one."""
-    names = [plan.name for plan in members]
+    judged = JudgedWheels(plan.name for plan in members)
     by_project: dict[str, list[Plan]] = {}
     for plan in plans:
-        if goes_with(plan.name, names):
+        if judged.go_with(plan.name):
             by_project.setdefault(plan.name.project, []).append(plan)
     return [builds[0] for builds in by_project.values() if len(builds) == 1]
 
 
-def _attributed(findings: Iterable[Finding], plan: Plan, plans: Sequence[Plan]) -> list[Finding]:
+def _attributed(findings: Iterable[Finding], plan: Plan, wheel_counts: Counter[str]) -> list[Finding]:
     """Put the project in front of each path, or the whole file name if that project has several wheels."""
     project = plan.name.project
-    is_unique = sum(other.name.project == project for other in plans) == 1
-    owner = project if is_unique else str(plan.name)
+    owner = project if wheel_counts[project] == 1 else str(plan.name)
     attributed = []
     for finding in findings:
         if finding.project not in ("", project):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from felloe.binary.macho import MachO, MachOEdit, missing_room
+from felloe.bundle.families import sample_of
 from felloe.bundle.graph import BundleGraph, Layout
 from felloe.platforms import InProvider, Loaded, Node, OnDisk, Site, relative_path
 from felloe.platforms.macos import RPATH, is_portable, loader_path
@@ -56,6 +57,9 @@ class MachOWiring:
         self._sanitize_rpaths = sanitize_rpaths
         self._site = Site([plan], graph.site.providers)
         self._loader = graph.platform.site_loader(self._site)
+        included = dict.fromkeys(graph.included.values())
+        # Only their folders matter.
+        self._included = sample_of(included, lambda node: self._placed(node).folder)
         self._name_counts = Counter(node.name for node in self._site.binaries.values())
 
     def edit_for(self, node: Node) -> MachOEdit:
@@ -73,12 +77,13 @@ class MachOWiring:
 
     def _edit(self, node: Node, savings: _Savings) -> MachOEdit:
         placed = self._placed(node)
+        repeated = _repeated_names(placed)
         renames = {}
         folders = []
         for name, target in self._graph.needs(node).items():
             library = self._placed(target)
             new_name = self._name_for(name, placed, library, savings)
-            if new_name != name or _is_repeated(name, placed):
+            if new_name != name or name in repeated:
                 renames[name] = new_name
             if new_name.startswith(RPATH):
                 folders.append(library.folder)
@@ -117,7 +122,7 @@ class MachOWiring:
         """Yield the folders of the libraries that a file may open by name. dlopen tries its rpaths."""
         libraries = list(self._graph.opens(node).values())
         if node.binary.opens_libraries:
-            libraries += self._graph.included.values()
+            libraries += self._included
         for library in libraries:
             if library is not node:
                 yield self._placed(library).folder
@@ -128,10 +133,11 @@ class MachOWiring:
         assert isinstance(placed.binary, MachO)
         root = Loaded.as_root(placed)
         rpaths = []
+        wanted_folders = set(folders)
         reached: set[str | None] = set()
         for rpath in placed.binary.search_path:
             leads_to = {self._site.resolve(folder) for folder in self._loader.expand(rpath, root)}
-            is_used = not leads_to.isdisjoint(folders)
+            is_used = not leads_to.isdisjoint(wanted_folders)
             if is_used or self._keeps_unused(node, rpath, leads_to, savings):
                 rpaths.append(rpath)
                 reached |= leads_to
@@ -182,10 +188,11 @@ class MachOWiring:
         return _PRIVATE_PREFIX + relative_path(self._placed(node).location, self._site.packages)
 
 
-def _is_repeated(name: str, node: Node) -> bool:
-    """Return whether a slice names a library twice. The editor respells the second if the name is renamed."""
+def _repeated_names(node: Node) -> set[str]:
+    """Return the libraries that a slice names twice. The editor respells the second if it renames them."""
     assert isinstance(node.binary, MachO)
+    repeated: set[str] = set()
     for found in node.binary.slices:
-        if sum(dependency.name == name for dependency in found.dependencies) > 1:
-            return True
-    return False
+        counts = Counter(dependency.name for dependency in found.dependencies)
+        repeated.update(name for name, count in counts.items() if count > 1)
+    return repeated

@@ -100,6 +100,8 @@ class MacOSLinker(Linker):
         for node, name in names.items():
             by_name[name.lower()].append(node)
 
+        clashing = {name for name, namesakes in by_name.items() if differ(namesakes)}
+
         globs = parse_globs(options, self.platform)
         public = _public_copies(graph, options)
         matched: set[Match] = set()
@@ -109,7 +111,7 @@ class MacOSLinker(Linker):
             spared = globs.no_mangle.matching(*spellings)
             matched |= forced | spared
             may_rename = not options.no_mangle_all and node not in public
-            if not spared and (forced or (may_rename and differ(by_name[name.lower()]))):
+            if not spared and (forced or (may_rename and name.lower() in clashing)):
                 digest = hashlib.sha256(options.salt.encode() + node.entry.blob.sha256()).digest()
                 names[node] = with_hash(name, digest)
         return Names(names, frozenset(matched))
@@ -152,9 +154,9 @@ class MacOSLinker(Linker):
         return plan.with_entries(changed).with_findings([*findings, *_named_by_python(graph, layout)])
 
     def check_provided(self, graph: BundleGraph, provided: Sequence[Node]) -> Iterable[Finding]:
-        needed = {edge.target for edge in graph.all_edges() if isinstance(edge.needer, InWheel | OnDisk)}
         for node in provided:
-            if node in needed and node.binary.soname != f"{macos.RPATH}/{node.name}":
+            is_needed = any(isinstance(edge.needer, InWheel | OnDisk) for edge in graph.edges_to(node))
+            if is_needed and node.binary.soname != f"{macos.RPATH}/{node.name}":
                 message = (
                     f"its install name is not {macos.RPATH}/{node.name}, so it is found only when both "
                     "wheels are installed under one root"

@@ -113,7 +113,8 @@ class _ElfWiring:
                 self._tree_folders[posixpath.dirname(node.entry.copied_from)] = self._placed(node).folder
         self._loaded_first = loaded_first(plan, graph, layout, runpath=runpath)
         self._included = set(graph.included.values())
-        self._included_folders = [self._placed(node).folder for node in graph.included.values()]
+        included_folders = [self._placed(node).folder for node in graph.included.values()]
+        self._included_folders = list(dict.fromkeys(included_folders))
 
     def edit_for(self, node: Node) -> LinkEdit | None:
         """Return the edit that a node needs, or None if it can stay as it is."""
@@ -264,8 +265,9 @@ class _ElfWiring:
             # An entry of the wheel's own file may lead into a sibling wheel.
             kept = list(leads_to)
             searched_first = ()
+            wanted = set(folders)
             for position, entry in enumerate(present):
-                if entry in leads_to and not leads_to[entry].isdisjoint(folders):
+                if entry in leads_to and not leads_to[entry].isdisjoint(wanted):
                     searched_first = present[:position]
         has_foreign_entry = any(entry not in leads_to for entry in searched_first)
         return _SearchPath(tuple(dict.fromkeys(kept + added)), bool(added) or has_foreign_entry)

@@ -28,6 +28,11 @@ class Provider:
     # Set if the wheel was not read, and its plan is made from this row of a profile's table.
     row: VendorWheel | None = None
 
+    @property
+    def has_users_range(self) -> bool:
+        """Whether the user gave the versions to require."""
+        return self.versions is not None and self.row is None
+
 
 def split_provider(value: str) -> "tuple[str, SpecifierSet | None]":
     """Split a value of `--provided-by` into its path and the range, such as `>=13,<14`, after a wheel."""

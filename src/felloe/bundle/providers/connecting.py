@@ -9,7 +9,7 @@ from felloe.bundle.providers.candidates import Provider
 from felloe.bundle.providers.pool import ProviderPool
 from felloe.bundle.start_up import StartUp, add_start_up, package_of
 from felloe.findings import Finding, codes
-from felloe.platforms import InProvider, InWheel, Loaded, Node, relative_path
+from felloe.platforms import Edge, InProvider, InWheel, Loaded, Node, relative_path
 from felloe.settings import IgnoreList
 from felloe.wheel import Plan
 
@@ -23,16 +23,21 @@ def connect_providers(
         return plan
     allow_partial = IgnoreList(options.ignore).covers(codes.REQUIREMENT_MISSING, "")
     plan = _with_requirements(plan, graph, used, pool, allow_partial)
+    self_found = _found_in_own_wheel(graph)
+    tables = [provider for provider in used if provider.row]
+    findings: list[Finding] = []
     for package, roots in _by_package(plan, graph, options.namespace_pkg).items():
         loaded = graph.reachable([*roots, *graph.included.values()])
         provided = [node for node in loaded if isinstance(node, InProvider)]
         if package:
-            start_up = _start_up(graph, provided, used, linker, may_be_overridden=options.runpath)
+            start_up = _start_up(
+                graph, provided, tables, self_found, linker, may_be_overridden=options.runpath
+            )
             plan = add_start_up(plan, package, start_up)
-            plan = plan.with_findings(linker.check_provided(graph, provided))
+            findings += linker.check_provided(graph, provided)
         elif provided:
-            plan = plan.with_findings(linker.check_loose_module(roots[0].path))
-    return plan
+            findings += linker.check_loose_module(roots[0].path)
+    return plan.with_findings(findings)
 
 
 def _by_package(
@@ -55,23 +60,33 @@ def _with_requirements(
     plan: Plan, graph: BundleGraph, used: list[Provider], pool: ProviderPool, allow_partial: bool
 ) -> Plan:
     # The parsers of requirements are slow to import, and most runs have no provider.
-    from felloe.bundle.providers.requirements import with_requirement
+    from felloe.bundle.providers.requirements import RequiresDist
+    from felloe.requirements import parse_dependency
 
     asked_for = list(graph.included.values())
     for edge in graph.all_edges():
         if edge.target and not isinstance(edge.needer, InProvider):
             asked_for.append(edge.target)
     direct = {id(node.plan) for node in asked_for if isinstance(node, InProvider)}
+    lines = RequiresDist(plan, allow_partial=allow_partial)
+    findings: list[Finding] = []
     for provider in used:
         if id(provider.plan) in direct:
-            plan = with_requirement(plan, provider, pool.required, allow_partial=allow_partial)
+            lines.add(provider, pool.required)
             if not allow_partial:
-                plan = plan.with_findings(_was_partial(provider, pool))
+                findings += _was_partial(provider, pool)
     # What only other providers load is, as a rule, among their own requirements.
+    required = None
     for provider in used:
         if id(provider.plan) not in direct:
-            plan = with_requirement(plan, provider, pool.required_by(plan), allow_partial=allow_partial)
-    return plan
+            required = required or pool.required_by(lines.plan())
+            added = lines.add(provider, required)
+            if provider.has_users_range:
+                # Any of the lines may have changed.
+                required = None
+            elif added:
+                required.add(parse_dependency(added))
+    return lines.plan().with_findings(findings)
 
 
 def _was_partial(provider: Provider, pool: ProviderPool) -> Iterator[Finding]:
@@ -88,7 +103,8 @@ def _was_partial(provider: Provider, pool: ProviderPool) -> Iterator[Finding]:
 def _start_up(
     graph: BundleGraph,
     provided: list[InProvider],
-    used: list[Provider],
+    tables: list[Provider],
+    self_found: set[Node],
     linker: Linker,
     *,
     may_be_overridden: bool,
@@ -101,7 +117,6 @@ def _start_up(
     overridable = set()
     if not may_be_overridden:
         overridable = linker.overridable_in_providers(graph, provided)
-    self_found = _found_in_own_wheel(graph, provided)
 
     paths, preload, beside, shielded = [], [], [], []
     for node in provided:
@@ -114,7 +129,7 @@ def _start_up(
             beside.append(path)
         if node in overridable:
             shielded.append(path)
-    opened = _opened_in_tables(graph, provided, used)
+    opened = _opened_in_tables(graph, provided, tables)
     return StartUp(provided=paths + opened, preload=preload + opened, beside=beside, shielded=shielded)
 
 
@@ -130,14 +145,17 @@ def _opened_in_tables(graph: BundleGraph, provided: list[InProvider], used: list
     return opened
 
 
-def _found_in_own_wheel(graph: BundleGraph, provided: list[InProvider]) -> set[Node]:
+def _found_in_own_wheel(graph: BundleGraph) -> set[Node]:
     """Return the libraries that only their own wheel asks for, and that it finds wherever it is installed."""
     loader = graph.platform.site_loader(graph.site)
-    found: set[Node] = {node for node in provided if node not in graph.included.values()}
-    for edge in graph.all_edges():
-        needer, target = edge.needer, edge.target
-        if isinstance(target, InProvider):
-            is_same_wheel = isinstance(needer, InProvider) and needer.plan is target.plan
-            if not is_same_wheel or not loader.find(edge.name, Loaded.as_root(needer)):
-                found.discard(target)
+    included = set(graph.included.values())
+
+    def finds(edge: Edge, library: InProvider) -> bool:
+        is_same_wheel = isinstance(edge.needer, InProvider) and edge.needer.plan is library.plan
+        return is_same_wheel and loader.find(edge.name, Loaded.as_root(edge.needer)) is not None
+
+    found: set[Node] = set()
+    for library in graph.provided():
+        if library not in included and all(finds(edge, library) for edge in graph.edges_to(library)):
+            found.add(library)
     return found

@@ -1,14 +1,17 @@
 """Which other wheels could supply a library, and reading only those that are asked for."""
 
 import glob
+import posixpath
+from collections import deque
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from felloe.binary import HostBinary
 from felloe.bundle.graph import BundleGraph
 from felloe.bundle.host_search import HostSearch
-from felloe.bundle.options import BundleOptions
+from felloe.bundle.options import BundleOptions, parse_globs
 from felloe.bundle.providers.candidates import Provider, list_candidates
 from felloe.bundle.sdks import Sdks
 from felloe.errors import Error
@@ -22,6 +25,9 @@ if TYPE_CHECKING:
     from felloe.bundle.providers.requirements import RequiredProjects
     from felloe.bundle.providers.vendor_tables import TableProviders
     from felloe.environment.neighbours import Neighbour
+
+# No vendor's wheels need each other to a greater depth.
+_USUAL_ROUNDS = 8
 
 
 class ProviderPool:
@@ -45,8 +51,14 @@ class ProviderPool:
         self._search = search
         self._sdks = sdks
         self._read_wheel = read_wheel
+        self._excluded = parse_globs(options, platform).excluded
+        self._rounds = 0
         self._uses_tables = options.require_sdk
         self._read: dict[Neighbour, Provider] = {}
+        self._read_projects: set[str] = set()
+        # What the providers that were read require, apart from those that have not been asked yet.
+        self._required_projects: set[str] = set()
+        self._unasked: list[Provider] = []
         # The names that were taken from the profiles' tables.
         self._from_tables: set[str] = set()
         # Each with the versions that the user accepts.
@@ -55,7 +67,9 @@ class ProviderPool:
             self._candidates |= list_candidates(value, plan)
 
         self._holders: dict[str, list[Neighbour]] = {}
+        self._by_project: dict[str, list[Neighbour]] = {}
         for candidate in self._candidates:
+            self._by_project.setdefault(candidate.name.project, []).append(candidate)
             if candidate.is_named:
                 self._add(candidate)
             for name in _sonames(candidate.libraries):
@@ -90,7 +104,7 @@ class ProviderPool:
         """Return what the requirements of a provider, or of a later state of the wheel, install."""
         from felloe.bundle.providers.requirements import RequiredProjects
 
-        return RequiredProjects(plan, list(self._candidates), self._sdks.catalog)
+        return RequiredProjects(plan, self._by_project, self._sdks.catalog)
 
     def is_offered(self, name: str) -> bool:
         """Whether a wheel that is not yet a provider may hold a library."""
@@ -116,10 +130,43 @@ class ProviderPool:
                 needers.setdefault(edge.name, []).append(graph.loaded[edge.needer])
         for name, asking in needers.items():
             self._take(name, asking)
+        self._rounds += 1
+        if self._rounds > _USUAL_ROUNDS:
+            self._take_chain(needers, graph)
         undecided, self._undecided = self._undecided, []
         for pattern in undecided:
             self._take_included(pattern, [graph.loaded[node] for node in graph.copies()])
         return bool(needers or undecided)
+
+    def _take_chain(self, names: Iterable[str], graph: BundleGraph) -> None:
+        """Add the providers that the libraries `names` lead to, as far as there is nothing to choose.
+
+        Otherwise each link of a chain of providers would cost a round of resolving.
+        """
+        platform, catalog = self._platform, self._sdks.catalog
+        libraries: dict[str, HostBinary] = {}
+
+        def note(plan: Plan) -> None:
+            for path, binary in plan.host_binaries().items():
+                for name in (posixpath.basename(path), binary.soname):
+                    libraries.setdefault(platform.name_key(name), binary)
+
+        for plan in (graph.plan, *(provider.plan for provider in self.taken)):
+            note(plan)
+        pending = deque(names)
+        while pending:
+            library = libraries.get(platform.name_key(pending.popleft()))
+            for name in library.needed if library else ():
+                holders = self._unread_holders(name)
+                is_the_users = platform.is_system_library(name) or catalog.is_driver(name)
+                is_left_out = is_the_users or catalog.is_interpreter(name) or self._excluded.match(name)
+                if not holders or is_left_out or platform.name_key(name) in libraries:
+                    continue
+                if len(holders) > 1:
+                    return
+                self._add(holders[0])
+                note(self._read[holders[0]].plan)
+                pending.append(name)
 
     def _take_included(self, pattern: str, users: list[Loaded]) -> None:
         for name in self._matching(pattern, users):
@@ -141,14 +188,15 @@ class ProviderPool:
             versions=self._candidates[candidate],
             is_named=candidate.is_named,
         )
+        self._read_projects.add(candidate.name.project)
+        self._unasked.append(self._read[candidate])
 
     def _unread_holders(self, name: str) -> list["Neighbour"]:
         """Return the candidates that hold a library, but for other builds of a project that was read."""
         holders = self._holders.get(self._platform.name_key(name), [])
         if any(holder in self._read for holder in holders):
             return []
-        projects = {candidate.name.project for candidate in self._read}
-        return [holder for holder in holders if holder.name.project not in projects]
+        return [holder for holder in holders if holder.name.project not in self._read_projects]
 
     def _is_in_table(self, name: str) -> bool:
         if not self._uses_tables or glob.has_magic(name):
@@ -162,6 +210,8 @@ class ProviderPool:
 
     def _choose(self, name: str, holders: list["Neighbour"]) -> "Neighbour":
         """Choose by what the wheel and its providers require, and then the newest version."""
+        if len(holders) == 1:
+            return holders[0]
         wanted = [holder for holder in holders if self.required.leading_to(holder.name.project)]
         holders = wanted or self._required_by_providers(holders) or holders
         projects = sorted({holder.name.project for holder in holders})
@@ -177,10 +227,9 @@ class ProviderPool:
         return max(holders, key=lambda holder: holder.name.version)
 
     def _required_by_providers(self, holders: list["Neighbour"]) -> list["Neighbour"]:
-        projects: set[str] = set()
-        for provider in self._read.values():
-            projects.update(self.required_by(provider.plan).always)
-        return [holder for holder in holders if holder.name.project in projects]
+        while self._unasked:
+            self._required_projects.update(self.required_by(self._unasked.pop().plan).always)
+        return [holder for holder in holders if holder.name.project in self._required_projects]
 
     def _matching(self, pattern: str, users: list[Loaded]) -> list[str]:
         """Return the names on offer that a glob of `--include` matches."""

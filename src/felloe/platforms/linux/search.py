@@ -96,23 +96,24 @@ class ElfLoader(Loader):
         self._musl = musl
         self._library_path = library_path
         self._system = system
-        self._search_paths: dict[str, SearchPath] = {}
+        self._by_path: dict[str, SearchPath] = {}
 
     def folders(self, needer: Loaded, name: str | None = None) -> Iterator[str]:
         if self._musl:
-            # musl passes both kinds of search path down to dependencies.
             yield from self._library_path
-            for loaded in _with_ancestors(needer):
-                yield from self._own_folders(loaded, name)
+            yield from self.inherited_folders(needer, name)
         elif _has_runpath(needer.binary):
             yield from self._library_path
-            yield from self._own_folders(needer, name)
+            yield from self._own_search_path(needer).holding(name)
         else:
-            # glibc passes RPATH down, and never RUNPATH.
-            for loaded in _with_ancestors(needer):
-                if not _has_runpath(loaded.binary):
-                    yield from self._own_folders(loaded, name)
+            yield from self.inherited_folders(needer, name)
             yield from self._library_path
+
+    def passed_down(self, loaded: Loaded) -> SearchPath | None:
+        # musl passes both kinds of search path down. glibc passes RPATH down, and never RUNPATH.
+        if loaded.binary.search_path and (self._musl or not _has_runpath(loaded.binary)):
+            return self._own_search_path(loaded)
+        return None
 
     def environment_folders(self) -> Iterable[str]:
         return self._library_path
@@ -137,25 +138,18 @@ class ElfLoader(Loader):
     def reuse_key(self, name: str) -> str | None:
         return None if "$" in name else name
 
-    def _own_folders(self, loaded: Loaded, name: str | None) -> Sequence[str]:
-        if loaded.path not in self._search_paths:
+    def _own_search_path(self, loaded: Loaded) -> SearchPath:
+        if loaded.path not in self._by_path:
             folders = []
             for entry in loaded.binary.search_path:
                 # An empty entry means the current folder.
                 folders += self.expand(entry or ".", loaded)
-            self._search_paths[loaded.path] = SearchPath(folders, self.files)
-        return self._search_paths[loaded.path].holding(name)
+            self._by_path[loaded.path] = self.search_path(folders)
+        return self._by_path[loaded.path]
 
 
 def _has_runpath(binary: HostBinary) -> bool:
     return isinstance(binary, Elf) and binary.runpath is not None
-
-
-def _with_ancestors(loaded: Loaded) -> Iterator[Loaded]:
-    current: Loaded | None = loaded
-    while current:
-        yield current
-        current = current.parent
 
 
 def expand(entry: str, path: str, architecture: str) -> list[str]:

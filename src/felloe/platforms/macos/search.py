@@ -55,7 +55,7 @@ class DyldLoader(Loader):
         super().__init__(files)
         self._is_on_host = environment is not None
         self._environment = environment or DyldEnvironment()
-        self._search_paths: dict[tuple[Node, Loaded | None], SearchPath] = {}
+        self._rpaths: dict[tuple[Node, Loaded | None], SearchPath] = {}
 
     def is_path(self, name: str) -> bool:
         return not name.startswith(f"{RPATH}/")
@@ -103,23 +103,21 @@ class DyldLoader(Loader):
         # A library that is loaded answers to its install name, and not to the name it was asked for by.
         return None
 
-    def _rpath_folders(self, needer: Loaded, name: str | None) -> Iterator[str]:
-        """Yield the rpaths of `needer`, then those of each file above it. It may skip those without `name`."""
-        # A folder's listing shows nothing of a path below it.
-        file_name = None if name is None or "/" in name else name
-        loaded: Loaded | None = needer
-        while loaded is not None:
-            yield from self._search_path(loaded).holding(file_name)
-            loaded = loaded.parent
-
-    def _search_path(self, loaded: Loaded) -> SearchPath:
+    def passed_down(self, loaded: Loaded) -> SearchPath | None:
+        if not loaded.binary.search_path:
+            return None
         key = loaded.node, loaded.parent
-        if key not in self._search_paths:
+        if key not in self._rpaths:
             folders = []
             for rpath in loaded.binary.search_path:
                 folders += [folder.rstrip("/") for folder in self.expand(rpath, loaded)]
-            self._search_paths[key] = SearchPath(folders, self.files)
-        return self._search_paths[key]
+            self._rpaths[key] = self.search_path(folders)
+        return self._rpaths[key]
+
+    def _rpath_folders(self, needer: Loaded, name: str | None) -> Iterator[str]:
+        # A folder's listing shows nothing of a path below it.
+        file_name = None if name is None or "/" in name else name
+        return self.inherited_folders(needer, file_name)
 
     def _executable_folder(self, needer: Loaded) -> str | None:
         root = needer

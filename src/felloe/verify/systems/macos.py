@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from felloe.binary.macho import MachO, Slice, needs_signature, read_signature, stale_pages
 from felloe.errors import FormatError
 from felloe.findings import Finding, Place, Severity, codes
-from felloe.platforms import Edge, Installed, InstalledGraph, Source, relative_path
+from felloe.platforms import Edge, Installed, InstalledGraph, Platform, Source, relative_path
 from felloe.platforms.macos import (
     RPATH,
     can_match_install_name,
@@ -32,6 +32,11 @@ _SDK_THAT_REFUSES_DUPLICATES = (15, 0, 0)
 
 class MacOSChecks(SystemChecks):
     """The checks of Mach-O files."""
+
+    def __init__(self, platform: Platform) -> None:
+        super().__init__(platform)
+        # By an install name and the content of a file that has it, the other files that have it.
+        self._rivals: dict[tuple[str, bytes], list[Installed]] = {}
 
     def check_tags(self, plan: Plan) -> Iterator[Finding]:
         """Report the files that need a newer macOS than the tags promise."""
@@ -71,7 +76,7 @@ class MacOSChecks(SystemChecks):
         for edge in graph.edges[node]:
             if edge.source in (Source.WHEEL, Source.INHERITED):
                 yield from _check_library_architectures(graph, node, edge)
-                yield from _check_install_name(graph, edge)
+                yield from self._check_install_name(graph, edge)
             elif (
                 edge.source is Source.EXCLUDED and edge.name.startswith(RPATH) and not node.binary.search_path
             ):
@@ -83,6 +88,26 @@ class MacOSChecks(SystemChecks):
                 hint = "link an extension with `-undefined dynamic_lookup`, and not against Python's library"
                 yield codes.NEEDS_LIBPYTHON.at(graph.place(node), message, hint)
         yield from _check_second_runtime(graph, node)
+
+    def _check_install_name(self, graph: InstalledGraph, edge: Edge) -> Iterator[Finding]:
+        assert edge.target is not None
+        namesakes = graph.named(edge.name)
+        if not can_match_install_name(edge.name) or namesakes in ([], [edge.target]):
+            return
+        digest = edge.target.entry.blob.sha256()
+        if (edge.name, digest) not in self._rivals:
+            claimants = [other for other in namesakes if other.binary.soname == edge.name]
+            rivals = [other for other in claimants if other.entry.blob.sha256() != digest]
+            self._rivals[edge.name, digest] = rivals
+        for other in self._rivals[edge.name, digest]:
+            if other.binary.target.overlaps(edge.target.binary.target):
+                meant, loaded = graph.label(edge.target), graph.label(other)
+                message = (
+                    f"it needs {edge.name} and means {meant}, but gets {loaded}, "
+                    "which has that install name, if that is loaded first"
+                )
+                hint = "run `felloe bundle`, which refers to each library by its path"
+                yield codes.INSTALL_NAME_COLLISION.at(graph.place(edge.needer), message, hint)
 
     def explain_off_path(self, graph: InstalledGraph, edge: Edge) -> OffPath:
         assert edge.target is not None
@@ -143,33 +168,13 @@ def _check_own_architectures(graph: InstalledGraph, node: Installed, binary: Mac
 def _check_library_architectures(graph: InstalledGraph, node: Installed, edge: Edge) -> Iterator[Finding]:
     assert isinstance(node.binary, MachO) and edge.target is not None
     for found in _loaded_slices(node, node.binary):
-        needs_it = any(each.name == edge.name and not each.weak for each in found.dependencies)
-        if needs_it and found.architecture not in edge.target.binary.target.architectures:
+        if found.architecture in edge.target.binary.target.architectures:
+            continue
+        if any(each.name == edge.name and not each.weak for each in found.dependencies):
             library = graph.label(edge.target)
             message = f"its {found.architecture} code needs {library}, which has none for that architecture"
             hint = "bundle a universal build of that library, or make two wheels and use `felloe merge`"
             yield codes.WRONG_ARCHITECTURE.at(graph.place(node), message, hint)
-
-
-def _check_install_name(graph: InstalledGraph, edge: Edge) -> Iterator[Finding]:
-    assert edge.target is not None
-    if not can_match_install_name(edge.name):
-        return
-    for other in graph.named(edge.name):
-        is_rival = other.binary.soname == edge.name and other.binary.target.overlaps(
-            edge.target.binary.target
-        )
-        if (
-            is_rival
-            and other is not edge.target
-            and other.entry.blob.sha256() != edge.target.entry.blob.sha256()
-        ):
-            message = (
-                f"it needs {edge.name} and means {graph.label(edge.target)}, but gets {graph.label(other)}, "
-                "which has that install name, if that is loaded first"
-            )
-            hint = "run `felloe bundle`, which refers to each library by its path"
-            yield codes.INSTALL_NAME_COLLISION.at(graph.place(edge.needer), message, hint)
 
 
 def _check_second_runtime(graph: InstalledGraph, node: Installed) -> Iterator[Finding]:
