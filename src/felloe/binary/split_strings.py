@@ -7,7 +7,7 @@ bytes and such constants. A linker may keep a string only as the tail of another
 import re
 import struct
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 
 from felloe.binary.elf import layout as elf
 from felloe.binary.gpu.sections import data_sections
@@ -21,6 +21,8 @@ BLOCK = 16
 _BLOCKS_AROUND = 3 * BLOCK
 # Any code has shorter constants by chance, so one counts only at the end of a name.
 _SHORTEST_PIECE = 4
+# Less text than this in the data is a word or a suffix, which many names share.
+_SHORTEST_BLOCK = 8
 _ANCHOR = 3
 # Each anchor costs a pass over the code; all passes together read at most this.
 _SEARCH_BUDGET = 2 << 30
@@ -42,6 +44,7 @@ class _Candidates:
         self.names = sorted({name for name in names if name.isascii()})
         self._framed = {name: f"/{self._key(name)}\0" for name in self.names}
         self._joined = "".join(self._framed.values())
+        self.starts = list(dict.fromkeys(name[:_ANCHOR] for name in self.names))
         self._holding = cache(self._find_holding)
 
     def _key(self, text: str) -> str:
@@ -105,6 +108,12 @@ class _Candidates:
         return min(reach - 1, len(name))
 
 
+@lru_cache(maxsize=4)
+def _prepare(names: frozenset[str], *, for_windows: bool) -> _Candidates:
+    """Return the candidates for a set of names, which one file after another is searched for."""
+    return _Candidates(names, for_windows=for_windows)
+
+
 def code_size(blob: Blob) -> int:
     """Return how many bytes of code a search for split names would read."""
     return sum(len(section.offsets) for section in code_sections(blob.reader()))
@@ -127,12 +136,11 @@ def split_names(
     reader = blob.reader()
     instructions = instruction_set(architecture)
     size = code_size(blob)
-    candidates = _Candidates(names, for_windows=for_windows)
+    candidates = _prepare(frozenset(names), for_windows=for_windows)
     if instructions is None or not size or not candidates.names:
         return set()
 
-    starts = dict.fromkeys(name[:_ANCHOR] for name in candidates.names)
-    anchors = [suffix[:_ANCHOR], f"{suffix}."[1 : _ANCHOR + 1], *starts]
+    anchors = [suffix[:_ANCHOR], f"{suffix}."[1 : _ANCHOR + 1], *candidates.starts]
     anchors = anchors[: max(_FEWEST_ANCHORS, _SEARCH_BUDGET // size)]
     addresses = _blocks(reader, candidates, anchors)
     blocks = {}
@@ -205,7 +213,7 @@ def _blocks(reader: Reader, candidates: _Candidates, anchors: Iterable[str]) -> 
                 starts.update(range(block - _BLOCKS_AROUND, block + _BLOCKS_AROUND + 1, BLOCK))
         for start in starts:
             for piece in candidates.pieces([data[start : start + BLOCK]]):
-                if start >= 0 and len(piece) >= _SHORTEST_PIECE:
+                if start >= 0 and len(piece) >= _SHORTEST_BLOCK:
                     blocks.setdefault(piece, set()).add(address + start)
     return blocks
 

@@ -17,6 +17,10 @@ _NEVER_STRINGS = (".data.rel.ro", ".gcc_except", ".got", ".pdata", ".reloc", ".r
 # Compilers put string constants in none of the other sections, and a larger one of those holds kernels.
 _LARGEST_OTHER_SECTION = 8 << 20
 _NAME_CHARACTERS = b"abcdefghijklmnopqrstuvwxyz0123456789_-+."
+_WORDS_ONLY = bytes(byte if byte in _NAME_CHARACTERS else ord(" ") for byte in range(256))
+# Splitting data into words costs as much as this many searches, and starting a search as this many bytes.
+_SEARCHES_PER_SPLIT = 200
+_BYTES_PER_SEARCH = 10_000
 _PRINTABLE = re.compile(rb"[ -~]*")
 
 
@@ -64,19 +68,48 @@ def strings_containing(
     return {text for text, offsets in places.items() if len(offsets) > hidden[text]}
 
 
-def count_file_names(blob: Blob, names: Collection[str], parts: Iterable[range]) -> Counter[str]:
-    """Count the C strings in `parts` of a file that are one of `names` or a path to it.
+class FileNames:
+    """Some file names in lower case, ready to be counted in many files."""
 
-    `names` are in lower case. The strings may be in any case, and narrow or UTF-16.
-    """
-    counts: Counter[str] = Counter()
-    reader = blob.reader()
-    for part in parts:
-        for _, data, own in chunks_of(reader, part):
-            data = data.lower()
-            for name in names:
-                counts[name] += _count_name(data, own, name)
-    return counts
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+        self._by_last_word: dict[bytes, list[str]] = {}
+        for name in names:
+            self._by_last_word.setdefault(_last_word(name.encode("ascii", "replace")), []).append(name)
+
+    def count(self, blob: Blob, parts: Iterable[range]) -> Counter[str]:
+        """Count the C strings in `parts` of a file that are one of the names or a path to it.
+
+        The strings may be in any case, and narrow or UTF-16.
+        """
+        counts: Counter[str] = Counter()
+        reader = blob.reader()
+        for part in parts:
+            for _, data, own in chunks_of(reader, part):
+                data = data.lower()
+                for name in self._possible_in(data):
+                    counts[name] += _count_name(data, own, name)
+        return +counts
+
+    def _possible_in(self, data: bytes) -> Collection[str]:
+        """Return the names that are worth a search of their own."""
+        if len(self._names) * (len(data) + _BYTES_PER_SEARCH) < _SEARCHES_PER_SPLIT * len(data):
+            return self._names
+        words = {b""}
+        # Every other byte of UTF-16 text reads as narrow text.
+        for text in (data, data[::2], data[1::2]):
+            words.update(text.translate(_WORDS_ONLY).split())
+        names = []
+        for word in words & self._by_last_word.keys():
+            names += self._by_last_word[word]
+        return names
+
+
+def _last_word(name: bytes) -> bytes:
+    """Return the name characters that end a name, or nothing if other bytes may run into them."""
+    if b"?" in name:
+        return b""
+    return name.translate(_WORDS_ONLY).rpartition(b" ")[2]
 
 
 def _count_name(data: bytes, own: range, name: str) -> int:

@@ -51,6 +51,11 @@ class Evidence:
         return sorted(filter(_is_prefix, self.last_parts))
 
     @cached_property
+    def possible_stems(self) -> list[str]:
+        """The strings that are long enough to count as a library's stem."""
+        return [part for part in self.last_parts if len(part) >= _SHORTEST_STEM or part.startswith("lib")]
+
+    @cached_property
     def folder_names(self) -> set[str]:
         """The last part of each string that may be a folder."""
         return {folder.rpartition("/")[2] for folder in self._folders}

@@ -185,7 +185,7 @@ class Neighbours:
         clues = [Clue("pattern", pattern.name) for pattern in evidence.open_patterns]
         if may_be_joined:
             clues += [Clue("prefix", prefix) for prefix in evidence.prefixes]
-            clues += [Clue("word", word) for word in evidence.last_parts if word in self._by_word]
+            clues += [Clue("word", word) for word in evidence.possible_stems if word in self._by_word]
             clues += [Clue("folder", name) for name in evidence.folder_names if name in self._by_folder_name]
         return clues
 

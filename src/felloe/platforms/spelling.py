@@ -13,7 +13,7 @@ from felloe.binary import HostBinary
 from felloe.binary.instructions import code_sections
 from felloe.binary.pe.symbols import PeExports, read_imports
 from felloe.binary.split_strings import BLOCK, split_names
-from felloe.binary.strings import count_file_names, string_ranges, strings_containing
+from felloe.binary.strings import FileNames, string_ranges, strings_containing
 from felloe.globs import matches
 from felloe.platforms.graph import Node
 from felloe.platforms.platform import Platform
@@ -135,6 +135,7 @@ def dlls_opened_by(openers: Iterable[Node], candidates: Collection[Node]) -> set
         for name in {node.name.lower(), node.name.lower().removesuffix(".dll")}:
             by_spelling.setdefault(name, []).append(node)
     spellings = frozenset(by_spelling)
+    file_names = FileNames(spellings)
 
     def meant(names: Iterable[str], opener: Node) -> dict[str, Node]:
         """Return the DLL that each name would add: the last of its namesakes that is not yet opened."""
@@ -153,7 +154,7 @@ def dlls_opened_by(openers: Iterable[Node], candidates: Collection[Node]) -> set
         blob, reader = opener.entry.blob, opener.entry.blob.reader()
         # Some linkers put constants, or the names of delayed imports, among the code.
         parts = string_ranges(reader) + [section.offsets for section in code_sections(reader)]
-        counts = count_file_names(blob, spellings, sorted(parts, key=lambda part: part.start))
+        counts = file_names.count(blob, sorted(parts, key=lambda part: part.start))
         spelled = [name for name, count in counts.items() if count > in_tables[name]]
         opened.update(meant(spelled, opener).values())
 
