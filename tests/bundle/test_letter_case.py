@@ -60,7 +60,7 @@ def test_python_code_and_the_site_answer_in_any_case(tmp_path):
         plan = scan(wheel)
         code = PythonCode(plan, platform_for(plan))
         assert code.naming("Acme.dll") == code.mentioning("Acme.dll") == ["demo/__init__.py"]
-        assert code.loader_holds("acme") and code.spells_stem("acme") and code.needs_at_import("acme")
+        assert code.loader_holds("acme") and code.spells_stem("acme")
         site = Site([plan])
         assert len(site.files_matching(f"{site.packages}/demo", "kernels/*.dat")) == 1
         assert site.lookup(f"{site.packages}/demo/kernels/../ACME.dll")

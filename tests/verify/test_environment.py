@@ -5,31 +5,15 @@ import sys
 
 import pytest
 
-import felloe as library_api
 from support import sdks
 from support.commands import felloe, run
+from support.diagnosing import commands, diagnosed, import_error, mend, packages, verdicts
 from support.manual import read_page
 from support.native import library
 from support.verifying import MINOR, SUFFIX, TAG, cxx_library, extension
 from support.wheels import install, make_wheel
 
 TRAP = "import os; os.mkdir(os.environ['TRAP'])\n"
-
-
-def diagnosed(python, **options):
-    return library_api.verify_environment(python, library_api.VerifyOptions(**options))
-
-
-def verdicts(python, **options):
-    return [(finding.severity, finding.code) for finding in diagnosed(python, **options).findings]
-
-
-def import_error(python, module, **options):
-    return run(python, "-c", f"import {module}", status=None, **options).stderr.strip().rpartition("\n")[2]
-
-
-def packages(python):
-    return python.parents[1] / f"lib/python3.{MINOR}/site-packages"
 
 
 @pytest.fixture(scope="module")
@@ -73,14 +57,15 @@ def test_an_extension_for_another_torch_is_named_with_what_to_do(tmp_path, stack
     assert "undefined symbol" in import_error(python, "moe")
     lines = felloe("verify", "--env", python, status=1).stdout.splitlines()[2:]
     shown = "\n".join(lines).replace(SUFFIX, ".cpython-311-x86_64-linux-gnu.so")
-    assert shown in read_page("guides/diagnose")
+    assert shown.replace(f"{tmp_path}/env", "/home/user/project/.venv") in read_page("guides/diagnose")
     assert lines == [
         f"error[symbol-missing]: moe:moe/_C{SUFFIX}: it needs symbols that torch:torch/lib/libc10.so lacks, "
         "so it was likely built against another torch than 2.13.0:",
         "    c10::philox_state()",
-        "2 packages failed: 1 error",
         "To mend it:",
-        "  - rebuild moe against torch 2.13.0, or install the one it was built for",
+        "  # install builds of torch and moe that match each other and this machine",
+        f"  felloe install torch moe --python {python}",
+        "1 of 2 packages failed: 1 error",
     ]
 
 
@@ -94,9 +79,9 @@ def test_the_right_build_is_the_one_remedy_for_all_that_a_wrong_one_lacks(tmp_pa
     torches, files, _ = stack
     moe = make_wheel(tmp_path, files, name="moe", version="1+cu13torch2.14", requires=["torch"], tag=TAG)
     result = diagnosed(install(tmp_path / "env", torches["2.13.0"], moe))
-    assert {finding.code for finding in result.findings} == {"build-mismatch", "symbol-missing"}
-    (remedy,) = result.environment.remedies
-    assert remedy.startswith("install the build of moe for torch 2.13.0")
+    (found,) = result.findings
+    assert (found.code, found.details) == ("build-mismatch", (f"so moe:moe/_C{SUFFIX} fails",))
+    assert commands(result) == [f"felloe install torch moe --python {tmp_path}/env/bin/python"]
 
 
 def test_a_files_libraries_that_must_be_loaded_first_are_one_finding(tmp_path):
@@ -144,7 +129,8 @@ def test_broken_requirements(tmp_path):
         "a 1.0 requires b>=2, and the one at hand is 1.0",
         "a 1.0 requires absent, which is not installed",
     ]
-    assert verification.environment.remedies[1] == "install absent"
+    assert commands(verification) == [f"uv pip install --python {tmp_path}/env/bin/python 'b>=2' absent"]
+    assert verification.environment.failed_packages == ("a",)
 
 
 def test_two_packages_at_one_path_and_what_uninstalling_one_leaves(tmp_path):
@@ -159,7 +145,9 @@ def test_two_packages_at_one_path_and_what_uninstalling_one_leaves(tmp_path):
     assert found.code == "file-clash" and "x-cu12 and x-cu13" in found.message
     run("uv", "pip", "uninstall", "--python", python, "x-cu12")
     (found,) = diagnosed(python).findings
-    assert (found.code, found.hint) == ("record-missing-file", "reinstall x-cu13")
+    assert (found.code, found.path) == ("record-missing-file", "nvidia/libx.so.9")
+    mend(python)
+    assert (packages(python) / "nvidia/libx.so.9").exists() and verdicts(python) == []
 
 
 def test_this_machines_libraries_count_as_they_do_for_an_import(tmp_path, monkeypatch):
@@ -224,8 +212,5 @@ def test_a_folder_of_packages_with_no_python_of_its_own(tmp_path, stack):
 
 def test_what_is_no_environment_is_refused(tmp_path):
     assert "neither an environment nor" in felloe("verify", "--env", tmp_path, status=2).stderr
-    assert (
-        "--import has no effect with --env"
-        in felloe("verify", "--env", ".", "--import", "a", status=2).stderr
-    )
+    assert "--with has no effect with --env" in felloe("verify", "--env", ".", "--with", "a", status=2).stderr
     assert "nothing to verify" in felloe("verify", status=2).stderr

@@ -53,9 +53,10 @@ def check_bound(
     if not findings:
         return []
     # Most runs have nothing to judge.
-    from felloe.verify.optional import Usage, soften_optional
+    from felloe.verify.optional import soften_optional
+    from felloe.verify.usage import Usage
 
-    judged = soften_optional(findings, result, Usage(result))
+    judged = soften_optional(findings, result, Usage(result, findings))
     return [finding for finding in judged if finding.severity != "note"]
 
 

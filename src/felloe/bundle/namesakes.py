@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from felloe.binary.builds import is_same_build
 from felloe.errors import FormatError
-from felloe.platforms import Installed, Loaded, Node, Platform, PythonCode
+from felloe.platforms import Installed, Loaded, Node, Platform, PythonCode, Site
 from felloe.verify.symbol_tables import SymbolTables
 from felloe.wheel import Plan
 
@@ -69,5 +69,12 @@ class Namesakes:
 
     def _is_loaded_first(self, own: Installed) -> bool:
         """Whether an import loads the wheel's library by its path, after which it answers to its name."""
-        stem = self._platform.library_stem(own.name)
-        return self._python.loads_by_path and self._python.needs_at_import(stem)
+        # Most wheels have no two libraries of one name.
+        from felloe.platforms.python_flow import PythonFlow, Reach
+
+        if not self._python.loads_by_path:
+            return False
+        flow = PythonFlow(
+            Site([own.plan]), self._platform.target.system, lambda _: self._python, lambda _: []
+        )
+        return flow.use_of_library(own.plan, self._platform.library_stem(own.name)).reach >= Reach.SUBMODULE

@@ -1,6 +1,7 @@
 """Running code under a watcher, with this machine's SDK in sight or hidden."""
 
 from felloe.cleanroom.host_files import beyond_the_loader, report_unwatched
+from felloe.cleanroom.in_place import report_in_place, run_in_place
 from felloe.cleanroom.installing import check_fits
 from felloe.cleanroom.loads import Load, LoaderRequest
 from felloe.cleanroom.room import CodeToRun, Observation, Room, interpreter_for, open_room
@@ -23,7 +24,9 @@ __all__ = [
     "host_view",
     "interpreter_for",
     "open_room",
+    "report_in_place",
     "report_outcome",
     "report_unwatched",
     "run_in_clean_room",
+    "run_in_place",
 ]

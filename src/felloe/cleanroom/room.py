@@ -54,6 +54,15 @@ class CodeToRun:
     statements: Sequence[str]
     timeout: float
 
+    def command(self, python: str, flags: str) -> list[str]:
+        """Return the command that runs it."""
+        command = [python, flags, "-X", "faulthandler", "-c", _RUNNER]
+        for module in self.imports:
+            command += ["import", module]
+        for statement in self.statements:
+            command += ["run", statement]
+        return command
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Observation:
@@ -77,10 +86,30 @@ class Observation:
         return [request for trace in self.traces for request in trace]
 
 
-def interpreter_for(python: str | None) -> Interpreter:
-    """Return the Python that `--python` names, or felloe's own. Raises Error where no code can be run."""
+def tracing_variables(folder: Path) -> dict[str, str]:
+    """Return the variables that make the loader log each program's requests into `folder`."""
+    return {"LD_DEBUG": "files,libs", "LD_DEBUG_OUTPUT": str(folder / "trace")}
+
+
+def take_traces(folder: Path) -> tuple[list[LoaderRequest], ...]:
+    """Return the requests of each program that the loader logged into `folder`, and remove the logs."""
+    traces = []
+    for file in sorted(folder.glob("trace.*"), key=lambda path: int(path.suffix[1:])):
+        with file.open(errors="replace") as lines:
+            traces.append(read_trace(lines))
+        file.unlink()
+    return tuple(traces)
+
+
+def require_linux() -> None:
+    """Raise Error where no run can be watched."""
     if not sys.platform.startswith("linux"):
         raise Error("--import and --run need a Linux host", "leave them out; the other checks work anywhere")
+
+
+def interpreter_for(python: str | None) -> Interpreter:
+    """Return the Python that `--python` names, or felloe's own. Raises Error where no code can be run."""
+    require_linux()
     executable = find_python(python) if python else sys.executable
     return inspect_interpreter(executable, isolated=True, run_hooks=False)
 
@@ -167,12 +196,8 @@ class Room:
     ) -> tuple[Watched, tuple[list[LoaderRequest], ...]]:
         # No bytecode is written into another environment's packages.
         flags = "-IuB" if self.environment.has_borrowed else "-Iu"
-        command = [str(self.environment.python), flags, "-X", "faulthandler", "-c", _RUNNER]
-        for module in code.imports:
-            command += ["import", module]
-        for statement in code.statements:
-            command += ["run", statement]
-        tracing = {"LD_DEBUG": "files,libs", "LD_DEBUG_OUTPUT": str(self.folder / "trace")}
+        command = code.command(str(self.environment.python), flags)
+        tracing = tracing_variables(self.folder)
         if sandbox:
             # Set inside the sandbox only, so that bubblewrap's own loads are not traced.
             sandbox = list(sandbox)
@@ -182,11 +207,7 @@ class Room:
             variables = variables | tracing
         watched = self._watch([*sandbox, *command], variables, code.timeout, hides=hides)
 
-        traces = []
-        for file in sorted(self.folder.glob("trace.*"), key=lambda path: int(path.suffix[1:])):
-            with file.open(errors="replace") as lines:
-                traces.append(read_trace(lines))
-            file.unlink()
+        traces = take_traces(self.folder)
         if not traces and watched.status is not None:
             raise Error("this Python's loader does not report what it loads", "use a Python built on glibc")
         status = watched.status
@@ -194,7 +215,7 @@ class Room:
             # bubblewrap reports a signal as a shell does.
             status = 128 - status
         output = watched.output.replace(f"{self.environment.folder}/", "")
-        return replace(watched, status=status, output=output), tuple(traces)
+        return replace(watched, status=status, output=output), traces
 
     def _watch(
         self, command: list[str], variables: dict[str, str], timeout: float, *, hides: bool
@@ -208,6 +229,7 @@ class Room:
             first_program=str(self.environment.python),
             hides=hides,
             folder=self._home,
+            scratch=self.folder,
             timeout=timeout,
         )
 

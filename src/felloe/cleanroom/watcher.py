@@ -52,11 +52,13 @@ def watch(
     first_program: str,
     hides: bool,
     folder: Path,
+    scratch: Path,
     timeout: float,
 ) -> Watched:
     """Run a command in `folder`, and return once none of its processes is left.
 
     Files count from when `first_program` starts. With `hides`, those outside the view seem to be absent.
+    The watcher keeps its own files in `scratch`.
     """
     job = {
         "command": list(command),
@@ -68,7 +70,7 @@ def watch(
         "hidden": list(view.hidden),
         "hides": hides,
     }
-    job_file, report_file, output_file = (folder.with_name(name) for name in ("job", "report", "output"))
+    job_file, report_file, output_file = (scratch / name for name in ("job", "report", "output"))
     report_file.unlink(missing_ok=True)
     # It holds the user's variables.
     job_file.touch(0o600)

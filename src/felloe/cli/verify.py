@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from felloe.cli.invocation import Invocation, Operand, wheel_paths
 from felloe.cli.terminal import Terminal, shortened
 from felloe.errors import SettingsError
-from felloe.findings import codes
+from felloe.findings import Finding, codes
 from felloe.verify.options import VerifyOptions
 from felloe.verify.report import EnvironmentSummary, Verification
 
@@ -19,10 +19,11 @@ OPERANDS = [Operand("WHEEL", "*", "one wheel, or a set that is installed togethe
 EXAMPLE = """\
 felloe verify wheelhouse/*.whl --gpu gfx90a --import hipdemo --run 'hipdemo.compile()'
 felloe verify dist/*.whl --with deps/ --gpu sm_90 --strict
-felloe verify --env .venv"""
+felloe verify --env .venv --import torch"""
 
 _DETAILS_SHOWN, _DETAILS_SHOWN_FOR_ENV = 10, 3
-_FOR_WHEELS_ONLY = ("with_", "imports", "run", "python", "timeout", "no_sandbox")
+_LINES_SHOWN = 8
+_FOR_WHEELS_ONLY = ("with_", "python", "no_sandbox")
 
 
 def run(invocation: Invocation[VerifyOptions], terminal: Terminal) -> int:
@@ -61,15 +62,48 @@ def _verify_environment(options: VerifyOptions, terminal: Terminal) -> Verificat
     summary = verification.environment
     assert summary is not None
     _print_summary(summary, terminal)
+    if verification.trial:
+        _print_loads(verification.trial, terminal)
     # The hints come once each, at the end.
     findings = [replace(shortened(each, _DETAILS_SHOWN_FOR_ENV), hint="") for each in verification.findings]
-    terminal.findings(findings, is_result=True)
-    terminal.line(f"{summary.package_count} packages {_verdict(verification)}")
+    terminal.findings(map(_without_files, findings), is_result=True)
     if summary.remedies:
         terminal.line("To mend it:")
-    for remedy in summary.remedies:
-        terminal.line(f"  - {remedy}")
+    for line in summary.remedies:
+        terminal.line(f"  {line}")
+    subject = f"{summary.package_count} package{'' if summary.package_count == 1 else 's'}"
+    if verification.passed:
+        terminal.line(f"{subject} {_verdict(verification)}")
+    elif summary.failed_packages:
+        terminal.line(f"{len(summary.failed_packages)} of {subject} {_verdict(verification)}")
+    else:
+        terminal.line(f"the check of {subject} {_verdict(verification)}")
     return verification
+
+
+def _without_files(finding: Finding) -> Finding:
+    """Return a finding that names its first file and counts the others, which `--json` lists."""
+    if len(finding.files) < 2:
+        return finding
+    details = [detail.removesuffix("\nin these files:") for detail in finding.details]
+    path = f"{finding.path} and {len(finding.files) - 1} more"
+    return replace(finding, path=path, files=()).reworded(finding.heading, details)
+
+
+def _print_loads(report: "RunReport", terminal: Terminal) -> None:
+    """Print the libraries that a run took from this machine, a count of the others, and its last lines."""
+    counts = Counter(load.origin for load in report.loads)
+    own = (
+        f"{counts['wheel']} of packages, {counts['interpreter']} of Python, {counts['system']} of the system"
+    )
+    outside = [load for load in report.loads if load.origin in ("host", "driver")]
+    terminal.line(f"libraries that the run loaded: {own}{', and these:' if outside else ''}")
+    for load in outside[:_LINES_SHOWN]:
+        terminal.line(f"  {load.origin:9}{load.path}")
+    if len(outside) > _LINES_SHOWN:
+        terminal.line(f"  and {len(outside) - _LINES_SHOWN} more, which --json lists")
+    for line in report.output.splitlines()[-_LINES_SHOWN:]:
+        terminal.line(f"  | {line}")
 
 
 def _print_summary(summary: EnvironmentSummary, terminal: Terminal) -> None:

@@ -58,6 +58,13 @@ class InstalledPackage:
             return set()
         return tags
 
+    def installer(self) -> str:
+        """Return the tool that installed it, such as "pip", "uv" or "conda", or "" if that was not noted."""
+        try:
+            return (self.dist_info / "INSTALLER").read_text("utf-8", "replace").strip()
+        except OSError:
+            return ""
+
     def record(self) -> list[RecordRow]:
         """Return the rows of its RECORD, or none if that cannot be read."""
         return read_record(self.dist_info)

@@ -73,6 +73,15 @@ class _InstalledFile(Blob):
             return base64.urlsafe_b64decode(self._recorded.removeprefix("sha256=") + "=")
         return super().sha256()
 
+    def is_as_recorded(self) -> bool:
+        """Return whether the file on disk has the hash that RECORD gives. It costs a reading of the file."""
+        return self.sha256() == super().sha256()
+
+
+def is_as_installed(entry: Entry) -> bool:
+    """Return whether a file of an installed package is still what its installer wrote, as far as is known."""
+    return not isinstance(entry.blob, _InstalledFile) or entry.blob.is_as_recorded()
+
 
 def installed_plan(package: InstalledPackage, find_stale: FindStale, *, gpu_code: bool) -> Plan:
     """Return the plan of a package, in which each entry's `copied_from` is its place on disk.

@@ -76,7 +76,9 @@ REQUIREMENT_MISSING = _LOADING.error(
 )
 REQUIREMENT_CONFLICT = _LOADING.error(
     "requirement-conflict",
-    "The version at hand does not meet a requirement; with `--env`, also one that is not installed",
+    "The version at hand does not meet a requirement; with `--env`, also one that is not installed, "
+    "and a warning if the code shows that an import survives it",
+    also=("warning",),
 )
 BUILD_MISMATCH = _LOADING.error(
     "build-mismatch",
@@ -119,6 +121,11 @@ LIBRARY_CLASH = _LOADING.error(
     "Two different libraries have one name, and one lacks what the other's user needs; a warning if "
     "either could serve both",
     also=("warning", "note"),
+)
+CPU_FALLBACK = _LOADING.warning(
+    "cpu-fallback",
+    "With `--env`: a GPU package imports, and its SDK's libraries are absent, so it will run on the CPU or "
+    "fail at its first use of the GPU",
 )
 FILE_CLASH = _LOADING.error(
     "file-clash",

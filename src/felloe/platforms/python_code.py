@@ -1,11 +1,8 @@
 """What a package's Python sources show about the libraries that it loads. None of them is run."""
 
-import ast
 import posixpath
 import re
-import warnings
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 
 from felloe.errors import Error
 from felloe.platforms.platform import Platform
@@ -16,7 +13,7 @@ from felloe.wheel import Plan
 START_UP_MODULE = "_felloe_init"
 
 # The words that show that a source loads libraries by hand. Every search for them is in this module.
-_LOADING_CALLS = (b"CDLL", b"LoadLibrary", b"load_library", b"dlopen")
+_LOADING_CALLS = (b"CDLL", b"LoadLibrary", b"load_library", b"dlopen", b"load_nvidia_dynamic_lib")
 _DLL_LOADING_CALLS = (*_LOADING_CALLS, b"WinDLL")
 # A module that imports these may load a library through a name of its own for the call.
 _MEANS_TO_LOAD = (*_LOADING_CALLS, b"ctypes", b"cffi")
@@ -29,13 +26,16 @@ _ADDS_DLL_FOLDERS = re.compile(
 _QUOTED = re.compile(rb"""["']([^"'\s]{1,200})(?=["'])""")
 _QUOTED_FILE_NAME = re.compile(r"""["'/\\]([\w.+-]+)(?=["'])""")
 _LARGEST_SOURCE = 4 << 20
-# Past this many callers, a function counts as one that an import may run.
-_MOST_CALLERS = 20
 
 
 def adds_dll_folders(source: bytes) -> bool:
     """Return whether Python code adds a folder to the search for DLLs, or loads one by a computed path."""
     return b"dll" in source.lower() and _ADDS_DLL_FOLDERS.search(source) is not None
+
+
+def has_means_to_load(source: bytes) -> bool:
+    """Return whether Python code holds a word with which libraries are loaded by hand."""
+    return _holds_any(source, _MEANS_TO_LOAD)
 
 
 class PythonCode:
@@ -80,7 +80,7 @@ class PythonCode:
     @cached_property
     def loading(self) -> list[str]:
         """The modules that have the means to load a library by hand."""
-        return [path for path, source in self._modules.items() if _holds_any(source, _MEANS_TO_LOAD)]
+        return [path for path, source in self._modules.items() if has_means_to_load(source)]
 
     # What any source does, felloe's start-up code included
 
@@ -93,12 +93,12 @@ class PythonCode:
         """Whether some source loads a binary otherwise than by an import statement."""
         if self._loaders:
             return True
-        return any(_holds_any(source, _BY_PATH_CALLS) for source in self._sources.values())
+        return any(_holds_any(source, _BY_PATH_CALLS) for source in self.sources.values())
 
     @cached_property
     def global_loaders(self) -> list[bytes]:
         """The sources that make a library's symbols visible to all that is loaded later."""
-        return [source for source in self._sources.values() if b"RTLD_GLOBAL" in source]
+        return [source for source in self.sources.values() if b"RTLD_GLOBAL" in source]
 
     def spells_stem(self, stem: str) -> bool:
         """Return whether a string in some source is `stem`, or a file name or path made of it."""
@@ -107,6 +107,10 @@ class PythonCode:
     def completes(self, start: str) -> bool:
         """Return whether some source makes a name of `start` and a value that it learns at run time."""
         return self._search(start, rb"""%b(?<=["'/\\.]%b)[_-]?(?:[{%%*]|["'] *\+)""", self._case)
+
+    def checks_version_of(self, library: str) -> bool:
+        """Return whether some source asks for a library's version, as code does before it relies on it."""
+        return self._search(library, rb"%b_?get_?version", re.IGNORECASE)
 
     def imports(self, package: str, module: str) -> bool:
         """Return whether an import statement names `module`, relatively or somewhere in `package`."""
@@ -125,50 +129,6 @@ class PythonCode:
                 return True
         return False
 
-    def needs_at_import(self, stem: str, *, directly: bool = False) -> bool:
-        """Return whether an import reaches a string that names `stem`, outside any `try` that forgives it.
-
-        With `directly`, the string must stand in the very call that loads it.
-        Functions are followed by their bare names, so the answer errs towards yes.
-        """
-        file_name = re.compile(rf"(?:.*[/\\])?{re.escape(stem)}(?:[.*%{{].*)?", self._case)
-
-        def names_file(node: ast.AST) -> bool:
-            if not isinstance(node, ast.Constant) or not isinstance(node.value, str):
-                return False
-            return file_name.fullmatch(node.value) is not None
-
-        def loads_file(node: ast.AST) -> bool:
-            return re.search(r"(?i)dll|load|open", _called(node)) is not None and any(
-                map(names_file, ast.walk(node))
-            )
-
-        pending = list(self._callers(stem, loads_file if directly else names_file))
-        seen: set[str] = set()
-        while pending:
-            function = pending.pop()
-            if not function or len(seen) > _MOST_CALLERS:
-                return True
-            if function not in seen:
-                seen.add(function)
-                pending += self._callers(function, partial(_calls, name=function))
-        return False
-
-    def _callers(self, word: str, is_wanted: Callable[[ast.AST], bool]) -> Iterator[str]:
-        """Yield the function around each unguarded node that is wanted, or "" for a module's own code."""
-        for source in self._sources.values():
-            if not self._holds(source, word):
-                continue
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    tree = ast.parse(source)
-            except (SyntaxError, ValueError, RecursionError, MemoryError):
-                yield ""
-                continue
-            for node, function in _unguarded_nodes(tree):
-                if is_wanted(node):
-                    yield function
-
     def _holds(self, source: bytes, word: str) -> bool:
         if self._case:
             return encode(word).lower() in source.lower()
@@ -178,10 +138,10 @@ class PythonCode:
         """Search for a pattern in which each %b is `word`. One that starts with it is much the fastest."""
         encoded = encode(word)
         pattern = re.compile(template % ((re.escape(encoded),) * template.count(b"%b")), flags)
-        return any(self._holds(source, word) and pattern.search(source) for source in self._sources.values())
+        return any(self._holds(source, word) and pattern.search(source) for source in self.sources.values())
 
     @cached_property
-    def _sources(self) -> dict[str, bytes]:
+    def sources(self) -> dict[str, bytes]:
         """The start of each source, by its path."""
         sources = {}
         for path, entry in self._plan.entries.items():
@@ -197,7 +157,7 @@ class PythonCode:
     def _whole_modules(self) -> dict[str, bytes]:
         """The whole of each module. A library whose name is missed here would be renamed under its user."""
         modules = {}
-        for path, source in self._sources.items():
+        for path, source in self.sources.items():
             if not path.endswith(".py"):
                 continue
             modules[path] = source
@@ -216,7 +176,7 @@ class PythonCode:
 
     @cached_property
     def _loaders(self) -> list[bytes]:
-        return [source for source in self._sources.values() if _holds_any(source, _LOADING_CALLS)]
+        return [source for source in self.sources.values() if _holds_any(source, _LOADING_CALLS)]
 
     @cached_property
     def _words_of_dll_loaders(self) -> set[str]:
@@ -228,7 +188,7 @@ class PythonCode:
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return {path: position for position, path in enumerate(self._sources)}
+        return {path: position for position, path in enumerate(self.sources)}
 
     @cached_property
     def _spellings_by_start(self) -> dict[str, dict[Spelling, list[str]]]:
@@ -258,39 +218,3 @@ def encode(text: str) -> bytes:
 
 def _holds_any(source: bytes, words: tuple[bytes, ...]) -> bool:
     return any(word in source for word in words)
-
-
-def _unguarded_nodes(tree: ast.AST) -> Iterator[tuple[ast.AST, str]]:
-    """Yield each node whose failure no handler swallows, with the name that runs it."""
-    pending = [(tree, "", "")]
-    while pending:
-        node, function, owner = pending.pop()
-        yield node, function
-        children = list(ast.iter_child_nodes(node))
-        if isinstance(node, ast.ClassDef):
-            owner = node.name
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            function = owner if node.name in ("__init__", "__new__") else node.name
-        elif isinstance(node, ast.Try) and _forgives(node):
-            children = [child for child in children if child not in node.body]
-        pending += [(child, function, owner) for child in children]
-
-
-def _forgives(block: ast.Try) -> bool:
-    for handler in block.handlers:
-        if any(isinstance(node, ast.Raise) for node in ast.walk(handler)):
-            return False
-    return bool(block.handlers)
-
-
-def _calls(node: ast.AST, name: str) -> bool:
-    return _called(node) == name
-
-
-def _called(node: ast.AST) -> str:
-    """Return the bare name of the function that a node calls, or "" if it is no call."""
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-        return node.func.attr
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-        return node.func.id
-    return ""

@@ -10,6 +10,8 @@ from felloe.findings import Finding
 from felloe.platforms import Edge, Installed, InstalledGraph, Python, Site
 from felloe.wheel import Plan
 
+NOWHERE = "which neither the environment nor this machine has"
+
 
 class Advice(NamedTuple):
     """The words of a finding."""
@@ -24,6 +26,8 @@ class Audience(ABC):
 
     # Whether to search a library for the names that it opens, though its package put such files beside it.
     doubts_packaging: ClassVar[bool]
+    # Whether each program and public submodule must work, and the libraries of a wheel that uses none.
+    counts_all_files: ClassVar[bool]
 
     @abstractmethod
     def pythons(self, plan: Plan) -> list[Python]:
@@ -58,6 +62,7 @@ class Publisher(Audience):
     """Someone whose wheels must work on any machine and Python that their tags admit."""
 
     doubts_packaging = True
+    counts_all_files = True
 
     def pythons(self, plan: Plan) -> list[Python]:
         # Its parsers are slow to import, and `bundle` never gets here.
@@ -104,12 +109,16 @@ class Publisher(Audience):
 
 @dataclass(frozen=True)
 class User(Audience):
-    """Someone who has the packages installed, on this machine and for one Python."""
+    """Someone who has the packages installed, on this machine and for one Python.
+
+    Their hints are commands, which are found once all findings are known.
+    """
 
     python: Python
 
     # Searching a large library takes longer than importing it.
     doubts_packaging = False
+    counts_all_files = False
 
     def pythons(self, plan: Plan) -> list[Python]:
         return [self.python]
@@ -119,37 +128,19 @@ class User(Audience):
         return [needer.plan]
 
     def library_missing(self, graph: InstalledGraph, edge: Edge, need: str) -> Advice:
-        message = f"{need}, which neither the environment nor this machine has"
-        return Advice(message, f"install {edge.project or _holder_of(graph, edge.name)}")
+        return Advice(f"{need}, {NOWHERE}", "")
 
     def off_path(self, advice: Advice, needer: Installed, library: Installed) -> Advice:
-        project = needer.plan.name.project
-        hint = f"load {library.name} before {project}, or rebuild that with a search path to it"
-        return Advice(advice.message, hint)
+        return Advice(advice.message, "")
 
     def loads_only_after(self, advice: Advice, needer: Installed, library: str) -> Advice:
         # There is one thing to do about all of a file's libraries, so they share a heading.
         heading = "it loads only after these libraries, which are off its search path:"
-        hint = f"load what {needer.plan.name.project} needs before it, or rebuild it with a search path"
-        return Advice(heading, hint, (library,))
+        return Advice(heading, "", (library,))
 
     def wrong_python(self, plan: Plan, fact: str, python: Python) -> Advice:
-        return Advice(
-            f"{fact}, so {python} cannot import it", f"rebuild {plan.name.project} with this Python"
-        )
+        return Advice(f"{fact}, so {python} cannot import it", "")
 
     def second_runtime(self, finding: Finding) -> Finding:
         # Most environments have two OpenMP runtimes, which is slow and seldom fatal.
         return replace(finding, severity="warning", hint="")
-
-
-def _holder_of(graph: InstalledGraph, name: str) -> str:
-    """Return what to install for a library that a machine lacks."""
-    if graph.catalog.is_driver(name):
-        return "the GPU's driver"
-    if graph.platform.is_system_library(name):
-        return f"the system's package that holds {name}"
-    owner = graph.catalog.owner(name)
-    if owner:
-        return f"the part of {owner.label} that holds {name}"
-    return f"the package that holds {name}"

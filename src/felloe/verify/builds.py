@@ -35,6 +35,17 @@ def describe_frameworks(wheel_set: WheelSet) -> list[str]:
     return [f"{description} for the CPU"]
 
 
+def uses_cpu_framework(wheel_set: WheelSet, plan: Plan) -> bool:
+    """Return whether a package requires torch, and the set's is a build for the CPU."""
+    torch = _torch_of(wheel_set)
+    if torch is None or plan not in wheel_set.dependents_of(torch):
+        return False
+    stated = _stated_version(torch)
+    return stated is not None and all(
+        each.name != stated.sdk_name for each in wheel_set.graph.catalog.profiles
+    )
+
+
 def _torch_of(wheel_set: WheelSet) -> Plan | None:
     for plan in wheel_set.site.plans:
         if plan.name.project == TORCH:

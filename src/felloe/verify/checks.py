@@ -1,6 +1,6 @@
 """Which checks run on a set of wheels and on an installed environment, and in what order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from felloe.findings import Finding, codes
 from felloe.gpu_code import GpuSurvey, check_gpu_coverage
@@ -13,7 +13,7 @@ from felloe.verify.commands import check_commands
 from felloe.verify.companions import check_companions, check_opened
 from felloe.verify.loading import check_libraries
 from felloe.verify.modules import check_modules, check_stable_abi
-from felloe.verify.requirements import check_installed_requirements, check_requirements, check_siblings
+from felloe.verify.requirements import check_requirements, check_siblings
 from felloe.verify.symbols import check_symbols
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
@@ -49,10 +49,8 @@ def check_wheels(wheel_set: WheelSet, survey: GpuSurvey, gpus: Sequence[GpuTarge
     yield from check_opened(wheel_set)
 
 
-def check_installed(
-    wheel_set: WheelSet, markers: Mapping[str, str], survey: GpuSurvey, gpus: Sequence[GpuTarget]
-) -> Iterator[Finding]:
-    """Report all that keeps installed packages from working here. `markers` are their Python's values."""
+def check_installed(wheel_set: WheelSet, survey: GpuSurvey, gpus: Sequence[GpuTarget]) -> Iterator[Finding]:
+    """Report what keeps the files of installed packages from working here."""
     site = wheel_set.site
     for plan in site.plans:
         for finding in plan.findings:
@@ -60,7 +58,6 @@ def check_installed(
     yield from check_linking(wheel_set)
     yield from check_modules(wheel_set)
     yield from _check_libraries_held(wheel_set)
-    yield from check_installed_requirements(site, markers)
     yield from check_builds(wheel_set)
     if gpus:
         yield from check_gpu_coverage(site, survey, gpus)

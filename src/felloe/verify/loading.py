@@ -1,6 +1,8 @@
 """Whether the loader finds every library that a set's binaries need."""
 
+import string
 from collections.abc import Iterator
+from itertools import product
 
 from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Edge, Installed, InstalledGraph, Node, Source
@@ -121,7 +123,13 @@ def _may_be_loaded_first(wheel_set: WheelSet, needer: Installed, library: Instal
         return True
     stem = graph.platform.library_stem(name)
     plans = [*wheel_set.audience.preloaders(wheel_set.site, needer), library.plan]
-    return any(wheel_set.contents(plan).code.loader_holds(stem) for plan in plans)
+    bare = stem.removeprefix("lib")
+    spellings = product(plans, (stem, f'"{bare}"', f"'{bare}'"))
+    if any(wheel_set.contents(plan).code.loader_holds(text) for plan, text in spellings):
+        return True
+    # Code that loads one of several numbered builds joins the number to the name.
+    start, own_code = stem.rstrip(string.digits), wheel_set.contents(library.plan).code
+    return start != stem and own_code.loader_holds(start) and own_code.completes(start)
 
 
 def _is_loaded_without(graph: InstalledGraph, library: Node, needer: Node) -> bool:

@@ -36,7 +36,7 @@ class VerifyOptions(Options, frozen=True, kw_only=True):
 
     imports: Annotated[
         tuple[str, ...],
-        Flag("install the wheels apart from this machine, and import this", "MODULE", group=CLEAN_ROOM),
+        Flag("import this: apart from this machine, or with --env in place", "MODULE", group=CLEAN_ROOM),
     ] = field(default=(), name="import")
     run: Annotated[
         tuple[str, ...], Flag("run this Python code there, after the imports", "CODE", group=CLEAN_ROOM)

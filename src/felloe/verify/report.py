@@ -9,8 +9,9 @@ from felloe.globs import Match, Patterns
 from felloe.platforms import InstalledGraph, Source
 from felloe.settings import IgnoreList, unused_patterns
 from felloe.verify.companions import companion_names
-from felloe.verify.optional import Usage, soften_optional
+from felloe.verify.optional import soften_optional
 from felloe.verify.options import VerifyOptions
+from felloe.verify.usage import Usage
 from felloe.verify.wheel_set import WheelSet
 
 if TYPE_CHECKING:
@@ -55,7 +56,9 @@ class EnvironmentSummary:
     frameworks: tuple[str, ...]
     # The GPUs whose code was looked for: those of `--gpu`, or else this machine's.
     gpus: tuple[str, ...]
-    # What to install or rebuild, each once.
+    # The packages that have errors.
+    failed_packages: tuple[str, ...]
+    # Lines for the shell that mend the environment. Those that start with # explain.
     remedies: tuple[str, ...]
 
 
@@ -66,7 +69,7 @@ class Verification:
     findings: tuple[Finding, ...]
     # No error was found; with `strict`, no warning either.
     passed: bool
-    # What happened in the clean room, if code was run.
+    # What happened, if code was run.
     trial: "RunReport | None" = None
     environment: EnvironmentSummary | None = None
 
@@ -89,8 +92,8 @@ class Reporter:
         self._seen += findings
         return list(_without_ignored(findings, self._ignored))
 
-    def sift_set(self, findings: Iterable[Finding], wheel_set: WheelSet) -> list[Finding]:
-        """Like `sift`, with the findings about a set's optional files made milder."""
+    def sift_set(self, findings: Iterable[Finding], wheel_set: WheelSet) -> tuple[list[Finding], Usage]:
+        """Like `sift`, with the findings about optional files made milder. Also returns which those are."""
         kept = self.sift(findings)
         self._has_judged_a_set = True
         graph = wheel_set.graph
@@ -107,7 +110,8 @@ class Reporter:
                 graph, [edge.name for edge in graph.all_edges() if edge.source is Source.EXCLUDED]
             )
             self.mark_asked(graph, companion_names(wheel_set))
-        return list(soften_optional(kept, wheel_set, Usage(wheel_set, declared)))
+        usage = Usage(wheel_set, kept, declared)
+        return list(soften_optional(kept, wheel_set, usage)), usage
 
     def mark_asked(self, graph: InstalledGraph, names: Iterable[str]) -> None:
         """Count the `--exclude` globs that match these names as used."""
@@ -126,7 +130,7 @@ class Reporter:
             unused += unused_patterns(flags, self._matched)
             unused += _unused_ignores([*self._seen, *unused], self._ignored)
         kept = [*self._kept, *_without_ignored(unused, self._ignored)]
-        findings = in_order(_join_causes(dict.fromkeys(kept)))
+        findings = in_order(join_causes(dict.fromkeys(kept)))
         failing = ("error", "warning") if options.strict else ("error",)
         has_failed = any(finding.severity in failing for finding in findings)
         return Verification(findings=findings, passed=not has_failed)
@@ -149,7 +153,7 @@ def _unused_ignores(findings: Iterable[Finding], ignored: IgnoreList) -> Iterato
         yield codes.PATTERN_UNUSED.at("", message, "remove it, or correct its glob", severity=severity)
 
 
-def _join_causes(findings: Iterable[Finding]) -> list[Finding]:
+def join_causes(findings: Iterable[Finding]) -> list[Finding]:
     """Return one finding for each cause, with all its files and details."""
     groups: dict[object, list[Finding]] = {}
     for finding in findings:

@@ -1,6 +1,6 @@
 """Whether the wheels of a set satisfy each other's requirements, and require what they load."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -21,7 +21,7 @@ from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
 
 
-class _Demand(NamedTuple):
+class Demand(NamedTuple):
     """One requirement that applies, the wheel that states it, and the set's wheel of that project."""
 
     plan: Plan
@@ -64,7 +64,7 @@ class _SetRequirements:
 
     def demands(
         self, roots: Sequence[Plan], where: MarkerEnvironment | ServedEnvironments
-    ) -> Iterator[_Demand]:
+    ) -> Iterator[Demand]:
         """Yield the requirements of `roots`, and of the set's wheels and extras that those lead to."""
 
         def find(dependency: Dependency) -> str | None:
@@ -76,7 +76,7 @@ class _SetRequirements:
         projects = [str(plan.name.project) for plan in roots]
         for project, dependency in walk_requirements(packages=projects, find=find, dependencies=dependencies):
             assert project is not None
-            yield _Demand(self.plans[project], dependency, self.plans.get(dependency.project))
+            yield Demand(self.plans[project], dependency, self.plans.get(dependency.project))
 
 
 def check_requirements(site: Site) -> list[Finding]:
@@ -105,13 +105,15 @@ def _conflicts(site: Site, requirements: _SetRequirements, where: MarkerEnvironm
             yield demand.conflict(problem, "give the wheels for one Python")
 
 
-def check_installed_requirements(site: Site, markers: Mapping[str, str]) -> Iterator[Finding]:
-    """Report what an environment with these marker values lacks, or has at a wrong version."""
-    for demand in _SetRequirements(site).demands(site.plans, MarkerEnvironment(markers)):
-        if demand.given is None:
-            yield demand.conflict("which is not installed", f"install {demand}")
-        elif not demand.is_met:
-            yield demand.wrong_version(demand.given)
+def unmet_demands(site: Site, where: MarkerEnvironment) -> list[Demand]:
+    """Return the requirements that an environment lacks, or has at a wrong version."""
+    return [demand for demand in _SetRequirements(site).demands(site.plans, where) if not demand.is_met]
+
+
+def demands_on(site: Site, where: MarkerEnvironment, project: str) -> list[Demand]:
+    """Return all that the packages of an environment require of one project."""
+    demands = _SetRequirements(site).demands(site.plans, where)
+    return [demand for demand in demands if demand.dependency.project == project]
 
 
 def check_siblings(wheel_set: WheelSet) -> Iterator[Finding]:

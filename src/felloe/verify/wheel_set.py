@@ -3,7 +3,9 @@
 import posixpath
 from collections.abc import Collection, Iterator
 from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING
 
+from felloe.findings import Finding, Place
 from felloe.platforms import (
     ExtensionName,
     Installed,
@@ -14,6 +16,7 @@ from felloe.platforms import (
     PythonCode,
     Spelling,
     SymbolIndex,
+    init_functions,
     parse_extension_name,
     parse_spellings,
     read_strings,
@@ -24,6 +27,9 @@ from felloe.verify.symbol_tables import SymbolTables
 from felloe.verify.systems import checks_for
 from felloe.wheel import Plan
 from felloe.wheel.checksums import checksum_files
+
+if TYPE_CHECKING:
+    from felloe.platforms.python_flow import PythonFlow
 
 
 class SpelledLibraries:
@@ -120,6 +126,45 @@ class WheelSet:
         """Return the binaries and the Python code of one of the wheels."""
         return self._contents[plan.dist_info]
 
+    @cached_property
+    def flow(self) -> "PythonFlow":
+        """The imports and calls among the set's Python code."""
+        # Most sets draw no finding, and then no source is parsed.
+        from felloe.platforms.python_flow import PythonFlow
+
+        return PythonFlow(
+            self.site,
+            self.graph.platform.target.system,
+            lambda plan: self.contents(plan).code,
+            self.dependents_of,
+        )
+
+    def dependents_of(self, plan: Plan) -> list[Plan]:
+        """Return the other wheels of the set that require `plan` with no extra."""
+        return [other for other in self._dependents.get(plan.name.project, ()) if other is not plan]
+
+    @cached_property
+    def _dependents(self) -> dict[str, list[Plan]]:
+        from felloe.requirements import dependencies_by_extra, metadata_of
+
+        dependents: dict[str, list[Plan]] = {}
+        for plan in self.site.plans:
+            for project in {each.project for each in dependencies_by_extra(metadata_of(plan))[""]}:
+                dependents.setdefault(project, []).append(plan)
+        return dependents
+
+    def node_at(self, place: Place) -> Installed | None:
+        """Return the judged binary that a finding names, if it names one."""
+        return self._by_place.get(place)
+
+    def nodes_of(self, finding: Finding) -> list[Installed]:
+        """Return the judged binaries that a finding concerns."""
+        return list(filter(None, map(self.node_at, finding.places)))
+
+    @cached_property
+    def _by_place(self) -> dict[Place, Installed]:
+        return {self.graph.place(node): node for node in self.judged}
+
     def openers(self, node: Node, plan: Plan) -> Iterator[Installed]:
         """Yield the other binaries of a wheel that name `node` in their data or code."""
         for openers in self._openers(plan.dist_info).get(node, ()):
@@ -158,6 +203,36 @@ class WheelSet:
     def extension_name(self, node: Node) -> ExtensionName | None:
         """Return what the file's name says if Python would take it for a module."""
         return parse_extension_name(node.name, self.graph.platform.target)
+
+    def stem(self, node: Node) -> str:
+        """Return a module's name, or a library's without its suffix and version."""
+        name = self.extension_name(node)
+        if name:
+            return name.module
+        if self.plain_name(node) != node.name:
+            return "_".join(node.name.split(".")[:2])
+        return self.graph.platform.library_stem(node.name)
+
+    def plain_name(self, node: Node) -> str:
+        """Return a file's name without the variant that an import hook picks, as in `MPI.mpich.abi3.so`."""
+        parts = node.name.split(".")
+        plain = ".".join([parts[0], *parts[2:]])
+        name = parse_extension_name(plain, self.graph.platform.target) if len(parts) == 4 else None
+        return plain if name and name.is_marked else node.name
+
+    def is_named_as_module(self, node: Node) -> bool:
+        """Return whether a file's name alone shows that it is an extension module."""
+        name = self.extension_name(node)
+        return name is not None and (name.is_marked or name.module.startswith("_"))
+
+    def is_module(self, node: Node) -> bool:
+        """Return whether a library is an extension module, by its name or by its init function."""
+        name = self.extension_name(node)
+        if name is None:
+            return False
+        if self.is_named_as_module(node):
+            return True
+        return any(self.symbols.defines(node, function) for function in init_functions(name.module))
 
     def is_command(self, location: str) -> bool:
         """Return whether a file is installed in the environment's folder of commands."""

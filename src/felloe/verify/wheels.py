@@ -86,7 +86,7 @@ def verify_wheels(
             context = PartlyReadWheels(chosen, stack, options.jobs, progress)
             wheel_set, found = _link(members, siblings, context, options, profiles)
             found += check_wheels(wheel_set, survey, gpus)
-            found = report.sift_set(found, wheel_set)
+            found, _ = report.sift_set(found, wheel_set)
             if len(sets) > 1:
                 found = _attributed(found, members[0], wheel_counts)
             report.add(found)

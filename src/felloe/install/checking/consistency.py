@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import chain, permutations
 
 from packaging.utils import canonicalize_name
 
@@ -169,17 +169,17 @@ def check_libraries(
     destination: Destination, rules: Rules, judged: Collection[str], gpus: Sequence[str]
 ) -> LibraryCheck:
     """Verify the environment. An error outside the projects in `judged` becomes a warning."""
-    from felloe.verify.environment import verify_environment
+    from felloe.verify.environment import diagnose
     from felloe.verify.options import VerifyOptions
 
     built_in = GpuRules(built_in_profiles())
     known_gpus = tuple(gpu for gpu in gpus if built_in.vendor(GpuTarget.parse(gpu)))
     try:
-        verification = verify_environment(destination.interpreter.executable, VerifyOptions(gpu=known_gpus))
+        diagnosis = diagnose(destination.interpreter.executable, VerifyOptions(gpu=known_gpus))
     except Error as error:
         return LibraryCheck([], [], [], error.message)
     result = LibraryCheck([], [], [])
-    for finding in verification.findings:
+    for finding in chain.from_iterable(fault.findings for fault in diagnosis.faults):
         # A set need not have any GPU code of its own.
         is_about_nothing = finding.code == codes.GPU_UNKNOWN and not finding.path
         if finding.code in _ABOUT_REQUIREMENTS or is_about_nothing:
