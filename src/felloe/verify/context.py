@@ -1,41 +1,72 @@
 """The wheels of `--with`, which are used and not judged: which of them to take, and what to read of them."""
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from felloe.archive import SMALL, Member
 from felloe.binary import HostBinary
 from felloe.environment.neighbours import PartlyReadWheels, find_wheels, fits_beside
 from felloe.errors import SettingsError
-from felloe.platforms import Platform
+from felloe.findings import Finding, codes
+from felloe.platforms import InstalledGraph, Platform
 from felloe.sdk import Catalog, unhashed
 from felloe.wheel import Plan, WheelName
 
 _STAGE = "reading --with"
+_GIVE_ANOTHER = "give wheels that fit; `pip download` takes --python-version and --platform"
 
 
-def context_paths(values: Iterable[str]) -> dict[Path, bool]:
-    """Return the wheels that `--with` names, and whether each was named itself and not by its folder."""
-    paths: dict[Path, bool] = {}
+def context_paths(values: Iterable[str]) -> dict[str, dict[Path, bool]]:
+    """Return the wheels of each `--with`, and whether each was named itself and not by its folder."""
+    offered = {}
     for value in values:
-        found = find_wheels(value)
-        if not found:
+        offered[value] = find_wheels(value)
+        if not offered[value]:
             hint = "give a wheel or a folder of wheels, such as `pip download -d DIR` fills"
             raise SettingsError(f"--with {value}: there is no wheel there", hint)
-        for path, is_named in found.items():
-            paths[path] = is_named or paths.get(path, False)
-    return paths
+    return offered
 
 
-def refuse_misfits(offered: dict[Path, bool], judged: Sequence[WheelName]) -> None:
+def refuse_misfits(offered: dict[str, dict[Path, bool]], judged: Sequence[WheelName]) -> None:
     """Refuse a wheel that `--with` names itself, and that is of no use. A folder may hold anything."""
-    for path, is_named in offered.items():
+    for path, is_named in chain.from_iterable(wheels.items() for wheels in offered.values()):
         if is_named and not any(fits_beside(WheelName.parse(path.name), name) for name in judged):
-            raise SettingsError(
-                f"--with {path.name} cannot be installed beside {judged[0]}",
-                "give its wheel for the same Python and platform",
-            )
+            raise SettingsError(f"--with {path.name} cannot be installed beside {judged[0]}", _GIVE_ANOTHER)
+
+
+def refuse_unused(offered: dict[str, dict[Path, bool]], sets: Sequence[Sequence[WheelName]]) -> None:
+    """Refuse a `--with` that adds no wheel to any of the judged `sets`. It may hold the judged wheels."""
+    judged = list(chain.from_iterable(sets))
+    groups = [JudgedWheels(names) for names in sets]
+    for value, paths in offered.items():
+        names = [WheelName.parse(path.name) for path in paths]
+        others = [name for name in names if name not in judged]
+        is_used = any(group.go_with(name) for group in groups for name in others)
+        if others and groups and not is_used:
+            lines = [f"--with {value} has no wheel that can be installed beside {judged[0]}:"]
+            lines += [f"  {name}: {groups[0].why_not(name)}" for name in others]
+            raise SettingsError("\n".join(lines), _GIVE_ANOTHER)
+
+
+def check_passed_over(paths: Iterable[Path], graph: InstalledGraph) -> Iterator[Finding]:
+    """Report the requirements of a set that `--with` has, but only in builds that do not fit the set."""
+    site = graph.site
+    present = {plan.name.project for plan in site.plans}
+    passed_over: dict[str, list[WheelName]] = {}
+    for path in paths:
+        name = WheelName.parse(path.name)
+        if name.project not in present:
+            passed_over.setdefault(name.project, []).append(name)
+    if not passed_over:
+        return
+    wheels = JudgedWheels(plan.name for plan in site.wheels)
+    required = {project for plan in site.wheels for project in graph.always_brought(plan)}
+    for project in sorted(required.intersection(passed_over)):
+        details = [f"{name}: {wheels.why_not(name)}" for name in passed_over[project]]
+        heading = f"nothing was checked against {project}, since --with has no wheel of it that fits:"
+        yield codes.NOT_CHECKED.at("", heading, _GIVE_ANOTHER, details=details)
 
 
 class JudgedWheels:
@@ -54,6 +85,17 @@ class JudgedWheels:
         if name.project in self._projects:
             return False
         return all(fits_beside(name, other) for other in self._by_tags.values())
+
+    def why_not(self, name: WheelName) -> str:
+        """Return why a wheel does not go with these."""
+        if name.project in self._projects:
+            return f"another build of {name.project} is being verified"
+        for other in self._by_tags.values():
+            if set(name.python_minors).isdisjoint(other.python_minors):
+                return f"it is for {'.'.join(name.pythons)}, not {'.'.join(other.pythons)}"
+            if not fits_beside(name, other):
+                return f"it is for {name.target}, not {other.target}"
+        return "it does not fit the other given wheels"
 
 
 def choose_context(paths: Iterable[Path], judged: Sequence[WheelName]) -> list[Path]:

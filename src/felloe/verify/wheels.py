@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 from typing import TYPE_CHECKING
 
 from felloe.binary import System
@@ -22,12 +22,14 @@ from felloe.verify.audience import Publisher
 from felloe.verify.checks import check_linking, check_wheels
 from felloe.verify.context import (
     JudgedWheels,
+    check_passed_over,
     choose_context,
     context_paths,
     read_all_needed,
     read_further,
     read_nearest,
     refuse_misfits,
+    refuse_unused,
 )
 from felloe.verify.options import VerifyOptions
 from felloe.verify.report import Reporter, Verification
@@ -80,12 +82,15 @@ def verify_wheels(
         sets = _installable_sets(plans)
         if runs_code and len(sets) > 1:
             raise Error("these wheels cannot be installed together", "run the code on one set at a time")
+        refuse_unused(offered, [[plan.name for plan in members] for members in sets])
+        offered_paths = list(dict.fromkeys(chain.from_iterable(offered.values())))
         for members in sets:
             siblings = _shared_wheels(members, plans)
-            chosen = choose_context(offered, [plan.name for plan in (*members, *siblings)])
+            chosen = choose_context(offered_paths, [plan.name for plan in (*members, *siblings)])
             context = PartlyReadWheels(chosen, stack, options.jobs, progress)
             wheel_set, found = _link(members, siblings, context, options, profiles)
             found += check_wheels(wheel_set, survey, gpus)
+            found += check_passed_over(offered_paths, wheel_set.graph)
             found, _ = report.sift_set(found, wheel_set)
             if len(sets) > 1:
                 found = _attributed(found, members[0], wheel_counts)
