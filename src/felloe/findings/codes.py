@@ -113,7 +113,8 @@ ABI3_VIOLATION = _LOADING.error(
 )
 LOAD_REFUSED = _LOADING.error(
     "load-refused",
-    "The loader refuses the file for something in its headers, such as too much static TLS",
+    "The loader refuses the file for something in its headers, such as too much static TLS, or calls "
+    "an address in it that holds no code",
     also=("warning", "note"),
 )
 LIBRARY_CLASH = _LOADING.error(

@@ -52,6 +52,21 @@ def check_refusals(wheel_set: WheelSet) -> Iterator[Finding]:
                 wheel_set.symbols.unreadable[node] = error.message
 
 
+def check_jumps(wheel_set: WheelSet) -> Iterator[Finding]:
+    """Report the binaries in which the loader calls an address that holds no code."""
+    hint = "an editor such as an old patchelf leaves this; start from the original file"
+    for node in wheel_set.judged:
+        try:
+            jump = min(wheel_set.system.stray_jumps(node), key=lambda each: each.is_at_exit, default=None)
+        except FormatError as error:
+            wheel_set.symbols.unreadable[node] = error.message
+            continue
+        if jump:
+            moment = "at exit" if jump.is_at_exit else "as it is loaded"
+            message = f"it crashes {moment}: its {jump.name} is at {jump.address:#x}, where it has no code"
+            yield codes.LOAD_REFUSED.at(wheel_set.graph.place(node), message, hint)
+
+
 def _check_belongs(graph: InstalledGraph, node: Installed, *, is_used: bool) -> Iterator[Finding]:
     catalog, path = graph.catalog, graph.place(node)
     name, soname = node.name, node.binary.soname

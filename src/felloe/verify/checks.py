@@ -6,7 +6,13 @@ from felloe.findings import Finding, codes
 from felloe.gpu_code import GpuSurvey, check_gpu_coverage
 from felloe.sdk.targets import GpuTarget
 from felloe.verify.archive import check_platform_tag
-from felloe.verify.binaries import check_binaries, check_refusals, check_unread_files, check_unread_symbols
+from felloe.verify.binaries import (
+    check_binaries,
+    check_jumps,
+    check_refusals,
+    check_unread_files,
+    check_unread_symbols,
+)
 from felloe.verify.builds import check_builds
 from felloe.verify.clashes import check_file_clashes, check_library_clashes
 from felloe.verify.commands import check_commands
@@ -71,6 +77,7 @@ def check_installed(wheel_set: WheelSet, survey: GpuSurvey, gpus: Sequence[GpuTa
 def _check_libraries_held(wheel_set: WheelSet) -> Iterator[Finding]:
     yield from check_binaries(wheel_set)
     yield from check_refusals(wheel_set)
+    yield from check_jumps(wheel_set)
     yield from check_library_clashes(wheel_set)
     yield from check_file_clashes(wheel_set)
 

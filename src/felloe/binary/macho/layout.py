@@ -24,8 +24,10 @@ LC_SEGMENT = 0x1
 LC_LOAD_DYLIB = 0xC
 LC_ID_DYLIB = 0xD
 LC_LOAD_DYLINKER = 0xE
+LC_ROUTINES = 0x11
 LC_LOAD_WEAK_DYLIB = 0x80000018
 LC_SEGMENT_64 = 0x19
+LC_ROUTINES_64 = 0x1A
 LC_RPATH = 0x8000001C
 LC_CODE_SIGNATURE = 0x1D
 LC_REEXPORT_DYLIB = 0x8000001F
@@ -34,6 +36,7 @@ LC_DYLD_INFO_ONLY = 0x80000022
 LC_LOAD_UPWARD_DYLIB = 0x80000023
 LC_VERSION_MIN_MACOSX = 0x24
 LC_VERSION_MIN_IPHONEOS = 0x25
+LC_MAIN = 0x80000028
 LC_BUILD_VERSION = 0x32
 LC_DYLD_EXPORTS_TRIE = 0x80000033
 LC_DYLD_CHAINED_FIXUPS = 0x80000034
@@ -43,6 +46,9 @@ LOADING_COMMANDS = (LC_LOAD_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB, LC_LOA
 
 S_CSTRING_LITERALS = 0x2
 _ZERO_FILL_SECTION_TYPES = (0x1, 0xC, 0x12)
+# A section has only instructions, or some.
+_INSTRUCTION_ATTRIBUTES = 0x80000400
+_EXECUTE_PERMISSION = 0x4
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +92,7 @@ class MachOSection:
     type: int
     offset: int
     size: int
+    has_code: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +107,7 @@ class MachOSegment:
     offset: int
     file_size: int
     sections: tuple[MachOSection, ...]
+    is_executable: bool
 
     @property
     def end(self) -> int:
@@ -168,19 +176,28 @@ class MachOLayout:
 
     def _read_segment(self, index: int, command: Command) -> MachOSegment:
         if self.is_64_bit:
-            segment_shape, section_shape = "4Q8xI4x", "40xQI12xI12x"
+            segment_shape, section_shape = "4Q4xII4x", "40xQI12xI12x"
         else:
-            segment_shape, section_shape = "4I8xI4x", "36xII12xI8x"
-        address, memory_size, offset, file_size, section_count = command.fields(segment_shape, 24)
+            segment_shape, section_shape = "4I4xII4x", "36xII12xI8x"
+        address, memory_size, offset, file_size, permissions, section_count = command.fields(
+            segment_shape, 24
+        )
         table_start = 24 + struct.calcsize(self.order + segment_shape)
         section_size = struct.calcsize(self.order + section_shape)
         sections = []
         for start in range(table_start, table_start + section_count * section_size, section_size):
             size, section_offset, flags = command.fields(section_shape, start)
             section = MachOSection(
-                command.data[start : start + 16].rstrip(b"\0"), flags & 0xFF, section_offset, size
+                command.data[start : start + 16].rstrip(b"\0"),
+                flags & 0xFF,
+                section_offset,
+                size,
+                bool(flags & _INSTRUCTION_ATTRIBUTES),
             )
             if size and section_offset and section.type not in _ZERO_FILL_SECTION_TYPES:
                 sections.append(section)
         name = command.data[8:24].rstrip(b"\0")
-        return MachOSegment(name, index, address, memory_size, offset, file_size, tuple(sections))
+        is_executable = bool(permissions & _EXECUTE_PERMISSION)
+        return MachOSegment(
+            name, index, address, memory_size, offset, file_size, tuple(sections), is_executable
+        )

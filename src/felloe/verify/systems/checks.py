@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from felloe.binary.jumps import Jump
 from felloe.findings import Finding
 from felloe.platforms import Edge, Installed, InstalledGraph, Node, Platform, relative_path
 from felloe.wheel import Plan
@@ -38,6 +39,10 @@ class SystemChecks:
 
     def load_refusals(self, node: Node, *, is_opened: bool) -> Iterable[str]:
         """Yield why the loader refuses a library. `is_opened` means at run time, as by an import."""
+        return ()
+
+    def stray_jumps(self, node: Installed) -> Iterable[Jump]:
+        """Yield the addresses that the loader calls in a binary, and at which that has no code."""
         return ()
 
     def explain_off_path(self, graph: InstalledGraph, edge: Edge) -> OffPath:

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterator
 
 from felloe.binary import Elf
+from felloe.binary.jumps import Jump
 from felloe.binary.symbol_names import demangle
 from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Edge, Installed, InstalledGraph, Node, Source
@@ -101,6 +102,11 @@ class LinuxChecks(SystemChecks):
         # The tags of older ARM processors do not say how floats are passed.
         is_hard_float = self.platform.target.architecture in ("armv7l", "armv8l")
         return glibc_refusals(reader, is_opened=is_opened, is_hard_float=is_hard_float)
+
+    def stray_jumps(self, node: Installed) -> Iterator[Jump]:
+        from felloe.binary.elf.jumps import stray_jumps
+
+        return stray_jumps(node.entry.blob.reader(), is_program=node.binary.role == "program")
 
 
 def _promised_policies(plan: Plan) -> list[Policy]:

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from felloe.binary.jumps import Jump
 from felloe.binary.macho import MachO, Slice, needs_signature, read_signature, stale_pages
+from felloe.binary.macho.jumps import stray_jumps
 from felloe.errors import FormatError
 from felloe.findings import Finding, Place, Severity, codes
 from felloe.platforms import Edge, Installed, InstalledGraph, Platform, Source, relative_path
@@ -108,6 +110,12 @@ class MacOSChecks(SystemChecks):
                 )
                 hint = "run `felloe bundle`, which refers to each library by its path"
                 yield codes.INSTALL_NAME_COLLISION.at(graph.place(edge.needer), message, hint)
+
+    def stray_jumps(self, node: Installed) -> Iterator[Jump]:
+        assert isinstance(node.binary, MachO)
+        reader = node.entry.blob.reader()
+        for found in _loaded_slices(node, node.binary):
+            yield from stray_jumps(found.open(reader))
 
     def explain_off_path(self, graph: InstalledGraph, edge: Edge) -> OffPath:
         assert edge.target is not None

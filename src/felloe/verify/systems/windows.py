@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from felloe.binary import Pe
+from felloe.binary.jumps import Jump
 from felloe.findings import Finding, codes
 from felloe.platforms import Edge, Installed, InstalledGraph, Node, Source
 from felloe.platforms.windows import SiteDllLoader
@@ -41,6 +42,11 @@ class WindowsChecks(SystemChecks):
         from felloe.binary.pe.reader import header_refusals
 
         return header_refusals(node.entry.blob.reader())
+
+    def stray_jumps(self, node: Installed) -> Iterator[Jump]:
+        from felloe.binary.pe.jumps import stray_jumps
+
+        return stray_jumps(node.entry.blob.reader())
 
     def explain_off_path(self, graph: InstalledGraph, edge: Edge) -> OffPath:
         assert isinstance(graph.loader, SiteDllLoader)
