@@ -1,5 +1,6 @@
 """What a set's binaries export, and the files in which the loader looks for one binary's symbols."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import count, islice
@@ -7,11 +8,13 @@ from itertools import count, islice
 from felloe.binary.symbol_names import Scope, lies_in
 from felloe.errors import FormatError
 from felloe.platforms import Edge, Exports, Import, InstalledGraph, Node, Platform, Source, is_python_api
+from felloe.verify.python_symbols import PythonSymbols
 
 # What these define is known without reading them.
 _KNOWN_SOURCES = (Source.SYSTEM, Source.INTERPRETER)
 # Enough of a scope's names to tell its own library from one that has only a few inline functions of it.
 _SAMPLE = 300
+_C_LIBRARY = re.compile(r"libc[.-]|ld-musl")
 
 
 class SymbolTables:
@@ -79,10 +82,17 @@ class SetLoadOrder:
     """
 
     def __init__(
-        self, graph: InstalledGraph, tables: SymbolTables, node: Node, *, as_loaded: bool = False
+        self,
+        graph: InstalledGraph,
+        tables: SymbolTables,
+        node: Node,
+        python: PythonSymbols,
+        *,
+        as_loaded: bool = False,
     ) -> None:
         self._graph = graph
         self._tables = tables
+        self._python = python
         self._binder = graph.platform.binder()
         roots = [node]
         if as_loaded:
@@ -117,14 +127,47 @@ class SetLoadOrder:
             if exports is None or symbol.name in exports:
                 return True
         if is_python_api(symbol.name) and not interpreter:
-            return True
+            return not self._python.lacking(symbol.name)
         binder = self._binder
         # Most symbols are told without going through all that the binary loads.
         if binder is None or not binder.system_may_define(symbol.name, self._graph.system_libraries):
             return False
+        if interpreter and self._system_exports is not None:
+            return self.machine_defines(symbol)
         if binder.system_may_define(symbol.name, ()):
             return True
         return binder.system_may_define(symbol.name, self._system_libraries)
+
+    def machine_defines(self, symbol: Import) -> bool:
+        """Return whether one of this machine's system libraries that the binary loads defines the symbol."""
+        return any(symbol.name in exports for exports in self._system_exports or ())
+
+    def system_library_for(self, symbol: Import) -> Node | None:
+        """Return the library of this machine that has such names as the symbol's, in its later releases."""
+        if self._binder is None or not self._graph.interpreter_files or symbol.library:
+            return None
+        if self._binder.system_may_define(symbol.name, ()):
+            return next((file for file in self._graph.interpreter_files if _C_LIBRARY.match(file.name)), None)
+        for edge in self.edges():
+            if edge.source is Source.SYSTEM and self._binder.system_may_define(symbol.name, [edge.name]):
+                return edge.target
+        return None
+
+    @cached_property
+    def _system_exports(self) -> list[Exports] | None:
+        """What the system's libraries that the binary loads export, or None unless all can be read."""
+        roots = []
+        for edge in self.edges():
+            if edge.source is Source.SYSTEM:
+                if edge.target is None:
+                    return None
+                roots.append(edge.target)
+        tables = []
+        for exports in map(self._tables.exports, self._graph.load_order(dict.fromkeys(roots))):
+            if exports is None:
+                return None
+            tables.append(exports)
+        return tables
 
     @cached_property
     def _system_libraries(self) -> set[str]:

@@ -15,11 +15,13 @@ from felloe.binary.symbol_names import (
 )
 from felloe.errors import FormatError
 from felloe.findings import Finding, Place, Severity, codes
-from felloe.platforms import Binder, Edge, Import, Installed, Node, Source, encode, is_python_api
+from felloe.platforms import Binder, Edge, Import, Installed, Node, Python, Source, encode, is_python_api
+from felloe.verify.python_symbols import PythonSymbols, exporters_of
 from felloe.verify.symbol_tables import SetLoadOrder
 from felloe.verify.wheel_set import WheelSet
 
 _MOST_OVERLOADS = 200
+_ANY_PYTHON = PythonSymbols()
 
 
 class Home(NamedTuple):
@@ -54,38 +56,88 @@ def check_symbols(wheel_set: WheelSet, lacking_versions: Collection[Place] = ())
 
     The files at `lacking_versions` have a finding for a whole version, which covers its symbols.
     """
+    served: dict[str, list[Python]] = {}
     for node in wheel_set.judged:
+        if node.plan.dist_info not in served:
+            served[node.plan.dist_info] = wheel_set.audience.pythons(node.plan)
+        python = PythonSymbols.for_binary(wheel_set.graph, node, served[node.plan.dist_info])
         lacks_versions = wheel_set.graph.place(node) in lacking_versions
-        for missing in missing_symbols(wheel_set, node, unversioned_only=lacks_versions):
+        for missing in missing_symbols(wheel_set, node, python, unversioned_only=lacks_versions):
             yield missing.finding
 
 
-def missing_symbols(wheel_set: WheelSet, node: Installed, *, unversioned_only: bool = False) -> list[Missing]:
+def missing_symbols(
+    wheel_set: WheelSet,
+    node: Installed,
+    python: PythonSymbols = _ANY_PYTHON,
+    *,
+    unversioned_only: bool = False,
+) -> list[Missing]:
     """Return the symbols of one binary that nothing is known to define, by cause."""
     binder = wheel_set.graph.platform.binder()
     if binder is None:
         return []
     try:
-        unbound = _unbound(wheel_set, binder, node)
+        unbound = _unbound(wheel_set, binder, node, python)
         if unversioned_only:
             unbound = [symbol for symbol in unbound if not symbol.version]
-        return list(_judge(wheel_set, binder, node, unbound)) if unbound else []
+        missing = []
+        of_other_pythons = [each for each in unbound if python.lacking(each.name) and exporters_of(each.name)]
+        if of_other_pythons:
+            missing += _judge_python(
+                wheel_set, node, python, binder.in_use(node.entry.blob, of_other_pythons)
+            )
+        others = [symbol for symbol in unbound if symbol not in of_other_pythons]
+        if others:
+            missing += _judge(wheel_set, binder, node, others)
+        return missing
     except FormatError as error:
         wheel_set.symbols.unreadable[node] = error.message
         return []
 
 
-def _unbound(wheel_set: WheelSet, binder: Binder, node: Installed) -> list[Import]:
+def _unbound(wheel_set: WheelSet, binder: Binder, node: Installed, python: PythonSymbols) -> list[Import]:
     """Return the imports of `node` that neither the set, the system nor the interpreter binds."""
     unbound: list[Import] = []
     # A library may rely on the file that loads it, and on that file's other libraries.
     for as_loaded in (False, True):
-        order = SetLoadOrder(wheel_set.graph, wheel_set.symbols, node, as_loaded=as_loaded)
+        order = SetLoadOrder(wheel_set.graph, wheel_set.symbols, node, python, as_loaded=as_loaded)
         unbound = binder.unbound(node.entry.blob, node.binary, order, order.is_ambient)
         unbound = [symbol for symbol in unbound if not order.is_ambient(symbol)]
+        if wheel_set.graph.interpreter_files:
+            # `is_ambient` looks only for the kinds of name that each system library is known for.
+            unbound = [symbol for symbol in unbound if symbol.library or not order.machine_defines(symbol)]
         if not unbound:
             break
     return unbound
+
+
+def _judge_python(
+    wheel_set: WheelSet, node: Installed, python: PythonSymbols, symbols: list[Import]
+) -> Iterator[Missing]:
+    """Report the symbols that some CPython exports, and that one which may load the file does not."""
+    if not symbols:
+        return
+    failing = sorted({each for symbol in symbols for each in python.lacking(symbol.name)})
+    details = []
+    for symbol in symbols:
+        exporters = exporters_of(symbol.name)
+        if exporters[0].minor > failing[0].minor:
+            details.append(f"{symbol.name}  (new in {exporters[0]})")
+        else:
+            details.append(f"{symbol.name}  (last in {exporters[-1]})")
+    project = node.plan.name.project
+    severity: Severity = "error"
+    heading = f"it needs symbols that {failing[0]} lacks, so it was built for another Python:"
+    hint = f"rebuild {project} with {failing[0]}"
+    if len(python.pythons) > 1:
+        heading = f"the wheel installs for {', '.join(map(str, failing))}, where it lacks symbols:"
+        hint = "tag the wheel for the Python that built it, or narrow its Requires-Python"
+        # As with a module's name, a wheel for many Pythons may mean the module as an accelerator.
+        if len(failing) < len(python.pythons):
+            severity = "warning"
+    place = wheel_set.graph.place(node)
+    yield Missing(codes.SYMBOL_MISSING.at(place, heading, hint, details=sorted(details), severity=severity))
 
 
 def _judge(wheel_set: WheelSet, binder: Binder, node: Installed, unbound: list[Import]) -> Iterator[Missing]:
@@ -142,12 +194,13 @@ def _sort_unbound(
     wheel_set: WheelSet, node: Installed, unbound: list[Import]
 ) -> tuple[dict[Import, Home | None], dict[Import, list[str]]]:
     """Return the symbols that are surely missing, and those that the named unread libraries may define."""
-    order = SetLoadOrder(wheel_set.graph, wheel_set.symbols, node)
+    order = SetLoadOrder(wheel_set.graph, wheel_set.symbols, node, _ANY_PYTHON)
     unread, libraries = order.unread(), list(order.libraries())
     missing: dict[Import, Home | None] = {}
     elsewhere: dict[Import, list[str]] = {}
     for symbol in unbound:
         expected = order.node_named(symbol.library) if symbol.library else None
+        expected = expected or order.system_library_for(symbol)
         if expected:
             missing[symbol] = Home(expected, None)
             continue
@@ -230,6 +283,9 @@ def _find_cause(
             return Cause(text, f"rebuild {project} with {theirs}", home.node), detail
     if relatives:
         detail += f"  (it has {demangle(relatives[0])})"
+    if not isinstance(home.node, Installed) and _is_the_systems(wheel_set, home.node):
+        hint = f"install a build of {project} for this system, or update the system's {home.node.name}"
+        return Cause(f"{lacks}, so it was built for a newer system", hint, home.node), detail
     if not isinstance(home.node, Installed):
         hint = f"put the {home.node.name} that {project} was built against first on the loader's path"
         return Cause(f"{lacks}; that file is from outside the environment", hint, home.node), detail
@@ -243,6 +299,10 @@ def _find_cause(
     text = f"{lacks}, so it was likely built against another {other.project} than {other.version}"
     hint = f"rebuild {project} against {other.project} {other.version}, or install the one it was built for"
     return Cause(text, hint, home.node), detail
+
+
+def _is_the_systems(wheel_set: WheelSet, library: Node) -> bool:
+    return wheel_set.graph.platform.is_system_library(library.binary.soname or library.name)
 
 
 def _homeless_cause(wheel_set: WheelSet, needer: Installed, symbol: Import) -> Cause:
