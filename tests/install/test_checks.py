@@ -65,6 +65,16 @@ def test_missing_device_packages_are_found_without_a_gpu(steps, house):
     assert "needs amd-torch-device-gfx942==2.9.1+rocm10.0.0" in steps("--gpu", "gfx942", status=1)["versions"]
 
 
+def test_only_missing_main_kernels_fail_the_libraries(steps, house):
+    rocm_set(house, "7.12.0")
+    files = {f"kernels/rocblas/library/Kernels_{gpu}.dat": "x" for gpu in ("gfx942", "gfx1100")}
+    files["kernels/hipblaslt/library/Kernels_gfx942.dat"] = "x"
+    wheel(house, "kernels", "1.0", files=files, requires=["torch"])
+    assert steps("--gpu", "gfx1100")["libraries"].startswith("passed")
+    assert "goes without hipBLASLt" in str(steps.outcome.json["check"]["findings"])
+    assert "gpu-not-covered" in steps("--gpu", "gfx950", status=1)["libraries"]
+
+
 def test_a_companion_of_another_build_fails_with_the_real_error(steps, house):
     trio(house, "rocm7.12.0", ("2.9.1", None, "2.11.0"), hip="7.2")
     torchvision(house, "0.24.1+rocm7.13.0")

@@ -100,3 +100,59 @@ def test_one_variant_that_covers_the_gpu_is_enough(tmp_path):
     wheel = make_wheel(tmp_path, files)
     assert verdicts(wheel, gpu=["sm_120"]) == [("note", "gpu-not-covered")]
     assert verdicts(wheel, gpu=["sm_90"]) == NOT_COVERED * 2
+
+
+def graded(wheel, gpu, **options):
+    return {finding.path: finding.severity for finding in verified(wheel, gpu=[gpu], **options)}
+
+
+def test_a_side_library_is_a_warning_and_main_kernels_are_an_error(tmp_path):
+    main, side = "demo/libkernels.so", "demo/libtorch_cuda_linalg.so"
+    files = {
+        main: gpu_library(tmp_path / "main.so", [code_for("sm_75", "sm_80")]),
+        side: gpu_library(tmp_path / "side.so", [code_for("sm_80")]),
+    }
+    wheel = make_wheel(tmp_path, files)
+    assert graded(wheel, "sm_80") == {} and graded(wheel, "sm_70") == {main: "error", side: "warning"}
+    (found,) = verified(wheel, gpu=["sm_75"])
+    assert found.severity == "warning" and "goes without the solvers of torch.linalg" in found.message
+    assert graded(make_wheel(tmp_path / "alone", {side: files[side]}), "sm_75") == {side: "error"}
+
+    slimmed = felloe.slim_wheel(wheel, felloe.SlimOptions(gpu=["sm_75"], wheel_dir=tmp_path / "out"))
+    assert found in slimmed.findings and "error" not in graded(slimmed.path, "sm_75").values()
+    results = felloe.split_wheels([wheel], felloe.SplitOptions(wheel_dir=tmp_path / "split"))
+    assert {each.path.parent.name: found in each.findings for each in results} == {
+        "sm_75": True,
+        "sm_80": False,
+        "all": False,
+    }
+
+
+def test_kernel_data_and_tuning_databases(tmp_path):
+    files = {f"sdk/rocblas/library/Kernels_{gpu}.dat": "x" for gpu in ("gfx942", "gfx1030")}
+    files |= {"sdk/hipblaslt/library/Kernels_gfx942.dat": "x", "sdk/share/miopen/db/gfx942130.db": "x"}
+    wheel = make_wheel(tmp_path, files)
+    side = {"sdk/hipblaslt/library/": "warning", "sdk/share/miopen/db/": "warning"}
+    assert graded(wheel, "gfx942") == {} and graded(wheel, "gfx1030") == side
+    assert graded(wheel, "gfx950") == side | {"sdk/rocblas/library/": "error"}
+    assert any("MIOpen's tuned convolutions" in each.message for each in verified(wheel, gpu=["gfx1030"]))
+
+
+def test_a_pack_has_the_grade_of_its_library(tmp_path):
+    packs = {
+        "sdk/.kpack/blas_gfx942.kpack": kernel_pack({"lib/librocblas.so#0": images("gfx942", size=8)}),
+        "sdk/.kpack/ccl_gfx90a.kpack": kernel_pack({"lib/librccl.so#0": images("gfx90a", size=8)}),
+    }
+    wheel = make_wheel(tmp_path, packs)
+    assert graded(wheel, "gfx942") == {"sdk/.kpack/ (lib/librccl.so)": "warning"}
+    assert graded(wheel, "gfx90a") == {"sdk/.kpack/ (lib/librocblas.so)": "error"}
+
+
+def test_another_vendors_features(tmp_path):
+    profile = 'format = 1\nname = "acme"\n[gpu]\ntargets = ["chip*"]\nscheme = "exact"\n'
+    profile += "name-pattern = 'chip\\d+'\nkernel-data = ['*.kern']\n"
+    files = dict.fromkeys(("acme/core/chip1.kern", "acme/core/chip2.kern", "acme/fft/chip2.kern"), "x")
+    wheel, path = make_wheel(tmp_path, files), tmp_path / "acme.toml"
+    for features, severity in (("", "error"), ('features = { "**/fft/**" = "transforms" }', "warning")):
+        path.write_text(profile + features)
+        assert graded(wheel, "chip1", sdk=[str(path)]) == {"acme/fft/": severity}

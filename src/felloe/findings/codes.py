@@ -216,9 +216,9 @@ WRONG_ARCHITECTURE = _TAGS.error(
 _GPU_CODE = Subject("GPU code")
 GPU_NOT_COVERED = _GPU_CODE.error(
     "gpu-not-covered",
-    "A library or data folder has nothing for the `--gpu` target, or slimming dropped its code; a note if"
-    " another variant covers it",
-    also=("note",),
+    "A library or data folder has nothing for the `--gpu` target, or slimming dropped its code; a warning if"
+    " it serves only one feature, and a note if another variant covers it",
+    also=("warning", "note"),
 )
 GPU_UNKNOWN = _GPU_CODE.warning(
     "gpu-unknown",

@@ -29,6 +29,10 @@ class _Holder:
     doubt: str = ""
     # The glob of the kernel packs that it looks for, if the set has only other libraries' packs there.
     absent_packs: str = ""
+    # The one feature that it serves. Empty if it holds main kernels.
+    feature: str = ""
+    # It makes other code faster, and is no code itself.
+    is_tuning: bool = False
 
     def concerns(self, gpu: GpuTarget, rules: GpuRules) -> bool:
         """Tell whether it holds, or may hold, code for the vendor of `gpu`."""
@@ -40,10 +44,13 @@ class _Holder:
 def check_gpu_coverage(site: Site, survey: GpuSurvey, gpus: Sequence[GpuTarget]) -> Iterator[Finding]:
     """Report the libraries and kernel folders of a site's wheels that have nothing for one of `gpus`.
 
+    A gap in the main kernels is an error. One in what serves a single feature is a warning.
     The site's providers are not judged, but they may hold the wheels' kernel packs.
     """
     rules = survey.rules
-    holders = _HolderSearch(site, survey).find(gpus)
+    found = _HolderSearch(site, survey).find(gpus)
+    holders = [holder for holder in found if not holder.is_tuning]
+    databases = [holder for holder in found if holder.is_tuning]
     for gpu in gpus:
         slimmed = {}
         for plan in site.wheels:
@@ -54,10 +61,14 @@ def check_gpu_coverage(site: Site, survey: GpuSurvey, gpus: Sequence[GpuTarget])
 
         # Code for another vendor is a fault only where there is none for this one.
         relevant = [holder for holder in holders if holder.concerns(gpu, rules)]
-        for holder in relevant or holders:
+        # With no other kernels beside them, a feature's are the main ones.
+        has_main_kernels = any(not holder.feature for holder in relevant)
+        tuning = [holder for holder in databases if holder.concerns(gpu, rules)]
+        for holder in (*(relevant or holders), *tuning):
             is_covered = any(rules.runs_on(code, gpu) for code in holder.targets)
             if not is_covered and holder.project not in slimmed:
-                yield _not_covered(holder, gpu)
+                is_optional = bool(holder.feature) and (has_main_kernels or holder.is_tuning)
+                yield _not_covered(holder, gpu, is_optional=is_optional)
         if not holders:
             yield _no_device_code(gpu, has_context=bool(site.providers))
 
@@ -79,16 +90,21 @@ def _check_record(site: Site, plan: Plan, rules: GpuRules, gpu: GpuTarget) -> Fi
     return codes.GPU_NOT_COVERED.at(place, message, f"take the wheel of {plan.name.project} for {gpu}")
 
 
-def _not_covered(holder: _Holder, gpu: GpuTarget) -> Finding:
+def _not_covered(holder: _Holder, gpu: GpuTarget, *, is_optional: bool) -> Finding:
     if holder.doubt:
         message = f"whether it supports {gpu} is unknown: {holder.doubt}"
         hint = "give the wheel that holds the device code with --with"
         return codes.GPU_UNKNOWN.at(holder.place, message, hint)
     if holder.absent_packs:
         message = f"it has nothing for {gpu}: none of its kernel packs, {holder.absent_packs}, is there"
-        return codes.GPU_NOT_COVERED.at(holder.place, message, f"install or bundle its pack for {gpu}")
-    message = f"it has nothing for {gpu}, only for {', '.join(sorted(map(str, holder.targets)))}"
-    hint = f"build {holder.project} for {gpu}, or take a release of it or its SDK that supports that GPU"
+        hint = f"install or bundle its pack for {gpu}"
+    else:
+        message = f"it has nothing for {gpu}, only for {', '.join(sorted(map(str, holder.targets)))}"
+        hint = f"build {holder.project} for {gpu}, or take a release of it or its SDK that supports that GPU"
+    if is_optional:
+        message += f", so {gpu} goes without {holder.feature}"
+        hint = f"nothing else is affected; if you need that, {hint}"
+        return codes.GPU_NOT_COVERED.at(holder.place, message, hint, severity="warning")
     return codes.GPU_NOT_COVERED.at(holder.place, message, hint)
 
 
@@ -107,7 +123,7 @@ class _HolderSearch:
     def __init__(self, site: Site, survey: GpuSurvey) -> None:
         self._site = site
         self._survey = survey
-        self._holders: dict[Place, _Holder] = {}
+        self._holders: dict[tuple[Place, str, bool], _Holder] = {}
 
     def find(self, gpus: Sequence[GpuTarget]) -> list[_Holder]:
         """Return the holders. One that covers all of `gpus` may not list its other targets."""
@@ -127,9 +143,16 @@ class _HolderSearch:
                 self._add_library(plan, path, code)
         return list(self._holders.values())
 
-    def _holder(self, plan: Plan, path: str) -> _Holder:
-        place = self._site.place(plan, path)
-        return self._holders.setdefault(place, _Holder(plan.name.project, place))
+    def _holder(self, plan: Plan, label: str, file: str = "") -> _Holder:
+        """Return the holder at `label`, which is a file or else the folder that holds `file`."""
+        rules, place = self._survey.rules, self._site.place(plan, label)
+        is_tuning = bool(file) and rules.is_tuning_data(file)
+        feature = rules.feature_of(file or label)
+        # A folder's files for one feature cannot stand in for its others.
+        key = place, feature, is_tuning
+        if key not in self._holders:
+            self._holders[key] = _Holder(plan.name.project, place, feature=feature, is_tuning=is_tuning)
+        return self._holders[key]
 
     def _add_without_searching(self, plan: Plan, path: str, gpus: Sequence[GpuTarget]) -> bool:
         """Add a file if its name or its first containers say enough, and tell whether they did."""
@@ -142,10 +165,8 @@ class _HolderSearch:
             if targets:
                 self._holder(plan, path).targets.update(targets)
             return bool(targets)
-        if rules.is_tuning_data(path):
-            return True
 
-        holder = self._holder(plan, f"{folder}/")
+        holder = self._holder(plan, f"{folder}/", path)
         holder.targets.update(named)
         # A fat binary may hold PTX, and more machine code than its name says.
         if path.endswith(".fatbin"):
@@ -156,13 +177,16 @@ class _HolderSearch:
 
     def _add_loose_file(self, plan: Plan, path: str, code: DeviceCode, claimed: set[str]) -> None:
         folder = f"{posixpath.dirname(path)}/"
+        targets: dict[str, set[str]] = {}
         for container in code.containers:
             for image in container.images:
                 # A folder's packs belong to several libraries, and one's cannot stand in for another's.
                 library = image.name.partition("#")[0] if container.format == "kernel-pack" else ""
                 if image.target and library not in claimed:
-                    label = f"{folder} ({library})" if library else folder
-                    self._holder(plan, label).targets.add(GpuTarget.parse(image.target))
+                    targets.setdefault(library, set()).add(image.target)
+        for library, names in targets.items():
+            label = f"{folder} ({library})" if library else folder
+            self._holder(plan, label, library or path).targets.update(map(GpuTarget.parse, names))
         if code.unreadable:
             self._holder(plan, path).doubt = code.unreadable[0].reason
 

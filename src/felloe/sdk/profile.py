@@ -205,6 +205,8 @@ class GpuTable(Table, frozen=True):
     kernel_data: Globs = ()
     # As `kernel_data`, but a GPU that has no such file works without it.
     tuning_data: Globs = ()
+    # Globs of libraries and kernel data that serve one feature, each with that feature.
+    features: dict[str, str] = field(default_factory=dict)
     # `slim` then leaves the vendor's libraries and wheels alone, except the files named in `changeable`.
     license_forbids_changes: bool = False
     changeable: Globs = ()

@@ -18,7 +18,14 @@ from felloe.sdk.targets import GpuRules
 from felloe.settings import IgnoreList
 from felloe.slim.options import SlimOptions, SplitOptions
 from felloe.slim.report import SlimResult, describe
-from felloe.slim.served import find_gaps, gaps_error, nothing_for, parse_gpus, refuse_unserved
+from felloe.slim.served import (
+    find_absent_features,
+    find_gaps,
+    gaps_error,
+    nothing_for,
+    parse_gpus,
+    refuse_unserved,
+)
 from felloe.slim.slimmer import Slimmed, Slimmer
 from felloe.wheel import Plan, Progress, Wheel
 from felloe.wheel.write import guards_for, write_wheels
@@ -62,10 +69,12 @@ def slim_wheels(
     gpus = _parse_gpus(options.gpu, rules)
     with ExitStack() as opened:
         inputs = _read_all(paths, rules, options, progress, opened)
-        _require_served([each.slimmer for each in inputs], gpus, options)
+        slimmers = [each.slimmer for each in inputs]
+        _require_served(slimmers, gpus, options)
+        absent = find_absent_features(slimmers, gpus, options.waived_cautions())
         outputs = []
         for wheel, slimmer in inputs:
-            slimmed = slimmer.slim(gpus, options.waived_cautions(), holes=options.holes)
+            slimmed = _slim(slimmer, gpus, options, absent[slimmer])
             outputs.append(_Output(wheel, destination(slimmer.plan, options), gpus, slimmed))
         return _write_all(outputs, options, progress)
 
@@ -91,11 +100,12 @@ def split_wheels(
         passed_over: tuple[Finding, ...] = ()
         if not groups:
             groups, passed_over = _own_groups(slimmers, rules, options)
+        absent = {gpus: find_absent_features(slimmers, gpus, options.waived_cautions()) for gpus in groups}
         outputs = []
         for wheel, slimmer in inputs:
             name = str(slimmer.plan.name)
             for gpus in groups:
-                slimmed = slimmer.slim(gpus, options.waived_cautions(), holes=options.holes)
+                slimmed = _slim(slimmer, gpus, options, absent[gpus][slimmer])
                 outputs.append(_Output(wheel, Path(options.wheel_dir, "-".join(gpus), name), gpus, slimmed))
             whole = Slimmed(replace(slimmer.plan, findings=passed_over), {}, (), is_changed=False)
             outputs.append(_Output(wheel, Path(options.wheel_dir, WHOLE, name), (), whole))
@@ -156,6 +166,11 @@ def _refuse_slimmed(slimmers: Sequence[Slimmer]) -> None:
                 f"so it cannot be the whole wheel in {WHOLE}/",
                 "split the wheel as it was built, or use `felloe slim`",
             )
+
+
+def _slim(slimmer: Slimmer, gpus: Sequence[str], options: SlimOptions, warnings: list[Finding]) -> Slimmed:
+    slimmed = slimmer.slim(gpus, options.waived_cautions(), holes=options.holes)
+    return replace(slimmed, plan=slimmed.plan.with_findings(warnings))
 
 
 def _require_served(slimmers: Sequence[Slimmer], gpus: Sequence[str], options: SlimOptions) -> None:

@@ -1,9 +1,9 @@
 """The GPUs to slim for: reading their names, and refusing one that the slimmed wheels would not serve."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from felloe.errors import SettingsError
-from felloe.findings import Finding, codes
+from felloe.findings import Finding, Place, codes
 from felloe.gpu_code import Caution, check_gpu_coverage, select
 from felloe.platforms import Site
 from felloe.sdk import built_in_profiles
@@ -92,28 +92,49 @@ def find_gaps(
     slimmers: Sequence[Slimmer], gpus: Sequence[str], waived: frozenset[Caution], ignored: IgnoreList
 ) -> list[Finding]:
     """Return the errors that `verify --gpu` would report for the wheels, once they are slimmed for `gpus`."""
-    plans: list[Plan] = []
+    gaps = []
+    for _, finding in _not_covered(slimmers, gpus, waived):
+        if finding.severity == "error" and not ignored.covers(codes.SLIM_NOT_COVERED, finding.place):
+            gaps.append(finding)
+    return ignored.keep(dict.fromkeys(gaps))
+
+
+def find_absent_features(
+    slimmers: Sequence[Slimmer], gpus: Sequence[str], waived: frozenset[Caution]
+) -> dict[Slimmer, list[Finding]]:
+    """Return, for each wheel, the warnings about its libraries that serve one feature, and not on `gpus`."""
+    warnings: dict[Slimmer, list[Finding]] = {slimmer: [] for slimmer in slimmers}
+    for slimmer, finding in _not_covered(slimmers, gpus, waived):
+        if finding.severity == "warning":
+            warnings[slimmer].append(finding.about([Place(finding.place.path)]))
+    return warnings
+
+
+def _not_covered(
+    slimmers: Sequence[Slimmer], gpus: Sequence[str], waived: frozenset[Caution]
+) -> Iterator[tuple[Slimmer, Finding]]:
+    """Yield each gap in the GPU code that slimming for `gpus` leaves, with the wheel that has it."""
+    plans: dict[Slimmer, Plan] = {}
     for slimmer in slimmers:
         # Trimming keeps all that the GPUs can run, so only the removal of files changes the answer.
         removed = []
         for path, file in slimmer.files.items():
             if select(file, gpus, slimmer.rules, waived).is_removed:
                 removed.append(path)
-        plans.append(slimmer.plan.with_entries({}, removed))
+        plans[slimmer] = slimmer.plan.with_entries({}, removed)
 
     # Two builds of one project are never installed together, so one cannot stand in for the other.
-    has_repeats = len({plan.name.project for plan in plans}) < len(plans)
-    sets = [plans]
+    has_repeats = len({plan.name.project for plan in plans.values()}) < len(plans)
+    sets = [slimmers]
     if has_repeats:
-        sets = [[plan] for plan in plans]
+        sets = [[slimmer] for slimmer in slimmers]
     targets = [GpuTarget.parse(gpu) for gpu in gpus]
-    gaps = []
     for members in sets:
-        for finding in check_gpu_coverage(Site(members), slimmers[0].survey, targets):
-            is_accepted = ignored.covers(codes.SLIM_NOT_COVERED, finding.place)
-            if finding.code == codes.GPU_NOT_COVERED and not is_accepted:
-                gaps.append(finding)
-    return ignored.keep(dict.fromkeys(gaps))
+        by_project = {slimmer.plan.name.project: slimmer for slimmer in members}
+        site = Site([plans[slimmer] for slimmer in members])
+        for finding in check_gpu_coverage(site, slimmers[0].survey, targets):
+            if finding.code == codes.GPU_NOT_COVERED:
+                yield by_project.get(finding.project, members[0]), finding
 
 
 def gaps_error(gaps: Sequence[Finding]) -> SettingsError:

@@ -182,6 +182,7 @@ class Slimmer:
         """Warn of each folder of kernel data that is gone whole, since `verify` cannot see that."""
         rules = self.rules
         gone: dict[str, set[str]] = defaultdict(set)
+        features = {}
         staying = set()
         for path, file in self.files.items():
             if not file.named_targets or rules.is_tuning_data(path):
@@ -189,11 +190,14 @@ class Slimmer:
             folder, _ = rules.of_kernel_data(path)
             if path in removed:
                 gone[folder].update(file.named_targets)
+                features[folder] = rules.feature_of(path)
             else:
                 staying.add(folder)
         findings = []
         for folder in sorted(gone.keys() - staying):
             message = f"it had nothing for these GPUs, only for {listed_targets(gone[folder])}"
+            if features[folder]:
+                message += f", so they go without {features[folder]}"
             hint = "the library that reads it does not support them, with or without slimming"
             findings.append(codes.SLIM_NOT_COVERED.at(f"{folder}/", message, hint))
         return findings

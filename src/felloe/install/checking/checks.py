@@ -113,7 +113,7 @@ class _Check:
         modules = self._modules()
         device = self._profile.install.runtime.device if self._profile else ""
         outcomes = exercise(self._destination.interpreter.executable, modules, device, self._gpus)
-        libraries = check_libraries(self._destination, self._rules, self._judged, self._gpus)
+        libraries = check_libraries(self._destination, self._judged, self._gpus)
         steps = (
             self._versions(outcomes),
             _libraries(libraries),

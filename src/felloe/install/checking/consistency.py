@@ -165,9 +165,7 @@ class LibraryCheck:
     obstacle: str | None = None
 
 
-def check_libraries(
-    destination: Destination, rules: Rules, judged: Collection[str], gpus: Sequence[str]
-) -> LibraryCheck:
+def check_libraries(destination: Destination, judged: Collection[str], gpus: Sequence[str]) -> LibraryCheck:
     """Verify the environment. An error outside the projects in `judged` becomes a warning."""
     from felloe.verify.environment import diagnose
     from felloe.verify.options import VerifyOptions
@@ -185,9 +183,7 @@ def check_libraries(
         if finding.code in _ABOUT_REQUIREMENTS or is_about_nothing:
             continue
         projects = [name for name in _projects_of(finding, destination) if name in judged]
-        # Some of an SDK's libraries are only for newer GPUs, and torch does without them on the rest.
-        is_optional = finding.code == codes.GPU_NOT_COVERED and all(map(rules.owner, projects))
-        if finding.severity == "error" and projects and not is_optional:
+        if finding.severity == "error" and projects:
             result.errors.append(finding)
             result.failed_projects.extend(projects)
         elif finding.severity == "error":

@@ -215,6 +215,14 @@ class GpuRules:
         """Return whether a file only tunes its GPU, so that another GPU need not have one like it."""
         return any(matches_any(path, profile.gpu.tuning_data) for profile in self._profiles)
 
+    def feature_of(self, path: str) -> str:
+        """Return the one feature that a file's GPU code serves, or "" if it is among the main kernels."""
+        for profile in self._profiles:
+            for pattern, feature in profile.gpu.features.items():
+                if matches_any(path, [pattern], ignore_case=True):
+                    return feature
+        return "tuned kernels" if self.is_tuning_data(path) else ""
+
     @cached_property
     def _products(self) -> ProductNames:
         return ProductNames(self._profiles)
