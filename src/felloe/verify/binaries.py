@@ -28,7 +28,7 @@ def check_binaries(wheel_set: WheelSet) -> Iterator[Finding]:
 
 
 def check_refusals(wheel_set: WheelSet) -> Iterator[Finding]:
-    """Report the libraries that the loader finds, and then refuses."""
+    """Report the libraries and programs that the loader finds, and then refuses."""
     graph = wheel_set.graph
     hint = "build it again, with a linker and flags that are meant for this platform"
     programs = [node for node in graph.nodes if node.binary.role == "program"]
@@ -44,7 +44,10 @@ def check_refusals(wheel_set: WheelSet) -> Iterator[Finding]:
         if node.binary.role == "program" and node in needers:
             message = f"it is a program, and {graph.label(needers[node])} needs it as a library"
             yield codes.LOAD_REFUSED.at(label, message, "link it as a shared library")
-        elif node.binary.role == "library":
+        elif node.binary.role == "program":
+            for reason in wheel_set.system.start_refusals(node):
+                yield codes.LOAD_REFUSED.at(label, f"the loader refuses it: {reason}", hint)
+        else:
             try:
                 for reason in wheel_set.system.load_refusals(node, is_opened=node in opened):
                     yield codes.LOAD_REFUSED.at(label, f"the loader refuses it: {reason}", hint)

@@ -53,6 +53,12 @@ def edit_macho(blob: Blob, before: MachO, edit: MachOEdit, file_name: str) -> Ed
     An empty edit only does the second. Libraries keep their order, since symbols refer to them by
     position, and no rpath or library name is written twice. `file_name` names a new signature.
     """
+    for name in before.lazy_needs:
+        if edit.rename_needed.get(name, name) != name:
+            raise Error(
+                f"it loads {name} lazily, and such a name cannot be changed",
+                f"link it to that library in the usual way, or as @rpath/{posixpath.basename(name)}",
+            )
     missing = missing_room(blob, before, edit)
     if missing:
         raise HeaderFullError(

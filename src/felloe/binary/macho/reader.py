@@ -4,8 +4,11 @@ Of each slice only the load commands and the tables of imports are read, in that
 signatures are decoded on request.
 """
 
+import struct
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from felloe.binary.bounded import read_exactly
 from felloe.binary.host import HostBinary, Role, System, Target
 from felloe.binary.macho import layout as macho
 from felloe.binary.macho.fat import (
@@ -40,6 +43,13 @@ _DATA_SECTIONS = (b"__const", b"__data")
 _DYLIB_USE_MARKER = 0x1A741800
 _DYLIB_USE_WEAK = 0x1
 _DYLIB_USE_REEXPORT = 0x2
+# The record of a lazily loaded library starts with the offset of its path, another offset, and flags.
+_LAZY_HEADER = "I4xH14x"
+_LAZY_MAY_BE_MISSING = 0x1
+_LONGEST_PATH = 4096
+# dyld applies each rule only to files that were built with this SDK or a later one.
+_SDK_THAT_NEEDS_UUID = {"library": (12, 0, 0), "program": (26, 0, 0)}
+_SDK_THAT_NEEDS_A_LIBRARY = (15, 4, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,12 +75,15 @@ class Slice:
     install_name: str = ""
     # Symbols refer to these by position, counting from 1.
     dependencies: tuple[MachODependency, ...] = ()
+    # These are loaded at the first call. Their names lie outside the load commands, and cannot be edited.
+    lazy_dependencies: tuple[MachODependency, ...] = ()
     rpaths: tuple[str, ...] = ()
     # "macOS", "iOS" and so on. Empty, like the versions, if the slice does not say.
     platforms: tuple[str, ...] = ()
     minimum_version: Version | None = None
     sdk_version: Version | None = None
     signed: bool = False
+    uuid_count: int = 1
     # Its symbols name no library, and are looked for in all that are loaded.
     has_flat_namespace: bool = False
     # Which of the functions that open a library or find the caller's own path it imports.
@@ -118,6 +131,11 @@ class MachO(HostBinary):
         return tuple(name for name in self.needed if name not in required)
 
     @property
+    def lazy_needs(self) -> dict[str, bool]:
+        """Those of `needed` that are loaded at the first call, and whether each may be missing even then."""
+        return {each.name: each.weak for found in self.slices for each in found.lazy_dependencies}
+
+    @property
     def opens_libraries(self) -> bool:
         return any(found.loader_functions.intersection(_OPENING_FUNCTIONS) for found in self.slices)
 
@@ -139,6 +157,7 @@ def read_macho(reader: Reader) -> MachO:
     slices = [_read_slice(reader, found) for found in slice_ranges(reader)]
     loaded = [found for found in slices if found.is_dynamic] or slices
     names = [dependency.name for found in loaded for dependency in found.dependencies]
+    names += [dependency.name for found in loaded for dependency in found.lazy_dependencies]
     return MachO(
         architecture="+".join(sorted({found.architecture for found in slices})),
         role=loaded[0].role,
@@ -174,6 +193,17 @@ def string_sections(reader: Reader) -> list[range]:
     return ranges
 
 
+def dyld_refusals(found: Slice) -> Iterator[str]:
+    """Yield each reason in the load commands of a library or a program for which dyld refuses it."""
+    sdk = found.sdk_version or (0, 0, 0)
+    if found.uuid_count > 1:
+        yield "it has more than one LC_UUID load command"
+    if not found.uuid_count and sdk >= _SDK_THAT_NEEDS_UUID[found.role]:
+        yield "it has no LC_UUID load command, as after a link with -no_uuid"
+    if not found.dependencies and sdk >= _SDK_THAT_NEEDS_A_LIBRARY:
+        yield "it links to no library, and must link at least to libSystem"
+
+
 def _read_slice(file: Reader, place: SliceRange) -> Slice:
     reader = SliceReader(file, place.offset, place.size)
     architecture = place.architecture
@@ -190,10 +220,13 @@ def _read_slice(file: Reader, place: SliceRange) -> Slice:
 
     identity = layout.find(macho.LC_ID_DYLIB)
     dependencies = []
+    lazy_dependencies = []
     rpaths = []
     for command in layout.commands:
         if command.type in macho.LOADING_COMMANDS:
             dependencies.append(_dependency(command))
+        elif command.type == macho.LC_LAZY_LOAD_DYLIB_INFO:
+            lazy_dependencies.append(_lazy_dependency(layout, command))
         elif command.type == macho.LC_RPATH:
             rpaths.append(command.name)
     versions = _build_versions(layout)
@@ -206,11 +239,13 @@ def _read_slice(file: Reader, place: SliceRange) -> Slice:
         role=role,
         install_name=identity.name if identity else "",
         dependencies=tuple(dependencies),
+        lazy_dependencies=tuple(lazy_dependencies),
         rpaths=tuple(rpaths),
         platforms=tuple(versions),
         minimum_version=minimum_version,
         sdk_version=sdk_version,
         signed=layout.find(macho.LC_CODE_SIGNATURE) is not None,
+        uuid_count=sum(command.type == macho.LC_UUID for command in layout.commands),
         has_flat_namespace=not layout.flags & macho.MH_TWOLEVEL,
         loader_functions=frozenset(may_import(layout, _OPENING_FUNCTIONS + _LOCATING_FUNCTIONS)),
         spare_room=layout.commands_limit - layout.commands_end,
@@ -248,6 +283,20 @@ def _dependency(command: macho.Command) -> MachODependency:
         weak = weak or bool(flags & _DYLIB_USE_WEAK)
         reexported = reexported or bool(flags & _DYLIB_USE_REEXPORT)
     return MachODependency(command.name, weak, reexported)
+
+
+def _lazy_dependency(layout: macho.MachOLayout, command: macho.Command) -> MachODependency:
+    what = "the record of a lazily loaded library"
+    offset, size = command.fields("2I")
+    header = struct.Struct(layout.order + _LAZY_HEADER)
+    path_offset, flags = header.unpack(read_exactly(layout.reader, offset, header.size, what))
+    if not header.size <= path_offset < size:
+        raise FormatError(f"the path in {what} lies outside it")
+    rest = read_exactly(layout.reader, offset + path_offset, min(size - path_offset, _LONGEST_PATH), what)
+    path, terminator, _ = rest.partition(b"\0")
+    if not terminator:
+        raise FormatError(f"the path in {what} has no end")
+    return MachODependency(path.decode("utf-8", "surrogateescape"), weak=bool(flags & _LAZY_MAY_BE_MISSING))
 
 
 def _build_versions(layout: macho.MachOLayout) -> dict[str, tuple[Version, Version]]:

@@ -102,6 +102,10 @@ class MachOWiring:
 
     def _name_for(self, name: str, needer: Node, library: Node, savings: _Savings) -> str:
         by_rpath = f"{RPATH}/{library.name}"
+        assert isinstance(needer.binary, MachO)
+        # The name of a lazily loaded library cannot be edited, but an rpath can lead to it.
+        if name == by_rpath and name in needer.binary.lazy_needs:
+            return name
         # Once a provider has loaded its library, the install name finds it, under whatever root it lies.
         if isinstance(library, InProvider) and library.binary.soname == by_rpath:
             return by_rpath

@@ -67,7 +67,8 @@ class MacOS(Platform):
         return isinstance(binary, MachO) and any(map(tags.is_for_macos, binary.slices))
 
     def is_optional_need(self, needer: HostBinary, name: str) -> bool:
-        return name in needer.deferred_needs
+        assert isinstance(needer, MachO)
+        return name in needer.deferred_needs and needer.lazy_needs.get(name, True)
 
     def is_portable(self, entry: str) -> bool:
         return search.is_portable(entry)

@@ -41,6 +41,10 @@ class SystemChecks:
         """Yield why the loader refuses a library. `is_opened` means at run time, as by an import."""
         return ()
 
+    def start_refusals(self, node: Node) -> Iterable[str]:
+        """Yield why the loader refuses a program."""
+        return ()
+
     def stray_jumps(self, node: Installed) -> Iterable[Jump]:
         """Yield the addresses that the loader calls in a binary, and at which that has no code."""
         return ()

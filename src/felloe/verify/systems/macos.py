@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from felloe.binary.jumps import Jump
-from felloe.binary.macho import MachO, Slice, needs_signature, read_signature, stale_pages
+from felloe.binary.macho import MachO, Slice, dyld_refusals, needs_signature, read_signature, stale_pages
 from felloe.binary.macho.jumps import stray_jumps
 from felloe.errors import FormatError
 from felloe.findings import Finding, Place, Severity, codes
-from felloe.platforms import Edge, Installed, InstalledGraph, Platform, Source, relative_path
+from felloe.platforms import Edge, Installed, InstalledGraph, Node, Platform, Source, relative_path
 from felloe.platforms.macos import (
     RPATH,
     can_match_install_name,
@@ -110,6 +110,16 @@ class MacOSChecks(SystemChecks):
                 )
                 hint = "run `felloe bundle`, which refers to each library by its path"
                 yield codes.INSTALL_NAME_COLLISION.at(graph.place(edge.needer), message, hint)
+
+    def load_refusals(self, node: Node, *, is_opened: bool) -> Iterator[str]:
+        """Yield each reason in a library's load commands for which dyld refuses it."""
+        return self.start_refusals(node)
+
+    def start_refusals(self, node: Node) -> Iterator[str]:
+        assert isinstance(node.binary, MachO)
+        for found in node.binary.slices:
+            if found.is_dynamic and found.architecture in self.platform.target.architectures:
+                yield from dyld_refusals(found)
 
     def stray_jumps(self, node: Installed) -> Iterator[Jump]:
         assert isinstance(node.binary, MachO)
