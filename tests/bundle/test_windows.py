@@ -1,6 +1,5 @@
 """Windows wheels, made on this machine and run by real Windows CPython under Wine."""
 
-import struct
 import sys
 import tomllib
 
@@ -15,7 +14,17 @@ from support.gpu_wheels import NVRTC, extension_source
 from support.native import compile_c, library
 from support.rigs import CACHE, ROOT, published_wheel, require
 from support.wheels import assert_valid, bundle, findings, make_wheel, members, names, unpack
-from support.windows import MINGW, PYTHON, TAG, delay_library, dll, extension, opener_source, wine_python
+from support.windows import (
+    MINGW,
+    PYTHON,
+    TAG,
+    delay_library,
+    dll,
+    extension,
+    opener_source,
+    wine_python,
+    with_linker_version,
+)
 
 INIT = "from ._C import *\n"
 ADDS_BIN = "import os\nos.add_dll_directory(os.path.join(os.path.dirname(__file__), 'bin'))\n"
@@ -119,13 +128,6 @@ def test_system_and_driver_dlls_stay_out_and_path_is_not_searched(tmp_path):
     assert "x.dll   needed by demo/_C.pyd" in bundle(wheel, env={"PATH": host}, status=2).stderr
     result = bundle(wheel, "--add-path", host, "--no-mangle-all").wheel
     assert [name for name in names(result) if ".libs" in name] == ["demo.libs/x.dll"]
-
-
-def with_linker_version(path, major, minor):
-    data = bytearray(path.read_bytes())
-    struct.pack_into("BB", data, int.from_bytes(data[0x3C:0x40], "little") + 26, major, minor)
-    path.write_bytes(data)
-    return path
 
 
 def test_the_msvc_runtime_is_bundled_if_given_and_else_a_warning(tmp_path):

@@ -1,6 +1,7 @@
 """Building Windows binaries with MinGW, and running real Windows CPython under Wine."""
 
 import os
+import struct
 import subprocess
 
 from filelock import FileLock
@@ -91,3 +92,10 @@ def delay_library(library):
     definition.write_text(f"LIBRARY {library.name}\nEXPORTS\n{symbol(library)}\n")
     run(require("llvm-dlltool"), "-m", "i386:x86-64", "-d", definition, "-l", library.with_suffix(".lib"))
     return library.with_suffix(".lib")
+
+
+def with_linker_version(path, major, minor):
+    data = bytearray(path.read_bytes())
+    struct.pack_into("BB", data, int.from_bytes(data[0x3C:0x40], "little") + 26, major, minor)
+    path.write_bytes(data)
+    return path

@@ -181,7 +181,9 @@ MSVC_RUNTIME_MISSING = _LOADING.warning(
     "msvc-runtime-missing", "It needs the Visual C++ runtime, which Python does not supply"
 )
 MSVC_RUNTIME_OLD = _LOADING.warning(
-    "msvc-runtime-old", "The bundled runtime is older than the toolset that built this file"
+    "msvc-runtime-old",
+    "The bundled runtime, or another wheel's that may be loaded first, is older than the toolset that "
+    "built this file",
 )
 LOAD_FLAGS = _LOADING.warning("load-flags", "Its DependentLoadFlags may hide the wheel's DLLs")
 COMPANION_MISSING = _LOADING.error(
