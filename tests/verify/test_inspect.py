@@ -80,3 +80,35 @@ def test_the_page_in_a_browser(tmp_path, wheel):
     assert share == pytest.approx(100_000 / sum(sizes.values()), rel=0.01)
     assert {ODD, "demo/lib/libdeep.so.2", "libamdhip64.so.5"} <= set(found["nodes"])
     assert found["table"][0] == ["Library", "gfx1030", "gfx90a:xnack-"] and found["table"][1][0] == ODD
+
+
+def for_cuda(folder, name, major, function="kernels", needs=()):
+    runtime = [library(folder / f"libcudart.so.{major}")] if major else []
+    source = f"int {function}(void) {{ return 1; }}"
+    return library(folder / name, source=source, needs=[*runtime, *needs], runpath="$ORIGIN")
+
+
+def oldest_driver(folder, *libraries):
+    wheel = make_wheel(folder, {f"demo/{path.name}": path for path in libraries})
+    return felloe("inspect", wheel, "--json").json["oldest_driver"]["cuda"].partition(".")[0]
+
+
+def test_the_oldest_driver_of_variants(tmp_path):
+    cpu = for_cuda(tmp_path, "libops_cpu.so", None)
+    old, new = (for_cuda(tmp_path, f"libops_cuda{major}.so", major) for major in (11, 13))
+    assert oldest_driver(tmp_path, cpu, old, new) == "450"
+    assert oldest_driver(tmp_path, cpu, new) == "580"
+    # A library with no variant must load too.
+    assert oldest_driver(tmp_path, old, new, for_cuda(tmp_path, "libfft.so", 12, "fft")) == "525"
+    # So must one of each group.
+    solvers = [for_cuda(tmp_path, f"libsolver_cuda{major}.so", major, "solve") for major in (12, 13)]
+    assert oldest_driver(tmp_path, old, new, *solvers) == "525"
+
+
+def test_a_variant_needs_the_driver_of_what_it_loads(tmp_path):
+    runtimes = {major: library(tmp_path / f"libcudart.so.{major}") for major in (12, 13)}
+    variants = [for_cuda(tmp_path, f"libops_cuda{major}.so", major) for major in runtimes]
+    assert oldest_driver(tmp_path, *variants, *runtimes.values()) == "525"
+    helper = for_cuda(tmp_path, "libhelper.so", 13, "helper")
+    variants[0] = for_cuda(tmp_path, "libops_cuda12.so", 12, needs=[helper])
+    assert oldest_driver(tmp_path, *variants, helper) == "580"

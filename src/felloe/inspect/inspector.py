@@ -16,6 +16,7 @@ from felloe.blob import BytesBlob, FileBlob
 from felloe.errors import FormatError
 from felloe.findings import codes
 from felloe.gpu_code import GpuSurvey, Saving, estimate_savings
+from felloe.inspect.drivers import oldest_drivers
 from felloe.inspect.inspection import InspectedBinary, InspectedDependency, InspectedFile, Inspection
 from felloe.platforms import HostFiles, Installed, InstalledGraph, Loaded, Node, Site, Source, platform_for
 from felloe.sdk import Catalog, Profile, all_profiles, load_profile
@@ -117,7 +118,7 @@ def _inspect(
         files=_files_by_size(plan.entries if kind == "wheel" else entries),
         gpu_bytes=dict(sorted(gpu_bytes.items())),
         savings=savings,
-        oldest_driver=_oldest_driver(catalog, binaries),
+        oldest_driver=oldest_drivers(plan, graph),
         findings=tuple(findings),
     )
 
@@ -206,18 +207,3 @@ def _resolve_on_host(
     for library, its_dependencies in dependencies.items():
         others.append(_describe(library.location, library.entry, DeviceCode(), its_dependencies))
     return replace(binary, dependencies=own), others
-
-
-def _oldest_driver(catalog: Catalog, binaries: list[InspectedBinary]) -> dict[str, str]:
-    """Return, for each SDK, the oldest driver that serves all of the binaries."""
-    names: set[str] = set()
-    for binary in binaries:
-        names.update((binary.path, binary.soname, *binary.needed))
-    known = filter(None, map(catalog.oldest_driver, names))
-    # The newest that any library asks for comes last, and so stays.
-    ordered = sorted(known, key=lambda pair: _version_order(pair[1]))
-    return {profile.name: version for profile, version in ordered}
-
-
-def _version_order(version: str) -> list[str]:
-    return [part.zfill(9) for part in version.split(".")]

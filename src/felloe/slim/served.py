@@ -130,7 +130,7 @@ def _not_covered(
         sets = [[slimmer] for slimmer in slimmers]
     targets = [GpuTarget.parse(gpu) for gpu in gpus]
     for members in sets:
-        by_project = {slimmer.plan.name.project: slimmer for slimmer in members}
+        by_project = {str(slimmer.plan.name.project): slimmer for slimmer in members}
         site = Site([plans[slimmer] for slimmer in members])
         for finding in check_gpu_coverage(site, slimmers[0].survey, targets):
             if finding.code == codes.GPU_NOT_COVERED:

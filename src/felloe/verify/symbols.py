@@ -81,7 +81,7 @@ def missing_symbols(
         unbound = _unbound(wheel_set, binder, node, python)
         if unversioned_only:
             unbound = [symbol for symbol in unbound if not symbol.version]
-        missing = []
+        missing: list[Missing] = []
         of_other_pythons = [each for each in unbound if python.lacking(each.name) and exporters_of(each.name)]
         if of_other_pythons:
             missing += _judge_python(

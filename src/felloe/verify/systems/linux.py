@@ -55,9 +55,9 @@ class LinuxChecks(SystemChecks):
         assert isinstance(binary, Elf)
         leaked = [entry or '""' for entry in binary.search_path if not is_portable(entry)]
         if leaked:
-            message = f"its search path holds {', '.join(leaked)}, which is outside the wheel"
+            message = "its search path leads outside the wheel, to:"
             hint = "whatever a user has there is loaded; set the path with `felloe relocate --set-rpath`"
-            yield codes.SEARCH_PATH_LEAK.at(path, message, hint)
+            yield codes.SEARCH_PATH_LEAK.at(path, message, hint, details=leaked)
         is_usual_loader = posixpath.dirname(binary.interpreter) in _LOADER_FOLDERS
         if binary.role == "program" and binary.interpreter and not is_usual_loader:
             message = f"it starts through the loader {binary.interpreter}, which other machines lack"

@@ -59,9 +59,9 @@ class MacOSChecks(SystemChecks):
         assert isinstance(binary, MachO)
         leaked = [rpath or '""' for rpath in binary.search_path if not is_portable(rpath)]
         if leaked:
-            message = f"its rpaths hold {', '.join(leaked)}, which is outside the wheel"
+            message = "its rpaths lead outside the wheel, to:"
             hint = "whatever a user has there is loaded; `felloe bundle` removes such rpaths"
-            yield codes.SEARCH_PATH_LEAK.at(path, message, hint)
+            yield codes.SEARCH_PATH_LEAK.at(path, message, hint, details=leaked)
         yield from _check_own_architectures(graph, node, binary)
         for found in _loaded_slices(node, binary):
             if not is_for_macos(found):
