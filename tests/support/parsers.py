@@ -8,12 +8,16 @@ import struct
 import tempfile
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import felloe
 from felloe.binary import Elf, Pe, macho, read_binary
+from felloe.binary.elf import jumps as elf_jumps
 from felloe.binary.elf.editor import ElfEdit, edit_elf
 from felloe.binary.gpu import read_device_code
+from felloe.binary.macho import jumps as macho_jumps
+from felloe.binary.pe import jumps as pe_jumps
 from felloe.binary.pe.editor import PeEdit, edit_pe
 from felloe.blob import BytesBlob
 from felloe.gpu_code import GpuSurvey
@@ -43,8 +47,12 @@ def parse_binary(data):
     binary = read_binary(blob)
     read_device_code(blob)
     if isinstance(binary, Elf) and binary.is_dynamic:
+        with suppress(felloe.Error):
+            list(elf_jumps.stray_jumps(blob, is_program=True))
         edit_elf(blob, binary, _EDIT)
     if isinstance(binary, Pe):
+        with suppress(felloe.Error):
+            list(pe_jumps.stray_jumps(blob))
         renames = {name: "x" * 250 + name[:1] for name in binary.needed}
         edit_pe(blob, binary, PeEdit(rename_needed=renames, clear_load_flags=True))
 
@@ -77,6 +85,8 @@ def parse_macho(data):
             assert "_x" not in exports or "_x" in set(exports.names())
     macho.join_slices([blob])
     macho.string_sections(blob)
+    for found in binary.slices:
+        list(macho_jumps.stray_jumps(found.open(blob)))
 
 
 def _use_wheel(write):
