@@ -43,15 +43,15 @@ def _oldest_that_serves(graph: InstalledGraph, needs: dict[Installed | None, str
     if not older:
         return newest
     # Most wheels need one driver, and do without the readers of symbols and of Python code.
-    from felloe.verify.optional import Usage
+    from felloe.verify.usage import Usage
 
-    usage = Usage(WheelSet(graph, Publisher()))
+    usage = Usage(WheelSet(graph, Publisher()), ())
     for version in older:
         served = {root for root, need in needs.items() if _version_order(need) <= _version_order(version)}
         # A variant for the CPU or for another SDK stands in for none of this one's.
         others = frozenset(graph.nodes).difference(served)
         too_new = needs.keys() - served
-        if not any(root is None or usage.are_all_variants_among(root, others) for root in too_new):
+        if not any(root is None or usage.variants.are_all_among(root, others) for root in too_new):
             return version
     return newest
 
