@@ -16,7 +16,7 @@ from support.rigs import ROOT
 PAGES = [ROOT / "README.md", *sorted(MANUAL.rglob("*.md"))]
 SOURCE = ROOT / "src/felloe"
 # Variables that felloe only hands on to a tool, or that mean the same to every program.
-UNDOCUMENTED_VARIABLES = {"APPDATA", "LD_PRELOAD", "PATH", "TERM", "XDG_CONFIG_DIRS", "XDG_CONFIG_HOME"}
+UNDOCUMENTED_VARIABLES = {"APPDATA", "PATH", "TERM", "XDG_CONFIG_DIRS", "XDG_CONFIG_HOME"}
 
 
 def prose_of(page):
