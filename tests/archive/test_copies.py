@@ -111,9 +111,14 @@ LACKS = {
 @pytest.mark.parametrize("lack", LACKS)
 def test_with_no_room_for_a_copy_the_same_wheel_is_written(wheel, tmp_path, monkeypatch, on_disk, lack):
     expected = edited(wheel, tmp_path / "roomy").read_bytes()
+    with Wheel(wheel) as opened:
+        scan(opened)
+        marks = opened.members["demo/libbig.so"].marks
     LACKS[lack](monkeypatch)
     with Wheel(wheel) as opened:
         assert scan(opened).findings == ()
+        # They choose the seams, so other marks would give other bytes for some wheel.
+        assert opened.members["demo/libbig.so"].marks == marks
         assert isinstance(opened.members["demo/libbig.so"].reader(), inflate.InflatingReader)
     assert edited(wheel, tmp_path / "tight").read_bytes() == expected
 

@@ -112,6 +112,31 @@ def test_a_module_that_another_extension_imports_is_needed(tmp_path, parts):
     assert verdicts(python) == [("error", "library-missing")]
 
 
+def test_a_private_package_that_nothing_imports_needs_nothing(tmp_path, parts):
+    files = {f"demo/_fast{SUFFIX}": parts[f"demo/_fast{SUFFIX}"], "demo/__init__.py": FORGIVEN}
+    files["_demo/__init__.py"] = "from demo._fast import *\n"
+    assert verdicts(install(tmp_path / "env", make_wheel(tmp_path, files, tag=TAG))) == []
+
+
+@pytest.mark.parametrize("headers", [1, 2])
+@pytest.mark.parametrize("installed", ["1.26.4", "2.3.0"])
+def test_numpy_2_refuses_what_was_built_for_numpy_1(tmp_path, headers, installed):
+    core = {1: "numpy.core._multiarray_umath", 2: "numpy._core._multiarray_umath"}[headers]
+    strings = f'const char *words[] = {{"{core}", "module compiled against ABI version 0x%x"}};'
+    files = {f"demo{SUFFIX}": extension(tmp_path / f"demo{SUFFIX}", declare=strings)}
+    numpy = make_wheel(tmp_path, {}, name="numpy", version=installed)
+    python = install(tmp_path / "env", numpy, make_wheel(tmp_path, files, requires=["numpy"], tag=TAG))
+    assert verdicts(python) == [("error", "numpy-abi")] * (headers == 1 and installed == "2.3.0")
+
+
+def test_a_run_names_a_library_whose_name_is_computed(tmp_path):
+    code = "import ctypes\nctypes.CDLL('lib%s.so.%d' % ('nowhere', 42))\n"
+    python = install(tmp_path / "env", make_wheel(tmp_path, {"demo.py": code}, tag="py3-none-any"))
+    missing, failed = diagnosed(python, imports=["demo"]).findings
+    assert (missing.code, missing.details) == ("library-missing", ("libnowhere.so.42",))
+    assert failed.code == "run-failed" and "OSError: libnowhere.so.42" in failed.message
+
+
 def test_a_command_needs_what_its_module_imports(tmp_path, parts):
     files = parts | {
         "demo/__init__.py": "from . import _cpu\n",
@@ -180,6 +205,15 @@ OPENINGS = {
     ),
     "with a second choice": (
         "try:\n    CDLL('libnowhere.so.3')\nexcept OSError:\n    CDLL('libm.so.6')",
+        False,
+    ),
+    "by a list of words": (
+        "names = 'nowhere nowhere-3'\nfor name in names.split():\n    if find_library(name):\n        break\n"
+        "else:\n    raise ImportError",
+        True,
+    ),
+    "opened though not found": (
+        "path = find_library('nowhere')\ntry:\n    CDLL(path)\nexcept OSError:\n    raise ImportError",
         False,
     ),
     "only looked for": ("path = find_library('nowhere')", False),

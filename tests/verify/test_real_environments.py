@@ -138,6 +138,11 @@ def compiler_downgraded(env):
     return "numba"
 
 
+def built_for_the_old_numpy(env):
+    env.install("pyarrow==14.0.2")
+    return "pyarrow"
+
+
 def copied_from_another_python(env):
     env.install("six")
     env.install("--python-version", f"3.{MINOR + 1}", "--target", packages(env.python), "lxml==6.2.1")
@@ -169,6 +174,7 @@ BREAKAGES = [
     requirement_uninstalled,
     pinned_core_downgraded,
     compiler_downgraded,
+    built_for_the_old_numpy,
     copied_from_another_python,
     old_runtime_on_the_path,
     conda_library_removed,

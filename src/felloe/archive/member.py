@@ -4,6 +4,7 @@ import hashlib
 import stat
 import threading
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -70,6 +71,7 @@ class Member(Blob):
         "_copies",
         "_data_offset",
         "_headers",
+        "_marks",
         "_read_archive",
         "_sha256",
         "attributes",
@@ -78,7 +80,6 @@ class Member(Blob):
         "extra",
         "flags",
         "limit",
-        "marks",
         "method",
         "name",
         "offset",
@@ -112,7 +113,8 @@ class Member(Blob):
         self._checkpoints: Sequence[Checkpoint] = ()
         self._headers: dict[range, bytes] = {}
         # Of a large deflated member that has been checked, in order, from its start to its end.
-        self.marks: Sequence[Mark] = ()
+        # None if it was checked by an inflater whose marks do not count.
+        self._marks: Sequence[Mark] | None = ()
 
     @property
     def mode(self) -> int:
@@ -192,6 +194,16 @@ class Member(Blob):
             raise self._damaged(f"its compressed data is invalid ({error})") from error
         return self.reader()
 
+    @property
+    def marks(self) -> Sequence[Mark]:
+        """The marks of a large member that has been checked.
+
+        They decide where an edit is spliced in. So one inflater sets them all, with or without a copy.
+        """
+        if self._marks is None:
+            deque(self._inflate(QuickInflater(self.read_packed), [start_of_stream()]), maxlen=0)
+        return self._marks or ()
+
     def estimate_packed_size(self, start: int, stop: int) -> int:
         """Estimate how many compressed bytes a range takes, from the marks around its two ends."""
         return self.estimate_packed_offset(stop) - self.estimate_packed_offset(start)
@@ -251,7 +263,7 @@ class Member(Blob):
             self._sha256 = digest.sha256()
 
     def _inflate(self, inflater: Inflater | QuickInflater, checkpoints: list[Checkpoint]) -> Iterator[bytes]:
-        """Yield the content in pieces. It sets `marks`, and adds to `checkpoints` if `inflater` can."""
+        """Yield the content in pieces. ISA-L sets the marks, and zlib-ng adds to `checkpoints`."""
         marks = [Mark(0, 0)]
         mark_spacing = self.packed_size // _MOST_MARKS
         checkpoint_spacing = max(_CHECKPOINT_SPACING, self.size // _MOST_CHECKPOINTS)
@@ -268,7 +280,8 @@ class Member(Blob):
                 checkpoints.append(inflater.checkpoint())
         if not inflater.decoder.eof or inflater.packed_offset != self.packed_size:
             raise self._damaged("its compressed data does not end where its header says")
-        self.marks = (*marks, Mark(self.size, self.packed_size))
+        marks.append(Mark(self.size, self.packed_size))
+        self._marks = marks if isinstance(inflater, QuickInflater) else None
 
     def _whole(self, stored: bytes | None = None) -> bytes:
         if self.packed_size > 2 * SMALL:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 from felloe.cleanroom.loads import Load, LoaderRequest, Origin
@@ -58,7 +59,11 @@ def report_in_place(observation: Observation, interpreter: Interpreter, graph: I
         return "interpreter" if path.startswith(own_folders) or is_for_standard_library else "host"
 
     loads: dict[str, Load] = {}
-    for request in observation.requests:
+    # Another program, such as the compiler that ctypes asks, answers for itself.
+    traces = [
+        trace for trace in observation.traces if trace and "python" in os.path.basename(trace[0].caller)
+    ]
+    for request in chain.from_iterable(traces):
         if request.path and request.path not in origins:
             origins[request.path] = origin_of(request)
             path, caller = os.path.normpath(request.path), os.path.normpath(request.caller)

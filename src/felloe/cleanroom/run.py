@@ -1,6 +1,7 @@
 """Running code against a set of wheels, and judging every library and file that it uses."""
 
 import os
+import re
 import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from felloe.findings import Finding, codes
 from felloe.platforms import InstalledGraph
 from felloe.platforms.built_in_paths import is_system_command
 from felloe.wheel import Plan
+
+_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception): .*", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -120,7 +123,10 @@ def report_outcome(observation: Observation, code: CodeToRun) -> Iterator[Findin
         message = f"the process was ended by {signal.Signals(-status).name}"
         yield codes.RUN_CRASHED.at("", message, "a library that failed to open is the usual cause")
     elif status:
-        last_line = observation.watched.output.strip().rpartition("\n")[2] or "it printed nothing"
+        output = observation.watched.output.strip()
+        # An exception's message may go on for many lines.
+        raised = _EXCEPTION.findall(output)
+        last_line = raised[-1] if raised else output.rpartition("\n")[2] or "it printed nothing"
         hint = "see its output"
         if "ModuleNotFoundError" in last_line:
             hint = "give the wheels of its requirements with --with: nothing else is installed"

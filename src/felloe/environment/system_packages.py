@@ -56,7 +56,7 @@ class SystemPackages:
                 return [package]
         if not version:
             # Any version serves code that asks for none, and only the lists can tell which there is.
-            numbered = re.compile(rf"{re.escape(stem.lower())}-?\d+(?:t64)?")
+            numbered = re.compile(rf"{re.escape(stem.lower())}-?\d+(?:t64|[a-z])?")
             return sorted(filter(numbered.fullmatch, self._apt_names), reverse=True)
         separator = "-" if stem[-1].isdigit() else ""
         return [f"{stem}{separator}{version[1:]}".lower().replace("_", "-")]

@@ -123,6 +123,9 @@ LIBRARY_CLASH = _LOADING.error(
     "either could serve both",
     also=("warning", "note"),
 )
+NUMPY_ABI = _LOADING.error(
+    "numpy-abi", "With `--env`: it was compiled for NumPy 1, and NumPy 2 is installed", also=("warning",)
+)
 CPU_FALLBACK = _LOADING.warning(
     "cpu-fallback",
     "With `--env`: a GPU package imports, and its SDK's libraries are absent, so it will run on the CPU or "

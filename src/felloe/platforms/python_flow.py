@@ -281,8 +281,8 @@ class PythonFlow:
     def _is_left_to_users(self, module: Module, importers: list[_Step]) -> bool:
         """Return whether a module is there to be imported by name, and is not one that its package guards."""
         if not module.is_public:
-            # Something imports it by a computed name.
-            return not importers and not _FOR_DEVELOPERS.search(module.name)
+            # Its package imports it by a computed name.
+            return not importers and not self._is_top(module) and not _FOR_DEVELOPERS.search(module.name)
         own = [spot for name, spot in importers if self.modules[name].plan is module.plan]
         return all(spot in (Spot(), NEVER_RUN) for spot in own)
 

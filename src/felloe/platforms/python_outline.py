@@ -87,7 +87,7 @@ class Outline:
         # The functions that may raise an error of their own, with "" for the module.
         self.raising: set[str] = set()
         self._loop_values: dict[str, list[str]] = {}
-        # The variables that were assigned a tuple or a list, each with the strings in it.
+        # The variables that were assigned a string, a tuple or a list, each with the strings in it.
         self._sequences: dict[str, list[str]] = {}
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -142,7 +142,9 @@ class Outline:
         elif not _is_docstring(statement):
             if isinstance(statement, ast.Raise) and spot.guard is not Guard.FORGIVEN:
                 self.raising.add(spot.function)
-            if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Tuple | ast.List):
+            if isinstance(statement, ast.Assign) and isinstance(
+                statement.value, ast.Tuple | ast.List | ast.Constant
+            ):
                 self._sequences[_last_name(statement.targets[0])] = self._strings_in(statement.value)
             self._read_parts(statement, spot, owner)
 
@@ -203,6 +205,11 @@ class Outline:
     def _strings_in(self, sequence: ast.expr) -> list[str]:
         if isinstance(sequence, ast.Tuple | ast.List):
             return list(filter(None, map(_text_of, sequence.elts)))
+        if isinstance(sequence, ast.Constant):
+            return [_text_of(sequence)]
+        if isinstance(sequence, ast.Call) and isinstance(sequence.func, ast.Attribute):
+            is_split = sequence.func.attr == "split" and not sequence.args
+            return " ".join(self._strings_in(sequence.func.value)).split() if is_split else []
         return self._sequences.get(sequence.id, []) if isinstance(sequence, ast.Name) else []
 
     def _read_expression(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
+from felloe.binary.strings import strings_containing
 from felloe.findings import Finding, codes
 from felloe.platforms import Installed
 from felloe.pytorch import VERSION_FILE, TorchVersion, parse_torch_version
@@ -13,11 +14,34 @@ from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
 from felloe.wheel.metadata import fields_of
 
+# NumPy's import_array() puts this message into each user of its C API, and since NumPy 2 that module's name.
+_CHECKS_NUMPY_ABI = "module compiled against ABI version"
+_NUMPY_2_CORE = "numpy._core._multiarray_umath"
+
 
 def check_builds(wheel_set: WheelSet) -> Iterator[Finding]:
     """Report the extensions whose label or libraries show another build than their framework's."""
     yield from _check_labels(wheel_set)
     yield from _check_sdk_versions(wheel_set)
+
+
+def check_numpy_builds(wheel_set: WheelSet) -> Iterator[Finding]:
+    """Report the binaries that were compiled with the headers of NumPy 1, where the set has a later one."""
+    numpy = next((plan for plan in wheel_set.site.plans if plan.name.project == "numpy"), None)
+    if numpy is None or numpy.name.version.major < 2:
+        return
+    for plan in wheel_set.dependents_of(numpy):
+        # Where auditwheel puts the libraries that it adds, none uses NumPy.
+        own = [node for node in wheel_set.contents(plan).binaries if ".libs/" not in node.path]
+        for node in sorted(own, key=lambda node: node.entry.blob.size):
+            strings = strings_containing(node.entry.blob, [_NUMPY_2_CORE, _CHECKS_NUMPY_ABI])
+            if not any(_CHECKS_NUMPY_ABI in text for text in strings):
+                continue
+            if _NUMPY_2_CORE in strings:
+                # One package is built with one NumPy.
+                break
+            message = f"it was built for NumPy 1, which NumPy {numpy.name.version} refuses at import"
+            yield codes.NUMPY_ABI.at(wheel_set.graph.place(node), message)
 
 
 def describe_frameworks(wheel_set: WheelSet) -> list[str]:

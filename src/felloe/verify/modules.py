@@ -83,11 +83,19 @@ def _check_builds(
     for python in pythons:
         if not any(_suits(module, python) for module in on_machine):
             left_out.append(python)
-    if left_out:
+    if left_out and not _is_loaded_by_path(wheel_set, plan, builds[0]):
         yield _wrong_python(wheel_set, plan, builds, left_out, pythons)
     for module in on_machine:
         if any(_suits(module, python) for python in pythons):
             yield from _check_module(wheel_set, plan, module)
+
+
+def _is_loaded_by_path(wheel_set: WheelSet, plan: Plan, module: _Module) -> bool:
+    """Return whether a file is a library of operators, which torch loads whatever Python its name is for."""
+    node = wheel_set.node_at(wheel_set.site.place(plan, module.path))
+    if node is None or not wheel_set.graph.frameworks_of(node):
+        return False
+    return not _is_meant_for_import(wheel_set, node, module.name.module, looks_like_module=True)
 
 
 def _suits(module: _Module, python: Python) -> bool:

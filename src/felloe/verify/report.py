@@ -32,6 +32,7 @@ _JOINED_BY_MESSAGE = frozenset(
         codes.MSVC_RUNTIME_OLD,
         codes.NEEDS_LIBPYTHON,
         codes.NOT_CHECKED,
+        codes.NUMPY_ABI,
         codes.OPENS_UNBUNDLED,
         codes.PAGE_SIZE,
         codes.REQUIREMENT_MISSING,

@@ -37,6 +37,7 @@ DEFECTS = frozenset(
         codes.LIBRARY_CLASH,
         codes.LOAD_REFUSED,
         codes.MODULE_INIT_MISSING,
+        codes.NUMPY_ABI,
         codes.SYMBOL_VERSION_MISSING,
         codes.VERSION_NEED_ORPHANED,
         codes.WRONG_PYTHON,
@@ -120,13 +121,14 @@ class Usage:
 
     def least_lacking(self, nodes: Iterable[Installed]) -> Installed:
         """Return the binary that takes least to mend. Of several, the last by name is the newest."""
+        newest_first = sorted(set(nodes), key=lambda node: (len(node.name), node.location), reverse=True)
 
         def effort(node: Installed) -> tuple[int, int]:
-            catalog = self._graph.catalog
-            names = {edge.name for edge in self.lacking(node) if not catalog.is_driver(edge.name)}
-            return sum(not catalog.vendor_wheels(name) for name in names), len(names)
+            absent = {edge.name for edge in self.lacking(node) if edge.target is None}
+            names = [name for name in absent if not self._graph.catalog.is_driver(name)]
+            return sum(not self._set.can_obtain(name) for name in names), len(names)
 
-        return min(sorted(nodes, key=lambda node: (len(node.name), node.name), reverse=True), key=effort)
+        return min(newest_first, key=effort) if len(newest_first) > 1 else newest_first[0]
 
     def is_picked_by_code(self, node: Installed) -> bool:
         """Return whether Python code names a library, or completes the start of its name."""
@@ -267,6 +269,9 @@ class Usage:
             return Use(Reach.SUBMODULE)
         if module.is_public or self._counts_all:
             return flow.use_of_module(module)
+        if self._graph.frameworks_of(node) and self._set.contents(node.plan).code.loads_by_path:
+            # Operators are loaded by path, often by a glob.
+            return flow.use_of_call(node.plan, "load_library")
         # Another extension imports it, and no source shows when. One that fails alone is seldom needed.
         modules = filter(self._set.is_named_as_module, self._libraries(node.plan))
         return flow.use_of_module(module) if self.unloadable.issuperset(modules) else Use(Reach.NEVER)

@@ -153,6 +153,10 @@ class WheelSet:
                 dependents.setdefault(project, []).append(plan)
         return dependents
 
+    def can_obtain(self, name: str) -> bool:
+        """Return whether it is known where a user gets a library."""
+        return bool(self.graph.catalog.vendor_wheels(name))
+
     def node_at(self, place: Place) -> Installed | None:
         """Return the judged binary that a finding names, if it names one."""
         return self._by_place.get(place)

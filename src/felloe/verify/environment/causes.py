@@ -18,7 +18,14 @@ from felloe.wheel import Plan
 
 _DAMAGE = (codes.RECORD_MISSING_FILE, codes.BINARY_MALFORMED, codes.RECORD_MISMATCH)
 # The surest causes come first, since a consequence goes to the first that explains it.
-_CAUSES = (codes.FILE_CLASH, *_DAMAGE, codes.BUILD_MISMATCH, codes.REQUIREMENT_CONFLICT, codes.CPU_FALLBACK)
+_CAUSES = (
+    codes.FILE_CLASH,
+    *_DAMAGE,
+    codes.WRONG_PYTHON,
+    codes.REQUIREMENT_CONFLICT,
+    codes.BUILD_MISMATCH,
+    codes.CPU_FALLBACK,
+)
 _LACKS_A_LIBRARY = (codes.LIBRARY_MISSING, codes.LIBRARY_OFF_PATH)
 
 
@@ -85,16 +92,20 @@ class Causes:
                 kept.remove(fault)
         return self._join_missing(kept)
 
+    def is_about_framework(self, demand: Demand) -> bool:
+        """Return whether an extension requires another release of a framework than is installed."""
+        return demand.given is not None and self._graph.catalog.is_framework(demand.dependency.project)
+
     def shows_other_build(self, finding: Finding) -> bool:
-        """Return whether a finding says that the installed build of a framework lacks a library."""
-        if finding.code != codes.LIBRARY_MISSING:
-            return False
-        own = self._set.plan_of(finding)
-        for edge in self.unfound(finding):
-            framework = self._set.plans.get(self._graph.catalog.framework(edge.name) or "")
-            if framework is not None and framework is not own:
-                return True
-        return False
+        """Return whether a finding says that the installed framework lacks a library or a symbol."""
+        catalog = self._graph.catalog
+        holders = [node.plan for node in self.culprits(finding) if isinstance(node, Installed)]
+        projects = [plan.name.project for plan in holders if catalog.is_framework(plan.name.project)]
+        lacked = self.unfound(finding) if finding.code == codes.LIBRARY_MISSING else []
+        frameworks = {*projects, *(catalog.framework(edge.name) for edge in lacked)}
+        return any(
+            name in frameworks and name != finding.project for name in self._set.plans if finding.project
+        )
 
     def _kind(self, finding: Finding) -> str:
         is_as_a_label = finding.severity == "error" and self.shows_other_build(finding)
@@ -182,15 +193,18 @@ class Causes:
             is_an_owners = self._set.plan_of(finding) in self.clashing(cause.finding)
             may_follow = is_about_loading or finding.code in (codes.CPU_FALLBACK, *_DAMAGE)
             return (is_an_owners and may_follow) or self._stems_from(cause, finding)
-        if cause.finding.code in _DAMAGE:
+        if cause.finding.code in (*_DAMAGE, codes.WRONG_PYTHON):
             return is_about_loading and self._stems_from(cause, finding)
         if isinstance(cause.origin, Demand):
+            # An extension for another release of its framework will be replaced, with all its faults.
+            is_replaced = is_own and self.is_about_framework(cause.origin)
+            if is_replaced and finding.severity == "error":
+                return is_about_loading or finding.code == codes.BUILD_MISMATCH
             return is_about_loading and self._follows_from_demand(cause.origin, finding)
         if isinstance(cause.origin, Fallback):
             return is_own and finding.severity != "error" and self._lacks_only(finding, self._is_of_sdk)
-        # The label of a build explains all that it lacks, and the requirement that it breaks.
-        is_sign = is_about_loading or finding.code == codes.REQUIREMENT_CONFLICT
-        return cause.finding.severity == "error" and is_own and is_sign
+        # That it is for another build of its framework explains all that a package lacks.
+        return cause.finding.severity == "error" and is_own and is_about_loading
 
     def _stems_from(self, cause: Fault, finding: Finding) -> bool:
         """Return whether a finding's files are among those of a cause, or lack what one of those had."""

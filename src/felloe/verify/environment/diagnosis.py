@@ -16,7 +16,7 @@ from felloe.hardware import detect
 from felloe.platforms import stale_builds
 from felloe.sdk import Catalog
 from felloe.sdk.targets import GpuRules, GpuTarget
-from felloe.verify.builds import describe_frameworks
+from felloe.verify.builds import check_numpy_builds, describe_frameworks
 from felloe.verify.checks import check_installed
 from felloe.verify.environment.causes import Causes, Fault
 from felloe.verify.environment.demands import report_demand
@@ -89,7 +89,11 @@ def diagnose(python: str | os.PathLike[str] | None, options: VerifyOptions) -> D
     find_stale = partial(stale_builds, target=target, python=installation.python)
     plans = [installed_plan(package, find_stale, gpu_code=bool(gpus)) for package in installation.packages]
     installed = InstalledSet(installation, plans, catalog, options.exclude)
-    found = [*check_installed(installed, survey, gpus), *check_opened_by_python(installed)]
+    found = [
+        *check_installed(installed, survey, gpus),
+        *check_opened_by_python(installed),
+        *check_numpy_builds(installed),
+    ]
     findings, usage = report.sift_set(found, installed)
     faults = [Fault(finding) for finding in join_causes(dict.fromkeys(findings))]
     for fault in _further_faults(installed, usage, has_gpu=bool(gpus)):
@@ -100,7 +104,7 @@ def diagnose(python: str | os.PathLike[str] | None, options: VerifyOptions) -> D
 
         trial = Trial(installed, options)
         faults = [replace(fault, finding=each) for fault in faults for each in trial.settle([fault.finding])]
-        faults += map(Fault, report.sift(trial.outcome()))
+        faults += map(Fault, report.sift(trial.outcome([fault.finding for fault in faults])))
 
     causes = Causes(installed)
     has_driver = bool(gpus) and not options.gpu
@@ -110,7 +114,7 @@ def diagnose(python: str | os.PathLike[str] | None, options: VerifyOptions) -> D
         if _bears_on_user(each.finding, causes, installed, options, has_driver=has_driver)
     ]
     faults = causes.fold(faults)
-    remedies = Remedies(installed, causes)
+    remedies = Remedies(installed, usage, causes)
     for fault in faults:
         hint = "; ".join(map(str, remedies.for_faults([fault])))
         fault.finding = replace(fault.finding, hint=hint)

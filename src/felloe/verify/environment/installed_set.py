@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 
 from felloe.binary import System, Target
 from felloe.environment import InstalledPackage
+from felloe.environment.system_packages import SystemPackages
 from felloe.findings import Finding
 from felloe.globs import Patterns
 from felloe.platforms import platform_for_set, platform_for_target
@@ -41,12 +42,16 @@ class InstalledSet(WheelSet):
         graph = EnvironmentGraph(site, platform, catalog, excluded, installation.executable)
         super().__init__(graph, User(installation.python))
         self.installation = installation
+        self.system_packages = SystemPackages()
         self.plans = {str(plan.name.project): plan for plan in plans}
         self._packages = dict(zip(self.plans, installation.packages, strict=True))
 
     def package(self, plan: Plan) -> InstalledPackage:
         """Return the installed package that a plan stands for."""
         return self._packages[plan.name.project]
+
+    def can_obtain(self, name: str) -> bool:
+        return super().can_obtain(name) or self.system_packages.knows(name)
 
     def plan_of(self, finding: Finding) -> Plan | None:
         """Return the package that a finding is about, if it is about one."""

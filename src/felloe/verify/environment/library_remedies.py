@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from felloe.binary import System
 from felloe.environment.commands import InstallCommands, shell_line
-from felloe.environment.system_packages import SystemPackages
 from felloe.platforms import Edge, Installed, Node, split_path_list
 from felloe.sdk import VendorWheel
 from felloe.verify.environment.graph import preloaded_names
@@ -34,7 +33,7 @@ class LibraryRemedies:
         self._set = installed
         self._graph = installed.graph
         self._commands = commands
-        self._system = SystemPackages()
+        self._system = installed.system_packages
 
     def supply(self, needs: Sequence[Edge], opened: Sequence[str]) -> Iterator[Remedy]:
         """Yield the commands that install some libraries, and that let the loader find them.

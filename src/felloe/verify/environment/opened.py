@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 import stringzilla
 
@@ -72,11 +73,24 @@ def _needed_and_absent(installed: InstalledSet, module: Module, outline: Outline
         is_certain = any(text.spot.guard is not Guard.CONDITIONAL for text in tried.values())
         if not is_unguarded and not (is_certain and function in outline.raising):
             continue
+        if _opens_whatever_is_found(outline, function):
+            continue
         use = installed.flow.use_of_spot(module, Spot(function))
         fails_many = use.reach is Reach.SUBMODULE and installed.flow.are_many(module.plan, use.modules)
         if use.reach is Reach.IMPORT or fails_many:
             # The name with a version tells the system's package.
             yield max(tried, key=lambda name: not name.endswith(".so"))
+
+
+def _opens_whatever_is_found(outline: Outline, function: str) -> bool:
+    """Return whether code tries to open what it looked for, found or not. Opening None gives the program."""
+    calls = [call for call in outline.calls if call.spot.function == function]
+    for call, following in pairwise(calls):
+        if call.name == _FINDING_CALL and following.name == "CDLL":
+            is_unchecked = call.spot.guard is Guard.NONE and following.spot.guard is Guard.FORGIVEN
+            if is_unchecked:
+                return True
+    return False
 
 
 def _library_name(text: Text) -> str | None:

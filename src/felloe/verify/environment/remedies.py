@@ -13,17 +13,20 @@ from felloe.verify.environment.first_loaded import Race
 from felloe.verify.environment.installed_set import InstalledSet
 from felloe.verify.environment.library_remedies import LibraryRemedies, Remedy, listed
 from felloe.verify.requirements import Demand, demands_on
+from felloe.verify.usage import Usage
 from felloe.wheel import Plan
 
 _REINSTALLED = (codes.RECORD_MISSING_FILE, codes.BINARY_MALFORMED, codes.RECORD_MISMATCH)
+_LAST_NUMPY_1, _LAST_PYTHON_OF_NUMPY_1 = "1.26.4", 12
 
 
 class Remedies:
     """Finds remedies in one environment. Nothing is run."""
 
-    def __init__(self, installed: InstalledSet, causes: Causes) -> None:
+    def __init__(self, installed: InstalledSet, usage: Usage, causes: Causes) -> None:
         self._set = installed
         self._graph = installed.graph
+        self._usage = usage
         self._causes = causes
         installation = installed.installation
         self._commands = InstallCommands(installation.path, installation.executable, installation.packages)
@@ -38,7 +41,7 @@ class Remedies:
         for fault in faults:
             finding, origin = fault.finding, fault.origin
             plan = self._set.plan_of(finding)
-            if isinstance(origin, Demand) and not self._is_about_framework(origin):
+            if isinstance(origin, Demand) and not self._causes.is_about_framework(origin):
                 demands.append(origin)
             elif isinstance(origin, Fallback) and origin.needs:
                 needs += origin.needs
@@ -51,8 +54,19 @@ class Remedies:
             else:
                 remedies += self._for_fault(fault, plan)
         remedies += self._meet(demands)
-        remedies += self._libraries.supply(needs, opened)
+        remedies += self._libraries.supply(self._for_one_variant(needs), opened)
         return list(dict.fromkeys(remedies))
+
+    def _for_one_variant(self, needs: Sequence[Edge]) -> list[Edge]:
+        """Return the needs without those of variants for which another takes less to mend."""
+        needers = {edge.needer for edge in needs}
+        passed_over = set()
+        for needer in needers:
+            if isinstance(needer, Installed):
+                rivals = [other for other in self._usage.variants.of(needer) if other in needers]
+                if needer is not self._usage.least_lacking([needer, *rivals]):
+                    passed_over.add(needer)
+        return [edge for edge in needs if edge.needer not in passed_over]
 
     def _for_fault(self, fault: Fault, plan: Plan | None) -> Iterator[Remedy]:
         finding, origin = fault.finding, fault.origin
@@ -78,6 +92,8 @@ class Remedies:
             )
         elif finding.code in (codes.SYMBOL_MISSING, codes.SYMBOL_VERSION_MISSING):
             yield self._for_symbols(finding, plan)
+        elif finding.code == codes.NUMPY_ABI:
+            yield self._for_numpy(plan)
         elif finding.code == codes.WRONG_PYTHON:
             yield self._build_for_here(plan, "this Python")
         elif finding.code in (codes.GPU_NOT_COVERED, codes.GPU_UNKNOWN):
@@ -105,10 +121,6 @@ class Remedies:
         yield Remedy(
             f"meet the requirements of {needers}", (self._commands.install(dict.fromkeys(requirements)),)
         )
-
-    def _is_about_framework(self, demand: Demand) -> bool:
-        """Return whether an extension requires another release of a framework than is installed."""
-        return demand.given is not None and self._graph.catalog.is_framework(demand.dependency.project)
 
     def _release_for_framework(self, demand: Demand) -> Remedy:
         """Return the remedy for an extension that requires another release of its framework."""
@@ -158,6 +170,17 @@ class Remedies:
         command = self._commands.reinstall(package, same_file=False)
         return Remedy(f"install the build of {package.project} for {what}", (command,))
 
+    def _for_numpy(self, plan: Plan) -> Remedy:
+        """Return the remedy for a package that was built for NumPy 1: that NumPy, if all others take it."""
+        demands = demands_on(self._set.site, self._set.markers, "numpy")
+        has_wheel = self._set.installation.python.minor <= _LAST_PYTHON_OF_NUMPY_1
+        if has_wheel and all(demand.dependency.allows(_LAST_NUMPY_1) for demand in demands):
+            return Remedy(
+                f"install the NumPy that {plan.name.project} was built for",
+                (self._commands.install(["numpy<2"]),),
+            )
+        return self._other_release([plan])
+
     def _keep_one(self, fault: Fault) -> Remedy:
         """Return the remedy for packages that overwrite each other: the one that is needed most stays."""
         failing = [self._set.plan_of(each) for each in fault.consequences]
@@ -179,8 +202,6 @@ class Remedies:
     def _for_symbols(self, finding: Finding, plan: Plan) -> Remedy:
         culprit = next(iter(self._causes.culprits(finding)), None)
         if isinstance(culprit, Installed) and culprit.plan is not plan:
-            if self._graph.catalog.is_framework(culprit.plan.name.project):
-                return self._matching_build(plan)
             return self._other_release([plan, culprit.plan])
         if culprit is None or isinstance(culprit, Installed):
             return self._other_release([plan])

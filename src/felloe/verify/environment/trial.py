@@ -7,6 +7,7 @@ from dataclasses import replace
 from felloe.cleanroom import CodeToRun, report_in_place, report_outcome, run_in_place
 from felloe.findings import Finding, codes
 from felloe.platforms import Installed
+from felloe.verify.audience import NOWHERE
 from felloe.verify.environment.installed_set import InstalledSet
 from felloe.verify.options import VerifyOptions
 from felloe.verify.usage import DEFECTS, WANTS
@@ -31,8 +32,20 @@ class Trial:
             if request.path and request.by_dlopen:
                 (self._opened if request.has_opened else self._refused).add(os.path.realpath(request.path))
 
-    def outcome(self) -> Iterator[Finding]:
-        """Report that the code failed, if it did."""
+    def outcome(self, known: Sequence[Finding]) -> Iterator[Finding]:
+        """Report that the code failed, if it did, and the libraries that it names and `known` do not."""
+        if self._observation.has_passed:
+            return
+        explained = "".join(finding.message for finding in known if finding.severity == "error")
+        unfound: dict[str, str] = {}
+        for request in self._observation.requests:
+            is_named = request.name in self._observation.watched.output and "/" not in request.name
+            if request.is_for_python_code and not request.path and is_named:
+                # Of several versions, the first that code tries is the one that it likes best.
+                unfound.setdefault(self._set.graph.platform.unversioned(request.name), request.name)
+        names = [name for stem, name in unfound.items() if stem not in explained and stem.endswith(".so")]
+        if names:
+            yield codes.LIBRARY_MISSING.at("", f"the code failed to open these, {NOWHERE}:", details=names)
         for finding in report_outcome(self._observation, self._code):
             yield replace(finding, hint="") if finding.code == codes.RUN_FAILED else finding
 
