@@ -271,6 +271,19 @@ def test_generated_graphs_run_as_the_real_loader_ran_them(tmp_path, seeds):
     assert compared >= len(seeds) // 3
 
 
+def test_a_new_search_path_keeps_the_order_that_chose_between_namesakes(tmp_path):
+    demo = tmp_path / "build/demo"
+    only = library(demo / "avx/libonly.so", value=1)
+    chosen, passed_over = (
+        library(demo / kind / "libboth.so", value=n) for kind, n in (("cpu", 20), ("avx", 300))
+    )
+    module = library(demo / "ext.so", value=0, needs=[only, chosen], runpath=f"{demo}/cpu:{demo}/avx")
+    assert outcome_of(module) == "21\n"
+    files = {str(path.relative_to(demo.parent)): path for path in (only, chosen, passed_over, module)}
+    _, site = bundled(make_wheel(tmp_path, files), remove=[demo.parent])
+    assert outcome_of(site / "demo/ext.so") == "21\n"
+
+
 def test_a_need_for_pyfpe_earns_no_tag(tmp_path):
     module = library(tmp_path / "m.so", source="extern int PyFPE_jbuf; int m(void) { return PyFPE_jbuf; }")
     result, _ = bundled(make_wheel(tmp_path, {"m.so": module}))

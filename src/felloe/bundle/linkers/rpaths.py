@@ -1,17 +1,19 @@
 """Working out the names and the search path that each ELF file gets."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from felloe.binary import Elf
 from felloe.binary.elf.symbols import ElfExports
-from felloe.bundle.graph import BundleGraph, Layout
+from felloe.bundle.graph import BundleGraph, Layout, differ
 from felloe.bundle.options import BundleOptions
 from felloe.bundle.self_checks import self_checking
 from felloe.bundle.source_files import real_path
 from felloe.bundle.start_up import package_of
+from felloe.errors import Error
 from felloe.platforms import InProvider, LinkEdit, Loaded, Node, OnDisk, Site, Source, breadth_first
 from felloe.wheel import Entry, Plan, working
 
@@ -105,6 +107,7 @@ class _ElfWiring:
         self._platform = graph.platform
         self._site = Site([plan], graph.site.providers)
         self._loader = graph.platform.site_loader(self._site)
+        self._name_counts = Counter(node.name for node in self._site.binaries.values())
         self._embedded = _embedding_python(graph)
         # From each folder of an embedded tree on this machine to its place in the wheel.
         self._tree_folders = {}
@@ -142,7 +145,7 @@ class _ElfWiring:
         if binary.opens_libraries:
             folders += self._included_folders
         folders += self._folders_in_trees(placed)
-        search_path = self._search_path(placed, folders)
+        search_path = self._before_namesakes(placed, self._search_path(placed, folders), libraries)
         has_executable_stack = binary.executable_stack and binary.role == "library"
         edit = LinkEdit(
             soname=self._new_soname(node, placed),
@@ -271,3 +274,34 @@ class _ElfWiring:
                     searched_first = present[:position]
         has_foreign_entry = any(entry not in leads_to for entry in searched_first)
         return _SearchPath(tuple(dict.fromkeys(kept + added)), bool(added) or has_foreign_entry)
+
+    def _before_namesakes(self, placed: Node, search_path: _SearchPath, libraries: list[Node]) -> _SearchPath:
+        """Order a search path so that it leads to each library before any other file of that name."""
+        contested = [library for library in libraries if self._name_counts[library.name] > 1]
+        if not contested:
+            return search_path
+        root = Loaded.as_root(placed)
+        after: dict[str, set[str]] = {entry: set() for entry in search_path.entries}
+        for library in contested:
+            own, rivals = [], []
+            for entry in search_path.entries:
+                paths = [f"{folder}/{library.name}" for folder in self._loader.expand(entry, root)]
+                found = self._loader.first_usable(paths, root)
+                if found and found.node.location == library.location:
+                    own.append(entry)
+                elif found and differ([found.node, library]):
+                    rivals.append(entry)
+            for rival in rivals:
+                after[rival].update(own[:1])
+        ordered: list[str] = []
+        while len(ordered) < len(after):
+            free = [entry for entry in after if entry not in ordered and after[entry].issubset(ordered)]
+            if not free:
+                names = " and ".join(sorted({library.name for library in contested}))
+                raise Error(
+                    f"no search path leads {placed.name} to the {names} that it loads now, "
+                    "since their folders hold each other's namesakes",
+                    "remove the copies that are not needed, or give them names of their own",
+                )
+            ordered.append(free[0])
+        return _SearchPath(tuple(ordered), search_path.is_needed or tuple(ordered) != search_path.entries)
