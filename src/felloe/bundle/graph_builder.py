@@ -2,10 +2,10 @@
 
 import posixpath
 from collections import ChainMap, deque
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import NamedTuple
 
-from felloe.bundle.graph import label_of, own_name
+from felloe.bundle.graph import differ, label_of, own_name
 from felloe.bundle.name_resolver import Answer, NameResolver
 from felloe.bundle.source_files import SourceFiles
 from felloe.findings import Finding, codes
@@ -17,6 +17,7 @@ from felloe.platforms import (
     Node,
     Reason,
     Source,
+    breadth_first,
     is_on_paper,
     names_matching,
 )
@@ -208,7 +209,7 @@ def _answer_companion(
 
 
 def find_conflicts(
-    builder: GraphBuilder, roots: Iterable[Installed], resolver: NameResolver, files: SourceFiles
+    builder: GraphBuilder, roots: Sequence[Installed], resolver: NameResolver, files: SourceFiles
 ) -> Iterator[Finding]:
     """Warn where a shared library's need depended on who loaded it. A wheel binds each need once."""
     answers: dict[str, set[Node]] = {}
@@ -223,6 +224,36 @@ def find_conflicts(
         if folders not in tried and _offers_another(folders, answers, files):
             yield from _conflicts_below(loaded, builder, resolver)
         tried.add(folders)
+    opens_any = any(edge.reason is Reason.OPENED for edges in builder.edges.values() for edge in edges)
+    contested = {name for name, nodes in answers.items() if opens_any and differ(nodes)}
+    if contested:
+        for root in roots:
+            yield from _conflicts_when_opened(root, builder, contested)
+
+
+def _conflicts_when_opened(root: Node, builder: GraphBuilder, contested: set[str]) -> Iterator[Finding]:
+    """Warn where a library that `root` may open got, for one of its needs, a namesake that was loaded."""
+
+    def targets(node: Node, *reasons: Reason) -> list[Node]:
+        return [edge.target for edge in builder.edges[node] if edge.target and edge.reason in reasons]
+
+    at_start = dict.fromkeys(breadth_first([root], lambda node: targets(node, Reason.NEEDED)))
+    first: dict[str, Node] = {}
+    for node in breadth_first(at_start, lambda node: targets(node, *Reason)):
+        for edge in builder.edges[node]:
+            if edge.target is None or edge.name not in contested:
+                continue
+            earlier = first.setdefault(edge.name, edge.target)
+            if node not in at_start and edge.reason is Reason.NEEDED and differ([earlier, edge.target]):
+                here, in_wheel = builder.loaded[earlier].path, builder.loaded[edge.target].path
+                message = (
+                    f"when {label_of(builder.loaded[root])} opens it, its {edge.name} may be {here}; "
+                    f"in the wheel it is always {in_wheel}"
+                )
+                hint = "give the libraries different names, or check that either will do"
+                yield codes.LIBRARY_AMBIGUOUS.at(
+                    label_of(builder.loaded[node]), message, hint, severity="warning"
+                )
 
 
 def _offers_another(folders: Iterable[str], answers: dict[str, set[Node]], files: SourceFiles) -> bool:
