@@ -25,7 +25,12 @@ pytestmark = pytest.mark.full
 CORPUS = tomllib.loads(Path(__file__).with_name("corpus.toml").read_text())
 WHEELS = [(group, requirement) for group, text in CORPUS.items() for requirement in text.split()]
 # A warning that is not listed here is a new false alarm, or a new truth that belongs here.
-WARNINGS = {"scipy": {"search-path-leak"}, "shapely": {"search-path-leak"}}
+WARNINGS = {
+    # Its GnuTLS reads /tmp/vendor/etc/gnutls/config, a path of the machine that built it.
+    "av": {"file-on-host"},
+    "scipy": {"search-path-leak"},
+    "shapely": {"search-path-leak"},
+}
 IMPORTS = {"av": "av", "numpy": "numpy", "pillow": "PIL.Image", "psycopg2-binary": "psycopg2", "pyzmq": "zmq"}
 LOAD = "import ctypes, os, site; ctypes.CDLL(site.getsitepackages()[0] + '/%s', os.RTLD_NOW)"
 
