@@ -193,7 +193,7 @@ def test_one_of_a_needed_group_must_load_and_the_nearest_is_named(tmp_path, monk
 
 OPENINGS = {
     "found or raised": (
-        "path = find_library('nowhere')\nif not path:\n    raise OSError('no library')",
+        "path = find_library('nowhere')\nif not path:\n    raise OSError('no library')\nCDLL(path)",
         True,
     ),
     "opened by name": ("CDLL('libnowhere.so.3')", True),

@@ -76,7 +76,8 @@ class Causes:
         causes = [fault for fault in faults if self._kind(fault.finding) in _CAUSES]
         others = [fault for fault in faults if self._kind(fault.finding) not in _CAUSES]
         causes += self._changed_files(others, causes)
-        causes.sort(key=lambda fault: _CAUSES.index(self._kind(fault.finding)))
+        # A label that names another build says more than what that build lacks.
+        causes.sort(key=lambda each: (_CAUSES.index(self._kind(each.finding)), each.finding.code in WANTS))
         kept: list[Fault] = []
         for fault in (*causes, *others):
             cause = next((each for each in kept if self._explains(each, fault.finding)), None)

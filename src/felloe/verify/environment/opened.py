@@ -86,10 +86,9 @@ def _opens_whatever_is_found(outline: Outline, function: str) -> bool:
     """Return whether code tries to open what it looked for, found or not. Opening None gives the program."""
     calls = [call for call in outline.calls if call.spot.function == function]
     for call, following in pairwise(calls):
-        if call.name == _FINDING_CALL and following.name == "CDLL":
-            is_unchecked = call.spot.guard is Guard.NONE and following.spot.guard is Guard.FORGIVEN
-            if is_unchecked:
-                return True
+        is_unchecked = following.name == "CDLL" and following.spot.guard is not Guard.CONDITIONAL
+        if call.name == _FINDING_CALL and is_unchecked:
+            return True
     return False
 
 
