@@ -112,6 +112,21 @@ def test_a_module_that_another_extension_imports_is_needed(tmp_path, parts):
     assert verdicts(python) == [("error", "library-missing")]
 
 
+@pytest.mark.parametrize(("needed", "severity"), [("libcudart.so.13", "warning"), ("libyaml.so.2", "error")])
+def test_a_wheels_only_module_may_leave_only_an_sdk_to_its_users(tmp_path, needed, severity):
+    module = extension(tmp_path / f"_fast{SUFFIX}", needs=[library(tmp_path / needed)])
+    wheel = make_wheel(tmp_path, {"demo/__init__.py": FORGIVEN, f"demo/_fast{SUFFIX}": module}, tag=TAG)
+    assert verifying.verdicts(wheel) == [(severity, "library-missing")]
+
+
+def test_a_module_that_no_user_could_load_fails_its_wheel_even_in_a_try(tmp_path, parts):
+    module = extension(tmp_path / f"_fast{SUFFIX}", declare="void gone();", call="gone()")
+    files = {"demo/__init__.py": "from . import _cpu\n" + FORGIVEN, f"demo/_fast{SUFFIX}": module}
+    wheel = make_wheel(tmp_path, files | {f"demo/_cpu{SUFFIX}": parts[f"demo/_cpu{SUFFIX}"]}, tag=TAG)
+    assert verifying.verdicts(wheel) == [("error", "symbol-missing")]
+    assert verdicts(install(tmp_path / "env", wheel)) == [("warning", "symbol-missing")]
+
+
 def test_a_private_package_that_nothing_imports_needs_nothing(tmp_path, parts):
     files = {f"demo/_fast{SUFFIX}": parts[f"demo/_fast{SUFFIX}"], "demo/__init__.py": FORGIVEN}
     files["_demo/__init__.py"] = "from demo._fast import *\n"

@@ -28,6 +28,8 @@ WHEELS = [(group, requirement) for group, text in CORPUS.items() for requirement
 WARNINGS = {
     # Its GnuTLS reads /tmp/vendor/etc/gnutls/config, a path of the machine that built it.
     "av": {"file-on-host"},
+    # Two of its threading layers, which it imports in a `try`, need TBB and OpenMP from the user.
+    "numba": {"library-missing"},
     "scipy": {"search-path-leak"},
     "shapely": {"search-path-leak"},
 }

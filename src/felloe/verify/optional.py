@@ -77,6 +77,9 @@ def _defect_verdict(
     counts_all = wheel_set.audience.counts_all_files
     if reason not in _NAMED_BY_CODE:
         return reason, "warning" if counts_all else "note"
+    # No user can mend it, so a module that is shipped so never imports anywhere.
+    if counts_all and any(map(wheel_set.is_module, usage.users_of(node))):
+        return None
     # An extension of torch may import without its compiled code, and can then do nothing.
     is_the_purpose = counts_all or bool(wheel_set.graph.frameworks_of(node))
     if is_the_purpose and not usage.has_library_in_use(node.plan):

@@ -327,7 +327,7 @@ class Usage:
         reach = self._use(top).reach
         if reach is Reach.SUBMODULE:
             return Optionality.SUBMODULE
-        if reach is Reach.FORGIVEN:
+        if reach is Reach.FORGIVEN and self._may_be_done_without(top):
             return Optionality.FORGIVEN
         is_named = reach is Reach.ON_DEMAND or bool(self._spellings(top))
         if self.has_library_in_use(top.plan) or (is_named and not self._counts_all):
@@ -341,6 +341,13 @@ class Usage:
         if self._set.contents(top.plan).code.loads_by_path and not is_any_named:
             return None
         return Optionality.UNUSED
+
+    def _may_be_done_without(self, node: Installed) -> bool:
+        """Return whether a binary whose failure is caught is an extra, and not all that its wheel is for."""
+        if not self._counts_all or self.has_library_in_use(node.plan):
+            return True
+        catalog = self._graph.catalog
+        return all(catalog.owner(edge.name) or catalog.is_driver(edge.name) for edge in self.lacking(node))
 
     def _spellings(self, node: Installed) -> list[str]:
         """Return how code names a library to load it: `"libx.so"`, or `"x"` for `f"lib{name}.so"`."""
