@@ -147,7 +147,10 @@ class Usage:
             libraries = self._libraries(plan)
             needers = [needer for library in libraries for needer in self._needers.get(library, ())]
             serves_others = any(needer.plan is not plan for needer in needers)
-            self._in_use[plan.dist_info] = serves_others or self._has_entry_point(libraries)
+            # A module that loads is there to be imported, which saves reading a large package's code.
+            sound = [library for library in libraries if library not in self.unloadable]
+            is_evident = serves_others or any(map(self._set.is_module, sound))
+            self._in_use[plan.dist_info] = is_evident or self._has_entry_point(libraries)
         return self._in_use[plan.dist_info]
 
     def users_of(self, node: Installed) -> list[Installed]:
