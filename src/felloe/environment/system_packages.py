@@ -18,7 +18,7 @@ _FEWEST_LISTED = 10_000
 _TIMEOUT_SECONDS = 30
 
 
-class SystemPackages:
+class PackageManager:
     """This machine's package manager. It is asked for names, and never told to change anything."""
 
     def knows(self, library: str) -> bool:

@@ -105,15 +105,9 @@ def _conflicts(site: Site, requirements: _SetRequirements, where: MarkerEnvironm
             yield demand.conflict(problem, "give the wheels for one Python")
 
 
-def unmet_demands(site: Site, where: MarkerEnvironment) -> list[Demand]:
-    """Return the requirements that an environment lacks, or has at a wrong version."""
-    return [demand for demand in _SetRequirements(site).demands(site.plans, where) if not demand.is_met]
-
-
-def demands_on(site: Site, where: MarkerEnvironment, project: str) -> list[Demand]:
-    """Return all that the packages of an environment require of one project."""
-    demands = _SetRequirements(site).demands(site.plans, where)
-    return [demand for demand in demands if demand.dependency.project == project]
+def installed_demands(site: Site, where: MarkerEnvironment) -> list[Demand]:
+    """Return all that the packages of an environment require."""
+    return list(_SetRequirements(site).demands(site.plans, where))
 
 
 def check_siblings(wheel_set: WheelSet) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 Wheels, sets and installed environments are all judged by this one model.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import Enum
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -129,6 +129,15 @@ class Usage:
             return sum(not self._set.can_obtain(name) for name in names), len(names)
 
         return min(newest_first, key=effort) if len(newest_first) > 1 else newest_first[0]
+
+    def passed_over_variants(self, nodes: Collection[Installed]) -> set[Installed]:
+        """Return those of `nodes` that have a variant among them which takes less to mend."""
+        passed_over = set()
+        for node in nodes:
+            rivals = [other for other in self.variants.of(node) if other in nodes]
+            if node is not self.least_lacking([node, *rivals]):
+                passed_over.add(node)
+        return passed_over
 
     def is_picked_by_code(self, node: Installed) -> bool:
         """Return whether Python code names a library, or completes the start of its name."""

@@ -16,11 +16,11 @@ from felloe.verify.symbols import missing_symbols
 from felloe.verify.usage import DEFECTS, WANTS
 from felloe.wheel import Plan
 
-_DAMAGE = (codes.RECORD_MISSING_FILE, codes.BINARY_MALFORMED, codes.RECORD_MISMATCH)
+DAMAGE = (codes.RECORD_MISSING_FILE, codes.BINARY_MALFORMED, codes.RECORD_MISMATCH)
 # The surest causes come first, since a consequence goes to the first that explains it.
 _CAUSES = (
     codes.FILE_CLASH,
-    *_DAMAGE,
+    *DAMAGE,
     codes.WRONG_PYTHON,
     codes.REQUIREMENT_CONFLICT,
     codes.BUILD_MISMATCH,
@@ -192,9 +192,9 @@ class Causes:
                 # Python modules that overwrite each other do not keep a library from loading.
                 return False
             is_an_owners = self._set.plan_of(finding) in self.clashing(cause.finding)
-            may_follow = is_about_loading or finding.code in (codes.CPU_FALLBACK, *_DAMAGE)
+            may_follow = is_about_loading or finding.code in (codes.CPU_FALLBACK, *DAMAGE)
             return (is_an_owners and may_follow) or self._stems_from(cause, finding)
-        if cause.finding.code in (*_DAMAGE, codes.WRONG_PYTHON):
+        if cause.finding.code in (*DAMAGE, codes.WRONG_PYTHON):
             return is_about_loading and self._stems_from(cause, finding)
         if isinstance(cause.origin, Demand):
             # An extension for another release of its framework will be replaced, with all its faults.

@@ -29,7 +29,7 @@ from felloe.verify.environment.opened import check_opened_by_python
 from felloe.verify.environment.remedies import Remedies
 from felloe.verify.options import VerifyOptions
 from felloe.verify.report import EnvironmentSummary, Reporter, Verification, join_causes
-from felloe.verify.requirements import Demand, unmet_demands
+from felloe.verify.requirements import Demand
 from felloe.verify.usage import Usage
 
 # These concern other machines, or how a wheel was made. They tell this machine's user nothing.
@@ -150,8 +150,9 @@ def _gpus(rules: GpuRules, options: VerifyOptions) -> list[GpuTarget]:
 
 def _further_faults(installed: InstalledSet, usage: Usage, *, has_gpu: bool) -> Iterator[Fault]:
     """Yield the faults that concern a package or a process as a whole."""
-    for demand in unmet_demands(installed.site, installed.markers):
-        yield Fault(report_demand(installed, demand), demand)
+    for demand in installed.demands:
+        if not demand.is_met:
+            yield Fault(report_demand(installed, demand), demand)
     for fallback in find_fallbacks(installed, usage, has_gpu=has_gpu):
         yield Fault(report_fallback(installed, fallback), fallback)
     for race in find_races(installed):

@@ -72,9 +72,9 @@ def _by_linked_libraries(installed: InstalledSet, usage: Usage, plan: Plan) -> F
         if node not in usage.unloadable or not lacking[node] or usage.why_optional(node) is None:
             return None
     needs: list[Edge] = []
+    passed_over = usage.passed_over_variants(lacking)
     for node, edges in lacking.items():
-        group = [node, *(other for other in usage.variants.of(node) if other in lacking)]
-        if node is usage.least_lacking(group):
+        if node not in passed_over:
             needs += edges
     # A file serves a side feature if it needs more than the package's extras, or the SDK's wheels, hold.
     offered = [wheel for wheels in installed.vendor_extras(plan).values() for wheel in wheels]

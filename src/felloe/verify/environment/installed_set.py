@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from felloe.binary import System, Target
 from felloe.environment import InstalledPackage
-from felloe.environment.system_packages import SystemPackages
+from felloe.environment.system_packages import PackageManager
 from felloe.findings import Finding
 from felloe.globs import Patterns
 from felloe.platforms import platform_for_set, platform_for_target
@@ -17,6 +17,7 @@ from felloe.sdk import Catalog, VendorWheel
 from felloe.verify.audience import User
 from felloe.verify.environment.graph import EnvironmentGraph, EnvironmentSite
 from felloe.verify.environment.installation import Installation
+from felloe.verify.requirements import Demand, installed_demands
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
 
@@ -42,7 +43,7 @@ class InstalledSet(WheelSet):
         graph = EnvironmentGraph(site, platform, catalog, excluded, installation.executable)
         super().__init__(graph, User(installation.python))
         self.installation = installation
-        self.system_packages = SystemPackages()
+        self.system_packages = PackageManager()
         self.plans = {str(plan.name.project): plan for plan in plans}
         self._packages = dict(zip(self.plans, installation.packages, strict=True))
 
@@ -58,6 +59,15 @@ class InstalledSet(WheelSet):
         if len(self.plans) == 1 and finding.path:
             return self.site.plans[0]
         return self.plans.get(finding.project)
+
+    @cached_property
+    def demands(self) -> list[Demand]:
+        """All that the packages require here."""
+        return installed_demands(self.site, self.markers)
+
+    def demands_on(self, project: str) -> list[Demand]:
+        """Return all that the packages require of one project."""
+        return [demand for demand in self.demands if demand.dependency.project == project]
 
     def vendor_extras(self, plan: Plan) -> dict[str, list[VendorWheel]]:
         """Return the extras of a package that install some of an SDK's wheels, each with those."""

@@ -7,16 +7,15 @@ from felloe.environment.plans import is_as_installed
 from felloe.findings import Finding, codes
 from felloe.platforms import Edge, Installed, Node
 from felloe.requirements import ranges_overlap
-from felloe.verify.environment.causes import Causes, Fault
+from felloe.verify.environment.causes import DAMAGE, Causes, Fault
 from felloe.verify.environment.fallback import Fallback
 from felloe.verify.environment.first_loaded import Race
 from felloe.verify.environment.installed_set import InstalledSet
 from felloe.verify.environment.library_remedies import LibraryRemedies, Remedy, listed
-from felloe.verify.requirements import Demand, demands_on
+from felloe.verify.requirements import Demand
 from felloe.verify.usage import Usage
 from felloe.wheel import Plan
 
-_REINSTALLED = (codes.RECORD_MISSING_FILE, codes.BINARY_MALFORMED, codes.RECORD_MISMATCH)
 _LAST_NUMPY_1, _LAST_PYTHON_OF_NUMPY_1 = "1.26.4", 12
 
 
@@ -59,13 +58,8 @@ class Remedies:
 
     def _for_one_variant(self, needs: Sequence[Edge]) -> list[Edge]:
         """Return the needs without those of variants for which another takes less to mend."""
-        needers = {edge.needer for edge in needs}
-        passed_over = set()
-        for needer in needers:
-            if isinstance(needer, Installed):
-                rivals = [other for other in self._usage.variants.of(needer) if other in needers]
-                if needer is not self._usage.least_lacking([needer, *rivals]):
-                    passed_over.add(needer)
+        needers = {edge.needer for edge in needs if isinstance(edge.needer, Installed)}
+        passed_over = self._usage.passed_over_variants(needers)
         return [edge for edge in needs if edge.needer not in passed_over]
 
     def _for_fault(self, fault: Fault, plan: Plan | None) -> Iterator[Remedy]:
@@ -85,7 +79,7 @@ class Remedies:
             yield self._matching_build(plan)
         elif finding.code == codes.FILE_CLASH:
             yield self._keep_one(fault) if finding.severity == "error" else Remedy(finding.hint)
-        elif finding.code in _REINSTALLED:
+        elif finding.code in DAMAGE:
             yield Remedy(
                 f"put back the files of {plan.name.project}",
                 (self._commands.reinstall(self._set.package(plan)),),
@@ -108,7 +102,7 @@ class Remedies:
         requirements: list[str] = []
         for demand in demands:
             dependency = demand.dependency
-            rivals = demands_on(self._set.site, self._set.markers, dependency.project)
+            rivals = self._set.demands_on(dependency.project)
             ranges = [str(each.dependency.specifier) for each in rivals]
             if all(ranges_overlap(str(dependency.specifier), other) for other in ranges):
                 requirements.append(
@@ -172,7 +166,7 @@ class Remedies:
 
     def _for_numpy(self, plan: Plan) -> Remedy:
         """Return the remedy for a package that was built for NumPy 1: that NumPy, if all others take it."""
-        demands = demands_on(self._set.site, self._set.markers, "numpy")
+        demands = self._set.demands_on("numpy")
         has_wheel = self._set.installation.python.minor <= _LAST_PYTHON_OF_NUMPY_1
         if has_wheel and all(demand.dependency.allows(_LAST_NUMPY_1) for demand in demands):
             return Remedy(
