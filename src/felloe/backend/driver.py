@@ -8,8 +8,11 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from felloe.atomic import replacing
 from felloe.backend.cmake.extra_outputs import write_extra_outputs
@@ -85,10 +88,13 @@ def make_metadata_by_building(project: ResolvedProject, destination: Path, *, ed
 
 
 def make_sdist(project: ResolvedProject, destination: Path) -> str:
-    """Build an sdist that records its commit, and return its file name."""
+    """Build an sdist that records its commit and has no label, and return its file name."""
     settings = project.settings
     theirs = scikit_build_settings(settings, "sdist")
-    with providing(project_fields(project)), tempfile.TemporaryDirectory(prefix="felloe-") as staging:
+    # pip refuses a wheel whose version is not its sdist's, and a label would name the maker's torch.
+    project = replace(project, source=structs.replace(project.source, label=project.source.label or ""))
+    fields = project_fields(project, for_sdist=True)
+    with providing(fields), tempfile.TemporaryDirectory(prefix="felloe-") as staging:
         record = Path(staging, SOURCE_RECORD)
         write_if_changed(record, project.source.as_toml())
         config_settings = settings.switches.others | {f"sdist.force-include.{record}": SOURCE_RECORD}

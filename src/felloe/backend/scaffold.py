@@ -1,7 +1,7 @@
 """Writing a new project from a template, whole or not at all.
 
 A template is a folder of files. In their names and text, each of a few words is replaced. A line that
-starts with `@gpu `, `@cpu `, `@cuda `, `@rocm `, `@sdk ` or `@nosdk ` is kept only in such a project.
+starts with a condition, such as `@cuda ` or `@stable `, is kept only in such a project.
 """
 
 import glob
@@ -22,17 +22,22 @@ from felloe.backend.project.config import check_device_name, extension_package
 from felloe.backend.project.resolved import GPU_LANGUAGES
 from felloe.errors import Error, SettingsError
 from felloe.pytorch import TorchBuild, find_torch
+from felloe.pytorch.stable_abi import series_of
 from felloe.sdk import load_profile
 from felloe.settings import Flag, Options
 from felloe.text import read_text
 
 # A new project asks for this torch where none is installed.
 TESTED_TORCH = Version("2.13.0")
+# The first release with all that the extension's op needs.
+TEMPLATE_STABLE_ABI = Version("2.10")
+# AMD's images of later releases are tagged in another way.
+_LAST_COMPLETE_IMAGE = Version("7.2")
 # The CI file names these where the installed torch was not built with the SDK.
 _DEFAULT_SDK_VERSIONS = {"cuda": "13.0", "rocm": "7.2"}
 
 _TEMPLATES = Path(__file__).with_name("template")
-_CONDITION = re.compile(r"@(gpu|cpu|cuda|rocm|sdk|nosdk)(?: |$)")
+_CONDITION = re.compile(r"@(gpu|cpu|cuda|rocm|sdk|nosdk|stable|cxx)(?: |$)")
 
 _STAGING = ".felloe-new."
 # It makes a folder a project, so it arrives once all else has.
@@ -54,6 +59,10 @@ class NewOptions(Options, frozen=True, kw_only=True):
         str | None,
         Flag("the SDK to link: a built-in profile or a TOML file. cuda and rocm add a GPU kernel", "PROFILE"),
     ] = None
+    cxx_abi: Annotated[
+        bool,
+        Flag("use torch's C++ interface and not its stable ABI, so each torch needs its own wheel"),
+    ] = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,17 +78,19 @@ def new_project(
     *,
     extension: str | None = None,
     sdk: str | os.PathLike[str] | None = None,
+    cxx_abi: bool = False,
 ) -> list[Path]:
     """Write a project into `folder`, which must be new or empty, and return its files.
 
     With `extension`, it is a package of that name with one custom op. With `device`, it is the backend
     `torch_<device>`. `sdk` is a built-in profile's name, or a profile's file, which is copied in.
+    An extension keeps to torch's stable ABI, unless `cxx_abi` is set or the installed torch is too old.
     """
     torch = installed_torch()
     if extension is not None and device is not None:
         raise SettingsError("a project is an extension or a device backend, not both", "give one of the two")
     if extension is not None:
-        template = _extension_template(extension, sdk, torch)
+        template = _extension_template(extension, sdk, torch, is_stable=not cxx_abi and has_stable_abi(torch))
     elif device is not None:
         check_device_name(device, torch.root if torch else None)
         template = _Template(["device"], {"acme": device, "ACME": device.upper()}, set())
@@ -121,18 +132,30 @@ def installed_torch() -> TorchBuild | None:
         return None
 
 
-def _extension_template(name: str, sdk: str | os.PathLike[str] | None, torch: TorchBuild | None) -> _Template:
-    words = {"myops": extension_package(name), "@PROJECT@": name}
+def has_stable_abi(torch: TorchBuild | None) -> bool:
+    """Return whether the extension on the stable ABI can be built against a torch, if one is installed."""
+    return torch is None or series_of(torch.version) >= TEMPLATE_STABLE_ABI
+
+
+def _extension_template(
+    name: str, sdk: str | os.PathLike[str] | None, torch: TorchBuild | None, *, is_stable: bool
+) -> _Template:
+    words = {"myops": extension_package(name), "@PROJECT@": name, "@STABLE_ABI@": str(TEMPLATE_STABLE_ABI)}
+    abi = "stable" if is_stable else "cxx"
+    folders = ["extension", f"extension-{abi}"]
     sdk_name = load_profile(sdk).name if sdk is not None else None
     if sdk_name not in GPU_LANGUAGES:
-        return _Template(["extension"], words, {"cpu"})
+        return _Template(folders, words, {"cpu", abi})
     words["@SUFFIX@"] = "cu" if sdk_name == "cuda" else "hip"
     sdk_version = _DEFAULT_SDK_VERSIONS[sdk_name]
     if torch is not None and torch.sdk_name == sdk_name and torch.sdk_version:
         sdk_version = ".".join(torch.sdk_version.split(".")[:2])
     words["@SDK_VERSION@"] = sdk_version
     words["@PACKED_SDK_VERSION@"] = sdk_version.replace(".", "")
-    return _Template(["extension", "extension-gpu"], words, {"gpu", sdk_name})
+    words["@ROCM_IMAGE@"] = f"{sdk_version}-complete"
+    if Version(sdk_version) > _LAST_COMPLETE_IMAGE:
+        words["@ROCM_IMAGE@"] = f"{sdk_version}.0-full"
+    return _Template([*folders, "extension-gpu", f"extension-{abi}-gpu"], words, {"gpu", sdk_name, abi})
 
 
 def _render(template: _Template) -> dict[str, str]:

@@ -77,6 +77,11 @@ class WheelBuild:
         resolved = {path.resolve(): name for path, name in names.items()}
         return resolved | names
 
+    def binaries(self) -> list[Path]:
+        """Return the libraries and modules that felloe's CMake functions have built."""
+        lines = (self.own_dir / "binaries.txt").read_text("utf-8", "surrogateescape").splitlines()
+        return [Path(line) for line in lines if line]
+
     def cmake_report(self) -> dict[str, str]:
         """Return what the CMake module noted when it last ran here."""
         path = self.own_dir / "report.txt"

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -42,6 +43,9 @@ from felloe.sdk.targets import GpuRules
 from felloe.settings import IgnoreList
 from felloe.wheel import Plan, Progress, Wheel
 
+if TYPE_CHECKING:
+    from felloe.bundle.for_torch import TorchTie
+
 
 def bundle_wheel(
     wheel: str | os.PathLike[str], options: BundleOptions | None = None, *, progress: Progress | None = None
@@ -52,6 +56,12 @@ def bundle_wheel(
     """
     options = options or BundleOptions()
     ignored = IgnoreList(options.ignore)
+    given_torch = None
+    if options.for_torch is not None:
+        # Most runs do without the modules that know torch.
+        from felloe.pytorch.given import find_given_torch
+
+        given_torch = find_given_torch(options.for_torch, "--for-torch")
     with ExitStack() as stack:
         other_wheels: dict[Path, Plan] = {}
 
@@ -65,7 +75,12 @@ def bundle_wheel(
         plan = load_and_validate(source, options.jobs, progress, ignored)
         linker, settled = choose_linker(plan, options)
         plan = plan.with_findings(flags_for_other_systems(options, linker.flag_group))
-        make_draft = partial(_bundle, plan, linker, read_wheel, stack)
+        tie = None
+        if given_torch is not None:
+            from felloe.bundle.for_torch import tie_to_torch
+
+            plan, settled, tie = tie_to_torch(plan, given_torch, linker.platform, settled, read_wheel)
+        make_draft = partial(_bundle, plan, linker, tie, read_wheel, stack)
         if options.imports or options.run:
             # Most runs start no process, and do without these modules.
             from felloe.bundle.watching import bundle_watched
@@ -85,12 +100,13 @@ def bundle_wheel(
 def _bundle(
     plan: Plan,
     linker: Linker,
+    tie: "TorchTie | None",
     read_wheel: Callable[[Path], Plan],
     stack: ExitStack,
     options: BundleOptions,
 ) -> Draft:
     """Return the checked plan of the new wheel."""
-    sources = open_sources(plan, linker, options, read_wheel)
+    sources = open_sources(plan, linker, options, read_wheel, tie.providers if tie else ())
     graph = resolve(plan, linker, sources, options)
     layout = choose_layout(graph, linker, _salted(options, graph))
     variables = choose_variables(graph, layout, sources, options)
@@ -101,6 +117,8 @@ def _bundle(
     plan = linker.connect(lead_to_machine(plan, graph, layout), graph, layout, options)
     plan = connect_providers(plan, graph, sources.providers, linker, options)
     plan = set_variables(plan, variables, graph, layout, options)
+    if tie is not None:
+        plan = tie.finish(plan, graph, sources.providers.used_by(graph), options)
     plan, coverage = _keep_gpus(plan, graph, options)
 
     # The SBOM names the version, to which tagging may add a label.

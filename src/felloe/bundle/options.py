@@ -71,6 +71,14 @@ class BundleOptions(RetagOptions, frozen=True, kw_only=True):
     require_sdk: Annotated[
         bool, Flag("copy none of the SDK's libraries, and require the vendor's wheels of them", group=WHERE)
     ] = False
+    for_torch: Annotated[
+        str | None,
+        Flag(
+            "the torch that it was built against: adds the label, the requirement and a check at import",
+            "PYTHON|WHEEL",
+            group=WHERE,
+        ),
+    ] = None
 
     include: Annotated[
         tuple[str, ...],

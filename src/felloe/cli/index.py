@@ -14,6 +14,7 @@ OPTIONS = IndexOptions
 OPERANDS = [Operand("WHEELHOUSE", "?", "a folder of wheels and sdists")]
 EXAMPLE = """\
 felloe index wheelhouse -o site
+felloe index wheelhouse -o by-torch --per-torch
 felloe index families -o by-family --per-family --keep 5
 felloe index --check https://wheels.example.com/"""
 
@@ -54,7 +55,7 @@ def _publish(wheelhouse: str | None, site: str, options: IndexOptions, terminal:
     terminal.line(
         f"{result.site} {verb} {result.files} files: {len(result.added)} added, {len(result.pruned)} pruned"
     )
-    for family in result.families:
+    for family in result.torch_folders or result.families:
         terminal.line(f"  index {Path(result.site, family)}")
     terminal.json(result)
     return 0

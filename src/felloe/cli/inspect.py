@@ -10,6 +10,7 @@ from felloe.errors import SettingsError
 from felloe.inspect import (
     InspectedBinary,
     InspectedDependency,
+    InspectedTorchAbi,
     Inspection,
     InspectOptions,
     inspect_path,
@@ -40,7 +41,9 @@ def run(invocation: Invocation[InspectOptions], terminal: Terminal) -> int:
         if reports:
             terminal.line()
         with terminal.progress() as progress:
-            inspection = inspect_path(path, sdk=options.sdk, jobs=options.jobs, progress=progress)
+            inspection = inspect_path(
+                path, sdk=options.sdk, for_torch=options.for_torch, jobs=options.jobs, progress=progress
+            )
         for finding in inspection.findings:
             terminal.finding(finding)
         report = {field.name: getattr(inspection, field.name) for field in fields(inspection)}
@@ -101,6 +104,8 @@ def _print(inspection: Inspection, terminal: Terminal) -> None:
             )
     for sdk, version in inspection.oldest_driver.items():
         terminal.line(f"\nOldest {sdk} driver: {version}")
+    if inspection.torch_abi:
+        _print_torch_abi(inspection.torch_abi, terminal)
 
     graph, roots = inspection.graph(), inspection.roots()
     expanded: set[str] = set()
@@ -115,6 +120,19 @@ def _print(inspection: Inspection, terminal: Terminal) -> None:
         terminal.line("\nLargest files (unpacked, packed):")
         for file in inspection.files[:_LARGEST_SHOWN]:
             terminal.line(f"  {format_size(file.size):>9}  {format_size(file.packed_size):>9}  {file.path}")
+
+
+def _print_torch_abi(used: InspectedTorchAbi, terminal: Terminal) -> None:
+    if used.abi == "stable":
+        terminal.line(f"\nTorch ABI: stable, from torch {used.oldest_torch} on, by {used.dated_by}")
+    else:
+        terminal.line("\nTorch ABI: C++, which ties it to the release that it was built against")
+    for symbol in sorted(used.symbols, key=len)[:_REASONS_SHOWN]:
+        terminal.line(f"  needs {symbol}")
+    if len(used.symbols) > _REASONS_SHOWN:
+        terminal.line(f"  and {len(used.symbols) - _REASONS_SHOWN} more, which --json lists")
+    if used.undated:
+        terminal.line(f"  and a later torch for {', '.join(used.undated)}; give one with --for-torch")
 
 
 def _print_opened(inspection: Inspection, terminal: Terminal) -> None:

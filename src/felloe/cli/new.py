@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from packaging.version import Version
 
 from felloe.backend import TESTED_TORCH, NewOptions, installed_torch, new_project
+from felloe.backend.scaffold import TEMPLATE_STABLE_ABI, has_stable_abi
 from felloe.cli.invocation import Invocation, Operand
 from felloe.cli.terminal import Terminal
 
@@ -22,7 +23,9 @@ def run(invocation: Invocation[NewOptions], terminal: Terminal) -> int:
     """Write the project, and say what is missing to build it."""
     options = invocation.options
     folder = invocation.operands[0]
-    files = new_project(folder, options.device, extension=options.extension, sdk=options.sdk)
+    files = new_project(
+        folder, options.device, extension=options.extension, sdk=options.sdk, cxx_abi=options.cxx_abi
+    )
     package = next(path.parent.name for path in files if path.name == "__init__.py")
     terminal.line(f"wrote {package} to {folder} ({len(files)} files)")
     terminal.json(
@@ -46,8 +49,15 @@ def run(invocation: Invocation[NewOptions], terminal: Terminal) -> int:
 
 def _report_torch(options: NewOptions, terminal: Terminal) -> None:
     torch = installed_torch()
+    if torch is not None and options.extension and not options.cxx_abi and not has_stable_abi(torch):
+        terminal.note(
+            f"torch {torch.version} is too old for the stable ABI, so the project uses its C++ interface",
+            f"with torch {TEMPLATE_STABLE_ABI} or later, one wheel would serve every later torch",
+        )
     if torch is None:
-        terminal.note("torch is not installed here", f"the project builds against torch=={TESTED_TORCH}")
+        is_stable = options.extension and not options.cxx_abi
+        wanted = f">={TEMPLATE_STABLE_ABI}" if is_stable else f"=={TESTED_TORCH}"
+        terminal.note("torch is not installed here", f"the project builds against torch{wanted}")
     elif options.device and Version(torch.version).release[:2] != TESTED_TORCH.release[:2]:
         terminal.warn(
             f"the project asks for this torch, {torch.version}, but its C++ was written for {TESTED_TORCH}"

@@ -6,6 +6,7 @@ Listing them reads only names. Their libraries are read when something asks for 
 import glob
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from typing import NamedTuple
 from felloe.archive import Checking, Member
 from felloe.binary import Binary, System, may_be_binary, read_binary
 from felloe.environment.installed import InstalledPackage, read_installed_packages
+from felloe.environment.interpreter import find_python, inspect_interpreter, python_in
 from felloe.environment.plans import FindStale, installed_plan, wheel_name
 from felloe.errors import FormatError
 from felloe.sdk import is_library_name
@@ -93,6 +95,15 @@ def find_neighbours(place: str) -> list[Neighbour]:
             if not package.is_editable:
                 neighbours.append(Neighbour(wheel_name(package), package))
     return neighbours
+
+
+def find_installed(python: str) -> list[Neighbour]:
+    """Return what is installed in an environment or a folder, or for a Python that is named as a command."""
+    if python_in(python) or shutil.which(python):
+        packages = list(inspect_interpreter(find_python(python)).packages.values())
+    else:
+        packages = _installed_at(Path(python))
+    return [Neighbour(wheel_name(package), package) for package in packages]
 
 
 def _installed_at(path: Path) -> list[InstalledPackage]:

@@ -111,6 +111,17 @@ MODULE_INIT_MISSING = _LOADING.error(
 ABI3_VIOLATION = _LOADING.error(
     "abi3-violation", "An abi3 wheel uses more than the stable ABI of its oldest Python"
 )
+TORCH_FLOOR_LOW = _LOADING.error(
+    "torch-floor-low",
+    "A wheel on torch's stable ABI accepts a torch that is older than a function which it needs",
+)
+TORCH_RANGE_WIDE = _LOADING.warning(
+    "torch-range-wide",
+    "A wheel on torch's C++ ABI accepts several releases of torch. Tie it with `bundle --for-torch`",
+)
+TORCH_UNUSED = _LOADING.note(
+    "torch-unused", "`--for-torch` was given for a wheel that needs no symbol of torch's, so it is not tied"
+)
 LOAD_REFUSED = _LOADING.error(
     "load-refused",
     "The loader refuses the file for something in its headers, such as too much static TLS, or calls "
@@ -439,6 +450,10 @@ BUILD_DEPENDENCY_MISSING = _PUBLISHING.error(
 )
 INDEX_DEPENDENCY_MISSING = _PUBLISHING.warning(
     "dependency-missing", "An ordinary dependency is not on the index"
+)
+INDEX_BUILDS_MIXED = _PUBLISHING.warning(
+    "builds-mixed",
+    "One index has an extension for several torches or SDKs, and pip cannot choose. Use `--per-torch`",
 )
 INDEX_LINK_BROKEN = _PUBLISHING.error("link-broken", "A page or a file is not where its link says")
 LINK_UNESCAPED = _PUBLISHING.warning("link-unescaped", "A link holds `+`, which buckets read as a space")

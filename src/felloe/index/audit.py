@@ -32,6 +32,8 @@ from felloe.resolve import Rules
 from felloe.sdk import load_profile
 
 _THREADS = 8
+# A folder for a GPU may hold a folder for each torch.
+_DEEPEST_INDEX = 2
 # Without `deep`, a larger file on a server is not fetched for its hash.
 LARGEST_FETCHED = 16 << 20
 _REPUBLISH = "publish or upload the site again"
@@ -67,14 +69,18 @@ def check(
         site = SiteMetadata.read(root)
         rules = Rules(profile or site.profile, options.pair or site.pairs)
         audit = _Audit(rules, declared or site.packages, others, options.deep)
-        findings, families = audit.check_index(top, root)
-        for family in families:
-            index = open_index(join_url(top.address, family))
-            page = index.read_root()
-            if page is not None:
-                inner, _ = audit.check_index(index, page)
-                findings += [replace(finding, path=f"{family}/{finding.path}") for finding in inner]
-        return findings
+
+        def check_with_folders(index: RemoteIndex, page: Page, depth: int) -> list[Finding]:
+            findings, folders = audit.check_index(index, page)
+            for folder in folders if depth < _DEEPEST_INDEX else ():
+                below = open_index(join_url(index.address, folder))
+                its_page = below.read_root()
+                if its_page is not None:
+                    inner = check_with_folders(below, its_page, depth + 1)
+                    findings += [replace(finding, path=f"{folder}/{finding.path}") for finding in inner]
+            return findings
+
+        return check_with_folders(top, root, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,7 +250,7 @@ def _check_file(index: RemoteIndex, file: IndexFile, *, deep: bool) -> _FileVerd
 
 def _check_metadata(index: RemoteIndex, file: IndexFile) -> list[Finding]:
     findings = []
-    if file.has_sidecar and file.name.wheel:
+    if (file.has_sidecar or file.metadata_link) and file.name.wheel:
         problem = _sidecar_problem(index, file)
         if problem:
             findings.append(codes.INDEX_SIDECAR_BROKEN.at(file.name.text, problem, _REPUBLISH))

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar
 
 from msgspec.structs import asdict
 
+from felloe.errors import SettingsError
 from felloe.pytorch.projects import Pairs
 from felloe.repository import Retries, Timeout, check_network_options
 from felloe.settings import Flag, Options
@@ -18,7 +19,10 @@ ONLY_TO_PUBLISH = (
     "output",
     "dry_run",
     "per_family",
+    "per_torch",
     "family",
+    "files_url",
+    "sidecars",
     "title",
     "url",
     "yank",
@@ -38,12 +42,21 @@ class IndexOptions(Options, frozen=True, kw_only=True):
 
     output: Annotated[str | None, Flag("the folder to publish into", "SITE", short="-o")] = None
     dry_run: Annotated[bool, Flag("say what would change, and write nothing")] = False
+    files_url: Annotated[
+        str | None, Flag("copy no file, and link to each below this address, where you upload it", "URL")
+    ] = None
+    sidecars: Annotated[
+        bool, Flag("with --files-url, write each wheel's .metadata beside it, for you to upload too")
+    ] = False
     pair: Pairs = ()
     timeout: Timeout = None
     retries: Retries = None
 
     per_family: Annotated[
         bool, Flag("make each folder of WHEELHOUSE an index; loose files are shared", group=LAYOUT)
+    ] = False
+    per_torch: Annotated[
+        bool, Flag("make an index for each torch and SDK, so that pip takes the right wheel", group=LAYOUT)
     ] = False
     family: Annotated[
         str | None, Flag("publish all of WHEELHOUSE in this family's index", "NAME", group=LAYOUT)
@@ -83,6 +96,8 @@ class IndexOptions(Options, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_network_options(self.timeout, self.retries)
+        if self.sidecars and not self.files_url:
+            raise SettingsError("--sidecars has no effect without --files-url", "pass both, or neither")
 
 
 def with_flags(

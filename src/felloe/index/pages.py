@@ -61,6 +61,8 @@ def _link(file: IndexFile) -> str:
         # Older installers know only the second name.
         for name in ("data-core-metadata", "data-dist-info-metadata"):
             attributes[name] = file.sidecar_hashes
+    if file.metadata_link:
+        attributes["data-felloe-metadata"] = f"{file.metadata_link}#{file.sidecar_hashes}"
     if file.yanked is not None:
         attributes["data-yanked"] = file.yanked
     if file.gpu_record:
@@ -85,6 +87,8 @@ def _record(file: IndexFile) -> dict[str, object]:
     # The older key, dist-info-metadata, makes some releases of pip crash.
     if file.has_sidecar:
         record["core-metadata"] = _as_table(file.sidecar_hashes)
+    if file.metadata_link:
+        record["_felloe-metadata"] = f"{file.metadata_link}#{file.sidecar_hashes}"
     if file.gpu_record:
         record["_felloe-gpus"] = msgspec.json.encode(file.gpu_record).decode()
     return record

@@ -1,11 +1,12 @@
 """Publishing: decide everything, then write the files, the state and the pages, in that order."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urlsplit
 
 from felloe.atomic import Guard
 from felloe.errors import Error, SettingsError
@@ -26,11 +27,12 @@ from felloe.index.state import (
     write_state,
 )
 from felloe.index.survey import Survey
+from felloe.index.torch_folders import check_one_choice, split_by_torch
 from felloe.index.wheelhouse import InputFile, add_files, checked_family, family_of, scan
 from felloe.pytorch.projects import parse_pair
 from felloe.repository import VARIANTS_SUFFIX, index_address, redact_url
 from felloe.requirements import parse_requirement
-from felloe.resolve import Rules
+from felloe.resolve import Rules, describe_folder
 from felloe.sdk import load_profile
 from felloe.spelling import did_you_mean
 from felloe.text import write_if_changed
@@ -51,6 +53,8 @@ class Publication:
     # How many files the site now lists.
     files: int
     families: tuple[str, ...]
+    # With `per_torch`: the index for each torch and SDK, after its family if it has one.
+    torch_folders: tuple[str, ...] = ()
     findings: tuple[Finding, ...]
 
 
@@ -71,6 +75,8 @@ def publish(
     options = with_flags(options, flags, refused=("output", "check", *ONLY_TO_CHECK))
     if options.keep is not None and options.keep < 1:
         raise SettingsError(f"--keep {options.keep} would leave nothing", "keep at least 1")
+    if options.files_url is not None:
+        _files_address(options.files_url)
     root = Path(site)
     settings = _remembered_settings(options)
     inputs: list[InputFile] = []
@@ -85,20 +91,26 @@ def publish(
         rules = Rules(state.profile.whole() if state.profile else None, state.pairs)
         before = _listed(state)
         sources = _edit(state, rules, inputs, options, progress)
-        indexes, surveys = {}, {}
+        indexes: dict[str, SiteIndex] = {}
         for family in state.indexes:
-            index = indexes[family] = listed_in(state, family)
-            surveys[family] = Survey(index, index.projects, rules, state.packages)
-        findings += _warnings(state, indexes, surveys)
+            whole = listed_in(state, family)
+            for index in split_by_torch(whole, rules) if state.per_torch else [whole]:
+                indexes[index.folder] = index
+        surveys = {
+            folder: Survey(each, each.projects, rules, state.packages) for folder, each in indexes.items()
+        }
+        findings += _warnings(state, indexes, surveys, rules)
         pages = _pages(root, state, rules, indexes, surveys)
         guard = Guard(is_site_page, hint="publish into another folder")
         for path in pages:
             guard.check(path)
         if not options.dry_run:
             findings += _store_files(root, state, sources, progress)
+            if options.sidecars:
+                _write_sidecars(root, state, sources)
             write_state(root, state)
             _write_pages(pages, guard)
-            _remove_unlisted_pages(root, state, indexes)
+            _remove_unlisted_pages(root, state, rules, pages)
             store.sweep(root, state.files)
     after = _listed(state)
     names_before = {name for name, _ in before}
@@ -109,6 +121,7 @@ def publish(
         pruned=tuple(sorted(names_before - names_after)),
         files=len(after),
         families=tuple(filter(None, state.indexes)),
+        torch_folders=tuple(folder for folder, index in indexes.items() if index.torch_folder),
         findings=tuple(findings),
     )
 
@@ -117,6 +130,8 @@ def _remembered_settings(options: IndexOptions) -> dict[str, object]:
     """Return the fields of the state that this run sets."""
     settings: dict[str, object] = {}
     packages = options.package
+    if options.per_torch:
+        settings["per_torch"] = True
     if options.sdk is not None:
         profile = load_profile(options.sdk)
         settings["profile"] = SiteProfile.of(profile)
@@ -140,7 +155,16 @@ def _edit(
 ) -> dict[str, InputFile]:
     """Add, yank and prune files in `state`. Return where each path of the site can be copied from."""
     placed = _placed(state, inputs, rules, options.family)
+    in_site = {entry.path for entry in state.files if entry.url is None}
     sources = add_files(state, placed, _counter(progress, "reading", inputs))
+    if options.files_url is not None:
+        address = _files_address(options.files_url)
+        for entry in state.files:
+            # A file that the site has served stays there, since lock files hold its address.
+            if entry.path in sources and entry.path not in in_site:
+                folder = f"{entry.family}/" if entry.family and sources[entry.path].folder else ""
+                entry.url = f"{address}{folder}{quote(entry.name)}"
+                entry.has_sidecar_there = options.sidecars
     _check_families(state, options.family)
     set_yanked(state, options.yank, _storable(options.reason), options.family)
     set_yanked(state, options.unyank, None, options.family)
@@ -237,10 +261,10 @@ def _listed(state: State) -> set[tuple[str, str]]:
 
 
 def _warnings(
-    state: State, indexes: Mapping[str, SiteIndex], surveys: Mapping[str, Survey]
+    state: State, indexes: Mapping[str, SiteIndex], surveys: Mapping[str, Survey], rules: Rules
 ) -> Iterator[Finding]:
     # The folders of a split site hold the same releases, so what is said of one goes for all.
-    is_split = any(entry.metadata.gpu_record for entry in state.files)
+    is_split = bool(state.per_torch) or any(entry.metadata.gpu_record for entry in state.files)
     reported = set()
     for family, survey in surveys.items():
         findings = survey.problems()
@@ -248,6 +272,8 @@ def _warnings(
             findings += survey.missing_dependencies()
         findings += survey.labels_in_names_only()
         findings += _variants_unlisted(indexes[family])
+        if not state.per_torch:
+            findings += check_one_choice(indexes[family], rules)
         for finding in findings:
             if is_split and finding in reported:
                 continue
@@ -285,6 +311,14 @@ def _store_files(
     return findings
 
 
+def _write_sidecars(site: Path, state: State, sources: Mapping[str, InputFile]) -> None:
+    """Put the metadata of each wheel that is kept elsewhere beside it in the wheelhouse."""
+    for entry in state.files:
+        if entry.stored and entry.url and entry.sidecar_sha256 and entry.path in sources:
+            metadata = (site / f"{entry.path}.metadata").read_bytes()
+            write_if_changed(sources[entry.path].path.with_name(f"{entry.name}.metadata"), metadata)
+
+
 def _pages(
     site: Path, state: State, rules: Rules, indexes: Mapping[str, SiteIndex], surveys: Mapping[str, Survey]
 ) -> dict[Path, bytes]:
@@ -301,8 +335,10 @@ def _pages(
         for project in sorted(index.projects, key=lambda name: name in anchors):
             add(site / family / project, project_pages(project, index.projects[project]))
         add(site / family, root_pages(state, rules, surveys, family))
-    if state.per_family:
-        add(site, root_pages(state, rules, surveys))
+    overviews = dict.fromkeys([*state.indexes, ""])
+    for folder in overviews:
+        if folder not in indexes:
+            add(site / folder, root_pages(state, rules, surveys, folder))
     return pages
 
 
@@ -313,16 +349,21 @@ def _write_pages(pages: Mapping[Path, bytes], guard: Guard) -> None:
         write_if_changed(path, content, guard)
 
 
-def _remove_unlisted_pages(site: Path, state: State, indexes: Mapping[str, SiteIndex]) -> None:
+def _remove_unlisted_pages(site: Path, state: State, rules: Rules, pages: Container[Path]) -> None:
+    """Remove the pages of the projects, and of the folders for a torch, that are no longer listed."""
     ever_listed = {name_of(entry.name).project for entry in state.files}
-    for family, index in indexes.items():
-        for project in ever_listed - index.projects.keys():
+    folders = [site / family for family in state.indexes]
+    for family in list(folders) if state.per_torch else ():
+        folders += [path for path in family.iterdir() if describe_folder(path.name, rules)]
+    for index in folders:
+        for folder in (*(index / project for project in ever_listed), index):
+            if folder / _PAGES[0] in pages:
+                continue
             for name in _PAGES:
-                page = site / family / project / name
-                if page.is_file() and is_site_page(page):
-                    page.unlink()
+                if (folder / name).is_file() and is_site_page(folder / name):
+                    (folder / name).unlink()
             with suppress(OSError):
-                (site / family / project).rmdir()
+                folder.rmdir()
 
 
 def _counter(progress: Progress | None, stage: str, inputs: Iterable[InputFile]) -> Callable[[int], None]:
@@ -345,6 +386,16 @@ def _public_address(url: str) -> str:
             "the landing page can show only an http or https address", "begin it with https://"
         )
     return redact_url(index_address(url))
+
+
+def _files_address(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.netloc or parts.query or parts.fragment:
+        raise SettingsError(
+            "--files-url is not the http or https address of a folder",
+            "give the address to which a file's name is added, such as https://HOST/releases/download/v1.0/",
+        )
+    return _public_address(url).rstrip("/") + "/"
 
 
 def _storable(text: str) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Self
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from felloe.errors import Error, FormatError
 from felloe.repository import FileName, IndexFile, parse_file_name
@@ -15,6 +15,8 @@ from felloe.settings import check_format
 from felloe.text import decode_text, write_if_changed
 
 FORMAT = 1
+# Of a state with folders for each torch, or with files that are kept elsewhere. Its pages stay in format 1.
+LAYOUT_FORMAT = 2
 STATE_FILE = "felloe-index.json"
 STORE = "files"
 
@@ -40,6 +42,10 @@ class PublishedFile(Struct, kw_only=True, omit_defaults=True, rename="kebab"):
     # The indexes that no longer list it. Once none does, it is not stored, but its name stays taken.
     pruned_from: tuple[str, ...] = ()
     stored: bool = True
+    # Its address, if it is kept elsewhere. The site then holds only its metadata.
+    url: str | None = None
+    # The metadata lies beside it there too.
+    has_sidecar_there: bool = False
 
     @property
     def path(self) -> str:
@@ -71,6 +77,7 @@ class State(Struct, kw_only=True, rename="kebab"):
 
     format: int = FORMAT
     per_family: bool = False
+    per_torch: bool | UnsetType = UNSET
     title: str = ""
     url: str = ""
     extra_index_urls: tuple[str, ...] = ()
@@ -90,8 +97,11 @@ class State(Struct, kw_only=True, rename="kebab"):
 class SiteIndex:
     """Presents one index of a site in the form that the solver reads."""
 
-    def __init__(self, family: str, entries: Sequence[PublishedFile]) -> None:
+    def __init__(self, family: str, entries: Sequence[PublishedFile], torch_folder: str = "") -> None:
         self.family = family
+        self.torch_folder = torch_folder
+        # Its place in the site, which is empty for a site that is one index.
+        self.folder = "/".join(filter(None, (family, torch_folder)))
         self.projects: dict[str, list[IndexFile]] = {}
         self.entries: dict[str, PublishedFile] = {}
         for entry in entries:
@@ -109,16 +119,20 @@ class SiteIndex:
         return self.entries[file.name.text].metadata
 
     def _as_file(self, entry: PublishedFile) -> IndexFile:
-        up_to_site = "../../" if self.family else "../"
+        up_to_site = "../" * (1 + bool(self.family) + bool(self.torch_folder))
+        # A valid name holds nothing else that a URL must escape.
+        in_site = up_to_site + entry.path.replace("+", "%2B").replace("!", "%21")
+        has_metadata = entry.sidecar_sha256 is not None
+        has_sidecar = has_metadata and (entry.url is None or entry.has_sidecar_there)
         return IndexFile(
             name=name_of(entry.name),
-            # A valid name holds nothing else that a URL must escape.
-            link=up_to_site + entry.path.replace("+", "%2B").replace("!", "%21"),
+            link=entry.url or in_site,
             hashes=f"sha256={entry.sha256}",
             size=entry.size,
             requires_python=entry.metadata.requires_python,
             yanked=entry.yanked,
-            has_sidecar=entry.sidecar_sha256 is not None,
+            has_sidecar=has_sidecar,
+            metadata_link=f"{in_site}.metadata" if has_metadata and not has_sidecar else "",
             sidecar_hashes=f"sha256={entry.sidecar_sha256}" if entry.sidecar_sha256 else "",
             uploaded=entry.uploaded,
             gpu_record=entry.metadata.gpu_record,
@@ -143,7 +157,7 @@ def read_state(site: Path) -> State | None:
     path = site / STATE_FILE
     try:
         data = decode_text(path.read_bytes())
-        check_format({"format": msgspec.json.decode(data, type=_Header).format}, FORMAT, str(path))
+        check_format({"format": msgspec.json.decode(data, type=_Header).format}, LAYOUT_FORMAT, str(path))
         state = msgspec.json.decode(data, type=State)
         for entry in state.files:
             name_of(entry.name)
@@ -160,6 +174,8 @@ def read_state(site: Path) -> State | None:
 
 def write_state(site: Path, state: State) -> None:
     """Write a site's state, and wait for the disk."""
+    if state.per_torch or any(entry.url for entry in state.files):
+        state.format = LAYOUT_FORMAT
     write_if_changed(site / STATE_FILE, msgspec.json.encode(state) + b"\n", durable=True)
 
 

@@ -20,6 +20,8 @@ def holds(site: Path, entry: PublishedFile) -> bool:
     path = f"{site}/{entry.path}"
     if entry.sidecar_sha256 and not os.path.isfile(f"{path}.metadata"):
         return False
+    if entry.url:
+        return True
     try:
         return os.stat(path).st_size == entry.size
     except OSError:
@@ -27,8 +29,16 @@ def holds(site: Path, entry: PublishedFile) -> bool:
 
 
 def put(site: Path, entry: PublishedFile, source: Path, advance: Callable[[int], None]) -> None:
-    """Copy a file into the site. A link would change if the wheel were rebuilt in place."""
+    """Copy a file into the site, or only its metadata if it is kept elsewhere.
+
+    A link would change if the wheel were rebuilt in place.
+    """
     target, hasher = site / entry.path, hashlib.sha256()
+    if entry.url:
+        if entry.sidecar_sha256:
+            write_if_changed(site / f"{entry.path}.metadata", sidecar_of(source, name_of(entry.name)))
+        advance(entry.size)
+        return
     with source.open("rb") as original, replacing(target) as copy:
         for chunk in iter(lambda: original.read(CHUNK), b""):
             hasher.update(chunk)

@@ -1,5 +1,6 @@
 """Which sets an index holds, for which Python, system and GPU, and which of them are incomplete."""
 
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -112,8 +113,19 @@ class Survey:
         missing: dict[tuple[str, bool], Release] = {}
         for (environment, to_build), wanted in needs.items():
             for release, dependency in _unmet(wanted, catalog, environment):
+                if self._comes_with_users_torch(release, dependency):
+                    continue
                 missing.setdefault((str(dependency), to_build), release)
         return [_missing_finding(text, by, to_build) for (text, to_build), by in sorted(missing.items())]
+
+    def _comes_with_users_torch(self, release: Release, dependency: Dependency) -> bool:
+        """Return whether an index of extensions leaves a dependency to the source of the user's torch."""
+        rules = self.catalog.rules
+        is_backend = release.label is not None and rules.is_backend_sdk(release.label)
+        is_extension = release.torch_label or TORCH in self._requires.get(release.project, ())
+        if TORCH in self._requires or release.project in TORCH_PROJECTS or is_backend or not is_extension:
+            return False
+        return dependency.project in TORCH_PROJECTS or rules.owner(dependency.project) is not None
 
     def _direct_needs(self, found: CompleteSet) -> Iterator[tuple[Release, Dependency, bool]]:
         """Yield each member with an ordinary package that it needs, and whether that is for building it."""
@@ -217,7 +229,7 @@ class Survey:
         elif self._pythons:
             pythons = sorted(self._pythons, key=python_order, reverse=True)
         else:
-            pythons = [f"{sys.version_info.major}.{sys.version_info.minor}"]
+            pythons = [f"3.{max(sys.version_info.minor, oldest_python(file) or 0)}"]
         tags = file.name.wheel.platforms if file.name.wheel else [_ANY_PLATFORM]
         for named in sorted({describe_platform(tag) for tag in tags}):
             platforms = [named]
@@ -244,6 +256,15 @@ class Survey:
                     self._problems.setdefault(
                         _without_set(release, f"the index has no {leader} for {sdk}"), []
                     )
+
+
+def oldest_python(file: IndexFile) -> int | None:
+    """Return the N of the oldest 3.N that a file for several Pythons allows, or None if it sets no limit."""
+    minors: list[int] = []
+    for tag in file.name.wheel.pythons[:1] if file.name.wheel else ():
+        minors += map(int, re.findall(r"^(?:cp|py)3(\d+)$", tag))
+    minors += map(int, re.findall(r"(?:>=|~=)\s*3\.(\d+)", file.requires_python))
+    return max(minors, default=None)
 
 
 def _unmet(

@@ -55,6 +55,20 @@ class InspectedFile:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class InspectedTorchAbi:
+    """Which of torch's ABIs a wheel uses."""
+
+    abi: Literal["stable", "c++"]
+    # Of the stable ABI: the oldest torch that has every function, and what says so.
+    oldest_torch: str | None = None
+    dated_by: str | None = None
+    # The functions that came last, or the C++ symbols that tie the wheel to one release.
+    symbols: tuple[str, ...]
+    # Functions that are newer than anything that could date them.
+    undated: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Inspection:
     """What a wheel or a single binary needs and holds."""
 
@@ -71,6 +85,8 @@ class Inspection:
     gpu_bytes: dict[str, int]
     savings: dict[str, Saving] = field(default_factory=dict)
     oldest_driver: dict[str, str]
+    # None if nothing needs a symbol of torch's.
+    torch_abi: InspectedTorchAbi | None = None
     # What could not be read.
     findings: tuple[Finding, ...]
 

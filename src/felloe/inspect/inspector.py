@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from packaging.version import Version
 
@@ -26,6 +26,9 @@ from felloe.verify import opened_by, opened_in_set
 from felloe.wheel import Entry, Plan, Progress, Wheel, WheelName
 from felloe.wheel.scan import DAMAGE_CODES, scan_members
 
+if TYPE_CHECKING:
+    from felloe.pytorch.stable_abi import StableFunctions
+
 
 class InspectOptions(Options, frozen=True, kw_only=True):
     """The options of `felloe inspect`."""
@@ -40,6 +43,10 @@ class InspectOptions(Options, frozen=True, kw_only=True):
         ),
     ] = None
     sdk: Annotated[tuple[str, ...], Flag("also apply this profile, a TOML file", "PROFILE")] = ()
+    for_torch: Annotated[
+        str | None,
+        Flag("date the functions of torch's stable ABI by this torch's headers", "PYTHON|WHEEL"),
+    ] = None
     jobs: Jobs = None
 
 
@@ -47,18 +54,27 @@ def inspect_path(
     path: str | os.PathLike[str],
     *,
     sdk: tuple[str, ...] = (),
+    for_torch: str | None = None,
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Inspection:
-    """Describe what a wheel or a single binary needs and holds. `sdk` names further profiles."""
+    """Describe what a wheel or a single binary needs and holds.
+
+    `sdk` names further profiles. `for_torch` is a torch whose headers date the functions of the stable ABI.
+    """
+    functions = None
+    if for_torch is not None:
+        from felloe.inspect.torch_abi import stable_functions_at
+
+        functions = stable_functions_at(for_torch)
     path = Path(path)
     profiles = [load_profile(name) for name in sdk]
     if path.suffix == ".whl":
         with Wheel(path) as wheel:
             # RECORD is for `verify` to judge, so nothing here needs a hash.
             plan = scan_members(wheel, jobs, progress, hashes=False)
-            return _inspect(plan, path, profiles, "wheel", jobs)
-    return _inspect(_plan_of_binary(path), path, profiles, "binary", jobs)
+            return _inspect(plan, path, profiles, "wheel", jobs, functions)
+    return _inspect(_plan_of_binary(path), path, profiles, "binary", jobs, functions)
 
 
 def _plan_of_binary(path: Path) -> Plan:
@@ -78,7 +94,12 @@ def _plan_of_binary(path: Path) -> Plan:
 
 
 def _inspect(
-    plan: Plan, path: Path, profiles: Sequence[Profile], kind: Literal["wheel", "binary"], jobs: int | None
+    plan: Plan,
+    path: Path,
+    profiles: Sequence[Profile],
+    kind: Literal["wheel", "binary"],
+    jobs: int | None,
+    functions: "StableFunctions | None",
 ) -> Inspection:
     findings = [finding for finding in plan.findings if finding.code in DAMAGE_CODES]
     damaged = [finding.path for finding in findings if finding.code == codes.MEMBER_DAMAGED]
@@ -107,6 +128,12 @@ def _inspect(
     savings: dict[str, Saving] = {}
     if kind == "wheel" and len(gpu_bytes) > 1:
         savings = estimate_savings(plan, survey)
+    torch_abi = None
+    if any(catalog.framework(name.rpartition("/")[2]) for binary in binaries for name in binary.needed):
+        # Most wheels do without the modules that know torch.
+        from felloe.inspect.torch_abi import describe_torch_abi
+
+        torch_abi = describe_torch_abi(plan, platform, catalog, functions)
     verdict = platform.best_tags(plan)
     return Inspection(
         name=path.name,
@@ -119,6 +146,7 @@ def _inspect(
         gpu_bytes=dict(sorted(gpu_bytes.items())),
         savings=savings,
         oldest_driver=oldest_drivers(plan, graph),
+        torch_abi=torch_abi,
         findings=tuple(findings),
     )
 

@@ -16,6 +16,8 @@ _PYTHON = re.compile(r"Python\.h|(?:pybind11|nanobind|torch)/.*")
 _MODULE = re.compile(r"\b(?:PYBIND11_MODULE|PyInit_\w+)\s*\(")
 TORCH_HEADER_FOLDERS = ("torch/", "ATen/", "c10/")
 _TORCH_GPU = ("ATen/cuda/", "c10/cuda/", "ATen/hip/", "c10/hip/")
+_TORCH_SHIM = ("torch/csrc/stable/", "torch/csrc/inductor/aoti_torch/")
+_SDK_RUNTIME = re.compile(r"(?:cuda|hip/hip)(?:_runtime(?:_api)?)?\.h")
 MOST_HEADERS = 300
 
 
@@ -66,6 +68,8 @@ class Needs(NamedTuple):
     torch: bool
     # Those of torch's headers that include the SDK's.
     torch_gpu: bool
+    # Those of torch's stable ABI.
+    torch_shim: bool
     # The sources and the project's headers without their comments, by their paths.
     texts: dict[str, str]
 
@@ -74,11 +78,14 @@ def needs_of(texts: dict[str, str], include_dirs: Sequence[str]) -> Needs:
     """Return what the sources, and the project's headers that they lead to, include from elsewhere."""
     scan = scan_includes(texts, include_dirs, text_or_nothing, MOST_HEADERS)
     defines_module = any(map(_MODULE.search, scan.texts.values()))
+    torch_shim = any(name.startswith(_TORCH_SHIM) for name in scan.outside)
+    uses_stable_gpu = torch_shim and any(_SDK_RUNTIME.fullmatch(name) for name in scan.outside)
     return Needs(
         python=defines_module or any(map(_PYTHON.fullmatch, scan.outside)),
         pybind11=any(name.startswith("pybind11/") for name in scan.outside),
         torch=any(name.startswith(TORCH_HEADER_FOLDERS) for name in scan.outside),
-        torch_gpu=any(name.startswith(_TORCH_GPU) for name in scan.outside),
+        torch_gpu=uses_stable_gpu or any(name.startswith(_TORCH_GPU) for name in scan.outside),
+        torch_shim=torch_shim,
         texts=scan.texts,
     )
 

@@ -12,8 +12,10 @@ from packaging.version import InvalidVersion, Version
 
 from felloe.globs import matches_any
 from felloe.pytorch.installed import TorchVersion, parse_version_file
-from felloe.pytorch.projects import PYTORCH
+from felloe.pytorch.projects import PYTORCH, releases_with_one_abi
 from felloe.sdk import Profile
+
+OR_LATER = "andhigher"
 
 _UNSTATED = Version("0")
 _COMMIT = re.compile(r"git.*|g?[0-9a-f]{7,}")
@@ -97,7 +99,9 @@ class TorchLabel:
         if self.version.is_prerelease:
             return Version(torch.public) == self.version
         # A nightly has its release's number, and not its ABI.
-        return not torch.is_devrelease and _starts_with(torch.release, self.version.release)
+        if torch.is_devrelease:
+            return False
+        return any(_starts_with(each.release, self.version.release) for each in releases_with_one_abi(torch))
 
 
 def format_label(profile: Profile | None, sdk_version: str | None, torch_release: str) -> str:

@@ -23,6 +23,7 @@ class _PyTorch(Table, frozen=True):
     companions: tuple[str, ...]
     tritons: tuple[str, ...]
     label_noise: frozenset[str]
+    same_abi: tuple[tuple[str, ...], ...]
     cxx11_abi: _Cxx11Abi
     pairs: dict[str, tuple[str, ...]]
 
@@ -41,6 +42,14 @@ Pairs = Annotated[
 ]
 
 _Pair = tuple[Dependency, Dependency]
+
+
+def releases_with_one_abi(torch: Version) -> list[Version]:
+    """Return the releases whose C++ ABI is known to be that of `torch`, oldest first and with itself."""
+    for releases in PYTORCH.same_abi:
+        if torch.public in releases:
+            return [Version(release) for release in releases]
+    return [Version(torch.public)]
 
 
 class VersionPairs:

@@ -1,7 +1,7 @@
 """The client of a package index: HTTP, pages, metadata, and the settings of pip and uv."""
 
 from felloe.repository.background import CONNECTIONS, run_in_background
-from felloe.repository.fetch import size_of
+from felloe.repository.fetch import open_url, size_of
 from felloe.repository.files import VARIANTS_SUFFIX, FileName, IndexFile, parse_file_name, restored_name
 from felloe.repository.installers import read_installer_settings
 from felloe.repository.installers.settings import InstallerSettings, Limit, Mirror
@@ -52,6 +52,7 @@ __all__ = [
     "join_url",
     "links_address",
     "local_path",
+    "open_url",
     "parse_file_name",
     "parse_metadata",
     "read_installer_settings",

@@ -55,6 +55,8 @@ class IndexFile(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     yanked: str | None = None
     has_sidecar: bool = False
     sidecar_hashes: str = ""
+    # A site of felloe's keeps here the metadata of a file that lies elsewhere, with no sidecar beside it.
+    metadata_link: str = ""
     uploaded: str = ""
     # What a slimmed wheel serves, if the index says.
     gpu_record: GpuRecord | None = None

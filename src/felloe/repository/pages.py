@@ -188,6 +188,7 @@ def _file_from_attributes(
 ) -> IndexFile:
     sidecar = values.get("data-core-metadata", values.get("data-dist-info-metadata"))
     size = values.get("data-size", "")
+    metadata_link, _, metadata_hashes = values.get("data-felloe-metadata", "").partition("#")
     return IndexFile(
         name=name,
         link=link,
@@ -197,7 +198,8 @@ def _file_from_attributes(
         requires_python=values.get("data-requires-python", ""),
         yanked=values.get("data-yanked"),
         has_sidecar=sidecar not in (None, "false"),
-        sidecar_hashes=sidecar or "",
+        sidecar_hashes=sidecar or metadata_hashes,
+        metadata_link=(metadata_link and _checked_link(base, metadata_link)) or "",
         uploaded=values.get("data-upload-time", ""),
         gpu_record=_gpu_record(values.get("data-felloe-gpus"), name),
     )
@@ -236,6 +238,7 @@ def _file_from_entry(name: FileName, base: str, link: str, entry: dict[str, Any]
     if not isinstance(yanked, str):
         yanked = "" if yanked else None
     size = entry.get("size")
+    metadata_link, _, metadata_hashes = entry.get("_felloe-metadata", "").partition("#")
     return IndexFile(
         name=name,
         link=link,
@@ -245,7 +248,8 @@ def _file_from_entry(name: FileName, base: str, link: str, entry: dict[str, Any]
         requires_python=str(entry.get("requires-python") or ""),
         yanked=yanked,
         has_sidecar=sidecar is True or isinstance(sidecar, dict),
-        sidecar_hashes=_join_hashes(sidecar) if isinstance(sidecar, dict) else "",
+        sidecar_hashes=_join_hashes(sidecar) if isinstance(sidecar, dict) else metadata_hashes,
+        metadata_link=(metadata_link and _checked_link(base, metadata_link)) or "",
         uploaded=str(entry.get("upload-time") or ""),
         gpu_record=_gpu_record(entry.get("_felloe-gpus"), name),
     )

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 import msgspec
 
@@ -124,7 +124,10 @@ class RemoteIndex:
     def sidecar(self, file: IndexFile) -> bytes:
         """Fetch the copy of a wheel's METADATA that is published beside it."""
         path, mark, query = file.url.partition("?")
-        data = self.fetcher.get(f"{path}.metadata{mark}{query}", lambda reply: reply.body(LARGEST_METADATA))
+        url = (
+            urljoin(file.base, file.metadata_link) if file.metadata_link else f"{path}.metadata{mark}{query}"
+        )
+        data = self.fetcher.get(url, lambda reply: reply.body(LARGEST_METADATA))
         if file.sidecar_digest:
             algorithm, listed = file.sidecar_digest
             if hashlib.new(algorithm, data).hexdigest() != listed:
@@ -199,7 +202,7 @@ class RemoteIndex:
         if file.name.wheel is None:
             with open_url(self.fetcher, file.url) as (stream, _):
                 return read_sdist(stream, file.name)
-        if file.has_sidecar:
+        if file.has_sidecar or file.metadata_link:
             try:
                 metadata = parse_metadata(self.sidecar(file), file.name)
                 return msgspec.structs.replace(metadata, gpu_record=file.gpu_record)

@@ -5,6 +5,7 @@ packaging's parsers are slow to import. Code that seldom needs them imports this
 
 from felloe.requirements.dependency import (
     Dependency,
+    narrowed,
     parse_dependency,
     parse_marker,
     parse_requirement,
@@ -33,6 +34,7 @@ __all__ = [
     "dependencies_by_extra",
     "describe_platform",
     "metadata_of",
+    "narrowed",
     "parse_dependency",
     "parse_marker",
     "parse_requirement",

@@ -118,6 +118,22 @@ def ranges_overlap(one: SpecifierSet | str, other: SpecifierSet | str) -> bool:
     return not both.is_unsatisfiable()
 
 
+def narrowed(versions: SpecifierSet, limits: SpecifierSet) -> SpecifierSet:
+    """Return the versions that both ranges allow, without the bounds that the others make idle."""
+    bounds = [str(bound) for bound in (*limits, *versions)]
+
+    def allowed(kept: list[str]) -> object:
+        return SpecifierSet(",".join(kept), prereleases=True).to_range()
+
+    whole = allowed(bounds)
+    for bound in list(bounds):
+        others = list(bounds)
+        others.remove(bound)
+        if allowed(others) == whole:
+            bounds = others
+    return SpecifierSet(",".join(bounds))
+
+
 def versions_since(built_with: Version, within: SpecifierSet) -> SpecifierSet:
     """Return the range to require of a library's project, for code that was built with one version of it.
 

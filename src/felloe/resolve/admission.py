@@ -57,6 +57,10 @@ class SetMember:
         return version.public if self.metadata.omits_label else str(version)
 
 
+# Takes torch and a package, and says what the package's own binaries have against that torch.
+CheckBinaries = Callable[[SetMember, SetMember], Conflict | None]
+
+
 @dataclass(frozen=True, slots=True)
 class Need:
     """Holds a requirement that has yet to be met."""
@@ -137,6 +141,7 @@ class Admission:
     pins: frozenset[tuple[str, object]]
     # Gets a line for each file whose metadata could not be read.
     unreadable: list[str]
+    check_binaries: CheckBinaries | None = None
 
     def admit(
         self, members: Mapping[str, SetMember], need: Need, release: Release
@@ -168,6 +173,7 @@ class Admission:
             or self._earlier_extension_conflict(members, release, build)
             or unknown_extra(member, need, rules)
             or slimmed_conflict(rules, release, metadata.gpu_record, self.gpus or ())
+            or self._unlabelled_conflict(members, member)
         )
         if conflict:
             return Stage.METADATA, conflict
@@ -200,6 +206,19 @@ class Admission:
                 reason = f"the index has no {need.dependency} for {rules.describe(lead.label)}"
                 return Conflict(reason, "", frozenset([lead.project]))
         return None
+
+    def _unlabelled_conflict(self, members: Mapping[str, SetMember], member: SetMember) -> Conflict | None:
+        """Hold what a package's requirements and binaries show against torch, unless the user named it."""
+        torch = members.get(TORCH)
+        if torch is None or member.release.installed or self._is_pinned(member.release):
+            return None
+        if member.build.evidence == "requirements":
+            conflict = extension_conflict(self.catalog.rules, torch.build, member.build)
+            if conflict:
+                name = str(member.release)
+                reason = conflict.reason.replace(f"{name} is", f"{name}, by its requirements, is", 1)
+                return replace(conflict, reason=reason, hint=f"to take it regardless, ask for {member.pin}")
+        return self.check_binaries(torch, member) if self.check_binaries else None
 
     def _is_pinned(self, release: Release | None) -> bool:
         return release is not None and (release.project, release.version) in self.pins

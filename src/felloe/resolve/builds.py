@@ -1,12 +1,12 @@
 """What a package was built for: from its label, its file name, its requirements or its installed files."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from packaging.utils import canonicalize_name
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from felloe.environment import InstalledPackage
 from felloe.errors import FormatError
@@ -18,7 +18,7 @@ from felloe.pytorch.labels import (
     label_from_version_file,
     parse_torch_label,
 )
-from felloe.pytorch.projects import TORCH
+from felloe.pytorch.projects import TORCH, TORCH_PROJECTS
 from felloe.requirements import Environment, PackageMetadata, dependencies_by_extra, valid_dependencies
 from felloe.resolve.rules import Rules
 from felloe.sdk import processor_named
@@ -73,9 +73,13 @@ def describe_wheel(
     label = rules.label(project, version)
     if project != TORCH:
         torch_label = parse_torch_label(version.local)
-        return PackageBuild(
+        build = PackageBuild(
             project=project, version=version, metadata=metadata, label=label, torch_label=torch_label
         )
+        is_compiled = bool(platforms) and "any" not in platforms
+        if label is None and is_compiled and project not in TORCH_PROJECTS and not rules.owner(project):
+            return _with_required_sdk(build, rules, environment)
+        return build
     system = environment.markers["sys_platform"] if environment else None
     return PackageBuild(
         project=project,
@@ -86,6 +90,15 @@ def describe_wheel(
         cxx11_abi=expected_cxx11_abi(version, platforms, system),
         processor=processor_named(" ".join(platforms)),
     )
+
+
+def describe_folder(name: str, rules: Rules) -> PackageBuild | None:
+    """Say what the wheels in a folder such as `cu130torch2.14.1` are for, if its name is such a label."""
+    try:
+        build = describe_wheel("folder", Version(f"0+{name}"), (), rules)
+    except InvalidVersion:
+        return None
+    return build if build.torch_label and len(build.torch_label.version.release) > 1 else None
 
 
 def describe_installed(package: InstalledPackage, rules: Rules, environment: Environment) -> InstalledBuild:
@@ -122,6 +135,17 @@ def describe_installed(package: InstalledPackage, rules: Rules, environment: Env
         processor=build.processor,
         package=package,
     )
+
+
+def _with_required_sdk(build: PackageBuild, rules: Rules, environment: Environment | None) -> PackageBuild:
+    """Give an extension with no label the SDK whose runtime it requires, if it does."""
+    dependencies = dependencies_by_extra(build.metadata)[""]
+    if environment is not None:
+        dependencies = environment.dependencies(build.metadata)
+    if build.torch_label is None and not any(dependency.project == TORCH for dependency in dependencies):
+        return build
+    label = rules.runtime_required(dependencies)
+    return replace(build, label=label, evidence="requirements") if label else build
 
 
 def _gpu_record(package: InstalledPackage) -> GpuRecord | None:

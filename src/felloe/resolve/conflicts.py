@@ -72,11 +72,32 @@ def labels_agree(rules: Rules, lead: Labelled, other: Labelled, dependency: Depe
     if not other_is_sdk:
         # torch's own packages spell their SDK alike. An extension may say only cu12, or rocm7.2 for 7.2.1.
         is_extension = not {lead.project, other.project} <= TORCH_PROJECTS
+        if is_extension and _is_earlier_minor(rules, lead, ours, other, theirs):
+            return True
         return is_extension and (ours.is_within(theirs.build) or theirs.is_within(ours.build))
     # A label of 7.14, or a requirement of 7.14.*, leaves the SDK's last number open.
     is_open = len(ours.build.release) < 3 or bool(dependency and dependency.specifier)
     is_stable = not (ours.build.is_prerelease or theirs.build.is_prerelease)
     return is_open and is_stable and ours.build.release[:2] == theirs.build.release[:2]
+
+
+def _is_earlier_minor(rules: Rules, lead: Labelled, ours: Label, other: Labelled, theirs: Label) -> bool:
+    """Return whether the SDK lets the extension of the two go beside a torch for a later minor version."""
+    profile = rules.profiles.get(ours.sdk)
+    if profile is None or not profile.install.later_minors_fit or ours.build.major != theirs.build.major:
+        return False
+    if lead.project in TORCH_PROJECTS:
+        return theirs.build.minor <= ours.build.minor
+    # Two extensions are each held against torch.
+    return other.project not in TORCH_PROJECTS or ours.build.minor <= theirs.build.minor
+
+
+def closeness(label: Label | None, torch_label: TorchLabel | None) -> tuple[Version, bool, Version]:
+    """Return a key by which, of several builds that fit one torch, the nearest to it is the greatest."""
+    sdk_version = label.order if label else Version("0")
+    if torch_label is None:
+        return sdk_version, False, Version("0")
+    return sdk_version, not torch_label.or_later, torch_label.version
 
 
 def _may_mix_sdks(rules: Rules, lead: Labelled, ours: Label, other: Labelled, theirs: Label) -> bool:

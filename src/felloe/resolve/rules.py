@@ -66,6 +66,25 @@ class Rules:
                     return Label(profile.name)
         return None
 
+    def runtime_required(self, dependencies: Sequence[Dependency]) -> Label | None:
+        """Return the oldest SDK that an extension accepts: with `nvidia-cuda-runtime>=13,<14`, CUDA 13."""
+        for profile in self.profiles.values():
+            patterns = (profile.install.sdk_package, *profile.install.version_from)
+            for dependency in dependencies:
+                if not _is_among(dependency.project, patterns):
+                    continue
+                floors = [Version(bound.version) for bound in dependency.specifier if bound.operator == ">="]
+                version = _stated_version(dependency) or max(floors, default=None)
+                in_name = re.search(r"-[a-z]+(\d\d)$", dependency.project)
+                if version is None and in_name:
+                    version = Version(in_name[1])
+                if version is None:
+                    return Label(profile.name)
+                # Without that promise, a later minor version is left to the requirement's own range.
+                numbers = version.release[: 2 if profile.install.later_minors_fit else 1]
+                return Label(profile.name, Version(".".join(map(str, numbers))))
+        return None
+
     def owner(self, project: str) -> Profile | None:
         """Return the profile that counts `project` as part of its SDK."""
         if project not in self._owners:

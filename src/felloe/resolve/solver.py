@@ -11,6 +11,7 @@ from felloe.repository import run_in_background
 from felloe.requirements import Dependency, Environment, PackageMetadata
 from felloe.resolve.admission import (
     Admission,
+    CheckBinaries,
     Need,
     SetMember,
     describe_release,
@@ -51,6 +52,7 @@ class Solver:
     prefetches: bool = False
     # Gets a line for each file whose metadata could not be read.
     unreadable: list[str] = field(default_factory=list)
+    check_binaries: CheckBinaries | None = None
 
     def __post_init__(self) -> None:
         self._admission = self._new_admission(None, ())
@@ -87,6 +89,7 @@ class Solver:
             may_build=self.may_build,
             anchor=anchor,
             unreadable=self.unreadable,
+            check_binaries=self.check_binaries,
             pins=frozenset((dependency.project, dependency.pin) for dependency in wanted),
         )
 

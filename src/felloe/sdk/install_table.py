@@ -89,6 +89,8 @@ class Install(Table, frozen=True):
     labels: tuple[Word, ...] = ()
     # The label's last digit is the minor version: 128 is 12.8.
     packed_label: bool = False
+    # An extension for one minor version of the SDK also fits a torch for a later one.
+    later_minors_fit: bool = False
     # The project whose version is the SDK's.
     sdk_package: str = ""
     # Globs of projects that belong to the set, and so never come from another index.

@@ -38,6 +38,13 @@ class DeviceCompiler(Table, frozen=True):
     dependency_flags: Words = ("-MD", "-MF", "{file}")
     # Makes it print the folders that it searches for headers, as GCC does, when given an empty source.
     search_flags: Words = ("-M", "-v")
+    # A regular expression for the flags that make device code relocatable, so that it needs its own link.
+    relocatable: str = ""
+    # They make it link the device code of objects into one more object, which may hold their host code too.
+    link_flags: Words = ()
+    link_holds_host_code: bool = False
+    # What the host's linker then needs besides.
+    linked_libraries: Words = ()
     # Set while it runs. {root} is the SDK's root.
     environment: dict[str, str] = field(default_factory=dict)
 

@@ -7,9 +7,9 @@ from packaging.version import Version
 from felloe.binary.strings import strings_containing
 from felloe.findings import Finding, codes
 from felloe.platforms import Installed
-from felloe.pytorch import VERSION_FILE, TorchVersion, parse_torch_version
 from felloe.pytorch.labels import labelled_version
 from felloe.pytorch.projects import TORCH
+from felloe.verify.torch_abi import stated_version
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
 from felloe.wheel.metadata import fields_of
@@ -50,7 +50,7 @@ def describe_frameworks(wheel_set: WheelSet) -> list[str]:
     if torch is None:
         return []
     description = f"{TORCH} {torch.name.version}"
-    stated = _stated_version(torch)
+    stated = stated_version(torch)
     if stated is None:
         return [description]
     for profile in wheel_set.graph.catalog.profiles:
@@ -64,7 +64,7 @@ def uses_cpu_framework(wheel_set: WheelSet, plan: Plan) -> bool:
     torch = _torch_of(wheel_set)
     if torch is None or plan not in wheel_set.dependents_of(torch):
         return False
-    stated = _stated_version(torch)
+    stated = stated_version(torch)
     return stated is not None and all(
         each.name != stated.sdk_name for each in wheel_set.graph.catalog.profiles
     )
@@ -75,13 +75,6 @@ def _torch_of(wheel_set: WheelSet) -> Plan | None:
         if plan.name.project == TORCH:
             return plan
     return None
-
-
-def _stated_version(torch: Plan) -> TorchVersion | None:
-    entry = torch.entries.get(f"{TORCH}/{VERSION_FILE}")
-    if entry is None:
-        return None
-    return parse_torch_version(entry.read().decode("utf-8", "replace"))
 
 
 def _check_labels(wheel_set: WheelSet) -> Iterator[Finding]:
@@ -99,7 +92,7 @@ def _check_labels(wheel_set: WheelSet) -> Iterator[Finding]:
         requires = fields_of(plan, "METADATA", "Requires-Dist")
         return describe_wheel(plan.name.project, version, requires, rules, platforms=plan.name.platforms)
 
-    torch_build = build_of(torch, labelled_version(torch.name.version, _stated_version(torch)))
+    torch_build = build_of(torch, labelled_version(torch.name.version, stated_version(torch)))
     for plan in labelled:
         build = build_of(plan, plan.name.version)
         # A package with an SDK's label that has nothing to do with torch may differ from it.

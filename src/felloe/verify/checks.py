@@ -21,6 +21,7 @@ from felloe.verify.loading import check_libraries
 from felloe.verify.modules import check_modules, check_stable_abi
 from felloe.verify.requirements import check_requirements, check_siblings
 from felloe.verify.symbols import check_symbols
+from felloe.verify.torch_abi import check_torch_abi
 from felloe.verify.wheel_set import WheelSet
 from felloe.wheel import Plan
 
@@ -42,6 +43,7 @@ def check_wheels(wheel_set: WheelSet, survey: GpuSurvey, gpus: Sequence[GpuTarge
             yield _in_set(finding, plan, wheel_set)
     yield from check_modules(wheel_set)
     yield from check_stable_abi(wheel_set)
+    yield from check_torch_abi(wheel_set)
     yield from _check_libraries_held(wheel_set)
     if len(site.plans) > 1:
         yield from check_requirements(site)

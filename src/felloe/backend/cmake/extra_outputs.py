@@ -23,9 +23,11 @@ def write_extra_outputs(build: WheelBuild) -> None:
         status(f"installed the native build in {prefix}")
     folder = build.debug_symbols_dir
     if folder:
-        binaries = (build.own_dir / "binaries.txt").read_text("utf-8", "surrogateescape").splitlines()
-        for binary in filter(None, binaries):
-            _keep_symbols(Path(binary), folder, tools)
+        binaries = build.binaries()
+        for binary in binaries:
+            has_namesake = [other.name for other in binaries].count(binary.name) > 1
+            name = f"{binary.parent.name}.{binary.name}" if has_namesake else binary.name
+            _keep_symbols(binary, name, folder, tools)
         status(f"kept debug symbols in {folder}")
     if build.preset.coverage:
         archive = (prefix or build.work) / "coverage" / "gcno.tar"
@@ -33,9 +35,9 @@ def write_extra_outputs(build: WheelBuild) -> None:
         status(f"collected coverage notes in {archive}; counts will be written under {binary_dir}")
 
 
-def _keep_symbols(binary: Path, folder: Path, tools: dict[str, str]) -> None:
+def _keep_symbols(binary: Path, name: str, folder: Path, tools: dict[str, str]) -> None:
     """Write `NAME.debug`, and link it where a debugger looks for the binary's build ID."""
-    symbols = binary.with_name(f"{binary.name}.debug")
+    symbols = binary.with_name(f"{name}.debug")
     _run(tools["objcopy"], "--only-keep-debug", binary, symbols)
     guard = Guard(_is_symbol_file, inputs=[binary], hint="name another debug-symbols-dir")
     with replacing(folder / symbols.name, guard) as file, symbols.open("rb") as source:

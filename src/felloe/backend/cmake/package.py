@@ -15,6 +15,7 @@ from felloe.backend.project.resolved import CUDA, HIP, ResolvedProject
 from felloe.backend.workspace import WheelBuild
 from felloe.errors import Error, SettingsError
 from felloe.pytorch import hip_preprocessor_flags
+from felloe.pytorch.stable_abi import TARGET_MACRO, target_macro_value
 from felloe.sdk import building
 from felloe.text import write_if_changed
 
@@ -91,6 +92,7 @@ def _torch_variables(project: ResolvedProject) -> dict[str, Value]:
         "FELLOE_TORCH_DIR": torch.root,
         "FELLOE_TORCH_VERSION": project.torch_release,
         "FELLOE_TORCH_INCLUDE_DIRS": [path for path in torch.include_dirs if path.is_dir()],
+        "FELLOE_STABLE_ABI": str(project.stable_release or ""),
         "FELLOE_TORCH_CXX_STANDARD": str(torch.cxx_standard),
         "FELLOE_TORCH_LIBRARIES": torch.libraries(gpu=project.gpu_language is not None, python=False),
     }
@@ -150,6 +152,7 @@ def _flag_variables(build: WheelBuild, features: dict[str, bool]) -> dict[str, V
         defines.append(f"-DWITH_{project.gpu_language.name}")
     if project.hipified:
         defines.append("-DWITH_CUDA")
+    defines += _macro_flags(build)
     flags = {
         "FELLOE_DEFINES": [*defines, *_feature_defines(config, features)],
         "FELLOE_COMPILE_FLAGS": [*compile_flags, *config.compile_flags],
@@ -160,6 +163,26 @@ def _flag_variables(build: WheelBuild, features: dict[str, bool]) -> dict[str, V
         "FELLOE_CLANG_LINK_FLAGS": config.clang.link_flags,
     }
     return {name: _command_line(build, words) for name, words in flags.items()}
+
+
+def _macro_flags(build: WheelBuild) -> list[str]:
+    """Return the flags that define the project's macros, and the stable ABI's, for every compiler."""
+    project = build.project
+    macros = project.config.macros()
+    flags = []
+    if project.stable_release is not None:
+        macros.pop(TARGET_MACRO, None)
+        flags.append(f"-D{TARGET_MACRO}={target_macro_value(project.stable_release)}")
+        if project.gpu_language is not None:
+            # It declares the functions for streams, under the same names on ROCm.
+            flags.append("-DUSE_CUDA")
+    if macros:
+        # In a header, a value is safe from CMake, Ninja, the shell, and nvcc's splitting at commas.
+        text = "".join(f"#undef {name.partition('(')[0]}\n#define {name} {macros[name]}\n" for name in macros)
+        header = build.own_dir / "macros.h"
+        write_if_changed(header, text)
+        flags += ["-include", str(header)]
+    return flags
 
 
 def _feature_states(project: ResolvedProject) -> dict[str, bool]:

@@ -8,8 +8,10 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Meta, field
+from packaging.version import Version
 
 from felloe.errors import SettingsError
+from felloe.pytorch.stable_abi import TARGET_MACRO, parse_stable_abi, release_of_macro
 from felloe.settings import Table
 
 FORMAT = 1
@@ -17,6 +19,8 @@ TABLE = "[tool.felloe.backend]"
 
 Identifier = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
 Words = tuple[str, ...]
+# A list of NAME and NAME=VALUE, or a table in which `true` stands for no value.
+Macros = Words | dict[str, str | int | bool]
 
 # Torch's own device types, and the X of each libtorch_X.so, which a backend's library would shadow.
 _TAKEN_BY_DEVICES = frozenset(
@@ -73,6 +77,7 @@ class Override(Table, frozen=True):
     debug_symbols_dir: str | None = None
     include_dirs: Words | None = None
     library_dirs: Words | None = None
+    define_macros: Macros | None = None
     compile_flags: Words | None = None
     link_flags: Words | None = None
     gpu: Words | None = None
@@ -89,6 +94,8 @@ class Config(Table, frozen=True):
 
     requires_torch: str = ""
     pin_torch_label: bool = False
+    # A number is refused with advice, since TOML reads 2.10 as 2.1.
+    stable_abi: str | float | None = None
     sdk: str | None = None
     sdk_path: str | None = None
     sdk_version_file: str | None = None
@@ -109,6 +116,7 @@ class Config(Table, frozen=True):
     generate: tuple[CodeGenerator, ...] = ()
 
     features: dict[Identifier, bool | Feature] = field(default_factory=dict)
+    define_macros: Macros = ()
     compile_flags: Words = ()
     link_flags: Words = ()
     include_dirs: Words = ()
@@ -129,6 +137,45 @@ class Config(Table, frozen=True):
         values = msgspec.structs.asdict(override)
         given = {key: value for key, value in values.items() if value is not None}
         return msgspec.structs.replace(self, **given)
+
+    def macros(self) -> dict[str, str]:
+        """Return the value of each of `define-macros`. One that is given none is 1, as with -D."""
+        macros = {}
+        if isinstance(self.define_macros, dict):
+            for name, value in self.define_macros.items():
+                if value is not False:
+                    macros[name] = "1" if value is True else str(value)
+        else:
+            for entry in self.define_macros:
+                name, sign, text = entry.partition("=")
+                macros[name.strip()] = text if sign else "1"
+        for name, text in macros.items():
+            is_one_line = not re.search(r"[\r\n]|\\\s*\Z", text)
+            if not re.fullmatch(r"[A-Za-z_]\w*(\([\w., ]*\))?", name, re.ASCII) or not is_one_line:
+                raise SettingsError(
+                    f"{TABLE}: define-macros cannot define {name!r} as {text!r}",
+                    'write "NAME" or "NAME=VALUE", on one line and without -D',
+                )
+        return macros
+
+    def stable_release(self) -> Version | None:
+        """Return the release of torch's stable ABI that is asked for: by its key, or else by its macro."""
+        key = f"stable-abi in {TABLE}"
+        if isinstance(self.stable_abi, float):
+            raise SettingsError(f"{key} is a number, which cannot tell 2.1 from 2.10", 'quote it: "2.10"')
+        by_macro = release_of_macro(self.macros().get(TARGET_MACRO, ""))
+        for flag in self.compile_flags:
+            if flag.startswith(f"-D{TARGET_MACRO}="):
+                by_macro = release_of_macro(flag.partition("=")[2])
+        if self.stable_abi is None:
+            return by_macro
+        release = parse_stable_abi(self.stable_abi, key)
+        if by_macro not in (None, release):
+            raise SettingsError(
+                f"{key} is {release}, and the project sets {TARGET_MACRO} to {by_macro}",
+                "remove the macro, which stable-abi sets",
+            )
+        return release
 
     def feature(self, name: str) -> Feature:
         """Return a feature in its long form. One that is not declared is off by default."""

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -13,8 +12,8 @@ from felloe.backend.project.resolved import ResolvedProject
 from felloe.errors import SettingsError
 from felloe.globs import matches_any
 from felloe.pytorch import hip_library
-from felloe.requirements import versions_since
-from felloe.sdk import Profile, building
+from felloe.sdk import building
+from felloe.sdk.vendor_ranges import range_for_library
 from felloe.spelling import did_you_mean
 
 
@@ -75,25 +74,9 @@ def sdk_requirements(project: ResolvedProject) -> list[str]:
         if not matches_any(name, project.sdk.profile.packages):
             continue
         if any(file.as_posix() in linked for file in distribution.files or ()):
-            version = Version(distribution.version)
-            versions = versions_since(version, _release_of(project.sdk.profile, name, version))
+            versions = range_for_library(project.sdk.profile, name, Version(distribution.version))
             requirements.append(f"{name}{versions}")
     return sorted(requirements)
-
-
-def _release_of(profile: Profile, name: str, version: Version) -> SpecifierSet:
-    """Return the versions of a vendor's project that hold the same libraries as `version` does."""
-    for row in profile.wheels:
-        versions = SpecifierSet(row.versions)
-        has_end = any(bound.operator in ("<", "<=") for bound in versions)
-        if (
-            canonicalize_name(row.project) == name
-            and has_end
-            and versions.contains(version, prereleases=True)
-        ):
-            return versions
-    # The major number is in a library's name.
-    return SpecifierSet(f"<{version.major + 1}")
 
 
 def _library_names(project: ResolvedProject, folders: list[Path]) -> list[str]:

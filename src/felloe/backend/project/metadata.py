@@ -9,6 +9,7 @@ from typing import Any
 
 from packaging.markers import default_environment
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from felloe.backend.project.config import TABLE
@@ -16,9 +17,8 @@ from felloe.backend.project.libraries import sdk_requirements
 from felloe.backend.project.resolved import ResolvedProject
 from felloe.backend.project.settings import ProjectSettings, is_our_provider, provided_version
 from felloe.errors import Error, SettingsError
-from felloe.pytorch.labels import format_label
 from felloe.pytorch.projects import TORCH
-from felloe.requirements import Dependency, MarkerEnvironment, parse_dependency, requirement_lines
+from felloe.requirements import Dependency, MarkerEnvironment, narrowed, parse_dependency, requirement_lines
 from felloe.sdk import fill
 from felloe.text import read_text
 
@@ -81,11 +81,11 @@ def check_declarations(settings: ProjectSettings) -> None:
         raise SettingsError(f"[project] has a description and {TABLE} has a summary", "keep one of them")
 
 
-def project_fields(project: ResolvedProject) -> dict[str, Any]:
+def project_fields(project: ResolvedProject, *, for_sdist: bool = False) -> dict[str, Any]:
     """Compute the fields that `[project]` leaves to the build."""
     settings = project.settings
     static = settings.pyproject["project"]
-    fields: dict[str, Any] = {"dependencies": _dependencies(project)}
+    fields: dict[str, Any] = {"dependencies": _dependencies(project, for_sdist)}
     if not settings.is_extension:
         entry_point = f"{settings.autoload_module}:autoload"
         fields["entry-points"] = {"torch.backends": {settings.package: entry_point}}
@@ -100,7 +100,7 @@ def project_fields(project: ResolvedProject) -> dict[str, Any]:
     return fields
 
 
-def _dependencies(project: ResolvedProject) -> list[str]:
+def _dependencies(project: ResolvedProject, for_sdist: bool) -> list[str]:
     settings = project.settings
     listed = []
     if project.config.requirements:
@@ -111,11 +111,21 @@ def _dependencies(project: ResolvedProject) -> list[str]:
         raise SettingsError(f"[project] dependencies: {error}", "correct that requirement") from error
     for requirement in listed + static:
         _refuse_another_torch(parse_dependency(str(requirement)), project.torch.version)
-    dependencies = [f"torch=={project.pinned_torch}"]
-    if settings.is_extension:
+    dependencies = [f"{TORCH}{_torch_versions(project, for_sdist)}"]
+    if settings.is_extension and not for_sdist:
         dependencies += sdk_requirements(project)
     dependencies += map(str, listed)
     return list(dict.fromkeys(dependencies))
+
+
+def _torch_versions(project: ResolvedProject, for_sdist: bool) -> SpecifierSet:
+    """Return the range of torch to require. An sdist takes every torch that the project supports."""
+    supported = SpecifierSet(project.config.requires_torch)
+    if for_sdist and project.stable_release is None:
+        return supported
+    if not project.settings.is_extension:
+        return SpecifierSet(f"=={project.pinned_torch}")
+    return narrowed(project.fit.versions, supported)
 
 
 def _refuse_another_torch(dependency: Dependency, torch_version: str) -> None:
@@ -241,4 +251,4 @@ def _built_for(project: ResolvedProject) -> str:
     profile = project.sdk.profile if project.sdk else None
     # GPU code shares torch's runtime, so torch's version of the SDK counts and not the compiler's.
     sdk_version = project.torch.sdk_version if project.gpu_language else project.sdk_version
-    return format_label(profile, sdk_version, project.torch_release)
+    return project.fit.label(profile, sdk_version)

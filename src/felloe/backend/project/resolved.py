@@ -15,6 +15,8 @@ from felloe.backend.project.config import TABLE, Config
 from felloe.backend.project.settings import WHERE, ProjectSettings
 from felloe.errors import Error, SettingsError
 from felloe.pytorch import TorchBuild, find_torch
+from felloe.pytorch.fit import TorchFit
+from felloe.pytorch.stable_abi import series_of
 from felloe.sdk import Profile, Sdk, find_sdk, how_to_name, load_profile
 from felloe.sdk.building import BuildSdk, find_build_sdk
 from felloe.settings import Table, check_format, convert, read_toml
@@ -31,7 +33,7 @@ class SourceRecord(Table, frozen=True):
     commit: str = ""
     # YYYYMMDD, in the committer's time zone.
     date: str = ""
-    # What PACKAGE_VERSION or FIX_VERSION made of the local version when the sdist was built.
+    # The local version that the sdist has, and so every wheel that is built from it.
     label: str | None = None
 
     def as_toml(self) -> str:
@@ -88,8 +90,24 @@ class ResolvedProject:
 
     @property
     def pinned_torch(self) -> str:
-        """The version of torch that the wheel requires, and checks for as it loads."""
+        """The version of torch that a device backend requires, and checks for as it loads."""
         return self.torch.version if self.config.pin_torch_label else self.torch_release
+
+    @property
+    def stable_release(self) -> Version | None:
+        """The oldest torch to support, if this is an extension on the stable ABI."""
+        return self.config.stable_release() if self.settings.is_extension else None
+
+    @property
+    def fit(self) -> TorchFit:
+        """The torches that an extension's wheel will fit."""
+        return TorchFit(
+            torch=self.torch,
+            cxx11_abi=self.torch.cxx11_abi,
+            floor=self.stable_release,
+            has_gpu_code=self.gpu_language is not None,
+            pins_label=self.config.pin_torch_label,
+        )
 
 
 def resolve_project(settings: ProjectSettings) -> ResolvedProject:
@@ -98,6 +116,12 @@ def resolve_project(settings: ProjectSettings) -> ResolvedProject:
     torch_dir = settings.switches.text("PYTORCH_INSTALL_DIR")
     torch = find_torch(settings.path(torch_dir) if torch_dir else None)
     _require("torch", torch.version, torch.root, config.requires_torch, "requires-torch")
+    stable_release = config.stable_release()
+    if stable_release is not None and stable_release > series_of(torch.version):
+        raise Error(
+            f"stable-abi is {stable_release}, which torch {torch.version} in {torch.root} does not know",
+            f"build against torch {stable_release} or later, or lower stable-abi in {TABLE}",
+        )
 
     profile = _load_profile(settings)
     gpu_language = None

@@ -104,6 +104,11 @@ def _check_kind(config: Config) -> None:
     elif config.device_module or config.backend_stubs:
         key = "device-module" if config.device_module else "backend-stubs"
         raise SettingsError(f"{WHERE} has {key} but no device", 'add device = "NAME"')
+    if config.stable_release() and config.stable_abi and (config.device or config.pin_torch_label):
+        raise SettingsError(
+            f"{WHERE} has stable-abi beside {'device' if config.device else 'pin-torch-label'}",
+            "remove one of them: the stable ABI is for an extension that takes every later torch",
+        )
     has_gpu_keys = config.gpu or config.gpu_flags or config.relocatable_device_code
     if has_gpu_keys and (config.device or not config.sdk):
         raise SettingsError(

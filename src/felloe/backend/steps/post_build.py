@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
+from packaging.version import Version
 
 from felloe.backend.log import status
 from felloe.backend.project.config import TABLE
@@ -17,6 +18,7 @@ from felloe.backend.steps.python_files import LOADER
 from felloe.backend.workspace import WheelBuild
 from felloe.errors import DefectError, Error, SettingsError
 from felloe.findings import Finding
+from felloe.pytorch.stable_abi import read_stable_functions
 from felloe.sdk import split_sdk_spec
 
 # Most builds neither bundle nor verify, so both are imported where they are used.
@@ -38,6 +40,8 @@ def check_wheel(build: WheelBuild, path: Path) -> None:
         raise Error(
             "CMakeLists.txt does not use felloe's module", "call find_package(Felloe CONFIG REQUIRED) in it"
         )
+    if build.project.stable_release is not None:
+        _check_stable_abi(build, build.project.stable_release)
     # An editable wheel holds little, and is meant to point at this machine.
     if build.editable:
         return
@@ -59,6 +63,26 @@ def _check_extension(settings: ProjectSettings, wheel_name: str, members: list[s
                 f"{member} is a module for CPython, but the wheel's tag says that any Python will do",
                 "remove wheel.py-api from [tool.scikit-build]",
             )
+
+
+def _check_stable_abi(build: WheelBuild, release: Version) -> None:
+    """Refuse binaries that need more of torch than the stable ABI of `release`."""
+    from felloe.binary.symbol_names import demangle
+    from felloe.verify.torch_abi import torch_symbols_in
+
+    symbols = torch_symbols_in(build.binaries())
+    torch = build.project.torch
+    functions = read_stable_functions(torch.root, torch.version)
+    faults = [f"{demangle(name)}  (C++, in {Path(path).name})" for name, path in symbols.cxx.items()]
+    for name in symbols.newer_than(release, functions):
+        user = Path(symbols.stable[name]).name
+        faults.append(f"{name}  (new in {functions.first_release(name)}, in {user})")
+    if faults:
+        heading = f"the project promises torch's stable ABI of {release}, and uses:"
+        raise DefectError(
+            "\n  ".join([heading, *sorted(faults)]),
+            f"keep to the headers in torch/csrc/stable, or raise or remove stable-abi in {TABLE}",
+        )
 
 
 def _check_device_backend(settings: ProjectSettings, wheel_name: str, members: list[str]) -> None:

@@ -5,10 +5,10 @@ from pathlib import Path
 from felloe.backend.project.metadata import package_version
 from felloe.backend.project.resolved import ResolvedProject
 from felloe.backend.workspace import WheelBuild
+from felloe.pytorch.fit import with_build_facts
 from felloe.text import write_if_changed
 
 LOADER = "_torch_loader.py"
-_BLANK = "BUILD: dict[str, Any] = {}\n"
 
 
 def write_python_files(build: WheelBuild) -> list[Path]:
@@ -17,7 +17,7 @@ def write_python_files(build: WheelBuild) -> list[Path]:
     settings = project.settings
     in_package = {"version.py": _version_file(build)}
     if settings.is_extension:
-        in_package[LOADER] = _loader_file(project)
+        in_package[LOADER] = project.fit.loader_source(settings.package)
         folder = settings.package_folder()
         if folder is not None and (folder / "version.py").exists():
             del in_package["version.py"]
@@ -61,25 +61,12 @@ def _autoload_file(project: ResolvedProject) -> str:
     sdk = None
     if project.sdk is not None:
         sdk = f"{project.sdk.profile.label} {project.sdk_version or ''}".strip()
-    facts = {"device": project.config.device, "device_module": project.settings.device_module, "sdk": sdk}
-    return _filled_module("autoload.py", project, facts)
-
-
-def _loader_file(project: ResolvedProject) -> str:
-    gpu_sdk = None
-    if project.gpu_language is not None:
-        gpu_sdk = {"cuda": "CUDA", "rocm": "ROCm"}[project.gpu_language.sdk_name]
-    facts = {"gpu_sdk": gpu_sdk, "gpu_sdk_version": project.torch.sdk_version}
-    return _filled_module("torch_loader.py", project, facts)
-
-
-def _filled_module(name: str, project: ResolvedProject, facts: dict[str, str | None]) -> str:
-    """Return the text of one of the modules beside this one, with its `BUILD` filled in."""
-    common = {
+    facts: dict[str, object] = {
         "package": project.settings.package,
         "torch": project.pinned_torch,
         "cxx11_abi": project.torch.cxx11_abi,
+        "device": project.config.device,
+        "device_module": project.settings.device_module,
+        "sdk": sdk,
     }
-    entries = "".join(f"    {key!r}: {value!r},\n" for key, value in {**common, **facts}.items())
-    source = Path(__file__).with_name(name).read_text(encoding="utf-8")
-    return source.replace(_BLANK, _BLANK.replace("{}", f"{{\n{entries}}}"))
+    return with_build_facts(Path(__file__).with_name("autoload.py"), facts)

@@ -45,6 +45,7 @@ class ProviderPool:
         sdks: Sdks,
         options: BundleOptions,
         read_wheel: Callable[[Path], Plan],
+        with_torch: "Iterable[Neighbour]" = (),
     ) -> None:
         self._plan = plan
         self._platform = platform
@@ -65,6 +66,11 @@ class ProviderPool:
         self._candidates: dict[Neighbour, SpecifierSet | None] = {}
         for value in dict.fromkeys(options.provided_by):
             self._candidates |= list_candidates(value, plan)
+        for neighbour in with_torch:
+            # `--provided-by` may give the same wheels, or another torch among many.
+            for rival in [each for each in self._candidates if each.name.project == neighbour.name.project]:
+                del self._candidates[rival]
+            self._candidates[neighbour] = None
 
         self._holders: dict[str, list[Neighbour]] = {}
         self._by_project: dict[str, list[Neighbour]] = {}

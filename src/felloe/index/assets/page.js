@@ -34,6 +34,7 @@ for (const select of filters) {
   const values = [...new Set(sets.flatMap(({ facts }) => facts[select.name]))];
   if (select.name !== "sdk") values.sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
   select.append(new Option("any", ""), ...values.map((value) => new Option(value)));
+  if (select.name === "torch") select.parentElement.hidden = !values.length;
 }
 
 for (const { body, facts } of sets) {

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from felloe.errors import Error, FormatError, SettingsError
+from felloe.install.choosing.binaries import suggests_torch
 from felloe.install.coverage import check_coverage
 from felloe.install.destination import Destination
 from felloe.install.request import asked_sdk_version, named_requirements, version_requirements, versions_named
@@ -158,6 +159,8 @@ class Anchors:
         if TORCH in names or any(self._catalog[name].is_extension for name in others):
             return TORCH
         needs_torch = any(name in PYTORCH.companions for name in names) or any(map(self._needs_torch, others))
+        if any(map(self._follows_installed_torch, others)):
+            return TORCH
         if needs_torch and (self._installed_torch or self._catalog[TORCH].releases):
             return TORCH
 
@@ -182,7 +185,20 @@ class Anchors:
         # Whoever names a package and its folder means that one. An installer would prefer any higher version.
         if any(isinstance(release.source, RemoteIndex) and release.source.is_flat for release in releases):
             return False
-        return not self._needs_torch(project)
+        return not (self._needs_torch(project) or self._follows_installed_torch(project))
+
+    def _follows_installed_torch(self, project: str) -> bool:
+        """Return whether a project may have to fit the installed torch, though it does not require torch."""
+        torch = self._installed_torch
+        if torch is None:
+            return False
+        if self._rules.pairs.partners(TORCH, torch.version, project):
+            return True
+        releases = self._catalog[project].releases
+        if torch.label and torch.label.sdk in _sdks(releases):
+            return True
+        wheels = (file.name.wheel for release in releases for file in release.files)
+        return suggests_torch(project) and any(wheel and "any" not in wheel.platforms for wheel in wheels)
 
     def _is_backend(self, project: str) -> bool:
         labels = [each.label for each in self._catalog[project].releases if each.label]

@@ -18,6 +18,7 @@ from felloe.install.choosing.indexes import (
     indexes_of_build,
     profile_indexes,
     split_folders,
+    torch_folders,
 )
 from felloe.install.choosing.no_set_error import refusal, summarise_failure
 from felloe.install.choosing.search import Found, Search
@@ -184,12 +185,14 @@ class _Comparison:
 
     def _try(self, candidate: IndexCandidate) -> None:
         search = Search(self._target, self._destination, self._sources, self._limits, candidate, self._torch)
-        is_leaf = candidate.is_family or candidate.is_split or candidate.mirror
+        is_leaf = candidate.is_family or candidate.is_split or candidate.mirror or candidate.torch_folders
+        if self._try_torch_folders(search):
+            return
         if search.index is not None and not is_leaf and not search.index.files(search.project):
             folders, reasons = split_folders(self._target, search.index)
             self.reasons += reasons
             self._compare(folders)
-            if self._best and self._best[0].candidate in folders:
+            if self._best and replace(self._best[0].candidate, torch_folders=()) in folders:
                 return
         if self._best is not None and not self._could_win(search):
             return
@@ -203,6 +206,27 @@ class _Comparison:
             self._best = search, found
         else:
             self._pass_over(search, found.anchor)
+
+    def _try_torch_folders(self, search: Search) -> bool:
+        """Search the folders for each torch that a named index has in place of packages, if it has any."""
+        candidate, index = search.candidate, search.index
+        is_named = self._target.request.index_url is not None and bool(self._target.request.requirements)
+        if index is None or not is_named or candidate.torch_folders or search.lists_what_was_typed:
+            return False
+        every_folder = torch_folders(self._target.rules, index, None)
+        if not every_folder:
+            return False
+        staying = self._torch.build if self._torch and self._torch.objection is None else None
+        fitting = torch_folders(self._target.rules, index, staying)
+        if fitting and fitting != every_folder:
+            failures = len(self._failed)
+            self._try(replace(candidate, torch_folders=fitting))
+            if len(self._failed) == failures:
+                return True
+            # Only all the folders together show what would fit.
+            self._failed.pop()
+        self._try(replace(candidate, torch_folders=every_folder))
+        return True
 
     def _lacks_source(self, search: Search, found: Found) -> bool:
         """Return whether a project could not get the installed torch again from this index."""

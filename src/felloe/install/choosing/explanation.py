@@ -92,6 +92,8 @@ def _may_be_built_against_torch(solution: Solution, member: SetMember) -> bool:
     project, wheel = member.release.project, member.file.name.wheel
     if project in TORCH_PROJECTS or solution.target.rules.owner(project) or member.build.torch_label:
         return False
+    if member.file.url in solution.search.binaries.bound:
+        return False
     is_compiled = wheel is not None and wheel.platforms != ("any",)
     if member.release.installed:
         is_compiled = solution.search.catalog[project].is_extension
@@ -182,6 +184,11 @@ def _member_warnings(solution: Solution, member: SetMember) -> Iterator[Finding]
     gpus = [gpu for gpu in solution.target.gpus_for(solution.search.profile) if gpu != ALL_GPUS]
     if member.file.yanked is not None:
         yield codes.YANKED.at("", f"{member.release} is yanked: {member.file.yanked or 'no reason is given'}")
+    torch = solution.members.get(TORCH)
+    if torch and member.build.evidence == "requirements" and not member.release.installed:
+        conflict = extension_conflict(solution.target.rules, torch.build, member.build)
+        if conflict:
+            yield codes.BUILD_MISMATCH.at("", conflict.reason, "it may not load", severity="warning")
     declared = solution.target.rules.devices(member.metadata)
     lacking = declared.lacking(gpus)
     if declared.gpus and lacking:

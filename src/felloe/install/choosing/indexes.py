@@ -12,7 +12,14 @@ from felloe.install.coverage import driver_runs_nothing, older_driver, sdk_probl
 from felloe.install.request import Request, asked_sdk_version
 from felloe.install.target import InstallTarget, family_targets
 from felloe.repository import Mirror, RemoteIndex, index_address, join_url, read_split_folders, redact_url
-from felloe.resolve import PackageBuild, slimmed_conflict
+from felloe.resolve import (
+    PackageBuild,
+    Rules,
+    closeness,
+    describe_folder,
+    extension_conflict,
+    slimmed_conflict,
+)
 from felloe.sdk import FAMILY_PATTERN, Profile, SdkIndex
 from felloe.sdk.device_extras import ALL_GPUS
 from felloe.sdk.targets import GpuTarget
@@ -40,6 +47,8 @@ class IndexCandidate:
     is_split: bool = False
     # The setting of pip or uv that names it.
     mirror: Mirror | None = None
+    # It lists no packages itself, and these folders below it, one for each torch, are read in its place.
+    torch_folders: tuple[str, ...] = ()
 
 
 def family_names(target: InstallTarget, profile: Profile | None) -> list[str]:
@@ -267,6 +276,16 @@ def split_folders(target: InstallTarget, index: RemoteIndex) -> tuple[list[Index
         address = join_url(index.address, name)
         candidates.append(IndexCandidate(address, is_family=not has_records, is_split=has_records))
     return candidates, reasons
+
+
+def torch_folders(rules: Rules, index: RemoteIndex, torch: PackageBuild | None) -> tuple[str, ...]:
+    """Return an index's folders that are named after a torch and fit `torch`, the nearest first."""
+    builds = {}
+    for name in index.root.folders if index.root else ():
+        build = describe_folder(name, rules)
+        if build and (torch is None or not extension_conflict(rules, torch, build)):
+            builds[join_url(index.address, name)] = closeness(build.label, build.torch_label)
+    return tuple(sorted(builds, key=builds.__getitem__, reverse=True))
 
 
 def _gpus_in_sight(target: InstallTarget) -> Sequence[str]:

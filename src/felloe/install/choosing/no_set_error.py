@@ -1,17 +1,19 @@
 """Explaining why no set fits, and what would."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 
 from packaging.version import Version
 
 from felloe.errors import Error
 from felloe.install.choosing.search import Search
 from felloe.install.target import family_targets
-from felloe.pytorch.labels import TorchLabel
+from felloe.pytorch.labels import Label, TorchLabel
 from felloe.pytorch.projects import TORCH
 from felloe.repository import redact_url
-from felloe.resolve import Release
+from felloe.requirements import PackageMetadata
+from felloe.resolve import PackageBuild, Release, extension_conflict
 from felloe.spelling import did_you_mean
 
 _MOST_LISTED = 5
@@ -118,9 +120,9 @@ def _describe_extensions(search: Search, *, suggests_torch: bool) -> list[str]:
             lines.append(f"  {name}: torch {', '.join(phrases)}")
         else:
             lines.append(f"  {name}: none; {search.catalog[name].releases[0].why_no_file(environment)}")
-    shared = _nearest_shared_torch(search, wheels) if suggests_torch else None
-    if shared:
-        lines.append(f"the nearest set by their labels: 'torch=={shared}.*' {' '.join(wheels)}")
+    nearest = _nearest_shared_build(search, wheels) if suggests_torch else None
+    if nearest:
+        lines.append(f"the nearest set by their labels: {_request_for(search, nearest, wheels)}")
     return lines
 
 
@@ -129,27 +131,61 @@ def _torch_label(release: Release) -> TorchLabel:
     return release.torch_label
 
 
-def _nearest_shared_torch(search: Search, wheels: dict[str, list[Release]]) -> Version | None:
-    labels_by_extension = [set(map(_torch_label, releases)) for releases in wheels.values()]
-    tried = [release.public_version for release in search.rejected]
+def _nearest_shared_build(search: Search, wheels: dict[str, list[Release]]) -> PackageBuild | None:
+    """Return the torch, with its SDK, for which every extension has a wheel and that changes the least."""
+    rules = search.target.rules
+    tried = [release.installed or _torch_build(release.version, release.label) for release in search.rejected]
+    offered = [release for releases in wheels.values() for release in releases]
+    versions = {_torch_label(release).version for release in offered}
+    labels = {release.label for release in offered}
+    if tried:
+        versions.add(Version(tried[0].version.public))
+        labels.add(tried[0].label)
+
+    def fits_all(torch: PackageBuild) -> bool:
+        return all(
+            any(extension_conflict(rules, torch, release) is None for release in releases)
+            for releases in wheels.values()
+        )
+
     shared = []
-    for label in set().union(*labels_by_extension):
-        version = label.version
-        was_tried = any(map(TorchLabel(version).allows, tried))
-        if version.is_prerelease or was_tried:
-            continue
-        if all(_any_allows(labels, version) for labels in labels_by_extension):
-            shared.append(version)
-    start = tried[0] if tried else max(shared, default=Version("0"))
-
-    def distance(version: Version) -> tuple[int, int, bool]:
-        return abs(version.major - start.major), abs(version.minor - start.minor), version < start
-
-    return min(shared, key=distance, default=None)
+    for version, label in product(sorted(versions), sorted(labels - {None} or labels, key=repr)):
+        torch = _torch_build(version, label)
+        was_tried = any(TorchLabel(version).allows(each.version) and each.label == label for each in tried)
+        if not version.is_prerelease and not was_tried and fits_all(torch):
+            shared.append(torch)
+    if not shared:
+        return None
+    start = tried[0] if tried else max(shared, key=lambda torch: torch.version)
+    return min(shared, key=lambda torch: _distance(torch, start))
 
 
-def _any_allows(labels: set[TorchLabel], torch: Version) -> bool:
-    return any(label.allows(torch) for label in labels)
+def _torch_build(version: Version, label: Label | None) -> PackageBuild:
+    return PackageBuild(project=TORCH, version=version, metadata=PackageMetadata(), label=label)
+
+
+def _distance(torch: PackageBuild, start: PackageBuild) -> tuple[object, ...]:
+    """Rank a change: another vendor's SDK is the largest, then another release, then another SDK version."""
+    ours, theirs = torch.label or Label(""), start.label or Label("")
+    old, new = Version(start.version.public), torch.version
+    release_steps = abs(new.major - old.major), abs(new.minor - old.minor)
+    is_other_release = not TorchLabel(new).allows(old) or new.micro != old.micro
+    sdk_steps = abs(ours.build.major - theirs.build.major), abs(ours.build.minor - theirs.build.minor)
+    return ours.sdk != theirs.sdk, release_steps, is_other_release, sdk_steps, new < old
+
+
+def _request_for(search: Search, torch: PackageBuild, extensions: Iterable[str]) -> str:
+    """Return the arguments that ask for a torch and the extensions. The SDK is named if it has to change."""
+    words = [f"'torch=={torch.version}.*'", *extensions]
+    start = next(iter(search.rejected), None)
+    before = (start.installed or start).label if start else None
+    if torch.label is None or torch.label == before:
+        return " ".join(words)
+    if before is None or before.sdk != torch.label.sdk:
+        words.append(f"--sdk {torch.label.sdk}")
+    if torch.label.has_version:
+        words.append(f"--sdk-version {torch.label.build}")
+    return " ".join(words)
 
 
 def _not_found(failed: Sequence[Search], passed_over: Sequence[str]) -> Error:

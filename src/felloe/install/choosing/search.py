@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from felloe.errors import Error, SettingsError
 from felloe.install.choosing.anchors import Anchors, AnchorScreen
+from felloe.install.choosing.binaries import BinaryCheck
 from felloe.install.choosing.constraints import InstalledTorch, UserLimits
 from felloe.install.choosing.indexes import IndexCandidate
 from felloe.install.destination import Destination, is_wholly_installed
@@ -78,7 +79,10 @@ class Search:
         self._environment = destination.environment
         self._typed = {parse_requirement(text).project for text in target.request.requirements}
         self._limits = limits
-        self._own_sources = [*sources.set_links, self.index] if self.index else sources.set_links
+        # The indexes that hold the set. A site with a folder for each torch has several.
+        self.folders = [sources.open(address) for address in candidate.torch_folders]
+        self._own_sources = [*sources.set_links, *(self.folders or filter(None, [self.index]))]
+        self.binaries = BinaryCheck(target.rules)
 
         self.catalog = ReleaseCatalog(
             self._own_sources,
@@ -157,7 +161,13 @@ class Search:
             may_build=self.may_build,
             prefetches=True,
             unreadable=self.unreadable,
+            check_binaries=self.binaries,
         )
+
+    @property
+    def lists_what_was_typed(self) -> bool:
+        """Return whether the index has a page for any project that was asked for by name."""
+        return self.index is not None and any(map(self.index.files, self._typed))
 
     @property
     def has_anchor(self) -> bool:

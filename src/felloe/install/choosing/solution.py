@@ -56,6 +56,10 @@ class Solution:
     @property
     def index(self) -> RemoteIndex | None:
         """Return the set's index, or None if only links were read."""
+        used = [member.release.source for member in self.members.values()]
+        for folder in self.search.folders:
+            if folder in used:
+                return folder
         return self.search.index
 
     @cached_property
@@ -90,7 +94,7 @@ class Solution:
         """Return the member as an index has it. For one that stays installed, that may be nowhere."""
         if not member.release.installed:
             return member
-        indexes = [*self.sources.set_links, *filter(None, [self.index])]
+        indexes = [*self.sources.set_links, *self.search.folders, *filter(None, [self.index])]
         found = self.sources.find(member.build, indexes, self.destination.environment)
         if found is None:
             return None
@@ -157,7 +161,7 @@ def _pin_of(member: SetMember, solution: Solution) -> Pin:
     if source in solution.sources.set_links or published.metadata.omits_label:
         return Pin(requirement, file=with_login(published.file.url, source.address), is_kept=is_kept)
     is_on_own_index = source is solution.index and solution.candidate.mirror is None
-    if is_on_own_index or source in solution.sources.extra_indexes:
+    if is_on_own_index or source in (*solution.search.folders, *solution.sources.extra_indexes):
         return Pin(requirement, index=_index_of(source), is_kept=is_kept)
     return Pin(requirement, is_kept=is_kept)
 

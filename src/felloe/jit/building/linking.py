@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +31,19 @@ _ATTEMPT = "ttempt to open "  # ld writes "attempt" and gold "Attempt".
 _BEFORE_PATH = (_ATTEMPT, "opened script file ", ": ")
 
 
+class DeviceLink(NamedTuple):
+    """How the SDK's compiler joins the relocatable device code of several objects into one more object."""
+
+    command: list[str]
+    environment: Mapping[str, str]
+    identity: list[object]
+    # The positions of the objects that have device code.
+    places: list[int]
+    # The result has their host code too, and so takes their place.
+    holds_host_code: bool
+    host_flags: list[str]
+
+
 class Link(NamedTuple):
     """How to link the objects."""
 
@@ -44,6 +57,7 @@ class Link(NamedTuple):
     extension_name: str
     # The links that -lNAME needs and an SDK from wheels lacks, with their targets.
     missing_links: dict[str, str]
+    device_link: DeviceLink | None = None
 
 
 def link_objects(link: Link, objects: Sequence[Record], why: list[str], steps: Steps) -> Record:
@@ -56,7 +70,7 @@ def link_objects(link: Link, objects: Sequence[Record], why: list[str], steps: S
         output = f"{work}/{plain_name(source)}" + ("" if link.is_program else ".so")
         span = steps.watch.begin()
         try:
-            trace = _run_linker(link, paths, output, steps, work)
+            trace = _run_linker(link, _with_device_code(link, paths, steps, work), output, steps, work)
             namespaces, fragments = registrations_in([*paths, output], _NAMED)
         except (CompileError, FileNotFoundError):
             if not all(map(steps.store.is_whole, objects)):
@@ -90,6 +104,22 @@ def link_objects(link: Link, objects: Sequence[Record], why: list[str], steps: S
 
 def _with_name(namespaces: list[str], extension_name: str) -> list[str]:
     return [extension_name if name == _NAMED else name for name in namespaces]
+
+
+def _with_device_code(link: Link, objects: list[str], steps: Steps, work: str) -> list[str]:
+    """Link the device code if it is relocatable, and return the objects for the host's linker."""
+    device = link.device_link
+    if device is None:
+        return objects
+    on_device = [objects[place] for place in device.places]
+    output = f"{work}/device_code.o"
+    action = f"link the device code of {steps.request.source}"
+    steps.runner.run(
+        action, [*device.command, *on_device, "-o", output], {**device.environment, "TMPDIR": work}
+    )
+    if device.holds_host_code:
+        objects = [path for path in objects if path not in on_device]
+    return [*objects, output]
 
 
 def _run_linker(link: Link, objects: list[str], output: str, steps: Steps, work: str) -> str:

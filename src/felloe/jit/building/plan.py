@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from felloe.errors import Error
 from felloe.jit.building import flags
 from felloe.jit.building.compiler import Compiler, find_compiler
-from felloe.jit.building.linking import Link
+from felloe.jit.building.linking import DeviceLink, Link
 from felloe.jit.building.project import JitProject, folders_to_hide, unknown_language
 from felloe.jit.building.steps import Steps
 from felloe.jit.building.units import Unit
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _NATIVE_GPU = re.compile(r"(?:^| )--?(?:offload-arch|arch|gpu-architecture)[= ]native\b")
 
+_COMPILE_ONLY = ("-dc", "--device-c")
 _NEEDED_AT_LINK_TIME = re.compile(r"-fopenmp(=.*)?|-pthread|-flto(=.*)?|-fsanitize=.*|--coverage|-stdlib=.*")
 
 
@@ -74,6 +75,10 @@ class _Planner:
         identity = self._identity(linker, words)
         if links or self._is_program:
             identity += [links, self._is_program]
+        device_link = self._device_link(units)
+        if device_link is not None:
+            words += device_link.host_flags
+            identity += [device_link.command, device_link.identity]
         return Link(
             linker=linker,
             shared_flags=_link_time_flags(units),
@@ -82,6 +87,37 @@ class _Planner:
             is_program=self._is_program,
             extension_name=self._extension_name,
             missing_links=links,
+            device_link=device_link,
+        )
+
+    def _device_link(self, units: list[Unit]) -> DeviceLink | None:
+        """Return the step that joins relocatable device code, if the flags ask for such code."""
+        project = self._project
+        if project.sdk is None:
+            return None
+        device = project.sdk.found.sdk.profile.toolchain.device
+        places = [place for place, unit in enumerate(units) if unit.on_device]
+        given = " ".join(project.lists["extra_device_args"])
+        if (
+            not places
+            or not device.relocatable
+            or not re.search(rf"(?:^| )(?:{device.relocatable})(?: |$)", given)
+        ):
+            return None
+        first = units[places[0]]
+        # The compile's own flags name the targets. Those that ask for a compile would be refused.
+        command = [word for word in first.command if word not in _COMPILE_ONLY]
+        archives = [word for word in project.lists["extra_link_args"] if word.endswith(".a")]
+        libraries = [
+            f"-L{folder}" for folder in (*project.lists["library_dirs"], *project.sdk.found.library_dirs)
+        ]
+        return DeviceLink(
+            command=[*command, *device.link_flags, *archives, *libraries],
+            environment=first.environment,
+            identity=first.identity,
+            places=places,
+            holds_host_code=device.link_holds_host_code,
+            host_flags=list(device.linked_libraries),
         )
 
     def _host_unit(self, source: SourceFile, language: str) -> Unit:
@@ -185,6 +221,9 @@ class _Planner:
             # A ROCm torch's headers need its flags with or without the SDK, or they take the wrong warp size.
             sdk_name = project.sdk.name if project.sdk else torch.sdk_name
             words += torch.source_flags(sdk_name, python_module=not self._is_program)
+            if project.needs.torch_shim and project.sdk is not None and sdk_name in ("cuda", "rocm"):
+                # It declares the stable ABI's functions for streams, under the same names on ROCm.
+                words.append("-DUSE_CUDA")
             # setup_pybind11 asks for this, and torch's headers need more.
             given = [flag for flag in given if flag != "-std=c++11"]
         if project.sdk is not None:

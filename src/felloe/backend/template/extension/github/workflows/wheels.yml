@@ -7,7 +7,7 @@ jobs:
   wheel:
     runs-on: ubuntu-22.04
 @rocm     # Use the image of the ROCm that the torch below was built with.
-@rocm     container: rocm/dev-ubuntu-22.04:@SDK_VERSION@-complete
+@rocm     container: rocm/dev-ubuntu-22.04:@ROCM_IMAGE@
     strategy:
       fail-fast: false
       matrix:

@@ -3,6 +3,9 @@
 felloe copies this file into the package, with the facts of the build filled in. It does not import felloe.
 """
 
+from __future__ import annotations
+
+import re
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +21,7 @@ def load_library(name: str) -> None:
 
 
 def check_torch() -> None:
-    """Raise ImportError if the installed torch is not the one that this package was built for.
+    """Raise ImportError if the installed torch is not one that this package was built for.
 
     The loader would report an undefined symbol, or the process would crash.
     """
@@ -26,18 +29,30 @@ def check_torch() -> None:
 
     package = BUILD["package"]
     found = str(torch.__version__)
-    if BUILD["torch"] not in (found, found.partition("+")[0]):
+    if BUILD["oldest_torch"]:
+        _check_floor(package, found)
+    elif found not in BUILD["torch"] and found.partition("+")[0] not in BUILD["torch"]:
         raise ImportError(
-            f"{package} was built for torch {BUILD['torch']}, but this is torch {found}\n"
-            f"hint: install torch=={BUILD['torch']}, or the {package} that was built for {found}"
+            f"{package} was built for torch {' or '.join(BUILD['torch'])}, but this is torch {found}\n"
+            f"hint: install torch=={BUILD['torch'][-1]}, or the {package} that was built for {found}"
         )
-    if getattr(torch._C, "_GLIBCXX_USE_CXX11_ABI", True) != BUILD["cxx11_abi"]:
+    if BUILD["cxx11_abi"] not in (None, getattr(torch._C, "_GLIBCXX_USE_CXX11_ABI", True)):
         raise ImportError(
             f"{package} was built with _GLIBCXX_USE_CXX11_ABI={BUILD['cxx11_abi']:d}, unlike this torch\n"
             f"hint: build {package} against this torch"
         )
     if BUILD["gpu_sdk"] is not None:
         _check_sdk(torch, package, found)
+
+
+def _check_floor(package: str, found: str) -> None:
+    release = tuple(int(number) for number in re.findall(r"\d+", found)[:2])
+    if release < BUILD["oldest_torch"]:
+        oldest = ".".join(map(str, BUILD["oldest_torch"]))
+        raise ImportError(
+            f"{package} needs torch {oldest} or later, but this is torch {found}\n"
+            f"hint: install 'torch>={oldest}'"
+        )
 
 
 def _check_sdk(torch: Any, package: str, found: str) -> None:
