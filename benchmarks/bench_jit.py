@@ -18,6 +18,16 @@ OP = """#include <torch/extension.h>
 at::Tensor shift(const at::Tensor& x) { return x + %d; }
 TORCH_LIBRARY(bench, m) { m.def("shift", &shift); }
 """
+STABLE_OP = """#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
+using torch::stable::Tensor;
+Tensor shift(const Tensor& x) {
+  const Tensor amount = torch::stable::fill_(torch::stable::empty_like(x), -%d);
+  return torch::stable::subtract(x, amount);
+}
+STABLE_TORCH_LIBRARY(bench, m) { m.def("shift(Tensor x) -> Tensor"); }
+STABLE_TORCH_LIBRARY_IMPL(bench, CPU, m) { m.impl("shift", TORCH_BOX(&shift)); }
+"""
 BINDINGS = 'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("shift", &shift); }\n'
 
 FELLOE_FUNCTION = "from felloe import jit; result = jit.load_lib('op.cpp').answer()"
@@ -136,7 +146,14 @@ def with_bindings(root):
     row("With pybind11 bindings: rebuild after a one-line edit", "torch", tools, edits)
 
 
-WORKLOADS = {"small": small_function, "op": torch_op, "bindings": with_bindings}
+def stable_op(root):
+    ours = Tool(root / "felloe", LOAD_OP.format("felloe.jit").replace("op.cpp", "stable.cpp"), "import torch")
+    theirs = Tool(root / "torch", LOAD_OP.format("torch.utils.cpp_extension"), "import torch")
+    first = 2, {"stable.cpp": STABLE_OP % 2, "op.cpp": OP % 2}
+    row("The same op on the stable ABI: first `load`", "torch", (ours, theirs), [first], target=10)
+
+
+WORKLOADS = {"small": small_function, "op": torch_op, "stable": stable_op, "bindings": with_bindings}
 
 
 def main():

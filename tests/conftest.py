@@ -30,6 +30,7 @@ _SLOW_FILES = [
     "tests/jit/test_unlisted_inputs.py",
     "tests/backend/test_post_build.py",
     "tests/backend/test_extension.py",
+    "tests/backend/test_stable_abi.py",
     "tests/binary/test_gpu.py",
     "tests/bundle/test_included_files.py",
     "tests/bundle/test_dll_names.py",

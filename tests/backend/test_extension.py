@@ -74,8 +74,8 @@ def cuda_torch(tmp_path):
 
 def test_the_wheel_says_which_torch_it_is_for_and_suits_any_python(scaffold):
     project, built, _ = scaffold
-    assert built.path.name.startswith(f"fast_ops-0.1.0+torch{RELEASE}-py3-none-linux_")
-    assert built.metadata.get_all("Requires-Dist") == [f"torch=={RELEASE}"]
+    assert built.path.name.startswith("fast_ops-0.1.0+torch2.10andhigher-py3-none-linux_")
+    assert built.metadata.get_all("Requires-Dist") == ["torch>=2.10"]
     assert re.findall(r"warning: (.*)", built.log) == [
         f"torch {TORCH.version} in {TORCH.root} is not a CUDA build, so the GPU kernels are left out"
     ] * built.log.count("warning: ")
@@ -97,7 +97,7 @@ def test_importing_registers_the_op_and_leaves_the_device_slot_free(scaffold):
         print(torch.ops.fast_ops.scale_add(torch.ones(2), torch.ones(2), 2).tolist())
         print(torch._C._get_privateuse1_backend_name(), fast_ops.__version__)
     """
-    assert python(code, scaffold[2]).stdout == f"[3.0, 3.0]\nprivateuseone 0.1.0+torch{RELEASE}\n"
+    assert python(code, scaffold[2]).stdout == "[3.0, 3.0]\nprivateuseone 0.1.0+torch2.10andhigher\n"
 
 
 def test_a_torch_that_does_not_fit_is_named_before_any_library_loads(scaffold):
@@ -107,7 +107,8 @@ def test_a_torch_that_does_not_fit_is_named_before_any_library_loads(scaffold):
         built = loader["load_library"].__globals__["BUILD"]
         original = dict(built)
         cuda = {"gpu_sdk": "CUDA", "gpu_sdk_version": "13.0"}
-        for change in ({"torch": "2.10.0"}, {"cxx11_abi": False}, cuda):
+        pinned = {"oldest_torch": None, "torch": ["2.12.0", "2.12.1"]}
+        for change in (pinned, {"oldest_torch": (2, 100)}, {"cxx11_abi": False}, cuda):
             built.update(original | change)
             try:
                 loader["load_library"]("fast_ops_kernels")
@@ -116,7 +117,8 @@ def test_a_torch_that_does_not_fit_is_named_before_any_library_loads(scaffold):
         print(hasattr(torch.ops.fast_ops, "scale_add"))
     """
     assert python(code, scaffold[2]).stdout.splitlines() == [
-        f"fast_ops was built for torch 2.10.0, but this is torch {TORCH.version}",
+        f"fast_ops was built for torch 2.12.0 or 2.12.1, but this is torch {TORCH.version}",
+        f"fast_ops needs torch 2.100 or later, but this is torch {TORCH.version}",
         "fast_ops was built with _GLIBCXX_USE_CXX11_ABI=0, unlike this torch",
         f"fast_ops was built for CUDA 13.0, but torch {TORCH.version} is for the CPU",
         "False",

@@ -15,6 +15,7 @@ from support.extensions import (
     require_nvcc,
     tiny_extension,
 )
+from support.native import library
 from support.rigs import published_wheel, require
 from support.wheels import unpack
 
@@ -23,7 +24,7 @@ LIBRARY = "torch_tiny/lib/libtiny.so"
 CUDA_KERNEL = """
 #include <c10/util/Half.h>
 #include "twice.cuh"
-static_assert(FROM_FLAGS == 2 && WITH_CUDA);
+static_assert(FROM_FLAGS == 2 && WITH_CUDA && LAST(1, 3) == 3 && sizeof(TEXT) == 8);
 #ifdef NDEBUG
 #error asserts must stay
 #endif
@@ -73,6 +74,7 @@ def test_cuda_gets_torchs_macros_targets_libraries_and_runtime(tmp_path, nvcc_fr
             run("wheel", "unpack", "-d", tmp_path / name, published_wheel(f"nvidia-{name}"))
             shutil.copytree(next((tmp_path / name).iterdir()), site, dirs_exist_ok=True)
     settings = 'sdk = "cuda"\ngpu = ["sm_75"]\ngpu-flags = ["-DFROM_FLAGS=2"]\nrelocatable-device-code = true'
+    settings += """\ndefine-macros = ["LAST(a, b)=b", 'TEXT="a, $b;c"']"""
     project = tiny_extension(tmp_path / "un projet, l'été", f'version = "1"\n{settings}')
     project.write("CMakeLists.txt", CMAKE + "felloe_add_library(tiny kernel.cu twice.cu)\n")
     project.write("kernel.cu", CUDA_KERNEL)
@@ -143,9 +145,26 @@ def test_the_scaffold_builds_against_other_torches(tmp_path, version, label):
         )
         wheel.extractall(tmp_path / "site", filter(wanted.match, wheel.namelist()))
     project = Project(tmp_path / "project")
-    new_project(project.root, extension="myops", sdk="cuda")
+    new_project(project.root, extension="myops", sdk="cuda", cxx_abi=True)
     env = {"PYTORCH_INSTALL_DIR": tmp_path / "site/torch", "USE_GPU": int(bool(label))}
     built = project.wheel(env=env)
     shutil.rmtree(tmp_path / "site")
     assert built.metadata["Version"] == f"0.1.0+{label}torch{version}"
     assert ({"sm_75", "sm_90", "sm_120"} <= set(targets(built))) == bool(label)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("sdk", ["cuda", "rocm"])
+def test_the_stable_scaffolds_gpu_code_needs_only_the_stable_abi(tmp_path, sdk, request):
+    if sdk == "cuda":
+        torch = linkable_gpu_torch(tmp_path / "site", cuda=require_nvcc())
+    else:
+        torch = request.getfixturevalue("rocm_torch")
+    stream = "int aoti_torch_get_current_cuda_stream(int device, void **stream) { return 1; }"
+    library(torch.library_dir / f"libtorch_{'cuda' if sdk == 'cuda' else 'hip'}.so", source=stream)
+    project = Project(tmp_path / "project")
+    new_project(project.root, extension="myops", sdk=sdk)
+    env = {"PYTORCH_INSTALL_DIR": torch.root, "TORCH_CUDA_ARCH_LIST": "9.0", "PYTORCH_ROCM_ARCH": "gfx90a"}
+    built = project.wheel(env=env)
+    assert built.metadata["Version"].endswith("torch2.10andhigher")
+    assert set(targets(built)) == {"sm_90" if sdk == "cuda" else "gfx90a"}

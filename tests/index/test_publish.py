@@ -142,7 +142,7 @@ def test_a_bad_wheelhouse_publishes_nothing(house, site, command, spoil, message
     ("name", "content", "message"),
     [
         ("index.html", "my home page", "has an index.html but no felloe-index.json"),
-        ("felloe-index.json", '{"format": 2, "files": 0}', "upgrade felloe"),
+        ("felloe-index.json", '{"format": 3, "files": 0}', "upgrade felloe"),
         ("felloe-index.json", '{"format": 1, "files": [', "is damaged"),
         (
             "felloe-index.json",

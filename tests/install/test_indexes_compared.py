@@ -171,7 +171,7 @@ def test_changing_gpu_replaces_the_wheel_of_the_same_version(split, serve, insta
 
 def test_a_warning_about_every_folder_is_given_once(tmp_path):
     files = {"ops/kernels.fatbin": fatbin(images("sm_80", "sm_90", size=8))}
-    whole = wheel(tmp_path / "dist", "ops", "1.0", tag=NATIVE, files=files, requires=["torch"])
+    whole = wheel(tmp_path / "dist", "ops", "1.0", tag=NATIVE, files=files, requires=["torch", "einops"])
     felloe.split_wheels([whole], felloe.SplitOptions(wheel_dir=tmp_path / "out"))
     findings = publish(tmp_path / "out", tmp_path / "site", per_family=True).findings
     assert [finding.code for finding in findings] == ["dependency-missing"]

@@ -8,8 +8,10 @@ import pytest
 
 import felloe
 from felloe import hardware, jit
+from felloe.inspect import inspect_path
 from support.commands import run
 from support.jit_project import edit_unseen, python
+from support.native import call
 from support.rigs import published_wheel, require
 
 PROFILE = """
@@ -325,3 +327,29 @@ def test_nvcc_from_nvidias_wheels(project):
     source = project.write("my opé/k.cu", "#define API(name) cuda##name\n" + KERNEL)
     library = check_device_source(project, source, f"cuda={project.folder}/site", ["8.0"])
     assert b"site/nvidia/cu13/lib" in library
+
+
+@pytest.mark.parametrize(
+    ("compiler", "suffix", "gpu", "flags"),
+    [
+        ("nvcc", "cu", "8.0;9.0", ["--relocatable-device-code", "true"]),
+        pytest.param("nvcc", "cu", "8.0", ["-dc"], marks=pytest.mark.full),
+        pytest.param("nvcc", "cu", "8.0", ["-rdc=true", "-lineinfo"], marks=pytest.mark.full),
+        ("hipcc", "hip", "gfx90a", ["-fgpu-rdc"]),
+    ],
+)
+def test_relocatable_device_code_is_linked(project, compiler, suffix, gpu, flags):
+    root = Path(require(compiler)).resolve().parents[1]
+    top = "#include <hip/hip_runtime.h>\n" if suffix == "hip" else ""
+    helper = project.write(f"helper.{suffix}", top + "__device__ float twice(float x) { return 2 * x; }\n")
+    kernel = """
+        extern __device__ float twice(float);
+        __global__ void scale(float *x) { *x = twice(*x); }
+        extern "C" void launch(float *x) { scale<<<1, 1>>>(x); }
+    """
+    sources = [helper, project.write(f"kernel.{suffix}", top + kernel)]
+    main = project.write("main.cpp", 'extern "C" int answer() { return 42; }\n')
+    sdk = f"rocm={root}" if suffix == "hip" else None
+    (built,) = jit.build(main, sources=sources, gpu=gpu, extra_device_args=flags, sdk=sdk)
+    assert call(built.library, "answer") == 42
+    assert len(inspect_path(built.library).gpu_bytes) == gpu.count(";") + 1

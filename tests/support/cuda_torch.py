@@ -40,3 +40,11 @@ def cuda_torch_site():
             install_cuda_set("--python", sys.executable, "--target", partial)
             partial.rename(folder)
     return folder
+
+
+def torch_environment(folder, version):
+    """Make an environment with one release of CUDA torch, NumPy and pytest, and return its Python."""
+    uv = (sys.executable, "-m", "uv", "--quiet", "--cache-dir", UV_CACHE)
+    run(*uv, "venv", "--python", sys.executable, folder)
+    run(*uv, "pip", "install", "--python", folder, f"torch=={version}", "numpy", "pytest")
+    return Path(folder, "bin/python")

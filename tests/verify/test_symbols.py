@@ -131,7 +131,7 @@ def torch_and_extension(folder, defined, declared, call, *flags, needs=()):
     ops = cxx_library(folder / "_ops.so", OPS % (declared, call), c10, *flags)
     torch = make_wheel(folder / "torch", {"torch/lib/libc10.so": c10}, name="torch", version="2.13.0")
     return torch, make_wheel(
-        folder, {"moe/_ops.so": ops, "moe/_more.so": ops}, name="moe", requires=["torch"]
+        folder, {"moe/_ops.so": ops, "moe/_more.so": ops}, name="moe", requires=["torch==2.13.0"]
     )
 
 

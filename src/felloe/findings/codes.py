@@ -113,7 +113,9 @@ ABI3_VIOLATION = _LOADING.error(
 )
 TORCH_FLOOR_LOW = _LOADING.error(
     "torch-floor-low",
-    "A wheel on torch's stable ABI accepts a torch that is older than a function which it needs",
+    "A wheel on torch's stable ABI accepts a torch that is older than a function which it needs; a warning"
+    " if all that it needs is in 2.9, the first release of that ABI",
+    also=("warning",),
 )
 TORCH_RANGE_WIDE = _LOADING.warning(
     "torch-range-wide",

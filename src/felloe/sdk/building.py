@@ -76,6 +76,15 @@ class BuildSdk:
         """The folders to search at run time, which are those without stubs."""
         return [folder for folder in self.library_dirs if not holds_stubs(self.sdk, folder)]
 
+    @property
+    def clang(self) -> Path | None:
+        """The newest Clang among the device compiler's tools, if it has one."""
+        for pattern in self.sdk.profile.toolchain.device.tools:
+            found = [path for path in self.sdk.root.glob(pattern) if path.name.startswith("clang++")]
+            if found:
+                return max(found, key=lambda path: natural_order(path.name))
+        return None
+
     def require_compiler(self) -> Path:
         """Return the device compiler, or raise an error that says how to get one."""
         if self.compiler is not None:

@@ -12,7 +12,7 @@ from felloe.binary import read_binary
 from felloe.binary.symbol_names import demangle
 from felloe.blob import FileBlob
 from felloe.errors import FormatError
-from felloe.findings import Finding, codes
+from felloe.findings import Finding, Severity, codes
 from felloe.platforms import Platform, platform_for
 from felloe.pytorch import VERSION_FILE, TorchVersion, parse_torch_version
 from felloe.pytorch.projects import TORCH
@@ -176,16 +176,17 @@ def _check_floor(
     functions: StableFunctions,
 ) -> Iterator[Finding]:
     undated = symbols.undated(functions)
-    if undated:
+    # Against a torch that was given, the check of symbols has the last word.
+    if undated and not functions.torch_version:
         heading = f"these functions of torch are not in {functions.source_of(())}, so its floor is in doubt:"
         place = wheel_set.site.place(plan, symbols.stable[undated[0]])
         yield codes.NOT_CHECKED.at(place, heading, "give a newer torch with --with", details=undated)
     floor = symbols.floor(functions)
-    too_wide = next((versions for versions in ranges if ranges_overlap(versions, f"<{floor}")), None)
-    if too_wide is None:
+    too_wide = next((versions for versions in ranges if ranges_overlap(versions, f"<{floor}.dev0")), None)
+    if too_wide is None or len(undated) == len(symbols.stable):
         return
     oldest = next((series for series in _SERIES if ranges_overlap(too_wide, f"=={series}.*")), "0")
-    names = symbols.newer_than(Version(oldest), functions) or sorted(symbols.stable)
+    names = symbols.newer_than(Version(oldest), functions)
     names.sort(key=lambda name: functions.first_release(name) or floor, reverse=True)
     heading = (
         f"the wheel requires {TORCH}{too_wide or ' of any version'}, and needs {floor} or later,"
@@ -194,4 +195,6 @@ def _check_floor(
     details = [f"{name}  (new in {functions.first_release(name)})" for name in names]
     hint = f"require torch>={floor}, as `felloe bundle --for-torch` does"
     place = wheel_set.site.place(plan, symbols.stable[names[0]])
-    yield codes.TORCH_FLOOR_LOW.at(place, heading, hint, details=details)
+    # An earlier torch may have the first release's functions, with no promise that they do the same.
+    severity: Severity = "error" if floor > FIRST_STABLE else "warning"
+    yield codes.TORCH_FLOOR_LOW.at(place, heading, hint, details=details, severity=severity)

@@ -102,13 +102,6 @@ def _ask_hipcc(build_sdk: BuildSdk) -> list[str] | None:
 
 
 def _clang_without_hipcc(build_sdk: BuildSdk) -> list[str]:
-    sdk = build_sdk.sdk
-    for pattern in sdk.profile.toolchain.device.tools:
-        found = [path for path in sdk.root.glob(pattern) if path.name.startswith("clang++")]
-        if found:
-            return [str(max(found, key=_clang_version))]
-    raise _no_compiler(build_sdk, "hipcc or clang++")
-
-
-def _clang_version(path: Path) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", path.name)]
+    if build_sdk.clang is None:
+        raise _no_compiler(build_sdk, "hipcc or clang++")
+    return [str(build_sdk.clang)]

@@ -194,6 +194,8 @@ class _Comparison:
             self._compare(folders)
             if self._best and replace(self._best[0].candidate, torch_folders=()) in folders:
                 return
+            if folders and any(failed.folders for failed in self._failed):
+                return
         if self._best is not None and not self._could_win(search):
             return
         found = search.best()

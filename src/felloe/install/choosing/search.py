@@ -201,9 +201,11 @@ class Search:
         if self.pre:
             return self._first_complete(_newest_first(asked))
         found = self._first_complete(release for release in asked if not release.is_nightly)
+        if found:
+            return self._with_extensions_own_sdk(found, asked)
         nightlies = _newest_first(release for release in asked if release.is_nightly)
-        if found or not nightlies:
-            return found
+        if not nightlies:
+            return None
         stable = [release for release in self._candidates.releases if not release.is_nightly]
         if any(self._sets_of_any_version(stable)):
             reason = f"{nightlies[0]} is a nightly, and the index has stable sets"
@@ -226,6 +228,17 @@ class Search:
             if is_rival and release.age == chosen.age and release.file_for(self._environment):
                 ties.append(release)
         return ties
+
+    def _with_extensions_own_sdk(self, found: Found, asked: Sequence[Release]) -> Found:
+        """Prefer, to a torch for a later SDK than an extension's, the same torch for that very SDK."""
+        ours = found.anchor.label
+        for member in found.members.values():
+            theirs = member.release.label
+            if ours and theirs and member.release.torch_label and not ours.is_within(theirs.build):
+                same_torch = [each for each in asked if each.public_version == found.anchor.public_version]
+                exact = [each for each in same_torch if each.label and each.label.is_within(theirs.build)]
+                return self._first_complete(exact) or found
+        return found
 
     def _asked_releases(self) -> list[Release]:
         return [release for release in self._candidates.releases if self._candidates.is_asked_for(release)]

@@ -111,6 +111,10 @@ class _Planner:
         libraries = [
             f"-L{folder}" for folder in (*project.lists["library_dirs"], *project.sdk.found.library_dirs)
         ]
+        clang = project.sdk.found.clang
+        if clang is not None:
+            # hipcc would add libraries. Clang takes the lld beside the name that it was run by.
+            command[0] = str(clang.resolve().with_name("clang++"))
         return DeviceLink(
             command=[*command, *device.link_flags, *archives, *libraries],
             environment=first.environment,
