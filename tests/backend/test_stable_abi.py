@@ -36,6 +36,13 @@ def test_the_key_sets_the_macro_the_requirement_and_the_label(project):
     assert call_library(built.unpack() / "torch_tiny/lib/libtiny.so").stdout == "7\n"
 
 
+def test_the_macro_as_a_number_and_a_later_floor_of_the_projects_own(project):
+    settings = 'requires-torch = ">=2.12"\ndefine-macros = { TORCH_TARGET_VERSION = 0x020b000000000000 }'
+    project.configure(f'version = "1.2"\n{settings}')
+    project.write("core.cpp", ANSWER % "7")
+    assert project.wheel().metadata["Version"] == "1.2+torch2.12andhigher"
+
+
 def test_what_the_release_lacks_fails_the_build_by_name(project):
     declared = """
         namespace c10::detail { void torchCheckFail(const char*, const char*, unsigned, const char*); }

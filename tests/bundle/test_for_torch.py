@@ -35,6 +35,8 @@ def version_of(wheel):
         ([ADD], "2.14.1", ["torch==2.14.1"], "torch2.14.1", ["torch==2.14.1"]),
         (STABLE[:2], "2.14.1", ["torch>=2.4,<3"], "torch2.10andhigher", ["torch<3,>=2.10"]),
         (STABLE[:2], "2.14.1", ["torch>=2.12"], "torch2.12andhigher", ["torch>=2.12"]),
+        (STABLE[:2], "2.14.1", ["torch~=2.12"], "torch2.12andhigher", ["torch~=2.12"]),
+        (STABLE[:2], "2.13.0", ["torch==2.13.0"], "torch2.13.0", ["torch==2.13.0"]),
         (STABLE, "2.16.0", ["torch"], "torch2.14andhigher", ["torch>=2.14"]),
     ],
 )

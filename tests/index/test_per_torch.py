@@ -199,3 +199,29 @@ def test_a_bad_address_is_refused(house, site, command, words):
     wheel(house, "ops", "1.0")
     assert "--files-url" in command("index", house, "-o", site, *words, status=2).stderr
     assert not site.exists()
+
+
+def test_a_gpu_folder_holds_the_projects_that_have_no_gpu_code(house, site):
+    for label in ("cu130torch2.10andhigher", "torch2.10andhigher"):
+        extension(house, "kernels", f"1.0+{label}", tag=ANY_PYTHON, requires=["torch>=2.10"])
+    extension(house, "plain", "1.0+torch2.13.0", requires=["torch==2.13.0"])
+    publish(house, site, per_torch=True)
+    assert versions(site / "cu130torch2.13.0", "kernels") == ["1.0+cu130torch2.10andhigher"]
+    assert versions(site / "cu130torch2.13.0", "plain") == ["1.0+torch2.13.0"]
+
+
+def test_a_stable_wheel_with_an_upper_bound_is_in_no_open_folder(house, site):
+    extension(house, "ops", "1.0+torch2.12andhigher", tag=ANY_PYTHON, requires=["torch>=2.12,<2.15"])
+    assert list(publish(house, site, per_torch=True).torch_folders) == ["torch2.12", "torch2.13", "torch2.14"]
+
+
+@pytest.mark.parametrize("per_torch", [True, False])
+def test_the_cpu_build_of_a_gpu_project_is_not_taken_beside_a_gpu_torch(house, site, tmp_path, per_torch):
+    for label in ("cu130torch2.10andhigher", "torch2.10andhigher"):
+        extension(house, "kernels", f"1.0+{label}", tag=ANY_PYTHON, requires=["torch>=2.10"])
+    extension(house, "plain", "1.0+torch2.11.0", requires=["torch==2.11.0"])
+    publish(house, site, per_torch=per_torch)
+    flags = ["--index-url", site, "--python", user_with(tmp_path, "2.11.0+cu128").python, "--dry-run"]
+    refused = run(sys.executable, "-m", "felloe", "install", "kernels", *flags, status=2)
+    assert "CUDA 12.8" in refused.stderr
+    assert "plain==1.0+torch2.11.0" in run(sys.executable, "-m", "felloe", "install", "plain", *flags).stdout

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.native import library
 from support.torch_abi import ADD, GONE, STABLE, needing, stand_in_torch
 from support.torch_builds import extension, torch, wheel
 
@@ -75,3 +76,29 @@ def test_the_advice_is_the_smallest_change(plan, env, house, tmp_path, installed
     for label in labels:
         extension(house, "ops", f"1.0+{label}")
     assert f"the nearest set by their labels: {advice}" in plan("ops", "--gpu", "sm_80", status=2)
+
+
+@pytest.mark.parametrize(
+    ("installed", "cuda", "expected"), [("2.13.0+cu130", "13.0", "2.0"), ("2.13.0+cu128", "12.8", "1.0")]
+)
+def test_the_runtime_that_a_library_needs_shows_the_sdk(
+    plan, env, house, tmp_path, installed, cuda, expected
+):
+    env.put(stand_in_torch(tmp_path, installed, cuda=cuda))
+    for version, major in (("1.0", 12), ("2.0", 13), ("3.0", 11)):
+        needing(
+            house,
+            ADD,
+            version=version,
+            needs=[library(tmp_path / f"libcudart.so.{major}{'.0' * (major == 11)}")],
+        )
+    assert plan("ops<3", "--gpu", "sm_80")["ops"] == expected
+
+
+def test_a_torch_among_the_users_links_does_not_displace_the_installed_one(
+    plan, env, house, tmp_path, monkeypatch
+):
+    env.put(torch(tmp_path, "2.14.1+cu130"))
+    monkeypatch.setenv("PIP_FIND_LINKS", str(torch(tmp_path / "links", "2.13.0+cpu").parent))
+    extension(house, "ops", "1.0", requires=["torch"])
+    assert plan("ops", "--installer", "pip") == {"torch": "2.14.1+cu130", "ops": "1.0"}

@@ -97,9 +97,12 @@ def tie_to_torch(
     fit = TorchFit(
         torch=stated,
         cxx11_abi=_cxx11_abi(given.torch, stated),
-        floor=None if symbols.cxx else _floor(plan, symbols, torch),
+        floor=None if symbols.cxx else _floor(symbols, torch),
         has_gpu_code=profile is not None,
     )
+    ranges = required_ranges(plan)
+    if len(ranges) == 1:
+        fit = fit.within(ranges[0])
     providers = [given.torch]
     if profile is not None:
         providers += [each for each in given.beside if catalog.matches(each.name.project, profile.packages)]
@@ -161,7 +164,7 @@ def _gpu_sdk(plan: Plan, torch: TorchVersion, catalog: Catalog) -> Profile | Non
 
 def _refuse_other_sdk(path: str, library: str, owner: Profile, torch: TorchVersion) -> None:
     major = (torch.sdk_version or "").partition(".")[0]
-    releases = {row.release for row in owner.wheels if row.folder_of(library, System.LINUX)}
+    releases = owner.releases_with(library)
     if torch.sdk_name == owner.name and (not releases or major in releases):
         return
     built_for = f"{load_profile(torch.sdk_name).label} {torch.sdk_version}" if torch.sdk_name else "the CPU"
@@ -179,7 +182,7 @@ def _refuse_lacking_symbols(plan: Plan, symbols: TorchSymbols, torch: Plan) -> N
     heading = f"it needs symbols that torch {torch.name.version} lacks:"
     hint = "give --for-torch the torch that the wheel was built against, or rebuild it against this one"
     finding = codes.SYMBOL_MISSING.at(next(iter(lacking.values())), heading, hint, details=names)
-    lines = [f"{plan.name} needs {len(names)} symbols that torch {torch.name.version} lacks, such as"]
+    lines = [f"{plan.name} needs symbols that torch {torch.name.version} lacks, {len(names)} in all:"]
     raise DefectError("\n  ".join([*lines, *names[:_MOST_LISTED]]), hint, findings=[finding])
 
 
@@ -191,16 +194,12 @@ def _cxx11_abi(torch: Neighbour, stated: TorchVersion) -> bool | None:
     return expected_cxx11_abi(Version(stated.version), torch.name.platforms, "linux")
 
 
-def _floor(plan: Plan, symbols: TorchSymbols, torch: Plan) -> Version:
-    """Return the oldest torch that the symbols allow, or a later one that the project itself asks for."""
+def _floor(symbols: TorchSymbols, torch: Plan) -> Version:
+    """Return the oldest torch that the symbols allow."""
     functions = stable_functions_of(torch)
-    floors = [symbols.floor(functions)]
     if symbols.undated(functions):
-        floors.append(series_of(torch.name.version))
-    ranges = required_ranges(plan)
-    if len(ranges) == 1:
-        floors += [series_of(bound.version) for bound in ranges[0] if bound.operator == ">="]
-    return max(floors)
+        return series_of(torch.name.version)
+    return symbols.floor(functions)
 
 
 def _with_requirement(plan: Plan, fit: TorchFit) -> Plan:

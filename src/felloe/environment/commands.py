@@ -83,6 +83,9 @@ class InstallCommands:
     def uninstall(self, packages: Iterable[InstalledPackage]) -> str:
         """Return the command that removes some packages."""
         projects = [package.project for package in packages]
+        if self._python is None and not self._is_uv:
+            # pip can install into a folder, and cannot uninstall from one.
+            return shell_line("uv", "pip", "uninstall", "--target", self._prefix, *projects)
         return self._pip("uninstall", *([] if self._is_uv else ["-y"]), *projects)
 
     def matching_set(self, projects: Iterable[str]) -> str:

@@ -102,7 +102,7 @@ def find_installed(python: str) -> list[Neighbour]:
     if python_in(python) or shutil.which(python):
         packages = list(inspect_interpreter(find_python(python)).packages.values())
     else:
-        packages = _installed_at(Path(python))
+        packages = _installed_at(Path(python)) if os.path.exists(python) else []
     return [Neighbour(wheel_name(package), package) for package in packages]
 
 

@@ -35,6 +35,7 @@ def split_by_torch(index: SiteIndex, rules: Rules) -> list[SiteIndex]:
             "no wheel says which torch it is built for, so --per-torch has no folder to make",
             "tie each to its torch with `felloe bundle --for-torch`, or leave out --per-torch",
         )
+    folders = sorted({*folders, *_mixed_folders(builds, own_folders, rules)})
     indexes = []
     for folder in folders:
         torches = _torches_of(folder, rules)
@@ -45,6 +46,26 @@ def split_by_torch(index: SiteIndex, rules: Rules) -> list[SiteIndex]:
         wheels = [index.entries[name] for name in _nearest(fitting, builds, torches[0])]
         indexes.append(SiteIndex(index.family, [*wheels, *_other_files(index, builds, wheels)], folder))
     return indexes
+
+
+def _mixed_folders(
+    builds: dict[str, PackageBuild], own_folders: dict[str, list[str]], rules: Rules
+) -> Iterator[str]:
+    """Yield the folders in which a project with no GPU code meets the GPU build of another.
+
+    pip is given one folder, so a user of that torch and SDK must find both there.
+    """
+    for_gpus = [name for name, build in builds.items() if build.label and not rules.is_host_only(build.label)]
+    projects_for_gpus = {builds[name].project for name in for_gpus}
+    plain_folders = set()
+    for name, build in builds.items():
+        if build.project not in projects_for_gpus:
+            plain_folders.update(own_folders[name])
+    for name in for_gpus:
+        for sdk in {folder.partition(TORCH)[0] for folder in own_folders[name]}:
+            for folder in plain_folders:
+                if all(_suits(builds[name], torch, rules) for torch in _torches_of(sdk + folder, rules)):
+                    yield sdk + folder
 
 
 def check_one_choice(index: SiteIndex, rules: Rules) -> Iterator[Finding]:
@@ -95,7 +116,7 @@ def _folders_for(build: PackageBuild, rules: Rules) -> list[str]:
         return []
     releases = [str(built_for.version)]
     if built_for.or_later:
-        releases = [f"{built_for.version}{OR_LATER}"]
+        releases = _later_releases(build, built_for.version)
     elif build.torch_label and _requires_torch(build):
         others = [each for each in releases_with_one_abi(built_for.version) if each != built_for.version]
         releases += [str(each) for each in others if _is_required_range(build, each)]
@@ -107,6 +128,17 @@ def _folders_for(build: PackageBuild, rules: Rules) -> list[str]:
         return [f"{label.sdk}{label.build.public}torch{release}{abi}" for release in releases]
     sdk_version = str(label.build) if label.has_version else None
     return [format_label(rules.profiles[label.sdk], sdk_version, release) + abi for release in releases]
+
+
+def _later_releases(build: PackageBuild, floor: Version) -> list[str]:
+    """Return the torches for a wheel on the stable ABI: all from its floor, or each within its own range."""
+    allowed = []
+    for minor in range(floor.minor, _FAR + 1):
+        if _is_required_range(build, Version(f"{floor.major}.{minor}.{_FAR}")):
+            allowed.append(f"{floor.major}.{minor}")
+    if allowed and allowed[-1] != f"{floor.major}.{_FAR}":
+        return allowed
+    return [f"{floor}{OR_LATER}"]
 
 
 def _torches_of(folder: str, rules: Rules) -> list[PackageBuild]:

@@ -1,6 +1,6 @@
 """The torches that one build of an extension fits: as a requirement, a label and a check at import."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -9,6 +9,7 @@ from packaging.version import Version
 from felloe.pytorch.installed import TorchVersion
 from felloe.pytorch.labels import OR_LATER, format_label
 from felloe.pytorch.projects import releases_with_one_abi
+from felloe.pytorch.stable_abi import series_of
 from felloe.sdk import Profile
 
 _SDK_TITLES = {"cuda": "CUDA", "rocm": "ROCm"}
@@ -28,6 +29,18 @@ class TorchFit:
     has_gpu_code: bool = False
     # Only a torch with the same local version will do.
     pins_label: bool = False
+
+    def within(self, supported: SpecifierSet) -> "TorchFit":
+        """Return the fit of a project that supports only these torches. It promises no older one."""
+        if self.floor is None:
+            return self
+        floors = [self.floor]
+        for bound in supported:
+            if bound.operator == "==" and not bound.version.endswith(".*"):
+                return replace(self, floor=None)
+            if bound.operator in (">=", ">", "~=", "=="):
+                floors.append(series_of(bound.version.removesuffix(".*")))
+        return replace(self, floor=max(floors))
 
     @property
     def _releases(self) -> list[str]:

@@ -142,8 +142,8 @@ def target_macro_value(release: Version) -> str:
 
 def release_of_macro(value: str) -> Version | None:
     """Return the release that a value of TORCH_TARGET_VERSION stands for, if it is a plain number."""
-    match = re.fullmatch(r"0x([0-9a-f]{15,16})[ul]*", value, re.IGNORECASE)
+    match = re.fullmatch(r"(0x[0-9a-f]{15,16}|[1-9]\d{16,18})[ul]*", value, re.IGNORECASE)
     if match is None:
         return None
-    number = int(match[1], 16)
+    number = int(match[1], 0)
     return Version(f"{number >> 56}.{number >> 48 & 0xFF}")

@@ -237,14 +237,30 @@ class Admission:
         torch_limits = limits_on(TORCH, member.metadata)
         if release.project in PYTORCH.companions:
             return self._companion_without_label(torch.build, release, torch_limits)
-        is_silent = release.torch_label is None and not any(each.pin for each in torch_limits)
-        if not is_silent or self._is_pinned(release):
+        if self._is_pinned(release):
             return None
         siblings = self.catalog[release.project].releases
+        if release.torch_label is not None:
+            return self._without_gpu_code(torch.build, member, siblings)
+        if any(each.pin for each in torch_limits):
+            return None
         if any(each.torch_label and each.file_for(self.environment) for each in siblings):
             reason = f"{release} does not say which torch it is built for"
             return Conflict(reason, "", frozenset([TORCH]), is_extension=True)
         return None
+
+    def _without_gpu_code(
+        self, torch: PackageBuild, member: SetMember, siblings: Sequence[Release]
+    ) -> Conflict | None:
+        """Refuse a build that names no SDK, where its project has kernels for torch's. It would have none."""
+        rules = self.catalog.rules
+        if member.build.label is not None or torch.label is None or rules.is_host_only(torch.label):
+            return None
+        if not any(each.label and each.label.sdk == torch.label.sdk for each in siblings):
+            return None
+        reason = f"{member.release} has no GPU code, and {torch} is for {rules.describe(torch.label)}"
+        hint = f"to take it regardless, ask for {member.pin}"
+        return Conflict(reason, hint, frozenset([TORCH]), is_extension=True)
 
     def _companion_without_label(
         self, torch: PackageBuild, release: Release, torch_limits: Sequence[Dependency]

@@ -244,6 +244,10 @@ class Profile(Table, frozen=True):
     toolchain: Toolchain = field(default_factory=Toolchain)
     install: Install = field(default_factory=Install)
 
+    def releases_with(self, library: str) -> set[str]:
+        """Return the SDK's major releases that have a Linux library of this name, as far as is known."""
+        return {row.release for row in self.wheels if row.folder_of(library, "linux")}
+
     @property
     def label(self) -> str:
         return self.title or self.name

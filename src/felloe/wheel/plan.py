@@ -156,7 +156,7 @@ class Plan:
             return self.with_entries({path: Entry(BytesBlob(content), reason=reason)})
         if present.read() == content:
             return self
-        reasons = "; ".join(filter(None, (present.reason, reason)))
+        reasons = "; ".join(dict.fromkeys(filter(None, (*present.reason.split("; "), reason))))
         return self.with_entries({path: present._replace(blob=BytesBlob(content), reason=reasons)})
 
     def with_findings(self, findings: Iterable[Finding]) -> Self:

@@ -101,13 +101,14 @@ class ResolvedProject:
     @property
     def fit(self) -> TorchFit:
         """The torches that an extension's wheel will fit."""
-        return TorchFit(
+        fit = TorchFit(
             torch=self.torch,
             cxx11_abi=self.torch.cxx11_abi,
             floor=self.stable_release,
             has_gpu_code=self.gpu_language is not None,
             pins_label=self.config.pin_torch_label,
         )
+        return fit.within(SpecifierSet(self.config.requires_torch))
 
 
 def resolve_project(settings: ProjectSettings) -> ResolvedProject:

@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -74,11 +75,37 @@ class BinaryCheck:
             except (zipfile.BadZipFile, zlib.error, FormatError):
                 # The installer reports a damaged file.
                 return None
-            symbol = self._lacking_symbol(torch, member, libraries) if libraries else None
-        if symbol is None:
+            if not libraries:
+                return None
+            lacking = self._other_sdks_library(torch, libraries) or self._lacking_symbol(
+                torch, member, libraries
+            )
+        if lacking is None:
             return None
-        reason = f"{member.release} is for another torch: it needs {symbol}, which {torch.release} lacks"
+        reason = f"{member.release} is for another torch: it needs {lacking}, which {torch.release} lacks"
         return Conflict(reason, hint, culprits, is_extension=True)
+
+    def _other_sdks_library(self, torch: SetMember, libraries: list[Path]) -> str | None:
+        """Return a library of another major release of torch's SDK, unless one of its own is needed too."""
+        from felloe.binary import HostBinary, read_binary
+        from felloe.blob import FileBlob
+
+        label = torch.build.label
+        profile = self._rules.profiles.get(label.sdk) if label and label.has_version else None
+        if label is None or profile is None:
+            return None
+        needed: set[str] = set()
+        for library in libraries:
+            with suppress(FormatError):
+                binary = read_binary(FileBlob(library))
+                if isinstance(binary, HostBinary):
+                    needed.update(binary.needed)
+        needed -= {library.name.partition("-")[2] for library in libraries}
+        major = str(label.build.major)
+        releases = {name: profile.releases_with(name) for name in sorted(needed)}
+        if {major} in releases.values():
+            return None
+        return next((name for name, majors in releases.items() if majors and major not in majors), None)
 
     def _lacking_symbol(self, torch: SetMember, member: SetMember, libraries: list[Path]) -> str | None:
         """Return a symbol that torch lacks, unless a library does load: the rest may be for others."""

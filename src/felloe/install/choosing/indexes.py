@@ -280,12 +280,20 @@ def split_folders(target: InstallTarget, index: RemoteIndex) -> tuple[list[Index
 
 def torch_folders(rules: Rules, index: RemoteIndex, torch: PackageBuild | None) -> tuple[str, ...]:
     """Return an index's folders that are named after a torch and fit `torch`, the nearest first."""
-    builds = {}
+    builds = []
     for name in index.root.folders if index.root else ():
         build = describe_folder(name, rules)
-        if build and (torch is None or not extension_conflict(rules, torch, build)):
-            builds[join_url(index.address, name)] = closeness(build.label, build.torch_label)
-    return tuple(sorted(builds, key=builds.__getitem__, reverse=True))
+        if build is not None:
+            builds.append((name, build))
+    if torch is not None:
+        # A folder that names no SDK may hold the CPU build of what the others have kernels for.
+        sdk = torch.label.sdk if torch.label else None
+        for_sdk = [(name, build) for name, build in builds if build.label and build.label.sdk == sdk]
+        builds = [
+            (name, build) for name, build in for_sdk or builds if not extension_conflict(rules, torch, build)
+        ]
+    builds.sort(key=lambda folder: closeness(folder[1].label, folder[1].torch_label), reverse=True)
+    return tuple(join_url(index.address, name) for name, _ in builds)
 
 
 def _gpus_in_sight(target: InstallTarget) -> Sequence[str]:

@@ -268,7 +268,8 @@ class Search:
             origin = unquote(redact_url(build.package.origin or ""))
             if listed and origin not in listed and not origin.startswith(folder):
                 return "it came from another family's index"
-        if self.target.request.index_url is None or self.target.given_profile:
+        # An index of extensions has no torch, whatever the user's other sources have.
+        if self.target.request.index_url is None or self.target.given_profile or not self._lists(TORCH):
             return None
         offered = self._candidates.offered_sdks
         if offered and not (build.label and build.label.sdk in offered):
