@@ -19,7 +19,7 @@ $(READY): pyproject.toml
 	touch $@
 
 $(DEV_READY): $(READY)
-	$(BIN)/python -m pip install --quiet --editable '.[backend,jit]' --group dev
+	$(BIN)/python -m pip install --quiet --editable '.[backend,build,jit]' --group dev
 	touch $@
 
 # An editable install has no bytecode, and under PYTHONDONTWRITEBYTECODE would never get any.

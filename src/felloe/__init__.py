@@ -5,6 +5,10 @@ __version__ = "0.3.0"
 # The public names, by the package that each is imported from on first use. __init__.pyi gives their types.
 # Nothing is imported here, not even typing: a warm JIT load pays for every module.
 _HOMES = {
+    "felloe.build.cells": ("Cell", "list_cells"),
+    "felloe.build.matrix": ("CellResult", "build_wheels"),
+    "felloe.build.options": ("BuildOptions", "RunOptions"),
+    "felloe.build.running": ("toolchain_variables",),
     "felloe.bundle": ("BundleOptions", "bundle_wheel"),
     "felloe.errors": ("DefectError", "Error"),
     "felloe.findings": ("Finding",),

@@ -1,3 +1,10 @@
+from felloe.build.cells import Cell as Cell
+from felloe.build.cells import list_cells as list_cells
+from felloe.build.matrix import CellResult as CellResult
+from felloe.build.matrix import build_wheels as build_wheels
+from felloe.build.options import BuildOptions as BuildOptions
+from felloe.build.options import RunOptions as RunOptions
+from felloe.build.running import toolchain_variables as toolchain_variables
 from felloe.bundle import BundleOptions as BundleOptions
 from felloe.bundle import bundle_wheel as bundle_wheel
 from felloe.errors import DefectError as DefectError

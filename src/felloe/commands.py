@@ -4,6 +4,8 @@
 COMMANDS_BY_TASK = {
     "build an extension": {
         "new": "start a PyTorch extension or device backend project",
+        "build": "build any project's source into verified wheels, for each torch, SDK and Python",
+        "run": "run a command with a toolchain that fits the environment's torch",
         "jit": "fill, list or prune the cache of compiled custom ops",
     },
     "make a wheel work without the SDK": {

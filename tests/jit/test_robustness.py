@@ -16,7 +16,7 @@ import pytest
 import felloe
 from felloe import jit
 from felloe.jit import loading
-from felloe.jit.building.jobs import job_count
+from felloe.jobs import job_count
 from support.commands import run
 from support.jit_project import wait_until, without_privilege
 from support.rigs import require

@@ -16,7 +16,7 @@ from msgspec import structs
 
 from felloe.atomic import replacing
 from felloe.backend.cmake.extra_outputs import write_extra_outputs
-from felloe.backend.cmake.gpu_compilers import cmake_architecture, compiler_defines, gpu_targets
+from felloe.backend.cmake.gpu_compilers import compiler_defines, gpu_targets
 from felloe.backend.cmake.package import ROCM_STAND_IN, write_cmake_package
 from felloe.backend.log import status
 from felloe.backend.project.metadata import project_fields, providing
@@ -28,6 +28,7 @@ from felloe.backend.steps.post_build import PostBuild, check_wheel, read_post_bu
 from felloe.backend.steps.python_files import with_autoload, write_python_files
 from felloe.backend.workspace import WheelBuild, workspace
 from felloe.errors import Error, SettingsError
+from felloe.pytorch import cmake_architecture
 from felloe.text import write_if_changed
 
 if TYPE_CHECKING:

@@ -12,6 +12,7 @@ from felloe.cleanroom.installing import check_fits
 from felloe.cleanroom.loads import Load, LoadClassifier
 from felloe.cleanroom.room import CodeToRun, Isolation, Observation, Room, interpreter_for, open_room
 from felloe.cleanroom.view import host_view
+from felloe.environment import InstalledPackage
 from felloe.findings import Finding, codes
 from felloe.platforms import InstalledGraph
 from felloe.platforms.built_in_paths import is_system_command
@@ -41,13 +42,19 @@ class Run(NamedTuple):
 
 
 def run_in_clean_room(
-    plans: Sequence[Plan], graph: InstalledGraph, code: CodeToRun, *, python: str | None, use_sandbox: bool
+    plans: Sequence[Plan],
+    graph: InstalledGraph,
+    code: CodeToRun,
+    *,
+    python: str | None,
+    use_sandbox: bool,
+    borrowed: Sequence[InstalledPackage] = (),
 ) -> Run:
-    """Install `plans` and nothing else for `python`, run the code there, and judge what it uses."""
+    """Run the code with only `plans` and the `borrowed` packages installed, and judge what it uses."""
     interpreter = interpreter_for(python)
     for plan in plans:
         check_fits(interpreter, plan.name)
-    with open_room(interpreter, host_view(interpreter, graph), plans) as room:
+    with open_room(interpreter, host_view(interpreter, graph), plans, borrowed) as room:
         observation = room.run_apart(code) if use_sandbox else room.run_in_sight(code)
         commands: list[str] = []
         if observation.isolation != "load-report":

@@ -36,10 +36,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run felloe, and return its exit status: 0 done, 1 defects were found, 2 could not run."""
     open_closed_streams()
     words = list(sys.argv[1:] if argv is None else argv)
+    program: list[str] = []
+    if "--" in words and next((word for word in words if not word.startswith("-")), None) == "run":
+        # No flag of the other program's is felloe's.
+        words, program = words[: words.index("--")], words[words.index("--") + 1 :]
     # A mistake in the other flags is reported as these two ask.
     terminal = Terminal(json_mode="--json" in words, debug="--debug" in words, typed=words)
     try:
-        status = _run(words, terminal)
+        status = _run(words, program, terminal)
     except SystemExit as request:
         # argparse has printed the help or the version.
         if request.code != 0:
@@ -57,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(words: list[str], terminal: Terminal) -> int:
+def _run(words: list[str], program: list[str], terminal: Terminal) -> int:
     if is_delocate_line(words):
         return _run_command("", words, terminal)
     names = [word for word in words if not word.startswith("-")]
@@ -71,10 +75,10 @@ def _run(words: list[str], terminal: Terminal) -> int:
         return run_tool(Parser(prog=f"felloe {name}", description=PEER_TOOLS[name]), name, words, terminal)
     if name not in COMMANDS and name not in COMMAND_ALIASES:
         raise SettingsError(f"there is no command {name!r}", did_you_mean(name, COMMANDS))
-    return _run_command(name, words, terminal)
+    return _run_command(name, words, terminal, program)
 
 
-def _run_command(typed_name: str, words: list[str], terminal: Terminal) -> int:
+def _run_command(typed_name: str, words: list[str], terminal: Terminal, program: Sequence[str] = ()) -> int:
     """Run a command. `typed_name` may be another tool's word for it, or empty for delocate's lack of one."""
     # `felloe --help` and `felloe --version` need none of these.
     from pathlib import Path
@@ -95,7 +99,7 @@ def _run_command(typed_name: str, words: list[str], terminal: Terminal) -> int:
     for message in settings.warnings:
         terminal.warn(message)
     invocation = Invocation(
-        settings.options, operands, typed.spellings, settings.given, typed_name, tuple(words)
+        settings.options, operands, typed.spellings, settings.given, typed_name, tuple(words), tuple(program)
     )
     if not hasattr(settings.options, "gpu"):
         return int(module.run(invocation, terminal))

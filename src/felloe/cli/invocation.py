@@ -2,7 +2,9 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from itertools import takewhile
 from pathlib import Path
 from typing import Generic, Literal, TypeVar
@@ -12,6 +14,8 @@ import msgspec
 from felloe.errors import SettingsError
 
 T = TypeVar("T")
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 class Operand(msgspec.Struct, frozen=True):
@@ -35,6 +39,8 @@ class Invocation(msgspec.Struct, Generic[T], frozen=True):
     command: str = ""
     # Its arguments, in the order typed.
     words: tuple[str, ...] = ()
+    # For `felloe run`, the words after `--`.
+    program: tuple[str, ...] = ()
 
     def refuse_typed(self, fields: Iterable[str], when: str) -> None:
         """Refuse a typed flag that would have no effect. A saved one may be for other runs, so it passes."""
@@ -42,6 +48,14 @@ class Invocation(msgspec.Struct, Generic[T], frozen=True):
             if name in self.typed:
                 flag = self.typed[name]
                 raise SettingsError(f"{flag} has no effect {when}", f"leave out {flag}")
+
+
+def parse_age(flag: str, text: str) -> timedelta:
+    """Return the value of a flag that takes an age, such as 12h or 30d."""
+    match = re.fullmatch(r"(\d{1,8}(?:\.\d+)?) ?([smhdw])|0", text.strip().lower())
+    if not match:
+        raise SettingsError(f"{flag} is {text!r}", "write an age such as 12h or 30d")
+    return timedelta(seconds=float(match[1]) * _SECONDS[match[2]] if match[1] else 0)
 
 
 def wheel_paths(operands: Iterable[str]) -> list[Path]:

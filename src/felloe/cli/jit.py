@@ -1,15 +1,13 @@
 """`felloe jit`."""
 
 import logging
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
 
 from felloe import jit
-from felloe.cli.invocation import Invocation, Operand
+from felloe.cli.invocation import Invocation, Operand, parse_age
 from felloe.cli.terminal import Terminal
 from felloe.errors import Error, SettingsError
 from felloe.jit import JitOptions
@@ -27,8 +25,6 @@ felloe jit build ops/scale.cpp
 felloe jit build ops/kernel.hip --gpu gfx90a --compile-arg=-O3
 felloe jit list --why
 felloe jit prune --max-size 5GB --max-age 30d"""
-
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def run(invocation: Invocation[JitOptions], terminal: Terminal) -> int:
@@ -86,7 +82,7 @@ def _prune(paths: list[str], options: JitOptions, terminal: Terminal) -> None:
             "prune needs a limit", "pass --max-size 5GB or --max-age 30d; --max-size 0 empties it"
         )
     size = None if options.max_size is None else _size(options.max_size)
-    age = None if options.max_age is None else _age(options.max_age)
+    age = None if options.max_age is None else parse_age("--max-age", options.max_age)
     freed = jit.prune_cache(max_size=size, max_age=age)
     cache = jit.list_cache()
     terminal.line(f"freed {format_size(freed)}; {cache.folder} holds {format_size(cache.size)}")
@@ -98,13 +94,6 @@ def _size(text: str) -> int:
     if size is None:
         raise SettingsError(f"--max-size is {text!r}", "write a size such as 500MB or 5GiB")
     return size
-
-
-def _age(text: str) -> timedelta:
-    match = re.fullmatch(r"(\d{1,8}(?:\.\d+)?) ?([smhdw])|0", text.strip().lower())
-    if not match:
-        raise SettingsError(f"--max-age is {text!r}", "write an age such as 12h or 30d")
-    return timedelta(seconds=float(match[1]) * _SECONDS[match[2]] if match[1] else 0)
 
 
 @contextmanager

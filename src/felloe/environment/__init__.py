@@ -1,7 +1,13 @@
 """What lies outside a wheel: another Python, what is installed for it, and which package owns a file."""
 
 from felloe.environment.installed import ORIGIN_FILE, InstalledPackage, read_installed_packages
-from felloe.environment.interpreter import Interpreter, find_python, inspect_interpreter, python_in
+from felloe.environment.interpreter import (
+    Interpreter,
+    default_python,
+    find_python,
+    inspect_interpreter,
+    python_in,
+)
 from felloe.environment.owners import Owners
 from felloe.environment.packages import Kind, Package
 
@@ -12,6 +18,7 @@ __all__ = [
     "Kind",
     "Owners",
     "Package",
+    "default_python",
     "find_python",
     "inspect_interpreter",
     "python_in",

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from felloe.errors import Error, SettingsError
 
 _SCRIPT = Path(__file__).with_name("child") / "describe.py"
 _TIMEOUT_SECONDS = 120
+_TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
 _PLACES_IN_ENVIRONMENT = ("bin/python", "Scripts/python.exe", "python.exe")
 
 
@@ -80,6 +82,32 @@ def find_python(python: str | os.PathLike[str], origin: str = "--python") -> str
             "make one with `python -m venv DIR`, and name that folder",
         )
     return os.path.abspath(found)
+
+
+def default_python(project_environment: Path | None = None, *, may_be_private: bool = False) -> str:
+    """Return the Python that a command means if it is given none: the active one, or the project's.
+
+    Only with `may_be_private` is it ever that of a pipx or `uv tool` environment that felloe lives in.
+    """
+    virtual_env = os.environ.get("VIRTUAL_ENV")
+    if virtual_env:
+        return find_python(virtual_env, "VIRTUAL_ENV")
+    of_project = python_in(project_environment) if project_environment else None
+    is_private = any(Path(sys.prefix, name).is_file() for name in _TOOL_RECEIPTS)
+    is_in_venv = sys.prefix != sys.base_prefix and not is_private
+    # conda activates its base in every shell, so that says nothing of what the user means.
+    conda = os.environ.get("CONDA_PREFIX")
+    is_conda_base = os.environ.get("CONDA_DEFAULT_ENV") == "base"
+    if conda and not is_in_venv and not (of_project and is_conda_base):
+        return find_python(conda, "CONDA_PREFIX")
+    if of_project:
+        return of_project
+    if is_private and not may_be_private:
+        raise SettingsError(
+            "no environment is active, and felloe's own is private to it",
+            "activate one, or pass --python EXE",
+        )
+    return sys.executable
 
 
 def inspect_interpreter(executable: str, *, isolated: bool = False, run_hooks: bool = True) -> Interpreter:

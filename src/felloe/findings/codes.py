@@ -139,6 +139,10 @@ LIBRARY_CLASH = _LOADING.error(
 NUMPY_ABI = _LOADING.error(
     "numpy-abi", "With `--env`: it was compiled for NumPy 1, and NumPy 2 is installed", also=("warning",)
 )
+TOOLKIT_MIXED = _LOADING.warning(
+    "toolkit-mixed",
+    "With `--env`: the wheels of an SDK's compiler are of several releases, so no kernel will compile",
+)
 CPU_FALLBACK = _LOADING.warning(
     "cpu-fallback",
     "With `--env`: a GPU package imports, and its SDK's libraries are absent, so it will run on the CPU or "

@@ -1,11 +1,10 @@
 """The environment that is installed into: finding it, and what it holds."""
 
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from felloe.environment import Interpreter, find_python, python_in
+from felloe.environment import Interpreter, default_python, find_python, python_in
 from felloe.errors import SettingsError
 from felloe.install.projects.project import Project, find_uv
 from felloe.install.request import Request
@@ -13,7 +12,6 @@ from felloe.repository import InstallerSettings, read_installer_settings
 from felloe.requirements import Environment
 from felloe.resolve import InstalledBuild, Rules, describe_installed
 
-_TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
 _PACKAGE_FOLDERS = ("lib/*/*-packages", "local/lib/*/*-packages", "Lib/site-packages")
 # As profiles name the systems, by sys_platform.
 _SYSTEM_NAMES = {"win32": "windows", "darwin": "macos"}
@@ -71,7 +69,10 @@ def find_destination(request: Request) -> tuple[str | None, Project | None]:
             )
         return python, project
     nearest = Project.nearest(Path.cwd())
-    python = _default_python(nearest) if request.python is None else find_python(request.python)
+    if request.python is None:
+        python = default_python(nearest.environment if nearest else None)
+    else:
+        python = find_python(request.python)
     if nearest is not None and nearest.owns(python):
         return python, nearest
     return python, None
@@ -104,25 +105,3 @@ def _prefix_of(python: str) -> Path:
 
 def _has_pip(prefix: Path) -> bool:
     return any(any(prefix.glob(f"{folder}/pip")) for folder in _PACKAGE_FOLDERS)
-
-
-def _default_python(project: Project | None) -> str:
-    virtual_env = os.environ.get("VIRTUAL_ENV")
-    if virtual_env:
-        return find_python(virtual_env, "VIRTUAL_ENV")
-    of_project = python_in(project.environment) if project else None
-    is_private = any(Path(sys.prefix, name).is_file() for name in _TOOL_RECEIPTS)
-    is_in_venv = sys.prefix != sys.base_prefix and not is_private
-    # conda activates its base in every shell, so that says nothing of what the user means.
-    conda = os.environ.get("CONDA_PREFIX")
-    is_conda_base = os.environ.get("CONDA_DEFAULT_ENV") == "base"
-    if conda and not is_in_venv and not (of_project and is_conda_base):
-        return find_python(conda, "CONDA_PREFIX")
-    if of_project:
-        return of_project
-    if is_private:
-        raise SettingsError(
-            "no environment is active, and felloe's own is private to it",
-            "activate one, or pass --python EXE or --project DIR",
-        )
-    return sys.executable

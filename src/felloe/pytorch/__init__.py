@@ -28,6 +28,8 @@ from felloe.pytorch.targets import (
     TargetChoice,
     built_targets,
     choose_targets,
+    cmake_architecture,
+    format_target_variable,
     parse_target_variable,
 )
 
@@ -42,7 +44,9 @@ __all__ = [
     "TorchVersion",
     "built_targets",
     "choose_targets",
+    "cmake_architecture",
     "find_torch",
+    "format_target_variable",
     "hip_library",
     "hip_preprocessor_flags",
     "hipify_sources",

@@ -114,6 +114,30 @@ def parse_target_variable(sdk_name: str, value: str, torch: TorchBuild | None) -
     return list(dict.fromkeys(map(str, targets)))
 
 
+def format_target_variable(targets: Sequence[str]) -> str:
+    """Return targets as torch's variable lists them, such as `8.0;9.0+PTX` or `gfx90a;gfx942`."""
+    entries: dict[str, str] = {}
+    for target in targets:
+        parts = re.fullmatch(r"(sm|compute)_(\d+)(\d[af]?)", target)
+        if parts is None:
+            entries[target] = ""
+        elif parts[1] == "compute":
+            entries[f"{parts[2]}.{parts[3]}"] = "+PTX"
+        else:
+            entries.setdefault(f"{parts[2]}.{parts[3]}", "")
+    return ";".join(name + suffix for name, suffix in entries.items())
+
+
+def cmake_architecture(target: str) -> str:
+    """Return a target as CMAKE_CUDA_ARCHITECTURES or CMAKE_HIP_ARCHITECTURES spells it."""
+    kind, _, number = target.partition("_")
+    if kind == "sm":
+        return f"{number}-real"
+    if kind == "compute":
+        return f"{number}-virtual"
+    return target
+
+
 def _flags_name_targets(flags: Iterable[str]) -> bool:
     """Return whether flags for nvcc or hipcc choose targets, in which case torch adds none of its own."""
     return any(_TARGET_FLAG.match(flag) for flag in flags)

@@ -10,10 +10,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
+from felloe.cache import cache_folder
 from felloe.errors import Error, SettingsError
 from felloe.globs import matches_any
 from felloe.sdk.locating import Sdk, find_sdk, how_to_name, natural_order
 from felloe.sdk.profile import Profile, built_in_profiles, fill, parse_sdk_spec
+
+# In felloe's cache. `felloe run` puts each copy that it fetches into a folder PROFILE-VERSION-HASH there.
+TOOLCHAINS = "toolchains-v1"
+# Written last into such a folder.
+COMPLETE = ".felloe-complete"
 
 
 class Framework(Protocol):
@@ -133,8 +139,9 @@ def find_build_sdk(
     """Find the SDK of `PROFILE` or `PROFILE=PATH` to compile with, against `torch` if one is given.
 
     A copy that the user named, with a path or a variable, is always taken. Otherwise the candidates are
-    the wheels beside torch, the compiler on PATH, the active conda environment and the profile's usual
-    folders. The first is taken that has a compiler and torch's major version.
+    the wheels beside torch, the compiler on PATH, the active conda environment, the profile's usual
+    folders, and what `felloe run` has fetched. The first is taken that has a compiler and
+    torch's major version.
     """
     lookups = lookups or Lookups()
     if isinstance(spec, Sdk):
@@ -157,12 +164,48 @@ def find_build_sdk(
     raise Error(f"{profile.label} was not found{looked}", hint)
 
 
+def installed_build_sdks(profile: Profile, torch: Framework) -> Iterator[BuildSdk]:
+    """Yield each installed copy of an SDK that has a compiler, and first those that a variable names."""
+    lookups = Lookups()
+    named = []
+    for name in profile.find.variables:
+        folder = lookups.variable(name)
+        if folder is not None and os.path.isdir(folder):
+            named.append(replace(_conda_prefix(find_sdk(profile, folder), lookups), origin=name))
+    seen = set()
+    for sdk in (*named, *_installed(profile, torch, lookups)):
+        if sdk.root not in seen and lookups.matches(sdk.root, profile.toolchain.device.compiler):
+            seen.add(sdk.root)
+            yield _complete(sdk, torch, lookups)
+
+
+def fetched_build_sdk(profile: Profile, folder: Path, torch: Framework) -> BuildSdk:
+    """Return the copy of an SDK that `felloe run` has put into `folder`."""
+    lookups = Lookups()
+    return _complete(_fetched_into(profile, folder, lookups), torch, lookups)
+
+
 def _candidates(profile: Profile, torch: Framework | None, lookups: Lookups) -> Iterator[Sdk]:
+    yield from _installed(profile, torch, lookups)
+    numbers = (torch.sdk_version or "").split(".") if torch and torch.sdk_name == profile.name else []
+    versions = [".".join(numbers[:2]), f"{numbers[0]}.*"] if numbers else ["*"]
+    patterns = [f"{profile.name}-{version}-*/{COMPLETE}" for version in versions]
+    for marker in lookups.matches(cache_folder(TOOLCHAINS), patterns):
+        yield _fetched_into(profile, marker.parent, lookups)
+
+
+def _installed(profile: Profile, torch: Framework | None, lookups: Lookups) -> Iterator[Sdk]:
     yield from _wheels(profile, torch, lookups)
     for root, origin in _other_roots(profile, lookups):
         markers = profile.find.markers
         if root.is_dir() and (not markers or lookups.matches(root, markers)):
             yield Sdk(profile=profile, root=root.resolve(), origin=origin, named=False)
+
+
+def _fetched_into(profile: Profile, folder: Path, lookups: Lookups) -> Sdk:
+    in_environment = [f"lib/python*/site-packages/{root}" for root in profile.toolchain.wheel_roots]
+    roots = lookups.matches(folder, in_environment) or [folder]
+    return Sdk(profile=profile, root=roots[0].resolve(), origin="`felloe run`", named=False)
 
 
 def _other_roots(profile: Profile, lookups: Lookups) -> Iterator[tuple[Path, str]]:

@@ -49,6 +49,18 @@ class DeviceCompiler(Table, frozen=True):
     environment: dict[str, str] = field(default_factory=dict)
 
 
+class Fetch(Table, frozen=True):
+    """Where `felloe run` gets some releases of the SDK. In a package, {version} is one such as 13.0."""
+
+    # Major releases. Empty for any.
+    releases: Words = ()
+    source: Literal["wheels", "conda"] = "wheels"
+    # The compiler and the runtime.
+    packages: Words = ()
+    # What holds `headers`, for a torch that did not bring those.
+    libraries: Words = ()
+
+
 class Toolchain(Table, frozen=True):
     """What host code needs in order to use the SDK."""
 
@@ -62,6 +74,11 @@ class Toolchain(Table, frozen=True):
     # Environment variables that change what the SDK's tools produce.
     variables: Words = ()
     device: DeviceCompiler = field(default_factory=DeviceCompiler)
+    # The headers of the SDK's libraries that torch's own include.
+    headers: Words = ()
+    # Wheels that work together only if all are of one minor release: the compiler first, the runtime last.
+    matched_wheels: Words = ()
+    fetch: tuple[Fetch, ...] = ()
 
 
 # The parsers of requirements are slow to import, and most runs need none.

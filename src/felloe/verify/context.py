@@ -1,21 +1,48 @@
 """The wheels of `--with`, which are used and not judged: which of them to take, and what to read of them."""
 
+import os
 import posixpath
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
 from felloe.archive import SMALL, Member
 from felloe.binary import HostBinary
+from felloe.environment import InstalledPackage, python_in
 from felloe.environment.neighbours import PartlyReadWheels, find_wheels, fits_beside
+from felloe.environment.plans import installed_plan
 from felloe.errors import SettingsError
 from felloe.findings import Finding, codes
 from felloe.platforms import InstalledGraph, Platform
+from felloe.requirements import PackageMetadata, dependencies_by_extra, metadata_of, walk_requirements
 from felloe.sdk import Catalog, unhashed
 from felloe.wheel import Plan, WheelName
 
 _STAGE = "reading --with"
 _GIVE_ANOTHER = "give wheels that fit; `pip download` takes --python-version and --platform"
+
+
+def is_environment(value: str) -> bool:
+    """Return whether a `--with` names a Python or its environment, and not wheels."""
+    if os.path.isdir(value):
+        return python_in(value) is not None
+    return not value.endswith(".whl") and shutil.which(value) is not None
+
+
+def required_among(installed: Sequence[InstalledPackage], plans: Sequence[Plan]) -> list[Plan]:
+    """Return the plans of the installed packages that `plans` may bring, where they are not among those."""
+    at_hand = {package.project: package for package in installed}
+    metadata = {name: PackageMetadata(requires=package.requires) for name, package in at_hand.items()}
+    metadata |= {plan.name.project: metadata_of(plan) for plan in plans}
+    given: list[str] = [plan.name.project for plan in plans]
+    needs = walk_requirements(
+        packages=given,
+        find=lambda dependency: dependency.project if dependency.project in metadata else None,
+        dependencies=lambda project, extra: dependencies_by_extra(metadata[project]).get(extra, []),
+    )
+    projects = {dependency.project for _, dependency in needs}.intersection(at_hand).difference(given)
+    return [installed_plan(at_hand[name], lambda paths: [], gpu_code=False) for name in sorted(projects)]
 
 
 def context_paths(values: Iterable[str]) -> dict[str, dict[Path, bool]]:
@@ -24,7 +51,7 @@ def context_paths(values: Iterable[str]) -> dict[str, dict[Path, bool]]:
     for value in values:
         offered[value] = find_wheels(value)
         if not offered[value]:
-            hint = "give a wheel or a folder of wheels, such as `pip download -d DIR` fills"
+            hint = "give a wheel, an environment, or a folder of wheels such as `pip download -d DIR` fills"
             raise SettingsError(f"--with {value}: there is no wheel there", hint)
     return offered
 

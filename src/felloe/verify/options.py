@@ -16,7 +16,7 @@ class VerifyOptions(Options, frozen=True, kw_only=True):
     COMMAND: ClassVar[str] = "verify"
 
     with_: Annotated[
-        tuple[str, ...], Flag("wheels that are installed alongside, to be used and not judged", "WHEEL|DIR")
+        tuple[str, ...], Flag("wheels or an environment alongside, to be used and not judged", "WHEEL|DIR")
     ] = field(default=(), name="with")
     env: Annotated[str | None, Flag("check what is installed there, in place of wheels", "PYTHON|DIR")] = None
     gpu: Annotated[

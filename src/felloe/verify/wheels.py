@@ -9,7 +9,8 @@ from itertools import chain, product
 from typing import TYPE_CHECKING
 
 from felloe.binary import System
-from felloe.environment.neighbours import PartlyReadWheels
+from felloe.environment import InstalledPackage, find_python, inspect_interpreter
+from felloe.environment.neighbours import PartlyReadWheels, fits_beside
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding, Place, codes
 from felloe.globs import Patterns
@@ -25,11 +26,13 @@ from felloe.verify.context import (
     check_passed_over,
     choose_context,
     context_paths,
+    is_environment,
     read_all_needed,
     read_further,
     read_nearest,
     refuse_misfits,
     refuse_unused,
+    required_among,
 )
 from felloe.verify.options import VerifyOptions
 from felloe.verify.report import Reporter, Verification
@@ -61,7 +64,9 @@ def verify_wheels(
     profiles = options.profiles()
     survey = GpuSurvey(GpuRules(all_profiles(profiles)), jobs=options.jobs)
     gpus = survey.rules.parse_flags(options.gpu, _this_machines_gpus)
-    offered = context_paths(options.with_)
+    environments = list(filter(is_environment, options.with_))
+    offered = context_paths(value for value in options.with_ if value not in environments)
+    installed = _installed_in(environments)
     runs_code = bool(options.imports or options.run)
     trial = None
     if isinstance(wheels, str | os.PathLike):
@@ -88,6 +93,8 @@ def verify_wheels(
             siblings = _shared_wheels(members, plans)
             chosen = choose_context(offered_paths, [plan.name for plan in (*members, *siblings)])
             context = PartlyReadWheels(chosen, stack, options.jobs, progress)
+            if installed:
+                siblings += _from_environment(installed, [*members, *siblings], context)
             wheel_set, found = _link(members, siblings, context, options, profiles)
             found += check_wheels(wheel_set, survey, gpus)
             found += check_passed_over(offered_paths, wheel_set.graph)
@@ -96,8 +103,32 @@ def verify_wheels(
                 found = _attributed(found, members[0], wheel_counts)
             report.add(found)
             if runs_code:
-                trial = _run_code([*plans, *context.plans], wheel_set.graph, options, report)
+                trial = _run_code([*plans, *context.plans], installed, wheel_set.graph, options, report)
     return replace(report.finish(), trial=trial)
+
+
+def _installed_in(environments: list[str]) -> list[InstalledPackage]:
+    """Return the packages of some environments. Of two with one name, the first counts."""
+    packages: dict[str, InstalledPackage] = {}
+    for environment in environments:
+        packages = inspect_interpreter(find_python(environment, "--with")).packages | packages
+    # An editable install does not show where its wheel would put its files.
+    return [package for package in packages.values() if not package.is_editable]
+
+
+def _from_environment(
+    installed: list[InstalledPackage], plans: list[Plan], context: PartlyReadWheels
+) -> list[Plan]:
+    """Return what a set requires of an environment. A wheel of `--with` outranks an installed package."""
+    in_wheels = {plan.name.project for plan in context.plans}
+    required = [plan for plan in required_among(installed, plans) if plan.name.project not in in_wheels]
+    for plan in required:
+        if not all(fits_beside(plan.name, other.name) for other in plans):
+            raise SettingsError(
+                f"--with has {plan.name} installed, which cannot be beside {plans[0].name}",
+                "give an environment for the wheel's own Python and machine",
+            )
+    return required
 
 
 def _this_machines_gpus() -> list[str]:
@@ -144,12 +175,21 @@ def _link(
 
 
 def _run_code(
-    plans: list[Plan], graph: InstalledGraph, options: VerifyOptions, report: Reporter
+    plans: list[Plan],
+    installed: list[InstalledPackage],
+    graph: InstalledGraph,
+    options: VerifyOptions,
+    report: Reporter,
 ) -> "RunReport":
     from felloe.cleanroom import CodeToRun, run_in_clean_room
 
     code = CodeToRun(imports=options.imports, statements=options.run, timeout=options.timeout)
-    run = run_in_clean_room(plans, graph, code, python=options.python, use_sandbox=not options.no_sandbox)
+    projects = {plan.name.project for plan in plans}
+    borrowed = [package for package in installed if package.project not in projects]
+    python = options.python or next(filter(is_environment, options.with_), None)
+    run = run_in_clean_room(
+        plans, graph, code, python=python, use_sandbox=not options.no_sandbox, borrowed=borrowed
+    )
     report.add(report.sift(run.findings))
     report.mark_asked(graph, run.asked_names)
     return run.report

@@ -29,16 +29,6 @@ def gpu_targets(settings: ProjectSettings, language: GpuLanguage, torch: TorchBu
     return choice.targets
 
 
-def cmake_architecture(target: str) -> str:
-    """Return a target as CMAKE_CUDA_ARCHITECTURES or CMAKE_HIP_ARCHITECTURES spells it."""
-    kind, _, number = target.partition("_")
-    if kind == "sm":
-        return f"{number}-real"
-    if kind == "compute":
-        return f"{number}-virtual"
-    return target
-
-
 def compiler_defines(language: GpuLanguage, build_sdk: BuildSdk) -> dict[str, str]:
     """Return the CMake variables that make it compile `language` with this copy of the SDK."""
     if language is CUDA:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import compress
 from operator import not_
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from felloe.binary.bounded import read_exactly
 from felloe.binary.elf import layout as elf
@@ -26,6 +26,8 @@ _MOST_VERSIONS = 1 << 15
 _UNDEFINED, _ABSOLUTE = 0, 0xFFF1
 _GLOBAL, _WEAK, _UNIQUE = 1, 2, 10
 _SECTION_TYPE, _FILE_TYPE, _THREAD_LOCAL_TYPE = 3, 4, 6
+# A plain function, and one that is chosen as the library loads.
+_FUNCTION_TYPES = (2, 10)
 _INTERNAL, _HIDDEN = 1, 2
 _NOT_DEFAULT = 0x8000
 # The tags of the address and the size of each table of relocations.
@@ -143,12 +145,22 @@ class Definition(NamedTuple):
     is_weak: bool
 
 
+class Export(NamedTuple):
+    """One exported symbol, with all that a linker or a loader takes from it but its address."""
+
+    name: str
+    definition: Definition
+    kind: Literal["function", "data", "thread-local"] = "function"
+    size: int = 0
+
+
 class _Symbol(NamedTuple):
     name: int
     info: int
     other: int
     section: int
     value: int
+    size: int
 
 
 @lru_cache(maxsize=1 << 16)
@@ -181,7 +193,7 @@ class ElfExports:
         # The tables are copied out, since a reader of a wheel's member may hold all of that member.
         layout = elf.ElfLayout(reader)
         self._is_wide = layout.wide
-        self._entry = struct.Struct(layout.order + ("IBBHQ8x" if layout.wide else "II4xBBH"))
+        self._entry = struct.Struct(layout.order + ("IBBHQQ" if layout.wide else "IIIBBH"))
         self._table: _GnuTable | _SysvTable | None = None
         if elf.DT_GNU_HASH in layout.tags:
             self._table = _GnuTable(layout)
@@ -236,12 +248,27 @@ class ElfExports:
             if symbol.name and _is_exported(symbol):
                 yield elf.string_at(self._strings, symbol.name)
 
+    def exports(self) -> Iterator[Export]:
+        """Yield every exported function and variable. This is slow too."""
+        for index in range(self._count):
+            symbol = self._symbol(index)
+            name = elf.string_at(self._strings, symbol.name)
+            # Each version has a symbol of its own name, which nothing refers to.
+            if not name or not _is_exported(symbol) or name in self._version_names.values():
+                continue
+            kind: Literal["function", "data", "thread-local"] = "data"
+            if symbol.info & 15 in _FUNCTION_TYPES:
+                kind = "function"
+            elif symbol.info & 15 == _THREAD_LOCAL_TYPE:
+                kind = "thread-local"
+            yield Export(name, self._definition(index, symbol), kind, symbol.size)
+
     def _symbol(self, index: int) -> _Symbol:
         fields = self._entry.unpack_from(self._symbols, index * self._entry.size)
         if self._is_wide:
             return _Symbol(*fields)
-        name, value, info, other, section = fields
-        return _Symbol(name, info, other, section, value)
+        name, value, size, info, other, section = fields
+        return _Symbol(name, info, other, section, value, size)
 
     def _definition(self, index: int, symbol: _Symbol) -> Definition:
         is_weak = symbol.info >> 4 == _WEAK

@@ -14,8 +14,9 @@ from felloe.errors import Error
 from felloe.install.applying.tools import ResolutionError, Route
 from felloe.install.choice import InstallPlan
 from felloe.install.picks import Pick
+from felloe.install.request import Request
 from felloe.install.sources import PackageSources, offers_of
-from felloe.repository import RemoteIndex, join_url, redact_url
+from felloe.repository import RemoteIndex, index_address, join_url, redact_url
 from felloe.requirements import Dependency, Environment
 from felloe.resolve import ReleaseCatalog, Rules
 
@@ -136,6 +137,24 @@ def _displaced(pick: Pick, taken_from: RemoteIndex, *, instead_of: RemoteIndex) 
         f" has a {pick.project} too, and neither has all that the set needs",
         f"if both are one project, pass --extra-index-url {address}; if not, pin it in a constraint",
     )
+
+
+def ordinary_route(request: Request, sources: PackageSources, scratch: Path) -> Route:
+    """Return the route for packages that are part of no set, such as what a build requires."""
+    route = _typed_route(sources)
+    if request.index_url is None:
+        return route
+    index = sources.open(index_address(request.index_url))
+    takes_its_place = not (sources.uses_default_index(index) or sources.default_mirror)
+    if not index.is_flat:
+        if takes_its_place:
+            return replace(route, default_index=index.address)
+        return replace(route, added_index=index.address)
+    route = replace(route, links=(*route.links, index.address))
+    if not takes_its_place:
+        return route
+    (scratch / "no-index").mkdir(exist_ok=True)
+    return replace(route, default_index=(scratch / "no-index").as_uri())
 
 
 def _typed_route(sources: PackageSources) -> Route:

@@ -74,6 +74,8 @@ class Job:
     # The set, which holds also where only an ordinary package asks for a part of it.
     pins: Sequence[ToolRequirement] = ()
     route: Route
+    # A folder to install into, in place of the environment.
+    target: Path | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -90,6 +92,8 @@ class Setup:
     # Private to this run: what is written there holds credentials.
     scratch: Path
     log: Log
+    # The installer draws its own progress on this terminal, and `log` gets nothing.
+    has_terminal: bool = False
 
     def run(
         self,
@@ -103,6 +107,12 @@ class Setup:
     ) -> list[str]:
         """Run a program, and return the lines of its output, without credentials."""
         environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", **(variables or {})}
+        if self.has_terminal and not is_quiet:
+            environment.pop("PIP_PROGRESS_BAR", None)
+            status = subprocess.call(command, stdout=sys.stderr, cwd=self.working_folder, env=environment)
+            if status != 0:
+                raise Error(f"{what} failed with exit status {status}", hint)
+            return []
         addresses = self._addresses(route or Route())
         lines = []
         with subprocess.Popen(
@@ -261,6 +271,8 @@ class _Pip:
 
     def install(self, job: Job, *, upgrade: Sequence[str] = (), isolated_builds: bool = True) -> None:
         arguments = [] if isolated_builds else ["--no-build-isolation"]
+        if job.target is not None:
+            arguments += [f"--target={job.target}", "--no-user", "--no-warn-conflicts"]
         # pip has no override that could outrank a requirement, so those need no pin.
         required = {requirement.dependency.project for requirement in job.requirements}
         job = replace(job, pins=[pin for pin in job.pins if pin.dependency.project not in required])
@@ -320,6 +332,8 @@ class _Uv:
         for requirement in job.requirements:
             if requirement.is_forced:
                 arguments.append(f"--reinstall-package={requirement.dependency.project}")
+        if job.target is not None:
+            arguments.append(f"--target={job.target}")
         if not isolated_builds:
             arguments.append("--no-build-isolation")
         self._run(["install", *arguments, "--requirements"], job)

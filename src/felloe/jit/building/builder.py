@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from felloe.errors import Error
 from felloe.jit.build_environment import Facts
-from felloe.jit.building.jobs import job_limit, wait_for_a_job
+from felloe.jit.building.jobs import wait_for_a_job
 from felloe.jit.building.linking import link_objects
 from felloe.jit.building.objects import compiled_objects
 from felloe.jit.building.plan import make_plan
@@ -19,6 +19,7 @@ from felloe.jit.cache.recording import Recorder
 from felloe.jit.cache.workspace import remove_abandoned_work
 from felloe.jit.errors import InputsChangedError
 from felloe.jit.inputs import key_of
+from felloe.jobs import job_limit
 
 log = logging.getLogger("felloe.jit")
 

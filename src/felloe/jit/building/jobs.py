@@ -1,24 +1,20 @@
-"""Running compilers: how many at once, counting those in the background, and stopping them all."""
+"""Running compilers, counting those in the background, and stopping them all."""
 
-import glob
 import logging
 import os
-import re
 import shlex
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import chain
-from pathlib import Path
 from typing import TypeVar
 
-from felloe.errors import Error, SettingsError
+from felloe.errors import Error
 from felloe.jit.cache import Store, names_in
 from felloe.jit.cache.workspace import is_locked
 from felloe.jit.errors import compile_error
+from felloe.jobs import kill_tree
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -54,10 +50,10 @@ class Runner:
             self._running.add(process)
             try:
                 if self._stopped:
-                    _kill_tree(process.pid)
+                    kill_tree(process.pid)
                 output, messages = process.communicate()
             except BaseException:
-                _kill_tree(process.pid)
+                kill_tree(process.pid)
                 raise
             finally:
                 self._running.discard(process)
@@ -90,7 +86,7 @@ class Runner:
         except BaseException:
             self._stopped = True
             for process in list(self._running):
-                _kill_tree(process.pid)
+                kill_tree(process.pid)
             raise
         finally:
             # After Ctrl-C, a thread may be waiting for another builder's lock.
@@ -98,61 +94,6 @@ class Runner:
         if failures:
             raise failures[0]
         return results
-
-
-def job_limit() -> int:
-    """Return MAX_JOBS, or else the number of cores."""
-    wanted = os.environ.get("MAX_JOBS", "").strip() or str(len(os.sched_getaffinity(0)))
-    if not wanted.isdecimal() or int(wanted) < 1:
-        raise SettingsError(f"MAX_JOBS is {wanted!r}", "set it to a whole number of 1 or more, or unset it")
-    return int(wanted)
-
-
-def job_count(bytes_per_job: int, system_root: Path = Path("/")) -> int:
-    """Return the limit on jobs, but no more than the free memory can hold."""
-    affordable = [free // bytes_per_job for free in _free_memory(system_root)]
-    return max(1, min([job_limit(), *affordable]))
-
-
-def _free_memory(root: Path) -> list[int]:
-    """Return what the machine has to spare, and what each of our control groups still allows."""
-    free = [kilobytes * 1024 for kilobytes in _numbers(root / "proc/meminfo", r"MemAvailable:\s*(\d+)")]
-    groups = re.findall(r"^\d+:(memory|):/(.*)", _text(root / "proc/self/cgroup"), re.MULTILINE)
-    for controller, group in groups:
-        # Only version 1 of control groups names the controller.
-        limit_file = "memory.limit_in_bytes" if controller else "memory.max"
-        for level in (Path(group), *Path(group).parents):
-            folder = root / "sys/fs/cgroup" / controller / level
-            # Only anonymous memory counts as used: the page cache gives way.
-            used = _numbers(folder / "memory.stat", r"(?m)^(?:anon|total_rss) (\d+)")
-            limits = _numbers(folder / limit_file, r"\d+")
-            free += (limit - sum(used) for limit in limits)
-    return free
-
-
-def _numbers(path: Path, pattern: str) -> list[int]:
-    return [int(number) for number in re.findall(pattern, _text(path))]
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
-
-
-def _kill_tree(pid: int) -> None:
-    """Kill a process and its children, to which a compiler driver would not pass the signal on."""
-    # The kernel's list of children is reliable only while their parent neither forks nor reaps.
-    with suppress(OSError):
-        os.kill(pid, signal.SIGSTOP)
-    children = []
-    for path in glob.glob(f"/proc/{pid}/task/*/children"):
-        children += _numbers(Path(path), r"\d+")
-    with suppress(OSError):
-        os.kill(pid, signal.SIGKILL)
-    for child in children:
-        _kill_tree(child)
 
 
 def background_lock_file(store: Store, key: str) -> str:

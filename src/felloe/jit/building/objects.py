@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from felloe.jit.building import flags, precompiled
-from felloe.jit.building.jobs import count_background_jobs, job_count
+from felloe.jit.building.jobs import count_background_jobs
 from felloe.jit.building.steps import StepResult, Steps
 from felloe.jit.building.units import (
     Unit,
@@ -26,6 +26,7 @@ from felloe.jit.errors import CompileError, InputsChangedError
 from felloe.jit.inputs import Inputs, digest_of, key_of, observe
 from felloe.jit.sources import encode
 from felloe.jit.torch.headers import UMBRELLA
+from felloe.jobs import job_count
 
 log = logging.getLogger("felloe.jit")
 

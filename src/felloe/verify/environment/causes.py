@@ -11,6 +11,7 @@ from felloe.verify.audience import NOWHERE
 from felloe.verify.environment.fallback import Fallback
 from felloe.verify.environment.first_loaded import Race
 from felloe.verify.environment.installed_set import InstalledSet
+from felloe.verify.environment.toolkits import MixedToolkit
 from felloe.verify.requirements import Demand
 from felloe.verify.symbols import missing_symbols
 from felloe.verify.usage import DEFECTS, WANTS
@@ -35,7 +36,7 @@ class Fault:
 
     finding: Finding
     # What the finding was made from, where its words are not enough to find a remedy.
-    origin: Demand | Fallback | Race | None = None
+    origin: Demand | Fallback | Race | MixedToolkit | None = None
     consequences: list[Finding] = field(default_factory=list)
 
     @property

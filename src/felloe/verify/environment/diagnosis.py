@@ -27,6 +27,7 @@ from felloe.verify.environment.installed_set import InstalledSet
 from felloe.verify.environment.library_remedies import Remedy
 from felloe.verify.environment.opened import check_opened_by_python
 from felloe.verify.environment.remedies import Remedies
+from felloe.verify.environment.toolkits import find_mixed_toolkits, report_mixed_toolkit
 from felloe.verify.options import VerifyOptions
 from felloe.verify.report import EnvironmentSummary, Reporter, Verification, join_causes
 from felloe.verify.requirements import Demand
@@ -157,6 +158,8 @@ def _further_faults(installed: InstalledSet, usage: Usage, *, has_gpu: bool) -> 
         yield Fault(report_fallback(installed, fallback), fallback)
     for race in find_races(installed):
         yield Fault(report_race(installed, race), race)
+    for toolkit in find_mixed_toolkits(installed):
+        yield Fault(report_mixed_toolkit(toolkit), toolkit)
 
 
 def _bears_on_user(

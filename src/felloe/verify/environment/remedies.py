@@ -12,6 +12,7 @@ from felloe.verify.environment.fallback import Fallback
 from felloe.verify.environment.first_loaded import Race
 from felloe.verify.environment.installed_set import InstalledSet
 from felloe.verify.environment.library_remedies import LibraryRemedies, Remedy, listed
+from felloe.verify.environment.toolkits import MixedToolkit
 from felloe.verify.requirements import Demand
 from felloe.verify.usage import Usage
 from felloe.wheel import Plan
@@ -67,6 +68,11 @@ class Remedies:
         if isinstance(origin, Race):
             assert origin.better.target is not None
             yield self._libraries.preload(origin.better.target)
+        elif isinstance(origin, MixedToolkit):
+            reason = (
+                f"install one release of {origin.profile.label}'s compiler, or compile under `felloe run`"
+            )
+            yield Remedy(reason, (self._commands.install(origin.requirements),))
         elif plan is None:
             if finding.hint:
                 yield Remedy(finding.hint)
