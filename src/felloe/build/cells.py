@@ -150,8 +150,9 @@ def plan_cells(fetcher: Fetcher) -> list[PlannedCell]:
                     if found:
                         met |= {f"torch {text}", sdk_version, python.target.python}
                     else:
-                        sdk = f"{offers.profile_for(model).label} {sdk_version}".strip()
-                        absent.append(f"torch {text}, {sdk}, Python {python.target.python}")
+                        sdk = f"{offers.profile_for(model).label} {sdk_version}".removesuffix(_ALL).strip()
+                        release = "torch" if text in (_ALL, "newest") else f"torch {text}"
+                        absent.append(f"{release} for {sdk} and Python {python.target.python}")
                     cells += [
                         own if own and replace(own.cell, environment=None) == each.cell else each
                         for each in found

@@ -4,6 +4,8 @@ The lower one is the user's own, or is kept in the cache for every project. A bu
 """
 
 import os
+import re
+import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
 from importlib import metadata
@@ -19,7 +21,7 @@ from felloe.environment import Interpreter, inspect_interpreter
 from felloe.errors import Error
 from felloe.install import choose, install
 from felloe.install.projects.project import find_uv
-from felloe.pytorch import TorchBuild, find_torch
+from felloe.pytorch import TorchBuild, find_torch, format_target_variable
 from felloe.pytorch.projects import TORCH
 from felloe.requirements import Dependency, MarkerEnvironment, PackageMetadata, walk_requirements
 from felloe.sdk import load_profile
@@ -93,6 +95,15 @@ class BuildEnvironment:
                 self._log(f"going on without {', '.join(map(str, wanted))}")
         if needed:
             self._install(needed)
+
+    def assume_gpu(self, targets: Sequence[str]) -> dict[str, str]:
+        """Return the variables under which its torch says that it has a GPU: the first of `targets`."""
+        shutil.copyfile(
+            Path(__file__).with_name("child") / "assume_gpu.py", self._layer.packages / "_felloe_gpu.py"
+        )
+        (self._layer.packages / "_felloe_gpu.pth").write_text("import _felloe_gpu\n")
+        capability = re.match(r"\d+\.\d", format_target_variable(targets))
+        return {"FELLOE_ASSUMED_GPU": capability[0] if capability else "9.0"}
 
     def _install(self, dependencies: Sequence[Dependency]) -> None:
         # The installer may not see the lower layer, and must not bring another torch.

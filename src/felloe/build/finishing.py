@@ -160,7 +160,7 @@ def _judged(findings: tuple[Finding, ...], output: str, *, were_gpus_asked: bool
     for finding in findings:
         if finding.code == codes.GPU_UNKNOWN and not finding.path:
             hint = (
-                "see in the log whether its build looked for a GPU, and set the variable that overrides that"
+                "if its build script asks torch for a GPU, pass --assume-gpu; or set the project's own switch"
             )
             if not were_gpus_asked:
                 hint += f"; if it compiles its kernels later, pass --ignore {codes.GPU_UNKNOWN}"

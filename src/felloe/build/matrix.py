@@ -175,15 +175,18 @@ class _Matrix:
                 finally:
                     store.remove(work)
                 for finding in result.findings:
-                    log.write(f"{finding.severity}[{finding.code}]: {finding.path}: {finding.message}\n")
+                    heading = f"{finding.severity}[{finding.code}]"
+                    log.write(": ".join(filter(None, [heading, finding.path, finding.message])) + "\n")
         return replace(result, log=log_path, seconds=round(time.monotonic() - started, 1))
 
     def _build(self, planned: PlannedCell, work: Path, log: TextIO, lock: int) -> CellResult:
         # A run in which every cell is finished does without the readers of binaries.
         from felloe.build.finishing import finish_wheel
 
+        started = time.monotonic()
+
         def to_log(line: str) -> None:
-            log.write(f"{line}\n")
+            log.write(f"[{time.monotonic() - started:.1f} s] {line}\n")
 
         options, fetcher = self._options, self._fetcher
         environment = BuildEnvironment(planned, work / "env", fetcher, to_log)
@@ -205,12 +208,15 @@ class _Matrix:
         backend = Backend(folder, environment.python, inherited | variables, log, lock)
         settings = parse_config_settings(options.config_setting)
         environment.require(backend.further_requirements(settings))
+        to_log("calling the project's backend")
         built = backend.build_wheel(work / "built", settings)
 
+        to_log("bundling and verifying")
         finished = finish_wheel(built, self._source, environment, toolchain, options, work / "bundled")
         wheel = self._output / finished.path.name
         with finished.path.open("rb") as original, replacing(wheel) as copy:
             shutil.copyfileobj(original, copy)
+        to_log(f"wrote {wheel}")
         record = self._record_of(planned)
         record.parent.mkdir(exist_ok=True)
         write_if_changed(record, json.dumps({"wheel": wheel.name, "sha256": _sha256(wheel)}))
@@ -230,6 +236,8 @@ class _Matrix:
             toolchain, has_gpu_flag=bool(self._options.gpu), first_on_path=environment.script_folders
         )
         variables["VIRTUAL_ENV"] = str(work / "env")
+        if self._options.assume_gpu and toolchain.toolkit is not None:
+            variables |= environment.assume_gpu(toolchain.targets.targets)
         defaults = dict(_DEFAULTS)
         if shutil.which("ccache") is None:
             defaults["CCACHE_DIR"] = str(cache_folder(BUILDS) / "ccache")
@@ -261,7 +269,7 @@ class _Matrix:
         for name, value in sorted(os.environ.items()):
             if _BUILD_VARIABLES.fullmatch(name) or (name in words and name not in _NO_BEARING):
                 variables.append((name, value))
-        settings = (options.gpu, options.plat, options.requires, options.config_setting)
+        settings = (options.gpu, options.plat, options.requires, options.config_setting, options.assume_gpu)
         checks = (options.imports, options.skip_import, options.exclude, options.ignore)
         cell = (planned.cell.name, planned.identity, platform.machine())
         key = store.digest(felloe.__version__, self._source.fingerprint, cell, settings, checks, variables)

@@ -107,6 +107,9 @@ class BuildOptions(ToolchainOptions, frozen=True, kw_only=True):
     allow_build: Annotated[
         tuple[str, ...], Flag("let this requirement be built from source", "NAME", group=BUILDING)
     ] = ()
+    assume_gpu: Annotated[
+        bool, Flag("make torch.cuda.is_available() true for the project's build scripts", group=BUILDING)
+    ] = False
     rebuild: Annotated[bool, Flag("build finished cells again", group=BUILDING)] = False
 
     imports: Annotated[

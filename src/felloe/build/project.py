@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -78,7 +79,12 @@ class Backend:
         import pyproject_hooks
 
         try:
-            return getattr(self._hooks, hook)(*arguments)
+            # The backend's warnings come back as felloe's own.
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: self._log.writelines(
+                    [f"warning: {message}\n"]
+                )
+                return getattr(self._hooks, hook)(*arguments)
         except pyproject_hooks.BackendUnavailable as error:
             self._log.write(error.traceback)
             raise Error(
