@@ -15,6 +15,7 @@ import felloe as api
 from felloe.backend import new_project
 from support.backends import PROFILE, RELEASE
 from support.commands import felloe, run
+from support.conda import create_environment
 from support.environments import interrupt_at
 from support.jit_project import without_privilege
 
@@ -191,14 +192,18 @@ def test_an_extension_has_the_files_of_its_sdk_alone(tmp_path, sdk, kernel, abse
     assert [name for name, text in files.items() if re.search(r"myops|@[A-Z]|(?m:^@\w+ )", text)] == []
     assert [name for name, text in files.items() if re.search(absent, text)] == []
     assert tomllib.loads(files["pyproject.toml"])["tool"]["felloe"]["backend"].get("sdk") == sdk
-    steps = yaml.safe_load(files[".github/workflows/wheels.yml"])["jobs"]["wheel"]["steps"]
-    assert [step["name"] for step in steps if "run" in step] == [
-        "Install",
-        "Build",
-        "Bundle",
-        "Verify",
-        "Test",
-    ]
+    jobs = yaml.safe_load(files[".github/workflows/wheels.yml"])["jobs"]
+    assert list(jobs) == ["cells", "build", "publish"]
+    assert f"--sdk {sdk or 'cpu'}" in jobs["cells"]["steps"][-1]["run"]
+
+
+@pytest.mark.full
+def test_actionlint_accepts_the_workflows(tmp_path):
+    create_environment(tmp_path / "tools", "actionlint", "shellcheck")
+    for sdk in (None, "cuda", "rocm"):
+        new_project(tmp_path / str(sdk), extension="myops", sdk=sdk)
+    flags = ["-shellcheck", tmp_path / "tools/bin/shellcheck"]
+    run(tmp_path / "tools/bin/actionlint", *flags, *tmp_path.glob("*/.github/workflows/wheels.yml"))
 
 
 @pytest.mark.parametrize("kind", ["device", "extension"])

@@ -41,3 +41,15 @@ def test_the_kernel_gives_the_cpus_values(gpu, tmp_path, require_device):
     require_device()
     python(COMPARE, site)
     assert passed_tests(project, site, "cuda") == on_cpu
+
+
+def test_felloe_build_makes_a_kernel_with_the_machines_own_toolkit(gpu, tmp_path, require_device):
+    felloe("new", tmp_path / "project", "--extension", "myops", "--sdk", gpu.sdk)
+    (tmp_path / "no-packages").mkdir()
+    flags = ["--python", sys.executable, "--gpu", gpu.target, "--plat", "auto", "--index-url", "no-packages"]
+    offline = {"FELLOE_CACHE_DIR": tmp_path / "cache", "CONDA_OFFLINE": 1, "PIP_RETRIES": 0}
+    (cell,) = felloe("build", "project", *flags, "--json", env=offline, cwd=tmp_path).json["cells"]
+    site = Built(tmp_path / cell["wheel"]).unpack()
+
+    require_device()
+    python(COMPARE, site)

@@ -67,3 +67,17 @@ def published_wheel(requirement, platform=None):
             done = subprocess.run([*command, "-d", folder, requirement], capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
     return next(folder.glob("*.whl"))
+
+
+def published_sdist(requirement):
+    """Download the sdist of `NAME==VERSION` into the cache. pip would have to build its metadata."""
+    from felloe.build.cells import fetcher_for
+    from felloe.build.options import BuildOptions
+    from felloe.build.sources import open_source
+
+    folder = CACHE / "sdists" / requirement.replace("==", "-")
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not list(folder.glob("*.tar.gz")):
+            open_source(requirement, folder, fetcher_for(BuildOptions(), print), folder)
+    return next(folder.glob("*.tar.gz"))

@@ -9,7 +9,7 @@ GONE = "_ZN3c106detail4goneEv"
 # From torch 2.9, 2.10 and 2.14.
 STABLE = ("aoti_torch_get_dim", "torch_call_dispatcher", "torch_has_storage")
 
-_INIT = """
+INIT = """
 import ctypes, os, types
 from . import version
 from .version import __version__
@@ -25,7 +25,7 @@ def _libtorch(folder, symbols):
 def stand_in_torch(folder, version="2.14.1", *, symbols=(ADD, *STABLE), cuda=None, files=None, **fields):
     """A torch that can be imported, whose one library defines `symbols`."""
     files = {
-        "torch/__init__.py": _INIT,
+        "torch/__init__.py": INIT,
         "torch/version.py": f"__version__ = {version!r}\ncuda = {cuda!r}\nhip = None\n",
         "torch/lib/libtorch_cpu.so": _libtorch(folder / f".torch-{version}", symbols),
     } | (files or {})

@@ -13,8 +13,9 @@ from support.backends import TORCH
 from support.commands import felloe, run
 from support.native import library
 from support.rigs import published_wheel
-from support.torch_abi import ADD, STABLE, needing, stand_in_torch
+from support.torch_abi import ADD, GONE, STABLE, needing, stand_in_torch
 from support.verifying import verified
+from support.wheels import install
 
 SHIM = "torch/include/torch/csrc/stable/c/shim.h"
 LOW, WIDE = ("error", "torch-floor-low"), ("warning", "torch-range-wide")
@@ -164,3 +165,13 @@ def test_published_wheels_are_judged_as_torch_abi_audit_does(tmp_path, requireme
     assert theirs and (ours.abi == "stable") == all(each["stable"] for each in theirs)
     if ours.abi == "stable":
         assert Version(ours.oldest_torch) == max(Version(each["min_torch_version"]) for each in theirs)
+
+
+def test_with_takes_an_environment(tmp_path):
+    python = install(tmp_path / "env", stand_in_torch(tmp_path / "deps", "2.13.0"))
+    good = needing(tmp_path / "good", ADD, requires=["torch==2.13.0"])
+    bad = needing(tmp_path / "bad", GONE, requires=["torch==2.13.0"])
+    assert [
+        each.code for each in verified(good, with_=[python], imports=["ops"]) if each.severity == "error"
+    ] == []
+    assert "symbol-missing" in [each.code for each in verified(bad, with_=[tmp_path / "env"])]

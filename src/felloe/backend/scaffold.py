@@ -31,13 +31,13 @@ from felloe.text import read_text
 TESTED_TORCH = Version("2.13.0")
 # The first release with all that the extension's op needs.
 TEMPLATE_STABLE_ABI = Version("2.10")
-# AMD's images of later releases are tagged in another way.
-_LAST_COMPLETE_IMAGE = Version("7.2")
+# Later releases have their compiler in wheels, which `felloe build` fetches.
+_LAST_ROCM_IN_AN_IMAGE = Version("7.2")
 # The CI file names these where the installed torch was not built with the SDK.
 _DEFAULT_SDK_VERSIONS = {"cuda": "13.0", "rocm": "7.2"}
 
 _TEMPLATES = Path(__file__).with_name("template")
-_CONDITION = re.compile(r"@(gpu|cpu|cuda|rocm|sdk|nosdk|stable|cxx)(?: |$)")
+_CONDITION = re.compile(r"@(gpu|cpu|image|cuda|rocm|sdk|nosdk|stable|cxx)(?: |$)")
 
 _STAGING = ".felloe-new."
 # It makes a folder a project, so it arrives once all else has.
@@ -151,11 +151,11 @@ def _extension_template(
     if torch is not None and torch.sdk_name == sdk_name and torch.sdk_version:
         sdk_version = ".".join(torch.sdk_version.split(".")[:2])
     words["@SDK_VERSION@"] = sdk_version
-    words["@PACKED_SDK_VERSION@"] = sdk_version.replace(".", "")
-    words["@ROCM_IMAGE@"] = f"{sdk_version}-complete"
-    if Version(sdk_version) > _LAST_COMPLETE_IMAGE:
-        words["@ROCM_IMAGE@"] = f"{sdk_version}.0-full"
-    return _Template([*folders, "extension-gpu", f"extension-{abi}-gpu"], words, {"gpu", sdk_name, abi})
+    words["@SDK@"] = sdk_name
+    conditions = {"gpu", sdk_name, abi}
+    if sdk_name == "rocm" and Version(sdk_version) <= _LAST_ROCM_IN_AN_IMAGE:
+        conditions.add("image")
+    return _Template([*folders, "extension-gpu", f"extension-{abi}-gpu"], words, conditions)
 
 
 def _render(template: _Template) -> dict[str, str]:

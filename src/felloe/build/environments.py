@@ -92,7 +92,7 @@ class BuildEnvironment:
                 self._install([*needed, *wanted])
                 return
             except Error:
-                self._log(f"going on without {', '.join(map(str, wanted))}")
+                self._fetcher.say(f"going on without {', '.join(map(str, wanted))}, which were not found")
         if needed:
             self._install(needed)
 

@@ -45,6 +45,8 @@ def hint_for(error: str) -> str | None:
     module = re.search(r"ModuleNotFoundError: No module named '(\w+)", error)
     if module is not None:
         return f"the project does not declare it: pass --requires with the package that has {module[1]}"
+    if re.search(r"C\+\+\d\d or later compatible compiler", error):
+        return "the project asks for an older C++ than this torch needs: build it for an older torch"
     if "Killed" in error:
         return "the machine ran out of memory: set MAX_JOBS lower, or ask for fewer GPUs with --gpu"
     if re.search(r"No such file or directory|cannot find -l", error) and re.search(r"\.h\w*: |-l\w", error):

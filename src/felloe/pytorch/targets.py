@@ -11,6 +11,7 @@ from typing import NamedTuple
 from felloe.errors import Error, SettingsError
 from felloe.pytorch.installed import CPP_EXTENSION, TorchBuild, read_text
 from felloe.sdk import Profile, built_in_profiles, load_profile
+from felloe.sdk.locating import natural_order
 from felloe.sdk.targets import GpuRules, GpuTarget
 
 TARGET_VARIABLES = {"cuda": "TORCH_CUDA_ARCH_LIST", "rocm": "PYTORCH_ROCM_ARCH"}
@@ -125,7 +126,7 @@ def format_target_variable(targets: Sequence[str]) -> str:
             entries[f"{parts[2]}.{parts[3]}"] = "+PTX"
         else:
             entries.setdefault(f"{parts[2]}.{parts[3]}", "")
-    return ";".join(name + suffix for name, suffix in entries.items())
+    return ";".join(name + entries[name] for name in sorted(entries, key=natural_order))
 
 
 def cmake_architecture(target: str) -> str:
