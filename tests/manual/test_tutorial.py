@@ -41,7 +41,7 @@ def test_the_vendors_tutorial(tmp_path):
 
 @pytest.mark.full
 def test_the_extension_authors_tutorial(tmp_path):
-    require("g++", "bwrap", "nvcc")
+    require("bwrap")
     page = "getting-started/extension-tutorial"
     env = {"FELLOE": ROOT, "FELLOE_CACHE_DIR": tmp_path / "cache", "UV_CACHE_DIR": UV_CACHE}
     output = follow(page, tmp_path, env=env, edit=on_a_free_port)
@@ -49,6 +49,4 @@ def test_the_extension_authors_tutorial(tmp_path):
         for line in shown.splitlines():
             assert without_sizes(line) in without_sizes(output)
     before_the_swap = output.partition("torch==2.13.0")[0]
-    assert {line.partition(":")[0] for line in warnings_in(before_the_swap)} == {
-        "warning[dependency-missing]"
-    }
+    assert warnings_in(before_the_swap) == [] and "tensor([3., 3.])" in before_the_swap
