@@ -12,6 +12,8 @@ from felloe.errors import Error as Error
 from felloe.findings import Finding as Finding
 from felloe.inspect import Inspection as Inspection
 from felloe.inspect import inspect_path as inspect_path
+from felloe.inspect.footprint import Footprint as Footprint
+from felloe.inspect.footprint import inspect_environment as inspect_environment
 from felloe.rewrite import MergeOptions as MergeOptions
 from felloe.rewrite import RelocateOptions as RelocateOptions
 from felloe.rewrite import Result as Result
@@ -27,6 +29,10 @@ from felloe.slim import SplitOptions as SplitOptions
 from felloe.slim import slim_wheel as slim_wheel
 from felloe.slim import slim_wheels as slim_wheels
 from felloe.slim import split_wheels as split_wheels
+from felloe.slim.environment import SlimmedEnvironment as SlimmedEnvironment
+from felloe.slim.environment import slim_environment as slim_environment
+from felloe.slim.unused import UnusedLibraries as UnusedLibraries
+from felloe.slim.unused import find_unused as find_unused
 from felloe.verify.environment import verify_environment as verify_environment
 from felloe.verify.options import VerifyOptions as VerifyOptions
 from felloe.verify.report import Verification as Verification

@@ -14,13 +14,13 @@ COMMANDS_BY_TASK = {
         "retag": "change a wheel's platform tag or local version",
         "merge": "make one universal macOS wheel from an arm64 and an x86_64 one",
     },
-    "make a wheel smaller": {
-        "slim": "drop the GPU code that some GPUs cannot use from a wheel",
+    "make it smaller": {
+        "slim": "drop the GPU code that some GPUs cannot use from a wheel or an environment",
         "split": "make one slimmed wheel for each GPU",
     },
     "check a wheel": {
         "verify": "check that wheels will work on another machine",
-        "inspect": "show what a wheel or binary needs and holds",
+        "inspect": "show what a wheel or binary needs and holds, or where an environment's bytes are",
     },
     "publish and install": {
         "index": "publish a folder of wheels as a static package index, or check one",

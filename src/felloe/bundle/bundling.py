@@ -1,7 +1,6 @@
 """`felloe bundle`: the steps from a wheel as built to one that works without the SDK."""
 
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -80,7 +79,7 @@ def bundle_wheel(
             from felloe.bundle.for_torch import tie_to_torch
 
             plan, settled, tie = tie_to_torch(plan, given_torch, linker.platform, settled, read_wheel)
-        make_draft = partial(_bundle, plan, linker, tie, read_wheel, stack)
+        make_draft = partial(_bundle, plan, linker, tie, read_wheel)
         if options.imports or options.run:
             # Most runs start no process, and do without these modules.
             from felloe.bundle.watching import bundle_watched
@@ -102,7 +101,6 @@ def _bundle(
     linker: Linker,
     tie: "TorchTie | None",
     read_wheel: Callable[[Path], Plan],
-    stack: ExitStack,
     options: BundleOptions,
 ) -> Draft:
     """Return the checked plan of the new wheel."""
@@ -113,7 +111,7 @@ def _bundle(
 
     plan = name_libraries_in_data(copy_in(graph, layout), graph, layout)
     if options.strip:
-        plan = _strip(plan, graph, layout, linker, stack)
+        plan = _strip(plan, graph, layout, linker)
     plan = linker.connect(lead_to_machine(plan, graph, layout), graph, layout, options)
     plan = connect_providers(plan, graph, sources.providers, linker, options)
     plan = set_variables(plan, variables, graph, layout, options)
@@ -161,7 +159,7 @@ def choose_linker(plan: Plan, options: BundleOptions) -> tuple[Linker, BundleOpt
     return linker, linker.adapt_options(structs.replace(options, plat=plat))
 
 
-def _strip(plan: Plan, graph: BundleGraph, layout: Layout, linker: Linker, stack: ExitStack) -> Plan:
+def _strip(plan: Plan, graph: BundleGraph, layout: Layout, linker: Linker) -> Plan:
     """Strip the binaries that are not an SDK's, whose licence may forbid changing them."""
     vendors = {layout.paths[node] for node in graph.sdks}
     for node in graph.own():
@@ -176,8 +174,7 @@ def _strip(plan: Plan, graph: BundleGraph, layout: Layout, linker: Linker, stack
     for path in dict.fromkeys([*layout.paths.values(), *plan.programs()]):
         if path not in vendors and not graph.catalog.owner(path):
             paths.append(path)
-    spool = stack.enter_context(tempfile.TemporaryDirectory(prefix="felloe-"))
-    return linker.strip(plan, paths, Path(spool))
+    return linker.strip(plan, paths)
 
 
 def _keep_gpus(plan: Plan, graph: BundleGraph, options: BundleOptions) -> tuple[Plan, list[Finding]]:

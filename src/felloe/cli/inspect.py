@@ -20,10 +20,11 @@ from felloe.inspect import (
 from felloe.sizes import format_size
 
 OPTIONS = InspectOptions
-OPERANDS = [Operand("WHEEL|BINARY", "+", "a wheel, a folder of wheels, or a single binary")]
+OPERANDS = [Operand("WHEEL|BINARY", "*", "a wheel, a folder of wheels, or a single binary")]
 EXAMPLE = """\
 felloe inspect wheelhouse/hipdemo-1.0-cp311-cp311-manylinux_2_36_x86_64.whl --html hipdemo.html
-felloe inspect libgemm.so --why libLLVM"""
+felloe inspect libgemm.so --why libLLVM
+felloe inspect --env /opt/venv --html sizes.html"""
 
 _LARGEST_SHOWN, _REASONS_SHOWN = 10, 5
 
@@ -31,6 +32,15 @@ _LARGEST_SHOWN, _REASONS_SHOWN = 10, 5
 def run(invocation: Invocation[InspectOptions], terminal: Terminal) -> int:
     """Report on each input by itself. With several, --json lists the reports under `inspections`."""
     options = invocation.options
+    if options.env is not None and ("env" in invocation.typed or not invocation.operands):
+        from felloe.cli.footprint import run_on_environment
+
+        return run_on_environment(invocation, terminal)
+    if not invocation.operands:
+        raise SettingsError(
+            "there is nothing to inspect", "name a wheel or a binary, or an environment with --env"
+        )
+    invocation.refuse_typed(["gpu"], "without --env")
     paths = wheel_paths(invocation.operands)
     pages = _page_paths(Path(options.html), paths) if options.html else {}
     guard = Guard(is_page, inputs=paths, hint="give --html another name")

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 
 from felloe.cli.invocation import Invocation, Operand, wheel_paths
 from felloe.cli.terminal import Terminal
+from felloe.errors import SettingsError
 from felloe.sizes import format_size
 from felloe.slim import LEFT_ALONE_CODES, UNTRIED, LeftAlone, Sizes, SlimOptions, SlimResult, slim_wheels
 
 OPTIONS = SlimOptions
-OPERANDS = [Operand("WHEEL", "+", "a wheel, or a folder of wheels that are installed together")]
+OPERANDS = [Operand("WHEEL", "*", "a wheel, or a folder of wheels that are installed together")]
 EXAMPLE = """\
 felloe slim dist/*.whl --gpu sm_90
-felloe slim dist/*.whl --gpu gfx942 --gpu gfx1100 --dry-run"""
+felloe slim dist/*.whl --gpu gfx942 --gpu gfx1100 --dry-run
+felloe slim --env /opt/venv --gpu h100 --strip --drop 'libcufft.so*'
+felloe slim --env /opt/venv --find-unused serve_once.py"""
 
 # Of each list, the largest are shown and the rest are summed. --json and --dry-run give them all.
 _MOST_LISTED = 12
@@ -19,6 +22,13 @@ _MOST_LISTED = 12
 
 def run(invocation: Invocation[SlimOptions], terminal: Terminal) -> int:
     """Slim the wheels, and report each one's sizes by file."""
+    if invocation.options.env is not None and not invocation.operands:
+        from felloe.cli.slim_environment import run_on_environment
+
+        return run_on_environment(invocation, terminal)
+    if not invocation.operands:
+        raise SettingsError("there is nothing to slim", "name wheels, or an environment with --env")
+    invocation.refuse_typed(["env", "find_unused"], "with wheels")
     with terminal.progress() as progress:
         results = slim_wheels(wheel_paths(invocation.operands), invocation.options, progress=progress)
     for result in results:
@@ -68,12 +78,14 @@ def print_wheel(result: SlimResult, terminal: Terminal) -> None:
         return
     download = "download about" if result.is_estimate else "download"
     sizes = f"{download} {_change(result.download)}, installed {_change(result.installed)}"
-    terminal.line(f"{verb} {result.path} for {', '.join(result.targets)} ({sizes})")
+    gpus = f" for {', '.join(result.targets)}" if result.targets else ""
+    terminal.line(f"{verb} {result.path}{gpus} ({sizes})")
 
 
 def finish(results: Sequence[SlimResult], terminal: Terminal) -> None:
     """End the report with what was checked, and what was not."""
-    if any(result.files for result in results):
+    actions = {file.action for result in results for file in result.files}
+    if actions - {"stripped", "stubbed"}:
         terminal.line("checked: only containers and headers changed, and each GPU is offered the same images")
         terminal.line(f"not checked: {UNTRIED}")
     terminal.json({"wheels": results, "not_checked": UNTRIED})

@@ -69,6 +69,23 @@ class InstallCommands:
             return self._pip("install", *again, "--editable", source)
         return self._pip("install", *again, source or f"{package.project}=={package.version}")
 
+    def reinstall_all(self, packages: Sequence[InstalledPackage]) -> list[str]:
+        """Return the commands, usually one, that put the files of several packages back."""
+        from_conda = [package for package in packages if package.installer() == "conda"]
+        commands = list(map(self.reinstall, from_conda))
+        sources = [
+            _local_path(each) or f"{each.project}=={each.version}"
+            for each in packages
+            if each not in from_conda
+        ]
+        if sources:
+            commands.append(
+                self._pip(
+                    "install", "--reinstall" if self._is_uv else "--force-reinstall", "--no-deps", *sources
+                )
+            )
+        return commands
+
     def rebuild(self, package: InstalledPackage) -> str:
         """Return the command that builds a package again, against what is installed."""
         flags = ["--reinstall" if self._is_uv else "--force-reinstall", "--no-deps", "--no-build-isolation"]

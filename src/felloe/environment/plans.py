@@ -5,20 +5,24 @@ import base64
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from packaging.tags import parse_tag
 
 from felloe.binary import read_binary
-from felloe.blob import Blob, BytesBlob, Reader
+from felloe.blob import Blob, BytesBlob, FileBlob, Reader
 from felloe.environment.installed import InstalledPackage
-from felloe.errors import Error
+from felloe.errors import Error, FormatError
 from felloe.findings import Finding, Place, codes
 from felloe.sdk import is_library_name
 from felloe.wheel import Entry, Plan, WheelName
 
 _NEVER_LOADED = (".pyc", ".pyi", ".h", ".hpp", ".cuh")
+_NEVER_BINARY = (*_NEVER_LOADED, ".py", ".txt", ".json", ".cmake")
 _COMMAND = re.compile(r"(?:\.\./)+(?:bin|Scripts)/[^/]+$")
 _BLOCK = 1 << 16
 _GPU_CODE = (".cubin", ".fatbin", ".hsaco", ".co", ".kpack")
@@ -123,6 +127,59 @@ def installed_plan(package: InstalledPackage, find_stale: FindStale, *, gpu_code
         message = "RECORD lists it and it is gone, as after uninstalling a package that shared the path"
         findings.append(codes.RECORD_MISSING_FILE.at("", message, hint).about(absent))
     return Plan(name=wheel_name(package), dist_info=dist_info, entries=entries, findings=tuple(findings))
+
+
+def whole_plans(
+    packages: Sequence[InstalledPackage], *, changeable: Sequence[InstalledPackage] | None = None
+) -> list[Plan]:
+    """Return the plan of each package, with every file that RECORD lists and every binary read.
+
+    Unlike `installed_plan`, it is exact about sizes, so it looks at each file. A link to another file of the
+    environment is left out. Of the `changeable` packages, so is what belongs to another package or place too.
+    """
+    places = {package.project: _places_of(package) for package in packages}
+    owners = Counter(place for files in places.values() for place in files.values())
+    plans = []
+    for package in packages:
+        files = {}
+        for path, place in places[package.project].items():
+            is_alias = os.path.islink(place) and os.path.realpath(place) in owners
+            if not is_alias and os.path.isfile(place):
+                files[path] = place
+        if changeable is not None and package in changeable:
+            site = os.path.realpath(package.dist_info.parent)
+            for path, place in list(files.items()):
+                if owners[place] > 1 or place != os.path.normpath(os.path.join(site, path)):
+                    del files[path]
+        plans.append(plan_of_files(wheel_name(package), package.dist_info.name, files))
+    return plans
+
+
+def plan_of_files(name: WheelName, dist_info: str, files: Mapping[str, str]) -> Plan:
+    """Return a plan of files on disk, which are given by their paths in it.
+
+    A damaged binary counts as data.
+    """
+    entries = {}
+    for path, place in files.items():
+        blob, binary = FileBlob(Path(place)), None
+        if not path.endswith(_NEVER_BINARY) and os.access(place, os.R_OK):
+            with suppress(FormatError):
+                binary = read_binary(blob)
+        entries[path] = Entry(blob, binary=binary, origin=path, copied_from=place)
+    return Plan(name=name, dist_info=dist_info, entries=entries)
+
+
+def _places_of(package: InstalledPackage) -> dict[str, str]:
+    """Return where each of a package's files lies, with the links among its folders followed."""
+    site = os.path.realpath(package.dist_info.parent)
+    paths = [row.path for row in package.record() if "\0" not in row.path]
+    real_folder = cache(os.path.realpath)
+    places = {}
+    for path in paths or _top_level_packages(package):
+        folder, name = os.path.split(os.path.normpath(os.path.join(site, path)))
+        places[path] = os.path.join(real_folder(folder), name)
+    return places
 
 
 def wheel_name(package: InstalledPackage) -> WheelName:

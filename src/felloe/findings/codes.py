@@ -437,6 +437,10 @@ SLIM_PROTECTED = _SLIMMING.note(
 SLIM_UNREADABLE = _SLIMMING.warning(
     "slim-unreadable", "GPU code that is damaged or of an unknown version was left"
 )
+SLIM_PASSED_OVER = _SLIMMING.note(
+    "slim-passed-over", "With `--env`: packages that are editable, another's, or without a RECORD were left"
+)
+SLIM_NO_GPU = _SLIMMING.warning("slim-no-gpu", "`--find-unused` ran on a machine without the GPU")
 SLIM_UNTRIED = _SLIMMING.note(
     "slim-untried", "From `bundle --slim`: no slimmed kernel has been launched on a GPU"
 )

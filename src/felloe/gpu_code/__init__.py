@@ -2,6 +2,7 @@
 
 from felloe.gpu_code.coverage import check_gpu_coverage
 from felloe.gpu_code.selection import (
+    WAIVERS,
     Caution,
     FileSelection,
     Saving,
@@ -18,6 +19,7 @@ from felloe.gpu_code.selection import (
 from felloe.gpu_code.survey import GpuSurvey, SurveyedFile
 
 __all__ = [
+    "WAIVERS",
     "Caution",
     "FileSelection",
     "GpuSurvey",

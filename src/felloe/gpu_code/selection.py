@@ -16,6 +16,12 @@ from felloe.wheel import Plan
 
 # Why code that the GPUs cannot use stays, unless the user says otherwise.
 Caution = Literal["protected", "unwrapped", "orphan"]
+# The flag of `felloe slim` that waives each, the most rewarding first.
+WAIVERS: dict[Caution, str] = {
+    "protected": "--include-protected",
+    "unwrapped": "--include-unwrapped",
+    "orphan": "--empty-orphans",
+}
 
 
 class Trim(NamedTuple):

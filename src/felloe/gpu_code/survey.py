@@ -103,7 +103,7 @@ class GpuSurvey:
             code=code,
             named_targets=tuple(map(str, named)),
             wrapped=wrapped,
-            protection=_protection(plan, path, self.rules.profiles),
+            protection=protection_of(plan, path, self.rules.profiles),
         )
 
     def _in_parallel(self, entries: Sequence[Entry], search: Callable[[int], T]) -> list[T]:
@@ -145,7 +145,7 @@ def _wrapped_offsets(entry: Entry) -> frozenset[int]:
         return frozenset()
 
 
-def _protection(plan: Plan, path: str, profiles: Sequence[Profile]) -> str:
+def protection_of(plan: Plan, path: str, profiles: Sequence[Profile]) -> str:
     """Return why a file should not be changed, or an empty string if it may be."""
     binary = plan.entries[path].binary
     names = [unhashed(path)]

@@ -35,6 +35,12 @@ class InspectOptions(Options, frozen=True, kw_only=True):
 
     COMMAND: ClassVar[str] = "inspect"
 
+    env: Annotated[
+        str | None, Flag("say where the bytes are in an environment, or in a folder of wheels", "PYTHON|DIR")
+    ] = None
+    gpu: Annotated[
+        tuple[str, ...], Flag("with --env: give the savings for this GPU (default: for each)", "TARGET")
+    ] = ()
     why: Annotated[str | None, Flag("print only the chains that pull in this library", "LIBRARY")] = None
     html: Annotated[
         str | None,

@@ -27,6 +27,8 @@ from felloe.slim.served import (
     refuse_unserved,
 )
 from felloe.slim.slimmer import Slimmed, Slimmer
+from felloe.slim.steps import chosen_gpus, require_served, slim_and_strip
+from felloe.slim.stubs import drop_libraries
 from felloe.wheel import Plan, Progress, Wheel
 from felloe.wheel.write import guards_for, write_wheels
 
@@ -66,11 +68,11 @@ def slim_wheels(
     if options.output_path and len(paths) > 1:
         raise SettingsError(f"--output-path names one file, and there are {len(paths)} wheels", "use -w")
     rules = GpuRules(all_profiles(map(load_profile, options.sdk)))
-    gpus = _parse_gpus(options.gpu, rules)
+    gpus = chosen_gpus(options.gpu, rules, options)
     with ExitStack() as opened:
         inputs = _read_all(paths, rules, options, progress, opened)
         slimmers = [each.slimmer for each in inputs]
-        _require_served(slimmers, gpus, options)
+        require_served(slimmers, gpus, options)
         absent = find_absent_features(slimmers, gpus, options.waived_cautions())
         outputs = []
         for wheel, slimmer in inputs:
@@ -89,14 +91,14 @@ def split_wheels(
     """
     paths = _paths(wheels)
     rules = GpuRules(all_profiles(map(load_profile, options.sdk)))
-    groups = [_parse_gpus([value], rules) for value in options.gpu]
+    groups = [chosen_gpus([value], rules, options) for value in options.gpu]
     with ExitStack() as opened:
         inputs = _read_all(paths, rules, options, progress, opened)
         slimmers = [each.slimmer for each in inputs]
         _refuse_slimmed(slimmers)
         groups = list(dict.fromkeys(groups))
         for gpus in groups:
-            _require_served(slimmers, gpus, options)
+            require_served(slimmers, gpus, options)
         passed_over: tuple[Finding, ...] = ()
         if not groups:
             groups, passed_over = _own_groups(slimmers, rules, options)
@@ -140,22 +142,21 @@ def _paths(wheels: Iterable[WheelPath]) -> list[Path]:
     return paths
 
 
-def _parse_gpus(values: Iterable[str], rules: GpuRules) -> tuple[str, ...]:
-    return tuple(sorted(parse_gpus(values, rules), key=target_order))
-
-
 def _read_all(
     paths: list[Path], rules: GpuRules, options: SlimOptions, progress: Progress | None, opened: ExitStack
 ) -> list[_Input]:
     # Opening is quick, so a wrong path is found before the first wheel is read.
     wheels = [opened.enter_context(Wheel(path)) for path in paths]
     survey = GpuSurvey(rules, jobs=options.jobs, progress=progress)
-    inputs = []
+    plans = []
     for wheel in wheels:
         plan = load_and_validate(wheel, options.jobs, progress, IgnoreList(options.ignore))
-        plan = plan.with_findings(report_stale_record(wheel))
-        inputs.append(_Input(wheel, Slimmer(plan, survey, jobs=options.jobs, progress=progress)))
-    return inputs
+        plans.append(plan.with_findings(report_stale_record(wheel)))
+    plans = drop_libraries(
+        plans, options.drop, lambda plan: f"to restore it, install the whole wheel of {plan.name.project}"
+    )
+    slimmers = [Slimmer(plan, survey, jobs=options.jobs, progress=progress) for plan in plans]
+    return list(map(_Input, wheels, slimmers))
 
 
 def _refuse_slimmed(slimmers: Sequence[Slimmer]) -> None:
@@ -169,15 +170,8 @@ def _refuse_slimmed(slimmers: Sequence[Slimmer]) -> None:
 
 
 def _slim(slimmer: Slimmer, gpus: Sequence[str], options: SlimOptions, warnings: list[Finding]) -> Slimmed:
-    slimmed = slimmer.slim(gpus, options.waived_cautions(), holes=options.holes)
+    slimmed = slim_and_strip(slimmer, gpus, options)
     return replace(slimmed, plan=slimmed.plan.with_findings(warnings))
-
-
-def _require_served(slimmers: Sequence[Slimmer], gpus: Sequence[str], options: SlimOptions) -> None:
-    refuse_unserved(slimmers, gpus)
-    gaps = find_gaps(slimmers, gpus, options.waived_cautions(), IgnoreList(options.ignore))
-    if gaps:
-        raise gaps_error(gaps)
 
 
 def _own_groups(
@@ -213,7 +207,7 @@ def _write_all(outputs: list[_Output], options: SlimOptions, progress: Progress 
 
     def check_budget(path: Path, file: BinaryIO) -> None:
         # The whole wheel is what was too large in the first place.
-        if by_path[path].gpus:
+        if by_path[path].gpus or not isinstance(options, SplitOptions):
             check_size(by_path[path].slimmed.plan, file.tell(), options)
 
     contents = {output.path: _content(output, options) for output in outputs}

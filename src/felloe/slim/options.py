@@ -8,12 +8,6 @@ from felloe.rewrite import WriteOptions
 from felloe.settings import Flag
 
 _CARE = "what is left alone by default"
-# The flag that waives each caution.
-FLAGS: dict[Caution, str] = {
-    "orphan": "--empty-orphans",
-    "unwrapped": "--include-unwrapped",
-    "protected": "--include-protected",
-}
 
 
 class SlimOptions(WriteOptions, frozen=True, kw_only=True):
@@ -24,6 +18,20 @@ class SlimOptions(WriteOptions, frozen=True, kw_only=True):
     gpu: Annotated[
         tuple[str, ...], Flag("keep all that this GPU could use; several keep the union", "TARGET")
     ] = ()
+    env: Annotated[str | None, Flag("slim what is installed there, in place of wheels", "PYTHON|DIR")] = None
+    strip: Annotated[bool, Flag("also drop the debug data and symbol tables of Linux binaries")] = False
+    drop: Annotated[
+        tuple[str, ...],
+        Flag("replace this library with a stub, which ends the process if it is called", "GLOB"),
+    ] = ()
+    find_unused: Annotated[
+        str | None,
+        Flag(
+            "with --env: run this code or script, "
+            "list the large libraries that it never calls, and change nothing",
+            "CODE",
+        ),
+    ] = None
     sdk: Annotated[
         tuple[str, ...], Flag("a further profile, for another vendor's targets and files", "PROFILE")
     ] = ()
@@ -63,6 +71,10 @@ class SplitOptions(SlimOptions, frozen=True, kw_only=True):
     ] = ()
     # One name cannot stand for several wheels, so this has no flag.
     output_path: str | None = None
+    # Nor have these, which are for `slim` alone.
+    env: str | None = None
+    drop: tuple[str, ...] = ()
+    find_unused: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -67,7 +67,7 @@ def refuse_unserved(slimmers: Sequence[Slimmer], gpus: Sequence[str]) -> None:
 
 def nothing_for(slimmers: Sequence[Slimmer], wanted: str) -> SettingsError:
     """Return the error for wheels that hold no code for `wanted`, with what they do hold."""
-    subject = f"{slimmers[0].plan.name} has" if len(slimmers) == 1 else f"the {len(slimmers)} wheels have"
+    subject = f"{slimmers[0].plan.name} has" if len(slimmers) == 1 else f"the {len(slimmers)} packages have"
     targets = _targets_in(slimmers)
     if targets:
         return SettingsError(

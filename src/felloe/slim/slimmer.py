@@ -9,10 +9,18 @@ from felloe.archive import Spool
 from felloe.binary import Elf, read_binary
 from felloe.errors import FormatError
 from felloe.findings import Code, Finding, codes
-from felloe.gpu_code import Caution, FileSelection, GpuSurvey, SurveyedFile, can_shrink, select, target_order
+from felloe.gpu_code import (
+    WAIVERS,
+    Caution,
+    FileSelection,
+    GpuSurvey,
+    SurveyedFile,
+    can_shrink,
+    select,
+    target_order,
+)
 from felloe.sizes import format_size
 from felloe.slim.editing import Method, SlimmedFile, check_slimmed, slim_file
-from felloe.slim.options import FLAGS
 from felloe.slim.torch_arch_list import correct_arch_list
 from felloe.wheel import Entry, Plan, Progress, working
 from felloe.wheel.gpu_record import GPU_RECORD, GpuRecord, read_gpu_record
@@ -26,7 +34,7 @@ LEFT_ALONE_CODES: dict[Kind, Code] = {
     "unreadable": codes.SLIM_UNREADABLE,
 }
 
-Action = Method | Literal["removed"]
+Action = Method | Literal["removed", "stripped", "stubbed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +61,7 @@ def _left_alone_in(
     }
     for cautions, size in selection.left_alone.items():
         reason = "; ".join(reasons[caution] for caution in cautions)
-        yield LeftAlone(path, size, cautions[0], reason, tuple(FLAGS[caution] for caution in cautions))
+        yield LeftAlone(path, size, cautions[0], reason, tuple(WAIVERS[caution] for caution in cautions))
     if selection.is_removed:
         return
     faults: Counter[str] = Counter()

@@ -122,7 +122,7 @@ def _worthwhile(layout: elf.ElfLayout, cuts: list[range]) -> list[range]:
     return sorted(cuts[:best_count], key=lambda cut: cut.start)
 
 
-class _Cuts:
+class Cuts:
     """Ranges that leave a file, in order."""
 
     def __init__(self, ranges: list[range]) -> None:
@@ -130,6 +130,7 @@ class _Cuts:
         self._removed = [0, *accumulate(map(len, ranges))]
 
     def new_offset(self, offset: int) -> int:
+        """Return where a byte lies afterwards. One that has left stands for the next that stays."""
         index = bisect_right(self.ranges, offset, key=lambda cut: cut.start)
         if index and offset in self.ranges[index - 1]:
             return self.ranges[index - 1].start - self._removed[index - 1]
@@ -144,7 +145,7 @@ def _cut(library: Blob, ranges: list[range], page: int) -> Blob:
     """Make the cuts in a library that has room for their program headers."""
     layout = elf.ElfLayout(library.reader())
     encoding, header = layout.encoding, layout.header
-    cuts = _Cuts(ranges)
+    cuts = Cuts(ranges)
     segments = _split_segments(layout, cuts, page)
 
     names_section = layout.sections[header.shstrndx]
@@ -175,7 +176,7 @@ def _cut(library: Blob, ranges: list[range], page: int) -> Blob:
     return EditedBlob(PatchedBlob(library, Patch(((0, head),))), pieces)
 
 
-def _split_segments(layout: elf.ElfLayout, cuts: _Cuts, page: int) -> list[elf.ElfSegment]:
+def _split_segments(layout: elf.ElfLayout, cuts: Cuts, page: int) -> list[elf.ElfSegment]:
     segments = []
     for segment in layout.segments:
         if segment.type == elf.PT_LOAD:
@@ -200,7 +201,7 @@ def _split_segments(layout: elf.ElfLayout, cuts: _Cuts, page: int) -> list[elf.E
     return segments
 
 
-def _split_sections(layout: elf.ElfLayout, cuts: _Cuts, hole_name: int) -> list[elf.ElfSection]:
+def _split_sections(layout: elf.ElfLayout, cuts: Cuts, hole_name: int) -> list[elf.ElfSection]:
     """The new sections come last, so that the indexes in symbols and links stay true."""
     sections, added = [], []
     for section in layout.sections:

@@ -5,7 +5,7 @@ function's name and ends the process. It needs no other library, so it makes the
 """
 
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from felloe.binary.elf import layout as elf
@@ -24,6 +24,24 @@ _DATA_ALIGNMENT = 64
 _MOST_SEGMENTS = 5
 
 
+class Linkage(NamedTuple):
+    """The names in a library's dynamic section."""
+
+    soname: str
+    needed: tuple[str, ...] = ()
+    rpath: tuple[str, ...] = ()
+    runpath: tuple[str, ...] | None = None
+    # Defined even if no export has them.
+    versions: tuple[str, ...] = ()
+
+    def entries(self) -> list[tuple[int, str]]:
+        """Return each name with its tag."""
+        entries = [(elf.DT_NEEDED, name) for name in self.needed]
+        entries += [(elf.DT_SONAME, self.soname), (elf.DT_RPATH, ":".join(self.rpath))]
+        entries.append((elf.DT_RUNPATH, ":".join(self.runpath or ())))
+        return [(tag, text) for tag, text in entries if text]
+
+
 class _Text(NamedTuple):
     """Where some words lie in memory."""
 
@@ -34,9 +52,9 @@ class _Text(NamedTuple):
 class _Processor(NamedTuple):
     machine: int
     # Both take the address of the code that they return. An entry notes a name and jumps to the report,
-    # which writes that name between two texts.
+    # which makes a folder if it is given a name for one, and writes the function's name between two texts.
     entry: Callable[[int, _Text, int], bytes]
-    report: Callable[[int, _Text, _Text], bytes]
+    report: Callable[[int, _Text, _Text, _Text], bytes]
 
 
 def _x86_entry(at: int, name: _Text, report: int) -> bytes:
@@ -46,7 +64,7 @@ def _x86_entry(at: int, name: _Text, report: int) -> bytes:
     )
 
 
-def _x86_report(at: int, before: _Text, after: _Text) -> bytes:
+def _x86_report(at: int, witness: _Text, before: _Text, after: _Text) -> bytes:
     def system_call(number: int, first: int) -> bytes:
         # mov edi, first; mov eax, number; syscall
         return struct.pack("<BIBI2s", 0xBF, first, 0xB8, number, b"\x0f\x05")
@@ -57,8 +75,14 @@ def _x86_report(at: int, before: _Text, after: _Text) -> bytes:
             1, 2
         )
 
+    code = b""
+    if witness.size:
+        # lea rdi, witness; mov esi, mode; mov eax, mkdir; syscall
+        code = struct.pack(
+            "<3siBIBI2s", b"\x48\x8d\x3d", witness.address - at - 7, 0xBE, 0o700, 0xB8, 83, b"\x0f\x05"
+        )
     # mov rsi, r12; mov edx, r13d
-    code = write(at, before) + b"\x4c\x89\xe6\x44\x89\xea" + system_call(1, 2)
+    code += write(at + len(code), before) + b"\x4c\x89\xe6\x44\x89\xea" + system_call(1, 2)
     return code + write(at + len(code), after) + system_call(231, CALLED_STATUS)
 
 
@@ -79,12 +103,17 @@ def _arm_entry(at: int, name: _Text, report: int) -> bytes:
     return struct.pack("<4I", *_arm_load(at, 19, name), branch)
 
 
-def _arm_report(at: int, before: _Text, after: _Text) -> bytes:
+def _arm_report(at: int, witness: _Text, before: _Text, after: _Text) -> bytes:
     def system_call(number: int, first: int) -> list[int]:
         return [_arm_move(0, first), _arm_move(8, number), 0xD4000001]
 
+    words = []
+    if witness.size:
+        # mkdirat, with an absolute path and a mode.
+        words += [*_arm_load(at, 1, witness._replace(size=0o700)), *system_call(34, 0)]
+    words += [*_arm_load(at + 4 * len(words), 1, before), *system_call(64, 2)]
     # mov x1, x19; mov x2, x20
-    words = [*_arm_load(at, 1, before), *system_call(64, 2), 0xAA1303E1, 0xAA1403E2, *system_call(64, 2)]
+    words += [0xAA1303E1, 0xAA1403E2, *system_call(64, 2)]
     words += [*_arm_load(at + 4 * len(words), 1, after), *system_call(64, 2), *system_call(94, CALLED_STATUS)]
     return struct.pack(f"<{len(words)}I", *words)
 
@@ -141,21 +170,24 @@ class _Image:
 
 def write_stub(
     architecture: str,
-    soname: str,
+    linkage: Linkage,
     exports: Sequence[Export],
     message: tuple[str, str],
     *,
-    versions: Iterable[str] = (),
+    witness: str = "",
 ) -> bytes:
     """Return a library that exports `exports`. A call prints the function's name between the two texts.
 
-    Its variables are zeros, so they serve only a linker. `versions` are defined even if no export has them.
+    Its variables are zeros, so they serve only a linker. A call also makes the folder `witness`.
     """
     by_age = sorted(exports, key=lambda export: export.definition.version_index)
-    named = dict.fromkeys(filter(None, [*versions, *(export.definition.version for export in by_age)]))
+    named = dict.fromkeys(
+        filter(None, [*(export.definition.version for export in by_age), *linkage.versions])
+    )
     version_numbers = {name: number for number, name in enumerate(named, 2)}
     strings, image = _Strings(), _Image()
-    for text in (soname, *version_numbers, *message, *(export.name for export in exports)):
+    names = [(tag, strings.add(text)) for tag, text in linkage.entries()]
+    for text in (linkage.soname, witness, *version_numbers, *message, *(export.name for export in exports)):
         strings.add(text)
 
     tags = {
@@ -170,13 +202,13 @@ def write_stub(
     )
     in_symbols = image.index(".dynsym")
     tags[elf.DT_HASH] = image.add(".hash", elf.SHT_HASH, _hash_table(exports), link=in_symbols, entry_size=4)
-    tags |= {elf.DT_SYMENT: size, elf.DT_SONAME: strings.add(soname)}
+    tags[elf.DT_SYMENT] = size
     if version_numbers:
         numbers = _version_table(exports, version_numbers)
         tags[elf.DT_VERSYM] = image.add(
             ".gnu.version", elf.SHT_VERSYM, numbers, link=in_symbols, entry_size=2
         )
-        records = _version_records([soname, *version_numbers], strings)
+        records = _version_records([linkage.soname, *version_numbers], strings)
         count = tags[_DT_VERDEFNUM] = len(version_numbers) + 1
         tags[elf.DT_VERDEF] = image.add(
             ".gnu.version_d", elf.SHT_VERDEF, records, link=in_strings, info=count
@@ -187,7 +219,7 @@ def write_stub(
 
     processor = _PROCESSORS[architecture]
     report = len(image.data) + -len(image.data) % 16
-    code = bytearray(processor.report(report, *map(located, message)))
+    code = bytearray(processor.report(report, *map(located, (witness, *message))))
     places = []
     used = {"data": 0, "thread-local": 0}
     for export in exports:
@@ -198,7 +230,7 @@ def write_stub(
             places.append(used[export.kind])
             used[export.kind] += export.size + _DATA_ALIGNMENT - export.size % _DATA_ALIGNMENT
     image.add(".text", elf.SHT_PROGBITS, code, flags=elf.SHF_ALLOC | elf.SHF_EXECINSTR)
-    segments = _add_writable_part(image, tags, used)
+    segments = _add_writable_part(image, [*names, *tags.items()], used)
 
     homes = {"function": ".text", "data": ".bss", "thread-local": ".tbss"}
     for number, (export, place) in enumerate(zip(exports, places, strict=True), 1):
@@ -213,10 +245,12 @@ def write_stub(
     return _finish(image, processor, segments)
 
 
-def _add_writable_part(image: _Image, tags: dict[int, int], used: dict[str, int]) -> list[elf.ElfSegment]:
+def _add_writable_part(
+    image: _Image, tags: list[tuple[int, int]], used: dict[str, int]
+) -> list[elf.ElfSegment]:
     """Add the dynamic section and the room for variables, and return the segments of the whole file."""
     code_size = len(image.data)
-    entries = b"".join(_ENCODING.dynamic.pack(*entry) for entry in [*tags.items(), (elf.DT_NULL, 0)])
+    entries = b"".join(_ENCODING.dynamic.pack(*entry) for entry in [*tags, (elf.DT_NULL, 0)])
     flags, writable = elf.SHF_ALLOC | elf.SHF_WRITE, elf.PF_R | elf.PF_W
     offset = code_size + -code_size % 16
     # The same bytes of the file, in a page of their own.

@@ -121,7 +121,7 @@ def _merge(source: Path, folder: Path) -> None:
 
 def _add_driver_stub(home: Path) -> None:
     """Add lib64/stubs/libcuda.so, which wheels lack, with the functions that cuda.h declares."""
-    from felloe.binary.elf.stub import write_stub
+    from felloe.binary.elf.stub import Linkage, write_stub
     from felloe.binary.elf.symbols import Definition, Export
 
     stubs, header = home / "lib64/stubs", home / "include/cuda.h"
@@ -138,4 +138,6 @@ def _add_driver_stub(home: Path) -> None:
         names.add(f"{name}_{suffix.lower()}")
     exports = [Export(name, Definition("", 0, True, False)) for name in sorted(names)]
     message = "", " was called in a libcuda that is only for linking\n"
-    (stubs / "libcuda.so").write_bytes(write_stub(platform.machine(), "libcuda.so.1", exports, message))
+    (stubs / "libcuda.so").write_bytes(
+        write_stub(platform.machine(), Linkage("libcuda.so.1"), exports, message)
+    )

@@ -147,7 +147,7 @@ def _adapt(prefix: Path, glibc: str) -> None:
 
 def _promised_part(library: Path, glibc: str) -> bytes:
     """Return a stand-in for a library at link time, with only the symbols of `glibc`'s tag."""
-    from felloe.binary.elf.stub import write_stub
+    from felloe.binary.elf.stub import Linkage, write_stub
     from felloe.binary.elf.symbols import ElfExports
     from felloe.blob import FileBlob
     from felloe.platforms.linux.policy import policy_for
@@ -158,7 +158,10 @@ def _promised_part(library: Path, glibc: str) -> bytes:
     exports = ElfExports(FileBlob(library).reader()).exports()
     promised = [export for export in exports if policy.allows(export.definition.version)]
     return write_stub(
-        machine, library.name, promised, ("", f" was called in a {library.name} that is only for linking\n")
+        machine,
+        Linkage(library.name),
+        promised,
+        ("", f" was called in a {library.name} that is only for linking\n"),
     )
 
 

@@ -3,7 +3,6 @@
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from msgspec import structs
 
@@ -89,8 +88,8 @@ class Linker(ABC):
         """Return where one of the wheel's own binaries goes."""
         return node.path
 
-    def strip(self, plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
-        """Remove the symbols of the binaries at `paths`. The results may lie in `spool`."""
+    def strip(self, plan: Plan, paths: Iterable[str]) -> Plan:
+        """Remove the symbols of the binaries at `paths`."""
         return plan
 
     @abstractmethod

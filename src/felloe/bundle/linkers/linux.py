@@ -1,24 +1,18 @@
 """Editing Linux binaries so that each, loaded alone, finds its libraries in the wheel."""
 
-import os
 import posixpath
-import shutil
-import tempfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
 
-from felloe.binary import Elf, read_binary
-from felloe.blob import FileBlob
+from felloe.binary import Elf
 from felloe.bundle.graph import BundleGraph, Layout
 from felloe.bundle.linkers.linker import Linker, command_home, launchers
 from felloe.bundle.linkers.rpaths import loaded_first, rewire
 from felloe.bundle.naming import Names, hashed_names, is_shared, own_names, requested_names
 from felloe.bundle.options import BundleOptions
 from felloe.bundle.start_up import StartUp, add_module_start_up, add_start_up, package_of
-from felloe.errors import Error, FormatError
+from felloe.errors import Error
 from felloe.findings import Finding, codes
 from felloe.platforms import InWheel, Node, Site, relative_path
-from felloe.platforms.linux import triplet
 from felloe.wheel import Entry, Plan
 from felloe.wheel.checksums import checksum_files
 
@@ -32,9 +26,12 @@ class LinuxLinker(Linker):
     def choose_path(self, graph: BundleGraph, node: InWheel) -> str:
         return command_home(graph, node)
 
-    def strip(self, plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
+    def strip(self, plan: Plan, paths: Iterable[str]) -> Plan:
+        # Most runs do without the editors of `slim`.
+        from felloe.slim.stripping import strip_binaries
+
         checked = checksum_files(plan)
-        return _stripped(plan, [path for path in paths if path not in checked], spool)
+        return strip_binaries(plan, [path for path in paths if path not in checked])
 
     def connect(self, plan: Plan, graph: BundleGraph, layout: Layout, options: BundleOptions) -> Plan:
         plan = plan.with_entries(launchers(plan, graph, layout))
@@ -154,43 +151,3 @@ def _preload_for_python(
     for package in dict.fromkeys(packages):
         plan = add_start_up(plan, package, StartUp(preload=libraries))
     return plan
-
-
-def _stripped(plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
-    """Strip the binaries at `paths`. The results lie in `spool` until the wheel is written."""
-    changed, findings = {}, []
-    for path in paths:
-        entry = plan.entries[path]
-        assert isinstance(entry.binary, Elf)
-        with tempfile.NamedTemporaryFile(dir=spool, delete=False) as file:
-            file.writelines(entry.blob.chunks())
-        _strip(path, Path(file.name), entry.binary.architecture)
-        blob = FileBlob(Path(file.name))
-        try:
-            binary = read_binary(blob)
-        except FormatError:
-            binary = None
-        if not isinstance(binary, Elf) or set(binary.layout_faults) - set(entry.binary.layout_faults):
-            message = "strip would break it, as it does some files that were edited before, so it stays whole"
-            findings.append(codes.NOT_STRIPPED.at(path, message, "strip it before it is edited"))
-        elif blob.size < entry.blob.size:
-            changed[path] = entry._replace(blob=blob, binary=binary, reason=entry.reason or "stripped")
-    return plan.with_entries(changed).with_findings(findings)
-
-
-def _strip(path: str, file: Path, architecture: str) -> None:
-    # Slow to import, and most runs start no process.
-    import subprocess
-
-    tools = [f"{triplet(architecture)}-strip", "strip", "llvm-strip"]
-    if os.environ.get("STRIP"):
-        tools = [os.environ["STRIP"]]
-    complaint = f"none of {', '.join(tools)} is installed"
-    for tool in filter(None, map(shutil.which, tools)):
-        done = subprocess.run([tool, "-s", str(file)], capture_output=True, text=True, errors="replace")
-        if done.returncode == 0:
-            return
-        complaint = done.stderr.strip().replace(str(file), path)
-    raise Error(
-        f"cannot strip {path}: {complaint}", f"install a strip for {architecture}, or name one in STRIP"
-    )

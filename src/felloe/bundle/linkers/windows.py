@@ -130,7 +130,7 @@ class WindowsLinker(Linker):
     def choose_names(self, graph: BundleGraph, options: BundleOptions) -> Names:
         return choose_dll_names(graph, options)
 
-    def strip(self, plan: Plan, paths: Iterable[str], spool: Path) -> Plan:
+    def strip(self, plan: Plan, paths: Iterable[str]) -> Plan:
         message = "--strip is not needed: felloe renames a DLL's imports without removing its overlay"
         return plan.with_findings([codes.NOT_STRIPPED.at("", message, severity="note")])
 
