@@ -1,6 +1,6 @@
 """`felloe slim` and `split` beside `wheel unpack` and `wheel pack`. Name rows to run only those.
 
-`cuda-set` is run only when named, because it downloads 2.9 GB.
+`cuda-set` is run only when named.
 """
 
 import shutil
@@ -12,7 +12,8 @@ from pathlib import Path
 from measure import Figures, measure, print_header, print_row
 from workloads import WORK
 
-from support.cuda_torch import CUDA_TORCH, cuda_set
+from support.commands import run
+from support.cuda_torch import COMPUTE_ON_CPU, CUDA_TORCH, SELDOM_CALLED, cuda_set, install_cuda_set
 from support.rigs import published_wheel
 from support.slimming import SIX, rocsparse
 from support.wheels import make_wheel
@@ -84,10 +85,43 @@ def cuda_set_row() -> None:
         report("cuda-set", *slim(wheels, "--gpu", "sm_90", *flags, runs=1), f"also `{flag}`")
 
 
-ROWS = {"torch": torch_row, "split": split_row, "rocsparse": rocsparse_row, "cuda-set": cuda_set_row}
+def environment_row() -> None:
+    """Slim a fresh installation of the whole set for each list of flags, and check that it still works."""
+    plain = ["--gpu", "h100", "--strip"]
+    stubbed = [*plain, *(f"--drop={glob}" for glob in SELDOM_CALLED)]
+    every_flag = [*stubbed, "--include-protected", "--include-unwrapped", "--empty-orphans"]
+    every_flag += ["--drop=libnvrtc.alt.so*", "--drop=libcusolverMg.so*"]
+    on_wheels = slim(sorted(cuda_set().glob("*.whl")), "--gpu", "h100", runs=1)[0]
+    for flags, name in (
+        (plain, "`--gpu h100 --strip`"),
+        (stubbed, "six libraries dropped"),
+        (every_flag, "every flag"),
+    ):
+        shutil.rmtree(OUT)
+        run(sys.executable, "-m", "venv", "--without-pip", OUT)
+        install_cuda_set("--python", OUT)
+        before = installed_size(OUT)
+        figures = measure("felloe", "slim", "--env", OUT, *flags)
+        change = f"{before / 1e6:.0f} to {installed_size(OUT) / 1e6:.0f} MB"
+        run(OUT / "bin/python", "-c", COMPUTE_ON_CPU)
+        share = f"{figures.seconds / on_wheels.seconds:.2f} of the wheels' {on_wheels.seconds:.1f} s"
+        report("environment", figures, ["", change], f"{name}; {share}")
+
+
+def installed_size(folder: Path) -> int:
+    return sum(path.lstat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+ROWS = {
+    "environment": environment_row,
+    "torch": torch_row,
+    "split": split_row,
+    "rocsparse": rocsparse_row,
+    "cuda-set": cuda_set_row,
+}
 
 if __name__ == "__main__":
     print_header("Input", "Download", "Installed", "Time", "CPU", "Memory", "")
-    for row in sys.argv[1:] or ["torch", "split", "rocsparse"]:
+    for row in sys.argv[1:] or ["torch", "split", "rocsparse", "environment"]:
         ROWS[row]()
     shutil.rmtree(OUT, ignore_errors=True)

@@ -39,6 +39,7 @@ _SLOW_FILES = [
     "tests/backend/test_presets.py",
     "tests/install/test_projects_generated.py",
     "tests/slim/test_oracles.py",
+    "tests/slim/test_environment.py",
     "tests/backend/test_gpu_code.py",
     "tests/jit/test_gpu_torch.py",
     "tests/bundle/test_depending.py",

@@ -83,6 +83,8 @@ def test_a_finished_cell_is_built_again_only_for_a_change(build, env, house, tmp
     assert statuses(build(*flags)) == ["kept"]
     changes = [
         lambda: monkeypatch.setenv("OPS_ANSWER", "7"),
+        lambda: (monkeypatch.setenv("CPATH", str(house)), (house / "a.h").touch()),
+        lambda: (house / "a.h").write_text("int changed;"),
         lambda: (source / "init.py").write_text(""),
         lambda: Path(first["wheel"]).write_bytes(b"cut short"),
     ]
@@ -115,6 +117,13 @@ def test_a_failed_cell_does_not_stop_the_others(command, env, house, tmp_path):
         and "built   wheelhouse/ops-1.0+torch2.13.0" in built
     )
     assert "CalledProcessError" in Path(log.removeprefix("log: ")).read_text()
+
+
+def test_a_wheel_that_lost_its_compiled_code_fails(build, env, house, tmp_path):
+    env.put(*house.glob("torch-2.13*"))
+    optional = "subprocess.run = lambda *_, **__: open('libops.so', 'w').close()"
+    (cell,) = build(project(tmp_path / "ops", files={"before.py": optional}), "--skip-import", status=1)
+    assert "holds no compiled code" in cell["error"]
 
 
 def test_the_import_is_tried_with_what_the_wheel_needs(build, env, house, tmp_path):

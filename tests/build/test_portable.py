@@ -17,6 +17,7 @@ from support.wheels import members
 # Each line needs a libstdc++ from after manylinux_2_28's, or state that the system's library must share.
 PROGRAM = r"""
 #include <condition_variable>
+#include <dlfcn.h>
 #include <filesystem>
 #include <future>
 #include <iostream>
@@ -33,7 +34,10 @@ extern "C" int show(int count) {
     try { (void)words.at(9); } catch (...) { kept = std::current_exception(); }
     try { std::rethrow_exception(kept); } catch (const std::out_of_range &) { text << " caught"; }
     std::cout << text.str() << " " << name.get() << std::endl;
-    return 0;
+#ifdef __AVX__
+#error it is for this processor alone
+#endif
+    return !dlsym(RTLD_DEFAULT, "puts");
 }
 """
 
@@ -53,7 +57,7 @@ def test_modern_code_needs_only_what_the_tag_promises(tmp_path, level):
     flags = [
         level,
         "-std=c++20",
-        "-pthread",
+        "-march=native",
         "-shared",
         "-fPIC",
         "-L/usr/lib/x86_64-linux-gnu",
@@ -117,6 +121,14 @@ def test_torchsort_for_two_torches_reaches_a_user_through_pip(tmp_path):
         "import torch, torchsort as t; print(t.soft_rank(torch.tensor([[8., 0., 5.]]), 'l2', 0.01).round())"
     )
     assert run(user, "-c", f"{code}; import torchsort.isotonic_cuda").stdout == "tensor([[3., 1., 2.]])\n"
+
+
+@pytest.mark.full
+def test_the_cuda_template_builds(tmp_path):
+    felloe("new", tmp_path / "myops", "--extension", "myops", "--sdk", "cuda")
+    flags = ["--index-url", cuda_set(), "--installer", "uv", "--torch", "2.14", "--gpu", "9.0", "--json"]
+    (cell,) = felloe("build", "myops", *flags, cwd=tmp_path).json["cells"]
+    assert "+cu130torch2.10andhigher-py3-none-manylinux_2_28" in cell["wheel"]
 
 
 @pytest.mark.full

@@ -114,6 +114,20 @@ def test_a_wheel_that_needs_nothing_of_torch_is_not_tied(tmp_path):
     assert "torch-unused" in [each["code"] for each in outcome.json["wheels"][0]["findings"]]
 
 
+def test_a_wheel_that_only_links_to_torch_requires_it(tmp_path):
+    torch = stand_in_torch(tmp_path / "deps")
+    needs = [library(tmp_path / "libtorch_cpu.so")]
+    files = {
+        "ops/libops.so": library(
+            tmp_path / "libops.so", source="int x;", needs=needs, flags=["-Wl,--no-as-needed"]
+        )
+    }
+    tied = bundle(
+        make_wheel(tmp_path / "dist", files | {"ops/__init__.py": "import torch"}), "--for-torch", torch
+    ).wheel
+    assert (version_of(tied), requirements(tied)) == ("1.0", ["torch"])
+
+
 def test_the_real_torch_of_a_python(tmp_path):
     tied = bundle(needing(tmp_path, ADD), "--for-torch", sys.executable).wheel
     assert (version_of(tied), requirements(tied)) == (f"1.0+torch{RELEASE}", [f"torch=={RELEASE}"])

@@ -184,11 +184,10 @@ def test_a_runpath_that_only_loses_a_build_path_stays_a_runpath(tmp_path):
     assert (found["RPATH"], found["RUNPATH"]) == ([], ["$ORIGIN"])
 
 
-def test_strip_that_damages_a_file_leaves_it_whole(tmp_path):
-    strip = sdks.write(tmp_path / "strip", '#!/bin/sh\nhead -c 900 "$2" > "$2.cut" && mv "$2.cut" "$2"\n')
-    strip.chmod(0o755)
-    outcome = command("bundle", wheel_needing(tmp_path), "--strip", "--dry-run", env={"STRIP": strip})
-    assert "warning[not-stripped]: demo/ext.so" in outcome.stderr
+def test_strip_needs_no_binutils(tmp_path):
+    wheel = make_wheel(tmp_path, {"demo/ext.so": library(tmp_path / "ext.so", flags=["-g3"])})
+    outcome = command("bundle", wheel, "--strip", "--dry-run", env={"PATH": ""})
+    assert "stripped" in outcome.stdout
 
 
 def test_runs_that_edit_one_wheel_in_place_keep_every_edit(tmp_path):

@@ -1,12 +1,19 @@
 """The machine's own torch, slimmed for its GPU, gives the CPU's values."""
 
 import importlib.util
+import os
+import shutil
 import sys
 import zipfile
 from pathlib import Path
 
+from packaging.markers import default_environment
+
 import felloe
+from felloe.environment import read_installed_packages
+from felloe.requirements import MarkerEnvironment, PackageMetadata, walk_requirements
 from support.commands import run
+from support.environments import Venv
 from support.wheels import make_wheel, unpack
 
 COMPUTE = """
@@ -58,3 +65,44 @@ def test_slimmed_torch_computes(tmp_path, gpu, require_device):
     run(*command, "cpu", env={"PYTHONPATH": tmp_path / "site"})
     require_device()
     run(*command, "cuda", env={"PYTHONPATH": tmp_path / "site"})
+
+
+def copy_of_torch(folder):
+    """Make an environment with the machine's torch and all that it requires, and return its Python."""
+    installed = read_installed_packages(sys.path)
+    markers = MarkerEnvironment(default_environment())
+    needs = walk_requirements(
+        packages=["torch"],
+        find=lambda dependency: dependency.project if dependency.project in installed else None,
+        dependencies=lambda name, extra: markers.dependencies(
+            PackageMetadata(requires=installed[name].requires), extra
+        ),
+    )
+    env = Venv(folder, with_pip=False)
+    for name in {"torch", *(dependency.project for _, dependency in needs)}.intersection(installed):
+        site = installed[name].dist_info.parent
+        for row in installed[name].record():
+            original, copy = site / row.path, env.site / row.path
+            if original.is_file() and not row.path.startswith("..") and not copy.exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                # slim replaces a link, and never writes through it.
+                (os.symlink if original.stat().st_size > 1 << 20 else shutil.copy2)(original, copy)
+    return env
+
+
+def test_a_slimmed_and_stubbed_environment_computes(tmp_path, gpu, require_device):
+    env = copy_of_torch(tmp_path / "env")
+    flags = {"gpu": gpu.target, "strip": True, "ignore": "gpu-not-covered:*libtorch_cuda_linalg.so"}
+    drop = "libnccl.so*" if gpu.sdk == "cuda" else "librccl.so*"
+    size = felloe.slim_environment(env.path, felloe.SlimOptions(**flags, drop=drop)).size
+    assert size.after < size.before
+    run(env.python, "-c", COMPUTE, env.site / "torch/lib", "cpu")
+
+    require_device()
+    code = f"import sys; sys.argv[1:] = 'torch/lib', 'cuda'\n{COMPUTE}"
+    found = felloe.find_unused(env.path, felloe.SlimOptions(find_unused=code))
+    print(found.recipe)
+    felloe.slim_environment(
+        env.path, felloe.SlimOptions(**flags, drop=[library.path for library in found.unused])
+    )
+    run(env.python, "-c", code)

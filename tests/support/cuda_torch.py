@@ -11,6 +11,18 @@ from support.rigs import CACHE
 CUDA_TORCH = "torch==2.14.1"
 # uv unpacks each wheel here, and an environment on the same file system then takes only hard links.
 UV_CACHE = CACHE / "uv"
+# The large libraries that torch loads as it is imported, and that many workloads never call.
+SELDOM_CALLED = (
+    *("libcufft.so*", "libnccl.so*", "libcusparseLt.so*"),
+    *("libcusparse.so*", "libcurand.so*", "libnvshmem_host.so*"),
+)
+COMPUTE_ON_CPU = """
+import torch, triton
+from triton._C.libtriton import ir
+image = torch.ones(1, 1, 8, 8, requires_grad=True)
+torch.nn.functional.conv2d(image, torch.ones(1, 1, 3, 3)).sum().backward()
+assert image.grad.sum() == 324 and ir.builder(ir.context()).get_int32_ty()
+"""
 
 
 def cuda_set():

@@ -111,7 +111,7 @@ def loopback_only(monkeypatch, tmp_path):
     assert strays == []
 
 
-_DYING_FELLOE = """
+DYING_FELLOE = """
 import itertools, os, signal, sys
 event, suffix, count, sent, *words = sys.argv[1:]
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -129,7 +129,7 @@ def interrupt_at(event, count, sent, *words, suffix=""):
     """Run felloe, which gets a signal just before the `count`th audit event on a path with that suffix."""
     status = 130 if sent == signal.SIGINT else -sent
     return run(
-        sys.executable, "-B", "-c", _DYING_FELLOE, event, suffix, count, int(sent), *words, status=status
+        sys.executable, "-B", "-c", DYING_FELLOE, event, suffix, count, int(sent), *words, status=status
     )
 
 

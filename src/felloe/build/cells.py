@@ -274,8 +274,11 @@ class _Offers:
         """Return the SDK to build for, where `model` is the installed torch."""
         if self._profile is not None:
             return self._profile
-        has_gpu = model is not None and model.cell.sdk_version and model.cell.sdk in self._rules.profiles
-        return self._rules.profiles[model.cell.sdk if model and has_gpu else _USUAL_SDK]
+        # Whoever has the CPU build, and asks for other torches, most likely builds for users who have a GPU.
+        asks_for_others = bool(self._sdk_versions or getattr(self._fetcher.options, "torch", ()))
+        if model is None or (asks_for_others and not model.cell.sdk_version):
+            return self._rules.profiles[_USUAL_SDK]
+        return self._rules.profiles.get(model.cell.sdk) or self._rules.profiles[_USUAL_SDK]
 
     def cells(
         self,

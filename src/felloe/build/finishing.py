@@ -63,6 +63,11 @@ def finish_wheel(
     """Bundle `built` into the folder `output`, and verify it. Raises DefectError if it does not pass."""
     with Wheel(built) as wheel:
         plan = scan(wheel)
+        if "any" not in plan.name.platforms and not any(entry.binary for entry in plan.entries.values()):
+            raise Error(
+                f"{built.name} is for one platform and holds no compiled code",
+                "an optional extension may have failed to compile; see the log",
+            )
         modules = [] if options.skip_import else list(options.imports or _modules_of(plan))
         bundling = _bundle_options(plan, source, environment, toolchain, options, output)
         required = dependencies_by_extra(metadata_of(plan))[""]
@@ -175,6 +180,14 @@ def _judged(findings: tuple[Finding, ...], output: str, *, were_gpus_asked: bool
             yield replace(
                 finding,
                 hint="the wheel does not require that package: pass --requires with it, or --skip-import",
+            )
+        elif finding.code == codes.RUN_FAILED:
+            hint = (
+                "if it cannot be imported on this machine, pass --skip-import, "
+                "or name other modules with --import"
+            )
+            yield replace(
+                finding, message=f"its import in the clean room failed: {finding.message}", hint=hint
             )
         elif finding.code != codes.PATTERN_UNUSED and not (needs_gpu and finding.code == codes.DLOPEN_FAILED):
             yield finding

@@ -49,6 +49,8 @@ def hint_for(error: str) -> str | None:
         return "the project asks for an older C++ than this torch needs: build it for an older torch"
     if "Killed" in error:
         return "the machine ran out of memory: set MAX_JOBS lower, or ask for fewer GPUs with --gpu"
+    if re.search(r"error: \.\./.*No such file", error):
+        return "only the project's folder is copied, unless it is part of a git repository"
     if re.search(r"No such file or directory|cannot find -l", error) and re.search(r"\.h\w*: |-l\w", error):
         return (
             "the compiler for a manylinux tag sees none of this machine's libraries: "

@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,9 +41,10 @@ from felloe.wheel import Wheel
 _USUAL_TOOLS = ("setuptools", "wheel", "ninja", "packaging", "numpy", "psutil")
 # They change what any compiler or backend makes. A project's own variables are those that its scripts name.
 _BUILD_VARIABLES = re.compile(
-    r"(C|CXX|CPP|LD|CUDA|HIP)FLAGS|CC|CXX|CPATH|LIBRARY_PATH|CMAKE_ARGS|SOURCE_DATE_EPOCH|USE_GPU"
+    r"(C|CXX|CPP|LD|CUDA|HIP)FLAGS|CC|CXX|CMAKE_ARGS|SOURCE_DATE_EPOCH|USE_GPU"
     r"|(NVCC|HIPCC|SKBUILD|SETUPTOOLS_SCM|FELLOE_BUILD)_\w+|TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH|FORCE_CUDA"
 )
+_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 _NO_BEARING = (
     "MAX_JOBS",
     "CMAKE_BUILD_PARALLEL_LEVEL",
@@ -269,6 +270,7 @@ class _Matrix:
         for name, value in sorted(os.environ.items()):
             if _BUILD_VARIABLES.fullmatch(name) or (name in words and name not in _NO_BEARING):
                 variables.append((name, value))
+        variables += _listings(os.environ.get(name, "") for name in _SEARCH_VARIABLES)
         settings = (options.gpu, options.plat, options.requires, options.config_setting, options.assume_gpu)
         checks = (options.imports, options.skip_import, options.exclude, options.ignore)
         cell = (planned.cell.name, planned.identity, platform.machine())
@@ -305,6 +307,14 @@ class _Matrix:
         on_torch = [each for each in other.target.dependencies(metadata) if each.project == TORCH]
         is_allowed = all(dependency.allows(Version(other.cell.torch)) for dependency in on_torch)
         return is_allowed and extension_conflict(rules, other.torch, build) is None
+
+
+def _listings(search_paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Yield each file below the folders of some search paths, with its size and date."""
+    for folder in filter(None, os.pathsep.join(search_paths).split(os.pathsep)):
+        for path in sorted(Path(folder).rglob("*")):
+            if path.is_file():
+                yield str(path), f"{path.stat().st_size} {path.stat().st_mtime_ns}"
 
 
 def _sha256(path: Path) -> str:

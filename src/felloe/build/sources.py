@@ -199,7 +199,10 @@ def _walk(top: Path, output: Path | None = None) -> Iterator[str]:
 def _holds_source(folder: Path, top: Path, output: Path) -> bool:
     if folder in (output, output / "logs") or _LEFT_BY_BUILDS.fullmatch(folder.relative_to(top).as_posix()):
         return False
-    return not any((folder / name).exists() for name in _NOT_SOURCE)
+    is_other_output = (folder / "logs").is_dir() and all(
+        path.name == "logs" or path.suffix == ".whl" for path in folder.iterdir()
+    )
+    return not is_other_output and not any((folder / name).exists() for name in _NOT_SOURCE)
 
 
 def _files_at(path: Path) -> list[Path]:

@@ -87,6 +87,10 @@ def tie_to_torch(
     catalog = Catalog(platform.target.system, ())
     symbols = read_torch_symbols(plan, platform, catalog)
     if not symbols:
+        needed = [name for binary in plan.host_binaries().values() for name in binary.needed]
+        if TORCH in map(catalog.framework, needed) and not required_ranges(plan):
+            lines = fields_of(plan, "METADATA", "Requires-Dist")
+            plan = with_fields(plan, "METADATA", "Requires-Dist", [*lines, TORCH])
         message = "none of its binaries needs a symbol of torch's, so it got no label and no pin"
         return plan.with_findings([codes.TORCH_UNUSED.at("", message)]), options, None
 

@@ -1,6 +1,7 @@
 """The pictures of the HTML pages, as SVG: a treemap of sizes, and a graph of what loads what."""
 
 import posixpath
+import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
@@ -12,6 +13,9 @@ from felloe.sizes import format_size
 _LETTER = 7.3
 _LINE = 15
 _HEADING = 17
+_USUAL_PARTS = re.compile(
+    r"^(?:lib|nvidia-|small files in )|(?:-[0-9a-f]{8}|\.cpython-[\w-]+|\.abi3)?\.so[.\d]*$"
+)
 _SOURCES = {"in the wheel": "#dcebfa", "from elsewhere": "#e4f2dc", "not found": "#f8d0cc"}
 _GRAPH_WIDTH, _WIDEST_GUTTER, _NODE_HEIGHT, _ROW = 1080, 520, 18, 22
 _LANE_COLOURS = ("#3b6fb6", "#c2571a", "#2f8a57", "#8a4fb0", "#a8326b", "#6b7280")
@@ -53,9 +57,11 @@ def treemap(groups: Mapping[str, Sequence[Tile]], width: int, height: int) -> st
             covered = max(0, frame.y + _HEADING - box.y) if has_heading else 0
             shapes += _tile(tile, box, covered)
         if has_heading:
-            size = format_size(sizes[name])
             shapes.append(_area(frame._replace(height=_HEADING), 'class="heading"'))
-            label = f"{_shortened(name, frame.width - 8 - (len(size) + 1) * _LETTER)} {size}".strip()
+            label = _shortened(name, frame.width - 8)
+            with_size = f"{label} {format_size(sizes[name])}"
+            if len(with_size) * _LETTER <= frame.width - 8:
+                label = with_size
             shapes.append(_text(frame.x + 4, frame.y + 13, label, 'class="heading"'))
         if name:
             shapes.append(_area(frame, 'class="frame"'))
@@ -71,7 +77,7 @@ def _tile(tile: Tile, box: Box, covered: float) -> Iterator[str]:
         left += part.width
     yield _rectangle(box, "transparent", f"{tile.name}: {format_size(tile.size)}")
     lines = [tile.name if tile.name.endswith("/") else posixpath.basename(tile.name), format_size(tile.size)]
-    lines_that_fit = max(0, int((box.height - covered - 2) // _LINE)) if box.width > 66 else 0
+    lines_that_fit = max(0, int((box.height - covered - 2) // _LINE)) if box.width > 60 else 0
     for number, line in enumerate(lines[:lines_that_fit]):
         yield _text(box.x + 4, box.y + covered + 13 + _LINE * number, _shortened(line, box.width - 8))
 
@@ -218,8 +224,11 @@ def _area(box: Box, attributes: str) -> str:
 
 
 def _shortened(text: str, room: float) -> str:
-    """Cut a name in the middle. Variants of a library differ at the end."""
+    """Fit a name, without its usual parts and then without its middle. Variants differ at the end."""
     letters = int(room / _LETTER)
+    if len(text) <= letters:
+        return text
+    text = _USUAL_PARTS.sub("", text)
     if len(text) <= letters:
         return text
     if letters < 4:

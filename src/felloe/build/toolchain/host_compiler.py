@@ -25,6 +25,15 @@ LAUNCHER = "FELLOE_COMPILER_LAUNCHER"
 _SYSROOTS = ("2.17", "2.28", "2.34", "2.39")
 _WRAPPERS = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
 _RUNTIMES = ("libstdc++.so.6", "libgcc_s.so.1")
+# Code for this machine's own processor would crash on others.
+_WITHOUT_NATIVE = """\
+case "$*" in *=native*)
+  for word do
+    shift
+    case $word in -march=native|-mcpu=native|-mtune=native) ;; *) set -- "$@" "$word" ;; esac
+  done
+esac
+"""
 # From GCC 13, <iostream> leaves it to a new libstdc++ to set up std::cout, and asks for this symbol.
 _STREAMS = """
 #include <ios>
@@ -135,11 +144,17 @@ def _adapt(prefix: Path, glibc: str) -> None:
     (own / "lib/libstdc++.so").write_text("INPUT(libstdc++.so.6 -lstdc++_streams -l:libstdc++.a)\n")
     (own / "lib/libgcc_s.so").write_text("GROUP(libgcc_s.so.1 -lgcc)\n")
 
+    # From glibc 2.34 these are part of libc, so code of today does not name them.
+    system_libraries = prefix / _triple() / "sysroot/usr/lib64"
+    (own / "lib/libc.so").write_text(
+        f'INPUT("{system_libraries}/libc.so" AS_NEEDED(-ldl -lpthread -lrt -lutil))\n'
+    )
+
     # These come first, since Python's own flags for the linker name the machine's libraries.
-    folders = [own / "lib", gcc_folder, prefix / _triple() / "sysroot/usr/lib64"]
+    folders = [own / "lib", gcc_folder, system_libraries]
     flags = [*(f"-L{folder}" for folder in folders), "-idirafter", own / "include"]
     for name, real in _WRAPPERS.items():
-        write_wrapper(own / "bin" / name, [programs[real], *flags])
+        write_wrapper(own / "bin" / name, [programs[real], *flags], _WITHOUT_NATIVE)
     # A machine with no compiler has no binutils either, and build tools ask for them by their plain names.
     for program in (prefix / _triple() / "bin").iterdir():
         (own / "bin" / program.name).symlink_to(program)
