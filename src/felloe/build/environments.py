@@ -51,12 +51,9 @@ class BuildEnvironment:
             self._lower = _environment_with_torch(planned, python, fetcher, log)
         self._layer = VirtualEnvironment(python, folder)
         # Their own .pth files count too, and what this layer holds comes first.
-        own = [path for path in self._lower.import_path if path not in self._lower.library_folders]
-        lines = [
-            f"import site; site.addsitedir({path!a})\n"
-            for path in own
-            if os.path.basename(path).endswith("-packages")
-        ]
+        with_packages = {package.dist_info.parent for package in self._lower.packages.values()}
+        folders = [folder for folder in self._lower.import_path if Path(folder) in with_packages]
+        lines = [f"import site; site.addsitedir({folder!a})\n" for folder in folders]
         (self._layer.packages / "_felloe_torch.pth").write_text("".join(lines), "ascii")
         self.interpreter = inspect_interpreter(self.python)
 

@@ -319,10 +319,10 @@ def _from_git(address: str, scratch: Path, fetcher: Fetcher) -> Source:
         if done.returncode != 0:
             lines = redact_text(done.stderr.decode(errors="replace"), [url]).splitlines()
             problem = next((line for line in lines if line.startswith(("fatal", "error"))), "it failed")
-            raise Error(
-                f"cannot clone {shown}: {problem}",
-                "check the address, the branch or tag, and any credentials",
-            )
+            hint = "check the address, the branch or tag, and any credentials"
+            if "submodule" in arguments:
+                hint = "that is one of its submodules; clone it yourself, and give the folder"
+            raise Error(f"cannot clone {shown}: {problem}", hint)
     name = path.rstrip("/").rpartition("/")[2].removesuffix(".git")
     source = Source(
         name=_word(inner.name or name), top=top, inner=inner, files=tuple(sorted(_git_files(top, scratch)))

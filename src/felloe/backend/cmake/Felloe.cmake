@@ -71,6 +71,8 @@ target_include_directories(felloe::torch INTERFACE ${FELLOE_TORCH_INCLUDE_DIRS})
 foreach(library IN LISTS FELLOE_TORCH_LIBRARIES)
   target_link_libraries(felloe::torch INTERFACE felloe::lib${library})
 endforeach()
+# The stable ABI's headers call dlsym, which is not in libc before glibc 2.34.
+target_link_libraries(felloe::torch INTERFACE ${CMAKE_DL_LIBS})
 
 add_library(felloe::torch_python INTERFACE IMPORTED GLOBAL)
 target_include_directories(felloe::torch_python INTERFACE ${FELLOE_PYTHON_INCLUDE_DIRS})
