@@ -4,6 +4,7 @@ import base64
 import csv
 import hashlib
 import json
+import platform
 import resource
 import shutil
 import signal
@@ -204,7 +205,7 @@ def test_what_is_not_its_own_is_left_alone(env, wheels, command, tmp_path, monke
     whole = contents(env.site), contents(tmp_path / "elsewhere")
     assert "editable installs: app" in command("slim", "--env", env.path, "--strip").stderr
     assert (contents(env.site), contents(tmp_path / "elsewhere")) == whole
-    monkeypatch.setattr("felloe.slim.environment._SYSTEM_FOLDERS", (str(tmp_path),))
+    monkeypatch.setattr("felloe.slim.environment.SYSTEM_FOLDERS", (str(tmp_path),))
     run(
         "uv",
         "pip",
@@ -320,3 +321,32 @@ def test_the_whole_cuda_set(tmp_path):
     assert size.after < 3.8e9
     run(env.python, "-c", COMPUTE_ON_CPU)
     run_felloe("verify", "--env", env.path, "--gpu", "h100")
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_folder_for_another_python_is_restored_for_that_python(command, tmp_path, installer):
+    for minor in (11, 12, 19):
+        files = {f"ext/lib{minor}.so": library(tmp_path / "ext.so", flags=["-g3"])}
+        make_wheel(
+            tmp_path / "dist", files, name="ext", tag=f"cp3{minor}-cp3{minor}-linux_{platform.machine()}"
+        )
+    offline = {f"{tool}_FIND_LINKS": tmp_path / "dist" for tool in ("PIP", "UV")} | {
+        "PIP_NO_INDEX": 1,
+        "UV_OFFLINE": 1,
+    }
+    tool = ["pip"] if installer == "pip" else ["uv", "pip"]
+    run(
+        *tool,
+        "install",
+        "--target",
+        tmp_path / "packages",
+        "--python-version",
+        "3.19",
+        "--no-deps",
+        "ext",
+        env=offline,
+    )
+    whole = contents(tmp_path / "packages/ext")
+    (restore,) = command("slim", "--env", tmp_path / "packages", "--strip", "--json").json["restore"]
+    run("sh", "-c", restore, env=offline)
+    assert contents(tmp_path / "packages/ext") == whole

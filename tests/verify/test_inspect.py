@@ -79,7 +79,7 @@ def test_the_page_in_a_browser(tmp_path, wheel):
     share = dict(found["tiles"])["demo/weights.bin: 100.0 kB"] / sum(area for _, area in found["tiles"])
     assert share == pytest.approx(100_000 / sum(sizes.values()), rel=0.01)
     assert {ODD, "demo/lib/libdeep.so.2", "libamdhip64.so.5"} <= set(found["nodes"])
-    assert found["table"][0] == ["Library", "gfx1030", "gfx90a:xnack-"] and found["table"][1][0] == ODD
+    assert found["table"][0] == ["Library", "gfx90a:xnack-", "gfx1030"] and found["table"][1][0] == ODD
 
 
 def for_cuda(folder, name, major, function="kernels", needs=()):

@@ -60,6 +60,8 @@ def _print_packages(result: SlimmedEnvironment, most: int | None, terminal: Term
 
 def _what_was_done(package: SlimmedPackage) -> str:
     counts = Counter(_WORDS.get(action, action) for action in package.files.values())
+    if package.stripped:
+        counts["stripped"] = len(package.stripped)
     return ", ".join(f"{count} {word}" for word, count in counts.items()) or "records its GPUs"
 
 

@@ -1,5 +1,6 @@
 """The commands that change an environment, for the installer that filled it, ready to be pasted."""
 
+import re
 import shlex
 import shutil
 import subprocess
@@ -117,6 +118,8 @@ class InstallCommands:
         return shell_line(self._conda, "update", "-y", "-p", package.root, package.name)
 
     def _pip(self, action: str, *words: str) -> str:
+        if self._python is None and action == "install" and "--no-build-isolation" not in words:
+            words = (*self._flags_for_folder(words), *words)
         if self._is_uv:
             place = ["--python", self._python] if self._python else ["--target", self._prefix]
             return shell_line("uv", "pip", action, *place, *words)
@@ -125,6 +128,15 @@ class InstallCommands:
         if any(package.project == "pip" for package in self._packages):
             return shell_line(self._python, "-m", "pip", action, *words)
         return shell_line("pip", "--python", self._python, action, *words)
+
+    def _flags_for_folder(self, words: Sequence[str]) -> list[str]:
+        """Name the Python that a folder's packages are for, since the installer may run on another."""
+        abis = {tag.abi for package in self._packages for tag in package.tags()}
+        minors = {abi.removeprefix("cp3") for abi in abis if re.fullmatch(r"cp3\d+", abi)}
+        if len(minors) != 1:
+            return []
+        flags = ["--python-version", f"3.{minors.pop()}"]
+        return flags if self._is_uv or "--no-deps" in words else [*flags, "--only-binary=:all:"]
 
     @cached_property
     def _is_uv(self) -> bool:

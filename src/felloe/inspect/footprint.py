@@ -98,6 +98,7 @@ def inspect_environment(
     wheels = _wheels_at(places)
     survey = GpuSurvey(rules, jobs=options.jobs, progress=progress)
     with ExitStack() as stack:
+        fixed: set[str] = set()
         if wheels:
             opened = [stack.enter_context(Wheel(path)) for path in wheels]
             plans = [scan_members(wheel, options.jobs, progress, hashes=False) for wheel in opened]
@@ -105,6 +106,7 @@ def inspect_environment(
         else:
             installation = examine(places[0])
             plans = whole_plans(installation.packages)
+            fixed = {each.project for each in installation.packages if installation.why_unchangeable(each)}
             name, unowned = installation.path, [_unowned_files(installation, plans)]
         surveyed = [survey.files(plan) for plan in plans]
         total = sum(entry.blob.size for plan in (*plans, *unowned) for entry in plan.entries.values())
@@ -117,7 +119,8 @@ def inspect_environment(
         ]
         gpu_bytes: Counter[str] = sum((Counter(package.gpu_bytes) for package in packages), Counter())
         groups = [asked] if asked else [[gpu] for gpu in _best_served(surveyed, gpu_bytes, rules)]
-        savings = _savings(plans, surveyed, groups, rules)
+        changeable = [pair for pair in zip(plans, surveyed, strict=True) if pair[0].name.project not in fixed]
+        savings = _savings(changeable, groups, rules)
     return Footprint(
         name=name,
         is_installed=not wheels,
@@ -221,18 +224,15 @@ def _best_served(
 
 
 def _savings(
-    plans: Sequence[Plan],
-    surveyed: Sequence[dict[str, SurveyedFile]],
-    groups: Sequence[Sequence[str]],
-    rules: GpuRules,
+    plans: Sequence[tuple[Plan, dict[str, SurveyedFile]]], groups: Sequence[Sequence[str]], rules: GpuRules
 ) -> dict[str, dict[str, int]]:
-    stripping: Savings = sum((strip_savings(plan, rules.profiles) for plan in plans), Counter())
+    stripping: Savings = sum((strip_savings(plan, rules.profiles) for plan, _ in plans), Counter())
     if not groups:
         return {ANY_GPU: in_turn(stripping, [STRIP, WAIVERS["protected"]])}
     table = {}
     for gpus in groups:
         savings = stripping.copy()
-        for plan, files in zip(plans, surveyed, strict=True):
+        for plan, files in plans:
             savings += gpu_savings(plan, files, gpus, rules)
         table[",".join(gpus)] = {"--gpu": savings[()], **in_turn(savings, [STRIP, *WAIVERS.values()])}
     return table

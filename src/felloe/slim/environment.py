@@ -3,13 +3,11 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from felloe.blob import Blob
-from felloe.environment import InstalledPackage
 from felloe.environment.commands import InstallCommands
 from felloe.environment.plans import whole_plans
 from felloe.environment.rewriting import changes_between, rewrite_package
@@ -27,11 +25,8 @@ from felloe.slim.served import find_absent_features
 from felloe.slim.slimmer import Action, Slimmed, Slimmer
 from felloe.slim.steps import chosen_gpus, require_served, slim_and_strip
 from felloe.slim.stubs import drop_libraries
-from felloe.verify.environment.installation import Installation, examine
+from felloe.verify.environment.installation import SYSTEM_FOLDERS, Installation, examine
 from felloe.wheel import Plan, Progress, working
-
-# Where a distribution's own package manager installs.
-_SYSTEM_FOLDERS = ("/usr/lib/", "/usr/lib64/", "/nix/store/")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,6 +38,8 @@ class SlimmedPackage:
     size: Sizes
     # What was done to each file, by its path.
     files: dict[str, Action]
+    # The paths of those that lost their symbols, whatever else was done to them.
+    stripped: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -78,7 +75,7 @@ def slim_environment(
     gpus = chosen_gpus(options.gpu, rules, options)
     installation = examine(os.fspath(python or options.env or sys.executable))
     _refuse_system(installation)
-    own, findings = own_packages(installation)
+    own, findings = installation.changeable_packages(), list(_passed_over(installation))
     with ExitStack() as stack:
         for site in (
             sorted({package.dist_info.parent.resolve() for package in own}) if not options.dry_run else ()
@@ -133,40 +130,23 @@ def slim_environment(
     )
 
 
-def own_packages(installation: Installation) -> tuple[list[InstalledPackage], list[Finding]]:
-    """Return the packages that may be changed, and a note for each kind of those that may not."""
-    home = os.path.realpath(installation.path)
-    own = []
-    passed_over: dict[str, list[str]] = {}
+def _passed_over(installation: Installation) -> Iterator[Finding]:
+    """Yield a note for each kind of package that may not be changed."""
+    by_reason: dict[str | None, list[str]] = {}
     for package in installation.packages:
-        site = os.path.realpath(package.dist_info.parent)
-        if package.is_editable:
-            reason = "they are editable installs"
-        elif not f"{site}/".startswith(f"{home}/") or package.dist_info.is_symlink():
-            reason = f"they lie outside {installation.path}"
-        elif site.startswith(_SYSTEM_FOLDERS) and not (Path(home) / "pyvenv.cfg").exists():
-            reason = "the system's package manager owns them"
-        elif not (package.dist_info / "RECORD").is_file():
-            reason = "they have no RECORD"
-        else:
-            own.append(package)
-            continue
-        passed_over.setdefault(reason, []).append(package.project)
-    notes = []
-    for reason, projects in passed_over.items():
-        more = f" and {len(projects) - 3} more" if len(projects) > 3 else ""
-        notes.append(
-            codes.SLIM_PASSED_OVER.at(
+        by_reason.setdefault(installation.why_unchangeable(package), []).append(package.project)
+    for reason, projects in by_reason.items():
+        if reason is not None:
+            more = f" and {len(projects) - 3} more" if len(projects) > 3 else ""
+            yield codes.SLIM_PASSED_OVER.at(
                 "", f"some packages are left alone, since {reason}: {', '.join(projects[:3])}{more}"
             )
-        )
-    return own, notes
 
 
 def _refuse_system(installation: Installation) -> None:
     is_managed = installation.executable is not None and installation.interpreter.is_managed
     is_in_system = installation.executable is None and os.path.realpath(installation.path).startswith(
-        _SYSTEM_FOLDERS
+        SYSTEM_FOLDERS
     )
     if is_managed or is_in_system:
         raise SettingsError(
@@ -241,4 +221,5 @@ def _describe(old: Plan, new: Slimmed, changes: dict[str, Blob | None]) -> Slimm
         version=str(old.name.version),
         size=Sizes(_size_of(old), _size_of(new.plan)),
         files={path: action for path, action in new.actions.items() if path in changes},
+        stripped=new.stripped,
     )

@@ -25,7 +25,10 @@ def parse_gpus(values: Iterable[str], rules: GpuRules) -> tuple[str, ...]:
             )
         gpus.append(gpu)
     if not gpus:
-        raise SettingsError("no GPU is named to slim for", "name one, as in --gpu sm_90 or --gpu gfx942")
+        raise SettingsError(
+            "no GPU is named to slim for",
+            "name one, as in --gpu sm_90 or --gpu gfx942; --strip and --drop need none",
+        )
     return tuple(dict.fromkeys(gpus))
 
 

@@ -99,6 +99,8 @@ class Slimmed:
     actions: dict[str, Action]
     left_alone: tuple[LeftAlone, ...]
     is_changed: bool
+    # Also those whose action is the slimming of their GPU code.
+    stripped: tuple[str, ...] = ()
 
 
 class Slimmer:

@@ -1,7 +1,6 @@
 """The steps that wheels and installed packages both go through, once their libraries are dropped."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from felloe.gpu_code import WAIVERS, target_order
 from felloe.gpu_code.savings import find_strippable
@@ -38,6 +37,7 @@ def slim_and_strip(slimmer: Slimmer, gpus: Sequence[str], options: SlimOptions) 
     actions: dict[str, Action] = {
         path: "stubbed" for path, entry in plan.entries.items() if entry.reason == STUB_REASON
     }
+    stripped: tuple[str, ...] = ()
     if options.strip:
         paths = []
         for binary in find_strippable(plan, slimmer.rules.profiles):
@@ -49,14 +49,9 @@ def slim_and_strip(slimmer: Slimmer, gpus: Sequence[str], options: SlimOptions) 
             else:
                 paths.append(binary.path)
         plan = strip_binaries(plan, paths)
-        for path in paths:
-            if plan.entries[path].blob is not slimmed.plan.entries[path].blob:
-                actions[path] = "stripped"
+        stripped = tuple(
+            path for path in paths if plan.entries[path].blob is not slimmed.plan.entries[path].blob
+        )
+        actions |= dict.fromkeys(stripped, "stripped")
     is_changed = slimmed.is_changed or bool(actions)
-    return replace(
-        slimmed,
-        plan=plan,
-        actions=actions | slimmed.actions,
-        left_alone=tuple(left_alone),
-        is_changed=is_changed,
-    )
+    return Slimmed(plan, actions | slimmed.actions, tuple(left_alone), is_changed, stripped)

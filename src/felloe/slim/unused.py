@@ -25,7 +25,6 @@ from felloe.findings import Finding, codes
 from felloe.hardware import detect
 from felloe.sdk import Catalog, all_profiles, load_profile
 from felloe.sdk.targets import GpuRules
-from felloe.slim.environment import own_packages
 from felloe.slim.options import SlimOptions
 from felloe.slim.served import parse_gpus
 from felloe.slim.stubs import Library, Stubs, is_stub
@@ -81,15 +80,18 @@ def find_unused(
         else tuple(dict.fromkeys(present))
     )
     installation = examine(os.fspath(python or options.env or sys.executable))
-    own, _ = own_packages(installation)
+    own = installation.changeable_packages()
     plans = whole_plans(installation.packages, changeable=own)
     stubs, projects = Stubs(plans), {package.project for package in own}
     total = sum(entry.blob.size for plan in plans for entry in plan.entries.values())
     large = []
     for library in sorted(stubs.binaries, key=lambda each: -each.entry.blob.size):
         is_large = library.entry.blob.size >= min(_LARGE_BYTES, total * _LARGE_SHARE)
+        # Python code may try any import, and cannot catch the end of its process.
+        is_module = ".cpython-" in library.path or ".abi3" in library.path
         if (
             is_large
+            and not is_module
             and library.binary.role == "library"
             and library.plan.name.project in projects
             and not is_stub(library.entry)

@@ -18,6 +18,9 @@ from felloe.environment.plans import wheel_name
 from felloe.errors import SettingsError
 from felloe.platforms import Python
 
+# Where a distribution's own package manager installs.
+SYSTEM_FOLDERS = ("/usr/lib/", "/usr/lib64/", "/nix/store/")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Installation:
@@ -36,6 +39,23 @@ class Installation:
     def package(self, project: str) -> InstalledPackage | None:
         """Return the installed package of a project, by its normalised name."""
         return next((package for package in self.packages if package.project == project), None)
+
+    def changeable_packages(self) -> list[InstalledPackage]:
+        """Return the packages whose files felloe may replace."""
+        return [package for package in self.packages if self.why_unchangeable(package) is None]
+
+    def why_unchangeable(self, package: InstalledPackage) -> str | None:
+        """Return why felloe leaves such packages as this one alone, if it does."""
+        home, site = os.path.realpath(self.path), os.path.realpath(package.dist_info.parent)
+        if package.is_editable:
+            return "they are editable installs"
+        if not f"{site}/".startswith(f"{home}/") or package.dist_info.is_symlink():
+            return f"they lie outside {self.path}"
+        if site.startswith(SYSTEM_FOLDERS) and not Path(home, "pyvenv.cfg").exists():
+            return "the system's package manager owns them"
+        if not (package.dist_info / "RECORD").is_file():
+            return "they have no RECORD"
+        return None
 
     def standard_modules(self) -> list[str]:
         """Return the paths of the standard library's extension modules, if the packages have a Python."""
