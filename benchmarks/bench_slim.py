@@ -13,7 +13,7 @@ from measure import Figures, measure, print_header, print_row
 from workloads import WORK
 
 from support.commands import run
-from support.cuda_torch import COMPUTE_ON_CPU, CUDA_TORCH, SELDOM_CALLED, cuda_set, install_cuda_set
+from support.cuda_torch import CUDA_TORCH, SELDOM_CALLED, compute_on_cpu, cuda_set, install_cuda_set
 from support.rigs import published_wheel
 from support.slimming import SIX, rocsparse
 from support.wheels import make_wheel
@@ -103,7 +103,7 @@ def environment_row() -> None:
         before = installed_size(OUT)
         figures = measure("felloe", "slim", "--env", OUT, *flags)
         change = f"{before / 1e6:.0f} to {installed_size(OUT) / 1e6:.0f} MB"
-        run(OUT / "bin/python", "-c", COMPUTE_ON_CPU)
+        compute_on_cpu(OUT / "bin/python")
         share = f"{figures.seconds / on_wheels.seconds:.2f} of the wheels' {on_wheels.seconds:.1f} s"
         report("environment", figures, ["", change], f"{name}; {share}")
 

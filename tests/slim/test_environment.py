@@ -18,7 +18,7 @@ from support.browser import evaluate
 from support.commands import felloe as run_felloe
 from support.commands import run
 from support.containers import fatbin
-from support.cuda_torch import COMPUTE_ON_CPU, SELDOM_CALLED, install_cuda_set
+from support.cuda_torch import SELDOM_CALLED, compute_on_cpu, install_cuda_set
 from support.environments import DYING_FELLOE, Venv, command, limited
 from support.native import library
 from support.slimming import SIX, gpu_library, images, offered, walk
@@ -319,7 +319,7 @@ def test_the_whole_cuda_set(tmp_path):
         env.path, felloe.SlimOptions(gpu="h100", strip=True, drop=SELDOM_CALLED)
     ).size
     assert size.after < 3.8e9
-    run(env.python, "-c", COMPUTE_ON_CPU)
+    compute_on_cpu(env.python)
     run_felloe("verify", "--env", env.path, "--gpu", "h100")
 
 

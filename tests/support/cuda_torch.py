@@ -1,6 +1,7 @@
 """A real CUDA torch with all that it requires: three gigabytes, downloaded once and unpacked once."""
 
 import sys
+import tempfile
 from pathlib import Path
 
 from filelock import FileLock
@@ -16,13 +17,27 @@ SELDOM_CALLED = (
     *("libcufft.so*", "libnccl.so*", "libcusparseLt.so*"),
     *("libcusparse.so*", "libcurand.so*", "libnvshmem_host.so*"),
 )
-COMPUTE_ON_CPU = """
-import torch, triton
-from triton._C.libtriton import ir
+_COMPUTE_ON_CPU = """
+import torch, triton, triton.language as tl
 image = torch.ones(1, 1, 8, 8, requires_grad=True)
 torch.nn.functional.conv2d(image, torch.ones(1, 1, 3, 3)).sum().backward()
-assert image.grad.sum() == 324 and ir.builder(ir.context()).get_int32_ty()
+assert image.grad.sum() == 324
+
+@triton.jit
+def add(x):
+    tl.store(x, tl.load(x) + 1)
+
+target = triton.backends.compiler.GPUTarget("cuda", 90, 32)
+assert triton.compile(triton.compiler.ASTSource(add, {"x": "*fp32"}), target=target).asm["cubin"]
 """
+
+
+def compute_on_cpu(python):
+    """Check that an environment's torch computes a gradient, and that its triton compiles a kernel."""
+    with tempfile.TemporaryDirectory() as folder:
+        # triton reads a kernel's source from its file.
+        Path(folder, "compute.py").write_text(_COMPUTE_ON_CPU)
+        run(python, "compute.py", cwd=folder, env={"TRITON_CACHE_DIR": folder})
 
 
 def cuda_set():
