@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -15,7 +16,7 @@ from felloe.build.options import BuildOptions
 from felloe.build.store import Say, digest, require_linux
 from felloe.environment import Interpreter, default_python, find_python, inspect_interpreter
 from felloe.errors import Error, SettingsError
-from felloe.hardware import Machine
+from felloe.hardware import Machine, visible_targets
 from felloe.install.choosing.indexes import profile_indexes
 from felloe.install.sources import PackageSources
 from felloe.install.target import InstallTarget
@@ -91,6 +92,11 @@ class _Python:
         planned = self.cell_of(build, identity)
         return replace(planned, cell=replace(planned.cell, environment=self.interpreter.executable))
 
+    def own_if_installed(self, planned: PlannedCell) -> PlannedCell:
+        """Return a cell in the user's own environment, if that has its torch."""
+        own = self.installed
+        return own if own is not None and own.cell.name == planned.cell.name else planned
+
     def cell_of(self, torch: PackageBuild, identity: str) -> PlannedCell:
         """Return the cell of this Python and a build of torch."""
         label = torch.label or Rules().host_label
@@ -126,43 +132,33 @@ def plan_cells(fetcher: Fetcher) -> list[PlannedCell]:
     sdk_versions = _split(options.sdk_version)
     for text in sdk_versions:
         _parse_sdk_version(text)
-    asked_profile = _asked_profile(options)
 
     cells: list[PlannedCell] = []
     absent: list[str] = []
-    met: set[str] = set()
+    # Each value that was asked for must have a cell, though not every combination need.
+    unmet = {
+        *(f"torch {text}" for text in torches),
+        *sdk_versions,
+        *(python.target.python for python in pythons),
+    }
     with closing(PackageSources(fetcher.request(), fetcher.settings)) as sources:
-        offers = _Offers(fetcher, sources, asked_profile, sdk_versions)
-        for python in pythons:
-            own = python.installed
-            is_own_sdk = own is not None and (asked_profile is None or asked_profile.name == own.cell.sdk)
-            if own is not None and is_own_sdk and not (torches or sdk_versions):
-                cells.append(own)
-                met.add(python.target.python)
-                continue
-            model = own or active.installed
-            usual = {model.cell.torch: SpecifierSet(f"=={model.cell.torch}")} if model else {}
-            for text, versions in (torches or usual or {"newest": SpecifierSet()}).items():
-                for sdk_version in sdk_versions or [""]:
-                    found = offers.cells(python, versions, sdk_version, model, each_release=_is_range(text))
-                    if not found and not torches and usual:
-                        found = offers.cells(python, SpecifierSet(), sdk_version, model, each_release=False)
-                    if found:
-                        met |= {f"torch {text}", sdk_version, python.target.python}
-                    else:
-                        sdk = f"{offers.profile_for(model).label} {sdk_version}".removesuffix(_ALL).strip()
-                        release = "torch" if text in (_ALL, "newest") else f"torch {text}"
-                        absent.append(f"{release} for {sdk} and Python {python.target.python}")
-                    cells += [
-                        own if own and replace(own.cell, environment=None) == each.cell else each
-                        for each in found
-                    ]
-        asked = {
-            *(f"torch {text}" for text in torches),
-            *sdk_versions,
-            *(python.target.python for python in pythons),
-        }
-        if asked - met:
+        offers = _Offers(
+            fetcher, sources, _asked_profile(options), sdk_versions, has_torch_flag=bool(torches)
+        )
+        for python, text, sdk_version in product(pythons, torches or [""], sdk_versions or [""]):
+            model = python.installed or active.installed
+            if text:
+                found = offers.cells(python, torches[text], sdk_version, model, each_release=_is_range(text))
+            else:
+                found = offers.usual_cells(python, sdk_version, model)
+            if found:
+                unmet -= {f"torch {text}", sdk_version, python.target.python}
+                cells += map(python.own_if_installed, found)
+            else:
+                torch = f"torch {text}".removesuffix(_ALL).strip()
+                sdk = f"{offers.profile_for(model).label} {sdk_version}".removesuffix(_ALL).strip()
+                absent.append(f"{torch} for {sdk} and Python {python.target.python}")
+        if unmet:
             raise offers.refusal(absent, pythons)
     for description in absent:
         fetcher.say(f"there is no {description}")
@@ -242,7 +238,7 @@ def _asked_profile(options: BuildOptions) -> Profile | None:
     """Return the SDK that `--sdk` or `--gpu` names."""
     rules = GpuRules(Rules().profiles.values())
     profiles = {} if options.sdk is None else {options.sdk: load_profile(options.sdk)}
-    for target in rules.parse_code(options.gpu, _this_machines_gpus):
+    for target in rules.parse_code(options.gpu, visible_targets):
         vendor = rules.vendor(target)
         if vendor is not None:
             profiles[vendor.name] = vendor
@@ -251,22 +247,23 @@ def _asked_profile(options: BuildOptions) -> Profile | None:
     return next(iter(profiles.values()), None)
 
 
-def _this_machines_gpus() -> list[str]:
-    from felloe.hardware import detect
-
-    return [gpu.target for gpu in detect().gpus if gpu.target]
-
-
 class _Offers:
     """Lists the builds of torch, from the places that `felloe install` looks in, and in its order."""
 
     def __init__(
-        self, fetcher: Fetcher, sources: PackageSources, profile: Profile | None, sdk_versions: list[str]
+        self,
+        fetcher: Fetcher,
+        sources: PackageSources,
+        profile: Profile | None,
+        sdk_versions: list[str],
+        *,
+        has_torch_flag: bool,
     ) -> None:
         self._fetcher = fetcher
         self._sources = sources
         self._profile = profile
         self._sdk_versions = sdk_versions
+        self._asks_for_others = has_torch_flag or bool(sdk_versions)
         self._rules = Rules()
         self._read: list[RemoteIndex] = []
 
@@ -275,8 +272,7 @@ class _Offers:
         if self._profile is not None:
             return self._profile
         # Whoever has the CPU build, and asks for other torches, most likely builds for users who have a GPU.
-        asks_for_others = bool(self._sdk_versions or getattr(self._fetcher.options, "torch", ()))
-        if model is None or (asks_for_others and not model.cell.sdk_version):
+        if model is None or (self._asks_for_others and not model.cell.sdk_version):
             return self._rules.profiles[_USUAL_SDK]
         return self._rules.profiles.get(model.cell.sdk) or self._rules.profiles[_USUAL_SDK]
 
@@ -303,6 +299,22 @@ class _Offers:
             if found:
                 return found
         return []
+
+    def usual_cells(self, python: _Python, sdk_version: str, model: PlannedCell | None) -> list[PlannedCell]:
+        """Return the cells where no torch is named: of the installed one, `model`, or else of the newest."""
+        own = python.installed
+        if (
+            own is not None
+            and not sdk_version
+            and (self._profile is None or self._profile.name == own.cell.sdk)
+        ):
+            return [own]
+        found = []
+        if model is not None:
+            found = self.cells(
+                python, SpecifierSet(f"=={model.cell.torch}"), sdk_version, model, each_release=False
+            )
+        return found or self.cells(python, SpecifierSet(), sdk_version, model, each_release=False)
 
     def refusal(self, absent: Sequence[str], pythons: Sequence[_Python]) -> Error:
         """Return the error for values of which no cell exists, with what does."""

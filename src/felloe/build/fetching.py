@@ -66,7 +66,7 @@ class Fetcher:
             extra_index_urls=options.extra_index_url,
             channel=options.channel,
             installer=options.installer,
-            allow_build=getattr(options, "allow_build", ()),
+            allow_build=options.allow_build,
             **fields,
         )
 

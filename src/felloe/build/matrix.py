@@ -30,6 +30,7 @@ from felloe.build.toolchain import LAUNCHER, Toolchain, find_toolchain, sysroot_
 from felloe.cache import cache_folder
 from felloe.errors import Error
 from felloe.findings import Finding
+from felloe.hardware import visible_targets
 from felloe.pytorch.projects import TORCH
 from felloe.repository import parse_file_name, parse_metadata
 from felloe.requirements import Dependency, parse_requirement
@@ -191,8 +192,10 @@ class _Matrix:
 
         options, fetcher = self._options, self._fetcher
         environment = BuildEnvironment(planned, work / "env", fetcher, to_log)
+        # The wheels are for other machines, unless `--gpu native` says otherwise.
+        gpus = visible_targets if options.gpu else None
         toolchain = find_toolchain(
-            environment.torch, fetcher, glibc=sysroot_version(options.plat), for_wheels=True
+            environment.torch, fetcher, glibc=sysroot_version(options.plat), for_wheels=True, gpus=gpus
         )
         variables = self._variables(toolchain, environment, work)
         to_log(f"compiling with {toolchain}")

@@ -41,6 +41,9 @@ class ToolchainOptions(Options, frozen=True, kw_only=True):
     installer: Annotated[
         Literal["pip", "uv"] | None, Flag("default: the one that you have set up, or else uv", group=WHERE)
     ] = None
+    allow_build: Annotated[
+        tuple[str, ...], Flag("let this requirement be built from source", "NAME", group=WHERE)
+    ] = ()
 
 
 class RunOptions(ToolchainOptions, frozen=True, kw_only=True):
@@ -103,9 +106,6 @@ class BuildOptions(ToolchainOptions, frozen=True, kw_only=True):
     ] = ()
     config_setting: Annotated[
         tuple[str, ...], Flag("a setting for the project's backend", "KEY=VALUE", short="-C", group=BUILDING)
-    ] = ()
-    allow_build: Annotated[
-        tuple[str, ...], Flag("let this requirement be built from source", "NAME", group=BUILDING)
     ] = ()
     assume_gpu: Annotated[
         bool, Flag("make torch.cuda.is_available() true for the project's build scripts", group=BUILDING)

@@ -10,6 +10,7 @@ from felloe.build.store import Say, require_linux
 from felloe.build.toolchain import find_toolchain, sysroot_version, variables_for
 from felloe.environment import default_python, find_python, inspect_interpreter
 from felloe.errors import Error
+from felloe.hardware import visible_targets
 from felloe.pytorch import VERSION_FILE, TorchBuild, find_torch
 
 
@@ -26,7 +27,7 @@ def toolchain_variables(
     python = find_python(options.python) if options.python else default_python()
     torch = _torch_of(python)
     fetcher = Fetcher(options=options, python=python, say=say, has_terminal=has_terminal)
-    toolchain = find_toolchain(torch, fetcher, glibc=glibc, gpus=_this_machines_gpus)
+    toolchain = find_toolchain(torch, fetcher, glibc=glibc, gpus=visible_targets)
     if toolchain.targets.is_default:
         say("no GPU was found, so the targets are all of torch's own; --gpu TARGET compiles less")
 
@@ -51,9 +52,3 @@ def _torch_of(python: str) -> TorchBuild:
         if Path(folder, "torch", VERSION_FILE).is_file():
             return find_torch(Path(folder, "torch").absolute())
     raise Error(f"torch is not installed for {python}", "install it with `felloe install`, or pass --python")
-
-
-def _this_machines_gpus() -> list[str]:
-    from felloe.hardware import detect
-
-    return [gpu.target for gpu in detect().gpus if gpu.target and gpu.visible]

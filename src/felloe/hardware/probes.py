@@ -36,6 +36,11 @@ def detect(sysroot: str | os.PathLike[str] | None = None) -> Machine:
     return examine(Host(root=Path(sysroot), system="linux", runs_tools=False))
 
 
+def visible_targets() -> list[str]:
+    """Return the targets of the GPUs that a program on this machine would see, each once."""
+    return list(dict.fromkeys(gpu.target for gpu in detect().gpus if gpu.target and gpu.visible))
+
+
 def examine(host: Host) -> Machine:
     """Run each vendor's probe on a host."""
     kernel = host.text("proc/sys/kernel/osrelease") or host.text("proc/version")

@@ -4,8 +4,9 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from felloe.blob import Blob
 from felloe.environment.commands import InstallCommands
@@ -62,6 +63,36 @@ class SlimmedEnvironment:
     findings: tuple[Finding, ...]
 
 
+class _Edit(NamedTuple):
+    """One package that is to change."""
+
+    package: InstalledPackage
+    old: Plan
+    new: Slimmed
+    changes: dict[str, Blob | None]
+
+    def new_bytes(self) -> int:
+        return sum(blob.size for blob in self.changes.values() if blob is not None)
+
+    def linked_bytes(self) -> int:
+        """Return the size of the files that it replaces, and that have another name elsewhere."""
+        size = 0
+        for path in self.changes.keys() & self.old.entries.keys():
+            entry = self.old.entries[path]
+            if os.path.islink(entry.copied_from) or os.stat(entry.copied_from).st_nlink > 1:
+                size += entry.blob.size
+        return size
+
+    def report(self) -> SlimmedPackage:
+        return SlimmedPackage(
+            project=self.package.project,
+            version=str(self.old.name.version),
+            size=Sizes(_size_of(self.old), _size_of(self.new.plan)),
+            files={path: action for path, action in self.new.actions.items() if path in self.changes},
+            stripped=self.new.stripped,
+        )
+
+
 def slim_environment(
     python: str | os.PathLike[str] | None, options: SlimOptions, *, progress: Progress | None = None
 ) -> SlimmedEnvironment:
@@ -76,13 +107,7 @@ def slim_environment(
     installation = examine(os.fspath(python or options.env or sys.executable))
     _refuse_system(installation)
     own, findings = installation.changeable_packages(), list(_passed_over(installation))
-    with ExitStack() as stack:
-        for site in (
-            sorted({package.dist_info.parent.resolve() for package in own}) if not options.dry_run else ()
-        ):
-            if not os.access(site, os.W_OK):
-                raise Error(f"you may not write to {site}", "run the command as the environment's owner")
-            stack.enter_context(changing(site))
+    with _held([] if options.dry_run else own):
         commands = InstallCommands(installation.path, installation.executable, installation.packages)
         packages = {package.project: package for package in own}
         plans = whole_plans(installation.packages, changeable=own)
@@ -100,22 +125,23 @@ def slim_environment(
         for slimmer, warnings in find_absent_features(slimmers, gpus, options.waived_cautions()).items():
             findings += _of_package(warnings, slimmer.plan)
 
-        results = [slim_and_strip(slimmer, gpus, options) for slimmer in slimmers]
-        changes = [changes_between(old, new.plan) for old, new in zip(before, results, strict=True)]
         further = _further_savings(slimmers, gpus, options)
-        changed = [
-            (old, new, files) for old, new, files in zip(before, results, changes, strict=True) if files
-        ]
-        still_cached = sum(_linked_bytes(old, files) for old, _, files in changed)
+        edits = []
+        for old, slimmer in zip(before, slimmers, strict=True):
+            new = slim_and_strip(slimmer, gpus, options)
+            findings += _of_package(new.plan.findings, new.plan)
+            changes = changes_between(old, new.plan)
+            if changes:
+                edits.append(_Edit(packages[old.name.project], old, new, changes))
+        still_cached = sum(edit.linked_bytes() for edit in edits)
         if not options.dry_run:
-            total = sum(blob.size for _, _, files in changed for blob in files.values() if blob)
-            with working("writing", total, options.jobs, progress) as workers:
-                for old, _, files in changed:
-                    rewrite_package(packages[old.name.project], files, workers)
+            with working(
+                "writing", sum(edit.new_bytes() for edit in edits), options.jobs, progress
+            ) as workers:
+                for edit in edits:
+                    rewrite_package(edit.package, edit.changes, workers)
 
-    for result in results:
-        findings += _of_package(result.plan.findings, result.plan)
-    reports = [_describe(old, new, files) for old, new, files in changed]
+    reports = [edit.report() for edit in edits]
     size = sum(map(_size_of, plans))
     return SlimmedEnvironment(
         path=installation.path,
@@ -125,9 +151,20 @@ def slim_environment(
         packages=tuple(sorted(reports, key=lambda report: report.size.after - report.size.before)),
         further=further,
         still_cached=still_cached,
-        restore=tuple(commands.reinstall_all([packages[report.project] for report in reports])),
+        restore=tuple(commands.reinstall_all([edit.package for edit in edits])),
         findings=in_order(IgnoreList(options.ignore).keep(findings)),
     )
+
+
+@contextmanager
+def _held(packages: Sequence[InstalledPackage]) -> Iterator[None]:
+    """Be the only one to change some packages."""
+    with ExitStack() as stack:
+        for site in sorted({package.dist_info.parent.resolve() for package in packages}):
+            if not os.access(site, os.W_OK):
+                raise Error(f"you may not write to {site}", "run the command as the environment's owner")
+            stack.enter_context(changing(site))
+        yield
 
 
 def _passed_over(installation: Installation) -> Iterator[Finding]:
@@ -201,25 +238,5 @@ def _of_package(findings: Sequence[Finding], plan: Plan) -> list[Finding]:
     return [replace(finding, project=plan.name.project) for finding in findings]
 
 
-def _linked_bytes(plan: Plan, changes: dict[str, Blob | None]) -> int:
-    entries = [plan.entries[path] for path in changes if path in plan.entries]
-    linked = [
-        entry
-        for entry in entries
-        if os.path.islink(entry.copied_from) or os.stat(entry.copied_from).st_nlink > 1
-    ]
-    return sum(entry.blob.size for entry in linked)
-
-
 def _size_of(plan: Plan) -> int:
     return sum(entry.blob.size for entry in plan.entries.values())
-
-
-def _describe(old: Plan, new: Slimmed, changes: dict[str, Blob | None]) -> SlimmedPackage:
-    return SlimmedPackage(
-        project=old.name.project,
-        version=str(old.name.version),
-        size=Sizes(_size_of(old), _size_of(new.plan)),
-        files={path: action for path, action in new.actions.items() if path in changes},
-        stripped=new.stripped,
-    )

@@ -22,7 +22,7 @@ from felloe.cleanroom.installing import VirtualEnvironment
 from felloe.environment.plans import whole_plans
 from felloe.errors import Error, SettingsError
 from felloe.findings import Finding, codes
-from felloe.hardware import detect
+from felloe.hardware import visible_targets
 from felloe.sdk import Catalog, all_profiles, load_profile
 from felloe.sdk.targets import GpuRules
 from felloe.slim.options import SlimOptions
@@ -73,12 +73,8 @@ def find_unused(
     if not (options.find_unused or "").strip():
         raise SettingsError("--find-unused has no code", "give Python code, or the path of a script")
     profiles = list(map(load_profile, options.sdk))
-    present = [gpu.target for gpu in detect().gpus if gpu.target and gpu.visible]
-    gpus = (
-        parse_gpus(options.gpu, GpuRules(all_profiles(profiles)))
-        if options.gpu
-        else tuple(dict.fromkeys(present))
-    )
+    present = visible_targets()
+    gpus = parse_gpus(options.gpu, GpuRules(all_profiles(profiles))) if options.gpu else tuple(present)
     installation = examine(os.fspath(python or options.env or sys.executable))
     own = installation.changeable_packages()
     plans = whole_plans(installation.packages, changeable=own)

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -103,7 +104,7 @@ def portable_compiler(glibc: str, gcc: int, fetcher: Fetcher) -> HostCompiler:
     # Debian's pyconfig.h includes another from /usr/include, which a compiler with a sysroot does not search.
     for headers in glob.glob("/usr/include/*-linux-gnu/python3*"):
         link = prefix / "felloe/include" / os.path.relpath(headers, "/usr/include")
-        if not link.is_symlink():
+        with suppress(OSError):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(headers)
     wrappers = prefix / "felloe/bin"
@@ -117,6 +118,11 @@ def portable_compiler(glibc: str, gcc: int, fetcher: Fetcher) -> HostCompiler:
 
 def write_wrapper(path: Path, command: Sequence[object], preamble: str = "") -> None:
     """Write a script that runs `command` with its own arguments, through the launcher if one is set."""
+    if re.search(r"\s", str(path)):
+        raise SettingsError(
+            f"build tools cannot run a compiler in {path.parent}, since that path has a space",
+            "set FELLOE_CACHE_DIR to a folder whose path has none",
+        )
     words = shlex.join(map(str, command))
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f'#!/bin/sh\n{preamble}exec ${{{LAUNCHER}:+"${LAUNCHER}"}} {words} "$@"\n')
