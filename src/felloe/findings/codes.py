@@ -287,7 +287,8 @@ NOT_REDISTRIBUTABLE = _WRITING.error(
 )
 NOT_STRIPPED = _WRITING.warning(
     "not-stripped",
-    "`strip` would break this file, so it stays whole; a note if the wheel is for Windows",
+    "Stripping would change what is loaded of this file, "
+    "so it stays whole; a note if the wheel is for Windows",
     also=("note",),
 )
 NO_PRELOADER = _WRITING.warning(

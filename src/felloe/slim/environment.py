@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from felloe.blob import Blob
+from felloe.environment import InstalledPackage
 from felloe.environment.commands import InstallCommands
 from felloe.environment.plans import whole_plans
 from felloe.environment.rewriting import changes_between, rewrite_package
