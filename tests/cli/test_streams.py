@@ -58,3 +58,25 @@ def test_a_reader_that_has_gone_gets_no_complaint(tmp_path, retag):
 )
 def test_help_and_errors_keep_their_status(words, redirection, status):
     redirected([sys.executable, "-m", "felloe", *words.split()], redirection, status)
+
+
+BUSY_AT_EXIT = """
+import ssl, sys, time
+from felloe.__main__ import run
+from felloe.repository import run_in_background
+
+def prepare_connections():
+    while True:
+        ssl.create_default_context()
+
+for _ in range(8):
+    run_in_background(prepare_connections)
+time.sleep(0.05)
+sys.exit(run())
+"""
+
+
+@pytest.mark.parametrize("attempt", range(4))
+def test_a_request_that_is_under_way_at_the_end_changes_neither_status_nor_output(attempt):
+    assert "felloe" in run(sys.executable, "-c", BUSY_AT_EXIT, "--version").stdout
+    assert "no command" in run(sys.executable, "-c", BUSY_AT_EXIT, "instal", status=2).stderr
