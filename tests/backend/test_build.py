@@ -22,7 +22,7 @@ from support.backends import (
     stand_in_sdk,
     tiny_project,
 )
-from support.commands import run
+from support.commands import run, unpack_tar
 from support.rigs import require
 
 LIBRARY = "torch_tiny/lib/libtiny.so"
@@ -302,7 +302,7 @@ def test_an_sdist_builds_the_same_wheel_without_git(project, tmp_path):
     assert sdist.name == f"torch_tiny-{RELEASE}+20240309.tar.gz"
     with tarfile.open(sdist) as tar:
         assert not [name for name in tar.getnames() if "/build/" in name]
-        tar.extractall(tmp_path / "unpacked", filter="data")
+    unpack_tar(sdist, tmp_path / "unpacked")
     (root,) = (tmp_path / "unpacked").iterdir()
     assert "Dynamic: Requires-Dist" in (root / "PKG-INFO").read_text()
     rebuilt = Project(root).wheel()
@@ -314,8 +314,7 @@ def test_an_sdist_builds_the_same_wheel_without_git(project, tmp_path):
 
 
 def test_an_sdist_remembers_its_label(project, tmp_path):
-    with tarfile.open(project.hook("build_sdist", env={"PACKAGE_VERSION": "rc.1"}).path) as tar:
-        tar.extractall(tmp_path / "unpacked", filter="data")
+    unpack_tar(project.hook("build_sdist", env={"PACKAGE_VERSION": "rc.1"}).path, tmp_path / "unpacked")
     (root,) = (tmp_path / "unpacked").iterdir()
     prepared = Project(root).hook("prepare_metadata_for_build_wheel").path
     assert prepared.name == f"torch_tiny-{RELEASE}+rc.1.dist-info"

@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from support.backends import TORCH, call_library, readelf
-from support.commands import run
+from support.commands import run, unpack_tar
 from support.rigs import require
 
 LIBRARY = "torch_tiny/lib/libtiny.so"
@@ -79,7 +79,7 @@ def test_coverage_counts_the_lines_that_ran(project, tmp_path):
             "core.cpp.gcno",
             "module.cpp.gcno",
         ]
-        tar.extractall(counts, filter="data")
+    unpack_tar(tmp_path / "prefix/coverage/gcno.tar", counts)
     assert call_library(library, "lib.answer() + lib.answer()").stdout == "84\n"
     (data,) = tmp_path.rglob("core.cpp.gcda")
     data = data.rename(counts / "CMakeFiles/tiny.dir" / data.name)

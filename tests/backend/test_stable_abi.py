@@ -1,14 +1,13 @@
 """Projects on torch's stable ABI, their sdists, and the CMake functions that a setup.py needs."""
 
 import sys
-import tarfile
 
 import pytest
 
 from felloe import backend
 from felloe.backend import new_project
 from support.backends import RELEASE, TORCH, Project, call_library, python
-from support.commands import run
+from support.commands import run, unpack_tar
 from support.cuda_torch import torch_environment
 from support.extensions import CMAKE, linkable_gpu_torch, tiny_extension
 from support.verifying import SUFFIX
@@ -101,8 +100,7 @@ def test_an_sdist_has_no_label_and_builds_beside_another_torch(
     project.configure(settings)
     sdist = project.hook("build_sdist").path
     assert sdist.name == "torch_tiny-1.2.tar.gz"
-    with tarfile.open(sdist) as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack_tar(sdist, tmp_path)
     unpacked = Project(tmp_path / "torch_tiny-1.2")
     assert f"Requires-Dist: {in_sdist}\n" in (unpacked.root / "PKG-INFO").read_text()
     other = linkable_gpu_torch(tmp_path / "site")

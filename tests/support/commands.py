@@ -47,3 +47,9 @@ def felloe(*words, **options):
     outcome = run(sys.executable, "-m", "felloe", *words, **options)
     assert "internal error" not in outcome.stderr, outcome.stderr
     return outcome
+
+
+def unpack_tar(archive, folder):
+    """Unpack with tar: `tarfile` wants a filter in later Pythons, and takes none before 3.11.4."""
+    folder.mkdir(parents=True, exist_ok=True)
+    run("tar", "-xf", archive, "-C", folder)

@@ -20,13 +20,14 @@ BASIC = frozenset(
     addr2line ar as c++filt ld ld.bfd nm objcopy objdump ranlib readelf size strings strip
     """.split()  # noqa: SIM905
 )
+# Debian's Python knows its compilers by these names.
+BASIC |= {f"{platform.machine()}-linux-gnu-gcc", f"{platform.machine()}-linux-gnu-g++"}
 
 # The programs that a rig runs by name, and that its package brings along.
 HELPERS = {
     "aarch64-linux-gnu-g++": ["aarch64-linux-gnu-*"],
     "clang++": ["clang"],
     "git": ["git-upload-pack"],
-    "musl-gcc": [f"{platform.machine()}-linux-gnu-gcc"],
     "rpmbuild": ["rpm"],
 }
 
