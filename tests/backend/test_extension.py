@@ -228,7 +228,7 @@ def test_the_wheels_that_hold_the_linked_libraries_are_required(extension, metad
         ('gpu = ["sm_nine"]', {}, "sm_nine"),
         ("", {"TORCH_CUDA_ARCH_LIST": "nine"}, "TORCH_CUDA_ARCH_LIST holds 'nine'"),
         ('sdk-path = "../old"', {}, f"is version 12.8, but torch {RELEASE} was built with 13.2"),
-        ('sdk-path = "../bare"', {}, "has no nvcc\nhint: install the toolkit"),
+        ('sdk-path = "../bare"', {}, "has no nvcc\nhint: correct sdk-path, or remove it and put `felloe run"),
         ('requires-sdk = "<13"', {}, "needs CUDA <13, but found 13.2"),
         ("features.USE_GPU = true", {}, "is a built-in switch"),
         ("", {"USE_GPU": "1", "PYTORCH_INSTALL_DIR": str(TORCH.root)}, "USE_GPU is on, but torch"),

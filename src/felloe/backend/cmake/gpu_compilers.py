@@ -64,10 +64,13 @@ def _hip_defines(build_sdk: BuildSdk) -> dict[str, str]:
 
 
 def _no_compiler(build_sdk: BuildSdk, program: str) -> Error:
-    profile = build_sdk.sdk.profile
+    sdk, profile = build_sdk.sdk, build_sdk.sdk.profile
+    remedy = profile.toolchain.device.how_to_install or "install it"
+    if sdk.named and sdk.origin not in profile.find.variables:
+        # The setting would win over any toolkit that the remedy brings.
+        remedy = f"correct sdk-path, or remove it and {remedy}"
     return Error(
-        f"{profile.label} in {build_sdk.sdk.root} has no {program}",
-        f"{profile.toolchain.device.how_to_install or 'install it'}; USE_GPU=0 builds for the CPU alone",
+        f"{profile.label} in {sdk.root} has no {program}", f"{remedy}; USE_GPU=0 builds for the CPU alone"
     )
 
 
