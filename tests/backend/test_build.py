@@ -296,10 +296,11 @@ def test_an_sdist_builds_the_same_wheel_without_git(project, tmp_path):
     project.configure('build-dir = "build"\nrequirements = "requirements.txt"')
     project.write("requirements.txt", "six\n")
     commit = project.commit()
-    direct = project.wheel()
+    # An sdist has no label, and so neither has its wheel.
+    direct = project.wheel(env={"FIX_VERSION": "1"})
     assert run("git", "status", "--porcelain", cwd=project.root).stdout == ""
     sdist = project.hook("build_sdist").path
-    assert sdist.name == f"torch_tiny-{RELEASE}+20240309.tar.gz"
+    assert sdist.name == f"torch_tiny-{RELEASE}.tar.gz"
     with tarfile.open(sdist) as tar:
         assert not [name for name in tar.getnames() if "/build/" in name]
     unpack_tar(sdist, tmp_path / "unpacked")
