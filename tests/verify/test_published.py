@@ -128,10 +128,10 @@ def test_an_extension_of_a_newer_torch(tmp_path):
     (symbol,) = re.findall(r"_ZN\w*13GeneratorImpl12philox_state\w+", run("nm", "-D", c10).stdout)
     built = cxx_library(tmp_path / "_ops.so", f'extern "C" void {symbol}(); void op() {{ {symbol}(); }}', c10)
     wheel = make_wheel(tmp_path, {"demo/_ops.so": built}, requires=["torch"])
-    assert felloe.verify_wheels(
-        [wheel], felloe.VerifyOptions(with_=[str(cuda_set())], gpu="sm_90", strict=True)
-    ).passed
-    (found,) = verified(wheel, with_=[published_wheel("torch==2.13.0")])
+    options = felloe.VerifyOptions(with_=[str(cuda_set())], gpu="sm_90")
+    findings = felloe.verify_wheels([wheel], options).findings
+    assert [each.code for each in findings if each.severity != "note"] == ["torch-range-wide"]
+    (found,) = verified(wheel, with_=[published_wheel("torch==2.13.0")], ignore=["torch-range-wide"])
     assert found.code == "symbol-missing" and "c10::GeneratorImpl::philox_state(" in found.message
 
 
