@@ -109,7 +109,11 @@ def test_ccache_serves_nvcc_and_sees_a_change_in_host_code(env, tmp_path, monkey
 
 @pytest.mark.full
 def test_torchsort_for_two_torches_reaches_a_user_through_pip(tmp_path):
-    links = ["--index-url", cuda_set(), "--find-links", published_wheel("torch==2.16.0").parent]
+    # An index of torch alone, so that what each release requires comes from the installer's own.
+    (tmp_path / "torches").mkdir()
+    for wheel in (*cuda_set().glob("torch-*"), published_wheel("torch==2.16.0")):
+        (tmp_path / "torches" / wheel.name).symlink_to(wheel)
+    links = ["--index-url", tmp_path / "torches"]
     flags = ["--installer", "uv", "--torch", "2.14,2.16", "--gpu", "9.0", "--json"]
     cells = felloe("build", published_sdist("torchsort==0.1.10"), *links, *flags, cwd=tmp_path).json["cells"]
     assert [Path(cell["wheel"]).name.endswith("-manylinux_2_28_x86_64.whl") for cell in cells] == [True, True]

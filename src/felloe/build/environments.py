@@ -204,6 +204,6 @@ def _python_with_headers(planned: PlannedCell, fetcher: Fetcher) -> Interpreter:
         if has_headers(interpreter):
             return interpreter
     number = version.removesuffix("t")
-    packages = [f"python={number}", f"python_abi={number}=*_cp{version.replace('.', '')}"]
+    packages = [f"python {number}.*", f"python_abi {number}.* *_cp{version.replace('.', '')}"]
     prefix = fetcher.part(f"python-{version}", f"Python {version}", "conda", packages)
     return inspect_interpreter(str(prefix / "bin/python3"), isolated=True)
